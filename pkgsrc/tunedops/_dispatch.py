@@ -1,0 +1,54 @@
+"""The kernels for a device: compiled ones, or a fallback that says what it is."""
+
+from __future__ import annotations
+
+import warnings
+from functools import lru_cache
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from tunedops._build import Unavailable
+from tunedops._cpu import CpuKernels
+from tunedops._cuda import CudaKernels
+from tunedops._fallback import Fallback
+from tunedops._plan import Layout
+
+
+class FallbackWarning(RuntimeWarning):
+    """tunedops is computing correct results slowly, without its compiled kernels."""
+
+
+class Kernels(Protocol):
+    """Operands are checked and contiguous."""
+
+    def product(self, layout: Layout, values: Tensor | None, dense: Tensor) -> Tensor: ...
+
+    def dots(self, layout: Layout, left: Tensor, right: Tensor) -> Tensor: ...
+
+
+def fallback_reason(device: torch.device | str = "cpu") -> str | None:
+    """Why the compiled kernels cannot run on this device, or None if they can."""
+    kernels = _load(torch.device(device).type)
+    return kernels.reason if isinstance(kernels, Fallback) else None
+
+
+def kernels_for(device: torch.device) -> Kernels:
+    kernels = _load(device.type)
+    if isinstance(kernels, Fallback):
+        message = f"tunedops uses its slow fallback on {device.type}: {kernels.reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+    return kernels
+
+
+@lru_cache(maxsize=None)
+def _load(device_type: str) -> Kernels:
+    try:
+        if device_type == "cpu":
+            return CpuKernels()
+        if device_type == "cuda":
+            return CudaKernels()
+    except (Unavailable, OSError) as error:
+        return Fallback(str(error))
+    return Fallback(f"there are no kernels for {device_type}")

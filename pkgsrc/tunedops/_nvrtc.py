@@ -1,0 +1,90 @@
+"""Compiling CUDA source with the NVRTC that comes with torch, so that no toolkit is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import sys
+from pathlib import Path
+from typing import Sequence
+
+import torch
+
+from tunedops._build import KERNELS, Unavailable, cache_dir
+
+
+class Compiler:
+    def __init__(self, cuda_version: str) -> None:
+        self._library = _load(cuda_version.partition(".")[0])
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self._library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        self._version = (major.value, minor.value)
+        if self._version < (11, 1):
+            raise Unavailable("the CUDA kernels need a torch built with CUDA 11.1 or later")
+
+    def cubin(self, file: str, defines: Sequence[str], capability: tuple[int, int]) -> bytes:
+        """Machine code for one GPU architecture, cached on disk."""
+        sources = {path.name: path.read_bytes() for path in sorted((KERNELS / "cuda").iterdir())}
+        options = ["--std=c++17", "--gpu-architecture=sm_{}{}".format(*capability)]
+        options += [f"-D{define}" for define in defines]
+        key = hashlib.sha256(repr((sources, file, options, self._version)).encode()).hexdigest()
+        path = cache_dir() / f"{key[:24]}.cubin"
+        if path.exists():
+            return path.read_bytes()
+        image = self._compile(file, sources, options)
+        with contextlib.suppress(OSError):  # a read-only home only costs the next process time
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_suffix(f".{os.getpid()}.partial")
+            partial.write_bytes(image)
+            partial.replace(path)
+        return image
+
+    def _compile(self, file: str, sources: dict[str, bytes], options: list[str]) -> bytes:
+        program = ctypes.c_void_p()
+        headers = {name.encode(): text for name, text in sources.items() if name != file}
+        self._library.nvrtcCreateProgram(
+            ctypes.byref(program),
+            sources[file],
+            file.encode(),
+            len(headers),
+            _strings(list(headers.values())),
+            _strings(list(headers)),
+        )
+        try:
+            encoded = _strings([option.encode() for option in options])
+            if self._library.nvrtcCompileProgram(program, len(options), encoded):
+                log = self._fetch(program, "ProgramLog").decode(errors="replace")
+                raise RuntimeError(f"{file} did not compile:\n{log}")
+            return self._fetch(program, "CUBIN")
+        finally:
+            self._library.nvrtcDestroyProgram(ctypes.byref(program))
+
+    def _fetch(self, program: ctypes.c_void_p, what: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(self._library, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(self._library, f"nvrtcGet{what}")(program, buffer)
+        return buffer.raw
+
+
+def _strings(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(items))(*items)
+
+
+def _load(major: str) -> ctypes.CDLL:
+    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
+    folders.append(Path(torch.__file__).parent / "lib")
+    folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64"))
+    for folder in folders:
+        for path in sorted(folder.glob(f"libnvrtc*.so.{major}*")):
+            if "builtins" not in path.name and ".alt." not in path.name:
+                # NVRTC opens its builtins by name, and pip's folder is on no search path.
+                for builtins in folder.glob(f"libnvrtc-builtins.so.{major}*"):
+                    ctypes.CDLL(str(builtins))
+                return ctypes.CDLL(str(path))
+    try:
+        return ctypes.CDLL(f"libnvrtc.so.{major}")
+    except OSError:
+        raise Unavailable(f"NVRTC {major} was not found beside torch or in CUDA_HOME") from None
