@@ -1,0 +1,60 @@
+"""Comparing a whole output with its float64 reference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from kernelwatch.measure.record import NoNumber, Outcome, Reading
+
+# Below its dtype's floor, a relative error is rounding noise and its changes mean nothing.
+FLOORS = {torch.float64: 1e-14, torch.float32: 1e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+
+_CHUNK = 2**22
+
+
+@dataclass(frozen=True)
+class Error:
+    relative: float  # ‖actual − expected‖ / ‖expected‖
+    mean_squared: float
+    worst: float  # the largest difference over the largest expected magnitude
+
+    def reading(self, dtype: torch.dtype) -> Reading:
+        return Reading(self.relative, floor=FLOORS[dtype])
+
+
+def compare(actual: torch.Tensor, expected: torch.Tensor) -> Error:
+    """Chunked, so that a large output needs no float64 copy of itself."""
+    difference = magnitude = largest_difference = largest = 0.0
+    chunks = (tensor.detach().reshape(-1).split(_CHUNK) for tensor in (actual, expected))
+    for got, want in zip(*chunks) if expected.numel() else ():
+        want = want.double()
+        delta = got.to(want.device).double() - want
+        difference += float(delta.dot(delta))
+        magnitude += float(want.dot(want))
+        largest_difference = max(largest_difference, float(delta.abs().max()))
+        largest = max(largest, float(want.abs().max()))
+    return Error(
+        relative=math.sqrt(difference / (magnitude or 1)),
+        mean_squared=difference / max(expected.numel(), 1),
+        worst=largest_difference / (largest or 1),
+    )
+
+
+def verify(what: str, actual: torch.Tensor | None, expected: torch.Tensor, limit: float) -> Error:
+    """The error, if it is within the limit both overall and in every single element."""
+    if actual is None or actual.shape != expected.shape:
+        found = "missing" if actual is None else f"of shape {tuple(actual.shape)}"
+        raise NoNumber(Outcome.WRONG, f"{what} is {found}; expected {tuple(expected.shape)}")
+    error = compare(actual, expected)
+    if not math.isfinite(error.relative):
+        raise NoNumber(Outcome.WRONG, f"{what} is not finite")
+    if max(error.relative, error.worst) > limit:
+        raise NoNumber(
+            Outcome.WRONG,
+            f"{what} is off by {error.relative:.2g} overall and {error.worst:.2g} at worst;"
+            f" the limit is {limit:g}",
+        )
+    return error

@@ -1,0 +1,61 @@
+"""All that differs between torch releases, and between what stacks have installed."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import re
+from typing import Any
+
+import torch
+
+from kernelwatch.measure import settings
+from kernelwatch.measure.record import NoNumber, Outcome
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
+)
+_UNSUPPORTED = re.compile(r"not implemented for|Could not run '|is not implemented")
+
+
+def require_module(name: str) -> Any:
+    """Import a library under test. One that is there but fails to import is a crash."""
+    absent = json.loads(os.environ.get(settings.ABSENT_MODULES, "{}"))
+    if name in absent:
+        outcome, reason = absent[name]
+        raise NoNumber(Outcome(outcome), reason)
+    if importlib.util.find_spec(name) is None:
+        raise NoNumber(Outcome.NOT_INSTALLED, f"{name} is not in this stack")
+    return importlib.import_module(name)
+
+
+def require_torch(path: str) -> Any:
+    """The attribute of torch at a dotted path, if this release has it."""
+    found: Any = torch
+    for name in path.split("."):
+        if not hasattr(found, name):
+            raise NoNumber(Outcome.UNSUPPORTED, f"this release has no torch.{path}")
+        found = getattr(found, name)
+    return found
+
+
+def l2_bytes() -> int:
+    # Before torch 2.2 the size is not exposed; no GPU that those releases run on has more.
+    return int(getattr(torch.cuda.get_device_properties(0), "L2_cache_size", 96 * 2**20))
+
+
+def explain(error: BaseException) -> NoNumber:
+    """The outcome that an exception stands for; releases word the same failure differently."""
+    if isinstance(error, NoNumber):
+        return error
+    text = str(error).strip()
+    # A stored reason is published, so it names no folder of this machine.
+    first_line = re.sub(r"(?<![\w)])/(?:[\w.+@-]+/)+", "", text.partition("\n")[0])
+    reason = f"{type(error).__name__}: {first_line}"[:300]
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
+        return NoNumber(Outcome.OUT_OF_MEMORY, reason)
+    if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
+        return NoNumber(Outcome.UNSUPPORTED, reason)
+    return NoNumber(Outcome.CRASHED, reason)

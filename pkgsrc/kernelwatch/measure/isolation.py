@@ -1,0 +1,119 @@
+"""Measure a case in a child process, so that nothing it does can end the run."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import multiprocessing
+import os
+import signal
+import time
+import traceback
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Iterator
+
+from kernelwatch.measure import compat, hardware, provenance, settings
+from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading
+
+_POLL_SECONDS = 0.025
+_RESERVE = 384 * 2**20  # what the machine keeps for itself, whoever takes the rest
+_PR_SET_PDEATHSIG = 1
+
+
+def measure(case: Case) -> dict[str, Reading]:
+    """A reading for each of the case's metrics, with a number or with a reason.
+
+    This forks, so the caller must not have used CUDA or torch's thread pool.
+    """
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_measure_and_send, args=(case, sender))
+    child.start()
+    sender.close()
+    readings: dict[str, Reading] = {}
+    origin: dict[str, str] = {}
+    try:
+        for message in _watch(child, receiver):
+            if isinstance(message, NoNumber):
+                raise message
+            if isinstance(message, tuple):
+                readings[message[0]] = message[1]
+            elif isinstance(message, dict):
+                origin = message
+        raise NoNumber(Outcome.CRASHED, "the case ended without this metric")
+    except NoNumber as end:
+        missing = Reading(outcome=end.outcome, reason=end.reason)
+    finally:
+        _kill(child)
+        receiver.close()
+    return {
+        metric: dataclasses.replace(readings.get(metric, missing), provenance=origin)
+        for metric in case.metrics
+    }
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _measure_and_send(case: Case, sender: Connection) -> None:
+    os.setpgrp()
+    die_with_parent()
+    with contextlib.suppress(OSError):  # should the kernel act first, it picks this process
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    end = None
+    sender.send(provenance.collect())
+    try:
+        for item in case.measure():
+            sender.send(provenance.collect())
+            sender.send(item)
+    except Exception as error:
+        end = compat.explain(error)
+        if end.outcome is Outcome.CRASHED:
+            traceback.print_exc()
+        sender.send(provenance.collect())
+    sender.send(end)
+
+
+def _watch(child: BaseProcess, receiver: Connection) -> Iterator[object]:
+    """The child's messages up to its closing None, while it keeps within its limits."""
+    seconds, memory = settings.time_limit(), settings.memory_limit()
+    deadline = time.monotonic() + seconds
+    while True:
+        if receiver.poll(_POLL_SECONDS):
+            try:
+                message = receiver.recv()
+            except EOFError:
+                raise _death(child) from None
+            if message is None:
+                return
+            yield message
+        elif not child.is_alive() and not receiver.poll():
+            raise _death(child)
+        if hardware.proc_bytes(f"/proc/{child.pid}/status", "VmRSS") > memory:
+            raise NoNumber(Outcome.OUT_OF_MEMORY, f"passed the limit of {memory / 1e9:.1f} GB")
+        if hardware.proc_bytes("/proc/meminfo", "MemAvailable") < _RESERVE:
+            raise NoNumber(Outcome.OUT_OF_MEMORY, "the machine was about to run out of memory")
+        if time.monotonic() > deadline:
+            raise NoNumber(Outcome.TIMED_OUT, f"passed the limit of {seconds:g} s")
+
+
+def _death(child: BaseProcess) -> NoNumber:
+    child.join(5)
+    code = child.exitcode or 0
+    if code == -signal.SIGKILL:
+        return NoNumber(Outcome.OUT_OF_MEMORY, "killed by SIGKILL, as the kernel does for memory")
+    if code < 0:
+        return NoNumber(Outcome.CRASHED, f"killed by {signal.Signals(-code).name}")
+    return NoNumber(Outcome.CRASHED, f"exited with status {code}")
+
+
+def _kill(child: BaseProcess) -> None:
+    assert child.pid is not None
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.kill()
+    child.join()

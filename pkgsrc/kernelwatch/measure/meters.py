@@ -1,0 +1,57 @@
+"""Readings of time and memory for a call that has already run once."""
+
+from __future__ import annotations
+
+import math
+import os
+import statistics
+from typing import Sequence
+
+from kernelwatch.measure import settings
+from kernelwatch.measure.devices import Call, Device
+from kernelwatch.measure.record import NoNumber, Reading
+
+PEAK_FLOOR = 1e6
+HELD_FLOOR = 4e6
+
+_BUDGET_SECONDS = 0.2
+_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
+_SLOW_SECONDS = 0.5
+
+
+def time_reading(samples: Sequence[float], number: int = 1) -> Reading:
+    return Reading(statistics.median(samples), samples=tuple(samples), number=number)
+
+
+def peak_memory(device: Device, call: Call) -> Reading:
+    try:
+        return Reading(device.peak(call), floor=PEAK_FLOOR)
+    except NoNumber as gap:
+        return Reading(outcome=gap.outcome, reason=gap.reason)
+
+
+def steady_time(device: Device, call: Call) -> Reading:
+    return _sample(device, call, [device.seconds(call)])
+
+
+def held_memory_and_time(device: Device, call: Call) -> tuple[Reading, Reading]:
+    """What 10 calls leave allocated (3, if they are slow), and the steady time."""
+    before = device.in_use()
+    times = [device.seconds(call)]
+    calls = 3 if times[0] > _SLOW_SECONDS else 10
+    times += [device.seconds(call) for _ in range(calls - 1)]
+    held = Reading(max(device.in_use() - before, 0), floor=HELD_FLOOR, details={"calls": calls})
+    return held, _sample(device, call, times)
+
+
+def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
+    """Sample within the budget. Trial calls count as samples only where calls are slow."""
+    if os.environ.get(settings.ONE_SAMPLE):
+        return time_reading(trial[-1:])
+    if min(trial) > _SLOW_SECONDS:
+        return time_reading(trial + [device.seconds(call) for _ in range(3 - len(trial))])
+    # Taking a memory reading gives the heap back to the kernel; this call takes it again.
+    estimate = max(min(*trial, device.seconds(call)), 1e-7)
+    number = max(1, math.ceil(device.sample_seconds / estimate))
+    count = min(max(round(_BUDGET_SECONDS / (estimate * number)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    return time_reading([device.seconds(call, number) for _ in range(count)], number)

@@ -1,0 +1,51 @@
+"""What this process has really imported and is really running on."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import sys
+from functools import lru_cache
+
+import torch
+
+from kernelwatch.measure import hardware, settings
+
+_LIBRARIES = ("torch", "numpy", "dgl", "torch_sparse", "torch_scatter", "torch_geometric")
+
+
+def collect() -> dict[str, str]:
+    found = {
+        name: str(getattr(sys.modules[name], "__version__", "unknown"))
+        for name in _LIBRARIES
+        if name in sys.modules
+    }
+    found.update(
+        python=platform.python_version(),
+        kernel=".".join(platform.release().split(".")[:2]),
+        blas=_blas(),
+        threads=str(torch.get_num_threads()),
+    )
+    if "tunedops" in sys.modules:
+        found["tunedops"] = os.environ.get(settings.TUNEDOPS_TREE, "working tree")
+    if torch.cuda.is_initialized():
+        found.update(cuda=str(torch.version.cuda), gpu=torch.cuda.get_device_name())
+        found.update(driver=_driver())
+    if label := os.environ.get("SDK_VERSION"):
+        found["sdk"] = label
+    return found
+
+
+@lru_cache(maxsize=None)
+def _blas() -> str:
+    config = torch.__config__.show()
+    if mkl := re.search(r"Math Kernel Library Version (\S+)", config):
+        return f"MKL {mkl[1]}"
+    other = re.search(r"BLAS(?:_INFO)?=(\w+)", config)
+    return other[1] if other else "unknown"
+
+
+@lru_cache(maxsize=None)
+def _driver() -> str:
+    return next(iter(hardware.query_gpus("driver_version")), "unknown")

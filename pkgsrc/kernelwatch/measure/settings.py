@@ -1,0 +1,61 @@
+"""The environment variables that steer a measurement."""
+
+from __future__ import annotations
+
+import math
+import os
+
+from kernelwatch.errors import UserError
+from kernelwatch.measure import hardware
+
+PRESETS = ("quick", "default", "full")  # each includes those before it
+
+# Set by the host for the benchmark processes; not for users.
+SCRATCH = "KERNELWATCH_SCRATCH"
+ONE_SAMPLE = "KERNELWATCH_ONE_SAMPLE"
+ABSENT_MODULES = "KERNELWATCH_ABSENT_MODULES"
+TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"
+
+
+def preset() -> str:
+    name = os.environ.get("KERNELWATCH_PRESET") or "default"
+    if name not in PRESETS:
+        raise UserError(f"KERNELWATCH_PRESET is {name!r}; choose from {', '.join(PRESETS)}.")
+    return name
+
+
+def threads() -> int:
+    for name in ("KERNELWATCH_THREADS", "OMP_NUM_THREADS"):
+        if count := _positive(name):
+            return math.ceil(count)
+    return hardware.usable_cores()
+
+
+def time_limit() -> float:
+    """Seconds for all the metrics of one case."""
+    return _positive("KERNELWATCH_TIMEOUT") or (1800 if preset() == "full" else 180)
+
+
+def memory_limit() -> int:
+    """Resident bytes for one case."""
+    safe = 0.85 * hardware.available_memory()
+    return int(min(safe, (_positive("KERNELWATCH_MEMORY_GB") or math.inf) * 1e9))
+
+
+def validate() -> None:
+    """Raise now what would otherwise fail every case."""
+    for setting in (preset, threads, time_limit, memory_limit):
+        setting()
+
+
+def _positive(name: str) -> float | None:
+    text = os.environ.get(name)
+    if not text:
+        return None
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise UserError(f"{name} must be a positive number, not {text!r}.")
+    return value

@@ -1,0 +1,30 @@
+"""One module for each backend, named as it is in the results.
+
+A module imports its library at the top, with `compat.require_module`, and defines
+`prepare(matrix) -> Prepared`, which does all the work that can be done once for a graph.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from dataclasses import dataclass
+from typing import Callable
+
+from torch import Tensor
+
+from kernelwatch.workloads.spmm.matrix import Matrix
+
+NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    multiply: Callable[[Tensor], Tensor]  # Y to A @ Y
+    leaf: Tensor  # receives the gradient of A's values
+    in_edge_order: bool = False  # the leaf follows the caller's edges, not the coalesced entries
+
+
+def load(name: str) -> Callable[[Matrix], Prepared]:
+    prepare: Callable[[Matrix], Prepared] = importlib.import_module(f"{__name__}.{name}").prepare
+    return prepare

@@ -1,0 +1,51 @@
+"""torch's best composition: cached int32 CSR and transpose, and `sampled_addmm` for the values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelwatch.measure import compat
+from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.spmm.matrix import Matrix, row_offsets
+
+sampled_addmm = compat.require_torch("sparse.sampled_addmm")
+
+
+class _Layout:
+    def __init__(self, rows: Tensor, cols: Tensor, shape: tuple[int, int]) -> None:
+        self._offsets = row_offsets(rows, shape[0]).int()
+        self._cols = cols.int()
+        self._shape = shape
+
+    def holding(self, values: Tensor) -> Tensor:
+        return torch.sparse_csr_tensor(self._offsets, self._cols, values, self._shape)
+
+
+def prepare(matrix: Matrix) -> Prepared:
+    ordered = matrix.coalesced()
+    height, width = matrix.shape
+    by_column = (ordered.cols * height + ordered.rows).argsort()
+    layout = _Layout(ordered.rows, ordered.cols, (height, width))
+    transposed = _Layout(ordered.cols[by_column], ordered.rows[by_column], (width, height))
+    by_column = by_column.int()
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, values: Tensor, dense: Tensor) -> Tensor:
+            context.save_for_backward(values, dense)
+            return layout.holding(values.detach()) @ dense
+
+        @staticmethod
+        def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+            (upstream,) = gradients
+            values, dense = (tensor.detach() for tensor in context.saved_tensors)
+            sampled = sampled_addmm(layout.holding(values), upstream, dense.t(), beta=0.0)
+            return sampled.values(), transposed.holding(
+                values.index_select(0, by_column)
+            ) @ upstream
+
+    leaf = ordered.values.detach().requires_grad_()
+    return Prepared(lambda dense: Product.apply(leaf, dense), leaf)

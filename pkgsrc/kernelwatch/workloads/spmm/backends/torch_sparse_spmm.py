@@ -1,0 +1,16 @@
+"""`torch_sparse.spmm`, which gathers a row of Y for each edge and scatters the products."""
+
+import torch
+
+from kernelwatch.measure import compat
+from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.spmm.matrix import Matrix
+
+torch_sparse = compat.require_module("torch_sparse")
+
+
+def prepare(matrix: Matrix) -> Prepared:
+    ordered = matrix.coalesced()
+    index = torch.stack([ordered.rows, ordered.cols])
+    leaf = ordered.values.detach().requires_grad_()
+    return Prepared(lambda dense: torch_sparse.spmm(index, leaf, *matrix.shape, dense), leaf)

@@ -1,0 +1,22 @@
+"""`torch_sparse.SparseTensor`, with its transpose cached."""
+
+import torch
+
+from kernelwatch.measure import compat
+from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.spmm.matrix import Matrix
+
+torch_sparse = compat.require_module("torch_sparse")
+
+
+def prepare(matrix: Matrix) -> Prepared:
+    if matrix.values.is_cuda and torch.ops.torch_sparse.cuda_version() == -1:
+        raise NoNumber(Outcome.NOT_INSTALLED, "this build of torch-sparse has no CUDA kernels")
+    ordered = matrix.coalesced()
+    leaf = ordered.values.detach().requires_grad_()
+    tensor = torch_sparse.SparseTensor(
+        row=ordered.rows, col=ordered.cols, value=leaf, sparse_sizes=matrix.shape, is_sorted=True
+    )
+    tensor.fill_cache_()
+    return Prepared(tensor.matmul, leaf)

@@ -1,0 +1,119 @@
+"""Checking and measuring one backend on one problem."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterator
+
+import torch
+from torch import Tensor
+
+from kernelwatch.measure import accuracy, devices, meters
+from kernelwatch.measure.record import NoNumber, Outcome, Reading
+from kernelwatch.workloads.spmm import backends, reference
+from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Published
+
+_LIMIT = 1e-4  # of the relative error; float32 rounding stays under 1e-5
+
+
+@dataclass(frozen=True)
+class SpmmCase:
+    device: str
+    graph: str
+    backend: str
+
+    metrics = (
+        "prepare_time",
+        "forward_error",
+        "forward_memory",
+        "forward_time",
+        "forward_backward_error",
+        "forward_backward_memory",
+        "forward_backward_time",
+        "held_memory",
+    )
+
+    @property
+    def preset(self) -> str:
+        return PROBLEMS[self.graph].preset
+
+    def measure(self) -> Iterator[tuple[str, Reading]]:
+        device = devices.open_device(self.device)
+        prepare = backends.load(self.backend)
+        problem = PROBLEMS[self.graph]
+        inputs = problem.inputs(self.device)
+        step = Step(prepare(inputs.matrix), inputs)
+        expected = reference.product(inputs.matrix, inputs.dense)
+
+        error = accuracy.verify("the output", step.forward(), expected, _LIMIT)
+        yield "forward_error", error.reading(torch.float32)
+        yield "forward_memory", meters.peak_memory(device, step.forward)
+        time = meters.steady_time(device, step.forward)
+        yield "forward_time", time.with_details(entries=len(inputs.matrix.values))
+        yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
+
+        error_reading = step.verify_training(expected).reading(torch.float32)
+        if problem.published:
+            error_reading = error_reading.with_details(total=step.reproduce(problem.published))
+        yield "forward_backward_error", error_reading
+        yield "forward_backward_memory", meters.peak_memory(device, step.forward_backward)
+        held, time = meters.held_memory_and_time(device, step.forward_backward)
+        yield "held_memory", held
+        yield "forward_backward_time", time
+
+
+class Step:
+    """The calls that are measured, and their checks."""
+
+    def __init__(self, prepared: Prepared, inputs: Inputs) -> None:
+        self._prepared = prepared
+        self._inputs = inputs
+        self._dense = inputs.dense.detach().requires_grad_()
+
+    def forward(self) -> Tensor:
+        with torch.no_grad():
+            return self._prepared.multiply(self._inputs.dense)
+
+    def forward_backward(
+        self, upstream: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The output and both gradients. Like a training step, it keeps none for the next."""
+        leaf, dense = self._prepared.leaf, self._dense
+        out = self._prepared.multiply(dense)
+        out.backward(self._inputs.upstream if upstream is None else upstream)
+        result = out.detach(), leaf.grad, dense.grad
+        leaf.grad = dense.grad = None
+        return result
+
+    def verify_training(self, expected: Tensor) -> accuracy.Error:
+        """The largest error among the output and the two gradients."""
+        matrix, dense, upstream = self._inputs.matrix, self._inputs.dense, self._inputs.upstream
+        out, leaf_gradient, dense_gradient = self.forward_backward()
+        checks = [
+            ("the output", out, expected),
+            ("Y's gradient", dense_gradient, reference.dense_gradient(matrix, upstream)),
+            (
+                "the values' gradient",
+                None if leaf_gradient is None else self._at_edges(leaf_gradient),
+                reference.value_gradient(matrix, dense, upstream),
+            ),
+        ]
+        errors = [accuracy.verify(*check, _LIMIT) for check in checks]
+        return max(errors, key=lambda error: error.relative)
+
+    def reproduce(self, published: Published) -> float:
+        """Check t = out.sum() and its gradient against the published values, and return t."""
+        out, leaf_gradient, _ = self.forward_backward(torch.ones_like(self._inputs.upstream))
+        total = float(out.sum(dtype=torch.float64))
+        if not abs(total - published.total) <= 1e-5 * abs(published.total):
+            raise NoNumber(Outcome.WRONG, f"the sum is {total}, and {published.total} is published")
+        assert leaf_gradient is not None
+        ends = self._at_edges(leaf_gradient)[[0, 1, 2, -3, -2, -1]]
+        accuracy.verify("the sum's gradient", ends, torch.tensor(published.gradient_ends), 1e-5)
+        return total
+
+    def _at_edges(self, gradient: Tensor) -> Tensor:
+        if self._prepared.in_edge_order:
+            return gradient
+        return self._inputs.matrix.at_edges(gradient)

@@ -1,0 +1,86 @@
+"""The inputs of the spmm cases."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernelwatch.workloads import graphs
+from kernelwatch.workloads.spmm.matrix import Matrix
+
+_SEED = 123
+
+
+@dataclass(frozen=True)
+class Inputs:
+    matrix: Matrix
+    dense: Tensor
+    upstream: Tensor  # the gradient that arrives at the output
+
+
+@dataclass(frozen=True)
+class Published:
+    """Known values of t = (A @ Y).sum(), and of its gradient at the first and last three edges."""
+
+    total: float
+    gradient_ends: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    family: str
+    nodes: int
+    edges: int
+    width: int
+    preset: str = "default"
+    published: Published | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-n{_short(self.nodes)}-e{_short(self.edges)}-w{self.width}"
+
+    def inputs(self, device: str) -> Inputs:
+        random = np.random.RandomState(_SEED)
+        edges = graphs.FAMILIES[self.family](random, self.nodes, self.edges)
+        rows, cols = (torch.from_numpy(end).to(device) for end in edges)
+        generator = torch.Generator().manual_seed(_SEED)
+        values, dense, upstream = (
+            torch.randn(shape, generator=generator).to(device)
+            for shape in [(len(rows),), (self.nodes, self.width), (self.nodes, self.width)]
+        )
+        return Inputs(Matrix(rows, cols, values, (self.nodes, self.nodes)), dense, upstream)
+
+
+def _short(count: int) -> str:
+    for size, suffix in ((10**6, "M"), (10**3, "k")):
+        if count >= size:
+            return f"{count / size:g}{suffix}"
+    return str(count)
+
+
+def _reference(edges: int, total: float, *gradient_ends: float) -> Problem:
+    return Problem("uniform", 60_000, edges, 200, "full", Published(total, gradient_ends))
+
+
+PROBLEMS = {
+    problem.name: problem
+    for problem in [
+        Problem("uniform", 2_500, 40_000, 64),
+        Problem("uniform", 5_000, 40_000, 64, "quick"),
+        Problem("uniform", 10_000, 40_000, 64),
+        Problem("uniform", 5_000, 160_000, 64),
+        Problem("uniform", 5_000, 640_000, 64),
+        Problem("uniform", 5_000, 160_000, 128),
+        Problem("powerlaw", 2_500, 40_000, 64),
+        Problem("powerlaw", 5_000, 40_000, 64),
+        Problem("powerlaw", 10_000, 40_000, 64),
+        Problem("powerlaw", 5_000, 160_000, 64, "quick"),
+        Problem("powerlaw", 5_000, 640_000, 64),
+        _reference(50_000, 1653.479, -9.5381, -11.1868, -7.3291, -7.0068, 10.7648, -11.1320),
+        _reference(500_000, -14356.60, 11.1778, -22.7249, -4.5888, -24.6294, 4.4844, 4.5446),
+        _reference(5_000_000, 7377.28, 18.3335, -23.7182, -4.3458, 13.7045, 9.3865, -12.4589),
+    ]
+}
