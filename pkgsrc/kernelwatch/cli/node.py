@@ -1,0 +1,134 @@
+"""The command that a pack runs on its node."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from asv import util
+from asv.commands.run import Run
+from asv.config import Config
+from asv.console import log
+
+from kernelwatch.cli.errors import exit_status
+from kernelwatch.errors import UserError
+from kernelwatch.measure import settings
+from kernelwatch.timeline import (
+    asv_plugin,
+    bundles,
+    commands,
+    extensions,
+    interpreter,
+    manifest,
+    releases,
+    runtime,
+    stacks,
+)
+
+
+def main(project: Path, arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        description="Measure the torch that is installed here, and write one bundle."
+    )
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("kernelwatch-bundle.json"))
+    add("--release", help="the release that this torch is (default: found from its version)")
+    add("--commit", action="append", default=[], help="measure a packed commit; may be repeated")
+    add("--preset", choices=settings.PRESETS, default=os.environ.get("KERNELWATCH_PRESET"))
+    add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
+    add("--python", default=sys.executable, help="the interpreter to measure (default: this one)")
+    add("--compile", action="store_true", help="compile the packed torch-sparse if it is missing")
+    options = parser.parse_args(arguments)
+    return exit_status(lambda: _run(project, options))
+
+
+def _run(project: Path, options: argparse.Namespace) -> int:
+    output = options.output.absolute()
+    if output.exists():
+        raise UserError(f"{output} exists. Move it, or name another file with -o.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(output.parent, os.W_OK):
+        raise UserError(f"{output.parent} cannot be written to. Name another file with -o.")
+    os.environ.update(KERNELWATCH_PYTHON=options.python, KERNELWATCH_PRESET=options.preset or "")
+    python, packed = runtime.own_python(), manifest.load(project)
+    assert python and packed
+    os.environ["KERNELWATCH_PYTHON"] = str(python)
+    target = interpreter.probe(python)
+    points = _points(project, packed, target, options)
+    # A cluster's modules may provide torch through PYTHONPATH, which asv would drop.
+    path = [os.environ.get("PYTHONPATH"), _extensions(project, packed, target, options.compile)]
+    os.environ["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, path))
+
+    with contextlib.chdir(project):
+        log.enable(False)
+        conf = Config.load("asv.conf.json")
+        conf.results_dir = "results"
+        try:
+            asv_plugin.setup()
+            status = Run.run(conf, range_spec=points, bench=options.bench, show_stderr=True)
+        except util.UserError as error:
+            raise UserError(str(error)) from None
+        finally:
+            log.flush()
+            bundle = bundles.collect(project / "results")
+            if bundle.points:
+                bundles.write(bundle, output)
+                print(f"Wrote {output}. Merge it with `kernelwatch import {output.name}`.")
+    return int(status or 0)
+
+
+def _points(
+    project: Path,
+    packed: manifest.Manifest,
+    target: interpreter.Interpreter,
+    options: argparse.Namespace,
+) -> list[str]:
+    points = []
+    for name in options.commit:
+        if not (commit := packed.find(name)):
+            known = ", ".join(f"{commit.name} ({commit.hash[:8]})" for commit in packed.commits)
+            raise UserError(f"The commit {name} is not in this pack, which has: {known}.")
+        points.append(commit.hash)
+    rows = releases.load(project)
+    if options.release:
+        release = rows.require(options.release)
+        stacks.require_release(target.python, release)
+        points.append(release.id)
+    elif not points:
+        points = [row.id for row in rows.rows if row.is_version(target.torch)]
+        if not points:
+            raise UserError(
+                f"torch {target.torch} has no row in {releases.FILE_NAME}. Add one and pack again,"
+                " or record on the main axis with --commit HEAD."
+            )
+    return points
+
+
+def _extensions(
+    project: Path, packed: manifest.Manifest, target: interpreter.Interpreter, may_compile: bool
+) -> str | None:
+    """A folder with torch-sparse, if the interpreter lacks it and the pack can provide it."""
+    installed = subprocess.run([target.python, "-c", "import torch_sparse"], capture_output=True)
+    if installed.returncode == 0:
+        return None
+    if not packed.extensions:
+        if may_compile:
+            raise UserError("--compile needs a pack made with --with-torch-sparse.")
+        return None
+    try:
+        wheels = extensions.wheels(
+            target, packed.extensions, may_compile=may_compile, sources=project / "sources"
+        )
+    except extensions.CompileDeclined:
+        commands.announce("torch-sparse is left out; --compile builds it, once.")
+        return None
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(project / "extensions")
+    return str(project / "extensions")

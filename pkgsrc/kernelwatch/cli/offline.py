@@ -1,0 +1,44 @@
+"""`kernelwatch pack` and `kernelwatch import`: to and from a node with no network."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelwatch.cli import project
+from kernelwatch.timeline import bundles, packing
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    pack = add("pack", help="write one file that runs the suite on a node with no network")
+    pack.add_argument("-o", "--output", type=Path, default=Path("kernelwatch-node.pyz"))
+    pack.add_argument(
+        "--commit", action="append", help="a commit to carry; may be repeated (default: HEAD)"
+    )
+    pack.add_argument(
+        "--with-torch-sparse", action="store_true", help="carry its source, to compile on the node"
+    )
+    pack.set_defaults(run=_pack)
+
+    merge = add("import", help="merge a node's bundle into the results")
+    merge.add_argument("bundle", type=Path)
+    merge.add_argument(
+        "--replace", action="store_true", help="where both have a result, take the bundle's"
+    )
+    merge.set_defaults(run=_import)
+
+
+def _pack(options: Namespace) -> None:
+    output = options.output
+    revisions = options.commit or ["HEAD"]
+    packing.pack(project.root(), output, revisions, with_sources=options.with_torch_sparse)
+    print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).")
+    print(f"On the node, run: python {output.name}")
+
+
+def _import(options: Namespace) -> None:
+    root = project.root()
+    bundle = bundles.read(options.bundle)
+    changed = bundles.merge_into(bundle, root, project.results_dir(root), replace=options.replace)
+    print(f"Imported {changed} results." if changed else "Nothing new: the results are unchanged.")

@@ -1,0 +1,72 @@
+"""`kernelwatch outcomes`: where a point came from, and why some cases have no number."""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+from collections.abc import Callable
+
+from kernelwatch.cli import project
+from kernelwatch.errors import UserError
+from kernelwatch.measure.record import Outcome
+from kernelwatch.timeline import changes, commands, points, releases, subjects
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    parser = add("outcomes", help="show a point's provenance and the reason for each gap")
+    parser.add_argument("point", help="a release, such as torch-2.13.0, or a commit")
+    parser.add_argument("--json", action="store_true", help="every result, with its provenance")
+    parser.set_defaults(run=_show)
+
+
+def _show(options: Namespace) -> None:
+    root = project.root()
+    release = releases.load(root).find(options.point)
+    wanted = release.id if release else subjects.git_object(root, f"{options.point}^{{commit}}")
+    if not wanted:
+        raise UserError(f"{options.point} is neither a commit nor a row of {releases.FILE_NAME}.")
+    found = []
+    for point in points.read_all(project.results_dir(root)):
+        if isinstance(point, UserError):
+            commands.announce(str(point))
+        elif point.id == wanted:
+            found.append(point)
+    if not found:
+        raise UserError(f"{options.point} has no results. Run `asv run '{options.point}^!'`.")
+    if options.json:
+        print(json.dumps([row for point in found for row in _rows(point)], indent=1))
+    else:
+        print("\n\n".join(map(_summary, found)))
+
+
+def _rows(point: points.Point) -> list[dict[str, object]]:
+    return [
+        {
+            "machine": point.machine,
+            "benchmark": name,
+            "params": params,
+            "value": cell.reading.value,
+            "outcome": cell.reading.outcome.value,
+            "reason": cell.reading.reason,
+            "details": cell.reading.details,
+            "provenance": cell.reading.provenance,
+        }
+        for name, params, cell in point.cells()
+    ]
+
+
+def _summary(point: points.Point) -> str:
+    gaps: dict[str, set[points.Params]] = defaultdict(set)
+    numbers = 0
+    for _, params, cell in point.cells():
+        if cell.reading.outcome is Outcome.OK:
+            numbers += 1
+        else:
+            gaps[f"{cell.reading.outcome.value}: {cell.reading.reason}"].add(params)
+    origin = "; ".join(f"{key} {value}" for key, value in changes.origins(point).items())
+    lines = [f"{point.machine}: {numbers} numbers", f"  {origin}"]
+    for gap, cases in sorted(gaps.items()):
+        example = " ".join(min(cases)).replace("'", "")
+        lines += [f"  {gap}", f"    {len(cases)} cases, such as {example}"]
+    return "\n".join(lines)

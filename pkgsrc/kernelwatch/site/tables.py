@@ -1,0 +1,115 @@
+"""One self-contained page: each case across the points of an axis, with every gap explained."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from kernelwatch.timeline import changes
+from kernelwatch.timeline.points import Cell, Params, Point
+from kernelwatch.timeline.releases import Releases
+
+_MOST_COMMITS = 12
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    version: str
+    unit: str
+    param_names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    origins: dict[str, str]
+    confounders: list[str]  # since the column before
+
+
+@dataclass(frozen=True)
+class Grid:
+    definition: Definition
+    rows: list[tuple[Params, list[Cell | None]]]
+    skips: Counter[str]  # the reasons of cases that no point could try
+
+
+@dataclass(frozen=True)
+class Section:
+    machine: str
+    axis: str
+    columns: list[Column]
+    grids: list[Grid]
+
+
+def render(stored: Sequence[Point], definitions: Sequence[Definition], rows: Releases) -> str:
+    """`stored` is in the order of the history."""
+    sections = []
+    for machine, on_releases in itertools.product(
+        sorted({p.machine for p in stored}), (True, False)
+    ):
+        series = [
+            p for p in stored if p.machine == machine and bool(rows.find(p.id)) == on_releases
+        ]
+        if not on_releases:
+            series = series[-_MOST_COMMITS:]
+        if series:
+            grids = [_grid(definition, series) for definition in definitions]
+            sections.append(
+                Section(
+                    machine,
+                    "torch releases" if on_releases else "latest commits",
+                    _columns(series, rows),
+                    [grid for grid in grids if grid.rows or grid.skips],
+                )
+            )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kernelwatch.site"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["quantity"] = quantity
+    return environment.get_template("tables.html").render(sections=sections)
+
+
+def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:
+    columns = []
+    for before, point in zip([None, *series], series, strict=False):
+        release = rows.find(point.id)
+        moved = changes.confounders(before, point, on_release_axis=bool(release)) if before else []
+        columns.append(
+            Column(release.name if release else point.id[:8], changes.origins(point), moved)
+        )
+    return columns
+
+
+def _grid(definition: Definition, series: Sequence[Point]) -> Grid:
+    tables = [point.tables.get(definition.name) for point in series]
+    cells = [
+        table.cells if table and table.version == definition.version else {} for table in tables
+    ]
+    grid = Grid(definition, [], Counter())
+    for params in dict.fromkeys(itertools.chain(*cells)):
+        row = [by_params.get(params) for by_params in cells]
+        readings = [cell.reading for cell in row if cell]
+        if all(reading.outcome.skipped for reading in readings):
+            grid.skips[f"{readings[-1].outcome.value}: {readings[-1].reason}"] += 1
+        else:
+            grid.rows.append((params, row))
+    return grid
+
+
+def quantity(value: float, unit: str) -> str:
+    scales = {
+        "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+        "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+    }.get(unit, [(1, "")])
+    rounded = float(f"{value:.3g}")
+    scale, suffix = next((pair for pair in scales if rounded >= pair[0]), scales[-1])
+    return f"{rounded / scale:g} {suffix}".strip()

@@ -1,0 +1,145 @@
+"""The one file that a node sends back, and merging it into the results."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.errors import UserError
+from kernelwatch.timeline import files, machines, merging, points, releases, subjects
+from kernelwatch.timeline.points import Cell, Point
+
+FORMAT = 1
+_LARGEST = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Bundle:
+    definitions: dict[str, Any]  # asv's benchmarks.json
+    points: list[Point]
+
+
+def collect(results: Path) -> Bundle:
+    stored = [point for point in points.read_all(results) if isinstance(point, Point)]
+    return Bundle(_definitions(results), stored)
+
+
+def write(bundle: Bundle, path: Path) -> None:
+    data = {
+        "kernelwatch_bundle": FORMAT,
+        "benchmarks": bundle.definitions,
+        "points": [points.encode(point) for point in bundle.points],
+    }
+    files.write_atomically(path, json.dumps(data).encode())
+
+
+def read(path: Path) -> Bundle:
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise UserError(f"it is larger than {_LARGEST >> 20} MiB")
+        data = json.loads(path.read_bytes())
+        if data["kernelwatch_bundle"] != FORMAT:
+            raise UserError(f"its format, {data['kernelwatch_bundle']}, needs a newer kernelwatch")
+        bundle = Bundle(dict(data["benchmarks"]), [points.decode(raw) for raw in data["points"]])
+        for point in bundle.points:
+            _check_shape(point, bundle.definitions)
+        return bundle
+    except (OSError, UserError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from None
+    except (LookupError, TypeError, ValueError, RecursionError):
+        raise UserError(f"{path} is not a whole kernelwatch bundle. Was it cut short?") from None
+
+
+def _check_shape(point: Point, definitions: dict[str, Any]) -> None:
+    """These values become file names."""
+    if not re.fullmatch(r"[0-9a-f]{40,64}", point.id):
+        raise UserError(f"{point.id!r} is neither a commit's hash nor a release's id")
+    if not re.fullmatch(r"[\w.-]+", point.header["env_name"]):
+        raise UserError(f"{point.header['env_name']!r} is not an environment's name")
+    if not all(isinstance(value, str) for value in (point.machine, *_machine(point).values())):
+        raise UserError("its machine is not described in text")
+    for name, table in point.tables.items():
+        if definitions[name]["version"] != table.version:
+            raise UserError(f"its results of {name} are not of the version that it defines")
+
+
+def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -> int:
+    """Return how many results changed. Nothing is written unless all of it is acceptable."""
+    with files.locked(results):
+        for point in bundle.points:
+            _check_label(point, project)
+            machines.check(_machine(point), results)
+        known = _definitions(results)
+        merges = [merging.merge_with_stored(point, results) for point in bundle.points]
+        measured = {name for point in bundle.points for name in point.tables}
+        conflicts = [
+            f"{name}: version {known[name]['version']} here, {offered} in the bundle"
+            for name in sorted(measured & known.keys())
+            if known[name]["version"] != (offered := bundle.definitions[name]["version"])
+        ]
+        conflicts += [
+            f"{clash.case}: {_brief(clash.stored)} here, {_brief(clash.offered)} in the bundle"
+            for merge in merges
+            for clash in merge.replaced
+        ]
+        if conflicts and not replace:
+            raise UserError(
+                f"The bundle conflicts with {len(conflicts)} stored results, so nothing was"
+                " imported. --replace takes the bundle's. The first:\n" + "\n".join(conflicts[:10])
+            )
+        updates = {
+            name: bundle.definitions[name]
+            for name in measured
+            if not _covers(known.get(name), bundle.definitions[name])
+        }
+        if updates:
+            files.write_json(results / "benchmarks.json", {"version": 2, **known, **updates})
+        for merge in merges:
+            if merge.changed:
+                machines.register(_machine(merge.point), results)
+                points.write(merge.point, results)
+    return sum(merge.changed for merge in merges)
+
+
+def _check_label(point: Point, project: Path) -> None:
+    """What the node really imported must be what the point claims to be."""
+    origins = [cell.reading.provenance for _, _, cell in point.cells()]
+    if release := releases.load(project).find(point.id):
+        for found in {origin.get("torch", "unknown") for origin in origins}:
+            if not release.is_version(found):
+                raise UserError(f"The label {release.name} is wrong: the node had torch {found}.")
+    elif subjects.git_object(project, f"{point.id}^{{commit}}"):
+        tree = subjects.tree_of(project, point.id) or ""
+        if any(not tree.startswith(origin.get("tunedops", "")) for origin in origins):
+            raise UserError(f"The label {point.id[:8]} is wrong: the node had another tunedops.")
+    else:
+        raise UserError(
+            f"The bundle's point {point.id[:8]} is neither a commit of this repository nor a row"
+            f" of {releases.FILE_NAME}. Fetch the commit, or add the row."
+        )
+
+
+def _machine(point: Point) -> dict[str, str]:
+    return {key: value for key, value in point.header["params"].items() if key != "python"}
+
+
+def _definitions(results: Path) -> dict[str, Any]:
+    path = results / "benchmarks.json"
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except ValueError:
+        raise UserError(f"{path} is damaged; `asv run -b just-discover` rewrites it.") from None
+
+
+def _covers(known: Any, offered: Any) -> bool:
+    if not known or known["version"] != offered["version"]:
+        return False
+    pairs = zip(known["params"], offered["params"], strict=False)
+    return all(set(ours) >= set(theirs) for ours, theirs in pairs)
+
+
+def _brief(cell: Cell) -> str:
+    return cell.reading.outcome.value if cell.value is None else f"{cell.value:.6g}"

@@ -1,0 +1,51 @@
+"""Running the tools that set a point up, and telling the user about it."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+
+Command = Sequence[str | Path]
+
+
+def announce(message: str) -> None:
+    print(f"kernelwatch: {message}", file=sys.stderr, flush=True)
+
+
+def run(
+    command: Command,
+    purpose: str,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> str:
+    """Return the command's standard output, or raise with the end of all that it said."""
+    try:
+        done = subprocess.run(
+            command,
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise UserError(f"Could not {purpose}: {error}") from None
+    if done.returncode:
+        lines = done.stdout.splitlines()[-10:] + done.stderr.splitlines()[-20:]
+        raise UserError(f"Could not {purpose}:\n" + "\n".join(lines))
+    return done.stdout
+
+
+def pip(python: Path, *arguments: str | Path) -> list[str | Path]:
+    """The interpreter's own pip, so the user's index settings apply.
+
+    `-E` keeps pip from taking packages on PYTHONPATH for installed ones.
+    """
+    return [python, "-E", "-m", "pip", "--no-input", "--disable-pip-version-check", *arguments]

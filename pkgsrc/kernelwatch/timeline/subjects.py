@@ -1,0 +1,65 @@
+"""tunedops as it was at a commit, built by that commit's own build script."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.timeline import commands, files, manifest
+
+_PACKAGE = "pkgsrc/tunedops"
+_NO_COMPILER = 3
+
+
+def git(project: Path, *arguments: str | Path) -> str:
+    return commands.run(["git", *arguments], f"run git {arguments[0]}", cwd=project).strip()
+
+
+def git_object(project: Path, name: str) -> str | None:
+    command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", name]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    return None if done.returncode else done.stdout.strip()
+
+
+def tree_of(project: Path, revision: str) -> str | None:
+    """Identifies the source, so that commits which leave it alone share one build."""
+    if packed := manifest.load(project):
+        commit = packed.find(revision)
+        return commit.tunedops if commit else None
+    return git_object(project, f"{revision}:{_PACKAGE}")
+
+
+def build(project: Path, tree: str) -> Path:
+    """A folder to put on the module path. Raises NoNumber if the source does not compile."""
+    folder = files.cache_dir() / "builds" / f"{tree}-{platform.machine()}"
+    with files.locked(folder.parent):
+        if not folder.exists():
+            with files.staged(folder) as partial:
+                _export(project, tree, partial / "tunedops")
+                _compile(partial / "tunedops/_build.py")
+    return folder
+
+
+def _export(project: Path, tree: str, destination: Path) -> None:
+    if manifest.load(project):
+        shutil.copytree(project / "subjects" / tree, destination)
+        return
+    with tempfile.NamedTemporaryFile() as archive:
+        git(project, "archive", "--format=tar", "-o", archive.name, tree)
+        with tarfile.open(archive.name) as tar:
+            tar.extractall(destination, filter="data")
+
+
+def _compile(script: Path) -> None:
+    done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True)
+    if done.returncode:
+        commands.announce(f"building tunedops: {done.stderr.strip()}")
+    # Without a compiler the CUDA kernels still run, and the CPU cases record why they cannot.
+    if done.returncode not in (0, _NO_COMPILER):
+        raise NoNumber(Outcome.CRASHED, "tunedops does not compile at this commit")
