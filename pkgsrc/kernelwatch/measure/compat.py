@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import re
+import warnings
 from typing import Any
 
 import torch
@@ -18,6 +19,12 @@ _OUT_OF_MEMORY = re.compile(
     r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
 )
 _UNSUPPORTED = re.compile(r"not implemented for|Could not run '|is not implemented")
+
+
+def silence_notices() -> None:
+    """Some releases print these once in every process, and so for every case."""
+    for start in ("Sparse CSR tensor support is in beta", "Sparse invariant checks are implicitly"):
+        warnings.filterwarnings("ignore", start)
 
 
 def require_module(name: str) -> Any:

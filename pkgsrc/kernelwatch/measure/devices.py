@@ -21,6 +21,7 @@ Call = Callable[[], object]
 class Device(ABC):
     name: str
     sample_seconds: float  # quicker calls are batched up to this
+    memory_floor: float  # bytes
 
     @abstractmethod
     def seconds(self, call: Call, number: int = 1) -> float:
@@ -38,6 +39,7 @@ class Device(ABC):
 class Cpu(Device):
     name = "cpu"
     sample_seconds = 0.005
+    memory_floor = 8e6  # the kernel counts pages in batches; that jitter is under 5% of this
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
@@ -91,6 +93,7 @@ _EXACT_THRESHOLD = 64 * 2**10
 class Cuda(Device):
     name = "cuda"
     sample_seconds = 0.0  # every call gets its own cold cache
+    memory_floor = 1e6
 
     def __init__(self) -> None:
         if not torch.cuda.is_available():

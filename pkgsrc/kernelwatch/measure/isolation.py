@@ -64,6 +64,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
     die_with_parent()
     with contextlib.suppress(OSError):  # should the kernel act first, it picks this process
         Path("/proc/self/oom_score_adj").write_text("1000")
+    compat.silence_notices()
     end = None
     sender.send(provenance.collect())
     try:

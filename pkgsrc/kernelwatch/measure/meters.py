@@ -11,9 +11,6 @@ from kernelwatch.measure import settings
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import NoNumber, Reading
 
-PEAK_FLOOR = 1e6
-HELD_FLOOR = 4e6
-
 _BUDGET_SECONDS = 0.2
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
 _SLOW_SECONDS = 0.5
@@ -25,7 +22,7 @@ def time_reading(samples: Sequence[float], number: int = 1) -> Reading:
 
 def peak_memory(device: Device, call: Call) -> Reading:
     try:
-        return Reading(device.peak(call), floor=PEAK_FLOOR)
+        return Reading(device.peak(call), floor=device.memory_floor)
     except NoNumber as gap:
         return Reading(outcome=gap.outcome, reason=gap.reason)
 
@@ -40,8 +37,8 @@ def held_memory_and_time(device: Device, call: Call) -> tuple[Reading, Reading]:
     times = [device.seconds(call)]
     calls = 3 if times[0] > _SLOW_SECONDS else 10
     times += [device.seconds(call) for _ in range(calls - 1)]
-    held = Reading(max(device.in_use() - before, 0), floor=HELD_FLOOR, details={"calls": calls})
-    return held, _sample(device, call, times)
+    held = Reading(max(device.in_use() - before, 0), floor=device.memory_floor)
+    return held.with_details(calls=calls), _sample(device, call, times)
 
 
 def _sample(device: Device, call: Call, trial: list[float]) -> Reading:

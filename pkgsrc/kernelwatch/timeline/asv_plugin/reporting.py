@@ -15,7 +15,7 @@ from asv.console import log
 from asv.repo import NoSuchNameError, get_repo
 
 from kernelwatch.measure import hardware
-from kernelwatch.measure.record import Outcome
+from kernelwatch.measure.record import Reading
 from kernelwatch.timeline import changes, points
 from kernelwatch.timeline.asv_plugin import recording
 from kernelwatch.timeline.asv_plugin.hooks import wrap
@@ -43,8 +43,7 @@ def _log_result(
         if reading.outcome.skipped:
             skips[gap] += 1
             continue
-        ok = reading.outcome is Outcome.OK
-        text = util.human_value(values[index], benchmark["unit"]) if ok else gap
+        text = _number(values[index], reading, benchmark["unit"]) or gap
         rows.append((" ".join(param.strip("'") for param in cases[index]), text))
     width = max((len(case) for case, _ in rows), default=0)
     lines = [f"{case:{width}}  {text}" for case, text in rows]
@@ -54,6 +53,17 @@ def _log_result(
     if show_stderr and results.stderr.get(name):
         with log.indent():
             log.error(results.stderr[name])
+
+
+def _number(stored: float | None, reading: Reading, unit: str) -> str | None:
+    def show(value: float) -> str:
+        return str(util.human_value(float(f"{value:.3g}"), unit))
+
+    if stored is None:
+        return None
+    if reading.value is not None and reading.value < reading.floor:
+        return f"{show(reading.value)} (stored as the floor, {show(stored)})"
+    return show(stored)
 
 
 def _unroll(stock: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
