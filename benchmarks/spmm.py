@@ -1,7 +1,7 @@
 """Sparse times dense, on every backend."""
 
 from kernelwatch.measure import devices
-from kernelwatch.measure.suite import Suite, unit
+from kernelwatch.measure.suite import Suite, metric
 from kernelwatch.workloads.spmm import backends
 from kernelwatch.workloads.spmm.case import SpmmCase
 from kernelwatch.workloads.spmm.problems import PROBLEMS
@@ -13,34 +13,11 @@ class Spmm(Suite):
     params = (devices.NAMES, list(PROBLEMS), backends.NAMES)
     make_case = SpmmCase
 
-    @unit("seconds")
-    def track_forward_time(self, *_: object) -> object:
-        return self.read("forward_time")
-
-    @unit("seconds")
-    def track_forward_backward_time(self, *_: object) -> object:
-        return self.read("forward_backward_time")
-
-    @unit("seconds")
-    def track_prepare_time(self, *_: object) -> object:
-        return self.read("prepare_time")
-
-    @unit("bytes")
-    def track_forward_memory(self, *_: object) -> object:
-        return self.read("forward_memory")
-
-    @unit("bytes")
-    def track_forward_backward_memory(self, *_: object) -> object:
-        return self.read("forward_backward_memory")
-
-    @unit("bytes")
-    def track_held_memory(self, *_: object) -> object:
-        return self.read("held_memory")
-
-    @unit("relative error")
-    def track_forward_error(self, *_: object) -> object:
-        return self.read("forward_error")
-
-    @unit("relative error")
-    def track_forward_backward_error(self, *_: object) -> object:
-        return self.read("forward_backward_error")
+    track_forward_time = metric("forward_time", "seconds")
+    track_forward_backward_time = metric("forward_backward_time", "seconds")
+    track_prepare_time = metric("prepare_time", "seconds")
+    track_forward_memory = metric("forward_memory", "bytes")
+    track_forward_backward_memory = metric("forward_backward_memory", "bytes")
+    track_held_memory = metric("held_memory", "bytes")
+    track_forward_error = metric("forward_error", "relative error")
+    track_forward_backward_error = metric("forward_backward_error", "relative error")

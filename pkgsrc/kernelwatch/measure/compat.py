@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from kernelwatch.measure import settings
-from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
@@ -23,7 +23,11 @@ _UNSUPPORTED = re.compile(r"not implemented for|Could not run '|is not implement
 
 def silence_notices() -> None:
     """Some releases print these once in every process, and so for every case."""
-    for start in ("Sparse CSR tensor support is in beta", "Sparse invariant checks are implicitly"):
+    for start in (
+        "Sparse CSR tensor support is in beta",
+        "Sparse invariant checks are implicitly",
+        "CUDA initialization: Found no NVIDIA driver",
+    ):
         warnings.filterwarnings("ignore", start)
 
 
@@ -58,9 +62,7 @@ def explain(error: BaseException) -> NoNumber:
     if isinstance(error, NoNumber):
         return error
     text = str(error).strip()
-    # A stored reason is published, so it names no folder of this machine.
-    first_line = re.sub(r"(?<![\w)])/(?:[\w.+@-]+/)+", "", text.partition("\n")[0])
-    reason = f"{type(error).__name__}: {first_line}"[:300]
+    reason = publishable(f"{type(error).__name__}: {text}")
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
         return NoNumber(Outcome.OUT_OF_MEMORY, reason)
     if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):

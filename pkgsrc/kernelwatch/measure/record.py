@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
+import re
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Iterator, Protocol, Sequence
 
-# Starts the line of a benchmark's output that carries its reading to the host.
-READING_PREFIX = "kernelwatch-reading: "
+# Starts the line of a benchmark's output that carries its readings to the host.
+_PREFIX = "kernelwatch-readings: "
 
 
 class Outcome(str, Enum):
@@ -55,8 +57,13 @@ class Reading:
     details: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, str] = field(default_factory=dict)
 
-    def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), allow_nan=False)
+    def for_asv(self) -> object:
+        """As a `track_` method returns it. NaN is a skip and None a failure."""
+        if self.value is None:
+            return math.nan if self.outcome.skipped else None
+        if self.samples:
+            return {"samples": list(self.samples), "number": self.number}
+        return max(self.value, self.floor)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Reading:
@@ -66,8 +73,27 @@ class Reading:
         return dataclasses.replace(self, details={**self.details, **details})
 
 
+def to_line(readings: dict[str, Reading]) -> str:
+    plain = {metric: dataclasses.asdict(reading) for metric, reading in readings.items()}
+    return _PREFIX + json.dumps(plain, allow_nan=False)
+
+
+def from_output(output: str) -> tuple[dict[str, Reading], str]:
+    """The readings in a process's output, and the rest of that output."""
+    match = re.search(rf"^{_PREFIX}(.*)$", output, re.MULTILINE)
+    if not match:
+        return {}, output
+    readings = {metric: Reading.from_dict(data) for metric, data in json.loads(match[1]).items()}
+    return readings, output.replace(match[0], "").strip()
+
+
+def publishable(message: str) -> str:
+    """A stored reason is published, so it is short and names no folder of this machine."""
+    return re.sub(r"(?<![\w)])/(?:[\w.+@-]+/)+", "", message.strip().partition("\n")[0])[:300]
+
+
 class Case(Protocol):
-    """One workload at one set of parameters. Its `repr` identifies it."""
+    """One workload at one set of parameters."""
 
     @property
     def metrics(self) -> Sequence[str]: ...

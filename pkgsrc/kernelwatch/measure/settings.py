@@ -11,7 +11,6 @@ from kernelwatch.measure import hardware
 PRESETS = ("quick", "default", "full")  # each includes those before it
 
 # Set by the host for the benchmark processes; not for users.
-SCRATCH = "KERNELWATCH_SCRATCH"
 ONE_SAMPLE = "KERNELWATCH_ONE_SAMPLE"
 ABSENT_MODULES = "KERNELWATCH_ABSENT_MODULES"
 TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"

@@ -7,9 +7,8 @@ import json
 import math
 import os
 import re
-import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cached_property
 from typing import Any
 from unittest import mock
 
@@ -18,8 +17,8 @@ from asv.commands import find, run
 from asv.results import Results
 
 from kernelwatch.errors import UserError
-from kernelwatch.measure import settings
-from kernelwatch.measure.record import READING_PREFIX, Outcome, Reading
+from kernelwatch.measure import record, settings
+from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.timeline.asv_plugin.environment import StackEnvironment
 from kernelwatch.timeline.asv_plugin.hooks import wrap
 
@@ -52,42 +51,63 @@ def _run_benchmarks(
             "Results are stored only from the kernelwatch environment, which checks their label."
             " To measure an interpreter of your own, set KERNELWATCH_PYTHON."
         )
-    readings: Readings = vars(results).setdefault("kernelwatch_readings", {})
-    quick = bool(options.get("quick"))
-    run_case = runner._run_benchmark_single_param
+    recorder = _Recorder(env, quick=bool(options.get("quick")))
+    results.kernelwatch_readings = recorder.readings
+    with (
+        mock.patch.dict(os.environ, {settings.ONE_SAMPLE: "1" if recorder.quick else ""}),
+        mock.patch.object(runner, "_run_benchmark_single_param", recorder.run_case),
+    ):
+        return stock(benchmarks, env, results=results, **options)
 
-    @cache
-    def stack_provenance() -> dict[str, str]:
-        output = env.run(["-c", _PROVENANCE], dots=False)
-        return dict(json.loads(output.splitlines()[-1]))
 
-    def record_case(benchmark: Any, spawner: Any, index: int, **rest: Any) -> Any:
-        result, reading = _split(run_case(benchmark, spawner, index, **rest))
-        if not reading.provenance:
-            reading = dataclasses.replace(reading, provenance=stack_provenance())
-        if quick:
+class _Recorder:
+    def __init__(self, env: Any, *, quick: bool) -> None:
+        self.readings: Readings = {}
+        self.quick = quick
+        self._env = env
+        self._run_in_stack = runner._run_benchmark_single_param
+        # By class and position. Each is handed out once, so that a further round measures afresh.
+        self._unclaimed: dict[tuple[str, int], dict[str, Reading]] = {}
+
+    def run_case(self, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
+        case = (benchmark["name"].rpartition(".")[0], index)
+        if reading := self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None):
+            result = _as_result(reading)
+        else:
+            result = self._run_in_stack(benchmark, spawner, index, **options)
+            self._unclaimed[case], output = record.from_output(result.stderr)
+            result = result._replace(stderr=re.sub(r"\AFor parameters: .*\Z", "", output))
+            reading = self._unclaimed[case].pop(benchmark.get("metric"), None)
+            if reading is None:
+                result, reading = _infer(result)
+                reading = dataclasses.replace(reading, provenance=self._stack_provenance)
+        if self.quick:
             reading = reading.with_details(one_sample=True)
-        readings.setdefault(benchmark["name"], {})[index] = reading
+        self.readings.setdefault(benchmark["name"], {})[index] = reading
         return result
 
-    with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
-        variables = {settings.SCRATCH: scratch, settings.ONE_SAMPLE: "1" if quick else ""}
-        with (
-            mock.patch.dict(os.environ, variables),
-            mock.patch.object(runner, "_run_benchmark_single_param", record_case),
-        ):
-            return stock(benchmarks, env, results=results, **options)
+    @cached_property
+    def _stack_provenance(self) -> dict[str, str]:
+        return dict(json.loads(self._env.run(["-c", _PROVENANCE], dots=False).splitlines()[-1]))
 
 
-def _split(result: Any) -> tuple[Any, Reading]:
-    """Take the reading out of a case's output. A plain asv benchmark's is inferred."""
-    if match := re.search(rf"^{READING_PREFIX}(.*)$", result.stderr, re.MULTILINE):
-        rest = result.stderr.replace(match[0], "").strip()
-        if re.fullmatch(r"For parameters: .*", rest):
-            rest = ""
-        return result._replace(stderr=rest), Reading.from_dict(json.loads(match[1]))
+def _as_result(reading: Reading) -> Any:
+    """What asv's runner would have made of this reading."""
+    sampled = bool(reading.samples)
+    return runner.BenchmarkResult(
+        result=[True if sampled else reading.for_asv()],
+        samples=[list(reading.samples) if sampled else None],
+        number=[reading.number if sampled else None],
+        errcode=int(reading.outcome.faulty),
+        stderr="",
+        profile=None,
+    )
+
+
+def _infer(result: Any) -> tuple[Any, Reading]:
+    """The outcome of a plain asv benchmark, or of a process that died before it could say."""
     (value,) = result.result
-    last_line = re.sub(r"/(?:[\w.+@-]+/)+", "", result.stderr.rpartition("\n")[2]).strip()
+    last_line = record.publishable(result.stderr.rpartition("\n")[2])
     if result.errcode == util.TIMEOUT_RETCODE:
         return result, Reading(outcome=Outcome.TIMED_OUT, reason=last_line)
     if value is None:
@@ -99,5 +119,5 @@ def _split(result: Any) -> tuple[Any, Reading]:
     if isinstance(value, float) and math.isnan(value):
         return result, Reading(outcome=Outcome.UNSUPPORTED, reason=last_line or "skipped")
     # One infinite result makes `asv publish` take all of the machine's memory.
-    failed = result._replace(result=[None], samples=[None], number=[None], errcode=1)
-    return failed, Reading(outcome=Outcome.WRONG, reason="the result is not a finite number")
+    reading = Reading(outcome=Outcome.WRONG, reason="the result is not a finite number")
+    return _as_result(reading), reading
