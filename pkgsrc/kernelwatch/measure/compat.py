@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import json
@@ -19,6 +20,12 @@ _OUT_OF_MEMORY = re.compile(
     r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
 )
 _UNSUPPORTED = re.compile(r"not implemented for|Could not run '|is not implemented")
+
+
+def preload() -> None:
+    """Import once what torch 2 would import in the first backward pass of every case."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
 
 def silence_notices() -> None:

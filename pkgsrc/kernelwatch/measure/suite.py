@@ -6,8 +6,10 @@ import functools
 import itertools
 from typing import Any, Callable, ClassVar, Sequence
 
-from kernelwatch.measure import isolation, record
+from kernelwatch.measure import compat, isolation, record
 from kernelwatch.measure.record import Case, NoNumber
+
+compat.preload()  # asv imports this in the server that every case is forked from
 
 
 class Suite:
