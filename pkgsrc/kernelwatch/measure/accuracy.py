@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Iterator
 
 import torch
 
@@ -20,9 +21,24 @@ class Error:
     relative: float  # ‖actual − expected‖ / ‖expected‖
     mean_squared: float
     worst: float  # the largest difference over the largest expected magnitude
+    power: float = 1.0  # the mean square of the expected values
 
     def reading(self, dtype: torch.dtype) -> Reading:
-        return Reading(self.relative, floor=FLOORS[dtype])
+        return Reading(self.relative, floor=FLOORS.get(dtype, 0.0))
+
+    def readings(self, dtype: torch.dtype) -> Iterator[tuple[str, Reading]]:
+        relative = self.reading(dtype)
+        yield "relative_error", relative
+        yield "mean_squared_error", Reading(self.mean_squared, floor=relative.floor**2 * self.power)
+
+    def require_within(self, limit: float, what: str) -> None:
+        """Both overall and in every single element."""
+        if max(self.relative, self.worst) > limit:
+            raise NoNumber(
+                Outcome.WRONG,
+                f"{what} is off by {self.relative:.2g} overall and {self.worst:.2g} at worst;"
+                f" the limit is {limit:g}",
+            )
 
 
 def compare(actual: torch.Tensor, expected: torch.Tensor) -> Error:
@@ -40,21 +56,24 @@ def compare(actual: torch.Tensor, expected: torch.Tensor) -> Error:
         relative=math.sqrt(difference / (magnitude or 1)),
         mean_squared=difference / max(expected.numel(), 1),
         worst=largest_difference / (largest or 1),
+        power=magnitude / max(expected.numel(), 1),
     )
 
 
-def verify(what: str, actual: torch.Tensor | None, expected: torch.Tensor, limit: float) -> Error:
-    """The error, if it is within the limit both overall and in every single element."""
+def finite_error(what: str, actual: torch.Tensor | None, expected: torch.Tensor) -> Error:
+    """The error of an output that has one: it is there, of the right shape, and finite."""
     if actual is None or actual.shape != expected.shape:
         found = "missing" if actual is None else f"of shape {tuple(actual.shape)}"
         raise NoNumber(Outcome.WRONG, f"{what} is {found}; expected {tuple(expected.shape)}")
     error = compare(actual, expected)
-    if not math.isfinite(error.relative):
-        raise NoNumber(Outcome.WRONG, f"{what} is not finite")
-    if max(error.relative, error.worst) > limit:
-        raise NoNumber(
-            Outcome.WRONG,
-            f"{what} is off by {error.relative:.2g} overall and {error.worst:.2g} at worst;"
-            f" the limit is {limit:g}",
-        )
+    if math.isinf(error.relative):
+        raise NoNumber(Outcome.OVERFLOW, f"{what} is infinite in {actual.dtype}")
+    if math.isnan(error.relative):
+        raise NoNumber(Outcome.WRONG, f"{what} holds NaN")
+    return error
+
+
+def verify(what: str, actual: torch.Tensor | None, expected: torch.Tensor, limit: float) -> Error:
+    error = finite_error(what, actual, expected)
+    error.require_within(limit, what)
     return error

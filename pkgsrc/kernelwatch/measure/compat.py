@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.util
 import json
 import os
 import re
@@ -44,9 +43,12 @@ def require_module(name: str) -> Any:
     if name in absent:
         outcome, reason = absent[name]
         raise NoNumber(Outcome(outcome), reason)
-    if importlib.util.find_spec(name) is None:
-        raise NoNumber(Outcome.NOT_INSTALLED, f"{name} is not in this stack")
-    return importlib.import_module(name)
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise NoNumber(Outcome.NOT_INSTALLED, f"{name} is not in this stack") from None
+        raise
 
 
 def require_torch(path: str) -> Any:
@@ -57,6 +59,18 @@ def require_torch(path: str) -> Any:
             raise NoNumber(Outcome.UNSUPPORTED, f"this release has no torch.{path}")
         found = getattr(found, name)
     return found
+
+
+def allow_tf32(allowed: bool) -> None:
+    """Always say which: it was on by default until torch 1.12."""
+    if allowed and torch.cuda.get_device_capability() < (8, 0):
+        raise NoNumber(Outcome.UNSUPPORTED, "this GPU has no TF32")
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+
+
+def defers_instantiation() -> bool:
+    """From torch 2.8 a capture can end without instantiating its graph."""
+    return hasattr(require_torch("cuda.CUDAGraph"), "instantiate")
 
 
 def l2_bytes() -> int:

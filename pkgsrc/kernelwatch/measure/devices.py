@@ -12,9 +12,10 @@ from typing import Callable
 import torch
 
 from kernelwatch.measure import compat, hardware
-from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.measure.record import NO_CUDA, NoNumber, Outcome
 
 NAMES = ("cpu", "cuda")
+NO_PEAK = "this kernel cannot reset a process's peak memory"
 Call = Callable[[], object]
 
 
@@ -77,9 +78,7 @@ class Cpu(Device):
         try:
             Path("/proc/self/clear_refs").write_text("5")
         except OSError:
-            raise NoNumber(
-                Outcome.UNSUPPORTED, "this kernel cannot reset a process's peak memory"
-            ) from None
+            raise NoNumber(Outcome.UNSUPPORTED, NO_PEAK) from None
 
 
 # glibc moves its thresholds with the sizes that a process has freed so far, which makes times
@@ -97,7 +96,7 @@ class Cuda(Device):
 
     def __init__(self) -> None:
         if not torch.cuda.is_available():
-            raise NoNumber(Outcome.UNSUPPORTED, "no CUDA device")
+            raise NoNumber(Outcome.UNSUPPORTED, NO_CUDA)
         self._ballast = torch.zeros(compat.l2_bytes(), dtype=torch.float32, device="cuda")
         self._start = torch.cuda.Event(enable_timing=True)
         self._end = torch.cuda.Event(enable_timing=True)

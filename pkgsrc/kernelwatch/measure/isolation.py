@@ -107,9 +107,11 @@ def _death(child: BaseProcess) -> NoNumber:
     code = child.exitcode or 0
     if code == -signal.SIGKILL:
         return NoNumber(Outcome.OUT_OF_MEMORY, "killed by SIGKILL, as the kernel does for memory")
-    if code < 0:
-        return NoNumber(Outcome.CRASHED, f"killed by {signal.Signals(-code).name}")
-    return NoNumber(Outcome.CRASHED, f"exited with status {code}")
+    return NoNumber(Outcome.CRASHED, describe_exit(code))
+
+
+def describe_exit(code: int) -> str:
+    return f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
 
 
 def _kill(child: BaseProcess) -> None:

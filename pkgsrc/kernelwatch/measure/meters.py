@@ -11,9 +11,18 @@ from kernelwatch.measure import settings
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import NoNumber, Reading
 
+STANDARD_METRICS = (
+    "first_call_time",
+    "time",
+    "peak_memory",
+    "held_memory",
+    "relative_error",
+    "mean_squared_error",
+)
+
 _BUDGET_SECONDS = 0.2
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.04, 1.0
 
 
 def time_reading(samples: Sequence[float], number: int = 1) -> Reading:
@@ -32,13 +41,17 @@ def steady_time(device: Device, call: Call) -> Reading:
 
 
 def held_memory_and_time(device: Device, call: Call) -> tuple[Reading, Reading]:
-    """What 10 calls leave allocated (3, if they are slow), and the steady time."""
+    """What 10 calls leave allocated (fewer, if they are slow), and the steady time."""
     before = device.in_use()
     times = [device.seconds(call)]
-    calls = 3 if times[0] > _SLOW_SECONDS else 10
+    calls = _few_calls(times[0]) if times[0] > _SLOW_SECONDS else 10
     times += [device.seconds(call) for _ in range(calls - 1)]
     held = Reading(max(device.in_use() - before, 0), floor=device.memory_floor)
     return held.with_details(calls=calls), _sample(device, call, times)
+
+
+def _few_calls(seconds: float) -> int:
+    return 3 if seconds > _VERY_SLOW_SECONDS else _FEWEST_SAMPLES
 
 
 def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
@@ -46,7 +59,8 @@ def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
     if os.environ.get(settings.ONE_SAMPLE):
         return time_reading(trial[-1:])
     if min(trial) > _SLOW_SECONDS:
-        return time_reading(trial + [device.seconds(call) for _ in range(3 - len(trial))])
+        missing = _few_calls(min(trial)) - len(trial)
+        return time_reading(trial + [device.seconds(call) for _ in range(missing)])
     # Taking a memory reading gives the heap back to the kernel; this call takes it again.
     estimate = max(min(*trial, device.seconds(call)), 1e-7)
     number = max(1, math.ceil(device.sample_seconds / estimate))

@@ -12,7 +12,15 @@ import torch
 
 from kernelwatch.measure import hardware, settings
 
-_LIBRARIES = ("torch", "numpy", "dgl", "torch_sparse", "torch_scatter", "torch_geometric")
+_LIBRARIES = (
+    "torch",
+    "numpy",
+    "dgl",
+    "torch_sparse",
+    "torch_scatter",
+    "torch_geometric",
+    "cuda.bindings",
+)
 
 
 def collect() -> dict[str, str]:

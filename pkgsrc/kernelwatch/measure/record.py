@@ -13,6 +13,8 @@ from typing import Any, Iterator, Protocol, Sequence
 # Starts the line of a benchmark's output that carries its readings to the host.
 _PREFIX = "kernelwatch-readings: "
 
+NO_CUDA = "no CUDA device"
+
 
 class Outcome(str, Enum):
     OK = "ok"
@@ -22,6 +24,7 @@ class Outcome(str, Enum):
     TIMED_OUT = "timed out"
     CRASHED = "crashed"
     WRONG = "wrong result"
+    OVERFLOW = "overflow"
 
     @property
     def skipped(self) -> bool:
@@ -31,7 +34,7 @@ class Outcome(str, Enum):
     @property
     def faulty(self) -> bool:
         """The subject is at fault, not the machine."""
-        return self in (Outcome.CRASHED, Outcome.WRONG)
+        return self in (Outcome.CRASHED, Outcome.WRONG, Outcome.OVERFLOW)
 
 
 class NoNumber(Exception):

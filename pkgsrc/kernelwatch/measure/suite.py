@@ -7,7 +7,7 @@ import itertools
 from typing import Any, Callable, ClassVar, Sequence
 
 from kernelwatch.measure import compat, isolation, record
-from kernelwatch.measure.record import Case, NoNumber
+from kernelwatch.measure.record import Case, NoNumber, Outcome
 
 compat.preload()  # asv imports this in the server that every case is forked from
 
@@ -49,7 +49,7 @@ def metric(name: str, unit: str) -> Callable[..., object]:
         readings = isolation.measure(suite.case)
         print(f"\n{record.to_line(readings)}", flush=True)
         reading = readings[name]
-        if reading.outcome.faulty:
+        if reading.outcome is Outcome.CRASHED:
             raise NoNumber(reading.outcome, reading.reason)  # so that `asv run` exits with 2
         return reading.for_asv()
 

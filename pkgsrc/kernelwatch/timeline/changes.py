@@ -5,7 +5,7 @@ from __future__ import annotations
 from kernelwatch.timeline.points import Point
 
 _STACK = {"torch", "numpy", "dgl", "torch_sparse", "torch_scatter", "torch_geometric"}
-_STACK |= {"python", "blas", "cuda"}
+_STACK |= {"python", "blas", "cuda", "cuda.bindings"}
 
 
 def confounders(before: Point, after: Point, *, on_release_axis: bool) -> list[str]:

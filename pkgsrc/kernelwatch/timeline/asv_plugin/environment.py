@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import util
+from asv.console import log
 from asv.environment import Environment
 
 from kernelwatch.timeline import runtime
@@ -38,6 +39,7 @@ class StackEnvironment(Environment):
 
     def select(self, point: str) -> None:
         if point not in self._prepared:
+            log.flush()  # end asv's line before ours begin
             with as_asv_errors():
                 self._prepared[point] = runtime.prepare(self._repository, point)
         self._point = point

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -68,10 +69,13 @@ class _Recorder:
         self._run_in_stack = runner._run_benchmark_single_param
         # By class and position. Each is handed out once, so that a further round measures afresh.
         self._unclaimed: dict[tuple[str, int], dict[str, Reading]] = {}
+        self._no_cuda: Reading | None = None  # found once, it holds for every CUDA case
 
     def run_case(self, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
         case = (benchmark["name"].rpartition(".")[0], index)
-        if reading := self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None):
+        on_cuda = "metric" in benchmark and _device(benchmark, index) == repr("cuda")
+        reading = self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None)
+        if reading := reading or (self._no_cuda if on_cuda else None):
             result = _as_result(reading)
         else:
             result = self._run_in_stack(benchmark, spawner, index, **options)
@@ -81,6 +85,8 @@ class _Recorder:
             if reading is None:
                 result, reading = _infer(result)
                 reading = dataclasses.replace(reading, provenance=self._stack_provenance)
+        if reading.reason == record.NO_CUDA:
+            self._no_cuda = reading
         if self.quick:
             reading = reading.with_details(one_sample=True)
         self.readings.setdefault(benchmark["name"], {})[index] = reading
@@ -91,6 +97,11 @@ class _Recorder:
         return dict(json.loads(self._env.run(["-c", _PROVENANCE], dots=False).splitlines()[-1]))
 
 
+def _device(benchmark: Any, index: int) -> str | None:
+    params = next(itertools.islice(itertools.product(*benchmark["params"]), index, None))
+    return dict(zip(benchmark["param_names"], params, strict=True)).get("device")
+
+
 def _as_result(reading: Reading) -> Any:
     """What asv's runner would have made of this reading."""
     sampled = bool(reading.samples)
@@ -98,7 +109,7 @@ def _as_result(reading: Reading) -> Any:
         result=[True if sampled else reading.for_asv()],
         samples=[list(reading.samples) if sampled else None],
         number=[reading.number if sampled else None],
-        errcode=int(reading.outcome.faulty),
+        errcode=int(reading.outcome is Outcome.CRASHED),
         stderr="",
         profile=None,
     )

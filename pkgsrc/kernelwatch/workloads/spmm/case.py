@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Iterator, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Published
 
 _LIMIT = 1e-4  # of the relative error; float32 rounding stays under 1e-5
+
+Result = Tuple[Tensor, Optional[Tensor], Optional[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class SpmmCase:
         yield "forward_error", error.reading(torch.float32)
         yield "forward_memory", meters.peak_memory(device, step.forward)
         time = meters.steady_time(device, step.forward)
-        yield "forward_time", time.with_details(entries=len(inputs.matrix.values))
+        yield "forward_time", _with_work(time, inputs, backward=False)
         yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
 
         error_reading = step.verify_training(expected).reading(torch.float32)
@@ -60,7 +62,15 @@ class SpmmCase:
         yield "forward_backward_memory", meters.peak_memory(device, step.forward_backward)
         held, time = meters.held_memory_and_time(device, step.forward_backward)
         yield "held_memory", held
-        yield "forward_backward_time", time
+        yield "forward_backward_time", _with_work(time, inputs, backward=True)
+
+
+def _with_work(time: Reading, inputs: Inputs, *, backward: bool) -> Reading:
+    moved, operations = inputs.work(backward=backward)
+    entries = len(inputs.matrix.values)
+    return time.with_details(
+        entries=entries, bytes=moved, operations=operations, arithmetic="float32"
+    )
 
 
 class Step:
@@ -75,9 +85,7 @@ class Step:
         with torch.no_grad():
             return self._prepared.multiply(self._inputs.dense)
 
-    def forward_backward(
-        self, upstream: Tensor | None = None
-    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def forward_backward(self, upstream: Tensor | None = None) -> Result:
         """The output and both gradients. Like a training step, it keeps none for the next."""
         leaf, dense = self._prepared.leaf, self._dense
         out = self._prepared.multiply(dense)
@@ -86,10 +94,10 @@ class Step:
         leaf.grad = dense.grad = None
         return result
 
-    def verify_training(self, expected: Tensor) -> accuracy.Error:
-        """The largest error among the output and the two gradients."""
+    def verify_training(self, expected: Tensor, result: Result | None = None) -> accuracy.Error:
+        """The largest error among the output and the two gradients, of a new step by default."""
         matrix, dense, upstream = self._inputs.matrix, self._inputs.dense, self._inputs.upstream
-        out, leaf_gradient, dense_gradient = self.forward_backward()
+        out, leaf_gradient, dense_gradient = result or self.forward_backward()
         checks = [
             ("the output", out, expected),
             ("Y's gradient", dense_gradient, reference.dense_gradient(matrix, upstream)),

@@ -20,6 +20,15 @@ class Inputs:
     dense: Tensor
     upstream: Tensor  # the gradient that arrives at the output
 
+    def work(self, *, backward: bool) -> tuple[int, int]:
+        """The fewest bytes that a pass moves, with 4-byte indices, and its operations."""
+        entries, size = len(self.matrix.values), self.dense.element_size()
+        moved = entries * (4 + size) + (self.dense.numel() + self.upstream.numel()) * size
+        operations = 2 * entries * self.dense.shape[1]
+        if backward:  # reads A, Y and the upstream gradient; writes two gradients
+            return 2 * moved + (self.dense.numel() + entries) * size, 3 * operations
+        return moved, operations
+
 
 @dataclass(frozen=True)
 class Published:

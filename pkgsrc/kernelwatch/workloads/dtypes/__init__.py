@@ -1,0 +1,1 @@
+"""Dense kernels in each floating-point type, and the ceilings that bound them."""

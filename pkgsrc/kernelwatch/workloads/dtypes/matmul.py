@@ -1,0 +1,56 @@
+"""The product of two square matrices, with TF32 apart from true float32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelwatch.measure import compat
+from kernelwatch.workloads.dtypes import data
+from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
+
+SIZES = (256, 2048)
+# float32's limit is under TF32's error, so that one cannot pass for the other.
+LIMITS = {"float64": 1e-12, "float32": 5e-5, "tf32": 5e-3, "float16": 2e-2, "bfloat16": 1e-1}
+
+
+@dataclass(frozen=True)
+class MatmulCase(KernelCase):
+    size: int
+    arithmetic: str
+
+    metrics = (*KernelCase.metrics, "input_rounding_error")
+
+    @property
+    def preset(self) -> str | None:
+        if (self.device, self.arithmetic) == ("cpu", "tf32"):
+            return None
+        if self.size > 256:
+            return "full"
+        return "quick" if self.arithmetic == "float32" else "default"
+
+    def kernel(self) -> Kernel:
+        compat.allow_tf32(self.arithmetic == "tf32")
+        shape, dtype = (self.size, self.size), data.dtype_of(self.arithmetic)
+        a, b = (data.tensor(seed, shape, dtype, self.device) for seed in (1, 2))
+
+        def unrounded() -> Tensor:
+            return _exact(*(data.tensor(seed, shape, torch.float64, "cpu") for seed in (1, 2)))
+
+        return Kernel(
+            lambda: a @ b,
+            expected=lambda: _exact(a, b).to(self.device),
+            unrounded=unrounded,
+            limit=LIMITS[self.arithmetic],
+            dtype=torch.float16 if self.arithmetic == "tf32" else dtype,  # the same mantissa
+            bytes=3 * a.numel() * a.element_size(),
+            operations=2 * self.size**3,
+            details={"arithmetic": self.arithmetic},
+        )
+
+
+def _exact(a: Tensor, b: Tensor) -> Tensor:
+    """By NumPy, which brings its own BLAS."""
+    return torch.from_numpy(a.double().cpu().numpy() @ b.double().cpu().numpy())

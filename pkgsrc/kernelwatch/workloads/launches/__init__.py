@@ -1,0 +1,1 @@
+"""The same work launched on streams and replayed as a CUDA graph."""
