@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from kernelwatch.cli import project
-from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome
-from kernelwatch.timeline import changes, commands, points, releases, subjects
+from kernelwatch.timeline import changes, points
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -21,19 +20,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _show(options: Namespace) -> None:
-    root = project.root()
-    release = releases.load(root).find(options.point)
-    wanted = release.id if release else subjects.git_object(root, f"{options.point}^{{commit}}")
-    if not wanted:
-        raise UserError(f"{options.point} is neither a commit nor a row of {releases.FILE_NAME}.")
-    found = []
-    for point in points.read_all(project.results_dir(root)):
-        if isinstance(point, UserError):
-            commands.announce(str(point))
-        elif point.id == wanted:
-            found.append(point)
-    if not found:
-        raise UserError(f"{options.point} has no results. Run `asv run '{options.point}^!'`.")
+    found = project.stored_points(options.point)
     if options.json:
         print(json.dumps([row for point in found for row in _rows(point)], indent=1))
     else:

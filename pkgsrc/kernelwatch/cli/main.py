@@ -1,0 +1,22 @@
+"""The `kernelwatch` command. Each module adds its subcommand with `register`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+
+from kernelwatch.cli import offline, outcomes, report, stacks
+from kernelwatch.cli.errors import exit_status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="kernelwatch", description="Tools around the asv history in the current folder."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (stacks, outcomes, report, offline):
+        module.register(commands.add_parser)
+    options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)
+    run: Callable[[argparse.Namespace], None] = options.run
+    return exit_status(lambda: run(options))
