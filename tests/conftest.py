@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+# A developer's settings must not steer the tests, and no test may look for PyG's real wheels.
+for name in [name for name in os.environ if name.startswith("KERNELWATCH_")]:
+    if name != "KERNELWATCH_CACHE":
+        del os.environ[name]
+os.environ["KERNELWATCH_PYG_WHEELS"] = "none"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELWATCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

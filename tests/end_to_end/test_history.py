@@ -1,0 +1,106 @@
+"""Real asv, real stacks and real torch, with a slowdown planted on each axis."""
+
+import re
+import subprocess
+import sysconfig
+import urllib.request
+
+import pytest
+from support.projects import BIN, CASE, Project, only_index, write_wheel
+
+from kernelwatch.timeline import releases
+
+# A release of "torch": the installed one under another version, with a delay in sparse.mm.
+RELEASE = """
+import sys, time
+del sys.modules["torch"]
+sys.path.insert(0, {site!r})
+import torch
+torch.__version__ = {version!r}
+def delayed(*arguments, mm=torch.sparse.mm, sleep=time.sleep):
+    sleep({delay})
+    return mm(*arguments)
+torch.sparse.mm = delayed
+"""
+SLOW_COMMIT = """
+import time
+_fast = spmm
+def spmm(*arguments):
+    time.sleep(0.05)
+    return _fast(*arguments)
+"""
+DELAYS = {"2.90.1": 0, "2.90.2": 0, "2.90.3": 0.05, "2.90.4": 0.05}
+CSR, OURS = (rf"track_forward_time\({CASE}'{name}'\)" for name in ("torch_csr", "tunedops"))
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("history")
+    for version, delay in DELAYS.items():
+        module = RELEASE.format(site=sysconfig.get_path("purelib"), version=version, delay=delay)
+        write_wheel(folder / "index", "torch", version, {"torch.py": module})
+    project = Project.create(folder, list(DELAYS), **only_index(folder / "index"))
+    project.commit()
+    with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
+        module.write(SLOW_COMMIT)
+    project.culprit = project.commit()
+    project.commit()
+    project.run("asv", "run", "torch-2.90.1..torch-2.90.4", "-b", CSR)
+    project.run("asv", "run", "some-branch", "-b", OURS, "--parallel", "2")
+    project.run("asv", "publish")
+    return project
+
+
+def test_both_slowdowns_reach_the_regressions_data(history):
+    hashes = history.published("index.json")["revision_to_hash"]
+    found = {
+        (re.search(r"'(\w+)'\)", name)[1], params["branch"], hashes[str(jump[1])])
+        for name, _, params, _, _, _, jumps in history.published("regressions.json")["regressions"]
+        for jump in jumps
+        if jump[3] - jump[2] > 0.03  # asv also reports noise
+    }
+    release = releases.load(history.path).require("torch-2.90.3")
+    assert found == {("torch_csr", "releases", release.id), ("tunedops", "main", history.culprit)}
+
+
+def test_the_site_names_releases_and_links_our_page(history):
+    assert set(history.published("index.json")["tags"]) == {f"torch-{v}" for v in DELAYS}
+    command = [BIN / "python", "-u", "-m", "asv", "preview", "--port", "0"]
+    with subprocess.Popen(command, cwd=history.path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(m[0] for line in server.stdout if (m := re.search(r"http://\S+/", line)))
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            assert b'href="tables.html"' in opener.open(url).read()
+            assert b"torch-2.90.3" in opener.open(url + "tables.html").read()
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("pair", [("torch-2.90.1", "torch-2.90.4"), ("HEAD~2", "HEAD")])
+def test_compare_marks_the_slowdown(history, pair):
+    output = history.run("asv", "compare", *pair, "--no-stats")
+    assert re.search(r"\| \+ .*track_forward_time", output)
+    assert "n/a" not in output and "Also changed" not in output
+
+
+def test_find_names_the_commit(history):
+    output = history.run("asv", "find", "--skip-save", "HEAD~3..HEAD", OURS)
+    assert f"Greatest regression found: {history.culprit[:8]}" in output
+
+
+def test_continuous_fails_on_the_slow_commit(history):
+    output = history.run("asv", "continuous", "HEAD~2", "HEAD~1", "-b", OURS, status=1)
+    assert "PERFORMANCE DECREASED" in output
+
+
+def test_plain_run_measures_both_heads_and_spares_stored_results(history):
+    before = history.points()
+    output = history.run("asv", "run", "--quick", "-b", OURS, KERNELWATCH_THREADS="1")
+    assert "(2 commits" in output and "Kept 1 stored numbers" in output
+    after = history.points()
+    for id, point in before.items():
+        for name, params, cell in point.cells():
+            assert after[id].tables[name].cells[params] == cell
+    newest = after[releases.load(history.path).rows[-1].id]
+    (added,) = [cell for _, params, cell in newest.cells() if "'tunedops'" in params]
+    assert added.hasty and added.reading.provenance["threads"] == "1"

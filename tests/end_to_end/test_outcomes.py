@@ -1,0 +1,81 @@
+"""What asv alone would reduce to `null`, or choke on."""
+
+import json
+import sys
+
+import pytest
+import torch
+from support.projects import CASE, Project
+
+PLAIN = """
+def track_infinite(): return float("inf")
+def track_fine(): return 3
+def track_raising(): raise KeyError("planted")
+def time_sleeping():
+    import time; time.sleep(30)
+time_sleeping.timeout = 1
+class Skipped:
+    def setup(self): raise NotImplementedError("not today")
+    def time_it(self): pass
+"""
+VERSION = torch.__version__.partition("+")[0]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project.create(tmp_path, ["0.1", VERSION], KERNELWATCH_PYTHON=sys.executable)
+
+
+def outcomes(project):
+    rows = json.loads(project.run("kernelwatch", "outcomes", "HEAD", "--json"))
+    assert {row["provenance"]["torch"] for row in rows} == {torch.__version__}
+    return {row["benchmark"].rpartition(".")[2]: (row["outcome"], row["reason"]) for row in rows}
+
+
+def test_running_out_of_memory_is_recorded_and_the_run_goes_on(project):
+    hungry = r"forward(_backward)?_memory\('cpu', 'uniform-n60k-e50k-w200', 'torch_coo'"
+    env = {"KERNELWATCH_PRESET": "full", "KERNELWATCH_MEMORY_GB": "1.5"}
+    assert "out of memory" in project.run("asv", "run", "HEAD", "-b", hungry, **env)
+    found = outcomes(project)
+    assert found["track_forward_memory"] == ("ok", "")
+    assert found["track_forward_backward_memory"][0] == "out of memory"
+    assert "KERNELWATCH_PRESET=full" in project.run("asv", "run", "HEAD", "-b", hungry, status=1)
+
+
+def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(project):
+    (project.path / "benchmarks/plain.py").write_text(PLAIN)
+    project.run("asv", "run", "HEAD", "-b", "^plain", status=2)
+    found = outcomes(project)
+    assert {name: outcome for name, (outcome, _) in found.items()} == {
+        "track_infinite": "wrong result",
+        "track_fine": "ok",
+        "track_raising": "crashed",
+        "time_sleeping": "timed out",
+        "time_it": "unsupported",
+    }
+    assert "planted" in found["track_raising"][1] and "not today" in found["time_it"][1]
+
+    (file,) = project.path.glob("results/*/*-py3.json")
+    assert "Infinity" not in file.read_text()
+    file.write_text(file.read_text().replace("[[3]", "[[Infinity]"))
+    assert "infinite result of plain.track_fine" in project.run("asv", "publish")
+
+    project.run("asv", "rm", "-y", "benchmark=plain.track_fine")
+    del found["track_fine"]
+    assert outcomes(project) == found
+
+
+def test_a_commit_that_does_not_compile_fails_only_tunedops(project):
+    (project.path / "pkgsrc/tunedops/kernels/cpu/broken.cpp").write_text("not C++")
+    project.commit()
+    output = project.run(
+        "asv", "run", "HEAD", "-b", f"forward_time.{CASE}'(tunedops|torch_csr)", status=2
+    )
+    assert "crashed: tunedops does not compile at this commit" in output
+    (point,) = project.points().values()
+    assert [cell.reading.outcome for _, _, cell in point.cells()] == ["ok", "crashed"]
+
+
+def test_a_wrong_label_stores_nothing(project):
+    assert "The label torch-0.1 is wrong" in project.run("asv", "run", "torch-0.1", status=1)
+    assert project.points() == {}

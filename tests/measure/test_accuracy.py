@@ -1,0 +1,29 @@
+import math
+
+import pytest
+import torch
+
+from kernelwatch.measure import accuracy
+from kernelwatch.measure.record import NoNumber
+
+
+def test_the_three_errors():
+    error = accuracy.compare(torch.tensor([3.0, 5.0]), torch.tensor([3.0, 4.0]).double())
+    assert error == accuracy.Error(relative=0.2, mean_squared=0.5, worst=0.25, power=12.5)
+
+
+@pytest.mark.parametrize(
+    ("bad", "outcome"),
+    [(math.nan, "wrong result"), (math.inf, "overflow"), (1.001, "wrong result")],
+)
+def test_one_bad_element_past_the_first_chunk_is_found(bad, outcome):
+    actual = torch.ones(2**22 + 5)
+    actual[-1] = bad
+    with pytest.raises(NoNumber, match=outcome):
+        accuracy.verify("it", actual, torch.ones(len(actual)), 1e-4)
+
+
+@pytest.mark.parametrize("actual", [None, torch.ones(1), torch.ones(2, 1)])
+def test_nothing_is_broadcast(actual):
+    with pytest.raises(NoNumber, match=r"expected \(2,\)"):
+        accuracy.verify("it", actual, torch.ones(2), 1e-4)

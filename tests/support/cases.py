@@ -1,0 +1,129 @@
+"""Cases that misbehave. They are here so that a fresh process can import them."""
+
+import itertools
+import os
+import signal
+import time
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import torch
+
+from kernelwatch.measure import compat, devices, meters
+from kernelwatch.measure.record import Reading
+from kernelwatch.workloads.dtypes.copies import CloneCase
+from kernelwatch.workloads.launches.case import GraphCase
+from kernelwatch.workloads.spmm import backends
+from kernelwatch.workloads.spmm.case import SpmmCase
+
+
+def _creep():
+    hoard = []
+    for _ in range(40):
+        hoard.append(torch.ones(25_000_000))
+
+
+MISDEEDS = {
+    "creep": _creep,
+    "huge": lambda: torch.empty(2**50),
+    "huge on cuda": lambda: torch.empty(2**40, device="cuda"),
+    "hang": lambda: time.sleep(60),
+    "segfault": lambda: os.kill(os.getpid(), signal.SIGSEGV),
+    "exit": lambda: os._exit(7),
+    "raise": lambda: open("/no/such/folder/file.txt"),  # noqa: SIM115
+    "unimplemented": lambda: torch.ones(2, dtype=torch.bool).softmax(0),
+    "forget": lambda: None,
+}
+
+
+@dataclass(frozen=True)
+class Misbehaving:
+    misdeed: str
+    metrics = ("before", "after")
+
+    def measure(self):
+        yield "before", Reading(1.0)
+        MISDEEDS[self.misdeed]()
+
+
+@dataclass(frozen=True)
+class Allocating:
+    device: str
+    size: int
+    metrics = ("temporary", "leaked", "clean")
+
+    def measure(self):
+        device = devices.open_device(self.device)
+
+        def allocate(size=self.size):
+            return torch.ones(size, dtype=torch.uint8, device=self.device)
+
+        kept = [allocate(300_000_000)]  # an input, which must not count
+        allocate(400_000_000)  # nor must an earlier peak
+        yield "temporary", meters.peak_memory(device, lambda: allocate()[0].item())
+        leak = meters.held_memory_and_time(device, lambda: kept.append(allocate(self.size // 10)))
+        yield "leaked", leak[0]
+        yield "clean", meters.held_memory_and_time(device, allocate)[0]
+
+
+@dataclass(frozen=True)
+class Sabotaged(SpmmCase):
+    """The COO backend with one element of one result spoiled."""
+
+    target: str = "output"
+
+    def measure(self):
+        honest = backends.load("torch_coo")
+
+        def spoil(tensor):
+            error = torch.zeros_like(tensor)
+            error[7, 3] = 0.01
+            return tensor + error
+
+        def prepare(matrix):
+            prepared = honest(matrix)
+            if self.target == "values":
+                prepared.leaf.register_hook(lambda gradient: gradient * 1.001)
+
+            def multiply(dense):
+                if self.target == "dense" and dense.requires_grad:
+                    dense.register_hook(spoil)
+                out = prepared.multiply(dense)
+                return spoil(out) if self.target == "output" else out
+
+            return backends.Prepared(multiply, prepared.leaf)
+
+        with mock.patch.object(backends, "load", return_value=prepare):
+            yield from super().measure()
+
+
+@dataclass(frozen=True)
+class InexactClone(CloneCase):
+    def kernel(self):
+        honest = super().kernel()
+
+        def call():
+            copy = honest.call()
+            copy.view(torch.int32)[5, 5] ^= 1
+            return copy
+
+        return replace(honest, call=call)
+
+
+@dataclass(frozen=True)
+class SkippedReplay(GraphCase):
+    """The third replay does nothing, so the second one's result would still be there."""
+
+    def measure(self):
+        replay, count = torch.cuda.CUDAGraph.replay, itertools.count()
+        with mock.patch.object(
+            torch.cuda.CUDAGraph, "replay", lambda graph: next(count) == 2 or replay(graph)
+        ):
+            yield from super().measure()
+
+
+@dataclass(frozen=True)
+class OlderTorchGraph(GraphCase):
+    def measure(self):
+        with mock.patch.object(compat, "defers_instantiation", return_value=False):
+            yield from super().measure()

@@ -1,0 +1,74 @@
+"""A digest of what a source file does, blind to comments, annotations, layout and its own names.
+
+Run this file to record the current digests, after deciding about the versions.
+"""
+
+import ast
+import hashlib
+import json
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+RECORD = ROOT / "tests/workloads/fingerprints.json"
+_PACKAGE = ROOT / "pkgsrc/kernelwatch"
+_RULER = ["measure/accuracy.py", "measure/devices.py", "measure/meters.py"]
+
+# By file in benchmarks/: the sources that give its numbers their meaning.
+SOURCES = {
+    "spmm": [*_RULER, "workloads/graphs.py", "workloads/spmm/**/*.py"],
+    "dtypes": [*_RULER, "workloads/dtypes/*.py"],
+    "launches": [*_RULER, "workloads/launches/*.*", "workloads/spmm/case.py"],
+    "allreduce": [*_RULER, "workloads/allreduce/*.py"],
+}
+
+
+def digest(source):
+    tree = ast.parse(source)
+    own = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            own.add(node.name)
+        elif isinstance(node, ast.arg):
+            own.add(node.arg)
+        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            own.add(getattr(node, "id", None) or node.attr)
+    aliases = {}
+
+    def tokens(node):
+        if isinstance(node, list):
+            return [token for item in node if (token := tokens(item)) is not None] or None
+        if isinstance(node, ast.Constant):
+            return repr(node.value)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            return None
+        if isinstance(node, ast.AST):
+            fields = [v for k, v in ast.iter_fields(node) if k not in ("annotation", "returns")]
+            return [type(node).__name__, tokens(fields)]
+        return aliases.setdefault(node, len(aliases)) if node in own else node
+
+    return hashlib.sha256(repr(tokens(tree)).encode()).hexdigest()[:12]
+
+
+def _of_file(path):
+    if path.suffix == ".py":
+        return digest(path.read_text())
+    return digest(f"code = {re.sub(r'//.*', '', path.read_text()).split()}")
+
+
+def current(suite):
+    tree = ast.parse((ROOT / f"benchmarks/{suite}.py").read_text())
+    versions = {
+        node.name: line.value.value
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+        for line in node.body
+        if isinstance(line, ast.Assign) and line.targets[0].id == "version"
+    }
+    paths = sorted(path for pattern in SOURCES[suite] for path in _PACKAGE.glob(pattern))
+    files = {str(path.relative_to(_PACKAGE)): _of_file(path) for path in paths}
+    return {"versions": versions, "files": files}
+
+
+if __name__ == "__main__":
+    RECORD.write_text(json.dumps({suite: current(suite) for suite in SOURCES}, indent=1) + "\n")

@@ -1,0 +1,102 @@
+"""Throwaway history repositories, driven through the real commands."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelwatch.timeline import points
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+PYTHON = "{}.{}".format(*sys.version_info)
+CASE = "'cpu', 'uniform-n5k-e40k-w64', "
+
+
+def releases_toml(versions, pinned=None, extra=""):
+    rows = [
+        f'[[release]]\ntorch = "{version}"\ndate = 2020-01-{day:02}\npython = "{PYTHON}"\n'
+        f"disk_gb = 0.1\n{extra}"
+        for day, version in enumerate(versions, 1)
+    ]
+    return f'pinned = "torch-{pinned or versions[-1]}"\n' + "\n".join(rows)
+
+
+def only_index(folder):
+    """pip settings under which nothing but this folder's wheels can be installed."""
+    env = {"PIP_CONFIG_FILE": os.devnull, "PIP_CONSTRAINT": "", "PIP_NO_INDEX": "1"}
+    return {**env, "PIP_FIND_LINKS": str(folder)}
+
+
+def write_wheel(folder, name, version, files):
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for file, text in files.items():
+            wheel.writestr(file, text)
+    return path
+
+
+@dataclass
+class Project:
+    path: Path
+    env: dict = field(default_factory=dict)
+
+    @classmethod
+    def create(cls, folder, versions, **env):
+        path = folder / "a project"
+        skip = shutil.ignore_patterns("__pycache__")
+        for part in ("benchmarks", "pkgsrc/tunedops"):
+            shutil.copytree(ROOT / part, path / part, ignore=skip)
+        for name in ("asv.conf.json", ".gitignore"):
+            shutil.copy(ROOT / name, path)
+        (path / "releases.toml").write_text(releases_toml(versions))
+        project = cls(path, {"KERNELWATCH_CACHE": str(folder / "cache"), **env})
+        project.git("init", "-q", "-b", "some-branch")
+        project.commit()
+        return project
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+        return subprocess.check_output(command, cwd=self.path, text=True).strip()
+
+    def commit(self):
+        self.git("add", "--all", "--", ".", ":!results")
+        self.git("commit", "-q", "--allow-empty", "-m", "A step")
+        return self.git("rev-parse", "HEAD")
+
+    def run(self, program, *arguments, status=0, **env):
+        done = subprocess.run(
+            [BIN / program, *map(str, arguments)],
+            cwd=self.path,
+            env={**os.environ, **self.env, **env},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == status, done.stdout
+        assert status == 0 or "Traceback" not in done.stdout, done.stdout
+        return done.stdout
+
+    def points(self):
+        return {point.id: point for point in points.read_all(self.path / "results")}
+
+    def snapshot(self):
+        return {path: path.read_bytes() for path in self.path.glob("results/**/*.json")}
+
+    def published(self, name):
+        return json.loads((self.path / "html" / name).read_text())

@@ -1,0 +1,32 @@
+"""Made-up points, for tests of storage and pages."""
+
+from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.timeline.points import Cell, Point, Table
+
+
+def number(value, *, hasty=False, **provenance):
+    details = {"one_sample": True} if hasty else {}
+    return Cell(value, Reading(value, details=details, provenance=provenance))
+
+
+def gap(outcome, reason="because"):
+    return Cell(None, Reading(outcome=Outcome(outcome), reason=reason))
+
+
+def point(cells, id="a" * 40, version="1", machine="box"):
+    header = {
+        "commit_hash": id,
+        "env_name": "kernelwatch-py3",
+        "date": 0,
+        "params": {"machine": machine, "python": "3"},
+        "python": "3",
+        "requirements": {},
+        "env_vars": {},
+        "version": 2,
+    }
+    table = Table(version, [list(cells)], {(name,): cell for name, cell in cells.items()})
+    return Point(header, {"suite.track_it": table})
+
+
+def cells_of(point):
+    return {params[0]: cell for _, params, cell in point.cells()}

@@ -1,0 +1,115 @@
+import importlib.util
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import fresh
+from support.cases import Sabotaged
+
+from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.workloads.spmm import backends, reference
+from kernelwatch.workloads.spmm.case import SpmmCase, Step
+from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Published
+
+SMALL = "uniform-n2.5k-e40k-w64"
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+def random_inputs(height, width, entries, features, seed):
+    generator = torch.Generator().manual_seed(seed)
+    rows, cols = (torch.randint(n, (entries,), generator=generator) for n in (height, width))
+    values, dense, upstream = (
+        torch.randn(shape, generator=generator)
+        for shape in [(entries,), (width, features), (height, features)]
+    )
+    return Inputs(Matrix(rows, cols, values, (height, width)), dense, upstream)
+
+
+inputs = st.builds(
+    random_inputs,
+    *[st.integers(2, 12)] * 2,
+    st.integers(2, 60),
+    st.integers(2, 9),
+    st.integers(0, 99),
+)
+
+
+@given(inputs)
+def test_the_reference_is_the_dense_product_and_its_gradients(drawn):
+    matrix = drawn.matrix
+    values, dense = (t.double().requires_grad_() for t in (matrix.values, drawn.dense))
+    full = torch.zeros(matrix.shape).double()
+    out = full.index_put((matrix.rows, matrix.cols), values, accumulate=True) @ dense
+    out.backward(drawn.upstream.double())
+    torch.testing.assert_close(reference.product(matrix, drawn.dense), out.detach())
+    torch.testing.assert_close(reference.dense_gradient(matrix, drawn.upstream), dense.grad)
+    torch.testing.assert_close(
+        reference.value_gradient(matrix, drawn.dense, drawn.upstream), values.grad
+    )
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+@given(drawn=inputs)
+def test_backends_handle_rectangles_duplicates_and_empty_rows(backend, drawn):
+    step = Step(backends.load(backend)(drawn.matrix), drawn)
+    assert step.verify_training(reference.product(drawn.matrix, drawn.dense)).relative < 1e-5
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_every_backend_gives_every_metric(backend, device):
+    readings = fresh.measure(SpmmCase(device, SMALL, backend), SDK_VERSION="sdk 7")
+    if (backend, device) == ("dgl", "cuda"):  # PyPI has no CUDA build of DGL
+        assert {reading.outcome for reading in readings.values()} == {Outcome.NOT_INSTALLED}
+        return
+    assert fresh.outcomes(readings) == {("ok", "")}
+    output_bytes = 2500 * 64 * 4
+    assert readings["forward_backward_memory"].value > output_bytes
+    assert 0 < readings["forward_backward_error"].value < 1e-6
+    origin = readings["forward_time"].provenance
+    assert (origin["torch"], origin["sdk"]) == (torch.__version__, "sdk 7")
+    assert ("dgl" in origin, "driver" in origin) == (backend == "dgl", device == "cuda")
+
+
+def test_the_real_peers_are_installed():
+    for name in ("dgl", "torch_geometric", "torch_sparse"):
+        assert importlib.util.find_spec(name), f"{name} is missing; run scripts/test"
+
+
+@pytest.mark.parametrize(
+    ("target", "culprit", "forward"),
+    [
+        ("output", "the output", Outcome.WRONG),
+        ("dense", "Y's gradient", Outcome.OK),
+        ("values", "the values' gradient", Outcome.OK),
+    ],
+)
+def test_a_wrong_answer_gets_no_time(target, culprit, forward):
+    readings = fresh.measure(Sabotaged("cpu", SMALL, "any", target))
+    time = readings["forward_backward_time"]
+    assert (time.outcome, time.value) == (Outcome.WRONG, None)
+    assert time.reason.startswith(culprit)
+    assert readings["forward_time"].outcome is forward
+
+
+def test_a_missing_gpu_is_an_outcome():
+    readings = fresh.measure(SpmmCase("cuda", SMALL, "torch_coo"), CUDA_VISIBLE_DEVICES="")
+    assert fresh.outcomes(readings) == {("unsupported", "no CUDA device")}
+
+
+def test_the_published_values_are_reproduced_and_others_are_not():
+    problem = PROBLEMS["uniform-n60k-e50k-w200"]
+    drawn = problem.inputs("cpu")
+    step = Step(backends.load("torch_composed")(drawn.matrix), drawn)
+    assert step.reproduce(problem.published) == pytest.approx(1653.479, rel=1e-5)
+    with pytest.raises(NoNumber, match="is published"):
+        step.reproduce(Published(1653.6, problem.published.gradient_ends))
+    with pytest.raises(NoNumber, match="the sum's gradient"):
+        step.reproduce(Published(1653.479, problem.published.gradient_ends[::-1]))
+
+
+def test_the_power_law_is_skewed_and_has_no_duplicates():
+    matrix = PROBLEMS["powerlaw-n5k-e40k-w64"].inputs("cpu").matrix
+    assert len(matrix.keys().unique()) == len(matrix.values)
+    assert matrix.rows.bincount().max() > 100 * len(matrix.values) / 5000
