@@ -136,4 +136,4 @@ def _time(seconds: float) -> str:
 def _rate(value: float | None, limit: str) -> str:
     if value is None:
         return "unknown"
-    return f"{value / 1e9:,.1f} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"
+    return f"{float(f'{value / 1e9:.3g}'):,g} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"

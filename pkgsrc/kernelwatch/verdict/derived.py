@@ -57,14 +57,17 @@ def _device(params: Params) -> str:
 
 
 def ceilings(point: Point) -> list[Ceiling]:
-    best: dict[tuple[str, str], Ceiling] = {}
+    """The best rate of each kind. A smaller matmul counts too, as it sometimes wins."""
+    rates: dict[tuple[str, str], float] = {}
+    paper = {}
     for _, params, seconds, details in _timings(point):
-        if limit := details.get("ceiling"):
+        if limit := details["arithmetic"] if details.get("matmul") else details.get("ceiling"):
+            key = (_device(params), limit)
             work = details["bytes" if limit == "bandwidth" else "operations"]
-            found = Ceiling(_device(params), limit, work / seconds, details["paper_peak"])
-            key = (found.device, limit)
-            best[key] = max(found, best.get(key, found), key=lambda ceiling: ceiling.measured)
-    return list(best.values())
+            rates[key] = max(work / seconds, rates.get(key, 0))
+            if "ceiling" in details:
+                paper[key] = details["paper_peak"]
+    return [Ceiling(*key, rates[key], peak) for key, peak in paper.items()]
 
 
 def shares(point: Point) -> list[Share]:

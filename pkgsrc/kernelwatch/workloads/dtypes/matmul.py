@@ -47,7 +47,7 @@ class MatmulCase(KernelCase):
             dtype=torch.float16 if self.arithmetic == "tf32" else dtype,  # the same mantissa
             bytes=3 * a.numel() * a.element_size(),
             operations=2 * self.size**3,
-            details={"arithmetic": self.arithmetic},
+            details={"arithmetic": self.arithmetic, "matmul": True},
         )
 
 
