@@ -1,4 +1,4 @@
-"""Puts tunedops' compiled CPU library into the wheel."""
+"""Puts tunedops' compiled CPU libraries into the wheel."""
 
 import runpy
 import sysconfig
@@ -16,10 +16,11 @@ class CompileKernels(BuildHookInterface):
         builder = runpy.run_path(str(Path(self.root, "pkgsrc/tunedops/_build.py")))
         self._scratch = tempfile.TemporaryDirectory()
         try:
-            library = builder["build"](Path(self._scratch.name))
+            libraries = builder["build_all"](Path(self._scratch.name))
         except builder["NoCompiler"] as error:
             self.app.display_warning(f"tunedops is packaged without its CPU kernels: {error}")
             return
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["force_include"][str(library)] = f"tunedops/{library.name}"
+        for library in libraries:
+            build_data["force_include"][str(library)] = f"tunedops/{library.name}"
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")

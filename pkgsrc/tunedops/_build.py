@@ -7,20 +7,42 @@ is no compiler.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 KERNELS = PACKAGE / "kernels"
 
-# No -march: the library picks its vector instructions on the machine that runs it.
-_FLAGS = ("-O3", "-std=c++17", "-fPIC", "-shared", "-fopenmp", "-fvisibility=hidden")
+_FLAGS = (
+    "-O2",
+    "-std=c++17",
+    "-fPIC",
+    "-shared",
+    "-fopenmp",
+    "-fvisibility=hidden",
+    "-ffp-contract=fast",
+)
+
+# One library for each set of instructions, the best first. The machine that runs them picks.
+VARIANTS: dict[str, tuple[str, ...]] = {"generic": ()}
+if platform.machine() == "x86_64":
+    _AVX2 = ("avx2", "fma", "f16c")
+    VARIANTS = {
+        "avx512": (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq"),
+        "avx2": _AVX2,
+        **VARIANTS,
+    }
 
 
 class Unavailable(Exception):
@@ -36,36 +58,86 @@ def cache_dir() -> Path:
     return Path(os.environ.get("TUNEDOPS_CACHE") or Path(base, "tunedops"))
 
 
-def library_name() -> str:
+def store(path: Path, data: bytes) -> None:
+    """Write to the cache, whole or not at all. A read-only home only costs the next run time."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
+            file.write(data)
+        os.replace(file.name, path)
+
+
+def cpu_field(name: str) -> str:
+    with contextlib.suppress(OSError):
+        if match := re.search(rf"^{name}\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return match[1].strip()
+    return ""
+
+
+def best_variant() -> str:
+    """TUNEDOPS_CPU names another, for instance to get the same bits on unlike machines."""
+    flags = set(cpu_field("flags").split())
+    usable = [name for name, needs in VARIANTS.items() if flags.issuperset(needs)]
+    chosen = os.environ.get("TUNEDOPS_CPU") or usable[0]
+    if chosen not in usable:
+        raise ValueError(f"TUNEDOPS_CPU is {chosen!r}; this CPU can run {', '.join(usable)}")
+    return chosen
+
+
+def digest(device_type: str) -> str:
+    hashed = hashlib.sha256(repr(_FLAGS).encode())
+    for source in sorted((KERNELS / device_type).iterdir()):
+        hashed.update(source.read_bytes())
+    return hashed.hexdigest()[:12]
+
+
+def library_name(variant: str) -> str:
     """Named after its sources, so that a stale build is never loaded."""
-    digest = hashlib.sha256(repr(_FLAGS).encode())
-    for source in sorted((KERNELS / "cpu").iterdir()):
-        digest.update(source.read_bytes())
-    return f"libtunedops-{platform.machine()}-{digest.hexdigest()[:12]}.so"
+    return f"libtunedops-{platform.machine()}-{variant}-{digest('cpu')}.so"
 
 
-def build(folder: Path) -> Path:
-    library = folder / library_name()
+def build(folder: Path, variant: str) -> Path:
+    library = folder / library_name(variant)
     if library.exists():
         return library
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(compiler[0]):
         raise NoCompiler("no C++ compiler was found; install g++ or set CXX")
     folder.mkdir(parents=True, exist_ok=True)
-    partial = library.with_suffix(f".{os.getpid()}.partial")
+    flags = [*_FLAGS, *(f"-m{feature}" for feature in VARIANTS[variant])]
     sources = sorted(map(str, (KERNELS / "cpu").glob("*.cpp")))
-    done = subprocess.run(
-        [*compiler, *_FLAGS, *sources, "-o", str(partial)], capture_output=True, text=True
-    )
-    if done.returncode:
-        raise Unavailable(f"the CPU kernels did not compile:\n{done.stderr}")
-    partial.replace(library)
+    with tempfile.TemporaryDirectory(dir=folder, suffix=".partial") as scratch:
+        partial = os.path.join(scratch, library.name)
+        done = subprocess.run(
+            [*compiler, *flags, *sources, "-o", partial], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise Unavailable(f"the CPU kernels did not compile:\n{done.stderr}")
+        os.replace(partial, library)
     return library
+
+
+def find(variant: str, shipped: Path = PACKAGE) -> Path:
+    """The library that came with the package, or one built now or earlier."""
+    library = shipped / library_name(variant)
+    if library.exists():
+        return library
+    try:
+        return build(cache_dir(), variant)
+    except OSError:  # a read-only home
+        return build(shipped, variant)
+
+
+def build_all(folder: Path) -> list[Path]:
+    """By way of the cache, since most commits leave the kernels as they were."""
+    with ThreadPoolExecutor() as pool:
+        built = pool.map(functools.partial(find, shipped=folder), VARIANTS)
+    return [path if path.parent == folder else Path(shutil.copy(path, folder)) for path in built]
 
 
 if __name__ == "__main__":
     try:
-        build(Path(sys.argv[1]) if sys.argv[1:] else PACKAGE)
+        build_all(PACKAGE)
     except Unavailable as error:
         print(error, file=sys.stderr)
         sys.exit(3 if isinstance(error, NoCompiler) else 1)

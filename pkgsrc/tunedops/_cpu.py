@@ -8,34 +8,99 @@ import torch
 from torch import Tensor
 
 from tunedops import _build
-from tunedops._plan import Layout
+from tunedops._config import Config
+from tunedops._kernels import address
+from tunedops._layout import Layout
+from tunedops._schedule import Schedule, Sweep, accumulator, schedule
 
-_SUFFIXES = {torch.float32: "f32", torch.float64: "f64"}
+# In the order of `by_dtype` in kernels/cpu/vectors.h.
+_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_CHUNK_ELEMENTS = 2**16  # less is not worth handing to a thread
+_MOST_CHUNKS = 1024
 
 
 class CpuKernels:
     def __init__(self) -> None:
-        shipped = _build.PACKAGE / _build.library_name()
-        path = shipped if shipped.exists() else _build.build(_build.cache_dir())
+        path = _build.find(_build.best_variant())
         self._library = ctypes.CDLL(str(path))
+        pointer, integer = ctypes.c_void_p, ctypes.c_int64
+        self._library.sweep.argtypes = [*[pointer] * 7, integer]
+        self._library.distance.argtypes = [*[pointer] * 3, *[integer] * 6, ctypes.c_double]
 
-    def product(self, layout: Layout, values: Tensor | None, dense: Tensor) -> Tensor:
-        out = dense.new_empty((layout.height, dense.shape[1]))
-        self._call("product", layout, values, dense, out)
-        return out
+    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
+        return _Pass(self._library, layout, width, dtype, config)
 
-    def dots(self, layout: Layout, left: Tensor, right: Tensor) -> Tensor:
-        out = left.new_empty(len(layout.cols))
-        self._call("dots", layout, left, right, out)
-        return out
-
-    def _call(
-        self, name: str, layout: Layout, first: Tensor | None, dense: Tensor, out: Tensor
-    ) -> None:
-        tensors = (layout.offsets, layout.cols, layout.edges, first, dense, out)
-        getattr(self._library, f"{name}_{_SUFFIXES[out.dtype]}")(
-            *(ctypes.c_void_p(None if tensor is None else tensor.data_ptr()) for tensor in tensors),
-            ctypes.c_int64(layout.height),
-            ctypes.c_int64(dense.shape[1]),
+    def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
+        out = a.new_empty(len(a))
+        sizes = (
+            *a.shape,
+            a.stride(0),
+            b.stride(0),
+            _DTYPES.index(a.dtype),
             torch.get_num_threads(),
         )
+        if self._library.distance(a.data_ptr(), b.data_ptr(), out.data_ptr(), *sizes, p):
+            raise MemoryError("tunedops could not allocate its partial sums")
+        return out
+
+
+class _Pass:
+    def __init__(
+        self, library: ctypes.CDLL, layout: Layout, width: int, dtype: torch.dtype, config: Config
+    ) -> None:
+        self.config = config
+        self._run = library.sweep
+        self._shape, self._entries = (layout.profile.height, width), layout.profile.entries
+        self._schedule = schedule(layout, config, dtype, piece=config.group)
+        self._slots = self._schedule.slots
+        self._chunks = [_chunks(sweep, width) for sweep in self._schedule.sweeps]
+        self._sweeps = [
+            _describe(self._schedule, sweep, chunks, width, dtype, config)
+            for sweep, chunks in zip(self._schedule.sweeps, self._chunks)
+        ]
+
+    def __call__(
+        self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        out = gathered.new_empty(self._shape) if product else None
+        dots = None if own is None else gathered.new_empty(self._entries)
+        slots = None
+        if product and self._slots:
+            wide = accumulator(gathered.dtype)
+            slots = gathered.new_empty((self._slots, self._shape[1]), dtype=wide)
+        operands = list(map(address, (values, gathered, own, out, dots, slots)))
+        for sweep in self._sweeps:
+            if self._run(sweep, *operands, torch.get_num_threads()):
+                raise MemoryError("tunedops could not allocate a thread's accumulators")
+        return out, dots
+
+    def tensors(self) -> list[Tensor | None]:
+        return [*self._schedule.tensors(), *self._chunks]
+
+
+def _chunks(sweep: Sweep, width: int) -> Tensor:
+    """The boundaries of runs of tasks of about equal work, which threads take as they get free."""
+    tasks = sweep.tasks.long()
+    work = (tasks[:, 2] - tasks[:, 1] + 2).cumsum(0)
+    total = int(work[-1]) if len(work) else 0
+    count = min(_MOST_CHUNKS, max(1, total * max(width, 16) // _CHUNK_ELEMENTS))
+    marks = torch.tensor([total * index // count for index in range(count + 1)], device="cpu")
+    return torch.searchsorted(work, marks, right=True)
+
+
+def _describe(
+    plan: Schedule, sweep: Sweep, chunks: Tensor, width: int, dtype: torch.dtype, config: Config
+) -> ctypes.Array[ctypes.c_int64]:
+    """`struct Sweep` in kernels/cpu/spmm.cpp."""
+    fields = [
+        *map(address, (sweep.tasks, sweep.splits, chunks, plan.cols, plan.edges)),
+        *(len(sweep.tasks), len(sweep.splits), len(chunks) - 1, len(plan.cols), width),
+        *(
+            _DTYPES.index(dtype),
+            sweep.accumulate,
+            config.vector,
+            config.prefetch,
+            config.huge_pages,
+        ),
+    ]
+    return (ctypes.c_int64 * len(fields))(*fields)

@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import warnings
 from functools import lru_cache
-from typing import Protocol
 
 import torch
-from torch import Tensor
 
 from tunedops._build import Unavailable
 from tunedops._cpu import CpuKernels
 from tunedops._cuda import CudaKernels
 from tunedops._fallback import Fallback
-from tunedops._plan import Layout
+from tunedops._kernels import Kernels
 
 
 class FallbackWarning(RuntimeWarning):
     """tunedops is computing correct results slowly, without its compiled kernels."""
-
-
-class Kernels(Protocol):
-    """Operands are checked and contiguous."""
-
-    def product(self, layout: Layout, values: Tensor | None, dense: Tensor) -> Tensor: ...
-
-    def dots(self, layout: Layout, left: Tensor, right: Tensor) -> Tensor: ...
 
 
 def fallback_reason(device: torch.device | str = "cpu") -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import struct
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +10,12 @@ import torch
 from tunedops._build import Unavailable
 from tunedops._nvrtc import Compiler
 
-_BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # CU_LAUNCH_PARAM_*
+# The private function, which Triton uses too, is several microseconds quicker.
+_current_stream = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda device: torch.cuda.current_stream(device).cuda_stream,
+)
 
 
 class Driver:
@@ -45,6 +49,11 @@ class Driver:
 
     def call_in(self, context: ctypes.c_void_p, name: str, *arguments: object) -> None:
         """This thread may have no context yet (autograd's do not), or another device's."""
+        current = ctypes.c_void_p()
+        self._library.cuCtxGetCurrent(ctypes.byref(current))
+        if current.value == context.value:
+            self.call(name, *arguments)
+            return
         self.call("cuCtxPushCurrent_v2", context)
         try:
             self.call(name, *arguments)
@@ -59,15 +68,11 @@ class Kernel:
     context: ctypes.c_void_p
     function: ctypes.c_void_p
 
-    def launch(self, blocks: int, threads: int, *arguments: int) -> None:
-        """Every parameter of a kernel is 8 bytes wide: a pointer or a 64-bit integer."""
-        packed = ctypes.create_string_buffer(struct.pack(f"{len(arguments)}q", *arguments))
-        size = ctypes.c_size_t(8 * len(arguments))
-        extra = (ctypes.c_void_p * 5)(
-            _BUFFER_POINTER, ctypes.addressof(packed), _BUFFER_SIZE, ctypes.addressof(size), None
-        )
-        stream = torch.cuda.current_stream(self.device).cuda_stream
+    def launch(self, blocks: int, threads: int, arguments: bytes) -> None:
+        """A kernel's only parameter is a struct, and `arguments` are its bytes."""
+        stream = _current_stream(self.device)
+        parameters = ctypes.byref(ctypes.c_char_p(arguments))
         shape = (blocks, 1, 1, threads, 1, 1)
         self.driver.call_in(
-            self.context, "cuLaunchKernel", self.function, *shape, 0, stream, None, extra
+            self.context, "cuLaunchKernel", self.function, *shape, 0, stream, parameters, None
         )

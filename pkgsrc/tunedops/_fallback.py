@@ -1,35 +1,52 @@
-"""The same operations in plain torch."""
+"""The same operations in plain torch, for a machine without the compiled kernels."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Iterator
 
 import torch
 from torch import Tensor
 
-from tunedops._plan import Layout
+from tunedops._config import Config
+from tunedops._layout import Layout
+from tunedops._schedule import accumulator
 
 
 @dataclass(frozen=True)
 class Fallback:
     reason: str
 
-    def product(self, layout: Layout, values: Tensor | None, dense: Tensor) -> Tensor:
-        out = dense.new_zeros((layout.height, dense.shape[1]))
-        for rows, cols, edges in _chunks(layout, dense.shape[1]):
-            gathered = dense[cols]
-            out.index_add_(0, rows, gathered if values is None else gathered * values[edges, None])
-        return out
+    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
+        return _Pass(layout, config)
 
-    def dots(self, layout: Layout, left: Tensor, right: Tensor) -> Tensor:
-        out = left.new_empty(len(layout.cols))
-        for rows, cols, edges in _chunks(layout, left.shape[1]):
-            out[edges] = (left[rows] * right[cols]).sum(1)
+    def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
+        out: Tensor = (a.double() - b.double()).norm(p, dim=1).to(a.dtype)
         return out
 
 
-def _chunks(layout: Layout, width: int) -> Iterator[tuple[Tensor, ...]]:
-    rows = torch.repeat_interleave((layout.offsets[1:] - layout.offsets[:-1]).long())
-    size = max(1, 2**22 // max(1, width))
-    return zip(*(index.long().split(size) for index in (rows, layout.cols, layout.edges)))
+@dataclass
+class _Pass:
+    layout: Layout
+    config: Config
+
+    def __call__(
+        self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        layout, width, wide = self.layout, gathered.shape[1], accumulator(gathered.dtype)
+        out = gathered.new_zeros((layout.profile.height * product, width), dtype=wide)
+        dots = gathered.new_empty(0 if own is None else len(layout.cols))
+        order = torch.arange(len(layout.cols), device=gathered.device)
+        indices = (layout.rows(), layout.cols, order if layout.edges is None else layout.edges)
+        size = max(1, 2**22 // width)
+        for rows, cols, edges in zip(*(index.long().split(size) for index in indices)):
+            sources = gathered[cols].to(wide)
+            if product:
+                out.index_add_(
+                    0, rows, sources if values is None else sources * values[edges, None]
+                )
+            if own is not None:
+                dots[edges] = (own[rows] * sources).sum(1).to(dots.dtype)
+        return out.to(gathered.dtype) if product else None, None if own is None else dots
+
+    def tensors(self) -> list[Tensor | None]:
+        return []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import hashlib
 import os
@@ -12,7 +11,7 @@ from typing import Sequence
 
 import torch
 
-from tunedops._build import KERNELS, Unavailable, cache_dir
+from tunedops._build import KERNELS, Unavailable, cache_dir, store
 
 
 class Compiler:
@@ -34,11 +33,7 @@ class Compiler:
         if path.exists():
             return path.read_bytes()
         image = self._compile(file, sources, options)
-        with contextlib.suppress(OSError):  # a read-only home only costs the next process time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.getpid()}.partial")
-            partial.write_bytes(image)
-            partial.replace(path)
+        store(path, image)
         return image
 
     def _compile(self, file: str, sources: dict[str, bytes], options: list[str]) -> bytes:

@@ -1,53 +1,57 @@
-"""The structure of a sparse matrix, checked and laid out once."""
+"""The structure of a sparse matrix, checked, inspected and laid out once."""
 
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
-from typing import Sequence
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
+
+from tunedops import _handles, _layout
+from tunedops._config import Config, Decision, Profile
+from tunedops._side import Side
 
 _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _MOST = 2**31 - 1
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Compressed rows, in int32."""
-
-    offsets: Tensor  # row r owns the entries offsets[r] to offsets[r + 1]
-    cols: Tensor
-    edges: Tensor  # each entry's position among the caller's edges
-
-    @property
-    def height(self) -> int:
-        return len(self.offsets) - 1
-
-
-@dataclass(frozen=True, eq=False)
 class Plan:
     """Make one with `plan`. It holds no values, so it serves as long as the edges stay."""
 
-    _rows: Layout
-    _columns: Layout
+    def __init__(self, rows: Side, columns: Side) -> None:
+        self._rows, self._columns = rows, columns
+        self._handle = _handles.issue(rows, columns)
+        self.profile: Profile = rows.layout.profile
+        self.shape = (self.profile.height, self.profile.sources)
+        self.entries = self.profile.entries
+        self.device = rows.layout.cols.device
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self._rows.height, self._columns.height
-
-    @property
-    def entries(self) -> int:
-        return len(self._rows.cols)
-
-    @property
-    def device(self) -> torch.device:
-        return self._rows.cols.device
+    def nbytes(self) -> int:
+        """The memory that it holds. Each new width and dtype adds a schedule."""
+        sides = (self._rows, self._columns)
+        parts = [side.layout.tensors() for side in sides]
+        parts += [bound.tensors() for side in sides for bound in side.passes.values()]
+        unique = {id(tensor): tensor for part in parts for tensor in part if tensor is not None}
+        return sum(tensor.numel() * tensor.element_size() for tensor in unique.values())
 
     def transposed(self) -> Plan:
         """The plan of Aᵀ, for the same values. It shares this one's memory."""
         return Plan(self._columns, self._rows)
+
+    def explain(self, width: int, dtype: torch.dtype = torch.float32) -> Decision:
+        """The forward kernel's parameters, and why. The transposed plan explains the backward's."""
+        return self._rows.decide(width, dtype)
+
+    def with_options(self, **options: Any) -> Plan:
+        """A plan over the same layouts, with these fields of `Config` forced."""
+        Config(**{"group": 1, "vector": 1, **options})  # raises for a bad name or value
+        sides = (self._rows, self._columns)
+        return Plan(*(Side(side.layout, {**side.options, **options}) for side in sides))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Plan, (self._rows, self._columns)  # a handle means nothing in a copy
 
     def __repr__(self) -> str:
         return f"Plan(shape={self.shape}, entries={self.entries}, device={self.device})"
@@ -56,7 +60,8 @@ class Plan:
 def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:
     """Plan products with the matrix whose entry i is at (rows[i], cols[i]).
 
-    The edges may come in any order, and duplicates add up.
+    The edges may come in any order, and duplicates add up. Sorted by row and then column, they
+    spare the forward pass a gather of the values.
     """
     height, width = _checked_shape(shape)
     _check_indices("rows", rows, height)
@@ -65,15 +70,8 @@ def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:
         raise ValueError(f"rows has {len(rows)} entries and cols has {len(cols)}")
     if rows.device != cols.device:
         raise ValueError(f"rows is on {rows.device} and cols is on {cols.device}")
-    rows, cols = rows.long(), cols.long()
-    return Plan(_compress(rows, cols, height, width), _compress(cols, rows, width, height))
-
-
-def _compress(rows: Tensor, cols: Tensor, height: int, width: int) -> Layout:
-    order = (rows * width + cols).argsort()
-    offsets = torch.zeros(height + 1, dtype=torch.int32, device=rows.device)
-    offsets[1:] = torch.bincount(rows, minlength=height).cumsum(0)
-    return Layout(offsets, cols[order].int(), order.int())
+    layouts = _layout.both_ways(rows.long(), cols.long(), height, width)
+    return Plan(*(Side(layout, {}) for layout in layouts))
 
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, int]:

@@ -7,38 +7,52 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunedops._dispatch import kernels_for
+from tunedops import _passes, _traceable
+from tunedops._operands import autocast, check_operand
 from tunedops._plan import Plan
-
-_HALVES = (torch.float16, torch.bfloat16)
+from tunedops._side import Side
 
 
 def spmm(plan: Plan, values: Tensor | None, dense: Tensor) -> Tensor:
     """A @ dense. `values` follows the edges given to `plan`; None stands for all ones."""
     _check(plan, values, dense)
-    if dense.dtype in _HALVES:
-        return spmm(plan, None if values is None else values.float(), dense.float()).to(dense.dtype)
-    out: Tensor = _Product.apply(plan, values, dense)
-    return out
+    values, dense = autocast(values, dense)
+    if values is not None and values.dtype != dense.dtype:
+        raise TypeError(f"values is {values.dtype} and dense is {dense.dtype}")
+    if _traceable.is_compiling():
+        return _traceable.product(plan._handle, plan.shape[0], values, dense)
+    if torch.is_grad_enabled() and (
+        dense.requires_grad or (values is not None and values.requires_grad)
+    ):
+        out: Tensor = _Product.apply(plan._rows, plan._columns, values, dense)
+        return out
+    return _passes.product(plan._rows, values, dense)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, plan: Plan, values: Tensor | None, dense: Tensor) -> Tensor:
-        context.plan = plan
-        context.save_for_backward(values, dense)
-        values = None if values is None else values.contiguous()
-        return kernels_for(dense.device).product(plan._rows, values, dense.contiguous())
+    def forward(
+        context: Any, rows: Side, columns: Side, values: Tensor | None, dense: Tensor
+    ) -> Tensor:
+        context.sides = rows, columns
+        for_values, for_dense = context.needs_input_grad[2:]
+        context.save_for_backward(values if for_dense else None, dense if for_values else None)
+        return _passes.product(rows, values, dense)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (upstream,) = gradients
+        rows, columns = context.sides
         values, dense = context.saved_tensors
-        _, for_values, for_dense = context.needs_input_grad
+        for_values, for_dense = context.needs_input_grad[2:]
+        if not torch.is_grad_enabled():
+            return None, None, *_passes.gradients(rows, columns, values, dense, upstream, for_dense)
+        # The gradients are to be differentiated in turn, so they are two operators.
         return (
             None,
-            _Dots.apply(context.plan, upstream, dense) if for_values else None,
-            _Product.apply(context.plan.transposed(), values, upstream) if for_dense else None,
+            None,
+            _Dots.apply(rows, columns, upstream, dense) if for_values else None,
+            _Product.apply(columns, rows, values, upstream) if for_dense else None,
         )
 
 
@@ -46,45 +60,36 @@ class _Dots(torch.autograd.Function):
     """For each edge, its row of `left` times its column's row of `right`."""
 
     @staticmethod
-    def forward(context: Any, plan: Plan, left: Tensor, right: Tensor) -> Tensor:
-        context.plan = plan
+    def forward(context: Any, rows: Side, columns: Side, left: Tensor, right: Tensor) -> Tensor:
+        context.sides = rows, columns
         context.save_for_backward(left, right)
-        return kernels_for(left.device).dots(plan._rows, left.contiguous(), right.contiguous())
+        return _passes.dots(rows, left, right)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (upstream,) = gradients
+        rows, columns = context.sides
         left, right = context.saved_tensors
-        _, for_left, for_right = context.needs_input_grad
+        for_left, for_right = context.needs_input_grad[2:]
         return (
             None,
-            _Product.apply(context.plan, upstream, right) if for_left else None,
-            _Product.apply(context.plan.transposed(), upstream, left) if for_right else None,
+            None,
+            _Product.apply(rows, columns, upstream, right) if for_left else None,
+            _Product.apply(columns, rows, upstream, left) if for_right else None,
         )
 
 
 def _check(plan: Plan, values: Tensor | None, dense: Tensor) -> None:
     if not isinstance(plan, Plan):
         raise TypeError(f"plan must come from tunedops.plan, not be a {type(plan).__name__}")
-    _check_operand("dense", dense, plan)
-    if dense.dim() != 2 or len(dense) != plan.shape[1]:
+    check_operand("dense", dense, plan.device)
+    if dense.dim() != 2 or dense.shape[0] != plan.shape[1]:
         raise ValueError(
             f"dense must have the shape ({plan.shape[1]}, width), not {tuple(dense.shape)}"
         )
     if values is not None:
-        _check_operand("values", values, plan)
+        check_operand("values", values, plan.device)
         if values.shape != (plan.entries,):
             raise ValueError(
                 f"values must have the shape ({plan.entries},), not {tuple(values.shape)}"
             )
-        if values.dtype != dense.dtype:
-            raise TypeError(f"values is {values.dtype} and dense is {dense.dtype}")
-
-
-def _check_operand(name: str, tensor: Tensor, plan: Plan) -> None:
-    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
-        raise TypeError(f"{name} must be a strided tensor")
-    if tensor.dtype not in (torch.float32, torch.float64, *_HALVES):
-        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
-    if tensor.device != plan.device:
-        raise ValueError(f"{name} is on {tensor.device} and the plan is on {plan.device}")

@@ -1,31 +1,150 @@
-// One warp for each row, its lanes across the width. T is defined by the caller.
-typedef long long i64;
+// One sweep over a schedule's tasks; _schedule.py says what they are.
+//   PRODUCT: out[row]   = sum of value * gathered[col]
+//   DOTS:    dots[edge] = own[row] . gathered[col], stored as DOT
+// A team of LANES threads spans a row, with LOADS vectors each, and gathers UNROLL rows at once.
+// A short row has one team. A piece of a long row has all the teams of a block of BLOCK threads.
+#include "numbers.cuh"
 
-__device__ inline i64 warp_index() { return (blockIdx.x * (i64)blockDim.x + threadIdx.x) / 32; }
+struct Arguments {
+  const int4 *tasks, *splits;  // x: row, y: begin, z: end, w: slot
+  const int *cols, *edges;
+  i64 pieces, task_count, width, accumulate;
+  const T *values, *gathered, *own;
+  T* out;
+  DOT* dots;
+  Wide* slots;
+};
 
-// out[row] = sum of value * dense[col]; `values` is null for all ones.
-extern "C" __global__ void product(const int* offsets, const int* cols, const int* edges,
-                                   const T* values, const T* dense, T* out, i64 height, i64 width) {
-  const i64 row = warp_index();
-  if (row >= height) return;
-  for (i64 k = threadIdx.x % 32; k < width; k += 32) {
-    T sum = 0;
-    for (int entry = offsets[row]; entry < offsets[row + 1]; ++entry)
-      sum += (values ? values[edges[entry]] : T(1)) * dense[cols[entry] * width + k];
-    out[row * width + k] = sum;
+constexpr int kTeams = BLOCK / LANES, kWarps = BLOCK / 32, kStep = LANES * VECTOR;
+
+// Leaves the sum over the block's teams in the first team.
+__device__ inline void add_teams(Wide (&sums)[LOADS][VECTOR]) {
+  __shared__ Wide shared[kWarps][LOADS][VECTOR][LANES];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  __syncthreads();  // the tile before has been read
+#pragma unroll
+  for (int k = 0; k < LOADS; ++k)
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j) {
+#pragma unroll
+      for (int other = LANES; other < 32; other *= 2) sums[k][j] += __shfl_xor_sync(~0u, sums[k][j], other);
+      if (lane < LANES) shared[warp][k][j][lane] = sums[k][j];
+    }
+  __syncthreads();
+  if (threadIdx.x >= LANES) return;
+#pragma unroll
+  for (int k = 0; k < LOADS; ++k)
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j)
+#pragma unroll
+      for (int other = 1; other < kWarps; ++other) sums[k][j] += shared[other][k][j][lane];
+}
+
+__device__ inline void write(const Arguments& a, int4 task, i64 at, const Wide (&sums)[VECTOR]) {
+  if (task.w >= 0) {
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j) a.slots[task.w * a.width + at + j] = sums[j];
+    return;
+  }
+  T* target = a.out + task.x * a.width + at;
+  Pack pack = {};
+  if (a.accumulate) pack = load_once(target);
+#pragma unroll
+  for (int j = 0; j < VECTOR; ++j) narrow(pack.at[j], sums[j] + widen(pack.at[j]));
+  store_once(target, pack);
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK) multiply(const Arguments a) {
+  const int team = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+  const bool is_piece = blockIdx.x < a.pieces;
+  const i64 index = is_piece ? blockIdx.x : a.pieces + (blockIdx.x - a.pieces) * kTeams + team;
+  if (index >= a.task_count) return;
+  const int4 task = __ldcs(a.tasks + index);
+  // Unsigned, because the last stride may pass 2^31.
+  const unsigned first = task.y + (is_piece ? team * (unsigned)UNROLL : 0), end = task.z;
+  const unsigned stride = is_piece ? kTeams * UNROLL : UNROLL;
+  const unsigned team_mask = ~0u >> (32 - LANES) << (threadIdx.x % 32 - lane);
+
+  for (i64 tile = 0; tile < a.width; tile += LOADS * kStep) {
+    const i64 start = tile + lane * VECTOR;
+    bool inside[LOADS];
+    Wide sums[LOADS][VECTOR] = {};
+    Pack own[LOADS] = {};
+#pragma unroll
+    for (int k = 0; k < LOADS; ++k) {
+      inside[k] = start + k * kStep < a.width;
+      if (DOTS && inside[k] && first < end) own[k] = load_once(a.own + task.x * a.width + start + k * kStep);
+    }
+
+    for (unsigned entry = first; entry < end; entry += stride) {
+      int cols[UNROLL], edges[UNROLL];
+      Wide values[UNROLL];
+      Pack rows[UNROLL][LOADS] = {};
+#pragma unroll
+      for (int i = 0; i < UNROLL; ++i) {
+        const unsigned at = min(entry + i, end - 1);
+        cols[i] = __ldg(a.cols + at);
+        edges[i] = a.edges ? __ldg(a.edges + at) : at;
+      }
+#pragma unroll
+      for (int i = 0; i < UNROLL; ++i) {
+        const bool real = entry + i < end;
+        values[i] = !real ? 0 : PRODUCT && a.values ? widen(a.values[edges[i]]) : 1;
+#pragma unroll
+        for (int k = 0; k < LOADS; ++k)
+          if (real && inside[k]) rows[i][k] = load(a.gathered + cols[i] * a.width + start + k * kStep);
+      }
+      Wide dots[UNROLL] = {};
+#pragma unroll
+      for (int i = 0; i < UNROLL; ++i)
+#pragma unroll
+        for (int k = 0; k < LOADS; ++k)
+#pragma unroll
+          for (int j = 0; j < VECTOR; ++j) {
+            const Wide x = widen(rows[i][k].at[j]);
+            if (PRODUCT) sums[k][j] += values[i] * x;
+            if (DOTS) dots[i] += widen(own[k].at[j]) * x;
+          }
+      if (DOTS) {
+#pragma unroll
+        for (int other = LANES / 2; other; other /= 2)
+#pragma unroll
+          for (int i = 0; i < UNROLL; ++i) dots[i] += __shfl_xor_sync(team_mask, dots[i], other);
+#pragma unroll
+        for (int i = 0; i < UNROLL; ++i)
+          if (lane == i % LANES && entry + i < end)
+            narrow(a.dots[edges[i]], tile ? dots[i] + widen(a.dots[edges[i]]) : dots[i]);
+      }
+    }
+
+    if (PRODUCT) {
+      if (is_piece) add_teams(sums);
+#pragma unroll
+      for (int k = 0; k < LOADS; ++k)
+        if (inside[k] && (!is_piece || team == 0)) write(a, task, start + k * kStep, sums[k]);
+    }
   }
 }
 
-// out[edge] = left[row] . right[col]
-extern "C" __global__ void dots(const int* offsets, const int* cols, const int* edges,
-                                const T* left, const T* right, T* out, i64 height, i64 width) {
-  const i64 row = warp_index();
-  if (row >= height) return;
-  const int lane = threadIdx.x % 32;
-  for (int entry = offsets[row]; entry < offsets[row + 1]; ++entry) {
-    T sum = 0;
-    for (i64 k = lane; k < width; k += 32) sum += left[row * width + k] * right[cols[entry] * width + k];
-    for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(0xffffffff, sum, step);
-    if (lane == 0) out[edges[entry]] = sum;
+// One block for each split row. Its warps share out the slots.
+extern "C" __global__ void __launch_bounds__(BLOCK) combine(const Arguments a) {
+  __shared__ Wide shared[kWarps][32];
+  const int4 split = a.splits[blockIdx.x];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  for (i64 tile = 0; tile < a.width; tile += 32) {
+    const i64 k = tile + lane;
+    Wide sum = 0;
+    if (k < a.width) {
+#pragma unroll 8
+      for (int slot = split.y + warp; slot < split.z; slot += kWarps) sum += a.slots[slot * a.width + k];
+    }
+    shared[warp][lane] = sum;
+    __syncthreads();
+    if (warp == 0 && k < a.width) {
+      for (int other = 1; other < kWarps; ++other) sum += shared[other][lane];
+      T& target = a.out[split.x * a.width + k];
+      narrow(target, a.accumulate ? sum + widen(target) : sum);
+    }
+    __syncthreads();
   }
 }

@@ -1,0 +1,62 @@
+"""What the decider looks at, and what it decides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A matrix as one pass sees it: each row gathers the dense rows that its columns name."""
+
+    height: int
+    sources: int  # columns
+    entries: int
+    longest: int  # the largest degree
+    skew: float  # the degrees' standard deviation over their mean
+    source_skew: float  # the same of the columns; when high, a few hot rows serve most gathers
+    span: float  # an entry's mean distance from the diagonal, as a share of the columns
+
+    @property
+    def degree(self) -> float:
+        return self.entries / max(self.height, 1)
+
+
+@dataclass(frozen=True)
+class Config:
+    """The parameters of one pass. Any valid values give the same result, up to rounding."""
+
+    group: int  # a longer row is split: among a block's teams on a GPU, among threads on a CPU
+    vector: int  # the most elements in one load
+    panels: int = 1  # gather from this many slices of the dense matrix in turn, each in cache
+    fused: bool = True  # both gradients from one pass
+    lanes: int = 32  # GPU: threads in the team that takes a row; a warp holds 32 / lanes rows
+    unroll: int = 4  # GPU: rows that a team gathers at once
+    sort_rows: bool = False  # GPU: rows of like length share a warp
+    prefetch: int = 0  # CPU: how many entries ahead to ask for their rows
+    huge_pages: bool = True  # CPU: ask for them where an output is large
+
+    def __post_init__(self) -> None:
+        for name, allowed in _ALLOWED.items():
+            value = getattr(self, name)
+            if not isinstance(value, int) or value not in allowed:
+                raise ValueError(f"{name} must be in {allowed}, not {value!r}")
+
+
+_ALLOWED: dict[str, range | tuple[int, ...]] = {
+    "group": range(1, 2**31),
+    "vector": (1, 2, 4, 8, 16),
+    "panels": range(1, 65),
+    "lanes": (1, 2, 4, 8, 16, 32),
+    "unroll": (1, 2, 4, 8),
+    "prefetch": range(257),
+}
+
+
+@dataclass(frozen=True)
+class Decision:
+    config: Config
+    reasons: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(self.reasons)

@@ -1,0 +1,57 @@
+"""A matrix's structure as compressed rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tunedops._config import Profile
+
+_SPAN_SAMPLES = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """In int32. Within a row, the entries are sorted by column."""
+
+    offsets: Tensor  # row r owns the entries offsets[r] to offsets[r + 1]
+    cols: Tensor
+    edges: Tensor | None  # each entry's position among the caller's edges; None if it is its own
+    profile: Profile
+
+    def rows(self) -> Tensor:
+        return torch.repeat_interleave((self.offsets[1:] - self.offsets[:-1]).long())
+
+    def tensors(self) -> list[Tensor | None]:
+        return [self.offsets, self.cols, self.edges]
+
+
+def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[Layout, Layout]:
+    """The layouts of a matrix and of its transpose, from checked int64 indices."""
+    by_row, by_col = torch.bincount(rows, minlength=height), torch.bincount(cols, minlength=width)
+    step = max(1, len(rows) // _SPAN_SAMPLES)
+    distances = rows[::step].double() / max(height, 1) - cols[::step].double() / max(width, 1)
+    span = float(distances.abs().mean()) if len(rows) else 0.0
+    return _compress(rows, cols, by_row, by_col, span), _compress(cols, rows, by_col, by_row, span)
+
+
+def _compress(rows: Tensor, cols: Tensor, degrees: Tensor, uses: Tensor, span: float) -> Layout:
+    offsets = torch.zeros(len(degrees) + 1, dtype=torch.int32, device=rows.device)
+    offsets[1:] = degrees.cumsum(0)
+    longest = int(degrees.max()) if len(rows) else 0
+    profile = Profile(
+        len(degrees), len(uses), len(rows), longest, _skew(degrees), _skew(uses), span
+    )
+    keys = rows * len(uses) + cols
+    if bool((keys[1:] >= keys[:-1]).all()):
+        return Layout(offsets, cols.int().contiguous(), None, profile)
+    order = keys.argsort()
+    return Layout(offsets, cols[order].int(), order.int(), profile)
+
+
+def _skew(degrees: Tensor) -> float:
+    if not int(degrees.sum()):
+        return 0.0
+    return float(degrees.double().std(unbiased=False) / degrees.double().mean())

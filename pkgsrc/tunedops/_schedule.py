@@ -1,0 +1,104 @@
+"""Cutting a layout into tasks of bounded size.
+
+A task is (row, first entry, end entry, slot). With slot -1 it writes its row of the output. The
+pieces of a split row write to numbered slots, which a second step adds up in a fixed order. So
+there are no atomics, and the same inputs give the same bits.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tunedops._config import Config
+from tunedops._layout import Layout
+
+_SCRATCH_SHARE = 0.04  # of the output's bytes, for the slots
+_FEWEST_SLOTS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """The tasks of one panel."""
+
+    tasks: Tensor  # the pieces of long rows, then the short rows
+    pieces: int
+    splits: Tensor  # (row, first slot, end slot, unused) for each split row
+    slots: int
+    accumulate: bool  # add to the output of the sweeps before
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    cols: Tensor
+    edges: Tensor | None
+    sweeps: list[Sweep]
+
+    @property
+    def slots(self) -> int:
+        return max(sweep.slots for sweep in self.sweeps)
+
+    def tensors(self) -> list[Tensor | None]:
+        return [self.cols, self.edges, *(t for s in self.sweeps for t in (s.tasks, s.splits))]
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def schedule(layout: Layout, config: Config, dtype: torch.dtype, piece: int) -> Schedule:
+    """Rows longer than `config.group` are cut into pieces of about `piece` entries."""
+    height = layout.profile.height
+    widening = 1 if dtype == accumulator(dtype) else 2
+    most_slots = max(_FEWEST_SLOTS, int(_SCRATCH_SHARE * height / widening))
+    cols, edges = layout.cols, layout.edges
+    degrees = (layout.offsets[1:] - layout.offsets[:-1]).long()[None]
+    # Between panels the sums would be rounded to the output's half precision.
+    if config.panels > 1 and widening == 1 and len(cols):
+        panel = (cols.double() * (config.panels / layout.profile.sources)).long()
+        counts = torch.bincount(panel * height + layout.rows(), minlength=config.panels * height)
+        degrees = counts.view(config.panels, height)
+        order = torch.cat([(panel == index).nonzero()[:, 0] for index in range(config.panels)])
+        cols, edges = cols[order], order.int() if edges is None else edges[order]
+    ends = degrees.reshape(-1).cumsum(0).view_as(degrees)
+    sweeps = [
+        _sweep(degrees[index], ends[index], config, piece, most_slots, accumulate=index > 0)
+        for index in range(len(degrees))
+    ]
+    return Schedule(cols, edges, sweeps)
+
+
+def _sweep(
+    degrees: Tensor, ends: Tensor, config: Config, piece: int, most_slots: int, accumulate: bool
+) -> Sweep:
+    starts = ends - degrees
+    is_long = degrees > config.group
+    short = (~is_long & (degrees > 0) if accumulate else ~is_long).nonzero()[:, 0]
+    if config.sort_rows:
+        short = short[(short - degrees[short] * len(degrees)).argsort()]
+    short_tasks = torch.stack([short, starts[short], ends[short], torch.full_like(short, -1)], 1)
+
+    long = is_long.nonzero()[:, 0]
+    if not len(long):
+        return Sweep(short_tasks.int(), 0, short_tasks[:0].int(), 0, accumulate)
+    long = long[(long - degrees[long] * len(degrees)).argsort()]  # the slowest must start first
+    while True:
+        counts = (degrees[long].double() / piece).ceil().long()
+        slots = int(counts[counts > 1].sum())
+        if slots <= most_slots:
+            break
+        piece *= 2
+    # The split rows are the longest, so they come first and a piece's number is its slot.
+    firsts = counts.cumsum(0) - counts
+    owner = torch.repeat_interleave(counts)
+    number, rows = torch.arange(len(owner), device=owner.device), long[owner]
+    size = (degrees[long].double() / counts).ceil().long()[owner]
+    begin = torch.min(starts[rows] + (number - firsts[owner]) * size, ends[rows])
+    slot = number.masked_fill(number >= slots, -1)
+    pieces = torch.stack([rows, begin, torch.min(begin + size, ends[rows]), slot], 1)
+    splits = torch.stack([long, firsts, firsts + counts, counts], 1)[counts > 1]
+    return Sweep(
+        torch.cat([pieces, short_tasks]).int(), len(pieces), splits.int(), slots, accumulate
+    )

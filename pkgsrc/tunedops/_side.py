@@ -1,0 +1,49 @@
+"""One direction of a plan: a layout, and the passes that have been bound to it."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Tuple
+
+import torch
+
+from tunedops import _decider
+from tunedops._config import Config, Decision
+from tunedops._dispatch import kernels_for
+from tunedops._kernels import Pass
+from tunedops._layout import Layout
+
+Key = Tuple[int, torch.dtype]  # a width and a dtype
+
+
+class Side:
+    def __init__(self, layout: Layout, options: dict[str, Any]) -> None:
+        self.layout = layout
+        self.options = options
+        self.passes: dict[Key, Pass] = {}
+        self._tuned: dict[Key, Config] = {}
+
+    def decide(self, width: int, dtype: torch.dtype) -> Decision:
+        if config := self._tuned.get((width, dtype)):
+            decision = Decision(config, (f"measured by autotune: {config}",))
+        else:
+            decision = _decider.decide(self.layout.profile, width, dtype, self.layout.cols.device)
+        if not self.options:
+            return decision
+        config = dataclasses.replace(decision.config, **self.options)
+        return Decision(config, (*decision.reasons, f"overridden by the caller: {self.options}"))
+
+    def bound(self, width: int, dtype: torch.dtype) -> Pass:
+        found = self.passes.get((width, dtype))
+        if found is None:
+            config = self.decide(width, dtype).config
+            found = kernels_for(self.layout.cols.device).bind(self.layout, width, dtype, config)
+            self.passes[width, dtype] = found
+        return found
+
+    def adopt(self, width: int, dtype: torch.dtype, config: Config) -> None:
+        self._tuned[width, dtype] = config
+        self.passes.pop((width, dtype), None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "passes": {}}  # they hold addresses, and are bound again on use

@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+import tunedops
+from tunedops import _autotune, _decider, _schedule
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+
+
+def skewed_plan(device="cpu"):
+    torch.manual_seed(0)
+    return tunedops.plan(*(2000 * torch.rand(2, 60_000, device=device) ** 4).long(), (2000, 2000))
+
+
+def test_the_profile():
+    plan = tunedops.plan(torch.tensor([0, 0, 0, 1]), torch.tensor([0, 1, 2, 3]), (2, 4))
+    assert plan.profile == tunedops.Profile(2, 4, 4, 3, skew=0.5, source_skew=0, span=0.25)
+    assert "2 rows of 2.0 entries on average and 3 at most" in str(plan.explain(8))
+    assert plan.transposed().shape == (4, 2)
+
+
+def test_choices_follow_the_input():
+    def config(device, width, dtype=torch.float32, skew=0.1, span=0.3):
+        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, skew, span)
+        return _decider.decide(profile, width, dtype, device).config
+
+    assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]
+    assert config(GPU, 8, torch.float16).vector == 8
+    assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024).lanes == 32
+    assert config(GPU, 16, skew=5).sort_rows
+    assert config(CPU, 128).panels > 1 == config(CPU, 128, span=0.001).panels
+
+
+def test_only_long_rows_are_split_and_their_scratch_is_bounded():
+    layout = skewed_plan()._rows.layout
+    config = tunedops.Config(group=8, vector=4)
+    (sweep,) = _schedule.schedule(layout, config, torch.float32, piece=8).sweeps
+    lengths = sweep.tasks[:, 2] - sweep.tasks[:, 1]
+    assert lengths.sum() == 60_000 and lengths[sweep.pieces :].max() <= 8
+    assert lengths.max() < layout.profile.longest
+    assert 0 < sweep.slots <= 0.04 * 2000
+
+
+def test_a_bad_option_is_refused():
+    with pytest.raises(ValueError, match="lanes must be in"):
+        skewed_plan().with_options(lanes=3)
+    with pytest.raises(TypeError, match="lane"):
+        skewed_plan().with_options(lane=4)
+
+
+def test_autotuning_is_adopted_and_cached_on_disk(device, tmp_path, monkeypatch):
+    plan, dense = skewed_plan(device), torch.randn(2000, 4, device=device)
+    expected = tunedops.spmm(plan, None, dense)
+    monkeypatch.setenv("TUNEDOPS_CACHE", str(tmp_path))
+    trials = tunedops.autotune(plan, 4)
+    assert plan.explain(4).config == trials[0].config and "autotune" in str(plan.explain(4))
+    torch.testing.assert_close(tunedops.spmm(plan, None, dense), expected, rtol=1e-4, atol=1e-2)
+
+    searches = []
+    monkeypatch.setattr(_autotune, "_search", lambda *_: searches.append(1) or trials[0])
+    assert (tunedops.autotune(skewed_plan(device), 4), searches) == (trials, [])
+    next(tmp_path.glob("tuned-*")).write_text("{damaged")
+    tunedops.autotune(plan, 4)
+    assert searches == [1]
