@@ -2,7 +2,7 @@
 
 from kernelwatch.measure import devices
 from kernelwatch.measure.suite import Suite, metric
-from kernelwatch.workloads.spmm import backends
+from kernelwatch.workloads.spmm import ablation, backends
 from kernelwatch.workloads.spmm.case import SpmmCase
 from kernelwatch.workloads.spmm.problems import PROBLEMS
 
@@ -21,3 +21,13 @@ class Spmm(Suite):
     track_held_memory = metric("held_memory", "bytes")
     track_forward_error = metric("forward_error", "relative error")
     track_forward_backward_error = metric("forward_backward_error", "relative error")
+
+
+class Ablation(Suite):
+    version = "1"
+    param_names = ("device", "graph", "variant")
+    params = (devices.NAMES, list(ablation.GRAPHS), list(ablation.VARIANTS))
+    make_case = ablation.AblationCase
+
+    track_forward_time = metric("forward_time", "seconds")
+    track_forward_backward_time = metric("forward_backward_time", "seconds")

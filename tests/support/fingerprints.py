@@ -17,6 +17,12 @@ _RULER = ["measure/accuracy.py", "measure/devices.py", "measure/meters.py"]
 # By file in benchmarks/: the sources that give its numbers their meaning.
 SOURCES = {
     "spmm": [*_RULER, "workloads/graphs.py", "workloads/spmm/**/*.py"],
+    "training": [
+        *_RULER,
+        "workloads/graphs.py",
+        "workloads/training/*.py",
+        "workloads/spmm/**/*.py",
+    ],
     "dtypes": [*_RULER, "workloads/dtypes/*.py"],
     "launches": [*_RULER, "workloads/launches/*.*", "workloads/spmm/case.py"],
     "allreduce": [*_RULER, "workloads/allreduce/*.py"],

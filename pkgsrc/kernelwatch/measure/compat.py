@@ -61,6 +61,16 @@ def require_torch(path: str) -> Any:
     return found
 
 
+def require_tunedops(device: torch.device | str, feature: str = "spmm") -> Any:
+    """tunedops, if it has the feature at this commit and would not use its fallback."""
+    tunedops = require_module("tunedops")
+    if not hasattr(tunedops, feature):
+        raise NoNumber(Outcome.UNSUPPORTED, f"this commit has no tunedops.{feature}")
+    if reason := tunedops.fallback_reason(device):
+        raise NoNumber(Outcome.NOT_INSTALLED, f"tunedops has only its fallback: {reason}")
+    return tunedops
+
+
 def allow_tf32(allowed: bool) -> None:
     """Always say which: it was on by default until torch 1.12."""
     if allowed and torch.cuda.get_device_capability() < (8, 0):

@@ -25,7 +25,23 @@ def power_law(random: np.random.RandomState, nodes: int, edges: int) -> Edges:
     return rows[first], cols[first]
 
 
+def blocks(random: np.random.RandomState, nodes: int, edges: int) -> Edges:
+    """Many graphs of 284 nodes along the diagonal, as a batch of small graphs is."""
+    rows = random.randint(0, nodes, edges)
+    first = rows // 284 * 284
+    return rows, first + random.randint(0, np.minimum(284, nodes - first))
+
+
+def communities(random: np.random.RandomState, nodes: int, edges: int) -> Edges:
+    """Skewed degrees. Four edges in five stay within 500 neighbouring ids."""
+    rows = random.permutation(nodes)[(nodes * random.random_sample(edges) ** 1.5).astype(np.int64)]
+    near = np.minimum(rows // 500 * 500 + random.randint(0, 500, edges), nodes - 1)
+    return rows, np.where(random.random_sample(edges) < 0.8, near, random.randint(0, nodes, edges))
+
+
 FAMILIES: dict[str, Callable[[np.random.RandomState, int, int], Edges]] = {
     "uniform": uniform,
     "powerlaw": power_law,
+    "blocks": blocks,
+    "communities": communities,
 }

@@ -36,7 +36,17 @@ def _vector_norm(a: Tensor, b: Tensor, p: int) -> Callable[[], Any]:
     return lambda: vector_norm(a - b, p)
 
 
-METHODS = {"numpy": _numpy, "pairwise_distance": _pairwise_distance, "vector_norm": _vector_norm}
+def _tunedops(a: Tensor, b: Tensor, p: int) -> Callable[[], Any]:
+    distance = compat.require_tunedops(a.device, "distance").distance
+    return lambda: distance(a, b, p)
+
+
+METHODS = {
+    "numpy": _numpy,
+    "pairwise_distance": _pairwise_distance,
+    "vector_norm": _vector_norm,
+    "tunedops": _tunedops,
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ class DistanceCase(KernelCase):
 
     def kernel(self) -> Kernel:
         count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
-        data.require_room(self.device, 3 * count, dtype)
+        data.require_room(self.device, (2 if self.method == "tunedops" else 3) * count, dtype)
         a, b = (data.tensor(seed, (count,), dtype, self.device) for seed in (1, 2))
 
         def exact(rounding: torch.dtype) -> Tensor:

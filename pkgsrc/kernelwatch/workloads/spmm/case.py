@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Iterator, Optional, Tuple
+from typing import Callable, Iterator, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,8 @@ from kernelwatch.measure import accuracy, devices, meters
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.backends import Prepared
-from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Published
+from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Problem, Published
 
 _LIMIT = 1e-4  # of the relative error; float32 rounding stays under 1e-5
 
@@ -37,13 +38,18 @@ class SpmmCase:
     )
 
     @property
-    def preset(self) -> str:
+    def preset(self) -> str | None:
         return PROBLEMS[self.graph].preset
+
+    def problem(self) -> Problem:
+        return PROBLEMS[self.graph]
+
+    def preparer(self) -> Callable[[Matrix], Prepared]:
+        return backends.load(self.backend)
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         device = devices.open_device(self.device)
-        prepare = backends.load(self.backend)
-        problem = PROBLEMS[self.graph]
+        prepare, problem = self.preparer(), self.problem()
         inputs = problem.inputs(self.device)
         step = Step(prepare(inputs.matrix), inputs)
         expected = reference.product(inputs.matrix, inputs.dense)

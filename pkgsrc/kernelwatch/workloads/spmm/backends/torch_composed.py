@@ -39,13 +39,14 @@ def prepare(matrix: Matrix) -> Prepared:
             return layout.holding(values.detach()) @ dense
 
         @staticmethod
-        def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor]:
             (upstream,) = gradients
             values, dense = (tensor.detach() for tensor in context.saved_tensors)
-            sampled = sampled_addmm(layout.holding(values), upstream, dense.t(), beta=0.0)
-            return sampled.values(), transposed.holding(
-                values.index_select(0, by_column)
-            ) @ upstream
+            of_values = None
+            if context.needs_input_grad[0]:
+                sampled = sampled_addmm(layout.holding(values), upstream, dense.t(), beta=0.0)
+                of_values = sampled.values()
+            return of_values, transposed.holding(values.index_select(0, by_column)) @ upstream
 
     leaf = ordered.values.detach().requires_grad_()
     return Prepared(lambda dense: Product.apply(leaf, dense), leaf)

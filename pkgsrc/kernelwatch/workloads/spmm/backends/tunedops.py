@@ -1,16 +1,19 @@
-"""`tunedops.spmm`, as built from the commit being measured."""
+"""`tunedops.spmm`, as built from the commit being measured, on coalesced edges like its peers."""
 
 from kernelwatch.measure import compat
-from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
-tunedops = compat.require_module("tunedops")
-
 
 def prepare(matrix: Matrix) -> Prepared:
-    if reason := tunedops.fallback_reason(matrix.values.device):
-        raise NoNumber(Outcome.NOT_INSTALLED, f"tunedops has only its fallback: {reason}")
+    return prepare_with(matrix.coalesced())
+
+
+def prepare_with(matrix: Matrix, **options: object) -> Prepared:
+    """On the edges as they are, with some of the decider's choices overridden."""
+    tunedops = compat.require_tunedops(matrix.values.device, "Config" if options else "spmm")
     plan = tunedops.plan(matrix.rows, matrix.cols, matrix.shape)
+    if options:
+        plan = plan.with_options(**options)
     leaf = matrix.values.detach().requires_grad_()
-    return Prepared(lambda dense: tunedops.spmm(plan, leaf, dense), leaf, in_edge_order=True)
+    return Prepared(lambda dense: tunedops.spmm(plan, leaf, dense), leaf)

@@ -1,0 +1,13 @@
+"""A training step of GCN (2 layers, hidden 16) and GIN (5 layers, hidden 64)."""
+
+from kernelwatch.measure import devices
+from kernelwatch.workloads.training import case, layers
+
+from ._common import _Standard
+
+
+class Training(_Standard):
+    version = "1"
+    param_names = ("device", "model", "graph", "backend")
+    params = (devices.NAMES, case.MODELS, list(case.GRAPHS), layers.NAMES)
+    make_case = case.TrainingCase

@@ -1,0 +1,36 @@
+"""`python -m kernelwatch.studies`"""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from kernelwatch.cli.errors import exit_status
+from kernelwatch.measure import compat, devices, hardware
+from kernelwatch.studies import others, spmm
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m kernelwatch.studies")
+    parser.add_argument("study", nargs="+", choices=("spmm", "decider", "training", "distance"))
+    parser.add_argument("--device", choices=devices.NAMES, default="cpu")
+    parser.add_argument(
+        "--graphs",
+        nargs="+",
+        type=Path,
+        default=[],
+        help="for spmm: .npy files of shape (2, edges)",
+    )
+    options = parser.parse_args()
+    compat.silence_notices()
+    device = devices.open_device(options.device)
+    print(f"{hardware.detect().name}, torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for study in options.study:
+        if study == "spmm":
+            spmm.run(device, options.graphs)
+        else:
+            getattr(others, study)(device)
+
+
+if __name__ == "__main__":
+    raise SystemExit(exit_status(main))

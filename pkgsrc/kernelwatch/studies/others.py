@@ -1,0 +1,74 @@
+"""The decider against a search, a GCN step against PyG, and distance against the bandwidth."""
+
+from __future__ import annotations
+
+import torch
+
+import tunedops
+from kernelwatch.measure import accuracy
+from kernelwatch.measure.devices import Device
+from kernelwatch.measure.record import NoNumber
+from kernelwatch.studies import race
+from kernelwatch.workloads.dtypes import data
+from kernelwatch.workloads.dtypes.ceilings import CeilingCase
+from kernelwatch.workloads.dtypes.distance import DistanceCase
+from kernelwatch.workloads.dtypes.kernel import Kernel
+from kernelwatch.workloads.spmm.problems import Problem
+from kernelwatch.workloads.training import layers
+from kernelwatch.workloads.training.case import GRAPHS, TrainingCase
+
+# The decider's rules were not fitted to these. Keep it so.
+_HELD_OUT = [
+    Problem("uniform", 150_000, 3_000_000, 48),
+    Problem("powerlaw", 700_000, 3_500_000, 24),
+    Problem("powerlaw", 30_000, 1_500_000, 300),
+    Problem("communities", 250_000, 2_500_000, 96),
+    Problem("blocks", 500_000, 3_000_000, 7),
+]
+
+
+def decider(device: Device) -> None:
+    race.header("case", "forward: decided / best", "backward: decided / best")
+    for problem in _HELD_OUT:
+        matrix = problem.inputs(device.name).matrix.coalesced()
+        plan = tunedops.plan(matrix.rows, matrix.cols, matrix.shape)
+        trials = tunedops.autotune(plan, problem.width, refresh=True)
+        race.row(problem.name, *(f"{t.decided_seconds / t.seconds:.2f}" for t in trials))
+
+
+def training(device: Device) -> None:
+    race.header("graph", "GCN step ms", "PyG's fastest path", "ratio")
+    ratios = []
+    for graph in GRAPHS:
+        ours = TrainingCase(device.name, "gcn", graph, "tunedops_layers").kernel()
+        calls = {"ours": _checked(ours).call}
+        for path in layers.PYG_PATHS:
+            try:
+                calls[path] = TrainingCase(device.name, "gcn", graph, path).kernel().call
+            except NoNumber as gap:
+                print(f"{path}: {gap}")
+        times = race.race(device, calls)
+        seconds = times.pop("ours")
+        peer = min(times, key=times.__getitem__)
+        ratios.append(times[peer] / seconds)
+        race.row(graph, race.ms(seconds), f"{race.ms(times[peer])} {peer}", f"{ratios[-1]:.2f}")
+    print()
+    race.summary("GCN step", ratios)
+
+
+def distance(device: Device) -> None:
+    race.header("dtype", "ms", "GB/s", "bandwidth GB/s", "share")
+    kernels = {limit: CeilingCase(device.name, limit).kernel() for limit in ("copy", "read")}
+    for dtype in data.DTYPES:
+        kernels["ours"] = _checked(DistanceCase(device.name, "1e8", 2, dtype, "tunedops").kernel())
+        times = race.race(device, {name: kernel.call for name, kernel in kernels.items()})
+        rates = {name: kernels[name].bytes / seconds / 1e9 for name, seconds in times.items()}
+        rate, ceiling = rates.pop("ours"), max(rates.values())
+        race.row(
+            dtype, race.ms(times["ours"]), f"{rate:.0f}", f"{ceiling:.0f}", f"{rate / ceiling:.0%}"
+        )
+
+
+def _checked(kernel: Kernel) -> Kernel:
+    accuracy.verify("the result", torch.as_tensor(kernel.call()), kernel.expected(), kernel.limit)
+    return kernel

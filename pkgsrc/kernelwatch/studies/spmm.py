@@ -1,0 +1,128 @@
+"""tunedops against the fastest peer of each case."""
+
+from __future__ import annotations
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Iterable, Sequence
+
+import numpy as np
+import torch
+
+import tunedops
+from kernelwatch.measure import accuracy
+from kernelwatch.measure.devices import Call, Device
+from kernelwatch.measure.record import NoNumber
+from kernelwatch.studies import race
+from kernelwatch.workloads.spmm import backends, reference
+from kernelwatch.workloads.spmm.case import Step
+from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.problems import Inputs, Problem
+
+_BOTH = [
+    *(Problem("uniform", 60_000, edges, 200) for edges in (50_000, 500_000, 5_000_000)),
+    Problem("powerlaw", 400_000, 5_000_000, 16),
+]
+TABLES = {
+    "cpu": [*_BOTH, Problem("powerlaw", 100_000, 2_000_000, 64)],
+    "cuda": [
+        *_BOTH,
+        Problem("powerlaw", 233_000, 20_000_000, 64),
+        Problem("powerlaw", 2_400_000, 60_000_000, 128),
+    ],
+}
+_FILE_WIDTH = 64
+_TEMPORARY_LIMIT = 1e9  # a peer whose temporaries pass this is far from the fastest
+
+
+def run(device: Device, files: Sequence[Path]) -> None:
+    if files:
+        _compare(device, ((path.stem, _from_file(path, device.name)) for path in files))
+        return
+    problems = TABLES[device.name]
+    with ThreadPoolExecutor() as pool:
+        drawn = list(pool.map(lambda problem: problem.inputs(device.name), problems))
+    _compare(device, zip((problem.name for problem in problems), drawn))
+
+
+def _from_file(path: Path, device: str) -> Inputs:
+    rows, cols = torch.from_numpy(np.load(path)).long().to(device)
+    nodes = int(max(rows.max(), cols.max())) + 1
+    torch.manual_seed(0)
+    dense, upstream = (torch.randn(nodes, _FILE_WIDTH, device=device) for _ in range(2))
+    values = torch.randn(len(rows), device=device)
+    return Inputs(Matrix(rows, cols, values, (nodes, nodes)), dense, upstream)
+
+
+def _compare(device: Device, cases: Iterable[tuple[str, Inputs]]) -> None:
+    race.header(
+        *("case", "forward ms", "fastest peer", "ratio", "with backward ms", "fastest peer"),
+        *("ratio", "extra memory", "plan ms", "plan MB", "calls to pay off"),
+    )
+    ratios: dict[str, list[float]] = {"forward": [], "forward+backward": []}
+    for name, inputs in cases:
+        forward, training = _contenders(inputs)
+        cells, saved = [], 0.0
+        races: list[dict[str, Call]] = [
+            {backend: step.forward for backend, step in forward.items()},
+            {backend: step.forward_backward for backend, step in training.items()},
+        ]
+        for found, calls in zip(ratios.values(), races):
+            times = race.race(device, calls)
+            ours = times.pop("tunedops")
+            peer = min(times, key=times.__getitem__)
+            found.append(times[peer] / ours)
+            saved = times[peer] - ours
+            cells += [race.ms(ours), f"{race.ms(times[peer])} {peer}", f"{found[-1]:.2f}"]
+        seconds, size = _plan_cost(device, inputs)
+        pays = math.ceil(seconds / saved) if saved > 0 else "never"
+        extra = _extra_memory(device, training["tunedops"])
+        race.row(name, *cells, f"{extra:.1%}", race.ms(seconds), f"{size / 1e6:.1f}", pays)
+    print()
+    for name, found in ratios.items():
+        race.summary(name, found)
+
+
+def _contenders(inputs: Inputs) -> tuple[dict[str, Step], dict[str, Step]]:
+    """The checked steps of every backend that is installed and stands a chance."""
+    matrix = inputs.matrix
+    square = {"torch_coo", "torch_csr", "pyg"} if inputs.dense.is_cuda else {"torch_coo"}
+    expected = reference.product(matrix, inputs.dense)
+    forward, training = {}, {}
+    for name in backends.NAMES:
+        gathered = 4 * len(matrix.values) * inputs.dense.shape[1]
+        if name == "torch_sparse_spmm" and gathered > _TEMPORARY_LIMIT:
+            continue
+        try:
+            step = forward[name] = Step(backends.load(name)(matrix), inputs)
+        except NoNumber as gap:
+            if name == "tunedops" or not gap.outcome.skipped:
+                raise
+            continue
+        accuracy.verify(f"{name}'s output", step.forward(), expected, 1e-4)
+        if name not in square or 4 * math.prod(matrix.shape) <= _TEMPORARY_LIMIT:
+            training[name] = step
+    training["tunedops"].verify_training(expected)
+    return forward, training
+
+
+def _plan_cost(device: Device, inputs: Inputs) -> tuple[float, int]:
+    """From unsorted edges, with both schedules: a first step less a later one."""
+    matrix = inputs.matrix
+    values, dense = (tensor.detach().requires_grad_() for tensor in (matrix.values, inputs.dense))
+    plans: list[tunedops.Plan] = []
+
+    def step() -> None:
+        if not plans:
+            plans.append(tunedops.plan(matrix.rows, matrix.cols, matrix.shape))
+        torch.autograd.grad(
+            tunedops.spmm(plans[0], values, dense), (values, dense), inputs.upstream
+        )
+
+    return device.seconds(step) - device.seconds(step), plans[0].nbytes
+
+
+def _extra_memory(device: Device, step: Step) -> float:
+    needed = sum(t.numel() * t.element_size() for t in step.forward_backward() if t is not None)
+    return max(device.peak(step.forward_backward) / needed - 1, 0)

@@ -1,0 +1,1 @@
+"""One training step of a graph network, on each backend and each library's own layers."""
