@@ -14,7 +14,6 @@ class Profile:
     entries: int
     longest: int  # the largest degree
     skew: float  # the degrees' standard deviation over their mean
-    source_skew: float  # the same of the columns; when high, a few hot rows serve most gathers
     span: float  # an entry's mean distance from the diagonal, as a share of the columns
 
     @property

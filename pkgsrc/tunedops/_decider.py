@@ -40,15 +40,16 @@ def _for_cpu(profile: Profile, width: int, size: int) -> Decision:
         prefetch = 0
         reasons.append("prefetch 0: the gathered rows stay in the core's own cache")
     else:
-        prefetch = min(32, max(4, 4096 // row_bytes))
+        prefetch = min(32, max(8, 4096 // row_bytes))
         reasons.append(f"prefetch {prefetch}: the gathers cover {reach / 1e6:.0f} MB")
 
-    panels = min(math.ceil(dense_bytes / _PANEL_BYTES), int(profile.degree / 8), 64)
-    if size >= 4 and panels > 1 and reach > 2 * _PANEL_BYTES and profile.source_skew < 2:
+    # Each panel costs a pass over the output, which about five entries a row repay.
+    panels = min(math.ceil(dense_bytes / _PANEL_BYTES), round(profile.degree / 5), 64)
+    if size >= 4 and panels > 1 and reach > 1.5 * _PANEL_BYTES >= dense_bytes / panels / 1.5:
         reasons.append(f"panels {panels}: each slice is gathered from often enough to cache it")
     else:
         panels = 1
-        reasons.append("panels 1: the gathers are local, hot or too few to repay more passes")
+        reasons.append("panels 1: the gathers are local, or too few to repay more passes")
     return Decision(Config(group, vector=16, panels=panels, prefetch=prefetch), tuple(reasons))
 
 
@@ -84,7 +85,7 @@ def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) ->
         }
     else:
         space = {"prefetch": [0, 4, 8, 16, 32]}
-        space["panels"] = [1, 2, 4, 8] if torch.finfo(dtype).bits >= 32 else [1]
+        space["panels"] = [1, 2, 3, 4, 6, 8] if torch.finfo(dtype).bits >= 32 else [1]
     yield decided
     for values in itertools.product(*space.values()):
         config = dataclasses.replace(decided, **dict(zip(space, values)))  # type: ignore[arg-type]

@@ -34,17 +34,15 @@ def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[Layo
     step = max(1, len(rows) // _SPAN_SAMPLES)
     distances = rows[::step].double() / max(height, 1) - cols[::step].double() / max(width, 1)
     span = float(distances.abs().mean()) if len(rows) else 0.0
-    return _compress(rows, cols, by_row, by_col, span), _compress(cols, rows, by_col, by_row, span)
+    return _compress(rows, cols, by_row, width, span), _compress(cols, rows, by_col, height, span)
 
 
-def _compress(rows: Tensor, cols: Tensor, degrees: Tensor, uses: Tensor, span: float) -> Layout:
+def _compress(rows: Tensor, cols: Tensor, degrees: Tensor, sources: int, span: float) -> Layout:
     offsets = torch.zeros(len(degrees) + 1, dtype=torch.int32, device=rows.device)
     offsets[1:] = degrees.cumsum(0)
     longest = int(degrees.max()) if len(rows) else 0
-    profile = Profile(
-        len(degrees), len(uses), len(rows), longest, _skew(degrees), _skew(uses), span
-    )
-    keys = rows * len(uses) + cols
+    profile = Profile(len(degrees), sources, len(rows), longest, _skew(degrees), span)
+    keys = rows * sources + cols
     if bool((keys[1:] >= keys[:-1]).all()):
         return Layout(offsets, cols.int().contiguous(), None, profile)
     order = keys.argsort()

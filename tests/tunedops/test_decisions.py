@@ -14,14 +14,14 @@ def skewed_plan(device="cpu"):
 
 def test_the_profile():
     plan = tunedops.plan(torch.tensor([0, 0, 0, 1]), torch.tensor([0, 1, 2, 3]), (2, 4))
-    assert plan.profile == tunedops.Profile(2, 4, 4, 3, skew=0.5, source_skew=0, span=0.25)
+    assert plan.profile == tunedops.Profile(2, 4, 4, 3, skew=0.5, span=0.25)
     assert "2 rows of 2.0 entries on average and 3 at most" in str(plan.explain(8))
     assert plan.transposed().shape == (4, 2)
 
 
 def test_choices_follow_the_input():
     def config(device, width, dtype=torch.float32, skew=0.1, span=0.3):
-        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, skew, span)
+        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, span)
         return _decider.decide(profile, width, dtype, device).config
 
     assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]

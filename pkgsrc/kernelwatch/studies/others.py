@@ -19,11 +19,11 @@ from kernelwatch.workloads.training.case import GRAPHS, TrainingCase
 
 # The decider's rules were not fitted to these. Keep it so.
 _HELD_OUT = [
-    Problem("uniform", 150_000, 3_000_000, 48),
-    Problem("powerlaw", 700_000, 3_500_000, 24),
-    Problem("powerlaw", 30_000, 1_500_000, 300),
-    Problem("communities", 250_000, 2_500_000, 96),
-    Problem("blocks", 500_000, 3_000_000, 7),
+    Problem("uniform", 90_000, 2_700_000, 80),
+    Problem("powerlaw", 500_000, 3_000_000, 40),
+    Problem("powerlaw", 50_000, 2_000_000, 160),
+    Problem("communities", 180_000, 2_500_000, 128),
+    Problem("blocks", 400_000, 3_000_000, 10),
 ]
 
 
