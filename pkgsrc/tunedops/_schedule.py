@@ -60,7 +60,7 @@ def schedule(layout: Layout, config: Config, dtype: torch.dtype, piece: int) -> 
         panel = (cols.double() * (config.panels / layout.profile.sources)).long()
         counts = torch.bincount(panel * height + layout.rows(), minlength=config.panels * height)
         degrees = counts.view(config.panels, height)
-        order = torch.cat([(panel == index).nonzero()[:, 0] for index in range(config.panels)])
+        order = torch.cat([torch.where(panel == index)[0] for index in range(config.panels)])
         cols, edges = cols[order], order.int() if edges is None else edges[order]
     ends = degrees.reshape(-1).cumsum(0).view_as(degrees)
     sweeps = [
@@ -75,12 +75,12 @@ def _sweep(
 ) -> Sweep:
     starts = ends - degrees
     is_long = degrees > config.group
-    short = (~is_long & (degrees > 0) if accumulate else ~is_long).nonzero()[:, 0]
+    short = torch.where(~is_long & (degrees > 0) if accumulate else ~is_long)[0]
     if config.sort_rows:
         short = short[(short - degrees[short] * len(degrees)).argsort()]
     short_tasks = torch.stack([short, starts[short], ends[short], torch.full_like(short, -1)], 1)
 
-    long = is_long.nonzero()[:, 0]
+    long = torch.where(is_long)[0]
     if not len(long):
         return Sweep(short_tasks.int(), 0, short_tasks[:0].int(), 0, accumulate)
     long = long[(long - degrees[long] * len(degrees)).argsort()]  # the slowest must start first

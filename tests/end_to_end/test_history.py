@@ -45,7 +45,8 @@ def history(tmp_path_factory):
         module.write(SLOW_COMMIT)
     project.culprit = project.commit()
     project.commit()
-    project.run("asv", "run", "torch-2.90.1..torch-2.90.4", "-b", CSR)
+    project.run("asv", "run", "torch-2.90.1..torch-2.90.3", "-b", CSR)
+    project.run("asv", "run", "TAGS", "--skip-existing-commits", "-b", CSR)
     project.run("asv", "run", "some-branch", "-b", OURS, "--parallel", "2")
     project.run("asv", "publish")
     return project

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from asv.benchmarks import Benchmarks
+from asv.commands.run import Run
 from asv.machine import Machine
+from asv.repo import get_repo
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
@@ -18,10 +20,17 @@ from kernelwatch.timeline.asv_plugin.hooks import wrap
 
 
 def install() -> None:
+    wrap(Run, "run", _run)
     wrap(Machine, "load", _load_machine)
     wrap(Machine, "save", _save_machine)
     wrap(Benchmarks, "discover", _discover)
     wrap(Benchmarks, "save", _save_definitions)
+
+
+def _run(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
+    if range_spec == "TAGS":  # asv would store the results under the tags' names
+        range_spec = list(get_repo(conf).get_tags().values())[::-1]
+    return stock(conf, range_spec=range_spec, **options)
 
 
 def _load_machine(stock: Callable[..., Any], machine_name: str | None = None, **_: Any) -> Any:
