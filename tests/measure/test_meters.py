@@ -1,7 +1,7 @@
 import pytest
 import torch
 from support import fresh
-from support.cases import Allocating
+from support.cases import AfterFragmentation, Allocating
 
 from kernelwatch.measure import devices, meters
 
@@ -12,6 +12,10 @@ def test_known_allocations_are_measured_within_a_tenth(device, size):
     assert readings["temporary"].value == pytest.approx(size, rel=0.1)
     assert readings["leaked"].value == pytest.approx(size, rel=0.1)
     assert readings["clean"].value < readings["clean"].floor
+
+
+def test_holes_in_the_heap_do_not_inflate_a_peak():
+    assert fresh.measure(AfterFragmentation())["peak"].value == pytest.approx(60e6, rel=0.03)
 
 
 class FakeDevice:

@@ -67,6 +67,24 @@ class Allocating:
 
 
 @dataclass(frozen=True)
+class AfterFragmentation:
+    """A temporary that fits a hole in the heap is freed before one that does not fit is made."""
+
+    metrics = ("peak",)
+
+    def measure(self):
+        device = devices.open_device("cpu")
+        blocks = [torch.ones(25_000_000, dtype=torch.uint8) for _ in range(4)]
+        del blocks[0], blocks[1]
+
+        def call():
+            for size in (20_000_000, 60_000_000):
+                torch.ones(size, dtype=torch.uint8)
+
+        yield "peak", meters.peak_memory(device, call)
+
+
+@dataclass(frozen=True)
 class Sabotaged(SpmmCase):
     """The COO backend with one element of one result spoiled."""
 

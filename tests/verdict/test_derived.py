@@ -55,13 +55,15 @@ def test_break_even(stream, replays):
     assert (found.setup_seconds, found.replays) == (33, replays)
 
 
-def test_the_report_of_the_committed_gpu_run(monkeypatch, capsys):
+def test_the_report_of_a_committed_run(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    assert main(["report", "torch-2.11.0", "--json"]) == 0
-    (report,) = [found for found in json.loads(capsys.readouterr().out) if found["break_even"]]
-    on_gpu = [row for row in report["ceilings"] if row["device"] == "cuda"]
-    assert len(on_gpu) == 6 and all(0.4 < row["measured"] / row["paper"] <= 1 for row in on_gpu)
-    assert main(["report", "torch-2.11.0"]) == 0
-    assert "replays to pay off" in capsys.readouterr().out
-    assert main(["report", "torch-2.11.0", "--machine", "other"]) == 2
-    assert "has results only on" in capsys.readouterr().err
+    command = ["report", "torch-1.13.1", "--machine", "amd-epyc-f25m17-2cpu-24gb"]
+    assert main([*command, "--json", "-b", "Matmul"]) == 0
+    (report,) = json.loads(capsys.readouterr().out)
+    assert {"bandwidth", "float32", "float64"} <= {row["limit"] for row in report["ceilings"]}
+    assert report["shares"] and all(0 < row["share"] <= 1 for row in report["shares"])
+    assert {len(row["each"]) for row in report["ranks"]} == {2, 4}
+    assert main(command) == 0
+    assert "on paper" in capsys.readouterr().out
+    assert main([*command, "--dot"]) == 2
+    assert "no captured diamond" in capsys.readouterr().err

@@ -44,6 +44,7 @@ class Cpu(Device):
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
+        self._libc.malloc.restype = ctypes.c_void_p
         self._map_blocks_from(_SETTLED_THRESHOLD)
 
     def seconds(self, call: Call, number: int = 1) -> float:
@@ -59,6 +60,8 @@ class Cpu(Device):
 
     def peak(self, call: Call) -> int:
         self._map_blocks_from(_EXACT_THRESHOLD)
+        self.in_use()  # collects and trims, which can open more holes
+        plugs = self._plug_holes()
         try:
             before = self.in_use()
             self._reset_high_water_mark()
@@ -67,7 +70,26 @@ class Cpu(Device):
             del result
             return max(peak, 0)
         finally:
+            for plug in plugs:
+                self._libc.free(ctypes.c_void_p(plug))
             self._map_blocks_from(_SETTLED_THRESHOLD)
+
+    def _plug_holes(self) -> list[int]:
+        """Take the heap's large free blocks, without touching them.
+
+        malloc would put temporaries there before it maps any, and they would stay resident when
+        freed, and so add to the peak.
+        """
+        plugs: list[int] = []
+        size = _SETTLED_THRESHOLD
+        while size >= _EXACT_THRESHOLD and len(plugs) < _MOST_PLUGS:
+            block = self._libc.malloc(ctypes.c_size_t(size))
+            if block and not ctypes.c_size_t.from_address(block - 8).value & _IS_MMAPPED:
+                plugs.append(block)
+            else:
+                self._libc.free(ctypes.c_void_p(block))
+                size //= 2
+        return plugs
 
     def _map_blocks_from(self, size: int) -> None:
         self._libc.mallopt(_M_MMAP_THRESHOLD, size)
@@ -87,6 +109,8 @@ class Cpu(Device):
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SETTLED_THRESHOLD = 32 * 2**20
 _EXACT_THRESHOLD = 64 * 2**10
+_IS_MMAPPED = 2  # a flag in the size word before each block
+_MOST_PLUGS = 256  # another allocator than glibc's would never set that flag
 
 
 class Cuda(Device):

@@ -12,7 +12,9 @@ from kernelwatch.studies import others, spmm
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m kernelwatch.studies")
-    parser.add_argument("study", nargs="+", choices=("spmm", "decider", "training", "distance"))
+    parser.add_argument(
+        "study", nargs="+", choices=("spmm", "decider", "ablation", "training", "distance")
+    )
     parser.add_argument("--device", choices=devices.NAMES, default="cpu")
     parser.add_argument(
         "--graphs",

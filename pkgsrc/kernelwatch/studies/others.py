@@ -1,4 +1,4 @@
-"""The decider against a search, a GCN step against PyG, and distance against the bandwidth."""
+"""The decider, the ablation, a GCN step against PyG, and distance against the bandwidth."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ from kernelwatch.workloads.dtypes import data
 from kernelwatch.workloads.dtypes.ceilings import CeilingCase
 from kernelwatch.workloads.dtypes.distance import DistanceCase
 from kernelwatch.workloads.dtypes.kernel import Kernel
+from kernelwatch.workloads.spmm import reference
+from kernelwatch.workloads.spmm.ablation import GRAPHS as GRAPHS_OF_ABLATION
+from kernelwatch.workloads.spmm.ablation import VARIANTS, AblationCase
+from kernelwatch.workloads.spmm.case import Step
 from kernelwatch.workloads.spmm.problems import Problem
 from kernelwatch.workloads.training import layers
 from kernelwatch.workloads.training.case import GRAPHS, TrainingCase
@@ -34,6 +38,21 @@ def decider(device: Device) -> None:
         plan = tunedops.plan(matrix.rows, matrix.cols, matrix.shape)
         trials = tunedops.autotune(plan, problem.width, refresh=True)
         race.row(problem.name, *(f"{t.decided_seconds / t.seconds:.2f}" for t in trials))
+
+
+def ablation(device: Device) -> None:
+    race.header("case", "variant", "forward, over the whole's", "with backward")
+    for graph, problem in GRAPHS_OF_ABLATION.items():
+        inputs = problem.inputs(device.name)
+        expected = reference.product(inputs.matrix, inputs.dense)
+        cases = [AblationCase(device.name, graph, variant) for variant in VARIANTS]
+        steps = {c.backend: Step(c.preparer()(inputs.matrix), inputs) for c in cases if c.preset}
+        for step in steps.values():
+            step.verify_training(expected)
+        forward = race.race(device, {name: step.forward for name, step in steps.items()})
+        both = race.race(device, {name: step.forward_backward for name, step in steps.items()})
+        for name in list(steps)[1:]:
+            race.row(graph, name, *(f"{t[name] / t['everything']:.2f}" for t in (forward, both)))
 
 
 def training(device: Device) -> None:

@@ -40,7 +40,9 @@ class Diamond(Work):
             d[:] += 1
 
         self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(add_one)
-        self._host_function = driver.CUhostFn(ctypes.cast(self._callback, ctypes.c_void_p).value)
+        # Not through the bindings, whose wrapper serves one call only: a graph's second replay
+        # would fail (NVIDIA/cuda-python#790).
+        self._launch_on_host = ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
 
     def reset(self) -> None:
         self._abc.fill_(float("nan"))
@@ -53,7 +55,7 @@ class Diamond(Work):
             for name, stream in zip(_SIDES, self._streams):
                 self._launch(name, stream)
         self._launch("add_up", main)
-        _checked(driver.cuLaunchHostFunc(main.cuda_stream, self._host_function, 0))
+        _checked((self._launch_on_host(ctypes.c_void_p(main.cuda_stream), self._callback, None),))
 
     def check(self) -> accuracy.Error:
         return accuracy.verify("d", self._d, torch.full((_SIZE,), 13.0), 0)
