@@ -1,6 +1,6 @@
 """From a matrix's profile, a width, a dtype and a device to a kernel's parameters.
 
-The thresholds are measured; `python -m kernelwatch.studies decider` checks them on other graphs.
+`python -m kernelwatch.studies decider` checks the rules on graphs that they were not fitted to.
 """
 
 from __future__ import annotations
