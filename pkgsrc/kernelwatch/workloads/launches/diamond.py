@@ -28,7 +28,7 @@ class Diamond(Work):
         self._d = torch.empty(_SIZE, pin_memory=True)  # both the kernels and the host reach it
         self._pointers = [ctypes.c_void_p(array.data_ptr()) for array in (*self._abc, self._d)]
         self._arguments = (ctypes.c_void_p * 4)(*map(ctypes.addressof, self._pointers))
-        self._streams = [torch.cuda.Stream() for _ in _SIDES]
+        self._streams = [torch.cuda.Stream() for _ in _SIDES[1:]]
         module = _checked(driver.cuModuleLoadData(_compile()))
         self._kernels = {
             name: _checked(driver.cuModuleGetFunction(module, name.encode()))
@@ -51,8 +51,9 @@ class Diamond(Work):
     def launch(self) -> None:
         main = torch.cuda.current_stream()
         self._launch("set_start", main)
+        # The main stream takes one side. Idle, it would add an edge from the top to the bottom.
         with forked(self._streams):
-            for name, stream in zip(_SIDES, self._streams):
+            for name, stream in zip(_SIDES, [main, *self._streams]):
                 self._launch(name, stream)
         self._launch("add_up", main)
         _checked((self._launch_on_host(ctypes.c_void_p(main.cuda_stream), self._callback, None),))
