@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import zipfile
@@ -45,6 +46,7 @@ def main(project: Path, arguments: Sequence[str]) -> int:
     add("--python", default=sys.executable, help="the interpreter to measure (default: this one)")
     add("--compile", action="store_true", help="compile the packed torch-sparse if it is missing")
     options = parser.parse_args(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a scheduler ends a job
     return exit_status(lambda: _run(project, options))
 
 

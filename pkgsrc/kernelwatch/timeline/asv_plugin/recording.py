@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -29,11 +30,19 @@ _PROVENANCE = (
     "import json; from kernelwatch.measure import provenance;"
     " print(json.dumps(provenance.collect()))"
 )
+_UNTRIED = runner.BenchmarkResult([math.nan], [None], [None], 0, "", None)
 
 
 def install() -> None:
     for command in (run, find):
         wrap(command, "run_benchmarks", _run_benchmarks)
+    wrap(Results, "load_data", _load_data)
+
+
+def _load_data(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
+    """asv calls this only for results that it means to save."""
+    results.kernelwatch_folder = results_dir
+    stock(results, results_dir)
 
 
 def readings_of(results: Any) -> Readings | None:
@@ -57,14 +66,26 @@ def _run_benchmarks(
     with (
         mock.patch.dict(os.environ, {settings.ONE_SAMPLE: "1" if recorder.quick else ""}),
         mock.patch.object(runner, "_run_benchmark_single_param", recorder.run_case),
+        contextlib.suppress(_Stop),
     ):
-        return stock(benchmarks, env, results=results, **options)
+        stock(benchmarks, env, results=results, **options)
+    if not recorder.interrupted_in:
+        return results
+    if (folder := vars(results).get("kernelwatch_folder")) and recorder.readings:
+        results.save(folder)
+        raise UserError("Interrupted. The cases that had finished are stored.")
+    raise UserError("Interrupted.")
+
+
+class _Stop(Exception):
+    """Ends an interrupted run, once asv has been given every metric of the finished cases."""
 
 
 class _Recorder:
     def __init__(self, env: Any, *, quick: bool) -> None:
         self.readings: Readings = {}
         self.quick = quick
+        self.interrupted_in: str | None = None  # a class's name
         self._env = env
         self._run_in_stack = runner._run_benchmark_single_param
         # By class and position. Each is handed out once, so that a further round measures afresh.
@@ -73,12 +94,22 @@ class _Recorder:
 
     def run_case(self, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
         case = (benchmark["name"].rpartition(".")[0], index)
+        if self.interrupted_in not in (None, case[0]):
+            raise _Stop
         on_cuda = "metric" in benchmark and _device(benchmark, index) == repr("cuda")
         reading = self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None)
         if reading := reading or (self._no_cuda if on_cuda else None):
             result = _as_result(reading)
+        elif self.interrupted_in:
+            return _UNTRIED
         else:
-            result = self._run_in_stack(benchmark, spawner, index, **options)
+            try:
+                result = self._run_in_stack(benchmark, spawner, index, **options)
+            except util.UserError:
+                if not spawner.interrupted:
+                    raise
+                self.interrupted_in = case[0]
+                return _UNTRIED
             self._unclaimed[case], output = record.from_output(result.stderr)
             result = result._replace(stderr=re.sub(r"\AFor parameters: .*\Z", "", output))
             reading = self._unclaimed[case].pop(benchmark.get("metric"), None)
