@@ -102,7 +102,7 @@ def _search(side: Side, width: int, dtype: torch.dtype, backward: bool) -> Trial
         seconds()
         return seconds
 
-    decided = _decider.decide(profile, width, dtype, device).config
+    decided = _decider.decide(profile, width, dtype, device, backward).config
     first = {}
     for config in _decider.candidates(decided, width, dtype, device.type == "cuda"):
         seconds = timer(config)

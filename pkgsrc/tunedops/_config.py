@@ -15,6 +15,7 @@ class Profile:
     longest: int  # the largest degree
     skew: float  # the degrees' standard deviation over their mean
     span: float  # an entry's mean distance from the diagonal, as a share of the columns
+    column_major: bool = False  # the caller's edges are sorted by column, and not by row
 
     @property
     def degree(self) -> float:

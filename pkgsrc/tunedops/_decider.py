@@ -15,12 +15,21 @@ import torch
 from tunedops._config import Config, Decision, Profile
 
 _PANEL_BYTES = 8 * 2**20
+# Rough figures for a GPU of the Hopper class.
+_THREADS = 2**18  # that it holds at once
+_GATHERED_PER_STEP = 5e6  # bytes that the device gathers while one team makes one dependent step
+_L2_SHARE = 24e6  # bytes of values and their gradients that stay cached beside the gathers
 
 
-def decide(profile: Profile, width: int, dtype: torch.dtype, device: torch.device) -> Decision:
-    size = torch.finfo(dtype).bits // 8
-    choose = _for_gpu if device.type == "cuda" else _for_cpu
-    decision = choose(profile, max(width, 1), size)
+def decide(
+    profile: Profile, width: int, dtype: torch.dtype, device: torch.device, dots: bool = False
+) -> Decision:
+    """`dots` says whether the pass also yields the gradient of the values."""
+    size, width = torch.finfo(dtype).bits // 8, max(width, 1)
+    if device.type == "cuda":
+        decision = _for_gpu(profile, width, size, dots)
+    else:
+        decision = _for_cpu(profile, width, size)
     seen = (
         f"{profile.height} rows of {profile.degree:.1f} entries on average and {profile.longest} at"
         f" most; skew {profile.skew:.1f}; span {profile.span:.2f}"
@@ -53,21 +62,35 @@ def _for_cpu(profile: Profile, width: int, size: int) -> Decision:
     return Decision(Config(group, vector=16, panels=panels, prefetch=prefetch), tuple(reasons))
 
 
-def _for_gpu(profile: Profile, width: int, size: int) -> Decision:
+def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
     vector = math.gcd(width, 16 // size)
-    loads = width // vector
-    lanes = min(32, _power_of_two(loads if loads <= 8 else loads / 2))
-    unroll = 2 if profile.degree < 2 or loads > 2 * lanes else 4
-    sort_rows = lanes < 32 and profile.skew > 0.5
-    config = Config(128, vector, lanes=lanes, unroll=unroll, sort_rows=sort_rows)
+    loads, row_bytes = width // vector, width * size
+    lanes = min(32, _power_of_two(loads))
+    if lanes >= 4 and loads <= 0.75 * lanes and profile.height * lanes / 4 >= _THREADS:
+        lanes //= 4  # a quarter of the lanes would idle; these take three loads each
+    # Registers limit the warps in flight, and those hide latency better than unrolling does.
+    unroll = 2 if loads <= lanes or (lanes < 32 and not dots) else 1
+    # One team's row must end well before the pass does, yet a typical row should not need a block.
+    steps = profile.entries * max(row_bytes, 64) / _GATHERED_PER_STEP
+    typical = 2 * profile.degree if profile.height * lanes >= _THREADS / 2 else 0
+    group = min(512, _power_of_two(max(16, steps * unroll / 4, typical)))
+
+    scattered = profile.span > 0.15
+    sorted_from = 512 if dots or profile.skew < 0.5 else 64  # bytes in a row
+    sort_rows = scattered and row_bytes >= sorted_from and (not dots or profile.degree < 50)
+    panels = 1
+    if dots and scattered and profile.column_major and row_bytes <= 256:
+        panels = min(math.ceil(2 * size * profile.entries / _L2_SHARE), int(profile.degree / 2), 4)
+    config = Config(group, vector, max(panels, 1), lanes=lanes, unroll=unroll, sort_rows=sort_rows)
     return Decision(
         config,
         (
             f"vector {vector}: the widest load that divides a row of {width}",
             f"lanes {lanes}: a row is {loads} loads, so {32 // lanes} rows share a warp",
-            f"unroll {unroll}: as many gathers in flight as the degree and the registers allow",
-            f"group {config.group}: a longer row gets a whole block",
-            f"sort_rows {sort_rows}: it pays where unequal rows would share a warp",
+            f"unroll {unroll}: as many gathers in flight as leave room for enough warps",
+            f"group {group}: a longer row would hold up the pass, and gets a whole block",
+            f"sort_rows {sort_rows}: it evens out the warps, but undoes the graph's own locality",
+            f"panels {config.panels}: they pay where narrow rows scatter gradients beyond L2",
         ),
     )
 
@@ -79,8 +102,9 @@ def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) ->
         widest = min(32, _power_of_two(width / decided.vector))
         space = {
             "lanes": sorted({max(1, widest // share) for share in (1, 2, 4)}),
-            "unroll": [1, 2, 4],
-            "group": [64, 256],
+            "unroll": [1, 2, 4, 8],
+            "group": [32, 128, 512],
+            "panels": [1, 3],
             "sort_rows": [False, True],
         }
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -34,7 +34,14 @@ def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[Layo
     step = max(1, len(rows) // _SPAN_SAMPLES)
     distances = rows[::step].double() / max(height, 1) - cols[::step].double() / max(width, 1)
     span = float(distances.abs().mean()) if len(rows) else 0.0
-    return _compress(rows, cols, by_row, width, span), _compress(cols, rows, by_col, height, span)
+    matrix = _compress(rows, cols, by_row, width, span)
+    transpose = _compress(cols, rows, by_col, height, span)
+    return _beside(matrix, transpose), _beside(transpose, matrix)
+
+
+def _beside(layout: Layout, transpose: Layout) -> Layout:
+    column_major = transpose.edges is None and layout.edges is not None
+    return replace(layout, profile=replace(layout.profile, column_major=column_major))
 
 
 def _compress(rows: Tensor, cols: Tensor, degrees: Tensor, sources: int, span: float) -> Layout:

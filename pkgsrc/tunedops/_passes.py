@@ -30,7 +30,7 @@ def gradients(
     for_dense: bool,
 ) -> tuple[Tensor | None, Tensor | None]:
     """The values' gradient if `dense` is given, and the dense matrix's if it is asked for."""
-    if dense is not None and for_dense and columns.bound(dense.shape[1], dense.dtype).config.fused:
+    if dense is not None and for_dense and columns.options.get("fused", True):
         # Over the transpose, one gather of an upstream row serves both gradients.
         of_dense, of_values = _run(columns, values, upstream, dense, product=True)
         return of_values, of_dense
@@ -57,7 +57,7 @@ def _run(
             gathered.new_zeros((profile.height, width)) if product else None,
             None if own is None else gathered.new_zeros(profile.entries),
         )
-    return side.bound(width, gathered.dtype)(
+    return side.bound(width, gathered.dtype, own is not None)(
         None if values is None else plain(values).contiguous(),
         plain(gathered).contiguous(),
         None if own is None else plain(own).contiguous(),

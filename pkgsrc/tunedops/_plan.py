@@ -40,9 +40,11 @@ class Plan:
         """The plan of Aᵀ, for the same values. It shares this one's memory."""
         return Plan(self._columns, self._rows)
 
-    def explain(self, width: int, dtype: torch.dtype = torch.float32) -> Decision:
-        """The forward kernel's parameters, and why. The transposed plan explains the backward's."""
-        return self._rows.decide(width, dtype)
+    def explain(
+        self, width: int, dtype: torch.dtype = torch.float32, *, backward: bool = False
+    ) -> Decision:
+        """The parameters of the forward pass, or of the fused backward pass, and why."""
+        return (self._columns if backward else self._rows).decide(width, dtype, backward)
 
     def with_options(self, **options: Any) -> Plan:
         """A plan over the same layouts, with these fields of `Config` forced."""

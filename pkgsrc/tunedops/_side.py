@@ -17,33 +17,39 @@ Key = Tuple[int, torch.dtype]  # a width and a dtype
 
 
 class Side:
+    """`dots` says whether the pass also yields the gradient of the values."""
+
     def __init__(self, layout: Layout, options: dict[str, Any]) -> None:
         self.layout = layout
         self.options = options
-        self.passes: dict[Key, Pass] = {}
+        self.passes: dict[tuple[int, torch.dtype, bool], Pass] = {}
         self._tuned: dict[Key, Config] = {}
 
-    def decide(self, width: int, dtype: torch.dtype) -> Decision:
+    def decide(self, width: int, dtype: torch.dtype, dots: bool) -> Decision:
         if config := self._tuned.get((width, dtype)):
             decision = Decision(config, (f"measured by autotune: {config}",))
         else:
-            decision = _decider.decide(self.layout.profile, width, dtype, self.layout.cols.device)
+            device = self.layout.cols.device
+            decision = _decider.decide(self.layout.profile, width, dtype, device, dots)
         if not self.options:
             return decision
         config = dataclasses.replace(decision.config, **self.options)
         return Decision(config, (*decision.reasons, f"overridden by the caller: {self.options}"))
 
-    def bound(self, width: int, dtype: torch.dtype) -> Pass:
-        found = self.passes.get((width, dtype))
+    def bound(self, width: int, dtype: torch.dtype, dots: bool) -> Pass:
+        found = self.passes.get((width, dtype, dots))
         if found is None:
-            config = self.decide(width, dtype).config
-            found = kernels_for(self.layout.cols.device).bind(self.layout, width, dtype, config)
-            self.passes[width, dtype] = found
+            config = self.decide(width, dtype, dots).config
+            found = self.passes.get((width, dtype, not dots))
+            if found is None or found.config != config:
+                found = kernels_for(self.layout.cols.device).bind(self.layout, width, dtype, config)
+            self.passes[width, dtype, dots] = found
         return found
 
     def adopt(self, width: int, dtype: torch.dtype, config: Config) -> None:
         self._tuned[width, dtype] = config
-        self.passes.pop((width, dtype), None)
+        for dots in (False, True):
+            self.passes.pop((width, dtype, dots), None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "passes": {}}  # they hold addresses, and are bound again on use

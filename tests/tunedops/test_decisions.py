@@ -17,17 +17,20 @@ def test_the_profile():
     assert plan.profile == tunedops.Profile(2, 4, 4, 3, skew=0.5, span=0.25)
     assert "2 rows of 2.0 entries on average and 3 at most" in str(plan.explain(8))
     assert plan.transposed().shape == (4, 2)
+    crossed = tunedops.plan(torch.tensor([0, 1]), torch.tensor([1, 0]), (2, 2))
+    assert crossed.transposed().profile.column_major and not crossed.profile.column_major
 
 
 def test_choices_follow_the_input():
-    def config(device, width, dtype=torch.float32, skew=0.1, span=0.3):
-        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, span)
-        return _decider.decide(profile, width, dtype, device).config
+    def config(device, width, dtype=torch.float32, skew=0.1, span=0.3, dots=False):
+        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, span, column_major=dots)
+        return _decider.decide(profile, width, dtype, device, dots).config
 
     assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]
     assert config(GPU, 8, torch.float16).vector == 8
     assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024).lanes == 32
-    assert config(GPU, 16, skew=5).sort_rows
+    assert config(GPU, 16, skew=5).sort_rows and not config(GPU, 16, skew=5, span=0.01).sort_rows
+    assert config(GPU, 16, dots=True).panels > 1 == config(GPU, 16).panels
     assert config(CPU, 128).panels > 1 == config(CPU, 128, span=0.001).panels
 
 
@@ -54,6 +57,7 @@ def test_autotuning_is_adopted_and_cached_on_disk(device, tmp_path, monkeypatch)
     monkeypatch.setenv("TUNEDOPS_CACHE", str(tmp_path))
     trials = tunedops.autotune(plan, 4)
     assert plan.explain(4).config == trials[0].config and "autotune" in str(plan.explain(4))
+    assert plan.explain(4, backward=True).config == trials[1].config
     torch.testing.assert_close(tunedops.spmm(plan, None, dense), expected, rtol=1e-4, atol=1e-2)
 
     searches = []

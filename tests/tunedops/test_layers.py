@@ -56,7 +56,9 @@ def test_gin_matches_pyg(device, nodes, edges, seed, train_eps):
 def test_gcn_aggregates_at_the_narrower_width(widths):
     graph = tunedops.nn.Graph(torch.tensor([[0], [1]]), 2)
     tunedops.nn.GCNConv(*widths)(torch.ones(2, widths[0]), graph)
-    assert {width for width, dtype in graph._looped._rows.passes if dtype == torch.float32} == {3}
+    assert {width for width, dtype, _ in graph._looped._rows.passes if dtype == torch.float32} == {
+        3
+    }
 
 
 def test_training_can_follow_an_evaluation_in_inference_mode():
