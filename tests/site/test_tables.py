@@ -8,6 +8,7 @@ from support.projects import ROOT
 from support.results import gap, number, point
 
 from kernelwatch.site import tables
+from kernelwatch.site.text import quantity
 from kernelwatch.timeline import releases
 
 MARKUP = "<script>document.title = 'ran'</script>"
@@ -58,4 +59,4 @@ def test_a_browser_takes_users_text_for_text(page, tmp_path):
     ],
 )
 def test_quantities(value, unit, text):
-    assert tables.quantity(value, unit) == text
+    assert quantity(value, unit) == text

@@ -1,7 +1,10 @@
 """Made-up points, for tests of storage and pages."""
 
+import dataclasses
+
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.timeline.points import Cell, Point, Table
+from kernelwatch.verdict.records import Check, Comparison, Side, Verdict
 
 
 def number(value, *, hasty=False, **provenance):
@@ -30,3 +33,12 @@ def point(cells, id="a" * 40, version="1", machine="box"):
 
 def cells_of(point):
     return {params[0]: cell for _, params, cell in point.cells()}
+
+
+def check_of(verdicts, before="a" * 40, after="b" * 40, **changes):
+    plain = Comparison(
+        "suite.track_it", ("'cpu'",), "1", "seconds", Verdict.SAME, 8, 1, 2, 2, (1.5, 3)
+    )
+    cases = [dataclasses.replace(plain, verdict=Verdict(v), **changes) for v in verdicts]
+    sides = [Side(id, id, {}) for id in (before, after)]
+    return Check(*sides, {"machine": "box"}, "20260101T000000Z", 1.0, {}, [], cases)

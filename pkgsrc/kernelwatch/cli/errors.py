@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable
 
 from kernelwatch.errors import UserError
@@ -20,3 +21,6 @@ def exit_status(command: Callable[[], int | None]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except Exception:  # Python would exit with 1, which means a regression
+        traceback.print_exc()
+        return 2

@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
-from kernelwatch.cli import offline, outcomes, report, stacks
+from kernelwatch.cli import check, offline, outcomes, regressions, report, stacks
 from kernelwatch.cli.errors import exit_status
 
 
@@ -15,8 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="kernelwatch", description="Tools around the asv history in the current folder."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (stacks, outcomes, report, offline):
+    for module in (check, regressions, stacks, outcomes, report, offline):
         module.register(commands.add_parser)
     options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)
-    run: Callable[[argparse.Namespace], None] = options.run
+    run: Callable[[argparse.Namespace], int | None] = options.run
     return exit_status(lambda: run(options))

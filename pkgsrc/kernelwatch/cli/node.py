@@ -17,6 +17,7 @@ from asv.commands.run import Run
 from asv.config import Config
 from asv.console import log
 
+from kernelwatch.cli import check
 from kernelwatch.cli.errors import exit_status
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
@@ -25,6 +26,7 @@ from kernelwatch.timeline import (
     bundles,
     commands,
     extensions,
+    files,
     interpreter,
     manifest,
     releases,
@@ -34,55 +36,69 @@ from kernelwatch.timeline import (
 
 
 def main(project: Path, arguments: Sequence[str]) -> int:
+    checking = list(arguments[:1]) == ["check"]
     parser = argparse.ArgumentParser(
-        description="Measure the torch that is installed here, and write one bundle."
+        description="Measure the torch that is installed here, and write one bundle.",
+        epilog="With `check A B` first, compare two packed commits instead.",
     )
     add = parser.add_argument
     add("-o", "--output", type=Path, default=Path("kernelwatch-bundle.json"))
-    add("--release", help="the release that this torch is (default: found from its version)")
-    add("--commit", action="append", default=[], help="measure a packed commit; may be repeated")
-    add("--preset", choices=settings.PRESETS, default=os.environ.get("KERNELWATCH_PRESET"))
-    add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
     add("--python", default=sys.executable, help="the interpreter to measure (default: this one)")
     add("--compile", action="store_true", help="compile the packed torch-sparse if it is missing")
-    options = parser.parse_args(arguments)
+    if checking:
+        check.add_arguments(parser)
+    else:
+        add("--release", help="the release that this torch is (default: found from its version)")
+        add(
+            "--commit", action="append", default=[], help="measure a packed commit; may be repeated"
+        )
+        add("--preset", choices=settings.PRESETS, default=os.environ.get("KERNELWATCH_PRESET"))
+        add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
+    options = parser.parse_args(arguments[checking:])
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a scheduler ends a job
-    return exit_status(lambda: _run(project, options))
+    return exit_status(lambda: _run(project, options, checking=checking))
 
 
-def _run(project: Path, options: argparse.Namespace) -> int:
+def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
     output = options.output.absolute()
     if output.exists():
         raise UserError(f"{output} exists. Move it, or name another file with -o.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(output.parent, os.W_OK):
-        raise UserError(f"{output.parent} cannot be written to. Name another file with -o.")
-    os.environ.update(KERNELWATCH_PYTHON=options.python, KERNELWATCH_PRESET=options.preset or "")
+    files.require_writable(output)
+    os.environ["KERNELWATCH_PYTHON"] = options.python
     python, packed = runtime.own_python(), manifest.load(project)
     assert python and packed
     os.environ["KERNELWATCH_PYTHON"] = str(python)
     target = interpreter.probe(python)
+    if checking:
+        options.commit, options.release = [options.before, options.after], None
     points = _points(project, packed, target, options)
     # A cluster's modules may provide torch through PYTHONPATH, which asv would drop.
     path = [os.environ.get("PYTHONPATH"), _extensions(project, packed, target, options.compile)]
     os.environ["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    try:
+        if checking:
+            return check.run(project, project / "results", options)
+        return _measure(project, points, options)
+    finally:
+        bundle = bundles.collect(project / "results")
+        if bundle.points or bundle.checks:
+            bundles.write(bundle, output)
+            commands.announce(f"Wrote {output}. Merge it with `kernelwatch import {output.name}`.")
 
+
+def _measure(project: Path, points: list[str], options: argparse.Namespace) -> int:
+    os.environ["KERNELWATCH_PRESET"] = options.preset or ""
     with contextlib.chdir(project):
         log.enable(False)
         conf = Config.load("asv.conf.json")
         conf.results_dir = "results"
         try:
             asv_plugin.setup()
-            status = Run.run(conf, range_spec=points, bench=options.bench, show_stderr=True)
+            return int(Run.run(conf, range_spec=points, bench=options.bench, show_stderr=True) or 0)
         except util.UserError as error:
             raise UserError(str(error)) from None
         finally:
             log.flush()
-            bundle = bundles.collect(project / "results")
-            if bundle.points:
-                bundles.write(bundle, output)
-                print(f"Wrote {output}. Merge it with `kernelwatch import {output.name}`.")
-    return int(status or 0)
 
 
 def _points(

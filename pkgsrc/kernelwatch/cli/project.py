@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from asv import util
 from asv.config import Config
 
 from kernelwatch.errors import UserError
 from kernelwatch.timeline import commands, points, releases, subjects
+from kernelwatch.verdict import records
+
+_Item = TypeVar("_Item")
 
 
 def root() -> Path:
@@ -25,19 +30,38 @@ def results_dir(project: Path) -> Path:
         raise UserError(f"asv.conf.json cannot be read: {error}") from None
 
 
+def point_id(project: Path, name: str) -> str:
+    release = releases.load(project).find(name)
+    found = release.id if release else subjects.git_object(project, f"{name}^{{commit}}")
+    if not found:
+        raise UserError(f"{name} is neither a commit nor a row of {releases.FILE_NAME}.")
+    return found
+
+
+def all_points(results: Path) -> list[points.Point]:
+    return _readable(points.read_all(results))
+
+
+def stored_checks(results: Path) -> list[records.Check]:
+    return _readable(records.read_all(results))
+
+
+def _readable(items: Iterable[_Item | UserError]) -> list[_Item]:
+    """A damaged file is named, and does not stop the command."""
+    found = []
+    for item in items:
+        if isinstance(item, UserError):
+            commands.announce(str(item))
+        else:
+            found.append(item)
+    return found
+
+
 def stored_points(name: str, machine: str | None = None) -> list[points.Point]:
     """The results of a release or a commit, one point for each machine."""
     project = root()
-    release = releases.load(project).find(name)
-    wanted = release.id if release else subjects.git_object(project, f"{name}^{{commit}}")
-    if not wanted:
-        raise UserError(f"{name} is neither a commit nor a row of {releases.FILE_NAME}.")
-    found = []
-    for point in points.read_all(results_dir(project)):
-        if isinstance(point, UserError):
-            commands.announce(str(point))
-        elif point.id == wanted:
-            found.append(point)
+    wanted = point_id(project, name)
+    found = [point for point in all_points(results_dir(project)) if point.id == wanted]
     if not found:
         raise UserError(f"{name} has no results. Run `asv run '{name}^!'`.")
     chosen = [point for point in found if machine in (None, point.machine)]

@@ -8,13 +8,9 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from kernelwatch.cli import project
+from kernelwatch.cli import project, terminal
 from kernelwatch.errors import UserError
-from kernelwatch.site.tables import quantity
+from kernelwatch.site.text import quantity
 from kernelwatch.timeline import points
 from kernelwatch.timeline.points import Params, Point
 from kernelwatch.verdict import derived
@@ -66,18 +62,8 @@ def _as_dict(point: Point, pattern: re.Pattern[str]) -> dict[str, object]:
 
 
 def _print(point: Point, pattern: re.Pattern[str]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-
     def table(title: str, headers: str, rows: Iterable[Sequence[str]]) -> None:
-        grid = Table(*headers.split("|"), box=box.SIMPLE_HEAD)
-        for column in grid.columns:
-            column.overflow = "fold"
-        for row in rows:
-            grid.add_row(*row)
-        if grid.row_count:
-            console.print(f"{title} on {point.machine}", grid)
+        terminal.print_table(f"{title} on {point.machine}", headers.split("|"), rows)
 
     table(
         "Ceilings",

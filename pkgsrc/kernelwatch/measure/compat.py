@@ -25,6 +25,9 @@ def preload() -> None:
     """Import once what torch 2 would import in the first backward pass of every case."""
     with contextlib.suppress(ImportError):
         importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    for name in os.environ.get(settings.PRELOAD, "").split():
+        with contextlib.suppress(Exception):  # the case imports it again, and records the failure
+            require_module(name)
 
 
 def silence_notices() -> None:

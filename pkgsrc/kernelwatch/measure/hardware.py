@@ -11,7 +11,7 @@ import subprocess
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Sequence
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -69,9 +69,18 @@ def cpu_info() -> dict[str, str]:
 
 def query_gpus(field: str) -> list[str]:
     """One value for each GPU, without initialising CUDA in this process."""
+    return _ask_nvidia_smi(f"--query-gpu={field}")
+
+
+def gpu_processes(uuids: Sequence[str]) -> int:
+    """How many processes are computing on these GPUs."""
+    return sum(uuid in uuids for uuid in _ask_nvidia_smi("--query-compute-apps=gpu_uuid"))
+
+
+def _ask_nvidia_smi(query: str) -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
-    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
     done = subprocess.run(command, capture_output=True, text=True)
     return [] if done.returncode else [line.strip() for line in done.stdout.splitlines()]
 

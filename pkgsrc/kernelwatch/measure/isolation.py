@@ -51,7 +51,7 @@ def measure(case: Case) -> dict[str, Reading]:
         receiver.close()
     return {
         metric: dataclasses.replace(readings.get(metric, missing), provenance=origin)
-        for metric in case.metrics
+        for metric in settings.requested() or case.metrics
     }
 
 
@@ -66,11 +66,15 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     compat.silence_notices()
     end = None
+    missing = set(settings.requested() or case.metrics)
     sender.send(provenance.collect())
     try:
         for item in case.measure():
             sender.send(provenance.collect())
             sender.send(item)
+            missing.discard(item[0])
+            if not missing:
+                break
     except Exception as error:
         end = compat.explain(error)
         if end.outcome is Outcome.CRASHED:

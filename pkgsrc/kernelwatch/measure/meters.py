@@ -21,6 +21,7 @@ STANDARD_METRICS = (
 )
 
 _BUDGET_SECONDS = 0.2
+_PAIRED_BUDGET_SECONDS = 0.05  # in a paired check, more processes tell more than more samples
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.04, 1.0
 
@@ -64,5 +65,6 @@ def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
     # Taking a memory reading gives the heap back to the kernel; this call takes it again.
     estimate = max(min(*trial, device.seconds(call)), 1e-7)
     number = max(1, math.ceil(device.sample_seconds / estimate))
-    count = min(max(round(_BUDGET_SECONDS / (estimate * number)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    budget = _PAIRED_BUDGET_SECONDS if settings.requested() else _BUDGET_SECONDS
+    count = min(max(round(budget / (estimate * number)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     return time_reading([device.seconds(call, number) for _ in range(count)], number)

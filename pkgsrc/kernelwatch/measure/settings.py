@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
+from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
@@ -14,6 +16,20 @@ PRESETS = ("quick", "default", "full")  # each includes those before it
 ONE_SAMPLE = "KERNELWATCH_ONE_SAMPLE"
 ABSENT_MODULES = "KERNELWATCH_ABSENT_MODULES"
 TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"
+PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
+REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
+
+
+def requested() -> list[str] | None:
+    """The metrics that a paired check still needs; None outside one."""
+    path = os.environ.get(REQUEST)
+    return list(json.loads(Path(path).read_text())) if path else None
+
+
+def wanted(*metrics: str) -> bool:
+    """A case may spare itself the metrics that are not. It never spares a check of its result."""
+    chosen = requested()
+    return chosen is None or any(metric in chosen for metric in metrics)
 
 
 def preset() -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import jinja2
 
+from kernelwatch.site.text import quantity
 from kernelwatch.timeline import changes
 from kernelwatch.timeline.points import Cell, Params, Point
 from kernelwatch.timeline.releases import Releases
@@ -103,13 +104,3 @@ def _grid(definition: Definition, series: Sequence[Point]) -> Grid:
         else:
             grid.rows.append((params, row))
     return grid
-
-
-def quantity(value: float, unit: str) -> str:
-    scales = {
-        "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
-        "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
-    }.get(unit, [(1, "")])
-    rounded = float(f"{value:.3g}")
-    scale, suffix = next((pair for pair in scales if rounded >= pair[0]), scales[-1])
-    return f"{rounded / scale:g} {suffix}".strip()

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.timeline import files, machines, merging, points, releases, subjects
 from kernelwatch.timeline.points import Cell, Point
+from kernelwatch.verdict import records
+from kernelwatch.verdict.records import Check
 
 FORMAT = 1
 _LARGEST = 256 * 2**20
@@ -20,11 +22,13 @@ _LARGEST = 256 * 2**20
 class Bundle:
     definitions: dict[str, Any]  # asv's benchmarks.json
     points: list[Point]
+    checks: list[Check] = field(default_factory=list)
 
 
 def collect(results: Path) -> Bundle:
     stored = [point for point in points.read_all(results) if isinstance(point, Point)]
-    return Bundle(_definitions(results), stored)
+    checks = [check for check in records.read_all(results) if isinstance(check, Check)]
+    return Bundle(_definitions(results), stored, checks)
 
 
 def write(bundle: Bundle, path: Path) -> None:
@@ -32,6 +36,7 @@ def write(bundle: Bundle, path: Path) -> None:
         "kernelwatch_bundle": FORMAT,
         "benchmarks": bundle.definitions,
         "points": [points.encode(point) for point in bundle.points],
+        "checks": [records.encode(check) for check in bundle.checks],
     }
     files.write_atomically(path, json.dumps(data).encode())
 
@@ -43,7 +48,11 @@ def read(path: Path) -> Bundle:
         data = json.loads(path.read_bytes())
         if data["kernelwatch_bundle"] != FORMAT:
             raise UserError(f"its format, {data['kernelwatch_bundle']}, needs a newer kernelwatch")
-        bundle = Bundle(dict(data["benchmarks"]), [points.decode(raw) for raw in data["points"]])
+        bundle = Bundle(
+            dict(data["benchmarks"]),
+            [points.decode(raw) for raw in data["points"]],
+            [records.decode(raw) for raw in data.get("checks", [])],
+        )
         for point in bundle.points:
             _check_shape(point, bundle.definitions)
         return bundle
@@ -70,8 +79,12 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
     """Return how many results changed. Nothing is written unless all of it is acceptable."""
     with files.locked(results):
         for point in bundle.points:
-            _check_label(point, project)
+            _check_label(point.id, [c.reading.provenance for _, _, c in point.cells()], project)
             machines.check(_machine(point), results)
+        for check in bundle.checks:
+            for side in (check.before, check.after):
+                _check_label(side.id, [side.provenance] if side.provenance else [], project)
+            machines.check(check.machine, results)
         known = _definitions(results)
         merges = [merging.merge_with_stored(point, results) for point in bundle.points]
         measured = {name for point in bundle.points for name in point.tables}
@@ -101,23 +114,26 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
             if merge.changed:
                 machines.register(_machine(merge.point), results)
                 points.write(merge.point, results)
-    return sum(merge.changed for merge in merges)
+        new_checks = [check for check in bundle.checks if not check.path(results).exists()]
+        for check in new_checks:
+            machines.register(check.machine, results)
+            records.write(check, results)
+    return sum(merge.changed for merge in merges) + sum(len(c.cases) for c in new_checks)
 
 
-def _check_label(point: Point, project: Path) -> None:
+def _check_label(point: str, origins: list[dict[str, str]], project: Path) -> None:
     """What the node really imported must be what the point claims to be."""
-    origins = [cell.reading.provenance for _, _, cell in point.cells()]
-    if release := releases.load(project).find(point.id):
+    if release := releases.load(project).find(point):
         for found in {origin.get("torch", "unknown") for origin in origins}:
             if not release.is_version(found):
                 raise UserError(f"The label {release.name} is wrong: the node had torch {found}.")
-    elif subjects.git_object(project, f"{point.id}^{{commit}}"):
-        tree = subjects.tree_of(project, point.id) or ""
+    elif subjects.git_object(project, f"{point}^{{commit}}"):
+        tree = subjects.tree_of(project, point) or ""
         if any(not tree.startswith(origin.get("tunedops", "")) for origin in origins):
-            raise UserError(f"The label {point.id[:8]} is wrong: the node had another tunedops.")
+            raise UserError(f"The label {point[:8]} is wrong: the node had another tunedops.")
     else:
         raise UserError(
-            f"The bundle's point {point.id[:8]} is neither a commit of this repository nor a row"
+            f"The bundle's point {point[:8]} is neither a commit of this repository nor a row"
             f" of {releases.FILE_NAME}. Fetch the commit, or add the row."
         )
 

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from kernelwatch.timeline.points import Point
+
+Origin = dict[str, str]
 
 _STACK = {"torch", "numpy", "dgl", "torch_sparse", "torch_scatter", "torch_geometric"}
 _STACK |= {"python", "blas", "cuda", "cuda.bindings"}
 
 
+def unexpected(before: Origin, after: Origin, *, on_release_axis: bool) -> list[str]:
+    """The keys that differ, apart from those that the axis moves."""
+    expected = _STACK if on_release_axis else {"tunedops"}
+    keys = (before.keys() | after.keys()) - expected
+    return sorted(key for key in keys if before.get(key) != after.get(key))
+
+
+def differences(before: Origin, after: Origin, *, on_release_axis: bool) -> list[str]:
+    keys = unexpected(before, after, on_release_axis=on_release_axis)
+    return [f"{key} {before.get(key, 'none')} → {after.get(key, 'none')}" for key in keys]
+
+
 def confounders(before: Point, after: Point, *, on_release_axis: bool) -> list[str]:
     """Each difference in provenance, over the cases that have a number at both points."""
-    expected = _STACK if on_release_axis else {"tunedops"}
-    found = set()
+    found: set[str] = set()
     for name, params, new in after.cells():
         old = before.tables[name].cells.get(params) if name in before.tables else None
         if old and old.value is not None and new.value is not None:
             was, now = old.reading.provenance, new.reading.provenance
-            for key in (was.keys() | now.keys()) - expected:
-                if was.get(key) != now.get(key):
-                    found.add(f"{key} {was.get(key, 'none')} → {now.get(key, 'none')}")
+            found.update(differences(was, now, on_release_axis=on_release_axis))
     return sorted(found)
 
 
-def origins(point: Point) -> dict[str, str]:
-    """The point's provenance in brief. Where its cases differ, every value is given."""
+def origins(point: Point) -> Origin:
+    return in_brief(cell.reading.provenance for _, _, cell in point.cells())
+
+
+def in_brief(several: Iterable[Origin]) -> Origin:
+    """Where they differ, every value is given."""
     values: dict[str, set[str]] = {}
-    for _, _, cell in point.cells():
-        for key, value in cell.reading.provenance.items():
+    for origin in several:
+        for key, value in origin.items():
             values.setdefault(key, set()).add(value)
     return {key: ", ".join(sorted(found)) for key, found in sorted(values.items())}

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernelwatch.errors import UserError
+
 
 def cache_dir() -> Path:
     """Where stacks, wheels and builds live, outside any checkout."""
@@ -29,6 +31,13 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_writable(path: Path) -> None:
+    """Find out before the work whose result goes there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UserError(f"{path} cannot be written to. Name another file.")
 
 
 def write_json(path: Path, data: object) -> None:

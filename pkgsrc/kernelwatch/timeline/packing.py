@@ -11,9 +11,11 @@ from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.timeline import extensions, files, manifest, releases, runtime, stacks, subjects
+from kernelwatch.verdict import accepted
 
 # What asv imports when it creates no environment of its own.
 _DISTRIBUTIONS = "asv asv_runner packaging tabulate json5 importlib_metadata zipp lazy_importer"
+_DISTRIBUTIONS += " rich markdown_it_py mdurl pygments"  # for a check's table
 _NO_CACHES = shutil.ignore_patterns("__pycache__")
 
 
@@ -30,6 +32,8 @@ def pack(project: Path, output: Path, revisions: Sequence[str], *, with_sources:
         shutil.copytree(project / "benchmarks", packed / "benchmarks", ignore=_NO_CACHES)
         for name in ("asv.conf.json", releases.FILE_NAME):
             shutil.copy(project / name, packed)
+        if (project / accepted.FILE_NAME).exists():
+            shutil.copy(project / accepted.FILE_NAME, packed)
         manifest.Manifest(commits, sources).write(packed)
         for tree in {commit.tunedops for commit in commits if commit.tunedops}:
             built = subjects.build(project, tree) / "tunedops"

@@ -105,6 +105,13 @@ def write(point: Point, results: Path) -> None:
 
 def decode(data: Any) -> Point:
     try:
+        missing = {"commit_hash", "date", "env_name"} - data.keys() or (
+            {"machine"} - data["params"].keys()
+        )
+        if missing and data["version"] == ASV_FORMAT:
+            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
+        if data["version"] == 1:
+            raise UserError("it is in asv's old format, which `asv update` converts")
         ours = data.get("kernelwatch", {"format": FORMAT, "notes": {}})
         if (data["version"], ours["format"]) != (ASV_FORMAT, FORMAT):
             raise UserError("its format is not one that this kernelwatch knows; upgrade it")

@@ -62,6 +62,12 @@ class Releases:
                 return row
         return None
 
+    @staticmethod
+    def name_of(point: str, torch: str) -> str | None:
+        """The name of the release with this id, if it is the one of this torch version."""
+        row = Release(torch.partition("+")[0], datetime.date.min, "")
+        return row.name if row.id == point else None
+
     def require(self, name: str) -> Release:
         if row := self.find(name):
             return row

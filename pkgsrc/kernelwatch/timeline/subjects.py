@@ -27,6 +27,12 @@ def git_object(project: Path, name: str) -> str | None:
     return None if done.returncode else done.stdout.strip()
 
 
+def has(project: Path, commit: str, ancestor: str) -> bool:
+    """A commit has itself. No commit has one that this clone does not know."""
+    command = ["git", "merge-base", "--is-ancestor", "--end-of-options", ancestor, commit]
+    return subprocess.run(command, cwd=project, capture_output=True).returncode == 0
+
+
 def tree_of(project: Path, revision: str) -> str | None:
     """Identifies the source, so that commits which leave it alone share one build."""
     if packed := manifest.load(project):

@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -61,7 +61,7 @@ def _run_benchmarks(
             "Results are stored only from the kernelwatch environment, which checks their label."
             " To measure an interpreter of your own, set KERNELWATCH_PYTHON."
         )
-    recorder = _Recorder(env, quick=bool(options.get("quick")))
+    recorder = Recorder(env, quick=bool(options.get("quick")))
     results.kernelwatch_readings = recorder.readings
     with (
         mock.patch.dict(os.environ, {settings.ONE_SAMPLE: "1" if recorder.quick else ""}),
@@ -81,7 +81,7 @@ class _Stop(Exception):
     """Ends an interrupted run, once asv has been given every metric of the finished cases."""
 
 
-class _Recorder:
+class Recorder:
     def __init__(self, env: Any, *, quick: bool) -> None:
         self.readings: Readings = {}
         self.quick = quick
@@ -93,39 +93,55 @@ class _Recorder:
         self._no_cuda: Reading | None = None  # found once, it holds for every CUDA case
 
     def run_case(self, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
-        case = (benchmark["name"].rpartition(".")[0], index)
-        if self.interrupted_in not in (None, case[0]):
+        """In place of asv's function for one case."""
+        owner = benchmark["name"].rpartition(".")[0]
+        if self.interrupted_in not in (None, owner):
             raise _Stop
-        on_cuda = "metric" in benchmark and _device(benchmark, index) == repr("cuda")
-        reading = self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None)
-        if reading := reading or (self._no_cuda if on_cuda else None):
-            result = _as_result(reading)
-        elif self.interrupted_in:
+        waiting = self._unclaimed.get((owner, index), {})
+        if self.interrupted_in and benchmark.get("metric") not in waiting:
             return _UNTRIED
-        else:
-            try:
-                result = self._run_in_stack(benchmark, spawner, index, **options)
-            except util.UserError:
-                if not spawner.interrupted:
-                    raise
-                self.interrupted_in = case[0]
-                return _UNTRIED
-            self._unclaimed[case], output = record.from_output(result.stderr)
-            result = result._replace(stderr=re.sub(r"\AFor parameters: .*\Z", "", output))
-            reading = self._unclaimed[case].pop(benchmark.get("metric"), None)
-            if reading is None:
-                result, reading = _infer(result)
-                reading = dataclasses.replace(reading, provenance=self._stack_provenance)
-        if reading.reason == record.NO_CUDA:
-            self._no_cuda = reading
+        try:
+            result, reading = self.measure(benchmark, spawner, index, **options)
+        except util.UserError:
+            if not spawner.interrupted:
+                raise
+            self.interrupted_in = owner
+            return _UNTRIED
         if self.quick:
             reading = reading.with_details(one_sample=True)
         self.readings.setdefault(benchmark["name"], {})[index] = reading
         return result
 
-    @cached_property
-    def _stack_provenance(self) -> dict[str, str]:
-        return dict(json.loads(self._env.run(["-c", _PROVENANCE], dots=False).splitlines()[-1]))
+    def measure(
+        self, benchmark: Any, spawner: Any, index: int, **options: Any
+    ) -> tuple[Any, Reading]:
+        case = (benchmark["name"].rpartition(".")[0], index)
+        on_cuda = "metric" in benchmark and _device(benchmark, index) == repr("cuda")
+        reading = self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None)
+        if reading := reading or (self._no_cuda if on_cuda else None):
+            result = _as_result(reading)
+        else:
+            result = self._run_in_stack(benchmark, spawner, index, **options)
+            self._unclaimed[case], output = record.from_output(result.stderr)
+            result = result._replace(stderr=re.sub(r"\AFor parameters: .*\Z", "", output))
+            reading = self._unclaimed[case].pop(benchmark.get("metric"), None)
+            if reading is None:
+                result, reading = _infer(result)
+                origin = _stack_provenance(self._env, self._env.installed_commit_hash)
+                reading = dataclasses.replace(reading, provenance=origin)
+        if reading.reason == record.NO_CUDA:
+            self._no_cuda = reading
+        return result, reading
+
+    def forget(self) -> None:
+        """Measure afresh, even the metrics that have not been asked for."""
+        self._unclaimed.clear()
+
+
+@cache
+def _stack_provenance(env: Any, point: str | None) -> dict[str, str]:
+    """For a benchmark that does not report its own."""
+    return dict(json.loads(env.run(["-c", _PROVENANCE], dots=False).splitlines()[-1]))
 
 
 def _device(benchmark: Any, index: int) -> str | None:

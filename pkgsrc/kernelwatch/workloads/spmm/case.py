@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
+from kernelwatch.measure.settings import wanted
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
@@ -56,16 +57,20 @@ class SpmmCase:
 
         error = accuracy.verify("the output", step.forward(), expected, _LIMIT)
         yield "forward_error", error.reading(torch.float32)
-        yield "forward_memory", meters.peak_memory(device, step.forward)
-        time = meters.steady_time(device, step.forward)
-        yield "forward_time", _with_work(time, inputs, backward=False)
-        yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
+        if wanted("forward_memory"):
+            yield "forward_memory", meters.peak_memory(device, step.forward)
+        if wanted("forward_time"):
+            time = meters.steady_time(device, step.forward)
+            yield "forward_time", _with_work(time, inputs, backward=False)
+        if wanted("prepare_time"):
+            yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
 
         error_reading = step.verify_training(expected).reading(torch.float32)
         if problem.published:
             error_reading = error_reading.with_details(total=step.reproduce(problem.published))
         yield "forward_backward_error", error_reading
-        yield "forward_backward_memory", meters.peak_memory(device, step.forward_backward)
+        if wanted("forward_backward_memory"):
+            yield "forward_backward_memory", meters.peak_memory(device, step.forward_backward)
         held, time = meters.held_memory_and_time(device, step.forward_backward)
         yield "held_memory", held
         yield "forward_backward_time", _with_work(time, inputs, backward=True)

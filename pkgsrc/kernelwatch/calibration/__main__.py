@@ -1,0 +1,32 @@
+"""`python -m kernelwatch.calibration`"""
+
+import argparse
+from pathlib import Path
+
+from kernelwatch.calibration import histories, planted
+from kernelwatch.cli import project
+from kernelwatch.cli.errors import exit_status
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m kernelwatch.calibration")
+    add = parser.add_subparsers(dest="study", required=True).add_parser
+    add("series", help="seeded synthetic series").add_argument("--count", type=int, default=4000)
+    add("history", help="a real folder of asv results").add_argument("results", type=Path)
+    live = add("check", help="real comparisons of identical code and of a planted slowdown")
+    live.add_argument("--tool", choices=planted.TOOLS, action="append")
+    live.add_argument("--trial", choices=planted.TRIALS, action="append")
+    live.add_argument("--runs", type=int, default=20, help="of each tool and trial")
+    live.add_argument("--budget", type=float, default=60, help="seconds for each check")
+    options = parser.parse_args()
+    if options.study == "series":
+        histories.synthetic(options.count)
+    elif options.study == "history":
+        histories.real(options.results)
+    else:
+        tools, trials = options.tool or planted.TOOLS, options.trial or planted.TRIALS
+        planted.run(project.root(), tools, trials, options.runs, options.budget)
+
+
+if __name__ == "__main__":
+    raise SystemExit(exit_status(main))

@@ -1,0 +1,177 @@
+"""`kernelwatch check` and `kernelwatch accept`: a paired comparison now, and its gate."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rich import progress
+
+from kernelwatch.cli import project, terminal
+from kernelwatch.errors import UserError
+from kernelwatch.measure import settings
+from kernelwatch.site import check_reports
+from kernelwatch.timeline import commands, files
+from kernelwatch.verdict import accepted, records
+from kernelwatch.verdict.records import Check, Verdict
+
+_QUIET_SECONDS = 20  # between lines of progress in a log
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    check = add("check", help="compare two commits or releases now; exit 1 for a regression")
+    add_arguments(check)
+    check.add_argument(
+        "--bisect", action="store_true", help="find each regression's first bad point"
+    )
+    check.add_argument("--no-save", action="store_true", help="do not store the verdicts")
+    check.set_defaults(run=_check)
+
+    accept = add("accept", help="accept the regressions that a stored check found")
+    _add_points(accept)
+    accept.add_argument("--reason", required=True)
+    accept.set_defaults(run=_accept)
+
+
+def _add_points(parser: ArgumentParser) -> None:
+    parser.add_argument("before", help="a commit, or a release such as torch-2.13.0")
+    parser.add_argument("after")
+    terminal.add_selection(parser)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Those that a pack has too."""
+    _add_points(parser)
+    terminal.add_thresholds(parser)
+    add = parser.add_argument
+    add("--preset", choices=settings.PRESETS, help="default: quick, or `default` with -b")
+    add("--budget", type=terminal.positive, default=300, help="seconds to measure (default: 300)")
+    add(
+        "--risk",
+        type=terminal.positive,
+        default=5,
+        help="of a false verdict, in percent (default: 5)",
+    )
+    add("--strict", action="store_true", help="exit 2 if any case stays inconclusive")
+    add("--all", action="store_true", help="list the cases that are the same, too")
+    add("--json", action="store_true", help="print JSON in place of the table")
+    add("--markdown", type=Path, metavar="FILE", help="also write a comment for a pull request")
+    add("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
+
+
+def _check(options: Namespace) -> int:
+    root = project.root()
+    results = None if options.no_save else project.results_dir(root)
+    return run(root, results, options, bisect=options.bisect)
+
+
+def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = False) -> int:
+    try:
+        from kernelwatch.verdict import checking, paired  # SciPy takes a second to import
+    except ModuleNotFoundError as error:
+        raise UserError(f"A check needs {error.name} in the Python that runs it.") from None
+
+    if options.risk > 50:
+        raise UserError(f"--risk is in percent, and at most 50, not {options.risk:g}.")
+    for path in filter(None, (options.markdown, options.junit)):
+        files.require_writable(path)
+    preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
+    os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
+    rules = paired.Rules(terminal.thresholds(options), options.risk / 100, options.budget)
+    with contextlib.redirect_stdout(sys.stderr), _progress(rules.budget) as tell:
+        checker = checking.Checker(root, results, rules, tell)
+        check = checker.check(options.before, options.after, options.bench, bisect=bisect)
+
+    if options.markdown:
+        options.markdown.write_text(check_reports.markdown(check), encoding="utf-8")
+    if options.junit:
+        options.junit.write_text(
+            check_reports.junit(check, strict=options.strict), encoding="utf-8"
+        )
+    _show(check, options)
+    return _status(check, strict=options.strict)
+
+
+def _show(check: Check, options: Namespace) -> None:
+    if options.json:
+        print(json.dumps(records.encode(check), indent=1))
+    else:
+        hidden = [Verdict.NOT_COMPARED, *([] if options.all else [Verdict.SAME])]
+        rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
+        terminal.print_table("", check_reports.HEADERS, rows)
+        print(*check_reports.gaps(check), check_reports.headline(check), sep="\n", flush=True)
+    for warning in check.warnings:
+        commands.announce(f"warning: {warning}")
+
+
+def _status(check: Check, *, strict: bool) -> int:
+    if any(case.fails_the_gate for case in check.cases):
+        return 1
+    unsure = [case for case in check.cases if case.verdict is Verdict.INCONCLUSIVE]
+    remedy = "Raise --budget or --threshold, or choose fewer cases with -b."
+    if unsure and strict:
+        raise UserError(f"{len(unsure)} cases are inconclusive. {remedy}")
+    if all(
+        c.verdict is Verdict.NOT_COMPARED or (c in unsure and not c.interval) for c in check.cases
+    ):
+        raise UserError(f"No case had enough pairs to be compared. {remedy}")
+    if unsure:
+        commands.announce(f"{len(unsure)} inconclusive cases may hide a change. {remedy}")
+    return 0
+
+
+@contextlib.contextmanager
+def _progress(budget: float) -> Iterator[Callable[[str, int, int], None]]:
+    """Drawn only between pairs: a thread that animated it would disturb the timings."""
+    console = terminal.console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn(f"{{task.completed}} of {{task.total}} settled; up to {budget:g} s"),
+        progress.TimeElapsedColumn(),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+    )
+    task, spoke = bar.add_task(""), -float("inf")
+
+    def tell(title: str, settled: int, total: int) -> None:
+        nonlocal spoke
+        if console.is_terminal:
+            bar.start()
+            bar.update(task, description=title, completed=settled, total=total, refresh=True)
+        elif time.monotonic() > spoke + _QUIET_SECONDS:
+            spoke = time.monotonic()
+            commands.announce(f"{title}: {settled} of {total} settled; up to {budget:g} s")
+
+    try:
+        yield tell
+    finally:
+        if console.is_terminal:
+            bar.stop()
+
+
+def _accept(options: Namespace) -> None:
+    root = project.root()
+    ends = tuple(project.point_id(root, name) for name in (options.before, options.after))
+    latest: dict[str, records.Comparison] = {}
+    at = ""
+    for check in project.stored_checks(project.results_dir(root)):
+        if (check.before.id, check.after.id) == ends:
+            at = check.after.name
+            latest |= {c.name: c for c in check.cases if c.verdict is not Verdict.INCONCLUSIVE}
+    cases = [c for c in latest.values() if c.regressed and terminal.selected(options, c.name)]
+    if not cases:
+        raise UserError(
+            f"No stored check of {options.before} and {options.after} found such a regression."
+            " Run `kernelwatch check` on them first."
+        )
+    accepted.add(root, cases, at, options.reason)
+    print(*(f"Accepted {case.name}" for case in cases), sep="\n")
+    print(f"Commit {accepted.FILE_NAME} to share this.")

@@ -1,0 +1,82 @@
+"""Tables and options that several commands share."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from kernelwatch.verdict.quantities import Thresholds
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Names stay text: it reads no markup."""
+    made = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+    if not made.is_terminal:
+        made.width = 220
+    return made
+
+
+def printable(text: str) -> str:
+    """No control characters, which a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Nothing without rows, and no column that is empty."""
+    cells = [list(map(printable, row)) for row in rows]
+    used = [at for at in range(len(headers)) if any(row[at] for row in cells)]
+    table = Table(*(headers[at] for at in used), box=box.SIMPLE_HEAD, collapse_padding=True)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in cells:
+        table.add_row(*(row[at] for at in used))
+    if cells:
+        console().print(*filter(None, [title]), table)
+
+
+def regex(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < (value := float(text.removesuffix("%"))) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def add_selection(parser: ArgumentParser) -> None:
+    text = "a regular expression for benchmarks, as in asv; may be repeated"
+    parser.add_argument("-b", "--bench", action="append", default=[], type=regex, help=text)
+
+
+def selected(options: Namespace, name: str) -> bool:
+    return not options.bench or any(re.search(pattern, name) for pattern in options.bench)
+
+
+def add_thresholds(parser: ArgumentParser) -> None:
+    for name, default in vars(Thresholds()).items():
+        parser.add_argument(
+            "--threshold" if name == "time" else f"--{name}-threshold",
+            dest=f"{name}_threshold",
+            type=positive,
+            default=100 * default,
+            metavar="PERCENT",
+            help=f"the smallest rise in {name} that matters (default: %(default)g)",
+        )
+
+
+def thresholds(options: Namespace) -> Thresholds:
+    given = {name: getattr(options, f"{name}_threshold") for name in vars(Thresholds())}
+    return Thresholds(**{name: percent / 100 for name, percent in given.items()})

@@ -1,0 +1,161 @@
+"""Measuring single cases of two points in any order, through asv's own runner."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import logging
+import os
+import shutil
+import statistics
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from asv import runner, util
+from asv.benchmarks import Benchmarks
+from asv.config import Config
+from asv.repo import NoSuchNameError
+
+from kernelwatch.errors import UserError
+from kernelwatch.measure import settings
+from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.timeline import asv_plugin, runtime
+from kernelwatch.timeline.asv_plugin.environment import StackEnvironment
+from kernelwatch.timeline.asv_plugin.recording import Recorder
+from kernelwatch.timeline.asv_plugin.repository import Timeline
+from kernelwatch.timeline.sampling import Case, Target
+
+_PLAIN_TIMING = {"rounds": 1, "repeat": (3, 7, 1.0), "warmup_time": 0.02}
+
+
+@contextlib.contextmanager
+def _as_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except (util.UserError, util.ProcessError) as error:
+        if str(error) == "Interrupted.":
+            raise KeyboardInterrupt from None
+        raise UserError(str(error)) from None
+
+
+class History:
+    """A history repository, opened without asv's command line. asv's log goes to stderr."""
+
+    def __init__(self, project: Path) -> None:
+        logging.basicConfig(level=logging.WARNING, format="%(message)s")
+        with _as_our_errors():
+            asv_plugin.setup()
+            self._conf = Config.load(str(project / "asv.conf.json"))
+            self._conf.repo = str(project)
+            for key in ("benchmark_dir", "env_dir"):
+                setattr(self._conf, key, str(project / getattr(self._conf, key)))
+            self._repo = Timeline(str(project), "")
+        self._environments: dict[str, StackEnvironment] = {}
+        self._definitions: dict[str, Any] = {}
+
+    def resolve(self, name: str) -> str:
+        try:
+            with _as_our_errors():
+                return self._repo.get_hash_from_name(name)
+        except NoSuchNameError:
+            raise UserError(f"{name} is neither a commit nor a release here.") from None
+
+    def cases(self, points: Sequence[str], patterns: Sequence[str]) -> list[Case]:
+        """Those of the preset that match any of the patterns."""
+        for point in points:
+            runtime.check_prerequisites(self._repo.project, point)
+        with _as_our_errors():
+            environments = [self._environment(points[0])]
+            found = Benchmarks.discover(
+                self._conf, self._repo, environments, points, regex=patterns
+            )
+        self._definitions = dict(found)
+        grouped: dict[tuple[str, int, tuple[str, ...]], list[Target]] = {}
+        for name, entry in sorted(found.items()):
+            grid = list(itertools.product(*entry["params"]))
+            owner = name.rpartition(".")[0] if "metric" in entry else name
+            for index in found.benchmark_selection[name] or [0]:
+                target = Target(name, entry["version"], entry["unit"])
+                grouped.setdefault((owner, index, grid[index]), []).append(target)
+        return [Case(tuple(targets), key[2], key[1]) for key, targets in grouped.items()]
+
+    def sampler(self, before: str, after: str) -> AsvSampler:
+        with _as_our_errors():
+            environments = [self._environment(point) for point in (before, after)]
+        return AsvSampler(environments, self._conf.benchmark_dir, self._definitions)
+
+    def _environment(self, point: str) -> StackEnvironment:
+        if point not in self._environments:
+            self._environments[point] = StackEnvironment(self._conf, "3", {}, {})
+        self._environments[point].select(point)
+        return self._environments[point]
+
+
+class AsvSampler:
+    def __init__(self, environments: list[Any], folder: str, definitions: dict[str, Any]) -> None:
+        self._environments, self._folder, self._definitions = environments, folder, definitions
+        self._recorders = [Recorder(env, quick=False) for env in environments]
+        self._servers: list[Any] = []
+        self._setup_caches: dict[tuple[int, str], tuple[str | None, str]] = {}
+        self._request = Path()
+
+    @contextlib.contextmanager
+    def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack, _as_our_errors():
+            self._request = Path(stack.enter_context(tempfile.TemporaryDirectory()), "wanted")
+            env = {settings.REQUEST: str(self._request), settings.PRELOAD: " ".join(libraries)}
+            stack.enter_context(mock.patch.dict(os.environ, env))
+            stack.callback(self._forget_setup_caches)
+            self._servers = []
+            for environment in self._environments:
+                self._servers.append(runner.ForkServer(environment, self._folder))
+                stack.callback(self._servers[-1].close)
+                self._servers[-1].interrupt()  # or `close` would log how the server ended
+            with ThreadPoolExecutor() as pool:
+                imports = list(pool.map(lambda server: server.preimport(), self._servers))
+            for imported, output in imports:
+                if not imported:
+                    raise UserError(f"The benchmarks cannot be imported:\n{output}")
+            yield
+
+    def measure(self, side: int, case: Case, wanted: Sequence[Target]) -> dict[Target, Reading]:
+        entries = [self._definitions[target.benchmark] for target in wanted]
+        self._request.write_text(json.dumps([entry.get("metric") for entry in entries]))
+        recorder, server = self._recorders[side], self._servers[side]
+        recorder.forget()
+        found = {}
+        for target, entry in zip(wanted, entries, strict=True):
+            entry["timeout"] = entry.get("timeout") or settings.time_limit()
+            folder, failure = self._setup_cache(side, entry)
+            if failure:
+                found[target] = Reading(outcome=Outcome.CRASHED, reason="setup_cache failed")
+                continue
+            result, reading = recorder.measure(
+                entry, server, case.index, profile=False, extra_params=_PLAIN_TIMING, cwd=folder
+            )
+            if reading.outcome is Outcome.OK and reading.value is None:  # a plain benchmark
+                value = statistics.median(result.samples[0] or result.result)
+                reading = dataclasses.replace(reading, value=value)
+            found[target] = reading
+        return found
+
+    def _setup_cache(self, side: int, entry: dict[str, Any]) -> tuple[str | None, str]:
+        if not (key := entry.get("setup_cache_key")):
+            return None, ""
+        if (side, key) not in self._setup_caches:
+            timeout = entry.get("setup_cache_timeout") or entry["timeout"]
+            made = self._servers[side].create_setup_cache(entry["name"], timeout, "{}")
+            self._setup_caches[side, key] = made
+        return self._setup_caches[side, key]
+
+    def _forget_setup_caches(self) -> None:
+        while self._setup_caches:
+            _, (folder, _) = self._setup_caches.popitem()
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,112 @@
+"""Stored results, regrouped into one ordered series for each case on each machine."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.errors import UserError
+from kernelwatch.measure.record import Outcome
+from kernelwatch.timeline import points, subjects
+from kernelwatch.timeline.points import Cell, Params, Point
+from kernelwatch.timeline.releases import Releases
+
+RELEASES, MAIN = "releases", "main"
+_MANY = 10
+_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a point lies in the history."""
+
+    axis: str
+    order: tuple[Any, ...]
+    name: str  # a commit's hash or a release's name
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str
+    name: str
+    date: int
+    cell: Cell
+
+
+@dataclass
+class Series:
+    benchmark: str
+    params: Params
+    version: str | None
+    unit: str
+    param_names: list[str]
+    machine: str
+    environment: str
+    axis: str
+    samples: list[Sample] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return points.case_name(self.benchmark, self.params)
+
+
+Placer = Callable[[Point], Place | None]
+
+
+def by_date(point: Point) -> Place:
+    """Without a repository. A release is known by its id, which follows from its version."""
+    for _, _, cell in point.cells() if point.header["env_name"].startswith("kernelwatch") else ():
+        if name := Releases.name_of(point.id, cell.reading.provenance.get("torch", "")):
+            return Place(RELEASES, (point.header["date"], name), name)
+    return Place(MAIN, (point.header["date"], point.id), point.id)
+
+
+def by_history(project: Path, rows: Releases) -> Placer:
+    """Commits that HEAD does not include are left out."""
+    commits = subjects.git(project, "rev-list", "--topo-order", "--reverse", "HEAD").split()
+    places = {commit: Place(MAIN, (at,), commit) for at, commit in enumerate(commits)}
+    places |= {row.id: Place(RELEASES, (at,), row.name) for at, row in enumerate(rows.rows)}
+    return lambda point: places.get(point.id)
+
+
+def is_broken_build(point: Point) -> bool:
+    """Many cases, all failed with no reason stored. That is one fault, and not one for each."""
+    cells = [cell for _, _, cell in point.cells()]
+    return len(cells) >= _MANY and all(c.value is None and not c.reading.provenance for c in cells)
+
+
+def definitions(results: Path) -> dict[str, Any]:
+    path = results / "benchmarks.json"
+    try:
+        found = json.loads(path.read_bytes()) if path.exists() else {}
+        return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
+    except (AttributeError, ValueError) as error:
+        raise UserError(f"{path} cannot be read: {error}") from None
+
+
+def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) -> list[Series]:
+    """Of each benchmark's present version. Skipped cases and single samples are left out."""
+    placed = [(place, point) for point in stored if (place := place_of(point))]
+    placed.sort(key=lambda pair: (pair[0].axis, pair[0].order))
+    newest = {name: t.version for _, point in placed for name, t in point.tables.items()}
+    found: dict[tuple[object, ...], Series] = {}
+    for place, point in placed:
+        where = (point.machine, point.header["env_name"], place.axis)
+        for name, table in point.tables.items():
+            entry = known.get(name, {})
+            version = entry.get("version", newest[name])
+            if table.version not in (None, version):  # as in asv, none matches any
+                continue
+            for params, cell in table.cells.items():
+                if cell.hasty or cell.reading.outcome is Outcome.NOT_INSTALLED:
+                    continue
+                if (key := (name, params, *where)) not in found:
+                    kind = name.rpartition(".")[2].partition("_")[0]
+                    unit = entry.get("unit") or _UNITS.get(kind, "")
+                    names = entry.get("param_names", [])
+                    found[key] = Series(name, params, version, unit, names, *where)
+                found[key].samples.append(Sample(point.id, place.name, point.header["date"], cell))
+    return [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]
