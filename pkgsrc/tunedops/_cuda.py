@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -21,46 +22,65 @@ _TYPES = {
     torch.bfloat16: "Brain",
 }
 _BLOCK = 128
+_STEPS_A_LAUNCH = 16
 _MOST_LOADS = 4  # for each lane and row; a wider row takes several tiles
 _DISTANCE_BLOCK, _DISTANCE_BLOCKS = 256, 2048
+_pack_operands, _pack_distance = struct.Struct("6q").pack, struct.Struct("9qd").pack
 
 
+# On a small input the host's work outlasts the kernel's, so what a call repeats is kept short.
 class CudaKernels:
     def __init__(self) -> None:
         self._driver = Driver()
+        self._distance_plan = lru_cache(maxsize=256)(self._plan_distance)
 
     def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
         return _Pass(self._driver, layout, width, dtype, config)
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
-        (rows, length), size = a.shape, a.element_size()
-        strides = (a.stride(0), b.stride(0)) if rows > 1 else (0, 0)
-        misfit = a.data_ptr() | b.data_ptr() | (strides[0] | strides[1]) * size
-        vector = 1 if misfit % 16 else 16 // size
+        shape, left, right = a.shape, a.data_ptr(), b.data_ptr()
+        strides = (a.stride(0), b.stride(0)) if len(shape) > 1 and shape[0] > 1 else (0, 0)
+        plan = self._distance_plan(a.get_device(), a.dtype, shape, strides, (left | right) % 16, p)
+        kernel, finish, blocks, sums, sizes = plan
+        if finish is None:
+            out = a.new_empty(shape[:-1])
+            arguments = _pack_distance(left, right, out.data_ptr(), 0, *sizes)
+            kernel.launch(blocks, _DISTANCE_BLOCK, arguments)
+            return out
+        scratch = a.new_empty(sums)
+        kernel.launch(
+            blocks, _DISTANCE_BLOCK, _pack_distance(left, right, 0, scratch.data_ptr(), *sizes)
+        )
+        out = a.new_empty(shape[:-1])
+        arguments = _pack_distance(0, 0, out.data_ptr(), scratch.data_ptr(), *sizes)
+        finish.launch(sizes[0], _DISTANCE_BLOCK, arguments)
+        return out
+
+    def _plan_distance(
+        self,
+        device: int,
+        dtype: torch.dtype,
+        shape: tuple[int, ...],
+        strides: tuple[int, int],
+        misfit: int,
+        p: float,
+    ) -> tuple[Kernel, Kernel | None, int, int, tuple[int, int, int, int, int, float]]:
+        """The kernels, the blocks, the scratch in elements, and the end of `struct Arguments`."""
+        rows, length, size = math.prod(shape[:-1]), shape[-1], torch.finfo(dtype).bits // 8
+        vector = 1 if (misfit | (strides[0] | strides[1]) * size) % 16 else 16 // size
         # A short row gets a warp, and a long one enough blocks to fill the device.
         team = 32 if length <= 2048 else _DISTANCE_BLOCK
         parts = max(1, min(_DISTANCE_BLOCKS // rows, length // (4 * vector * _DISTANCE_BLOCK)))
         parts = 1 if team == 32 else parts
         power = "SQUARE" if p == 2 else "LARGEST" if p == math.inf else "GENERAL"
-        defines = (
-            f"ELEMENT={_TYPES[a.dtype]}",
-            f"VECTOR={vector}",
-            f"TEAM={team}",
-            f"POWER={power}",
+        defines = (f"ELEMENT={_TYPES[dtype]}", f"VECTOR={vector}", f"TEAM={team}", f"POWER={power}")
+        return (
+            self._driver.kernel(device, "distance.cu", "distance", *defines),
+            self._driver.kernel(device, "distance.cu", "finish", *defines) if parts > 1 else None,
+            -(-rows * parts * team // _DISTANCE_BLOCK),
+            rows * parts * 8 // size,
+            (rows, length, *strides, parts, p),
         )
-        device = a.device.index
-        out = a.new_empty(rows)
-        sums = a.new_empty(rows * parts, dtype=torch.float64) if parts > 1 else None
-        arguments = struct.pack(
-            "9qd", *map(address, (a, b, out, sums)), rows, length, *strides, parts, p
-        )
-        blocks = -(-rows * parts * team // _DISTANCE_BLOCK)
-        kernel = self._driver.kernel(device, "distance.cu", "distance", *defines)
-        kernel.launch(blocks, _DISTANCE_BLOCK, arguments)
-        if sums is not None:
-            kernel = self._driver.kernel(device, "distance.cu", "finish", *defines)
-            kernel.launch(rows, _DISTANCE_BLOCK, arguments)
-        return out
 
 
 class _Pass:
@@ -71,24 +91,27 @@ class _Pass:
             raise RuntimeError("run tunedops once at this width and dtype before capturing it")
         self.config = config
         self._driver, self._device = driver, layout.cols.device.index
-        self._shape, self._entries = (layout.profile.height, width), layout.profile.entries
+        self._shape = (layout.profile.height, width)
         size = torch.finfo(dtype).bits // 8
         vector = math.gcd(width, min(config.vector, 16 // size))
         loads = -(-width // (vector * config.lanes))
         tiles = -(-loads // _MOST_LOADS)
         self._alignment = vector * size
         # Over several tiles the dot products are added up in memory.
-        self._dots_dtype = dtype if tiles == 1 else accumulator(dtype)
+        dots_dtype = dtype if tiles == 1 else accumulator(dtype)
+        self._dots_are_wider, self._entries = dots_dtype != dtype, layout.profile.entries
         self._defines = (
-            *(f"ELEMENT={_TYPES[dtype]}", f"DOT={_TYPES[self._dots_dtype]}", f"VECTOR={vector}"),
+            *(f"ELEMENT={_TYPES[dtype]}", f"DOT={_TYPES[dots_dtype]}", f"VECTOR={vector}"),
             *(f"LANES={config.lanes}", f"LOADS={-(-loads // tiles)}", f"UNROLL={config.unroll}"),
             f"BLOCK={_BLOCK}",
         )
         self._kernels: dict[tuple[bool, bool], tuple[Kernel, Kernel]] = {}
 
         teams = _BLOCK // config.lanes
-        self._schedule = plan = schedule(layout, config, dtype, piece=config.group * teams)
-        self._slots = plan.slots
+        # A second launch, to combine a split row, costs as much as some dozen steps of a block.
+        piece = teams * max(config.group, _STEPS_A_LAUNCH * config.unroll)
+        self._schedule = plan = schedule(layout, config, dtype, piece)
+        self._slots_size = plan.slots * width * max(4 // size, 1)  # in elements of `dtype`
         self._sweeps = [
             (
                 sweep.pieces - (sweep.pieces - len(sweep.tasks)) // teams,
@@ -111,20 +134,33 @@ class _Pass:
         multiply, combine = self._kernels.get(mode) or self._compile(mode)
         if gathered.data_ptr() % self._alignment:
             gathered = gathered.clone()
-        if own is not None and own.data_ptr() % self._alignment:
-            own = own.clone()
-        out = gathered.new_empty(self._shape) if product else None
-        dots = None if own is None else gathered.new_empty(self._entries, dtype=self._dots_dtype)
-        slots = None
-        if product and self._slots:
-            wide = accumulator(gathered.dtype)
-            slots = gathered.new_empty((self._slots, self._shape[1]), dtype=wide)
-        operands = struct.pack("6q", *map(address, (values, gathered, own, out, dots, slots)))
+        out = dots = None
+        at_own = at_out = at_dots = at_slots = 0
+        if own is not None:
+            if own.data_ptr() % self._alignment:
+                own = own.clone()
+            wider = self._dots_are_wider
+            dots = (
+                own.new_empty(self._entries, dtype=torch.float32)
+                if wider
+                else own.new_empty(self._entries)
+            )
+            at_own, at_dots = own.data_ptr(), dots.data_ptr()
+        if product:
+            out = gathered.new_empty(self._shape)
+            at_out = out.data_ptr()
+            if self._slots_size:
+                slots = gathered.new_empty(self._slots_size)
+                at_slots = slots.data_ptr()
+        at_values = 0 if values is None else values.data_ptr()
+        operands = _pack_operands(at_values, gathered.data_ptr(), at_own, at_out, at_dots, at_slots)
         for blocks, splits, start in self._sweeps:
             multiply.launch(blocks, _BLOCK, start + operands)
-            if product and splits:
+            if splits and product:
                 combine.launch(splits, _BLOCK, start + operands)
-        return out, None if dots is None else dots.to(gathered.dtype)
+        if dots is not None and self._dots_are_wider:
+            dots = dots.to(gathered.dtype)
+        return out, dots
 
     def _compile(self, mode: tuple[bool, bool]) -> tuple[Kernel, Kernel]:
         defines = (*self._defines, f"PRODUCT={mode[0]:d}", f"DOTS={mode[1]:d}")

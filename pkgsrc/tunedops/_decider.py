@@ -70,6 +70,8 @@ def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
         lanes //= 4  # a quarter of the lanes would idle; these take three loads each
     # Registers limit the warps in flight, and those hide latency better than unrolling does.
     unroll = 2 if loads <= lanes or (lanes < 32 and not dots) else 1
+    if profile.entries * lanes < 8 * _THREADS and loads <= lanes:
+        unroll = 8  # too little work to fill the device, so only the longest chain of steps counts
     # One team's row must end well before the pass does, yet a typical row should not need a block.
     steps = profile.entries * max(row_bytes, 64) / _GATHERED_PER_STEP
     typical = 2 * profile.degree if profile.height * lanes >= _THREADS / 2 else 0

@@ -33,6 +33,12 @@ def kernels_for(device: torch.device) -> Kernels:
 
 
 @lru_cache(maxsize=None)
+def compiled_cuda_kernels() -> CudaKernels | None:
+    kernels = _load("cuda")
+    return kernels if isinstance(kernels, CudaKernels) else None
+
+
+@lru_cache(maxsize=None)
 def _load(device_type: str) -> Kernels:
     try:
         if device_type == "cpu":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tunedops import _passes, _traceable
-from tunedops._operands import check_operand
+from tunedops._operands import FLOATS, check_operand
 from tunedops._schedule import accumulator
 
 
@@ -18,6 +18,8 @@ def distance(a: Tensor, b: Tensor, p: float = 2) -> Tensor:
 
     The operands broadcast. No difference is stored, and sums are kept in float64.
     """
+    if _are_plain_vectors(a, b) and p > 0:
+        return _passes.distance(a, b, float(p))
     check_operand("a", a)
     check_operand("b", b)
     if (a.dtype, a.device) != (b.dtype, b.device):
@@ -35,6 +37,20 @@ def distance(a: Tensor, b: Tensor, p: float = 2) -> Tensor:
     else:
         out = _between_rows(a, b, float(p))
     return out.view(batch)
+
+
+def _are_plain_vectors(a: Tensor, b: Tensor) -> bool:
+    """Then nothing need be reshaped or recorded, which would take as long as a pass over 50 MB."""
+    return (
+        not _traceable.is_compiling()
+        and type(a) is type(b) is Tensor
+        and a.layout is b.layout is torch.strided
+        and a.dtype is b.dtype in FLOATS
+        and a.dim() == 1
+        and a.shape == b.shape
+        and a.device == b.device
+        and not (a.requires_grad or b.requires_grad)
+    )
 
 
 def _between_rows(a: Tensor, b: Tensor, p: float) -> Tensor:

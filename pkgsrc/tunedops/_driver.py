@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass
+from ctypes import byref, c_char_p, c_void_p
 
 import torch
 
@@ -23,37 +23,30 @@ class Driver:
         if not torch.version.cuda or not torch.cuda.is_available():
             raise Unavailable("torch sees no CUDA device")
         self._compiler = Compiler(torch.version.cuda)
-        self._library = ctypes.CDLL("libcuda.so.1")
-        pointer, count = ctypes.c_void_p, ctypes.c_uint
-        self._library.cuLaunchKernel.argtypes = [pointer, *[count] * 7, *[pointer] * 3]
+        self.library = ctypes.CDLL("libcuda.so.1")
         self._kernels: dict[tuple[object, ...], Kernel] = {}
 
     def kernel(self, device: int, file: str, name: str, *defines: str) -> Kernel:
         key = (device, file, name, defines)
         if key not in self._kernels:
             image = self._compiler.cubin(file, defines, torch.cuda.get_device_capability(device))
-            context, module, function = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
-            self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
-            self.call_in(context, "cuModuleLoadData", ctypes.byref(module), image)
-            self.call_in(
-                context, "cuModuleGetFunction", ctypes.byref(function), module, name.encode()
-            )
+            context, module, function = c_void_p(), c_void_p(), c_void_p()
+            self.call("cuDevicePrimaryCtxRetain", byref(context), device)
+            self.call_in(context, "cuModuleLoadData", byref(module), image)
+            self.call_in(context, "cuModuleGetFunction", byref(function), module, name.encode())
             self._kernels[key] = Kernel(self, device, context, function)
         return self._kernels[key]
 
     def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, name)(*arguments):
-            text = ctypes.c_char_p()
-            self._library.cuGetErrorString(status, ctypes.byref(text))
-            raise RuntimeError(f"{name} failed: {(text.value or b'unknown error').decode()}")
+        if status := getattr(self.library, name)(*arguments):
+            raise self.failure(name, status)
 
-    def call_in(self, context: ctypes.c_void_p, name: str, *arguments: object) -> None:
-        """This thread may have no context yet (autograd's do not), or another device's."""
-        current = ctypes.c_void_p()
-        self._library.cuCtxGetCurrent(ctypes.byref(current))
-        if current.value == context.value:
-            self.call(name, *arguments)
-            return
+    def failure(self, name: str, status: int) -> RuntimeError:
+        text = c_char_p()
+        self.library.cuGetErrorString(status, byref(text))
+        return RuntimeError(f"{name} failed: {(text.value or b'unknown error').decode()}")
+
+    def call_in(self, context: c_void_p, name: str, *arguments: object) -> None:
         self.call("cuCtxPushCurrent_v2", context)
         try:
             self.call(name, *arguments)
@@ -61,18 +54,42 @@ class Driver:
             self.call("cuCtxPopCurrent_v2", None)
 
 
-@dataclass(frozen=True)
 class Kernel:
-    driver: Driver
-    device: int
-    context: ctypes.c_void_p
-    function: ctypes.c_void_p
+    def __init__(self, driver: Driver, device: int, context: c_void_p, function: c_void_p) -> None:
+        self._driver, self._device, self._context, self._function = (
+            driver,
+            device,
+            context,
+            function,
+        )
+        # Without `argtypes`, which would double the cost of a call; so pointers must be wrapped.
+        self._launch, self._get_context = (
+            driver.library.cuLaunchKernel,
+            driver.library.cuCtxGetCurrent,
+        )
 
     def launch(self, blocks: int, threads: int, arguments: bytes) -> None:
         """A kernel's only parameter is a struct, and `arguments` are its bytes."""
-        stream = _current_stream(self.device)
-        parameters = ctypes.byref(ctypes.c_char_p(arguments))
-        shape = (blocks, 1, 1, threads, 1, 1)
-        self.driver.call_in(
-            self.context, "cuLaunchKernel", self.function, *shape, 0, stream, parameters, None
+        stream, current = c_void_p(_current_stream(self._device)), c_void_p()
+        call = (
+            self._function,
+            blocks,
+            1,
+            1,
+            threads,
+            1,
+            1,
+            0,
+            stream,
+            byref(c_char_p(arguments)),
+            None,
         )
+        self._get_context(byref(current))
+        if current.value == self._context.value:
+            if status := self._launch(*call):
+                raise self._driver.failure("cuLaunchKernel", status)
+            return
+        # This thread has another device's context, or like autograd's none yet.
+        self._driver.call_in(self._context, "cuLaunchKernel", *call)
+        if not current.value and torch.cuda.current_device() == self._device:
+            self._driver.call("cuCtxSetCurrent", self._context)  # as the runtime would

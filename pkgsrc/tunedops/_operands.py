@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 import torch
 from torch import Tensor
 
@@ -19,12 +21,13 @@ def check_operand(name: str, tensor: Tensor, device: torch.device | None = None)
         raise ValueError(f"{name} is on {tensor.device} and the plan is on {device}")
 
 
+# The imaginary part of a conjugate holds its numbers negated, behind a flag.
+is_negated: Callable[[Tensor], bool] = getattr(Tensor, "is_neg", lambda _: False)
+may_autocast: Callable[[], bool] = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
+
+
 def plain(tensor: Tensor) -> Tensor:
-    """The imaginary part of a conjugate holds its numbers negated, behind a flag."""
-    return tensor.resolve_neg() if _LAZY_NEGATION and tensor.is_neg() else tensor
-
-
-_LAZY_NEGATION = hasattr(Tensor, "is_neg")
+    return tensor.resolve_neg() if is_negated(tensor) else tensor
 
 
 def autocast(values: Tensor | None, dense: Tensor) -> tuple[Tensor | None, Tensor]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from tunedops._dispatch import kernels_for
-from tunedops._operands import plain
+from tunedops._dispatch import compiled_cuda_kernels, kernels_for
+from tunedops._operands import is_negated, plain
 from tunedops._side import Side
 
 
@@ -41,25 +41,34 @@ def gradients(
 
 
 def distance(a: Tensor, b: Tensor, p: float) -> Tensor:
-    """Between the rows of two matrices."""
+    """Between two vectors, or the rows of two matrices."""
     if not a.numel():
-        return a.new_zeros(a.shape[0])
-    a, b = (plain(x if x.stride(1) == 1 else x.contiguous()) for x in (a, b))
+        return a.new_zeros(a.shape[:-1])
+    if a.stride(-1) != 1 or b.stride(-1) != 1 or is_negated(a) or is_negated(b):
+        a, b = (plain(x if x.stride(-1) == 1 else x.contiguous()) for x in (a, b))
+    if a.is_cuda and (kernels := compiled_cuda_kernels()):
+        return kernels.distance(a, b, p)
+    if a.dim() == 1:
+        return kernels_for(a.device).distance(a[None], b[None], p).reshape(())
     return kernels_for(a.device).distance(a, b, p)
 
 
 def _run(
     side: Side, values: Tensor | None, gathered: Tensor, own: Tensor | None, *, product: bool
 ) -> tuple[Tensor | None, Tensor | None]:
-    profile, width = side.layout.profile, gathered.shape[1]
-    if not profile.entries or not width:
-        return (
-            gathered.new_zeros((profile.height, width)) if product else None,
-            None if own is None else gathered.new_zeros(profile.entries),
-        )
-    return side.bound(width, gathered.dtype, own is not None)(
-        None if values is None else plain(values).contiguous(),
-        plain(gathered).contiguous(),
-        None if own is None else plain(own).contiguous(),
-        product,
-    )
+    key = (gathered.size(1), gathered.dtype, own is not None)
+    if (bound := side.passes.get(key)) is None:
+        profile = side.layout.profile
+        if not profile.entries or not key[0]:
+            return (
+                gathered.new_zeros((profile.height, key[0])) if product else None,
+                None if own is None else gathered.new_zeros(profile.entries),
+            )
+        bound = side.bound(*key)
+    if values is not None and (is_negated(values) or not values.is_contiguous()):
+        values = plain(values).contiguous()
+    if is_negated(gathered) or not gathered.is_contiguous():
+        gathered = plain(gathered).contiguous()
+    if own is not None and (is_negated(own) or not own.is_contiguous()):
+        own = plain(own).contiguous()
+    return bound(values, gathered, own, product)

@@ -8,25 +8,47 @@ import torch
 from torch import Tensor
 
 from tunedops import _passes, _traceable
-from tunedops._operands import autocast, check_operand
+from tunedops._operands import FLOATS, autocast, check_operand, may_autocast
 from tunedops._plan import Plan
 from tunedops._side import Side
+
+_PLAIN_TENSORS, _STRIDED = (Tensor, torch.nn.Parameter), torch.strided
 
 
 def spmm(plan: Plan, values: Tensor | None, dense: Tensor) -> Tensor:
     """A @ dense. `values` follows the edges given to `plan`; None stands for all ones."""
-    _check(plan, values, dense)
-    values, dense = autocast(values, dense)
-    if values is not None and values.dtype != dense.dtype:
-        raise TypeError(f"values is {values.dtype} and dense is {dense.dtype}")
-    if _traceable.is_compiling():
-        return _traceable.product(plan._handle, plan.shape[0], values, dense)
+    compiling = _traceable.is_compiling()
+    if compiling or may_autocast() or not _surely_fit(plan, values, dense):
+        _check(plan, values, dense)
+        values, dense = autocast(values, dense)
+        if values is not None and values.dtype != dense.dtype:
+            raise TypeError(f"values is {values.dtype} and dense is {dense.dtype}")
+        if compiling:
+            return _traceable.product(plan._handle, plan.shape[0], values, dense)
     if torch.is_grad_enabled() and (
         dense.requires_grad or (values is not None and values.requires_grad)
     ):
-        out: Tensor = _Product.apply(plan._rows, plan._columns, values, dense)
+        out: Tensor = _apply_product(plan._rows, plan._columns, values, dense)
         return out
     return _passes.product(plan._rows, values, dense)
+
+
+def _surely_fit(plan: Plan, values: Tensor | None, dense: Tensor) -> bool:
+    """`_check` for the usual call, without its messages and in a third of its time."""
+    if type(plan) is not Plan or type(dense) not in _PLAIN_TENSORS:
+        return False
+    shape, dtype = dense.shape, dense.dtype
+    fit = len(shape) == 2 and shape[0] == plan.shape[1] and dtype in FLOATS
+    return (fit and dense.layout is _STRIDED and dense.device == plan.device) and (
+        values is None
+        or (
+            type(values) in _PLAIN_TENSORS
+            and values.dtype is dtype
+            and values.layout is _STRIDED
+            and values.shape == (plan.entries,)
+            and values.device == plan.device
+        )
+    )
 
 
 class _Product(torch.autograd.Function):
@@ -34,10 +56,11 @@ class _Product(torch.autograd.Function):
     def forward(
         context: Any, rows: Side, columns: Side, values: Tensor | None, dense: Tensor
     ) -> Tensor:
+        out = _passes.product(rows, values, dense)  # first, so that the device works meanwhile
         context.sides = rows, columns
-        for_values, for_dense = context.needs_input_grad[2:]
+        _, _, for_values, for_dense = context.needs_input_grad
         context.save_for_backward(values if for_dense else None, dense if for_values else None)
-        return _passes.product(rows, values, dense)
+        return out
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -54,6 +77,10 @@ class _Product(torch.autograd.Function):
             _Dots.apply(rows, columns, upstream, dense) if for_values else None,
             _Product.apply(columns, rows, values, upstream) if for_dense else None,
         )
+
+
+# Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.
+_apply_product = super(torch.autograd.Function, _Product).apply
 
 
 class _Dots(torch.autograd.Function):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -12,8 +12,7 @@ from tunedops import _handles, _passes
 _SUPPORTED = hasattr(getattr(torch, "library", None), "custom_op")
 
 
-def is_compiling() -> bool:
-    return _SUPPORTED and torch.compiler.is_compiling()
+is_compiling: Callable[[], bool] = torch.compiler.is_compiling if _SUPPORTED else bool
 
 
 def product(handle: Tensor, height: int, values: Tensor | None, dense: Tensor) -> Tensor:

@@ -93,12 +93,13 @@ class GCNConv(torch.nn.Module):
     ) -> Tensor:
         graph = _as_graph(graph, x)
         values = graph._gcn_values(edge_weight, x.dtype)
-        if self.lin.in_features < self.lin.out_features:
-            gathered = spmm(graph._looped, values.to(x.dtype), x)
-            return torch.nn.functional.linear(gathered, self.lin.weight, self.bias)
-        x = self.lin(x)
-        out = spmm(graph._looped, values.to(x.dtype), x)
-        return out if self.bias is None else out.add_(self.bias)
+        lin, bias = self.lin, self.bias
+        widening = lin.in_features < lin.out_features
+        x = x if widening else lin(x)
+        out = spmm(graph._looped, values if values.dtype == x.dtype else values.to(x.dtype), x)
+        if widening:
+            return torch.nn.functional.linear(out, lin.weight, bias)
+        return out if bias is None else out.add_(bias)
 
 
 class GINConv(torch.nn.Module):
