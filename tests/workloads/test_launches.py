@@ -3,8 +3,11 @@ import re
 import pytest
 from support import fresh
 from support.cases import OlderTorchGraph, SkippedReplay
+from support.projects import ROOT
 
 from kernelwatch.measure.record import Outcome
+from kernelwatch.timeline import points
+from kernelwatch.verdict import derived
 from kernelwatch.workloads.launches.case import GraphCase, StreamCase
 
 SOME = ["diamond", "chain-k5-n8", "fanout-k100-n16384", "spmm-torch_composed", "spmm-tunedops"]
@@ -53,3 +56,8 @@ def test_a_torch_that_instantiates_on_capture_still_gets_its_launches_timed():
 def test_nothing_imitates_a_gpu(mode):
     readings = fresh.measure(mode("cuda", "diamond"), CUDA_VISIBLE_DEVICES="")
     assert fresh.outcomes(readings) == {("unsupported", "no CUDA device")}
+
+
+def test_the_committed_diamond_is_the_diamond():
+    (dot,) = set(filter(None, map(derived.diamond_dot, points.read_all(ROOT / "results"))))
+    assert_is_the_diamond(dot)

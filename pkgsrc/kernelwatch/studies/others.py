@@ -56,7 +56,8 @@ def ablation(device: Device) -> None:
 
 
 def training(device: Device) -> None:
-    race.header("graph", "GCN step ms", "PyG's fastest path", "ratio")
+    alone = ["device alone: ours / PyG's fastest"] * (device.name == "cuda")
+    race.header("graph", "GCN step ms", "PyG's fastest path", "ratio", *alone)
     ratios = []
     for graph in GRAPHS:
         ours = TrainingCase(device.name, "gcn", graph, "tunedops_layers").kernel()
@@ -70,7 +71,12 @@ def training(device: Device) -> None:
         seconds = times.pop("ours")
         peer = min(times, key=times.__getitem__)
         ratios.append(times[peer] / seconds)
-        race.row(graph, race.ms(seconds), f"{race.ms(times[peer])} {peer}", f"{ratios[-1]:.2f}")
+        if alone:
+            ours_alone, *others = (race.on_device(call, times[peer]) for call in calls.values())
+            alone = [f"{race.ms(ours_alone)} / {race.ms(min(others))}"]
+        race.row(
+            graph, race.ms(seconds), f"{race.ms(times[peer])} {peer}", f"{ratios[-1]:.2f}", *alone
+        )
     print()
     race.summary("GCN step", ratios)
 

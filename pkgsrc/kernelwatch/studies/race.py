@@ -6,6 +6,8 @@ import random
 import statistics
 from typing import Iterable, Mapping
 
+import torch
+
 from kernelwatch.measure.devices import Call, Device
 
 
@@ -25,6 +27,21 @@ def race(device: Device, calls: Mapping[str, Call], seconds: float = 0.6) -> dic
                 calls[name]()  # the one before may have left another thread pool spinning
             samples[name].append(device.seconds(calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def on_device(call: Call, wall_seconds: float) -> float:
+    """A GPU's own time for a call: it spins until the host has queued all of the work."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times = []
+    for _ in range(5):
+        torch.cuda.synchronize()
+        torch.cuda._sleep(int(2e9 * (3e-3 + min(2 * wall_seconds, 0.01))))  # cycles, roughly
+        start.record()
+        call()
+        end.record()
+        torch.cuda.synchronize()
+        times.append(start.elapsed_time(end) / 1000)
+    return float(statistics.median(times))
 
 
 def header(*names: str) -> None:
