@@ -29,6 +29,10 @@ class Machine:
         self.log.append(libraries)
         yield
 
+    def pair(self, case, wanted, first):
+        found = [self.measure(side, case, wanted) for side in (first, 1 - first)]
+        return found[::-1] if first else found
+
     def measure(self, side, case, wanted):
         self.now += 0.25
         self.log.append((side, case.index))

@@ -91,10 +91,16 @@ def proc_bytes(path: str, field: str) -> int:
     return int(match[1]) * 1024 if match else 0
 
 
+def physical_cores() -> list[int]:
+    """One CPU's number for each physical core within the affinity mask."""
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cpus = sorted(os.sched_getaffinity(0), reverse=True)
+    return sorted({_read(Path(topology.format(cpu))) or cpu: cpu for cpu in cpus}.values())
+
+
 def usable_cores() -> int:
     """Physical cores within the affinity mask and the container's quota."""
-    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = len({_read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
+    cores = len(physical_cores())
     for group in _cgroups("cpu"):
         quota = _read(group / "cpu.max").split() or [
             _read(group / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")

@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Iterator
 
-from kernelwatch.measure import compat, hardware, provenance, settings
+from kernelwatch.measure import compat, hardware, provenance, settings, turns
 from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading
 
 _POLL_SECONDS = 0.025
@@ -69,6 +69,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
     missing = set(settings.requested() or case.metrics)
     sender.send(provenance.collect())
     try:
+        turns.join()
         for item in case.measure():
             sender.send(provenance.collect())
             sender.send(item)

@@ -7,7 +7,7 @@ import os
 import statistics
 from typing import Sequence
 
-from kernelwatch.measure import settings
+from kernelwatch.measure import settings, turns
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import NoNumber, Reading
 
@@ -21,8 +21,8 @@ STANDARD_METRICS = (
 )
 
 _BUDGET_SECONDS = 0.2
-_PAIRED_BUDGET_SECONDS = 0.05  # in a paired check, more processes tell more than more samples
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
+_TURNS = 12
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.04, 1.0
 
 
@@ -59,12 +59,32 @@ def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
     """Sample within the budget. Trial calls count as samples only where calls are slow."""
     if os.environ.get(settings.ONE_SAMPLE):
         return time_reading(trial[-1:])
+    if turns.are_taken():
+        return _sample_in_turns(device, call, max(min(trial), 1e-7))
     if min(trial) > _SLOW_SECONDS:
         missing = _few_calls(min(trial)) - len(trial)
         return time_reading(trial + [device.seconds(call) for _ in range(missing)])
     # Taking a memory reading gives the heap back to the kernel; this call takes it again.
     estimate = max(min(*trial, device.seconds(call)), 1e-7)
     number = max(1, math.ceil(device.sample_seconds / estimate))
-    budget = _PAIRED_BUDGET_SECONDS if settings.requested() else _BUDGET_SECONDS
-    count = min(max(round(budget / (estimate * number)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    count = min(max(round(_BUDGET_SECONDS / (estimate * number)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     return time_reading([device.seconds(call, number) for _ in range(count)], number)
+
+
+def _sample_in_turns(device: Device, call: Call, estimate: float) -> Reading:
+    """In a paired check: a sample of this side, then one of the other, and so on."""
+    slow = estimate > _SLOW_SECONDS
+    estimate = (
+        estimate if slow else max(min(estimate, *(device.seconds(call) for _ in range(3))), 1e-7)
+    )
+    number = max(1, math.ceil(device.sample_seconds / estimate))
+    samples = []
+    turns.wait(turns.START)
+    with turns.on_fixed_cores():
+        for _ in range(_few_calls(estimate) if slow else _TURNS):
+            turns.wait(turns.SAMPLE)
+            if not slow:
+                call()  # the other side has had the caches
+            samples.append(device.seconds(call, number))
+    turns.wait(turns.SAMPLE)
+    return time_reading(samples, number).with_details(in_turns=True)

@@ -30,5 +30,5 @@ class Sampler(Protocol):
     def fresh(self, libraries: Sequence[str]) -> AbstractContextManager[None]:
         """Start both sides anew, with these libraries imported."""
 
-    def measure(self, side: int, case: Case, wanted: Sequence[Target]) -> dict[Target, Reading]:
-        """In a process of its own. Side 0 is before, and side 1 is after."""
+    def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:
+        """Before and after, each from a process of its own. `first` is the side that starts."""

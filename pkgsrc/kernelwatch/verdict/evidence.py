@@ -40,6 +40,14 @@ def interval(logs: Sequence[float], risk: float) -> tuple[float, float, float]:
     return low, middle, high
 
 
+def _ratio_in_turns(before: Reading, after: Reading) -> float | None:
+    """Where the two took turns, each sample is held against the one beside it."""
+    if not (before.details.get("in_turns") and after.details.get("in_turns")):
+        return None
+    turns = zip(before.samples, after.samples, strict=False)
+    return math.exp(statistics.median(math.log(b / a) for a, b in turns))
+
+
 @dataclass
 class Evidence:
     benchmark: str
@@ -79,7 +87,13 @@ class Evidence:
     def _logs(self) -> list[float]:
         """Empty if any number is zero or negative, and so has no ratio."""
         numbers = self._numbers()
-        return [math.log(b / a) for a, b in numbers] if all(min(p) > 0 for p in numbers) else []
+        if not all(min(pair) > 0 for pair in numbers):
+            return []
+        whole = [pair for pair in self.pairs if None not in (pair[0].value, pair[1].value)]
+        return [
+            math.log(_ratio_in_turns(*pair) or b / a)
+            for pair, (a, b) in zip(whole, numbers, strict=True)
+        ]
 
     def _by_outcomes(self) -> Comparison | None:
         before, after = (

@@ -122,14 +122,11 @@ class PairedCheck:
 
     def _pair(self, trial: _Trial) -> None:
         wanted = trial.open
-        sides = self._random.sample([0, 1], 2)
-        found = {side: self._sampler.measure(side, trial.case, list(wanted)) for side in sides}
+        found = self._sampler.pair(trial.case, list(wanted), first=self._random.randrange(2))
         for target, evidence in wanted.items():
             evidence.add(found[0][target], found[1][target])
         if trial.libraries is None:
-            imported = {
-                key for side in found.values() for r in side.values() for key in r.provenance
-            }
+            imported = {key for side in found for r in side.values() for key in r.provenance}
             # Importing a library may touch CUDA, after which a process cannot be forked.
             on_cpu = "cuda" not in imported
             trial.libraries = tuple(name for name in _LIBRARIES if on_cpu and name in imported)

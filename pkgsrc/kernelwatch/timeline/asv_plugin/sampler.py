@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import logging
 import os
 import shutil
+import signal
 import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,12 +27,13 @@ from asv.repo import NoSuchNameError
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
 from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.timeline import asv_plugin, runtime
+from kernelwatch.timeline import asv_plugin, conductor, runtime
 from kernelwatch.timeline.asv_plugin.environment import StackEnvironment
 from kernelwatch.timeline.asv_plugin.recording import Recorder
 from kernelwatch.timeline.asv_plugin.repository import Timeline
 from kernelwatch.timeline.sampling import Case, Target
 
+_CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 _PLAIN_TIMING = {"rounds": 1, "repeat": (3, 7, 1.0), "warmup_time": 0.02}
 
 
@@ -103,18 +106,19 @@ class AsvSampler:
         self._recorders = [Recorder(env, quick=False) for env in environments]
         self._servers: list[Any] = []
         self._setup_caches: dict[tuple[int, str], tuple[str | None, str]] = {}
-        self._request = Path()
+        self._requests: list[Path] = []
+        self._solo: set[Case] = set()
 
     @contextlib.contextmanager
     def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
         with contextlib.ExitStack() as stack, _as_our_errors():
-            self._request = Path(stack.enter_context(tempfile.TemporaryDirectory()), "wanted")
-            env = {settings.REQUEST: str(self._request), settings.PRELOAD: " ".join(libraries)}
-            stack.enter_context(mock.patch.dict(os.environ, env))
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
             stack.callback(self._forget_setup_caches)
-            self._servers = []
-            for environment in self._environments:
-                self._servers.append(runner.ForkServer(environment, self._folder))
+            self._servers, self._requests = [], [Path(scratch, side) for side in "01"]
+            for environment, request in zip(self._environments, self._requests, strict=True):
+                env = {settings.REQUEST: str(request), settings.PRELOAD: " ".join(libraries)}
+                with mock.patch.dict(os.environ, env):
+                    self._servers.append(runner.ForkServer(environment, self._folder))
                 stack.callback(self._servers[-1].close)
                 self._servers[-1].interrupt()  # or `close` would log how the server ended
             with ThreadPoolExecutor() as pool:
@@ -124,9 +128,29 @@ class AsvSampler:
                     raise UserError(f"The benchmarks cannot be imported:\n{output}")
             yield
 
-    def measure(self, side: int, case: Case, wanted: Sequence[Target]) -> dict[Target, Reading]:
+    def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:
+        sides = (first, 1 - first)
+        calls = [functools.partial(self._measure, side, case, wanted) for side in sides]
+        # A plain benchmark cannot take turns, and a GPU may admit only one process.
+        ours = "metric" in self._definitions[wanted[0].benchmark]
+        if ours and repr("cuda") not in case.params and case not in self._solo:
+            addresses = [self._requests[side].with_suffix(".socket") for side in sides]
+            found = conductor.conduct(calls, addresses, self._abort)
+            # Together they need more memory and time than either does.
+            if any(r.outcome in _CROWDED for side in found for r in side.values()):
+                self._solo.add(case)
+                found = [call() for call in calls]
+        else:
+            found = [call() for call in calls]
+        return found[::-1] if first else found
+
+    def _abort(self) -> None:
+        for server in self._servers:
+            util._killpg_safe(server.server_proc.pid, signal.SIGKILL)
+
+    def _measure(self, side: int, case: Case, wanted: Sequence[Target]) -> dict[Target, Reading]:
         entries = [self._definitions[target.benchmark] for target in wanted]
-        self._request.write_text(json.dumps([entry.get("metric") for entry in entries]))
+        self._requests[side].write_text(json.dumps([entry.get("metric") for entry in entries]))
         recorder, server = self._recorders[side], self._servers[side]
         recorder.forget()
         found = {}
