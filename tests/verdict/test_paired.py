@@ -146,7 +146,7 @@ def test_a_case_that_fails_once_is_not_the_same():
     assert (case.verdict, case.note) == ("inconclusive", "at times crashed: once")
 
 
-@given(st.lists(st.floats(-1, 1), min_size=4, max_size=7, unique=True), st.floats(1e-3, 0.2))
+@given(st.lists(st.floats(-1, 1), min_size=4, max_size=6, unique=True), st.floats(1e-3, 0.2))
 def test_an_untrimmed_interval_is_students(logs, risk):
     low, _, high = evidence.interval(logs, risk)
     expected = stats.ttest_1samp(logs, 0).confidence_interval(1 - risk)

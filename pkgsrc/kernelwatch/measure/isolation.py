@@ -51,7 +51,7 @@ def measure(case: Case) -> dict[str, Reading]:
         receiver.close()
     return {
         metric: dataclasses.replace(readings.get(metric, missing), provenance=origin)
-        for metric in settings.requested() or case.metrics
+        for metric in filter(settings.wanted, case.metrics)
     }
 
 
@@ -66,7 +66,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     compat.silence_notices()
     end = None
-    missing = set(settings.requested() or case.metrics)
+    missing = set(filter(settings.wanted, case.metrics))
     sender.send(provenance.collect())
     try:
         turns.join()

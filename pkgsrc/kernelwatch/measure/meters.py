@@ -22,7 +22,7 @@ STANDARD_METRICS = (
 
 _BUDGET_SECONDS = 0.2
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
-_TURNS = 12
+_TURNS, _TURN_SECONDS = 24, 0.002
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.04, 1.0
 
 
@@ -77,11 +77,11 @@ def _sample_in_turns(device: Device, call: Call, estimate: float) -> Reading:
     estimate = (
         estimate if slow else max(min(estimate, *(device.seconds(call) for _ in range(3))), 1e-7)
     )
-    number = max(1, math.ceil(device.sample_seconds / estimate))
+    number = math.ceil(_TURN_SECONDS / estimate)
     samples = []
     turns.wait(turns.START)
     with turns.on_fixed_cores():
-        for _ in range(_few_calls(estimate) if slow else _TURNS):
+        for _ in range(_few_calls(estimate) if slow else _TURNS // (1 + (estimate > 0.004))):
             turns.wait(turns.SAMPLE)
             if not slow:
                 call()  # the other side has had the caches

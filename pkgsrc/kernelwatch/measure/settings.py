@@ -18,6 +18,7 @@ ABSENT_MODULES = "KERNELWATCH_ABSENT_MODULES"
 TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"
 PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
 REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
+VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
 
 
 def requested() -> list[str] | None:
@@ -27,7 +28,7 @@ def requested() -> list[str] | None:
 
 
 def wanted(*metrics: str) -> bool:
-    """A case may spare itself the metrics that are not. It never spares a check of its result."""
+    """A case may spare itself the metrics that are not."""
     chosen = requested()
     return chosen is None or any(metric in chosen for metric in metrics)
 

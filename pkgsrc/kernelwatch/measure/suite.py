@@ -6,10 +6,11 @@ import functools
 import itertools
 from typing import Any, Callable, ClassVar, Sequence
 
-from kernelwatch.measure import compat, isolation, record
+from kernelwatch.measure import compat, isolation, record, server
 from kernelwatch.measure.record import Case, NoNumber, Outcome
 
 compat.preload()  # asv imports this in the server that every case is forked from
+server.adjust()
 
 
 class Suite:

@@ -39,8 +39,8 @@ def wait(before: bytes) -> None:
 def on_fixed_cores() -> Iterator[None]:
     """Each thread on the same core as its twin on the other side.
 
-    Left to the scheduler, one side often keeps the luckier cores, which made a pair five times as
-    noisy. A pool's threads have consecutive ids, so dealing them out keeps each pool apart.
+    Left to the scheduler, one side often keeps the luckier cores. A pool's threads have consecutive
+    ids, so dealing them out keeps each pool apart.
     """
     allowed, (first, *others) = os.sched_getaffinity(0), hardware.physical_cores()
     workers = sorted({int(task) for task in os.listdir("/proc/self/task")} - {os.getpid()})

@@ -15,8 +15,8 @@ from kernelwatch.verdict.quantities import Quantity, floor_of
 from kernelwatch.verdict.records import Comparison, Verdict
 
 # The numbers of pairs at which a time is judged. Each look spends an equal part of the risk.
-LOOKS = (4, 6, 8, 11, 15, 20, 28, 40, 60, 100, 160)
-_TRIM, _TRIM_FROM = 0.2, 8
+LOOKS = (4, 8, 12, 16, 24, 32, 48, 80, 160)
+_TRIM = 0.15
 _REPEATS = 2  # pairs that must agree on a repeatable number, or on a failure
 _MOST_REPEATS = 4
 _MOST_FAILURES = 4
@@ -29,7 +29,7 @@ def interval(logs: Sequence[float], risk: float) -> tuple[float, float, float]:
     and not the case.
     """
     count = len(logs)
-    cut = int(_TRIM * count) if count >= _TRIM_FROM else 0
+    cut = int(_TRIM * count)
     kept = np.sort(logs)[cut : count - cut]
     # SciPy's `trimmed_mean_ci` cannot trim nothing, and assumes that the trim is a whole number.
     winsorised = np.clip(logs, kept[0], kept[-1])

@@ -108,6 +108,7 @@ class AsvSampler:
         self._setup_caches: dict[tuple[int, str], tuple[str | None, str]] = {}
         self._requests: list[Path] = []
         self._solo: set[Case] = set()
+        self._verified: set[Case] = set()
 
     @contextlib.contextmanager
     def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
@@ -142,6 +143,8 @@ class AsvSampler:
                 found = [call() for call in calls]
         else:
             found = [call() for call in calls]
+        if all(r.outcome is Outcome.OK for side in found for r in side.values()):
+            self._verified.add(case)
         return found[::-1] if first else found
 
     def _abort(self) -> None:
@@ -150,7 +153,9 @@ class AsvSampler:
 
     def _measure(self, side: int, case: Case, wanted: Sequence[Target]) -> dict[Target, Reading]:
         entries = [self._definitions[target.benchmark] for target in wanted]
-        self._requests[side].write_text(json.dumps([entry.get("metric") for entry in entries]))
+        # The inputs are seeded, and the reference can take longer than all the samples.
+        verify = [settings.VERIFY] * (case not in self._verified)
+        self._requests[side].write_text(json.dumps([e.get("metric") for e in entries] + verify))
         recorder, server = self._recorders[side], self._servers[side]
         recorder.forget()
         found = {}

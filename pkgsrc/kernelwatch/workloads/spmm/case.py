@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
-from kernelwatch.measure.settings import wanted
+from kernelwatch.measure.settings import VERIFY, wanted
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
@@ -53,10 +53,13 @@ class SpmmCase:
         prepare, problem = self.preparer(), self.problem()
         inputs = problem.inputs(self.device)
         step = Step(prepare(inputs.matrix), inputs)
-        expected = reference.product(inputs.matrix, inputs.dense)
-
-        error = accuracy.verify("the output", step.forward(), expected, _LIMIT)
-        yield "forward_error", error.reading(torch.float32)
+        out = step.forward()
+        verifying = wanted(VERIFY, "forward_error", "forward_backward_error")
+        if verifying:
+            expected = reference.product(inputs.matrix, inputs.dense)
+            error = accuracy.verify("the output", out, expected, _LIMIT)
+            yield "forward_error", error.reading(torch.float32)
+        del out
         if wanted("forward_memory"):
             yield "forward_memory", meters.peak_memory(device, step.forward)
         if wanted("forward_time"):
@@ -65,14 +68,20 @@ class SpmmCase:
         if wanted("prepare_time"):
             yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
 
-        error_reading = step.verify_training(expected).reading(torch.float32)
-        if problem.published:
-            error_reading = error_reading.with_details(total=step.reproduce(problem.published))
-        yield "forward_backward_error", error_reading
+        if verifying:
+            error_reading = step.verify_training(expected).reading(torch.float32)
+            if problem.published:
+                error_reading = error_reading.with_details(total=step.reproduce(problem.published))
+            yield "forward_backward_error", error_reading
+        else:
+            step.forward_backward()
         if wanted("forward_backward_memory"):
             yield "forward_backward_memory", meters.peak_memory(device, step.forward_backward)
-        held, time = meters.held_memory_and_time(device, step.forward_backward)
-        yield "held_memory", held
+        if wanted("held_memory"):
+            held, time = meters.held_memory_and_time(device, step.forward_backward)
+            yield "held_memory", held
+        else:
+            time = meters.steady_time(device, step.forward_backward)
         yield "forward_backward_time", _with_work(time, inputs, backward=True)
 
 
