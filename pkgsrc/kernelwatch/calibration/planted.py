@@ -116,7 +116,9 @@ def _check(clone: Path, ends: tuple[str, str], budget: float) -> tuple[set[str],
         if case["verdict"] in ("slower", "broken")
     }
     tally = Counter(case["verdict"] for case in cases)
-    return flagged, ", ".join(f"{count} {verdict}" for verdict, count in tally.items())
+    top = max(cases, key=lambda case: case["ratio"] or 0)
+    highest = f"the highest ratio is {top['ratio']:.2f}, from {top['pairs']} pairs"
+    return flagged, ", ".join([*(f"{count} {word}" for word, count in tally.items()), highest])
 
 
 def _asv(clone: Path, ends: tuple[str, str]) -> tuple[set[str], str]:
