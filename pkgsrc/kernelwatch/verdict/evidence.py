@@ -74,7 +74,13 @@ class Evidence:
     def suspect(self) -> bool:
         """It looks changed, so more pairs are likely to settle it."""
         logs = self._logs()
-        return not logs or abs(statistics.median(logs)) > math.log(self.factor)
+        if not logs:
+            return bool(self.pairs)
+        # A first pair or two may understate a slowdown.
+        middle, bar = statistics.median(logs), math.log(self.factor)
+        return middle > bar * (0.7 if len(logs) < LOOKS[1] else 1) or middle < -bar * (
+            1 + (len(logs) < LOOKS[0])
+        )
 
     def _numbers(self) -> list[tuple[float, float]]:
         floor = floor_of(self.unit) or -math.inf

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from kernelwatch.verdict.records import Comparison, Verdict
 
 # Slow to import, so the cases that share them share the processes that they are forked from.
 _LIBRARIES = ("tunedops", "dgl", "torch_sparse", "torch_geometric")
+_MOST_A_ROUND = 12  # pairs
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,12 @@ class _Trial:
         return {target: found for target, found in self.evidence.items() if not found.settled}
 
     @property
-    def quota(self) -> int:
-        """Pairs for the next round. A suspect's at most double, so that no round decides alone."""
-        pairs = max(len(found.pairs) for found in self.open.values())
-        if not pairs:
-            return 1
-        suspect = any(found.suspect for found in self.open.values())
-        return max(3, pairs) if suspect or pairs == 1 else max(1, pairs // 4)
+    def suspects(self) -> dict[Target, Evidence]:
+        return {target: found for target, found in self.open.items() if found.suspect}
+
+
+def _pairs(evidence: dict[Target, Evidence]) -> int:
+    return min((len(found.pairs) for found in evidence.values()), default=0)
 
 
 class PairedCheck:
@@ -77,13 +78,15 @@ class PairedCheck:
         return [found for trial in self._trials for found in trial.evidence.values()]
 
     def run(self, after_each_pair: Callable[[], None] = lambda: None) -> list[Comparison]:
-        """The first round tries every case, and each later one the open cases of one group."""
-        deadline = self._clock() + self._rules.budget
-        self._round(self._trials, (), deadline, after_each_pair)
+        """Rounds of all open cases alternate with rounds of those that look changed."""
+        self._deadline, self._after_each_pair = self._clock() + self._rules.budget, after_each_pair
+        self._round(self._trials, (), with_all=True)
         self._share_the_risk()
-        while self._clock() < deadline and (groups := self._open_groups()):
+        for with_all in itertools.cycle((False, True)):
+            if self._clock() >= self._deadline or not (groups := self._open_groups()):
+                break
             for libraries, trials in groups.items():
-                self._round(trials, libraries, deadline, after_each_pair)
+                self._round(trials, libraries, with_all=with_all)
         order = list(Verdict)
         return sorted(
             (found.conclude() for found in self.evidence),
@@ -103,25 +106,27 @@ class PairedCheck:
                 groups.setdefault(trial.libraries or (), []).append(trial)
         return groups
 
-    def _round(
-        self,
-        trials: list[_Trial],
-        libraries: tuple[str, ...],
-        deadline: float,
-        after_each_pair: Callable[[], None],
-    ) -> None:
-        if self._clock() >= deadline:
+    def _round(self, trials: list[_Trial], libraries: tuple[str, ...], *, with_all: bool) -> None:
+        """A suspect's pairs at most double, so that one pair of servers never decides alone."""
+        suspects = [
+            t
+            for t in trials
+            if t.suspects
+            for _ in range(min(max(3, _pairs(t.suspects)), _MOST_A_ROUND))
+        ]
+        others = [t for t in trials if with_all for _ in range(max(1, _pairs(t.open) // 3))]
+        for order in (suspects, others):
+            self._random.shuffle(order)
+        if self._clock() >= self._deadline or not (suspects or others):
             return
-        order = [trial for trial in trials for _ in range(trial.quota)]
-        self._random.shuffle(order)
         with self._sampler.fresh(libraries):
-            for trial in order:
-                if trial.open and self._clock() < deadline:
-                    self._pair(trial)
-                    after_each_pair()
+            for at, trial in enumerate(suspects + others):
+                wanted = trial.suspects if at < len(suspects) else trial.open
+                if wanted and self._clock() < self._deadline:
+                    self._pair(trial, wanted)
+                    self._after_each_pair()
 
-    def _pair(self, trial: _Trial) -> None:
-        wanted = trial.open
+    def _pair(self, trial: _Trial, wanted: dict[Target, Evidence]) -> None:
         found = self._sampler.pair(trial.case, list(wanted), first=self._random.randrange(2))
         for target, evidence in wanted.items():
             evidence.add(found[0][target], found[1][target])
