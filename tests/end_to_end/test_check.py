@@ -10,6 +10,8 @@ import pytest
 import torch
 from support.projects import BIN, CASE, Project
 
+from kernelwatch.timeline.asv_plugin.sampler import History
+
 # A subject that builds at once, and plain benchmarks that report its numbers.
 BENCHMARKS = """
 def track_cost():
@@ -112,3 +114,15 @@ def test_a_real_case_that_grows_hungry(tmp_path):
     assert (done.returncode, memory["verdict"], error["verdict"]) == (1, "slower", "same")
     assert memory["after"] - memory["before"] == pytest.approx(40e6, rel=0.1)
     assert not (project.path / "results").exists()
+
+
+def test_real_timings_take_turns(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELWATCH_PYTHON", sys.executable)
+    history = History(Project.create(tmp_path, [VERSION]).path)
+    head = history.resolve("HEAD")
+    (case,) = history.cases([head], [rf"forward(_backward)?_time\({CASE}'torch_csr'"])
+    sampler = history.sampler(head, head)
+    with sampler.fresh([]):
+        pairs = [sampler.pair(case, case.targets, first) for first in (0, 1)]
+    readings = [reading for pair in pairs for side in pair for reading in side.values()]
+    assert len(readings) == 8 and all(r.details["in_turns"] and r.value > 0 for r in readings)
