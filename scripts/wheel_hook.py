@@ -1,4 +1,4 @@
-"""Puts tunedops' compiled CPU libraries into the wheel."""
+"""Puts tunedops' compiled CPU libraries, and what `kernelwatch init` needs, into the wheel."""
 
 import runpy
 import sysconfig
@@ -13,6 +13,12 @@ class CompileKernels(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
             return  # tunedops compiles into its cache on first use, and again after each edit
+        root, included = Path(self.root), build_data["force_include"]
+        for suite in root.glob("benchmarks/*.py"):
+            if suite.name != "__init__.py":
+                included[str(suite)] = f"kernelwatch/suites/{suite.name}"
+        for name in ("asv.conf.json", "releases.toml"):
+            included[str(root / name)] = f"kernelwatch/starter/{name}"
         builder = runpy.run_path(str(Path(self.root, "pkgsrc/tunedops/_build.py")))
         self._scratch = tempfile.TemporaryDirectory()
         try:

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,9 @@ for name in [name for name in os.environ if name.startswith("KERNELWATCH_")]:
     if name != "KERNELWATCH_CACHE":
         del os.environ[name]
 os.environ["KERNELWATCH_PYG_WHEELS"] = "none"
+# The tests measure nothing that is kept, so two may run at once; their idle threads must not spin.
+os.environ["KERNELWATCH_LOCK"] = os.path.join(tempfile.mkdtemp(), "lock")
+os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 def pytest_runtest_setup(item):

@@ -13,6 +13,7 @@ from kernelwatch.measure import compat, devices, meters
 from kernelwatch.measure.record import Reading
 from kernelwatch.workloads.dtypes.copies import CloneCase
 from kernelwatch.workloads.launches.case import GraphCase
+from kernelwatch.workloads.operators import Operator
 from kernelwatch.workloads.spmm import backends
 from kernelwatch.workloads.spmm.case import SpmmCase
 
@@ -145,3 +146,33 @@ class OlderTorchGraph(GraphCase):
     def measure(self):
         with mock.patch.object(compat, "defers_instantiation", return_value=False):
             yield from super().measure()
+
+
+class Lookup(Operator):
+    """Integer and nested arguments, two outputs, dropout and batch statistics."""
+
+    version = "1"
+    dtypes = ("float32", "bfloat16")
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Embedding(9, 8)
+            self.rest = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.BatchNorm1d(8))
+
+        def forward(self, ids, extra):
+            out = self.rest(self.table(ids) + extra["shift"])
+            return {"out": out, "mean": out.mean()}
+
+    def build(self, size):
+        return self.Network(), torch.randint(9, (32,)), {"shift": torch.randn(32, 8)}
+
+
+class Mistaken(Operator):
+    version = "1"
+
+    def build(self, size):
+        return torch.cos, torch.randn(32)
+
+    def reference(self, operator, x):
+        return x.sin()

@@ -113,3 +113,11 @@ def test_the_power_law_is_skewed_and_has_no_duplicates():
     matrix = PROBLEMS["powerlaw-n5k-e40k-w64"].inputs("cpu").matrix
     assert len(matrix.keys().unique()) == len(matrix.values)
     assert matrix.rows.bincount().max() > 100 * len(matrix.values) / 5000
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_the_lines_that_advise_prints_compute_the_product(backend):
+    drawn = random_inputs(7, 9, 30, 4, seed=0)
+    names = {**vars(drawn.matrix), "dense": drawn.dense}
+    exec(importlib.import_module(f"{backends.__name__}.{backend}").USAGE, names)
+    torch.testing.assert_close(names["out"], reference.product(drawn.matrix, drawn.dense).float())

@@ -1,9 +1,10 @@
 """`python -m kernelwatch.calibration`"""
 
 import argparse
+import tempfile
 from pathlib import Path
 
-from kernelwatch.calibration import histories, planted
+from kernelwatch.calibration import histories, kills, planted
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -18,11 +19,16 @@ def main() -> None:
     live.add_argument("--trial", choices=planted.TRIALS, action="append")
     live.add_argument("--runs", type=int, default=20, help="of each tool and trial")
     live.add_argument("--budget", type=float, default=60, help="seconds for each check")
+    add("kills", help="kills at random moments").add_argument("--count", type=int, default=50)
     options = parser.parse_args()
     if options.study == "series":
         histories.synthetic(options.count)
     elif options.study == "history":
         histories.real(options.results)
+    elif options.study == "kills":
+        with tempfile.TemporaryDirectory() as scratch:
+            faults = kills.run(Path(scratch), options.count, seed=1)
+        print(*faults, f"{options.count} kills, {len(faults)} faults", sep="\n")
     else:
         tools, trials = options.tool or planted.TOOLS, options.trial or planted.TRIALS
         planted.run(project.root(), tools, trials, options.runs, options.budget)

@@ -17,7 +17,7 @@ from kernelwatch.cli import project, terminal
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
 from kernelwatch.site import check_reports
-from kernelwatch.timeline import commands, files
+from kernelwatch.timeline import commands, exclusive, files
 from kernelwatch.verdict import accepted, records
 from kernelwatch.verdict.records import Check, Verdict
 
@@ -84,7 +84,11 @@ def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = 
     preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
     os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
     rules = paired.Rules(terminal.thresholds(options), options.risk / 100, options.budget)
-    with contextlib.redirect_stdout(sys.stderr), _progress(rules.budget) as tell:
+    with (
+        exclusive.machine(),
+        contextlib.redirect_stdout(sys.stderr),
+        _progress(rules.budget) as tell,
+    ):
         checker = checking.Checker(root, results, rules, tell)
         check = checker.check(options.before, options.after, options.bench, bisect=bisect)
 

@@ -6,7 +6,19 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
-from kernelwatch.cli import check, offline, outcomes, regressions, report, stacks
+from kernelwatch.cli import (
+    advise,
+    check,
+    graphs,
+    init,
+    offline,
+    outcomes,
+    regressions,
+    releases,
+    report,
+    spread,
+    stacks,
+)
 from kernelwatch.cli.errors import exit_status
 
 
@@ -15,7 +27,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="kernelwatch", description="Tools around the asv history in the current folder."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (check, regressions, stacks, outcomes, report, offline):
+    for module in (
+        check,
+        regressions,
+        graphs,
+        advise,
+        init,
+        releases,
+        stacks,
+        outcomes,
+        report,
+        offline,
+        spread,
+    ):
         module.register(commands.add_parser)
     options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)
     run: Callable[[argparse.Namespace], int | None] = options.run

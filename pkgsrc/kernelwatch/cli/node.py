@@ -119,7 +119,7 @@ def _points(
         stacks.require_release(target.python, release)
         points.append(release.id)
     elif not points:
-        points = [row.id for row in rows.rows if row.is_version(target.torch)]
+        points = [row.id for row in rows.rows if row.is_version(target.torch) and not row.label]
         if not points:
             raise UserError(
                 f"torch {target.torch} has no row in {releases.FILE_NAME}. Add one and pack again,"

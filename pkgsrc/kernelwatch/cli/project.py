@@ -16,11 +16,17 @@ from kernelwatch.verdict import records
 _Item = TypeVar("_Item")
 
 
+def find_root() -> Path | None:
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return next((folder for folder in folders if (folder / "asv.conf.json").exists()), None)
+
+
 def root() -> Path:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "asv.conf.json").exists():
-            return folder
-    raise UserError("No asv.conf.json here or above. Run this in a history repository.")
+    if found := find_root():
+        return found
+    raise UserError(
+        "No asv.conf.json here or above. `kernelwatch init` starts a history repository."
+    )
 
 
 def results_dir(project: Path) -> Path:

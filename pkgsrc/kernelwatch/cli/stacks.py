@@ -59,6 +59,8 @@ def _list(options: Namespace) -> None:
 def _create(options: Namespace) -> None:
     rows = releases.load(project.root())
     release = rows.require(options.release) if options.release else rows.pinned
+    if release.interpreter:
+        raise UserError(f"{release.name} is an interpreter of your own, and has no stack to make.")
     may_compile = stacks.compile_allowed()
     if not options.here:
         stack = stacks.Stack(release)

@@ -37,6 +37,9 @@ def collect() -> dict[str, str]:
     )
     if "tunedops" in sys.modules:
         found["tunedops"] = os.environ.get(settings.TUNEDOPS_TREE, "working tree")
+    package, _, tree = os.environ.get(settings.SUBJECT, "").partition(" ")
+    if package in sys.modules:
+        found["subject"] = tree
     if torch.cuda.is_initialized():
         found.update(cuda=str(torch.version.cuda), gpu=torch.cuda.get_device_name())
         found.update(driver=_driver())

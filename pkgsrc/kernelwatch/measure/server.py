@@ -8,11 +8,17 @@ import sys
 from types import SimpleNamespace
 
 from kernelwatch.measure import settings
+from kernelwatch.measure.isolation import die_with_parent
 
 
 def adjust() -> None:
     server = sys.modules.get("asv_runner.server")
-    if server and "run_server" in sys.argv and os.environ.get(settings.REQUEST):
+    if not server or "run_server" not in sys.argv:
+        return
+    # Should the host be killed, no case may go on beside the next run's.
+    pid = os.getpid()
+    os.register_at_fork(after_in_child=lambda: die_with_parent() if os.getppid() == pid else None)
+    if os.environ.get(settings.REQUEST):
         # It looks for its child's end a thousand times a second, which two servers beside a case
         # on as many threads as cores cannot afford: pairs were three times as noisy.
         vars(server)["time"] = SimpleNamespace(

@@ -12,10 +12,19 @@ from kernelwatch.measure import hardware
 
 PRESETS = ("quick", "default", "full")  # each includes those before it
 
+_CONDITIONS = (
+    "KERNELWATCH_TIMEOUT",
+    "KERNELWATCH_MEMORY_GB",
+    "SDK_VERSION",
+    "CUDA_VISIBLE_DEVICES",
+)
+
 # Set by the host for the benchmark processes; not for users.
 ONE_SAMPLE = "KERNELWATCH_ONE_SAMPLE"
 ABSENT_MODULES = "KERNELWATCH_ABSENT_MODULES"
 TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"
+SUBJECT = "KERNELWATCH_SUBJECT"  # a package other than tunedops, and its tree
+OWN_GRAPHS, OWN_BACKENDS = "KERNELWATCH_OWN_GRAPHS", "KERNELWATCH_OWN_BACKENDS"
 PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
 REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
 VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
@@ -56,6 +65,11 @@ def memory_limit() -> int:
     """Resident bytes for one case."""
     safe = 0.85 * hardware.available_memory()
     return int(min(safe, (_positive("KERNELWATCH_MEMORY_GB") or math.inf) * 1e9))
+
+
+def conditions() -> list[str | None]:
+    """The user's settings, apart from threads, that can change a case's result."""
+    return [os.environ.get(name) for name in _CONDITIONS]
 
 
 def validate() -> None:

@@ -1,4 +1,4 @@
-"""A case's part in taking turns with the same case of another point. See `timeline/conductor.py`."""
+"""A case's part in taking turns with its twin at another point. See `timeline/conductor.py`."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import files, machines, merging, points, releases, subjects
+from kernelwatch.timeline import files, machines, merging, points, releases, salvage, subjects
 from kernelwatch.timeline.points import Cell, Point
 from kernelwatch.verdict import records
 from kernelwatch.verdict.records import Check
@@ -68,7 +68,9 @@ def _check_shape(point: Point, definitions: dict[str, Any]) -> None:
         raise UserError(f"{point.id!r} is neither a commit's hash nor a release's id")
     if not re.fullmatch(r"[\w.-]+", point.header["env_name"]):
         raise UserError(f"{point.header['env_name']!r} is not an environment's name")
-    if not all(isinstance(value, str) for value in (point.machine, *_machine(point).values())):
+    if not all(
+        isinstance(value, str) for value in (point.machine, *machines.of(point.header).values())
+    ):
         raise UserError("its machine is not described in text")
     for name, table in point.tables.items():
         if definitions[name]["version"] != table.version:
@@ -77,10 +79,11 @@ def _check_shape(point: Point, definitions: dict[str, Any]) -> None:
 
 def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -> int:
     """Return how many results changed. Nothing is written unless all of it is acceptable."""
+    salvage.set_aside_damaged(results)
     with files.locked(results):
         for point in bundle.points:
             _check_label(point.id, [c.reading.provenance for _, _, c in point.cells()], project)
-            machines.check(_machine(point), results)
+            machines.check(machines.of(point.header), results)
         for check in bundle.checks:
             for side in (check.before, check.after):
                 _check_label(side.id, [side.provenance] if side.provenance else [], project)
@@ -112,7 +115,7 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
             files.write_json(results / "benchmarks.json", {"version": 2, **known, **updates})
         for merge in merges:
             if merge.changed:
-                machines.register(_machine(merge.point), results)
+                machines.register(machines.of(merge.point.header), results)
                 points.write(merge.point, results)
         new_checks = [check for check in bundle.checks if not check.path(results).exists()]
         for check in new_checks:
@@ -129,17 +132,15 @@ def _check_label(point: str, origins: list[dict[str, str]], project: Path) -> No
                 raise UserError(f"The label {release.name} is wrong: the node had torch {found}.")
     elif subjects.git_object(project, f"{point}^{{commit}}"):
         tree = subjects.tree_of(project, point) or ""
-        if any(not tree.startswith(origin.get("tunedops", "")) for origin in origins):
-            raise UserError(f"The label {point[:8]} is wrong: the node had another tunedops.")
+        package = releases.load(project).package
+        key = "tunedops" if package == "tunedops" else "subject"
+        if any(not tree.startswith(origin.get(key, "")) for origin in origins):
+            raise UserError(f"The label {point[:8]} is wrong: the node had another {package}.")
     else:
         raise UserError(
             f"The bundle's point {point[:8]} is neither a commit of this repository nor a row"
             f" of {releases.FILE_NAME}. Fetch the commit, or add the row."
         )
-
-
-def _machine(point: Point) -> dict[str, str]:
-    return {key: value for key, value in point.header["params"].items() if key != "python"}
 
 
 def _definitions(results: Path) -> dict[str, Any]:

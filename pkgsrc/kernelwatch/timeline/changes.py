@@ -14,7 +14,7 @@ _STACK |= {"python", "blas", "cuda", "cuda.bindings"}
 
 def unexpected(before: Origin, after: Origin, *, on_release_axis: bool) -> list[str]:
     """The keys that differ, apart from those that the axis moves."""
-    expected = _STACK if on_release_axis else {"tunedops"}
+    expected = _STACK if on_release_axis else {"subject" if "subject" in after else "tunedops"}
     keys = (before.keys() | after.keys()) - expected
     return sorted(key for key in keys if before.get(key) != after.get(key))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -67,6 +68,16 @@ def staged(folder: Path) -> Iterator[Path]:
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def digest(*folders: Path) -> str:
+    """Of the source code in them."""
+    hashed = hashlib.sha256()
+    for folder in folders:
+        for path in sorted(folder.rglob("*")):
+            if path.suffix in (".py", ".cu", ".cuh", ".cpp", ".h") and path.is_file():
+                hashed.update(path.read_bytes())
+    return hashed.hexdigest()[:12]
 
 
 def size_of(folder: Path) -> int:

@@ -6,6 +6,7 @@ import json
 import platform
 import re
 from pathlib import Path
+from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
@@ -26,6 +27,11 @@ def describe(name: str | None = None) -> dict[str, str]:
         "ram": f"{found.ram_gb}GB",
         "gpu": found.gpu or "none",
     }
+
+
+def of(header: dict[str, Any]) -> dict[str, str]:
+    """The machine in a result file's header."""
+    return {key: value for key, value in header["params"].items() if key != "python"}
 
 
 def check(machine: dict[str, str], results: Path) -> None:

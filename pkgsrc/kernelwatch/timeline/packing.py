@@ -9,8 +9,18 @@ import zipapp
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelwatch import suites
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import extensions, files, manifest, releases, runtime, stacks, subjects
+from kernelwatch.timeline import (
+    extensions,
+    files,
+    manifest,
+    own_files,
+    releases,
+    runtime,
+    stacks,
+    subjects,
+)
 from kernelwatch.verdict import accepted
 
 # What asv imports when it creates no environment of its own.
@@ -34,15 +44,20 @@ def pack(project: Path, output: Path, revisions: Sequence[str], *, with_sources:
             shutil.copy(project / name, packed)
         if (project / accepted.FILE_NAME).exists():
             shutil.copy(project / accepted.FILE_NAME, packed)
+        own_files.pack(project, packed)
         manifest.Manifest(commits, sources).write(packed)
         for tree in {commit.tunedops for commit in commits if commit.tunedops}:
-            built = subjects.build(project, tree) / "tunedops"
+            built = subjects.build(project, tree) / rows.package
             shutil.copytree(built, packed / "subjects" / tree, ignore=_NO_CACHES)
         for requirement in sources:
             stack = stacks.Stack(rows.pinned)
             stack.create()
             extensions.download_source(stack.python, requirement, packed / "sources" / requirement)
         _copy_programs(root / "site")
+        if rows.package != "tunedops":
+            shutil.copytree(
+                runtime.package_dir("tunedops"), root / "site/tunedops", ignore=_NO_CACHES
+            )
         shutil.copy(Path(__file__).with_name("unpack.py"), root / "__main__.py")
         archive = Path(scratch, "pack.pyz")
         zipapp.create_archive(root, archive, compressed=True)
@@ -59,6 +74,9 @@ def _describe(project: Path, revision: str) -> manifest.PackedCommit:
 
 def _copy_programs(site: Path) -> None:
     shutil.copytree(runtime.package_dir("kernelwatch"), site / "kernelwatch", ignore=_NO_CACHES)
+    for suite in suites.FOLDER.glob("*.py"):
+        if suite.name != "__init__.py":
+            shutil.copy(suite, site / "kernelwatch/suites")
     for name in _DISTRIBUTIONS.split():
         try:
             installed = importlib.metadata.files(name) or []

@@ -82,21 +82,37 @@ def case_name(benchmark: str, params: Params) -> str:
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
+class OtherFormat(UserError):
+    """A whole file, which this kernelwatch cannot read."""
+
+
+class Damaged(UserError):
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 def read(path: Path) -> Point:
     try:
         return decode(json.loads(path.read_bytes()))
-    except (ValueError, UserError) as error:
-        raise UserError(f"{path} cannot be read, and was left as it is: {error}") from None
+    except (RecursionError, ValueError, UserError) as error:
+        message = f"{path} cannot be read, and was left as it is: {error}"
+        raise (
+            UserError(message) if isinstance(error, OtherFormat) else Damaged(message, str(error))
+        ) from None
+
+
+def paths(results: Path) -> list[Path]:
+    return [path for path in sorted(results.glob("*/*.json")) if path.name != "machine.json"]
 
 
 def read_all(results: Path) -> Iterator[Point | UserError]:
     """Every stored point, and an error in place of each file that cannot be read."""
-    for path in sorted(results.glob("*/*.json")):
-        if path.name != "machine.json":
-            try:
-                yield read(path)
-            except UserError as error:
-                yield error
+    for path in paths(results):
+        try:
+            yield read(path)
+        except UserError as error:
+            yield error
 
 
 def write(point: Point, results: Path) -> None:
@@ -105,16 +121,16 @@ def write(point: Point, results: Path) -> None:
 
 def decode(data: Any) -> Point:
     try:
-        missing = {"commit_hash", "date", "env_name"} - data.keys() or (
-            {"machine"} - data["params"].keys()
-        )
-        if missing and data["version"] == ASV_FORMAT:
-            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-        if data["version"] == 1:
-            raise UserError("it is in asv's old format, which `asv update` converts")
         ours = data.get("kernelwatch", {"format": FORMAT, "notes": {}})
+        if data["version"] == 1:
+            raise OtherFormat("it is in asv's old format, which `asv update` converts")
         if (data["version"], ours["format"]) != (ASV_FORMAT, FORMAT):
-            raise UserError("its format is not one that this kernelwatch knows; upgrade it")
+            raise OtherFormat("its format is not one that this kernelwatch knows; upgrade it")
+        names = (data["commit_hash"], data["env_name"], data["params"]["machine"])
+        if not all(isinstance(name, str) for name in names) or not isinstance(
+            data["date"], int | float
+        ):
+            raise ValueError("its commit, environment, machine or date is malformed")
         origins = ours.get("provenance", [])
 
         def table(row: list[Any], notes: list[Any] | None) -> Table:

@@ -17,6 +17,7 @@ from kernelwatch.errors import UserError
 
 FILE_NAME = "releases.toml"
 FORMAT = 1
+TUNEDOPS = "pkgsrc/tunedops"
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,16 @@ class Release:
     packages: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
     disk_gb: float = 5.0
+    interpreter: str | None = None  # the user's own, in place of a stack
+    label: str | None = None  # tells it from PyPI's build
 
     @property
     def name(self) -> str:
-        return f"torch-{self.torch}"
+        return (
+            f"torch-{self.torch.partition('+')[0]}+{self.label}"
+            if self.label
+            else f"torch-{self.torch}"
+        )
 
     @property
     def id(self) -> str:
@@ -53,7 +60,12 @@ class Release:
 class Releases:
     rows: tuple[Release, ...]  # oldest first
     pinned: Release  # the stack of the main axis
-    tunedops: str  # the revision of tunedops that the release axis holds still
+    tunedops: str  # the revision of the subject that the release axis holds still
+    subject: str = TUNEDOPS  # the folder of the package that is taken from each commit
+
+    @property
+    def package(self) -> str:
+        return self.subject.rpartition("/")[2]
 
     def find(self, name: str) -> Release | None:
         """The row with this name, id or id prefix."""
@@ -63,10 +75,12 @@ class Releases:
         return None
 
     @staticmethod
-    def name_of(point: str, torch: str) -> str | None:
-        """The name of the release with this id, if it is the one of this torch version."""
-        row = Release(torch.partition("+")[0], datetime.date.min, "")
-        return row.name if row.id == point else None
+    def name_of(point: str, torch: str, label: str | None) -> str | None:
+        """The name of the release with this id, if it is one of this torch version."""
+        rows = (
+            Release(torch.partition("+")[0], datetime.date.min, "", label=x) for x in (None, label)
+        )
+        return next((row.name for row in rows if row.id == point), None)
 
     def require(self, name: str) -> Release:
         if row := self.find(name):
@@ -86,14 +100,17 @@ def load(project: Path) -> Releases:
 
 
 def _parse(data: dict[str, Any]) -> Releases:
-    _check_fields(
-        data, "the top level", {"pinned": str, "release": list}, {"format": int, "tunedops": str}
+    check_fields(
+        data,
+        "the top level",
+        {"pinned": str, "release": list},
+        {"format": int, "tunedops": str, "subject": str},
     )
     if data.get("format", FORMAT) != FORMAT:
         raise ValueError(f"format {data['format']} needs a newer kernelwatch")
     rows = sorted(
         (_parse_row(row, f"release {number}") for number, row in enumerate(data["release"], 1)),
-        key=lambda row: Version(row.torch),
+        key=lambda row: (Version(row.torch), row.label or ""),
     )
     names = [row.name for row in rows]
     for name in names:
@@ -101,11 +118,19 @@ def _parse(data: dict[str, Any]) -> Releases:
             raise ValueError(f"{name} has more than one row")
     if data["pinned"] not in names:
         raise ValueError(f"pinned is {data['pinned']!r}, which is none of: {', '.join(names)}")
-    return Releases(tuple(rows), rows[names.index(data["pinned"])], data.get("tunedops", "HEAD"))
+    subject = data.get("subject", TUNEDOPS)
+    if not re.fullmatch(r"(\w[\w.-]*/)*[A-Za-z_]\w*", subject):
+        raise ValueError(
+            f'subject must be the folder of a package, such as "src/model", not {subject!r}'
+        )
+    pinned = rows[names.index(data["pinned"])]
+    return Releases(tuple(rows), pinned, data.get("tunedops", "HEAD"), subject)
 
 
 def _parse_row(row: Any, where: str) -> Release:
-    _check_fields(
+    if isinstance(row, dict) and {"interpreter", "label"} & row.keys():
+        return _parse_own(row, where)
+    check_fields(
         row,
         where,
         {"torch": str, "date": datetime.date, "python": str},
@@ -126,7 +151,22 @@ def _parse_row(row: Any, where: str) -> Release:
     return Release(**{**row, **lists})
 
 
-def _check_fields(
+def _parse_own(row: dict[str, Any], where: str) -> Release:
+    check_fields(
+        row, where, {"torch": str, "date": datetime.date, "interpreter": str, "label": str}, {}
+    )
+    if not re.fullmatch(r"\w+(\.\w+)*", row["label"], re.ASCII):
+        raise ValueError(
+            f"{where}: the label {row['label']!r} may hold only letters, digits, `_`, `.`"
+        )
+    try:
+        Version(row["torch"])
+    except InvalidVersion as error:
+        raise ValueError(f"{where}: {error}") from None
+    return Release(**row, python="")
+
+
+def check_fields(
     table: Any, where: str, required: dict[str, Any], optional: dict[str, Any]
 ) -> None:
     if not isinstance(table, dict):

@@ -1,4 +1,4 @@
-"""tunedops as it was at a commit, built by that commit's own build script."""
+"""The subject, here tunedops, as it was at a commit, built by that commit's own build script."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import tempfile
 from pathlib import Path
 
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.timeline import commands, files, manifest
+from kernelwatch.timeline import commands, files, manifest, releases
 
-_PACKAGE = "pkgsrc/tunedops"
 _NO_COMPILER = 3
 
 
@@ -38,17 +37,19 @@ def tree_of(project: Path, revision: str) -> str | None:
     if packed := manifest.load(project):
         commit = packed.find(revision)
         return commit.tunedops if commit else None
-    return git_object(project, f"{revision}:{_PACKAGE}")
+    return git_object(project, f"{revision}:{releases.load(project).subject}")
 
 
 def build(project: Path, tree: str) -> Path:
     """A folder to put on the module path. Raises NoNumber if the source does not compile."""
-    folder = files.cache_dir() / "builds" / f"{tree}-{platform.machine()}"
+    package = releases.load(project).package
+    folder = files.cache_dir() / "builds" / f"{tree}-{package}-{platform.machine()}"
     with files.locked(folder.parent):
         if not folder.exists():
             with files.staged(folder) as partial:
-                _export(project, tree, partial / "tunedops")
-                _compile(partial / "tunedops/_build.py")
+                _export(project, tree, partial / package)
+                if (partial / package / "_build.py").exists():
+                    _compile(partial / package / "_build.py")
     return folder
 
 
@@ -65,7 +66,7 @@ def _export(project: Path, tree: str, destination: Path) -> None:
 def _compile(script: Path) -> None:
     done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True)
     if done.returncode:
-        commands.announce(f"building tunedops: {done.stderr.strip()}")
+        commands.announce(f"building {script.parent.name}: {done.stderr.strip()}")
     # Without a compiler the CUDA kernels still run, and the CPU cases record why they cannot.
     if done.returncode not in (0, _NO_COMPILER):
-        raise NoNumber(Outcome.CRASHED, "tunedops does not compile at this commit")
+        raise NoNumber(Outcome.CRASHED, f"{script.parent.name} does not compile at this commit")

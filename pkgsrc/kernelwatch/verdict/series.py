@@ -59,7 +59,8 @@ Placer = Callable[[Point], Place | None]
 def by_date(point: Point) -> Place:
     """Without a repository. A release is known by its id, which follows from its version."""
     for _, _, cell in point.cells() if point.header["env_name"].startswith("kernelwatch") else ():
-        if name := Releases.name_of(point.id, cell.reading.provenance.get("torch", "")):
+        origin = cell.reading.provenance
+        if name := Releases.name_of(point.id, origin.get("torch", ""), origin.get("sdk")):
             return Place(RELEASES, (point.header["date"], name), name)
     return Place(MAIN, (point.header["date"], point.id), point.id)
 

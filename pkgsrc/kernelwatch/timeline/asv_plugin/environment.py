@@ -10,8 +10,14 @@ from asv import util
 from asv.console import log
 from asv.environment import Environment
 
-from kernelwatch.timeline import runtime
 from kernelwatch.timeline.asv_plugin.hooks import as_asv_errors
+from kernelwatch.timeline.runtime import Runtime, prepare
+
+# Should the host be killed, its fork server must not stay. The setting survives the exec.
+_DIE_WITH_PARENT = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9);"
+    " os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
 
 
 class StackEnvironment(Environment):
@@ -22,14 +28,19 @@ class StackEnvironment(Environment):
         if requirements:
             raise util.UserError("A stack's packages belong in releases.toml, not in `matrix`.")
         self._requirements = requirements
-        self._repository = Path(conf.repo).absolute()
-        self._prepared: dict[str, runtime.Runtime] = {}
+        self.project = Path(conf.repo).absolute()
+        self._prepared: dict[str, Runtime] = {}
         self._point: str | None = None
         super().__init__(conf, python, requirements, tagged_env_vars)
 
     @property
     def installed_commit_hash(self) -> str | None:
         return self._point
+
+    @property
+    def runtime(self) -> Runtime:
+        assert self._point is not None
+        return self._prepared[self._point]
 
     def create(self) -> None:
         """A stack is made when a point needs it."""
@@ -41,12 +52,13 @@ class StackEnvironment(Environment):
         if point not in self._prepared:
             log.flush()  # end asv's line before ours begin
             with as_asv_errors():
-                self._prepared[point] = runtime.prepare(self._repository, point)
+                self._prepared[point] = prepare(self.project, point)
         self._point = point
         self._set_commit_hash(point)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        assert self._point is not None
-        prepared = self._prepared[self._point]
+        prepared = self.runtime
         env = {**options.pop("env", os.environ), **self._global_env_vars, **prepared.env}
+        if "run_server" in args:
+            args = ["-c", _DIE_WITH_PARENT, *args]
         return util.check_output([str(prepared.python), *args], env=env, **options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -19,12 +20,20 @@ def as_asv_errors() -> Iterator[None]:
         yield
     except UserError as error:
         raise util.UserError(str(error)) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise util.UserError(
+            f"The disk is full ({error}). The stored results are whole. Make room, and repeat the"
+            " command."
+        ) from None
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace `owner.name` with `wrapper(original, ...)`. Doing it twice changes nothing."""
     original = getattr(owner, name)
-    if hasattr(original, "kernelwatch_wrapper"):
+    wrappers = getattr(original, "kernelwatch_wrappers", ())
+    if wrapper in wrappers:
         return
 
     @functools.wraps(original)
@@ -32,5 +41,6 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         with as_asv_errors():
             return wrapper(original, *arguments, **options)
 
-    wrapped.__dict__["kernelwatch_wrapper"] = wrapper
-    setattr(owner, name, staticmethod(wrapped) if inspect.ismethod(original) else wrapped)
+    wrapped.__dict__["kernelwatch_wrappers"] = (*wrappers, wrapper)
+    unbound = isinstance(inspect.getattr_static(owner, name), classmethod | staticmethod)
+    setattr(owner, name, staticmethod(wrapped) if unbound else wrapped)

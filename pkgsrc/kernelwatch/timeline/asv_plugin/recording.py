@@ -21,6 +21,7 @@ from asv.results import Results
 from kernelwatch.errors import UserError
 from kernelwatch.measure import record, settings
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.timeline.asv_plugin import resuming
 from kernelwatch.timeline.asv_plugin.environment import StackEnvironment
 from kernelwatch.timeline.asv_plugin.hooks import wrap
 
@@ -63,6 +64,8 @@ def _run_benchmarks(
         )
     recorder = Recorder(env, quick=bool(options.get("quick")))
     results.kernelwatch_readings = recorder.readings
+    if (folder := vars(results).get("kernelwatch_folder")) and isinstance(env, StackEnvironment):
+        recorder.keep_journal(benchmarks.benchmark_dir)
     with (
         mock.patch.dict(os.environ, {settings.ONE_SAMPLE: "1" if recorder.quick else ""}),
         mock.patch.object(runner, "_run_benchmark_single_param", recorder.run_case),
@@ -71,7 +74,7 @@ def _run_benchmarks(
         stock(benchmarks, env, results=results, **options)
     if not recorder.interrupted_in:
         return results
-    if (folder := vars(results).get("kernelwatch_folder")) and recorder.readings:
+    if folder and recorder.readings:
         results.save(folder)
         raise UserError("Interrupted. The cases that had finished are stored.")
     raise UserError("Interrupted.")
@@ -132,6 +135,11 @@ class Recorder:
         if reading.reason == record.NO_CUDA:
             self._no_cuda = reading
         return result, reading
+
+    def keep_journal(self, benchmark_dir: str) -> None:
+        self._run_in_stack = resuming.journalled(
+            self._run_in_stack, self._env, benchmark_dir, self.quick
+        )
 
     def forget(self) -> None:
         """Measure afresh, even the metrics that have not been asked for."""

@@ -69,6 +69,10 @@ class History:
         except NoSuchNameError:
             raise UserError(f"{name} is neither a commit nor a release here.") from None
 
+    def resolve_range(self, spec: str) -> list[str]:
+        with _as_our_errors():
+            return self._repo.get_hashes_from_range(spec)
+
     def cases(self, points: Sequence[str], patterns: Sequence[str]) -> list[Case]:
         """Those of the preset that match any of the patterns."""
         for point in points:

@@ -10,18 +10,40 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from asv.commands.asv_profiling import Profile
+from asv.commands.compare import Compare
+from asv.commands.continuous import Continuous
+from asv.commands.find import Find
+from asv.commands.publish import Publish
+from asv.commands.run import Run
 from asv.console import log
 from asv.results import Results
 
 from kernelwatch.measure.record import Outcome
-from kernelwatch.timeline import files, merging, points
-from kernelwatch.timeline.asv_plugin import recording
+from kernelwatch.timeline import exclusive, files, merging, points, salvage
+from kernelwatch.timeline.asv_plugin import recording, resuming
 from kernelwatch.timeline.asv_plugin.hooks import wrap
 
 
 def install() -> None:
     wrap(Results, "save", _save)
     wrap(Results, "load", _load)
+    for command in (Compare, Publish):
+        wrap(command, "run", _reading)
+    for command in (Continuous, Find, Profile, Run):
+        wrap(command, "run", _measuring)
+
+
+def _reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
+    salvage.set_aside_damaged(Path(conf.results_dir))
+    return stock(conf, *arguments, **options)
+
+
+def _measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
+    with exclusive.machine():
+        status = _reading(stock, conf, *arguments, **options)
+        resuming.finish()
+        return status
 
 
 def _load(stock: Callable[..., Any], path: str, machine_name: str | None = None) -> Any:

@@ -23,6 +23,7 @@ class Kernel:
     operations: int = 0
     details: dict[str, Any] = field(default_factory=dict)
     unrounded: Callable[[], Tensor] | None = None  # the answer for the float64 inputs
+    joined: Callable[[Any], Tensor] = torch.as_tensor  # what the call returns, as one tensor
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class KernelCase(ABC):
         if kernel.unrounded:
             rounding = accuracy.compare(expected, kernel.unrounded())
             yield "input_rounding_error", rounding.reading(torch.float64)
-        error = accuracy.finite_error("the result", torch.as_tensor(results.pop()), expected)
+        error = accuracy.finite_error("the result", kernel.joined(results.pop()), expected)
         del expected
         # The error is worth tracking even where it is too large for the time to count.
         yield from error.readings(kernel.dtype)

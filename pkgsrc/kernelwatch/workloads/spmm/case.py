@@ -123,7 +123,7 @@ class Step:
             ("Y's gradient", dense_gradient, reference.dense_gradient(matrix, upstream)),
             (
                 "the values' gradient",
-                None if leaf_gradient is None else self._at_edges(leaf_gradient),
+                None if leaf_gradient is None else self.at_edges(leaf_gradient),
                 reference.value_gradient(matrix, dense, upstream),
             ),
         ]
@@ -137,11 +137,11 @@ class Step:
         if not abs(total - published.total) <= 1e-5 * abs(published.total):
             raise NoNumber(Outcome.WRONG, f"the sum is {total}, and {published.total} is published")
         assert leaf_gradient is not None
-        ends = self._at_edges(leaf_gradient)[[0, 1, 2, -3, -2, -1]]
+        ends = self.at_edges(leaf_gradient)[[0, 1, 2, -3, -2, -1]]
         accuracy.verify("the sum's gradient", ends, torch.tensor(published.gradient_ends), 1e-5)
         return total
 
-    def _at_edges(self, gradient: Tensor) -> Tensor:
+    def at_edges(self, gradient: Tensor) -> Tensor:
         if self._prepared.in_edge_order:
             return gradient
         return self._inputs.matrix.at_edges(gradient)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kernelwatch.measure import settings
 from kernelwatch.workloads import graphs
 from kernelwatch.workloads.spmm.matrix import Matrix
 
@@ -63,6 +66,41 @@ class Problem:
         return Inputs(Matrix(rows, cols, values, (self.nodes, self.nodes)), dense, upstream)
 
 
+@dataclass(frozen=True)
+class _OwnProblem(Problem):
+    """A graph of `graphs.toml`. Its family is its whole name."""
+
+    path: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.family
+
+    def inputs(self, device: str) -> Inputs:
+        return inputs_from(self.path, self.width, torch.float32, device)
+
+
+def inputs_from(path: str, width: int, dtype: torch.dtype, device: str = "cpu") -> Inputs:
+    """A graph that `graphfiles.converting` saved, with random features."""
+    with np.load(path) as saved:
+        rows, cols, values = (torch.from_numpy(saved[key]) for key in ("rows", "cols", "values"))
+        height, sources = map(int, saved["shape"])
+    generator = torch.Generator().manual_seed(_SEED)
+    dense, upstream = (
+        torch.randn(side, width, generator=generator).to(device, dtype)
+        for side in (sources, height)
+    )
+    ends = (end.to(device, torch.int64) for end in (rows, cols))
+    return Inputs(
+        Matrix(next(ends), next(ends), values.to(device, dtype), (height, sources)), dense, upstream
+    )
+
+
+def _own() -> list[Problem]:
+    listed = json.loads(os.environ.get(settings.OWN_GRAPHS, "[]"))
+    return [_OwnProblem(g["name"], 0, 0, g["width"], g["preset"], path=g["path"]) for g in listed]
+
+
 def _short(count: int) -> str:
     for size, suffix in ((10**6, "M"), (10**3, "k")):
         if count >= size:
@@ -91,5 +129,6 @@ PROBLEMS = {
         _reference(50_000, 1653.479, -9.5381, -11.1868, -7.3291, -7.0068, 10.7648, -11.1320),
         _reference(500_000, -14356.60, 11.1778, -22.7249, -4.5888, -24.6294, 4.4844, 4.5446),
         _reference(5_000_000, 7377.28, 18.3335, -23.7182, -4.3458, 13.7045, 9.3865, -12.4589),
+        *_own(),
     ]
 }

@@ -12,6 +12,13 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 os.environ["DGLBACKEND"] = "pytorch"
 dgl = compat.require_module("dgl")
 
+USAGE = """
+import dgl
+edges, nodes = {("col", "to", "row"): (cols.int(), rows.int())}, {"col": shape[1], "row": shape[0]}
+graph = dgl.heterograph(edges, nodes)  # once
+out = dgl.ops.gspmm(graph, "mul", "sum", dense, values.unsqueeze(1))
+"""
+
 
 def prepare(matrix: Matrix) -> Prepared:
     ordered = matrix.coalesced()

@@ -13,6 +13,13 @@ from kernelwatch.workloads.spmm.matrix import Matrix, row_offsets
 
 sampled_addmm = compat.require_torch("sparse.sampled_addmm")
 
+USAGE = """
+from kernelwatch.workloads.spmm.backends.torch_composed import prepare  # 35 lines of plain torch
+from kernelwatch.workloads.spmm.matrix import Matrix
+A = prepare(Matrix(rows, cols, values, shape))  # once; A.leaf holds the values
+out = A.multiply(dense)
+"""
+
 
 class _Layout:
     def __init__(self, rows: Tensor, cols: Tensor, shape: tuple[int, int]) -> None:

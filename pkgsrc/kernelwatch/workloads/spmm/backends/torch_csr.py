@@ -5,6 +5,13 @@ import torch
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
+USAGE = """
+import torch
+A = torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape).to_sparse_csr()  # once
+A = torch.sparse_csr_tensor(A.crow_indices().int(), A.col_indices().int(), A.values(), shape)
+out = torch.sparse.mm(A, dense)
+"""
+
 
 def prepare(matrix: Matrix) -> Prepared:
     leaf = matrix.csr(torch.int32).requires_grad_()

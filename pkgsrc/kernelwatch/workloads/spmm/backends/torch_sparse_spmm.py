@@ -8,6 +8,12 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 
 torch_sparse = compat.require_module("torch_sparse")
 
+USAGE = """
+import torch, torch_sparse
+index = torch.stack([rows, cols])  # once; quickest sorted by row
+out = torch_sparse.spmm(index, values, *shape, dense)
+"""
+
 
 def prepare(matrix: Matrix) -> Prepared:
     ordered = matrix.coalesced()

@@ -9,6 +9,12 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 
 torch_sparse = compat.require_module("torch_sparse")
 
+USAGE = """
+from torch_sparse import SparseTensor
+A = SparseTensor(row=rows, col=cols, value=values, sparse_sizes=shape).fill_cache_()  # once
+out = A.matmul(dense)
+"""
+
 
 def prepare(matrix: Matrix) -> Prepared:
     if matrix.values.is_cuda and torch.ops.torch_sparse.cuda_version() == -1:

@@ -4,6 +4,12 @@ from kernelwatch.measure import compat
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
+USAGE = """
+import tunedops
+plan = tunedops.plan(rows, cols, shape)  # once; quickest sorted by row and then column
+out = tunedops.spmm(plan, values, dense)
+"""
+
 
 def prepare(matrix: Matrix) -> Prepared:
     return prepare_with(matrix.coalesced())

@@ -1,0 +1,121 @@
+"""Killing runs, imports and publishes at random moments, and looking at what is left."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from kernelwatch.timeline import bundles, points, starting, subjects
+
+# Quick cases and a stand-in for torch, so that most moments fall on kernelwatch's own work.
+_CASES = 12
+_BENCHMARKS = f"def track_it(index):\n    return index\ntrack_it.params = range({_CASES})\n"
+_TORCH = """
+from unittest.mock import MagicMock
+import sys
+sys.modules["torch"] = torch = MagicMock(__version__="0", __config__=MagicMock(show=str))
+torch.cuda.is_initialized = torch.get_num_threads = bool
+"""
+
+
+class _History:
+    def __init__(self, folder: Path) -> None:
+        self.root, self.results = folder / "history", folder / "history/results"
+        starting.create(self.root)
+        for path in self.root.glob("benchmarks/*.py"):
+            path.write_text(_BENCHMARKS if path.stem == "example" else "")
+        (folder / "torch.py").write_text(_TORCH)
+        self._env = {
+            **os.environ,
+            "KERNELWATCH_PYTHON": sys.executable,
+            "ASV_PYTHONPATH": str(folder),
+        }
+        self._env["KERNELWATCH_CACHE"] = str(folder / "cache")
+
+    def start(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
+        command = [str(Path(sys.executable).with_name(program)), *arguments]
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen(
+            command,
+            cwd=self.root,
+            env=self._env,
+            stdout=quiet,
+            stderr=quiet,
+            start_new_session=True,
+        )
+
+    def command(self, kind: str, number: int) -> list[str]:
+        """One that has something new to store."""
+        if kind == "publish":
+            return ["asv", "publish"]
+        if kind == "run":
+            identity = (
+                "-c",
+                "user.name=calibration",
+                "-c",
+                "user.email=calibration@example.invalid",
+            )
+            for _ in range(2):
+                subjects.git(
+                    self.root, *identity, "commit", "--quiet", "--allow-empty", "-m", "A step"
+                )
+            return ["asv", "run", "HEAD~2..HEAD"]
+        bundle = bundles.collect(self.results)
+        ours = [point for point in bundle.points if not point.machine.startswith("node")][:8]
+        for point in ours:
+            point.header["params"]["machine"] = f"node{number}"
+        bundles.write(dataclasses.replace(bundle, points=ours), self.root / "bundle.json")
+        return ["kernelwatch", "import", "bundle.json"]
+
+    def stored(self) -> dict[str, object]:
+        """Every result. Raises if any file is not whole."""
+        for path in self.results.rglob("*.json"):
+            json.loads(path.read_bytes())
+        return {
+            f"{point.machine} {point.id} {params}": cell.value
+            for point in map(points.read, points.paths(self.results))
+            for _, params, cell in point.cells()
+        }
+
+
+def run(folder: Path, count: int, seed: int) -> list[str]:
+    """Return what went wrong. Each killed command is run again, and must then finish its work."""
+    history, chance = _History(folder), random.Random(seed)
+    kinds, seconds, faults = ("run", "import", "publish"), {}, []
+    for kind in kinds:
+        command, start = history.command(kind, -1), time.monotonic()
+        if history.start(*command).wait():
+            return [f"{kind} fails without any kill"]
+        seconds[kind] = time.monotonic() - start
+    killed = number = 0
+    while killed < count:
+        kind, how = (
+            kinds[killed % 3],
+            chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]),
+        )
+        command, before, number = history.command(kind, number), history.stored(), number + 1
+        process = history.start(*command)
+        # The first part of each command is Python's start.
+        time.sleep(chance.uniform(0.3, 1) * seconds[kind])
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, how)
+        killed += process.wait() != 0
+        if not before.items() <= history.stored().items():
+            faults.append(f"{how.name} during {kind} lost a result")
+        status, after = history.start(*command).wait(), history.stored()
+        added = {
+            "run": 2,
+            "import": len(bundles.read(history.root / "bundle.json").points),
+            "publish": 0,
+        }
+        if status or len(after) != len(before) + added[kind] * _CASES or None in after.values():
+            faults.append(f"after {how.name}, {kind} did not finish its work")
+    return faults

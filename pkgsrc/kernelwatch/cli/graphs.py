@@ -1,0 +1,74 @@
+"""`kernelwatch inspect`, and the options of every command that reads a graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelwatch.cli import terminal
+from kernelwatch.graphfiles.options import Options
+
+if TYPE_CHECKING:
+    from kernelwatch.graphfiles.graph import Graph
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    parser = add("inspect", help="say what a graph file holds, and how it was understood")
+    add_arguments(parser)
+    parser.set_defaults(run=_inspect)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, help="an edge list, .mtx, .npz, .npy or .pt; may be gzipped"
+    )
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--undirected", action="store_true", help="add each edge's missing reverse")
+    parser.add_argument("--unweighted", action="store_true", help="take every value as 1")
+    add = parser.add_argument_group("edge lists").add_argument
+    add("--keep-ids", action="store_true", help="use the ids as indices; do not renumber")
+    add("--names", action="store_true", help="read ids as names, even those that look like numbers")
+    add("--delimiter", help="one character, `tab` or `space`")
+    add("--header", action=BooleanOptionalAction, help="whether the first row is a header")
+    add("--skip-lines", type=int, metavar="N", help="lines to skip at the top")
+    add("--columns", metavar="SOURCE,TARGET[,WEIGHT]", help="by name, or by number from 1")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="of the weights: . or ,")
+    add("--comments", metavar="MARK", help="what starts a comment, or `none` (default: # %% //)")
+
+
+def read(options: Namespace) -> Graph:
+    from kernelwatch.graphfiles import reading  # its libraries take a second to import
+
+    chosen = {field.name: getattr(options, field.name) for field in dataclasses.fields(Options)}
+    return reading.read(options.file, Options(**chosen))
+
+
+def _inspect(options: Namespace) -> None:
+    from kernelwatch.graphfiles import summary
+
+    found = summary.summarise(read(options))
+    if options.json:
+        print(json.dumps(dataclasses.asdict(found), indent=1))
+        return
+    total = "overflows" if found.value_sum is None else f"is {found.value_sum:.12g}"
+    spread = "from {:g} to {:g}".format(*found.value_range) if found.weighted else "all 1"
+    symmetry = "symmetric" if found.symmetric else "not symmetric"
+    facts = {
+        "format": found.format,
+        "shape": f"{found.rows:,} × {found.cols:,}, {symmetry} in structure",
+        "entries": f"{found.entries:,}; {found.duplicates:,} duplicates add up;"
+        f" {found.self_loops:,} self loops",
+        "values": f"{spread}; their sum {total}",
+        "rows": f"{found.empty_rows:,} are empty; the longest has {found.longest_row:,} entries",
+        "first": ", ".join(
+            f"({row}, {col}) = {value:g}" for row, col, value in found.first_entries
+        ),
+    }
+    lines = [f"{name:9}{fact}" for name, fact in facts.items()] + [
+        f"- {note}" for note in found.notes
+    ]
+    print(*map(terminal.printable, lines), sep="\n")

@@ -1,0 +1,21 @@
+"""`kernelwatch init`: a history repository of the user's own."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelwatch.timeline import starting
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    parser = add("init", help="start a history repository with our suites and an example")
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.set_defaults(run=_init)
+
+
+def _init(options: Namespace) -> None:
+    starting.create(options.folder)
+    print(f"Next: cd {shlex.quote(str(options.folder))} && asv run HEAD -b example && asv publish")

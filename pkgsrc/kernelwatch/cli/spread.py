@@ -1,0 +1,56 @@
+"""`kernelwatch spread`: measure on a Slurm cluster."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+
+from kernelwatch.cli import project, terminal
+from kernelwatch.errors import UserError
+from kernelwatch.measure import settings
+from kernelwatch.timeline import commands
+
+# A whole node for each job, so that none times another's load.
+_DEFAULTS = {"exclusive": True, "time": 120}
+
+
+def register(add: Callable[..., ArgumentParser]) -> None:
+    parser = add("spread", help="measure releases or commits as a Slurm job array, and merge them")
+    parser.add_argument("range", nargs="+", help="as for `asv run`, such as `releases` or HEAD^!")
+    terminal.add_selection(parser)
+    parser.add_argument("--preset", choices=settings.PRESETS)
+    parser.add_argument(
+        "--slurm",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an option of sbatch, such as partition=gpu or gres=gpu:1; may be repeated",
+    )
+    parser.add_argument("--replace", action="store_true", help="as for `import`")
+    parser.set_defaults(run=_spread)
+
+
+def _spread(options: Namespace) -> None:
+    from kernelwatch.timeline import spreading
+
+    root, chosen = project.root(), dict[str, object](_DEFAULTS)
+    for option in options.slurm:
+        key, given, value = option.lstrip("-").partition("=")
+        chosen[key] = value if given else True
+    if options.preset:
+        os.environ["KERNELWATCH_PRESET"] = options.preset
+    folder, tasks = spreading.plan(root, options.range, options.bench)
+    logs = spreading.run(
+        folder, tasks, {key: value for key, value in chosen.items() if value != "no"}
+    )
+    results, changed, failed = project.results_dir(root), 0, 0
+    for task, log in zip(tasks, logs, strict=True):
+        try:
+            changed += spreading.merge(root, results, task, log, replace=options.replace)
+        except UserError as error:
+            failed += 1
+            commands.announce(f"{task.title}: {error}")
+    print(f"Imported {changed} results from {len(tasks) - failed} of {len(tasks)} jobs.")
+    if failed:
+        raise UserError(f"{failed} jobs were not imported.")

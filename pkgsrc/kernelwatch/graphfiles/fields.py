@@ -1,0 +1,188 @@
+"""Columns of text as node numbers and as weights."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernelwatch.errors import UserError
+from kernelwatch.graphfiles import roles
+from kernelwatch.graphfiles.graph import MOST, Indices, Values
+from kernelwatch.graphfiles.options import Options
+from kernelwatch.graphfiles.tables import Table
+from kernelwatch.graphfiles.text import shown
+
+_WHOLE = r"^(0|-?[1-9]\d{0,17})$"
+_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
+_AS_NAMES = "--names reads every id as a name"
+
+
+def matches(column: Any, pattern: str) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    return np.asarray(pc.match_substring_regex(column, pattern), dtype=bool)
+
+
+def is_numeric(column: Any) -> bool:
+    return bool(matches(column, _NUMBER).all())
+
+
+def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> tuple[Indices, int]:
+    """The sources' numbers and then the targets', and how many nodes there are."""
+    both = pa.chunked_array([chunk for at in ends for chunk in table.columns[at].chunks])
+    ids = None if options.names else _plain_integers(both)
+    if ids is None:
+        encoded = pc.dictionary_encode(both).combine_chunks()
+        codes, distinct = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
+
+        def complaint(bad: np.ndarray[Any, Any], problem: str) -> UserError:
+            row = int(bad[codes].reshape(2, -1).any(0).argmax())
+            code = next(code for code in codes[row :: len(table)] if bad[code])
+            return UserError(
+                f"{table.where(row)} has the id {shown(distinct[code].as_py())}, {problem}"
+            )
+
+        if (empty := matches(distinct, "^$")).any():
+            raise complaint(empty, "which is empty")
+        numeric = matches(distinct, _NUMBER)
+        if options.names or numeric[codes].mean() <= 0.5:
+            if options.keep_ids:
+                raise complaint(~numeric | options.names, "and --keep-ids needs numbers")
+            notes.append(f"{len(distinct):,} named nodes, numbered as they first appear")
+            return codes, len(distinct)
+        if not numeric.all():
+            raise complaint(~numeric, f"where the others are numbers. Mend it; {_AS_NAMES}")
+        ids = _spelled_integers(distinct, options, complaint)[codes]
+    return _numbered(ids, options, notes)
+
+
+def _plain_integers(both: Any) -> Indices | None:
+    """The quick way, for the usual file."""
+    lengths = pc.binary_length(both)
+    padded = pc.and_(pc.starts_with(both, "0"), pc.greater(lengths, 1))
+    if (
+        pc.all(pc.ascii_is_decimal(both)).as_py()
+        and not pc.any(padded).as_py()
+        and pc.max(lengths).as_py() < 19
+    ):
+        return np.asarray(pc.cast(both, pa.int64()))
+    return None
+
+
+def _spelled_integers(distinct: Any, options: Options, complaint: Any) -> Indices:
+    """Ids such as 7.0, 7e0, 007 and -7."""
+    plain = pc.replace_substring_regex(distinct, r"[.,]0{0,2}$|[.,]0{4,}$", "")
+    if matches(plain, _WHOLE).all():
+        return np.asarray(pc.cast(plain, pa.int64()))
+    texts = distinct.to_pylist()
+    numbers = [Decimal(text.replace(",", ".")) for text in texts]
+    grouped = matches(distinct, _GROUPED % "[.,]")
+    if grouped.any() and not matches(distinct, r"[.,]000$").all():
+        raise complaint(grouped, f"whose mark may separate thousands. {_AS_NAMES}")
+    if (broken := np.array([number != number.to_integral_value() for number in numbers])).any():
+        raise complaint(broken, f"which is no whole number. Check --columns; {_AS_NAMES}")
+    # 1.23E+17 is what a spreadsheet leaves of a long id.
+    rounded = np.array([int(number.as_tuple().exponent) > 0 for number in numbers])
+    if (lossy := rounded & (np.array([abs(number) for number in numbers]) >= 10**11)).any():
+        raise complaint(lossy, f"whose last digits have been lost. {_AS_NAMES}")
+    if len(set(numbers)) < len(numbers) and (padded := matches(distinct, r"^0\d")).any():
+        raise complaint(padded, f"and some ids differ only in leading zeros. {_AS_NAMES}")
+    if options.keep_ids:
+        return np.array([max(-1, min(int(number), MOST + 1)) for number in numbers], np.int64)
+    ranks = {number: rank for rank, number in enumerate(sorted(set(numbers)))}
+    return np.array([ranks[number] for number in numbers], np.int64)
+
+
+def _numbered(ids: Indices, options: Options, notes: list[str]) -> tuple[Indices, int]:
+    least, most = int(ids.min()), int(ids.max())
+    if options.keep_ids:
+        if least < 0 or most >= MOST:
+            side = "a negative one" if least < 0 else "a larger one"
+            raise UserError(f"--keep-ids needs ids from 0 to {MOST - 1:,}, and it has {side}")
+        notes.append("ids are kept, as asked")
+        return ids, most + 1
+    if most - least < 2 * len(ids):
+        used = np.zeros(most - least + 1, bool)
+        used[ids - least] = True
+        numbers = (np.cumsum(used) - 1)[ids - least]
+    else:
+        encoded = pc.dictionary_encode(pa.array(ids))
+        numbers = encoded.dictionary.to_numpy().argsort().argsort()[encoded.indices.to_numpy()]
+    count = int(numbers.max()) + 1
+    notes.append(f"{count:,} distinct ids, renumbered from 0 in rising order")
+    return numbers, count
+
+
+def weights(table: Table, at: int, decimal: str | None, notes: list[str]) -> Values:
+    column = table.columns[at]
+    commas, points = (np.asarray(pc.match_substring(column, mark), dtype=bool) for mark in ",.")
+
+    def complaint(bad: np.ndarray[Any, Any], problem: str) -> UserError:
+        row = int(bad.argmax())
+        return UserError(
+            f"{table.where(row)} has the weight {shown(column[row].as_py())}, {problem}"
+        )
+
+    if decimal not in (None, ".", ","):
+        raise UserError(f"--decimal is . or , and not {decimal!r}")
+    if decimal is None and commas.any():
+        if points.any() or matches(column, _GROUPED % ",")[commas].all():
+            raise complaint(
+                commas, "whose comma may separate thousands. Give the decimal mark with --decimal"
+            )
+        decimal = ","
+    cleaned = column
+    if decimal:
+        other = "." if decimal == "," else ","
+        grouped = rf"^[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{decimal}]\d*)?$"
+        stray = points if decimal == "," else commas
+        if stray.any() and (stray := stray & ~matches(column, grouped)).any():
+            raise complaint(stray, f"which is no number with --decimal {decimal}")
+        cleaned = pc.replace_substring(pc.replace_substring(column, other, ""), ",", ".")
+        notes += ["weights have decimal commas"] * (decimal == ",")
+    try:
+        values: Values = np.asarray(pc.cast(cleaned, pa.float64()))
+        bad = ~np.isfinite(values)
+    except pa.ArrowInvalid:
+        values, bad = np.zeros(0), ~matches(cleaned, _NUMBER)
+    if bad.any() or not len(values):
+        raise complaint(bad, "which is no finite number. --unweighted ignores the weights")
+    return values
+
+
+def counts_rows(column: Any) -> bool:
+    """0, 1, 2, ... or 1, 2, 3, ..."""
+    if len(column) < 2 or not matches(column[:100], r"^\d+$").all():
+        return False
+    ids = _plain_integers(column)
+    return ids is not None and ids[0] <= 1 and bool((np.diff(ids) == 1).all())
+
+
+def by_content(table: Table, options: Options) -> list[int]:
+    """The source, the target and any weight, where no header names them."""
+    columns, width = table.columns, len(table.columns)
+    if width == 2:
+        return [0, 1]
+    counting = counts_rows(columns[0])
+    if width == 4 and counting:
+        return [1, 2, 3]
+    if width > 3:
+        raise roles.ambiguous(f"it has {width} columns and no header", None, width)
+    if counting and not is_numeric(columns[2][:100]) and not is_numeric(columns[1][:100]):
+        return [1, 2]
+    whole = (
+        [matches(column, r"^\d+$" if at else "").all() for at, column in enumerate(columns)]
+        if counting
+        else []
+    )
+    if counting and whole[1] == whole[2] and matches(columns[2], r"^\d+([.,]0*)?$").all():
+        raise roles.ambiguous("its first column counts the rows, and may be an index", None, 3)
+    if (
+        not options.unweighted
+        and matches(columns[2][:1000], r"^(9\d{8}|1\d{9}(\d{3})?)(\.\d+)?$").all()
+    ):
+        raise roles.ambiguous("its third column may hold times and not weights", None, 3)
+    return [0, 1, 2]

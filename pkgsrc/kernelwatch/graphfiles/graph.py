@@ -1,0 +1,66 @@
+"""A graph as it was read, and the limits on its size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelwatch.errors import UserError
+from kernelwatch.measure import hardware
+
+Indices = NDArray[np.int64]
+Values = NDArray[np.float64]
+
+MOST = 2**31 - 2  # entries, rows or columns: what 32-bit indices reach
+BYTES_AN_ENTRY = 64  # of memory, while it is read
+
+
+@dataclass
+class Graph:
+    rows: Indices
+    cols: Indices
+    values: Values | None  # None for all ones
+    shape: tuple[int, int]
+    format: str
+    notes: list[str] = field(default_factory=list)  # how the file was understood
+
+    def keys(self) -> Indices:
+        return self.rows * self.shape[1] + self.cols
+
+
+def require_size(entries: int, shape: tuple[int, ...] = ()) -> None:
+    if max((entries, *shape)) > MOST:
+        sides = f" in a shape of {' × '.join(f'{side:,}' for side in shape)}" if shape else ""
+        raise UserError(f"it claims {entries:,} entries{sides}; the limit of each is {MOST:,}")
+    require_memory(entries * BYTES_AN_ENTRY)
+
+
+def require_memory(needed: int) -> None:
+    if needed > (available := hardware.available_memory()):
+        raise UserError(
+            f"reading it takes about {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB"
+            " are available"
+        )
+
+
+def as_values(array: NDArray[np.generic]) -> Values:
+    if array.dtype.kind not in "biuf":
+        kind = "complex values" if array.dtype.kind == "c" else f"values of type {array.dtype}"
+        raise UserError(f"it holds {kind}; only real ones can be measured")
+    return array.astype(np.float64)
+
+
+def as_indices(array: NDArray[np.generic], what: str) -> Indices:
+    if array.dtype.kind not in "iuf":
+        raise UserError(f"its {what} are of type {array.dtype}, not whole numbers")
+    numbers: NDArray[np.number] = array  # type: ignore[assignment]
+    bad = ~((numbers >= 0) & (numbers <= np.int64(MOST)))
+    if array.dtype.kind == "f":
+        # Past this a float has lost the difference between neighbouring ids.
+        exact = 2.0 ** (np.finfo(numbers.dtype.str).nmant + 1)
+        bad |= (numbers != np.floor(numbers)) | (numbers > exact)
+    if bad.any():
+        raise UserError(f"its {what} hold {array[bad][0]}, which is no index from 0 to {MOST:,}")
+    return array.astype(np.int64)

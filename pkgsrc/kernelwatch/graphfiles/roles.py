@@ -1,0 +1,88 @@
+"""Which columns of an edge list hold its sources, its targets and its weights."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from kernelwatch.errors import UserError
+from kernelwatch.graphfiles.text import shown
+
+MISSING = ("", "na", "n/a", "nan", "null", "none", "inf", "-inf")
+
+_NODE = r"(node|vertex|id|index|name|label)"
+_SOURCE = re.compile(rf"{_NODE}*(source|src|from|start|origin|row|citing){_NODE}*s?|{_NODE}+[1a]")
+_TARGET = re.compile(
+    rf"{_NODE}*(target|tgt|trg|dst|dest|destination|to|end|col|column|cited){_NODE}*s?|{_NODE}+[2b]"
+)
+_WEIGHT = re.compile(r"(edge)?(weights?|values?|val|w|data)")
+_INDEX = re.compile(r"|unnamed\d*|index|idx|(edge|row)?(id|no|nr|number)|row")
+_NO_WEIGHT = re.compile(r".*(time|stamp|date|year|type|label|class|relation|key|id)|ts?")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[int]:
+    return [at for at, name in enumerate(names) if pattern.fullmatch(_plain(name))]
+
+
+def is_header(fields: Sequence[str]) -> bool:
+    """By its words alone. Nodes are often called node1 and node2, so those do not count."""
+    words = [field for field in fields if not re.fullmatch(rf"{_NODE}[12ab]", _plain(field))]
+    return bool(_matching(_SOURCE, words) and _matching(_TARGET, words))
+
+
+def chosen(text: str, names: Sequence[str] | None, width: int) -> list[int]:
+    """From `--columns`: two or three names or numbers."""
+    lowered = [name.lower() for name in names or ()]
+    found = []
+    for word in (word.strip() for word in text.split(",")):
+        if word.isdecimal() and 1 <= int(word) <= width:
+            found.append(int(word) - 1)
+        elif word.lower() in lowered[:width]:
+            found.append(lowered.index(word.lower()))
+        else:
+            raise UserError(
+                f"--columns names {word!r}, and the columns are {_listed(names, width)}"
+            )
+    if len(set(found)) != len(found) or len(found) not in (2, 3):
+        raise UserError("--columns takes a source, a target and perhaps a weight, such as 1,2,4")
+    return found
+
+
+def by_names(names: Sequence[str], counting: bool) -> list[int]:
+    """`counting` says whether the first column counts the rows."""
+    indexed = len(names) > 2 and bool(_INDEX.fullmatch(_plain(names[0])))
+    indexed &= _plain(names[0]) != "row" or len(_matching(_SOURCE, names)) > 1
+    source, target = (
+        [at for at in _matching(p, names) if at >= indexed] for p in (_SOURCE, _TARGET)
+    )
+    if len(source) == len(target) == 1:
+        ends = source + target
+    elif len(names) - indexed <= 3 and (not indexed or counting or "id" not in _plain(names[0])):
+        if len(names) == 3 and not indexed and counting and not _matching(_WEIGHT, names):
+            raise ambiguous("its first column counts the rows, and may be an index", names, 3)
+        ends = [at for at in range(indexed, len(names)) if at not in _matching(_WEIGHT, names)][:2]
+    else:
+        ends = []
+    if len(ends) != 2:
+        raise ambiguous("its header does not say which columns are the two ends", names, len(names))
+    rest = [at for at in range(indexed, len(names)) if at not in ends]
+    weights = [at for at in _matching(_WEIGHT, names) if at in rest]
+    weights = weights or [at for at in rest if not _NO_WEIGHT.fullmatch(_plain(names[at]))]
+    if len(weights) > 1:
+        raise ambiguous("several columns could be the weight", names, len(names))
+    return ends + weights
+
+
+def ambiguous(cause: str, names: Sequence[str] | None, width: int) -> UserError:
+    return UserError(
+        f"{cause}. Give the source, the target and any weight with --columns, such as 1,2 or 2,3"
+        f" or 1,2,3; the columns are {_listed(names, width)}"
+    )
+
+
+def _listed(names: Sequence[str] | None, width: int) -> str:
+    return ", ".join(map(shown, names[:12])) if names else f"1 to {width}"

@@ -1,0 +1,1 @@
+"""Every spmm backend on one graph of the user's, for `kernelwatch advise`."""

@@ -1,0 +1,66 @@
+"""Run by the host in a stack, with a job in JSON. Prints one line of JSON for each step."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+from dataclasses import dataclass
+from typing import Iterator
+
+import torch
+
+from kernelwatch.measure import compat, devices, isolation, meters
+from kernelwatch.measure.record import NoNumber, Reading
+from kernelwatch.workloads.advice import case
+from kernelwatch.workloads.advice.job import Job
+from kernelwatch.workloads.dtypes.ceilings import CeilingCase
+from kernelwatch.workloads.spmm import backends
+from kernelwatch.workloads.spmm.problems import inputs_from
+
+
+@dataclass(frozen=True)
+class _Bandwidth:
+    device: str
+    threads: int
+
+    preset = None
+    metrics = ("bandwidth",)
+
+    def measure(self) -> Iterator[tuple[str, Reading]]:
+        torch.set_num_threads(self.threads)
+        device, rates = devices.open_device(self.device), []
+        for limit in ("copy", "read"):
+            kernel = CeilingCase(self.device, limit).kernel()
+            rates.append(kernel.bytes / min(meters.steady_time(device, kernel.call).samples))
+        yield "bandwidth", Reading(max(rates))
+
+
+def main() -> None:
+    isolation.die_with_parent()
+    job, threads = Job(**json.loads(sys.argv[1])), torch.get_num_threads()
+    torch.set_num_threads(1)  # a thread pool would not survive the forks
+    compat.preload()
+    compat.silence_notices()
+    # What the libraries print must not reach the host's pipe.
+    pipe = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def tell(name: str, readings: dict[str, Reading]) -> None:
+        plain = {metric: dataclasses.asdict(reading) for metric, reading in readings.items()}
+        print(json.dumps([name, len(backends.NAMES), plain]), file=pipe, flush=True)
+
+    tell("", isolation.measure(_Bandwidth(job.device, threads)))
+    inputs = case.rounded(inputs_from(job.graph, job.width, torch.float64), job)
+    expected = case.expected_of(inputs, job) if job.device == "cpu" else None
+    with contextlib.suppress(NoNumber):
+        compat.require_tunedops("cpu")  # it may compile, as the others did when they were installed
+    os.environ["KERNELWATCH_TIMEOUT"] = str(job.seconds)
+    for name in backends.NAMES:
+        tell(name, isolation.measure(case.AdviceCase(job, name, inputs, expected, threads)))
+
+
+if __name__ == "__main__":
+    main()

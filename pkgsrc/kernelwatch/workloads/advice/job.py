@@ -1,0 +1,16 @@
+"""What the host asks for. Importing this does not import torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Job:
+    graph: str  # as `graphfiles.converting` saved it
+    width: int
+    dtype: str
+    device: str
+    training: bool
+    fixed_weights: bool  # in training, no gradient for the matrix's values
+    seconds: float  # for each backend

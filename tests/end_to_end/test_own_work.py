@@ -1,0 +1,143 @@
+"""A user's own repository, graph, operator, backend and interpreter."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import torch
+from support.projects import BIN, ROOT, Project
+
+VERSION = torch.__version__.partition("+")[0]
+BACKEND = """
+import torch
+from kernelwatch.workloads.spmm.backends import Prepared
+
+def prepare(matrix):
+    leaf = matrix.coo().to_dense().requires_grad_()
+    return Prepared(lambda dense: leaf @ dense * {factor}, leaf)
+"""
+OWN_ROW = f"""
+[[release]]
+torch = "{VERSION}"
+date = 2026-08-01
+interpreter = "$MY_PYTHON"
+label = "vendor"
+"""
+
+
+def pip(python, *arguments):
+    subprocess.run(
+        [python, "-m", "pip", "-q", *map(str, arguments)], check=True, capture_output=True
+    )
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The working tree as a repository, whether or not it has been committed."""
+    folder = tmp_path_factory.mktemp("source")
+    skip = shutil.ignore_patterns("__pycache__")
+    for part in ("benchmarks", "pkgsrc", "scripts"):
+        shutil.copytree(ROOT / part, folder / part, ignore=skip)
+    for name in ("asv.conf.json", "releases.toml", "pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    project = Project(folder)
+    project.git("init", "-q")
+    project.commit()
+    return folder
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path, route):
+    # An environment that has this one's libraries, but not its editable kernelwatch.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    python = tmp_path / "env/bin/python"
+    (site,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    requirement = f"git+{source.as_uri()}"
+    if route == "wheel":
+        pip(python, "wheel", "--no-deps", "-w", tmp_path, source)
+        (requirement,) = tmp_path.glob("*.whl")
+    pip(python, "install", "--no-deps", "--ignore-installed", requirement)
+    kernelwatch, folder = tmp_path / "env/bin/kernelwatch", tmp_path / "my history"
+    Project(tmp_path).run(kernelwatch, "init", folder)
+    assert "not an empty folder" in Project(tmp_path).run(kernelwatch, "init", folder, status=2)
+
+    project = Project(folder, {"KERNELWATCH_PYTHON": sys.executable})
+    model = folder / "model/__init__.py"
+    model.write_text(model.read_text().replace("4 * width", "16 * width"))
+    project.commit()
+    cases = [
+        "-b",
+        r"example.*'cpu', 4096.*'training'",
+        "-b",
+        r"spmm.*'cpu', 'uniform-n2.5k.*'tunedops'",
+    ]
+    project.run(python, "-m", "asv", "run", "HEAD~1^!", *cases)
+    project.run(python, "-m", "asv", "run", "HEAD", *cases)
+    output = project.run(python, "-m", "asv", "compare", "HEAD~1", "HEAD")
+    assert any("| + " in line and "Block.track_peak_memory" in line for line in output.splitlines())
+    project.run(python, "-m", "asv", "publish")
+    assert "example.Block" in (folder / "html/tables.html").read_text()
+    for point in project.points().values():
+        assert [cell.reading.outcome for _, _, cell in point.cells()] == ["ok"] * 14
+
+
+def test_a_graph_a_backend_and_an_interpreter_by_configuration_alone(tmp_path):
+    Project(tmp_path).run("kernelwatch", "init", "history")
+    project = Project(tmp_path / "history", {"MY_PYTHON": sys.executable})
+    (project.path / "roads.csv").write_text("From;To;Weight\nA;B;0,5\nB;C;2\n")
+    (project.path / "graphs.toml").write_text(
+        '[[graph]]\nname = "roads"\nfile = "roads.csv"\nwidth = 8'
+    )
+    (project.path / "backends").mkdir()
+    for name, factor in (("mine", 1), ("sloppy", 1.01)):
+        (project.path / f"backends/{name}.py").write_text(BACKEND.format(factor=factor))
+    with (project.path / "releases.toml").open("a") as rows:
+        rows.write(OWN_ROW)
+    point, cases = (
+        f"torch-{VERSION}+vendor",
+        r"Spmm.track_forward_time\('cpu', 'roads.*'(mine|sloppy)'",
+    )
+    project.run("asv", "run", point, "-b", cases)
+    rows = json.loads(project.run("kernelwatch", "outcomes", point, "--json"))
+    assert [(row["outcome"], row["provenance"]["sdk"]) for row in rows] == [
+        ("ok", "vendor"),
+        ("wrong result", "vendor"),
+    ]
+
+    # Other edges are another series, and a pack takes all of it along.
+    (project.path / "roads.csv").write_text("1 2\n2 3\n")
+    project.run("kernelwatch", "pack")
+    project.run("python", "kernelwatch-node.pyz", "--release", point, "-b", cases)
+    assert "Imported 2 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
+    (stored,) = project.points().values()
+    assert len({params[1] for _, params, _ in stored.cells()}) == 2
+
+
+def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
+    lines = (f"n{node} n{(node * 7 + 1) % 50_000}\n" for node in range(50_000))
+    (tmp_path / "graph.txt").write_text("".join(lines))
+    done = subprocess.run(
+        [BIN / "kernelwatch", "advise", "graph.txt", "--json", "--width", "4", "--timeout", "100"],
+        cwd=tmp_path,
+        env={**os.environ, "KERNELWATCH_MEMORY_GB": "3"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and "8 of 8 backends done" in done.stderr, done.stderr
+    *ranked, last = json.loads(done.stdout)["backends"]
+    assert (last["backend"], last["outcome"]) == ("torch_coo", "out of memory")
+    assert "not tried: it would need about 10." in last["reason"]
+    assert [entry["seconds"] for entry in ranked] == sorted(entry["seconds"] for entry in ranked)
+    assert all(e["error"] < 1e-6 and e["share"] > 0 and e["prepare_seconds"] > 0 for e in ranked)
+
+
+def test_advice_refuses_values_that_overflow(tmp_path):
+    Path(tmp_path, "g").write_text("5 2 1e9\n")
+    output = Project(tmp_path).run("kernelwatch", "advise", "g", "--dtype", "float16", status=2)
+    assert "overflows float16" in output
