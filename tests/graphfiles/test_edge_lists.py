@@ -60,6 +60,8 @@ def test_every_spelling_gives_the_clean_result(
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
+        ("Zo\u00eb b\nb Zoe\u0308\n", [(0, 1, 1), (1, 0, 1)]),
+        ("from,to,remark\na,b,checked\nb,a,new\n", [(0, 1, 1), (1, 0, 1)]),
         ("a b\nb c\n", [(0, 1, 1), (1, 2, 1)]),
         ('from,to\n"Doe, J",NA\nNA,null\n', [(0, 1, 1), (1, 2, 1)]),
         ('"New York" Oslo 1,5\nOslo Rome 2\n', [(0, 1, 1.5), (1, 2, 2)]),

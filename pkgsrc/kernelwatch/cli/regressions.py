@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -41,6 +42,14 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _run(options: Namespace) -> None:
+    gc.disable()  # all that is read stays in use, and searching it takes a third of the time
+    try:
+        _report(options)
+    finally:
+        gc.enable()
+
+
+def _report(options: Namespace) -> None:
     from kernelwatch.verdict import regressions  # SciPy takes a second to import
 
     results, everything = _read(options.results)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
@@ -97,7 +98,7 @@ def _sample(data: bytes, markers: tuple[str, ...]) -> tuple[list[tuple[int, str]
         number, seen = number + data.count(b"\n", seen, match.start()), match.start()
         if match.end() - seen > _LONGEST_LINE:
             raise UserError(f"line {number} is far too long to be an edge")
-        line = match[0].decode(errors="backslashreplace")
+        line = unicodedata.normalize("NFC", match[0].decode(errors="backslashreplace"))
         if line.lstrip().startswith(markers):
             comments = [*comments[-20:], (number, line)] if not lines else comments
         elif line.strip(" \t,;|\"'"):

@@ -32,6 +32,12 @@ def parse(data: bytes, options: Options, notes: list[str]) -> Graph:
         used = roles.chosen(options.columns, names, form.width)
     elif names:
         used = roles.by_names(names, fields.counts_rows(table.columns[0]))
+        if (
+            used[2:]
+            and not roles.is_weight(names[used[2]])
+            and fields.is_text(table.columns[used[2]])
+        ):
+            used.pop()
     else:
         used = fields.by_content(table, options)
     used = used[: 2 if options.unweighted else 3]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from typing import Any
 
@@ -19,11 +20,16 @@ from kernelwatch.graphfiles.text import shown
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
+_FEW = 10**5  # names that people may have typed
 _AS_NAMES = "--names reads every id as a name"
 
 
 def matches(column: Any, pattern: str) -> np.ndarray[Any, np.dtype[np.bool_]]:
     return np.asarray(pc.match_substring_regex(column, pattern), dtype=bool)
+
+
+def is_text(column: Any) -> bool:
+    return not matches(column[:1000], r"\d").any()
 
 
 def is_numeric(column: Any) -> bool:
@@ -35,7 +41,11 @@ def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> 
     both = pa.chunked_array([chunk for at in ends for chunk in table.columns[at].chunks])
     ids = None if options.names else _plain_integers(both)
     if ids is None:
-        encoded = pc.dictionary_encode(both).combine_chunks()
+        with ThreadPoolExecutor() as pool:
+            halves = pool.map(
+                lambda at: pc.dictionary_encode(table.columns[at]).combine_chunks(), ends
+            )
+        encoded = pa.chunked_array(list(halves)).combine_chunks()  # under one dictionary
         codes, distinct = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
 
         def complaint(bad: np.ndarray[Any, Any], problem: str) -> UserError:
@@ -52,11 +62,20 @@ def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> 
             if options.keep_ids:
                 raise complaint(~numeric | options.names, "and --keep-ids needs numbers")
             notes.append(f"{len(distinct):,} named nodes, numbered as they first appear")
+            if len(distinct) <= _FEW and (alike := _alike(distinct)):
+                notes.append(
+                    f"{alike:,} names differ from another only in case or form; all are kept"
+                )
             return codes, len(distinct)
         if not numeric.all():
             raise complaint(~numeric, f"where the others are numbers. Mend it; {_AS_NAMES}")
         ids = _spelled_integers(distinct, options, complaint)[codes]
     return _numbered(ids, options, notes)
+
+
+def _alike(names: Any) -> int:
+    folded = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(names, "NFKC")), ". ")
+    return len(names) - len(pc.unique(folded))
 
 
 def _plain_integers(both: Any) -> Indices | None:

@@ -34,6 +34,10 @@ def is_header(fields: Sequence[str]) -> bool:
     return bool(_matching(_SOURCE, words) and _matching(_TARGET, words))
 
 
+def is_weight(name: str) -> bool:
+    return bool(_matching(_WEIGHT, [name]))
+
+
 def chosen(text: str, names: Sequence[str] | None, width: int) -> list[int]:
     """From `--columns`: two or three names or numbers."""
     lowered = [name.lower() for name in names or ()]

@@ -35,7 +35,10 @@ class Table:
 
 def blank_lines(data: bytes, count: int) -> bytes:
     """Empty the first lines, so that the others keep their numbers."""
-    return b"\n" * count + b"".join(data.split(b"\n", count)[count:]) if count else data
+    start = 0
+    for _ in range(count):
+        start = data.find(b"\n", start) + 1 or len(data)
+    return b"".join([b"\n" * count, memoryview(data)[start:]]) if count else data
 
 
 def without_attribute_dicts(data: bytes) -> bytes:
@@ -49,7 +52,7 @@ def without_attribute_dicts(data: bytes) -> bytes:
 def read(data: bytes, form: Dialect) -> Table:
     data, comments = _without_comments(data, form)
     data = blank_lines(data, form.first.line - 1)
-    require_memory(_BYTES_A_FIELD * form.width * (data.count(b"\n") - data.count(b"\n\n")))
+    require_memory(_BYTES_A_FIELD * form.width * data.count(b"\n"))
     separator = re.escape(form.separator.encode())
     if form.separator == SPACE:
         data = _single_spaced(data)
@@ -113,7 +116,7 @@ def _parse(data: bytes, form: Dialect) -> list[Any]:
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
             pyarrow.csv.ParseOptions(delimiter=form.separator),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -122,6 +125,8 @@ def _parse(data: bytes, form: Dialect) -> list[Any]:
     padded = b" " in data and (form.separator != SPACE or b'"' in data)
     padded |= (b"\t" in data and form.separator != "\t") or not data.isascii()
     columns = [pc.utf8_trim_whitespace(c) if padded else c for c in table.columns]
+    if not data.isascii():  # é may be one character or two
+        columns = [pc.utf8_normalize(column, "NFC") for column in columns]
     broken = b'"' in data and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns)
     if broken or pc.any(pc.equal(columns[-1], "")).as_py():
         raise _Ragged

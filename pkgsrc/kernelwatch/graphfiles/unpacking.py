@@ -21,7 +21,7 @@ def content(path: Path) -> tuple[bytes, bool]:
     require_memory(_COPIES * path.stat().st_size)
     with path.open("rb") as file:
         if file.peek(2)[:2] != b"\x1f\x8b":
-            return _drain(file, None), False
+            return file.read() if path.is_file() else _drain(file, None), False
         packed = io.BytesIO(_drain(file, None))
     with gzip.GzipFile(fileobj=packed) as stream:
         return _drain(stream, packed), True
