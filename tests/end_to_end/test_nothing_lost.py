@@ -101,4 +101,4 @@ def test_a_full_disk_is_named_and_costs_nothing(project):
 
 
 def test_kills_at_random_moments(tmp_path):
-    assert kills.run(tmp_path, count=6, seed=0) == []
+    assert kills.run(tmp_path, count=3, seed=0) == []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -132,7 +133,8 @@ def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
     assert done.returncode == 0 and "8 of 8 backends done" in done.stderr, done.stderr
     *ranked, last = json.loads(done.stdout)["backends"]
     assert (last["backend"], last["outcome"]) == ("torch_coo", "out of memory")
-    assert "not tried: it would need about 10." in last["reason"]
+    needed = re.match(r"not tried: it would need about ([\d.]+) GB", last["reason"])[1]
+    assert float(needed) == pytest.approx(4 * 50_000**2 / 1e9, rel=0.15)
     assert [entry["seconds"] for entry in ranked] == sorted(entry["seconds"] for entry in ranked)
     assert all(e["error"] < 1e-6 and e["share"] > 0 and e["prepare_seconds"] > 0 for e in ranked)
 
