@@ -1,9 +1,8 @@
 """A sum over the ranks of one machine. Each figure is the worst rank's."""
 
 from kernelwatch.measure import devices
+from kernelwatch.measure.suite import _Standard
 from kernelwatch.workloads.allreduce import case, rank
-
-from ._common import _Standard
 
 
 class AllReduce(_Standard):

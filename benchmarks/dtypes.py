@@ -1,10 +1,8 @@
 """Dense kernels in each floating-point type, and the machine's ceilings."""
 
 from kernelwatch.measure import devices
-from kernelwatch.measure.suite import metric
+from kernelwatch.measure.suite import _Standard, metric
 from kernelwatch.workloads.dtypes import ceilings, copies, data, distance, matmul
-
-from ._common import _Standard
 
 
 class Distance(_Standard):

@@ -1,9 +1,7 @@
 """The same work launched on streams and replayed as a CUDA graph."""
 
-from kernelwatch.measure.suite import metric
+from kernelwatch.measure.suite import _Standard, metric
 from kernelwatch.workloads.launches.case import WORK, GraphCase, StreamCase
-
-from ._common import _Standard
 
 
 class Stream(_Standard):

@@ -1,9 +1,8 @@
 """A training step of GCN (2 layers, hidden 16) and GIN (5 layers, hidden 64)."""
 
 from kernelwatch.measure import devices
+from kernelwatch.measure.suite import _Standard
 from kernelwatch.workloads.training import case, layers
-
-from ._common import _Standard
 
 
 class Training(_Standard):

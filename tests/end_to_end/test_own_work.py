@@ -139,6 +139,33 @@ def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
     assert all(e["error"] < 1e-6 and e["share"] > 0 and e["prepare_seconds"] > 0 for e in ranked)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_advice_on_a_gpu_tries_none_that_cannot_fit(tmp_path, dtype):
+    nodes = 400_000  # a dense copy takes 320 GB in float16
+    (tmp_path / "g").write_text("".join(f"{n} {(n * 7 + 1) % nodes}\n" for n in range(nodes)))
+    options = ["--json", "--device", "cuda", "--dtype", dtype, "--width", "16"]
+    done = subprocess.run(
+        [BIN / "kernelwatch", "advise", "g", *options], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    found = {entry["backend"]: entry for entry in json.loads(done.stdout)["backends"]}
+    assert found["tunedops"]["error"] < 1e-3 and 0 < found["tunedops"]["share"] < 1
+    assert not [entry for entry in found.values() if entry["outcome"] == "crashed"]
+    assert dtype == "float16" or found["torch_coo"]["reason"].startswith("not tried")
+
+
+@pytest.mark.gpu
+def test_a_graph_of_ones_own_runs_on_a_gpu(tmp_path):
+    Project(tmp_path).run("kernelwatch", "init", "history")
+    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
+    (project.path / "roads.csv").write_text("From;To;Weight\nA;B;0,5\nB;C;2\n")
+    (project.path / "graphs.toml").write_text('[[graph]]\nname = "roads"\nfile = "roads.csv"')
+    project.run("asv", "run", "HEAD", "-b", r"Spmm.*'cuda', 'roads.*'(tunedops|torch_csr)'")
+    (point,) = project.points().values()
+    assert [cell.reading.outcome for _, _, cell in point.cells()] == ["ok"] * 16
+
+
 def test_advice_refuses_values_that_overflow(tmp_path):
     Path(tmp_path, "g").write_text("5 2 1e9\n")
     output = Project(tmp_path).run("kernelwatch", "advise", "g", "--dtype", "float16", status=2)

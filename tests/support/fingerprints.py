@@ -25,6 +25,7 @@ SOURCES = {
     ],
     "dtypes": [*_RULER, "workloads/dtypes/*.py"],
     "launches": [*_RULER, "workloads/launches/*.*", "workloads/spmm/case.py"],
+    "reports": [*_RULER, "workloads/reports.py", "workloads/dtypes/kernel.py"],
     "allreduce": [*_RULER, "workloads/allreduce/*.py"],
 }
 

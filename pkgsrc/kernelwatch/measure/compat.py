@@ -64,6 +64,11 @@ def require_torch(path: str) -> Any:
     return found
 
 
+def csr_constructor() -> Any:
+    """torch 1.9 has it under a private name."""
+    return getattr(torch, "_sparse_csr_tensor", None) or require_torch("sparse_csr_tensor")
+
+
 def require_tunedops(device: torch.device | str, feature: str = "spmm") -> Any:
     """tunedops, if it has the feature at this commit and would not use its fallback."""
     tunedops = require_module("tunedops")

@@ -12,6 +12,9 @@ import torch
 
 from kernelwatch.measure import hardware, settings
 
+# Raise this when what runs around a case changes enough to move its time. A series marks the step.
+_HARNESS = "2"
+
 _LIBRARIES = (
     "torch",
     "numpy",
@@ -34,6 +37,7 @@ def collect() -> dict[str, str]:
         kernel=".".join(platform.release().split(".")[:2]),
         blas=_blas(),
         threads=str(torch.get_num_threads()),
+        harness=_HARNESS,
     )
     if "tunedops" in sys.modules:
         found["tunedops"] = os.environ.get(settings.TUNEDOPS_TREE, "working tree")

@@ -7,7 +7,6 @@ import signal
 import sys
 from types import SimpleNamespace
 
-from kernelwatch.measure import settings
 from kernelwatch.measure.isolation import die_with_parent
 
 
@@ -18,12 +17,9 @@ def adjust() -> None:
     # Should the host be killed, no case may go on beside the next run's.
     pid = os.getpid()
     os.register_at_fork(after_in_child=lambda: die_with_parent() if os.getppid() == pid else None)
-    if os.environ.get(settings.REQUEST):
-        # It looks for its child's end a thousand times a second, which two servers beside a case
-        # on as many threads as cores cannot afford: pairs were three times as noisy.
-        vars(server)["time"] = SimpleNamespace(
-            **{**vars(server.time), "sleep": _until_a_child_ends}
-        )
+    # It looks for its child's end a thousand times a second. Beside a case on as many threads as
+    # cores, that slows small kernels by a quarter and makes them three times as noisy.
+    vars(server)["time"] = SimpleNamespace(**{**vars(server.time), "sleep": _until_a_child_ends})
 
 
 def _until_a_child_ends(_: float) -> None:

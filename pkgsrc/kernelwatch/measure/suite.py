@@ -58,6 +58,17 @@ def metric(name: str, unit: str) -> Callable[..., object]:
     return track
 
 
+class _Standard(Suite):
+    """The metrics of every suite but spmm. asv skips names that start with an underscore."""
+
+    track_first_call_time = metric("first_call_time", "seconds")
+    track_time = metric("time", "seconds")
+    track_peak_memory = metric("peak_memory", "bytes")
+    track_held_memory = metric("held_memory", "bytes")
+    track_relative_error = metric("relative_error", "relative error")
+    track_mean_squared_error = metric("mean_squared_error", "mean squared error")
+
+
 def _with_presets(method: Callable[..., object], presets: str) -> Callable[..., object]:
     @functools.wraps(method)
     def copy(*arguments: object) -> object:  # an inherited method is shared between suites

@@ -82,16 +82,20 @@ def training(device: Device) -> None:
 
 
 def distance(device: Device) -> None:
-    race.header("dtype", "ms", "GB/s", "bandwidth GB/s", "share")
+    on_gpu = device.name == "cuda"
+    race.header("dtype", "ms", "GB/s", "bandwidth GB/s", "share", *["device alone"] * on_gpu)
     kernels = {limit: CeilingCase(device.name, limit).kernel() for limit in ("copy", "read")}
     for dtype in data.DTYPES:
         kernels["ours"] = _checked(DistanceCase(device.name, "1e8", 2, dtype, "tunedops").kernel())
         times = race.race(device, {name: kernel.call for name, kernel in kernels.items()})
         rates = {name: kernels[name].bytes / seconds / 1e9 for name, seconds in times.items()}
         rate, ceiling = rates.pop("ours"), max(rates.values())
-        race.row(
-            dtype, race.ms(times["ours"]), f"{rate:.0f}", f"{ceiling:.0f}", f"{rate / ceiling:.0%}"
-        )
+        shares = [rate / ceiling]
+        if on_gpu:
+            alone = {n: k.bytes / race.on_device(k.call, times[n]) for n, k in kernels.items()}
+            shares.append(alone.pop("ours") / max(alone.values()))
+        cells = (race.ms(times["ours"]), f"{rate:.0f}", f"{ceiling:.0f}")
+        race.row(dtype, *cells, *(f"{share:.0%}" for share in shares))
 
 
 def _checked(kernel: Kernel) -> Kernel:

@@ -107,7 +107,7 @@ class PairedCheck:
         return groups
 
     def _round(self, trials: list[_Trial], libraries: tuple[str, ...], *, with_all: bool) -> None:
-        """A suspect's pairs at most double, so that one pair of servers never decides alone."""
+        """A suspect gets as many pairs again, or three, so that no two servers decide alone."""
         suspects = [
             t
             for t in trials

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from kernelwatch.measure import compat, devices
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.measure.suite import Suite, metric
+from kernelwatch.measure.suite import _Standard
 from kernelwatch.workloads.dtypes import data
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 
@@ -22,7 +22,7 @@ MODES = ("inference", "training")
 _LIMITS = {"float64": 1e-8, "float32": 2e-2, "float16": 0.2, "bfloat16": 0.4}
 
 
-class Operator(Suite, ABC):
+class Operator(_Standard, ABC):
     """Subclasses give a `version` and `build`. docs/extending.md has an example."""
 
     sizes: ClassVar[Sequence[Any]] = (1,)
@@ -32,12 +32,6 @@ class Operator(Suite, ABC):
     limit: ClassVar[float | None] = None  # the relative error past which a result is wrong
 
     param_names = ("device", "size", "dtype", "mode")
-    track_first_call_time = metric("first_call_time", "seconds")
-    track_time = metric("time", "seconds")
-    track_peak_memory = metric("peak_memory", "bytes")
-    track_held_memory = metric("held_memory", "bytes")
-    track_relative_error = metric("relative_error", "relative error")
-    track_mean_squared_error = metric("mean_squared_error", "mean squared error")
 
     def __init_subclass__(cls) -> None:
         for chosen, known in ((cls.dtypes, data.DTYPES), (cls.modes, MODES)):
