@@ -38,7 +38,7 @@ class Transfer(_Standard):
 
 
 class Ceiling(_Standard):
-    version = "1"
+    version = "2"
     param_names = ("device", "limit")
     params = (devices.NAMES, ceilings.LIMITS)
     make_case = ceilings.CeilingCase

@@ -17,6 +17,7 @@ LIMITS = ("copy", "read", *matmul.LIMITS)
 # Several times any cache, and enough work to fill the device.
 _ELEMENTS = {"cpu": 50 * data.BLOCK, "cuda": 250 * data.BLOCK}
 _MATRIX_SIDE = {"cpu": 1024, "cuda": 8192}
+_HALF_SIDE_ON_A_CPU = 384  # without their instructions, a side of 1024 takes up to 20 s a call
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class CeilingCase(KernelCase):
 
     def kernel(self) -> Kernel:
         if self.limit in matmul.LIMITS:
-            kernel = matmul.MatmulCase(self.device, _MATRIX_SIDE[self.device], self.limit).kernel()
+            half_on_a_cpu = self.device == "cpu" and self.limit.endswith("16")
+            side = _HALF_SIDE_ON_A_CPU if half_on_a_cpu else _MATRIX_SIDE[self.device]
+            kernel = matmul.MatmulCase(self.device, side, self.limit).kernel()
             ceiling, peak = self.limit, paper.operations_per_second(self.device, self.limit)
         else:
             kernel, ceiling, peak = self._stream(), "bandwidth", paper.bytes_per_second(self.device)
