@@ -21,16 +21,20 @@ _PASSES = 10  # in one call, so that a leak of one gradient a pass rises above t
 
 
 def _csr_product() -> Kernel:
-    """A quarter of the report's rows and columns. As there, the columns rise from row to row."""
+    """A quarter of the report's rows and columns. As there, the columns rise from row to row.
+
+    Unlike there, a row's columns are distinct, which torch 1.13 insists on.
+    """
     random, shape = np.random.RandomState(0), (250_000, 25_000)
     make = compat.csr_constructor()
     degrees = torch.from_numpy(random.randint(0, 50, shape[0]))
     rows = torch.repeat_interleave(degrees)
-    cols = torch.from_numpy(np.sort(random.randint(0, shape[1], len(rows))))
+    offsets = torch.cat([degrees.new_zeros(1), degrees.cumsum(0)])
+    firsts = torch.from_numpy(np.sort(random.randint(0, shape[1] - 50, shape[0])))
+    cols = (firsts - offsets[:-1])[rows] + torch.arange(len(rows))
     values, dense = (
         torch.from_numpy(random.random_sample(size)).float() for size in (len(rows), (shape[1], 20))
     )
-    offsets = torch.cat([degrees.new_zeros(1), degrees.cumsum(0)])
     matrix = make(offsets.int(), cols.int(), values, shape)
     return Kernel(
         lambda: torch.mm(matrix, dense),
