@@ -1,20 +1,78 @@
+import contextlib
+import io
 import re
+import shlex
+import subprocess
+import tomllib
 
-from support.projects import ROOT
+import pytest
+from asv import commands as commands_of_asv
+from support.projects import BIN, ROOT
+
+from kernelwatch.cli import main
+from kernelwatch.timeline import costs, own_files, releases
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
-def test_the_python_examples_run():
+def examples(language):
     texts = [page.read_text() for page in PAGES]
-    examples = [code for text in texts for code in re.findall(r"```python\n(.*?)```", text, re.S)]
-    assert examples
-    for example in examples:
+    found = [code for text in texts for code in re.findall(rf"```{language}\n(.*?)```", text, re.S)]
+    assert found
+    return found
+
+
+def commands(program):
+    lines = "".join(examples("sh")).replace("\\\n", "").replace("&&", "\n").splitlines()
+    split = (shlex.split(line, comments=True) for line in lines)
+    return sorted({tuple(words[1:]) for words in split if words[:1] == [program]})
+
+
+def test_the_python_examples_run():
+    for example in examples("python"):
         exec(example, {})
+
+
+def test_the_toml_examples_load(tmp_path, cache):
+    for example in examples("toml"):
+        data = tomllib.loads(example)
+        if "machine" in data:
+            (tmp_path / costs.FILE_NAME).write_text(example)
+            assert costs.load(tmp_path).entries
+        elif "release" in data:
+            ours = (ROOT / releases.FILE_NAME).read_text()
+            (tmp_path / releases.FILE_NAME).write_text(ours + example)
+            assert releases.load(tmp_path).rows[-1].label
+        else:
+            (tmp_path / own_files.GRAPHS).write_text(example)
+            for graph in data["graph"]:
+                (tmp_path / graph["file"]).parent.mkdir(exist_ok=True)
+                (tmp_path / graph["file"]).write_text("from,to\na,b\nb,c\n")
+            assert own_files.graphs(tmp_path)
+
+
+@pytest.mark.parametrize("words", commands("kernelwatch"), ids=" ".join)
+def test_kernelwatch_commands_run_or_if_they_would_measure_parse(words, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    reads = words[0] in ("regressions", "report", "outcomes") and "--results" not in words
+    if not reads:
+        monkeypatch.setattr(main, "exit_status", lambda _: 0)
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        assert main.main(words) == 0
+    assert bool(output.getvalue()) == reads
+
+
+@pytest.mark.parametrize("words", commands("asv"), ids=" ".join)
+def test_asv_commands_run_or_if_they_would_write_parse(words):
+    if words[0] == "compare":
+        assert "torch_csr" in subprocess.check_output([BIN / "asv", *words], cwd=ROOT, text=True)
+    else:
+        assert commands_of_asv.make_argparser()[0].parse_args(words).func
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.M)
-            assert not anchor or anchor in [text.lower().replace(" ", "-") for text in headings]
+            text = (page.parent / path).read_text(errors="replace")
+            headings = re.findall(r"^#+ (.*)", text.lower().replace("'", ""), re.M)
+            assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

@@ -38,7 +38,8 @@ jobs:
           # asv exits with 2 if a case crashed, and check with 1 for a regression. Both are news.
           .venv/bin/asv run "$NAME^..$NAME" || [ $? = 2 ]
           .venv/bin/kernelwatch check "$NAME^" "$NAME" --budget 1800 --markdown "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
-          git add releases.toml results
+          .venv/bin/asv publish
+          git add releases.toml results html
           git -c user.name='github-actions[bot]' \
             -c user.email='41898282+github-actions[bot]@users.noreply.github.com' commit -m "Record $NAME"
           git push

@@ -1,8 +1,3 @@
-import html
-import os
-import shutil
-import subprocess
-
 import pytest
 from support.projects import ROOT
 from support.results import gap, number, point
@@ -26,27 +21,13 @@ def page():
 
 
 def test_numbers_gaps_and_confounders_are_shown(page):
-    for text in ("2 ms", "4 ms", "threads 2 → 4", "crashed", "unsupported: because", "not run"):
+    for text in ("2 ms", "4 ms", "threads 2 → 4", "crashed", "unsupported: because", "<td>–</td>"):
         assert text in page
     assert "777" not in page  # it is of another version
 
 
-def test_a_browser_takes_users_text_for_text(page, tmp_path):
-    browser = shutil.which("chromium")
-    if not browser and not os.environ.get("CI"):
-        pytest.skip("chromium is not on PATH")
-    (tmp_path / "page.html").write_text(page)
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
-    command = [
-        browser,
-        *(f"--{flag}" for flag in flags.split()),
-        f"--user-data-dir={tmp_path}/user",
-    ]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", (tmp_path / "page.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert "<title>kernelwatch" in dom and "<script" not in dom
-    assert dom.count(html.escape(MARKUP, quote=False)) >= 3
+def test_users_text_is_escaped(page):
+    assert "<script" not in page and page.count("&lt;script&gt;") >= 3
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from kernelwatch.calibration import histories, kills, planted
+from kernelwatch.calibration import histories, kills, planted, publishing
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -20,11 +20,16 @@ def main() -> None:
     live.add_argument("--runs", type=int, default=20, help="of each tool and trial")
     live.add_argument("--budget", type=float, default=60, help="seconds for each check")
     add("kills", help="kills at random moments").add_argument("--count", type=int, default=50)
+    publish = add("publish", help="the time of `asv publish`, beside stock asv's")
+    publish.add_argument("--commits", type=int, nargs="+", default=[500, 5000])
+    publish.add_argument("--runs", type=int, default=1, help="the quickest counts")
     options = parser.parse_args()
     if options.study == "series":
         histories.synthetic(options.count)
     elif options.study == "history":
         histories.real(options.results)
+    elif options.study == "publish":
+        publishing.run(options.commits, options.runs)
     elif options.study == "kills":
         with tempfile.TemporaryDirectory() as scratch:
             faults = kills.run(Path(scratch), options.count, seed=1)

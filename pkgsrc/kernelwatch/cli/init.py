@@ -7,7 +7,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelwatch.timeline import starting
+from kernelwatch.errors import UserError
+from kernelwatch.timeline import commands, explorer_scripts, starting
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -18,4 +19,8 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def _init(options: Namespace) -> None:
     starting.create(options.folder)
+    try:
+        explorer_scripts.fetch()
+    except UserError as error:
+        commands.announce(f"{error} `kernelwatch explorer` tries again.")
     print(f"Next: cd {shlex.quote(str(options.folder))} && asv run HEAD -b example && asv publish")

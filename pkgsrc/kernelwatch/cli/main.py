@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from kernelwatch.cli import (
     advise,
     check,
+    explorer,
     graphs,
     init,
     offline,
@@ -35,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         init,
         releases,
         stacks,
+        explorer,
         outcomes,
         report,
         offline,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kernelwatch.cli import project, terminal
 from kernelwatch.errors import UserError
-from kernelwatch.site.text import quantity
+from kernelwatch.site.text import quantity, rate
 from kernelwatch.timeline import points
 from kernelwatch.timeline.points import Params, Point
 from kernelwatch.verdict import derived
@@ -20,7 +20,9 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser = add("report", help="show a point's ceilings, shares of them, and graphs' break-even")
     parser.add_argument("point", help="a release, such as torch-2.13.0, or a commit")
     parser.add_argument("-m", "--machine", help="default: every machine that has the point")
-    parser.add_argument("-b", "--bench", default="", help="a regular expression for the shares")
+    parser.add_argument(
+        "-b", "--bench", default="", type=terminal.regex, help="a regular expression for the shares"
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true")
     form.add_argument("--dot", action="store_true", help="print the captured diamond as DOT")
@@ -29,10 +31,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def _report(options: Namespace) -> None:
     found = project.stored_points(options.point, options.machine)
-    try:
-        pattern = re.compile(options.bench)
-    except re.error as error:
-        raise UserError(f"--bench is not a regular expression: {error}") from None
+    pattern = re.compile(options.bench)
     if options.dot:
         drawing = next(filter(None, map(derived.diamond_dot, found)), None)
         if not drawing:
@@ -69,7 +68,7 @@ def _print(point: Point, pattern: re.Pattern[str]) -> None:
         "Ceilings",
         "device|limit|measured|on paper",
         (
-            (row.device, row.limit, _rate(row.measured, row.limit), _rate(row.paper, row.limit))
+            (row.device, row.limit, rate(row.measured, row.limit), rate(row.paper, row.limit))
             for row in derived.ceilings(point)
         ),
     )
@@ -81,8 +80,8 @@ def _print(point: Point, pattern: re.Pattern[str]) -> None:
                 row.benchmark.replace(".track_", " "),
                 _case(row.params),
                 _time(row.seconds),
-                _rate(row.bytes_per_second, "bandwidth"),
-                _rate(row.operations_per_second, "") if row.operations_per_second else "",
+                rate(row.bytes_per_second, "bandwidth"),
+                rate(row.operations_per_second, "") if row.operations_per_second else "",
                 "" if row.share is None else f"{row.share:.0%}",
                 row.bound or "",
             )
@@ -117,9 +116,3 @@ def _case(params: Params) -> str:
 
 def _time(seconds: float) -> str:
     return quantity(seconds, "seconds")
-
-
-def _rate(value: float | None, limit: str) -> str:
-    if value is None:
-        return "unknown"
-    return f"{float(f'{value / 1e9:.3g}'):,g} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"

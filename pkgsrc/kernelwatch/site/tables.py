@@ -1,4 +1,4 @@
-"""One self-contained page: each case across the points of an axis, with every gap explained."""
+"""One page without scripts: each case across the points of an axis, with every gap explained."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
-
-from kernelwatch.site.text import quantity
+from kernelwatch.site import rendering
 from kernelwatch.timeline import changes
 from kernelwatch.timeline.points import Cell, Params, Point
 from kernelwatch.timeline.releases import Releases
@@ -47,7 +45,12 @@ class Section:
     grids: list[Grid]
 
 
-def render(stored: Sequence[Point], definitions: Sequence[Definition], rows: Releases) -> str:
+def render(
+    stored: Sequence[Point],
+    definitions: Sequence[Definition],
+    rows: Releases,
+    project: str = "kernelwatch",
+) -> str:
     """`stored` is in the order of the history."""
     sections = []
     for machine, on_releases in itertools.product(
@@ -68,15 +71,7 @@ def render(stored: Sequence[Point], definitions: Sequence[Definition], rows: Rel
                     [grid for grid in grids if grid.rows or grid.skips],
                 )
             )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("kernelwatch.site"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["quantity"] = quantity
-    return environment.get_template("tables.html").render(sections=sections)
+    return rendering.render("tables.html", file="tables.html", project=project, sections=sections)
 
 
 def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:

@@ -19,3 +19,29 @@ def ratio(value: float) -> str:
 
 def case_label(benchmark: str, params: tuple[str, ...]) -> str:
     return " ".join([benchmark.replace(".track_", " "), *(param.strip("'") for param in params)])
+
+
+def plain(params: tuple[str, ...]) -> tuple[str, ...]:
+    """asv keeps the repr of each parameter."""
+    return tuple(
+        param[1:-1] if len(param) > 1 and param[0] == param[-1] in "'\"" else param
+        for param in params
+    )
+
+
+def times(factor: float) -> str:
+    return f"{factor:.2f}×" if factor < 1.5 else f"{float(f'{factor:.2g}'):,g}×"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def rate(value: float | None, limit: str) -> str:
+    if value is None:
+        return "unknown"
+    return f"{float(f'{value / 1e9:.3g}'):,g} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"

@@ -10,7 +10,6 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
@@ -70,7 +69,9 @@ def check_prerequisites(project: Path, point: str) -> None:
         stacks.Stack(row).check_prerequisites()
 
 
-def stack_for(project: Path, row: Release, *, labelled: bool = False) -> StackInUse:
+def stack_for(
+    project: Path, row: Release, *, labelled: bool = False, compiles: bool = True
+) -> StackInUse:
     """Made if need be. With `labelled`, KERNELWATCH_PYTHON too must have the row's torch."""
     if python := own_python() or _interpreter_of(project, row):
         if labelled or not own_python():
@@ -79,7 +80,7 @@ def stack_for(project: Path, row: Release, *, labelled: bool = False) -> StackIn
     stack = stacks.Stack(row)
     stack.create()
     try:
-        stack.add_extensions(may_compile=stacks.compile_allowed())
+        stack.add_extensions(may_compile=stacks.compile_allowed(compiles))
     except extensions.CompileDeclined as declined:
         commands.announce(f"torch-sparse is left out: {declined}.")
         return StackInUse(stack.python, lacking=str(declined))
@@ -125,10 +126,7 @@ def for_advice(project: Path | None, python: str | None, scratch: Path) -> Runti
         stack = StackInUse(Path(sys.executable))
     else:
         home = project or starting.shipped(releases.FILE_NAME).parent
-        with mock.patch.dict(
-            os.environ, KERNELWATCH_COMPILE=os.environ.get("KERNELWATCH_COMPILE", "0")
-        ):
-            stack = stack_for(home, releases.load(home).pinned)
+        stack = stack_for(home, releases.load(home).pinned, compiles=False)
     env = {settings.OWN_BACKENDS: own_files.backends(project) if project else ""}
     path = [_ruler(scratch), _installed_tunedops(scratch, env)]
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)

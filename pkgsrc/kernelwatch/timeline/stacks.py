@@ -23,8 +23,8 @@ def stacks_dir() -> Path:
     return files.cache_dir() / "stacks"
 
 
-def compile_allowed() -> bool:
-    value = os.environ.get("KERNELWATCH_COMPILE", "1")
+def compile_allowed(by_default: bool = True) -> bool:
+    value = os.environ.get("KERNELWATCH_COMPILE", str(int(by_default)))
     if value not in ("0", "1"):
         raise UserError(f"KERNELWATCH_COMPILE must be 0 or 1, not {value!r}.")
     return value == "1"

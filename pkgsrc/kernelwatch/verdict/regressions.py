@@ -8,13 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.measure.record import Outcome
+from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.timeline import changes
 from kernelwatch.verdict import steps
 from kernelwatch.verdict.quantities import Quantity, Thresholds, floor_of
 from kernelwatch.verdict.records import Check, Comparison, Verdict
 from kernelwatch.verdict.series import RELEASES, Sample, Series
 from kernelwatch.verdict.standings import Mark, Standing
+
+IMPROVEMENTS = ("fall", "repair")  # the kinds that mirror a step and a failure
+_SOUGHT = {"failure": Verdict.BROKEN, "fall": Verdict.FASTER, "repair": Verdict.FIXED}
 
 
 @dataclass(frozen=True)
@@ -53,22 +56,25 @@ def find(
     chosen: Sequence[tuple[Series, Standing]],
     checks: Sequence[Check],
     thresholds: Thresholds,
+    *,
+    with_improvements: bool = False,
 ) -> list[Regression]:
-    """First those that stand and are not refuted; among them failures, then the largest."""
+    """First those that stand and are not refuted; among them failures, then the largest.
+
+    An improvement is `fixed_in` the point that undid it.
+    """
     verdicts: dict[tuple[object, ...], list[tuple[Check, Comparison]]] = defaultdict(list)
     for check in checks:
         for case in check.cases:
             verdicts[check.machine["machine"], case.name, case.version].append((check, case))
-    timings = defaultdict(list)
-    for series in everything:
-        if Quantity.of(series.unit) is Quantity.TIME:
-            timings[series.machine].append([value for _, value in _numbers(series)])
-    usual = {name: steps.usual_noise(timings[name]) for name in {s.machine for s in everything}}
+    usual = usual_noise(everything)
     found = []
     for series, standing in chosen:
         checked = verdicts[series.machine, series.name, series.version]
-        rises = _rises(series, thresholds.factor(series.unit), usual[series.machine])
-        for change in (*_failures(series), *rises):
+        moves = _moves(series, thresholds.factor(series.unit), usual[series.machine])
+        for change in (*_failures(series), *moves):
+            if change.kind in IMPROVEMENTS and not with_improvements:
+                continue
             old, new = change.levels
             found.append(
                 Regression(
@@ -93,11 +99,20 @@ def find(
     return sorted(_one_for_each_cause(found), key=_rank)
 
 
+def usual_noise(everything: Sequence[Series]) -> dict[str, float]:
+    """Of a time, on each machine."""
+    timings = defaultdict(list)
+    for series in everything:
+        if Quantity.of(series.unit) is Quantity.TIME:
+            timings[series.machine].append([value for _, value in numbers_of(series)])
+    return {name: steps.usual_noise(timings[name]) for name in {s.machine for s in everything}}
+
+
 def _one_for_each_cause(found: list[Regression]) -> list[Regression]:
     """A case that fails takes several metrics with it. Its steady time stands for them."""
     kept: dict[tuple[object, ...], Regression] = {}
     for one in sorted(found, key=lambda r: (r.unit != "seconds", "first_call" in r.benchmark)):
-        shared = one.kind == "failure" and one.note
+        shared = one.kind in ("failure", "repair") and one.note
         owner = (
             (one.benchmark.rpartition(".")[0], one.note) if shared else (one.benchmark, one.kind)
         )
@@ -105,11 +120,15 @@ def _one_for_each_cause(found: list[Regression]) -> list[Regression]:
     return list(kept.values())
 
 
-def _rank(found: Regression) -> tuple[object, ...]:
+def size_of(found: Regression) -> float:
     # A doubled error matters about as much as a tenth more time.
     weight = 0.15 / (1 + ("squared" in found.unit)) if "error" in found.unit else 1
-    size = weight * math.log(found.ratio) if found.ratio else math.inf
-    return bool(found.fixed_in), found.check == "refuted", -size, found.benchmark, found.params
+    return weight * abs(math.log(found.ratio)) if found.ratio else math.inf
+
+
+def _rank(found: Regression) -> tuple[object, ...]:
+    refuted = found.check == "refuted"
+    return bool(found.fixed_in), refuted, -size_of(found), found.benchmark, found.params
 
 
 def _failures(series: Series) -> Iterator[_Change]:
@@ -121,15 +140,23 @@ def _failures(series: Series) -> Iterator[_Change]:
         if run[0].cell.value is None and (explained or len(run) > 1 or not after):
             fixed = after[0] if after else None
             yield _Change("failure", before[-1], run[0], (before[-1].cell.value, None), fixed)
+        # What a release newly supports was not broken before it.
+        elif run[0].cell.value is not None and _has_failed(before[-1].cell.reading):
+            undone = after[0] if after else None
+            yield _Change("repair", before[-1], run[0], (None, run[0].cell.value), undone)
 
 
-def _numbers(series: Series) -> list[tuple[Sample, float]]:
+def _has_failed(reading: Reading) -> bool:
+    return bool(reading.provenance) and not reading.outcome.skipped
+
+
+def numbers_of(series: Series) -> list[tuple[Sample, float]]:
     floor = floor_of(series.unit) or -math.inf
     return [(s, max(s.cell.value, floor)) for s in series.samples if s.cell.value is not None]
 
 
-def _rises(series: Series, factor: float, usual: float) -> Iterator[_Change]:
-    numbers = _numbers(series)
+def _moves(series: Series, factor: float, usual: float) -> Iterator[_Change]:
+    numbers = numbers_of(series)
     samples, values = [sample for sample, _ in numbers], [value for _, value in numbers]
     if len(values) < 2 or min(values) == max(values):
         return
@@ -140,13 +167,17 @@ def _rises(series: Series, factor: float, usual: float) -> Iterator[_Change]:
         [value + lift for value in values], factor, usual=usual, repeatable=repeatable
     )
     for at, (old, new) in enumerate(itertools.pairwise(levels), 1):
+        heights = (old.value - lift, new.value - lift)
+        # Undone: back to within the threshold, and more than half of the way.
+        middle = math.sqrt(old.value * new.value)
         if new.value > old.value:
-            # Back to within the threshold, and more than half of the way.
-            healed = min(old.value * factor, math.sqrt(old.value * new.value))
-            fixed = next((samples[x.first] for x in levels[at:] if x.value <= healed), None)
+            back = [x for x in levels[at:] if x.value <= min(old.value * factor, middle)]
             kind = "newest" if samples[new.first] is series.samples[-1] else "step"
-            heights = (old.value - lift, new.value - lift)
-            yield _Change(kind, samples[old.last], samples[new.first], heights, fixed)
+        else:
+            back = [x for x in levels[at:] if x.value >= max(old.value / factor, middle)]
+            kind = "fall"
+        undone = samples[back[0].first] if back else None
+        yield _Change(kind, samples[old.last], samples[new.first], heights, undone)
 
 
 def _confirmation(change: _Change, checked: list[tuple[Check, Comparison]]) -> str:
@@ -159,7 +190,7 @@ def _confirmation(change: _Change, checked: list[tuple[Check, Comparison]]) -> s
         if case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
             status = "inconclusive" if status == "unchecked" else status
         else:
-            sought = Verdict.BROKEN if change.kind == "failure" else Verdict.SLOWER
+            sought = _SOUGHT.get(change.kind, Verdict.SLOWER)
             status = "confirmed" if case.verdict is sought else "refuted"
     return status
 
@@ -168,6 +199,8 @@ def _note(series: Series, change: _Change) -> str:
     old, new = change.before.cell.reading, change.after.cell.reading
     if new.outcome is not Outcome.OK:
         return f"{new.outcome.value}: {new.reason}" if new.provenance else ""
+    if old.outcome is not Outcome.OK:
+        return f"{old.outcome.value}: {old.reason}"
     if old.provenance and old.provenance == new.provenance:
         return "nothing that it imports changed, so suspect the machine"
     on_releases = series.axis == RELEASES

@@ -37,6 +37,11 @@ def usual_noise(timings: Iterable[Sequence[float]]) -> float:
     )
 
 
+def noise_of(values: Sequence[float], usual: float) -> float:
+    """A series' own scatter, where it is long enough to show more than the usual."""
+    return max(_scatter(np.log(values)), usual) if len(values) >= _ENOUGH_POINTS else usual
+
+
 def levels(
     values: Sequence[float], factor: float, *, usual: float = _LEAST_USUAL, repeatable: bool = False
 ) -> list[Level]:

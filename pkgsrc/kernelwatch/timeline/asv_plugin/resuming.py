@@ -11,7 +11,7 @@ from typing import Any
 from asv import runner
 
 from kernelwatch.measure import settings
-from kernelwatch.timeline import files, machines, points, runtime
+from kernelwatch.timeline import files, machines, own_files, points, runtime
 from kernelwatch.timeline.asv_plugin.environment import StackEnvironment
 from kernelwatch.timeline.journal import Journal
 
@@ -23,7 +23,7 @@ def journalled(
 ) -> Callable[..., Any]:
     """asv's function for one case, which first looks whether an unfinished run has measured it."""
     code = files.digest(
-        Path(benchmark_dir), env.project / "backends", runtime.package_dir("kernelwatch")
+        Path(benchmark_dir), env.project / own_files.BACKENDS, runtime.package_dir("kernelwatch")
     )
     stack = {key: value for key, value in env.runtime.env.items() if key != "PATH"}
     conditions = (env.installed_commit_hash, env.runtime.python, stack, machines.describe())

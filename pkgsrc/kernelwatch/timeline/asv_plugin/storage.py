@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from asv.commands.asv_profiling import Profile
 from asv.commands.compare import Compare
@@ -54,6 +57,13 @@ def _load(stock: Callable[..., Any], path: str, machine_name: str | None = None)
                 log.warning(f"{path}: an infinite result of {name} is taken as a failure")
                 values[index] = None
     return results
+
+
+@contextlib.contextmanager
+def loading_once() -> Iterator[None]:
+    """For `publish`, which changes no result, and would read every file three times."""
+    with mock.patch.object(Results, "load", staticmethod(functools.cache(Results.load))):
+        yield
 
 
 def _save(stock: Callable[..., Any], results: Any, results_dir: str) -> None:

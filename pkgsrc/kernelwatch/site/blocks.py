@@ -1,0 +1,164 @@
+"""The parts that a page is made of. templates/blocks.html renders each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from kernelwatch.site import names
+from kernelwatch.site.histories import Site, Snapshot
+from kernelwatch.site.text import quantity, times
+from kernelwatch.timeline.points import Cell
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    link: str = ""
+    aside: str = ""
+    bar: float | None = None  # from 0 to 1
+    best: bool = False
+    gap: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar[str] = "table"
+    caption: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Entry | str]]
+    prose: bool = False  # its cells wrap
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float | None  # None for a gap, which is marked above the plot
+    note: str = ""  # a gap's outcome, or a label
+    link: str = ""
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    dots: list[Dot]
+    style: int  # a name keeps its colour and marker from chart to chart
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """On log scales. static/charts.js draws it."""
+
+    kind: ClassVar[str] = "chart"
+    caption: str
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    joined: bool = True
+    marks: list[Dot] = field(default_factory=list)  # labelled vertical rules
+
+
+@dataclass(frozen=True)
+class Drawing:
+    kind: ClassVar[str] = "drawing"
+    caption: str
+    size: tuple[int, int]
+    nodes: list[tuple[int, int, str]]
+    edges: list[tuple[int, int, int, int]]
+
+
+@dataclass(frozen=True)
+class Text:
+    kind: ClassVar[str] = "text"
+    text: str
+    code: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    kind: ClassVar[str] = "section"
+    title: str
+    blocks: Sequence[Block]
+    folded: bool = False
+
+
+Block = Table | Chart | Drawing | Text | Section
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    lead: str
+    blocks: Sequence[Block]
+
+
+def by_device(
+    site: Site, prefix: str, blocks_of: Callable[[Site, Snapshot], list[Block]]
+) -> list[Block]:
+    """A section for each machine's devices. Only the first CPU and the first GPU are unfolded."""
+    sections: list[Block] = []
+    seen = set()
+    for one in site.snapshots(prefix):
+        blocks = [Text(f"Measured on {one.history.machine}."), *blocks_of(site, one)]
+        sections.append(Section(names.snapshot(one), blocks, folded=one.device in seen))
+        seen.add(one.device)
+    return sections
+
+
+def not_measured(what: str, command: str) -> list[Block]:
+    return [Text(f"{what} Measure it with:", command)]
+
+
+def shown(cell: Cell, unit: str) -> str:
+    """The measured value, with "~" under the noise floor, or the outcome."""
+    if cell.value is None or cell.reading.value is None:
+        return cell.reading.outcome.value
+    under = "~" * (cell.reading.value < cell.value)
+    return under + quantity(cell.reading.value, unit) + " (one sample)" * cell.hasty
+
+
+def link(snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> str:
+    return names.case_link(snapshot.history, benchmark, snapshot.params(benchmark, key))
+
+
+def entry(site: Site, snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> Entry:
+    cell = snapshot.cells(benchmark).get(key)
+    if cell is None:
+        return Entry("not run", gap=True)
+    text = shown(cell, site.definitions[benchmark].unit)
+    return Entry(text, link(snapshot, benchmark, key), gap=cell.value is None)
+
+
+def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -> list[Block]:
+    """The last parameter across the columns, each against the lowest of its row."""
+    cells = snapshot.cells(benchmark)
+    tried = [key for key, cell in cells.items() if not cell.reading.outcome.skipped]
+    columns = list(dict.fromkeys(key[-1] for key in cells if key[-1] in {k[-1] for k in tried}))
+    rows: list[list[Entry | str]] = []
+    for start in dict.fromkeys(key[:-1] for key in tried):
+        keys = [(*start, column) for column in columns]
+        values = {key: value for key in keys if key in cells and (value := cells[key].value)}
+        least = min(values.values(), default=1)
+        rows.append([" ".join(start)])
+        for key in keys:
+            found = entry(site, snapshot, benchmark, key)
+            if key in values:
+                best = values[key] == least
+                aside = "" if best else times(values[key] / least)
+                found = Entry(found.text, found.link, aside, least / values[key], best)
+            rows[-1].append(found)
+    if not rows:
+        return []
+    first = " ".join(site.definitions[benchmark].param_names[1:-1])
+    absent = {key[-1]: cell.reading.reason for key, cell in cells.items() if key[-1] not in columns}
+    return [
+        Table(caption, [first, *columns], rows),
+        *(Text(f"No {name}: {reason}.") for name, reason in absent.items() if "time" in benchmark),
+    ]

@@ -1,0 +1,39 @@
+"""Every file of the site. The same results give the same bytes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from kernelwatch.site import exports, rendering, tables
+from kernelwatch.site.histories import Site
+from kernelwatch.site.pages import allreduce, dtypes, front, launches, machines, spmm
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def files_of(site: Site) -> dict[str, bytes]:
+    texts = {}
+
+    def page(file: str, template: str, **values: object) -> None:
+        texts[file] = rendering.render(template, file=file, project=site.project, **values)
+
+    page("index.html", "front.html", front=front.build(site), headlines=front.HEADLINES)
+    for module in (spmm, dtypes, launches, allreduce, machines):
+        page(f"{module.__name__.rpartition('.')[2]}.html", "page.html", page=module.build(site))
+    for name in ("upgrade.html", "cases.html", "explorer.html"):
+        page(name, name)
+    downloads = {f"data/{exports.csv_name(history)}": history for history in site.histories}
+    page("data.html", "data.html", downloads=downloads)
+    stored = [point for history in site.histories for point in history.points.values()]
+    definitions = list(site.definitions.values())
+    texts["tables.html"] = tables.render(stored, definitions, site.rows, site.project)
+
+    # A page that is opened from disk may load a script, but may not fetch JSON.
+    texts["data/results.json"] = exports.to_json(exports.everything(site))
+    texts["data/results.js"] = f"const RESULTS = {texts['data/results.json']};"
+    texts["data/upgrades.js"] = f"const UPGRADES = {exports.to_json(exports.upgrades(site))};"
+    return {
+        **{name: text.encode(errors="replace") for name, text in texts.items()},
+        **{name: exports.to_csv(site, history) for name, history in downloads.items()},
+        **{f"static/{path.name}": path.read_bytes() for path in sorted(_STATIC.iterdir())},
+    }

@@ -1,0 +1,199 @@
+"""The data behind the pages, as JSON and CSV. docs/formats.md describes both."""
+
+from __future__ import annotations
+
+import csv
+import datetime
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+from kernelwatch.site import blocks, names
+from kernelwatch.site.histories import History, Site
+from kernelwatch.site.text import plain
+from kernelwatch.timeline import changes
+from kernelwatch.timeline.points import Cell, Params
+from kernelwatch.verdict.upgrades import WORSE, Effect
+
+FORMAT = 1
+_Cells = dict[tuple[str, Params], list[Cell | None]]
+
+
+class _Numbering:
+    """Gives each distinct value a position, so that it is written once."""
+
+    def __init__(self) -> None:
+        self.values: dict[Any, int] = {}
+
+    def __call__(self, value: Hashable) -> int:
+        return self.values.setdefault(value, len(self.values))
+
+
+def to_json(data: object) -> str:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False)
+
+
+def cells_of(history: History) -> _Cells:
+    found: _Cells = defaultdict(lambda: [None] * len(history.points))
+    for at, point in enumerate(history.points.values()):
+        for name, params, cell in point.cells():
+            found[name, params][at] = cell
+    return dict(sorted(found.items(), key=lambda item: item[0][0]))
+
+
+def everything(site: Site) -> dict[str, Any]:
+    origins, gaps = _Numbering(), _Numbering()
+    histories = [_history(site, history, origins, gaps) for history in site.histories]
+    return {
+        "format": FORMAT,
+        "benchmarks": {
+            name: {
+                "suite": names.suite_of(name),
+                "metric": names.metric(name),
+                "unit": definition.unit,
+                "version": definition.version,
+                "param_names": definition.param_names,
+            }
+            for name, definition in site.definitions.items()
+        },
+        "histories": histories,
+        "origins": [dict(origin) for origin in origins.values],
+        "gaps": [{"outcome": outcome, "reason": reason} for outcome, reason in gaps.values],
+    }
+
+
+def _history(site: Site, history: History, origins: _Numbering, gaps: _Numbering) -> dict[str, Any]:
+    order = {name: at for at, name in enumerate(history.points)}
+    steps = defaultdict(list)
+    for one in filter(history.holds, site.changes):
+        steps[one.benchmark, one.params].append(
+            {
+                "at": order[one.after],
+                "kind": one.kind,
+                "ratio": _short(one.ratio),
+                "check": one.check,
+            }
+        )
+    cases: dict[tuple[str, Params], dict[str, Any]] = defaultdict(dict)
+    for (benchmark, params), cells in cells_of(history).items():
+        found = _series(cells, origins, gaps, history.on_releases)
+        marked = {"steps": steps[benchmark, params]} if (benchmark, params) in steps else {}
+        cases[names.suite_of(benchmark), params][benchmark.rpartition(".")[2]] = found | marked
+    return {
+        "machine": history.machine,
+        "hardware": history.hardware,
+        "axis": history.axis,
+        "points": [{"name": n, "date": _day(p.header["date"])} for n, p in history.points.items()],
+        "cases": [{"suite": s, "params": p, "metrics": found} for (s, p), found in cases.items()],
+    }
+
+
+def _series(
+    cells: list[Cell | None], origins: _Numbering, gaps: _Numbering, on_releases: bool
+) -> dict[str, Any]:
+    """Lists with an entry for each point. One that would be all null is left out."""
+    columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(cells))
+    values, earlier = columns["values"], None
+    for at, cell in enumerate(cells):
+        if cell is None:
+            continue
+        reading = cell.reading
+        columns["origins"][at] = origins(tuple(reading.provenance.items()))
+        if cell.value is None:
+            columns["gaps"][at] = gaps((reading.outcome.value, reading.reason))
+            continue
+        values[at] = _short(reading.value)
+        if reading.value != cell.value:
+            columns["floors"][at] = _short(cell.value)
+        if "stats_q_25" in cell.statistics:
+            columns["low"][at] = _short(cell.statistics["stats_q_25"])
+            columns["high"][at] = _short(cell.statistics["stats_q_75"])
+        notes = ["one sample"] * cell.hasty
+        if earlier is not None and earlier != reading.provenance:
+            moved = changes.differences(earlier, reading.provenance, on_release_axis=on_releases)
+            notes += [f"also changed: {change}" for change in moved]
+        if notes:
+            columns["notes"][at] = "; ".join(notes)
+        earlier = reading.provenance
+    return dict(columns)
+
+
+def _short(value: float | None) -> float | None:
+    """Four digits, which is more than any of these measurements has."""
+    rounded = None if value is None else float(f"{value:.4g}")
+    return int(rounded) if rounded is not None and rounded.is_integer() else rounded
+
+
+def _day(milliseconds: float) -> str:
+    return datetime.datetime.fromtimestamp(milliseconds / 1000, datetime.UTC).date().isoformat()
+
+
+def upgrades(site: Site) -> dict[str, Any]:
+    """For upgrade.js. A row is a case, its effect and, if a check decided it, that ratio or 0."""
+    effects, found = list(Effect), []
+    for history in site.histories:
+        if not history.on_releases or len(history.points) < 2:
+            continue
+        cases = _Numbering()
+        pairs: dict[str, dict[str, Any]] = defaultdict(lambda: {"same": 0, "rows": []})
+        for one in site.differences:
+            if history.holds(one.series):
+                pair = pairs[f"{one.before.name} {one.after.name}"]
+                if one.effect is Effect.NONE:
+                    pair["same"] += 1
+                    continue
+                row = [cases((one.series.benchmark, one.series.params)), effects.index(one.effect)]
+                pair["rows"].append([*row, _short(one.check.ratio) or 0] if one.check else row)
+        listing = [_upgrade_case(site, history, *key) for key in cases.values]
+        names_ = list(history.points)
+        found.append(
+            {"machine": history.machine, "points": names_, "cases": listing, "pairs": pairs}
+        )
+    return {"effects": effects, "worse": len(WORSE), "histories": found}
+
+
+def _upgrade_case(site: Site, history: History, benchmark: str, params: Params) -> dict[str, Any]:
+    topic, rest = names.topic_and_rest(site, benchmark, params)
+    cells = [history.cell(name, benchmark, params) for name in history.points]
+    unit = site.definitions[benchmark].unit
+    return {
+        "topic": topic,
+        "label": ", ".join(filter(None, [names.metric(benchmark), rest])),
+        "link": names.case_link(history, benchmark, params),
+        "shown": [cell and blocks.shown(cell, unit) for cell in cells],
+        "values": [cell and _short(cell.value) for cell in cells],
+    }
+
+
+def csv_name(history: History) -> str:
+    name = re.sub(r"[^A-Za-z0-9.-]", lambda match: f"_{ord(match[0]):x}", history.machine)
+    return f"{name}-{history.axis}.csv"
+
+
+def to_csv(site: Site, history: History) -> bytes:
+    """A row for each metric of each case, and a column for each point."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, ["benchmark", "params", "unit", *history.points]))
+    for (benchmark, params), cells in cells_of(history).items():
+        labels = (benchmark, " ".join(plain(params)), site.definitions[benchmark].unit)
+        writer.writerow([*map(_inert, labels), *map(_csv_cell, cells)])
+    return text.getvalue().encode("utf-8-sig", "replace")  # a spreadsheet needs the mark
+
+
+def _csv_cell(cell: Cell | None) -> object:
+    if cell is None:
+        return ""
+    return cell.reading.outcome.value if cell.value is None else _short(cell.reading.value)
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run it as a formula."""
+    return (
+        f"'{text}"
+        if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
+        else text
+    )

@@ -1,0 +1,179 @@
+"""All that the pages draw on: the stored points by machine and axis, and their verdicts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+from kernelwatch.measure.record import NO_CUDA
+from kernelwatch.site.tables import Definition
+from kernelwatch.site.text import plain
+from kernelwatch.timeline import commands, machines, releases
+from kernelwatch.timeline.costs import Costs
+from kernelwatch.timeline.points import Cell, Params, Point
+from kernelwatch.verdict import records, regressions, series, standings, upgrades
+from kernelwatch.verdict.quantities import Thresholds
+from kernelwatch.verdict.regressions import Regression
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """One machine's points on one axis, oldest first."""
+
+    machine: str
+    axis: str
+    points: dict[str, Point]  # by release name or commit hash
+
+    @property
+    def title(self) -> str:
+        return f"{'torch releases' if self.on_releases else 'commits'} on {self.machine}"
+
+    @property
+    def on_releases(self) -> bool:
+        return self.axis == series.RELEASES
+
+    @property
+    def hardware(self) -> dict[str, str]:
+        return machines.of(next(reversed(self.points.values())).header)
+
+    def cell(self, point: str, benchmark: str, params: Params) -> Cell | None:
+        table = self.points[point].tables.get(benchmark)
+        return table.cells.get(params) if table else None
+
+    def holds(self, one: series.Series | Regression) -> bool:
+        return (one.machine, one.axis) == (self.machine, self.axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """One device's cases at one point. A page compares backends only within one of these."""
+
+    history: History
+    name: str
+    device: str
+
+    @property
+    def point(self) -> Point:
+        return self.history.points[self.name]
+
+    def cells(self, benchmark: str) -> dict[tuple[str, ...], Cell]:
+        """By the parameters after the device, without their quotes."""
+        table = self.point.tables.get(benchmark)
+        found = table.cells.items() if table else ()
+        return {plain(key[1:]): cell for key, cell in found if key[:1] == (repr(self.device),)}
+
+    def params(self, benchmark: str, key: tuple[str, ...]) -> Params:
+        wanted = (self.device, *key)
+        return next(p for p in self.point.tables[benchmark].cells if plain(p) == wanted)
+
+    def count(self, prefix: str) -> int:
+        tables = (table for name, table in self.point.tables.items() if name.startswith(prefix))
+        device = (repr(self.device),)
+        cells = (item for table in tables for item in table.cells.items())
+        return sum(params[:1] == device and cell.value is not None for params, cell in cells)
+
+
+@dataclass(frozen=True)
+class Site:
+    project: str
+    rows: releases.Releases
+    definitions: dict[str, Definition]
+    histories: list[History]  # the longest history of releases comes first
+    series: list[series.Series]
+    checks: list[records.Check]
+    costs: Costs
+
+    @cached_property
+    def changes(self) -> list[Regression]:
+        chosen = list(zip(self.series, standings.standings(self.series), strict=True))
+        return regressions.find(
+            self.series, chosen, self.checks, Thresholds(), with_improvements=True
+        )
+
+    @cached_property
+    def verdicts(self) -> upgrades.Verdicts:
+        return upgrades.Verdicts(self.checks)
+
+    @cached_property
+    def differences(self) -> list[upgrades.Difference]:
+        """Between every two releases."""
+        chosen = [
+            one
+            for one in self.series
+            if one.axis == series.RELEASES and not is_minor(one.benchmark)
+        ]
+        usual = regressions.usual_noise(self.series) if chosen else {}
+        return [
+            difference
+            for one in chosen
+            for difference in upgrades.between_all(
+                one, usual[one.machine], self.verdicts, Thresholds()
+            )
+        ]
+
+    def named(self, benchmark: str, params: Params) -> dict[str, str]:
+        return dict(zip(self.definitions[benchmark].param_names, plain(params), strict=False))
+
+    def all_snapshots(self) -> Iterator[Snapshot]:
+        """Releases before commits, and the newest first."""
+        for history, device in itertools.product(self.histories, ("cpu", "cuda")):
+            yield from (Snapshot(history, name, device) for name in reversed(history.points))
+
+    def snapshots(self, prefix: str) -> list[Snapshot]:
+        """For each machine's devices, the point with the most numbers of these benchmarks.
+
+        The fullest of each kind of device comes first.
+        """
+        best: dict[tuple[str, str], tuple[int, Snapshot]] = {}
+        for snapshot in self.all_snapshots():
+            key = (snapshot.history.machine, snapshot.device)
+            if (count := snapshot.count(prefix)) > best.get(key, (0,))[0]:
+                best[key] = (count, snapshot)
+        ranked = [snapshot for _, snapshot in sorted(best.values(), key=lambda pair: -pair[0])]
+        leading = {snapshot.device: snapshot for snapshot in reversed(ranked)}
+        return sorted(ranked, key=lambda one: (one is not leading[one.device], one.device))
+
+
+def is_minor(benchmark: str) -> bool:
+    """It is a single sample, or repeats another metric, or says nothing of the subject."""
+    return benchmark.endswith(("first_call_time", "mean_squared_error", "input_rounding_error"))
+
+
+def gather(project: Path, results: Path, stored: Sequence[Point], title: str, costs: Costs) -> Site:
+    rows, known = releases.load(project), series.definitions(results)
+    definitions = {
+        name: Definition(name, entry["version"], entry["unit"], entry["param_names"])
+        for name, entry in sorted(known.items())
+    }
+    place_of = series.by_history(project, rows)
+    placed = [(place, _current(p, definitions)) for p in stored if (place := place_of(p))]
+    placed.sort(key=lambda pair: pair[0].order)
+    found: dict[tuple[str, str], History] = {}
+    for place, point in placed:
+        key = (point.machine, place.axis)
+        found.setdefault(key, History(*key, {})).points[place.name] = point
+    histories = sorted(found.values(), key=lambda h: (not h.on_releases, -len(h.points), h.machine))
+    kept = [point for history in histories for point in history.points.values()]
+    checks = []
+    for check in records.read_all(results):
+        if isinstance(check, UserError):
+            commands.announce(str(check))
+        else:
+            checks.append(check)
+    built = (point for point in kept if not series.is_broken_build(point))
+    everything = series.collect(built, place_of, known)
+    return Site(title, rows, definitions, histories, everything, checks, costs)
+
+
+def _current(point: Point, definitions: dict[str, Definition]) -> Point:
+    """Of today's benchmarks at today's versions, less the CUDA cases of a machine without it."""
+    tables = {}
+    for name, table in sorted(point.tables.items()):
+        if name in definitions and table.version in (None, definitions[name].version):
+            cells = {k: cell for k, cell in table.cells.items() if cell.reading.reason != NO_CUDA}
+            tables[name] = type(table)(definitions[name].version, table.grid, cells)
+    return Point(point.header, tables)

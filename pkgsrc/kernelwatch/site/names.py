@@ -1,0 +1,82 @@
+"""What the pages call a case, a metric and a machine, and where a case's page is."""
+
+from __future__ import annotations
+
+import string
+from urllib.parse import quote, urlencode
+
+from kernelwatch.site.histories import History, Site, Snapshot
+from kernelwatch.timeline import points
+from kernelwatch.timeline.points import Params
+from kernelwatch.verdict.records import short
+
+# By suite. Cases that differ only in the other parameters are reported together.
+_TOPICS = {
+    "spmm.Spmm": "spmm with {backend}",
+    "spmm.Ablation": "tunedops with {variant}",
+    "training.Training": "{model} training with {backend}",
+    "dtypes.Distance": "{dtype} distance by {method}",
+    "dtypes.Matmul": "{arithmetic} matmul",
+    "dtypes.Clone": "{dtype} clone",
+    "dtypes.Transfer": "a transfer {direction}",
+    "dtypes.Ceiling": "the ceiling of {limit}",
+    "launches.Stream": "{work} on a stream",
+    "launches.Graph": "{work} as a graph",
+    "allreduce.AllReduce": "all-reduce",
+    "reports.Report": "the reported case {report}",
+}
+
+
+def suite_of(benchmark: str) -> str:
+    return benchmark.rpartition(".")[0] or benchmark
+
+
+def metric(benchmark: str) -> str:
+    name = benchmark.rpartition(".")[2].removeprefix("track_")
+    return name.replace("forward_backward", "forward+backward").replace("_", " ")
+
+
+def topic_and_rest(site: Site, benchmark: str, params: Params) -> tuple[str, str]:
+    """Such as "spmm with dgl" and "graph uniform-n5k-e40k-w64"."""
+    named, suite = site.named(benchmark, params), suite_of(benchmark)
+    on_gpu = " on the GPU" * (named.pop("device", None) == "cuda")
+    template = _TOPICS.get(suite, "")
+    used = {field for _, field, _, _ in string.Formatter().parse(template) if field}
+    if not template or not used <= named.keys():
+        return suite + on_gpu, _pairs(named)
+    rest = {key: value for key, value in named.items() if key not in used}
+    return template.format(**named) + on_gpu, _pairs(rest)
+
+
+def _pairs(named: dict[str, str]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in named.items())
+
+
+def point(name: str) -> str:
+    return name.replace("-", " ", 1) if name.startswith("torch-") else f"commit {short(name)}"
+
+
+def device(snapshot: Snapshot) -> str:
+    hardware = snapshot.history.hardware
+    if snapshot.device == "cuda":
+        return f"GPU ({hardware.get('gpu', 'unknown')})"
+    return f"CPU ({hardware.get('num_cpu', '?')} cores of {hardware.get('cpu', 'unknown')})"
+
+
+def snapshot(one: Snapshot) -> str:
+    return f"{device(one)}, {point(one.name)}"
+
+
+def case_link(history: History, benchmark: str, params: Params) -> str:
+    case = points.case_name(suite_of(benchmark), params)
+    return "cases.html#" + _query(
+        case=case, machine=history.machine, axis=history.axis, metric=benchmark
+    )
+
+
+def upgrade_link(history: History, before: str, after: str) -> str:
+    return "upgrade.html#" + _query(**{"machine": history.machine, "from": before, "to": after})
+
+
+def _query(**fields: str) -> str:
+    return urlencode(fields, quote_via=quote, safe="(),'")

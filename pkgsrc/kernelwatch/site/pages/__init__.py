@@ -1,0 +1,1 @@
+"""One module for each page that is made of blocks."""

@@ -1,0 +1,112 @@
+"""The front page: what changed, whether the newest release hurts, and which backend to use."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from kernelwatch.site import findings, names
+from kernelwatch.site.blocks import Block
+from kernelwatch.site.findings import Finding
+from kernelwatch.site.histories import History, Site
+from kernelwatch.site.pages import reports, winners
+from kernelwatch.site.text import counted, listed
+from kernelwatch.verdict.upgrades import WORSE, Effect
+
+HEADLINES = 6  # of regressions, and of fixes
+
+
+@dataclass(frozen=True)
+class Story:
+    history: History
+    regressions: list[Finding]
+    fixes: list[Finding]
+    refuted: list[Finding]
+
+
+@dataclass(frozen=True)
+class Newest:
+    title: str
+    summary: str
+    worse: list[str]
+    link: str
+
+
+@dataclass(frozen=True)
+class Front:
+    lead: str
+    newest: Newest | None
+    stories: list[Story]
+    winners: list[Block]
+    reports: list[Block]
+
+
+def build(site: Site) -> Front:
+    compared = [history for history in site.histories if len(history.points) > 1]
+    main = compared[0] if compared and compared[0].on_releases else None
+    return Front(
+        _lead(site),
+        _newest(site, main) if main else None,
+        [_story(site, history) for history in compared],
+        winners.blocks(site),
+        reports.blocks(site, main) if main else [],
+    )
+
+
+def _lead(site: Site) -> str:
+    counts = [
+        counted(count, noun)
+        for noun, on_releases in (("torch release", True), ("commit", False))
+        if (
+            count := len(
+                {n for h in site.histories if h.on_releases == on_releases for n in h.points}
+            )
+        )
+    ]
+    machines = counted(len({history.machine for history in site.histories}), "machine")
+    return f"Time, peak memory and error of {listed(counts)}, on {machines}." if counts else ""
+
+
+def _story(site: Site, history: History) -> Story:
+    found = findings.of(site, history)
+    standing = [one for one in found if one.status != "refuted"]
+    return Story(
+        history,
+        [one for one in standing if not one.is_improvement],
+        [one for one in standing if one.is_improvement],
+        [one for one in found if one.status == "refuted"],
+    )
+
+
+def _newest(site: Site, history: History) -> Newest:
+    before, after = list(history.points)[-2:]
+    found = [
+        one
+        for one in site.differences
+        if history.holds(one.series) and (one.before.name, one.after.name) == (before, after)
+    ]
+    counts = Counter(one.effect for one in found)
+    parts = [f"{counts[e]} {e}" for e in Effect if counts[e] and e is not Effect.NONE]
+    parts.append(f"{counts[Effect.NONE]} with no change beyond the noise")
+    topics: dict[tuple[Effect, str], list[bool]] = {}
+    for effect in WORSE:
+        for one in (one for one in found if one.effect is effect):
+            topic, _ = names.topic_and_rest(site, one.series.benchmark, one.series.params)
+            topics.setdefault((effect, topic), []).append(bool(one.check))
+    worse = [
+        f"{effect.capitalize()}: {topic} ({counted(len(checked), 'measurement')}"
+        f"{_status(effect, checked)})"
+        for (effect, topic), checked in topics.items()
+    ]
+    return Newest(
+        f"{names.point(after)} against {names.point(before)}",
+        f"Of {counted(len(found), 'measurement')}: {listed(parts)}.",
+        worse,
+        names.upgrade_link(history, before, after),
+    )
+
+
+def _status(effect: Effect, checked: list[bool]) -> str:
+    if any(checked):
+        return ", confirmed" if all(checked) else f", {sum(checked)} confirmed"
+    return ", unconfirmed" * (effect in (Effect.SLOWER, Effect.HIGHER))

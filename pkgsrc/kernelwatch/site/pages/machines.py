@@ -1,0 +1,98 @@
+"""The same cases across hardware, and for what each machine costs and draws."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from kernelwatch.site import blocks, names
+from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
+from kernelwatch.site.histories import Site, Snapshot, is_minor
+from kernelwatch.site.text import times
+from kernelwatch.timeline import costs
+
+_EXAMPLE = """price_unit = "USD/h"
+
+[[machine]]
+name = "{}"
+price = 0.5
+watts = 200"""
+_NOT_COMPARED = ("prepare_time", "Spmm.track_forward_time", "host_time", "device_time")
+
+
+def build(site: Site) -> Page:
+    columns = _columns(site)
+    titles = [f"{chr(ord('A') + at)}: {names.snapshot(one)}" for at, one in enumerate(columns)]
+    supplied = [site.costs.of(one.history.machine, one.device) for one in columns]
+    rows = [
+        [
+            title,
+            one.history.machine,
+            one.history.hardware.get("ram", ""),
+            f"{cost.price:g} {site.costs.price_unit}" if cost.price else "not given",
+            f"{cost.watts:g} W" if cost.watts else "not given",
+        ]
+        for title, one, cost in zip(titles, columns, supplied, strict=True)
+    ]
+    found: list[Block] = [Table("", ["", "machine", "memory", "price", "power"], rows, prose=True)]
+    if columns and not any(cost.price or cost.watts for cost in supplied):
+        hint = f"For speed per unit of price and per watt, give yours in {costs.FILE_NAME}:"
+        found.append(Text(hint, _EXAMPLE.format(columns[0].history.machine)))
+    known = {machine for machine, _ in site.costs.entries} - {c.history.machine for c in columns}
+    found += [
+        Text(f"{costs.FILE_NAME} names {name}, which has no results.") for name in sorted(known)
+    ]
+    for benchmark, definition in site.definitions.items():
+        skip = is_minor(benchmark) or benchmark.endswith(_NOT_COMPARED)
+        if definition.unit == "seconds" and not skip:
+            table = _table(site, benchmark, columns, titles)
+            title = f"{names.suite_of(benchmark)}: {names.metric(benchmark)}"
+            found += [Section(title, [table], "spmm.Spmm" not in benchmark)] * bool(table.rows)
+    return Page(
+        "Machines",
+        "Each machine is shown at the point that it shares with the most others. Where the points"
+        " differ, so does the software. ★ marks the fastest.",
+        found,
+    )
+
+
+def _columns(site: Site) -> list[Snapshot]:
+    sizes = {one: count for one in site.all_snapshots() if (count := one.count(""))}
+    shared = Counter(one.name for one in sizes)
+    best: dict[tuple[str, str], Snapshot] = {}
+    rank: Callable[[Snapshot], tuple[object, ...]] = lambda one: (  # noqa: E731
+        not one.history.on_releases,
+        -shared[one.name],
+        -sizes[one],
+    )
+    for one in sorted(sizes, key=rank):
+        best.setdefault((one.history.machine, one.device), one)
+    return sorted(best.values(), key=lambda one: (one.device, one.history.machine))
+
+
+def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str]) -> Table:
+    found = [one.cells(benchmark) for one in columns]
+    rows: list[list[Entry | str]] = []
+    for key in dict.fromkeys(key for cells in found for key in cells):
+        values = [cells[key].value if key in cells else None for cells in found]
+        numbers = [value for value in values if value]
+        if len(numbers) < min(2, len(columns)):
+            continue
+        rows.append([" ".join(key)])
+        for one, value in zip(columns, values, strict=True):
+            entry = blocks.entry(site, one, benchmark, key)
+            if value:
+                best = value == min(numbers)
+                asides = [times(value / min(numbers))] * (not best) + _for_cost(site, one, value)
+                entry = Entry(entry.text, entry.link, "; ".join(asides), min(numbers) / value, best)
+            rows[-1].append(entry)
+    return Table("", ["case", *titles], rows)
+
+
+def _for_cost(site: Site, snapshot: Snapshot, seconds: float) -> list[str]:
+    cost = site.costs.of(snapshot.history.machine, snapshot.device)
+    return [
+        f"{float(f'{1 / seconds / figure:.3g}'):,g} calls/s per {unit}"
+        for figure, unit in ((cost.price, site.costs.price_unit), (cost.watts, "W"))
+        if figure
+    ]

@@ -1,0 +1,112 @@
+"""Which of the faults that users have reported to torch show in this history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kernelwatch.site import names
+from kernelwatch.site.blocks import Block, Entry, Table
+from kernelwatch.site.histories import History, Site
+from kernelwatch.site.text import listed, quantity, times
+from kernelwatch.timeline import points
+from kernelwatch.timeline.points import Params
+from kernelwatch.verdict.records import Verdict
+
+_TIME, _HELD, _ERROR = (
+    f"reports.Report.track_{metric}" for metric in ("time", "held_memory", "relative_error")
+)
+_LEAK = 16e6  # bytes; twice the floor
+_MUCH_SLOWER = 3
+_Answer = tuple[str, str]  # yes, no or unknown, and why
+
+
+def blocks(site: Site, history: History) -> list[Block]:
+    rows: list[list[Entry | str]] = []
+    for issue, claim, benchmark, case, judge in _REPORTS:
+        if _values(history, benchmark, case):
+            answer, why = judge(site, history)
+            link = names.case_link(history, benchmark, _params(case))
+            rows.append([f"pytorch#{issue}", claim, Entry(answer, link, why)])
+    return [Table("", ["report", "claim", "reproduces?"], rows, prose=True)] if rows else []
+
+
+def _params(case: str) -> Params:
+    return repr("cpu"), repr(case)
+
+
+def _values(history: History, benchmark: str, case: str) -> dict[str, float]:
+    cells = {name: history.cell(name, benchmark, _params(case)) for name in history.points}
+    return {name: cell.value for name, cell in cells.items() if cell and cell.value is not None}
+
+
+def _where(values: dict[str, float], limit: float, size: Callable[[float], str]) -> _Answer:
+    bad, good = (
+        [name.removeprefix("torch-") for name in values if (values[name] > limit) == wanted]
+        for wanted in (True, False)
+    )
+    if not bad:
+        return ("no", f"in none of {listed(good)}") if good else ("unknown", "it was not measured")
+    if not good:
+        return "yes", f"up to {size(max(values.values()))}, in all from {bad[0]} to {bad[-1]}"
+    return "yes", f"up to {size(max(values.values()))}, in {listed(bad)}; not in {listed(good)}"
+
+
+def _slower_product(site: Site, history: History) -> _Answer:
+    case, ends = "74167-csr-product", ("torch-1.9.0", "torch-1.11.0")
+    values = _values(history, _TIME, case)
+    if not values.keys() >= set(ends):
+        return "unknown", "it needs both 1.9.0 and 1.11.0"
+    check = site.verdicts.of(
+        history.machine,
+        history.points[ends[0]].id,
+        history.points[ends[1]].id,
+        points.case_name(_TIME, _params(case)),
+        site.definitions[_TIME].version,
+    )
+    if not check or not check.ratio:
+        stored = values[ends[1]] / values[ends[0]]
+        return "unknown", f"1.11.0 took {stored:.2f}× as long, which no check has settled"
+    answer = "yes" if check.verdict is Verdict.SLOWER else "no"
+    return answer, f"1.11.0 takes {check.ratio:.2f}× as long in a paired check"
+
+
+def _leak(case: str) -> Callable[[Site, History], _Answer]:
+    def judge(_: Site, history: History) -> _Answer:
+        return _where(_values(history, _HELD, case), _LEAK, lambda v: quantity(v, "bytes"))
+
+    return judge
+
+
+def _wrong_norm(_: Site, history: History) -> _Answer:
+    return _where(_values(history, _ERROR, "68326-long-norm"), 1e-3, lambda v: f"{v:.1%} off")
+
+
+def _slow_row_norm(_: Site, history: History) -> _Answer:
+    norm, by_hand = (_values(history, _TIME, f"120229-row-norm{end}") for end in ("", "-by-hand"))
+    ratios = {name: norm[name] / by_hand[name] for name in norm if name in by_hand}
+    return _where(ratios, _MUCH_SLOWER, lambda ratio: f"{times(ratio)} slower")
+
+
+_GROWS = "Memory grows over backward passes through sparse.mm on a CSR parameter"
+_REPORTS: list[tuple[int, str, str, str, Callable[[Site, History], _Answer]]] = [
+    (
+        74167,
+        "A CSR product is about 8% slower in 1.11 than in 1.9",
+        _TIME,
+        "74167-csr-product",
+        _slower_product,
+    ),
+    *(
+        (109445, f"{_GROWS}, with its gradient {how}", _HELD, case, _leak(case))
+        for how in ("cleared", "accumulated")
+        for case in [f"109445-backward-{how}"]
+    ),
+    (68326, "The norm of 1e8 float32 values is 7% off", _ERROR, "68326-long-norm", _wrong_norm),
+    (
+        120229,
+        "The norm of one-element rows is 26× slower than square, sum and root",
+        _TIME,
+        "120229-row-norm",
+        _slow_row_norm,
+    ),
+]

@@ -1,0 +1,107 @@
+"""The backends side by side, their laws of memory, training steps, and the ablation."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+
+from kernelwatch.site import blocks, graph_names, names
+from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table
+from kernelwatch.site.graph_names import Shape
+from kernelwatch.site.histories import Site, Snapshot
+
+_MEMORY = "spmm.Spmm.track_forward_backward_memory"
+_TABLES = {
+    "spmm.Spmm.track_forward_backward_time": "Time, forward and backward",
+    "spmm.Spmm.track_forward_time": "Time, forward alone",
+    _MEMORY: "Peak memory, forward and backward",
+    "training.Training.track_time": "A whole training step",
+}
+_ABLATION = [f"spmm.Ablation.track_forward{rest}" for rest in ("_time", "_backward_time")]
+
+
+def build(site: Site) -> Page:
+    found = blocks.by_device(site, "spmm.Spmm", _blocks)
+    ablations = [
+        Section(f"Ablation of tunedops: {names.snapshot(one)}", _ablation(one), folded=at > 1)
+        for at, one in enumerate(site.snapshots("spmm.Ablation"))
+    ]
+    return Page(
+        "Sparse × dense",
+        "A @ Y in float32. ★ marks the lowest of a row, and a longer bar is better."
+        " uniform-n5k-e40k-w64 has 5,000 nodes and 40,000 edges, at width 64."
+        " Each number leads to its history.",
+        [
+            *(found or blocks.not_measured("There is no spmm result.", "asv run HEAD -b spmm")),
+            *(
+                ablations
+                or blocks.not_measured(
+                    "There is no ablation.", "KERNELWATCH_PRESET=full asv run HEAD -b Ablation"
+                )
+            ),
+        ],
+    )
+
+
+def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
+    first, *others = (blocks.side_by_side(site, snapshot, *table) for table in _TABLES.items())
+    charts = [chart for swept in ("nodes", "edges") for chart in _sweeps(snapshot, swept)]
+    tables = [table[0] for table in others if table]
+    hint = "Memory against nodes and edges takes the default preset."
+    return [*first, *(charts or blocks.not_measured(hint, "asv run HEAD -b spmm")), *tables]
+
+
+def _sweeps(snapshot: Snapshot, swept: str) -> list[Block]:
+    """A chart for each three or more graphs that differ in this alone."""
+    cells = snapshot.cells(_MEMORY)
+    groups: dict[Shape, dict[str, int]] = defaultdict(dict)
+    for graph, _ in cells:
+        if shape := graph_names.shape_of(graph):
+            groups[dataclasses.replace(shape, **{swept: 0})][graph] = getattr(shape, swept)  # type: ignore[arg-type]
+    backends = sorted({backend for _, backend in cells})
+    charts: list[Block] = []
+    for shape, sizes in groups.items():
+        lines = []
+        for style, backend in enumerate(backends):
+            dots = [
+                Dot(
+                    sizes[graph],
+                    cell.reading.value,
+                    cell.reading.outcome.value * (cell.value is None),
+                    blocks.link(snapshot, _MEMORY, (graph, backend)),
+                )
+                for graph in sorted(sizes, key=sizes.__getitem__)
+                if (cell := cells.get((graph, backend))) and not cell.reading.outcome.skipped
+            ]
+            lines += [Line(backend, dots, style)] * bool(dots)
+        fixed = f"{shape.edges:,} edges" if swept == "nodes" else f"{shape.nodes:,} nodes"
+        caption = f"Memory against {swept}: {shape.family}, {fixed}, width {shape.width}"
+        if len(sizes) >= 3 and lines:
+            charts.append(Chart(caption, Axis(swept), Axis("peak memory", "bytes"), lines))
+    return charts
+
+
+def _ablation(snapshot: Snapshot) -> list[Block]:
+    found = {benchmark: snapshot.cells(benchmark) for benchmark in _ABLATION}
+    keys = [key for cells in found.values() for key in cells]
+    graphs, variants = (list(dict.fromkeys(key[at] for key in keys)) for at in (0, 1))
+
+    def slowdown(benchmark: str, graph: str, variant: str) -> Entry:
+        cell, whole = (found[benchmark].get((graph, name)) for name in (variant, "everything"))
+        if not cell or not cell.value or not whole or not whole.value:
+            return Entry(cell.reading.outcome.value if cell and whole else "not run", gap=True)
+        link = blocks.link(snapshot, benchmark, (graph, variant))
+        return Entry(f"{cell.value / whole.value:.2f}×", link, blocks.shown(cell, "seconds"))
+
+    columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
+    return [
+        Table(
+            "Time with one technique off, over the time with all on. Each is its own process, so"
+            " small ratios are noise.",
+            ["variant", *(f"{graph}, {names.metric(benchmark)}" for benchmark, graph in columns)],
+            [
+                [variant.replace("_", " "), *(slowdown(*column, variant) for column in columns)]
+                for variant in variants
+            ],
+        )
+    ]

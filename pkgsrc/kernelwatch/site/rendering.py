@@ -1,0 +1,28 @@
+"""The templates, in which every value is escaped."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cache
+
+import jinja2
+
+from kernelwatch.site.text import quantity
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kernelwatch.site"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(quantity=quantity, asdict=dataclasses.asdict)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
+
+def render(template: str, *, file: str, project: str, **values: object) -> str:
+    return _environment().get_template(template).render(file=file, project=project, **values) + "\n"

@@ -1,0 +1,19 @@
+import subprocess
+
+import pytest
+from support import browser as browsing
+from support.projects import BIN, ROOT
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browsing.chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """The committed results, through the real `asv publish`."""
+    site = tmp_path_factory.mktemp("served") / "sub-path"
+    subprocess.run([BIN / "asv", "publish", "-o", site], cwd=ROOT, check=True, capture_output=True)
+    return site

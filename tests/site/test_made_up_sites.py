@@ -1,0 +1,211 @@
+"""What the pages say of histories whose truth is known."""
+
+import csv
+import dataclasses
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import asv
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.browser import served, visit
+from support.projects import ROOT, Project
+from support.results import check_of, gap, number, point
+
+from kernelwatch.errors import UserError
+from kernelwatch.site import building, exports, findings, histories
+from kernelwatch.site.pages import front, launches, winners
+from kernelwatch.timeline import costs, files, points, releases
+from kernelwatch.timeline.asv_plugin import explorer
+from kernelwatch.timeline.points import Point, Table
+from kernelwatch.verdict import records
+
+ROWS = releases.load(ROOT).rows
+TIME, MEMORY = (f"spmm.Spmm.track_forward_backward_{name}" for name in ("time", "memory"))
+MARKUP = "<img src=x onerror=\"document.title='ran'\"></script>$(a)`b`"
+
+
+def define(results, units, names=("device", "graph", "backend"), **more):
+    shared = {"version": "1", "param_names": list(names), "type": "track", "code": "", **more}
+    found = {name: {"name": name, "unit": unit, **shared} for name, unit in units.items()}
+    files.write_json(results / "benchmarks.json", {**found, "version": 2})
+
+
+def site_of(folder, series, checks=(), machine="box", prices=None):
+    """`series` maps (benchmark, graph, backend) to a value or an outcome for each release."""
+    define(folder, {TIME: "seconds", MEMORY: "bytes"})
+    stored = [Point(point({}, row.id, machine=machine).header, {}) for row in ROWS]
+    for (benchmark, *case), values in series.items():
+        for row, one, value in zip(ROWS, stored, values, strict=False):
+            cell = gap(value) if isinstance(value, str) else number(value)
+            reading = dataclasses.replace(cell.reading, provenance={"torch": row.torch})
+            table = one.tables.setdefault(benchmark, Table("1", [], {}))
+            table.cells[tuple(map(repr, ["cpu", *case]))] = dataclasses.replace(
+                cell, reading=reading
+            )
+    for check in checks:
+        records.write(check, folder)
+    stored = [one for one in stored if one.tables]
+    return histories.gather(ROOT, folder, stored, "made up", prices or costs.Costs())
+
+
+def checked(verdict, graph):
+    params = tuple(map(repr, ["cpu", graph, "a"]))
+    return check_of([verdict], ROWS[4].id, ROWS[5].id, benchmark=TIME, params=params)
+
+
+STEP = [1e-3] * 5 + [2e-3] * 6
+
+
+@pytest.mark.parametrize(
+    ("verdict", "status"),
+    [(None, "unconfirmed"), ("inconclusive", "unconfirmed"), ("slower", "confirmed")],
+)
+def test_cases_that_move_together_are_one_sentence(tmp_path, verdict, status):
+    checks = [checked(verdict, "g")] if verdict else []
+    site = site_of(tmp_path, {(TIME, graph, "a"): STEP for graph in "gh"}, checks)
+    (one,) = front.build(site).stories[0].regressions
+    assert one.headline == (
+        "The forward+backward time of spmm with a rose 2× between torch 2.0.1 and 2.2.1"
+    )
+    assert one.status == status and "1 ms → 2 ms. 1 more case" in one.detail
+    assert re.search(shlex.split(one.command)[-1], points.case_name(TIME, one.lead.params))
+
+
+def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path):
+    site = site_of(tmp_path, {(TIME, "g", "a"): STEP}, [checked("same", "g")])
+    (story,) = front.build(site).stories
+    assert not story.regressions and len(story.refuted) == 1
+    effects = {(d.before.name, d.after.name): d.effect for d in site.differences}
+    assert effects["torch-2.0.1", "torch-2.2.1"] == "no change found"
+    assert effects["torch-2.0.1", "torch-2.5.1"] == "slower"
+
+
+def test_fixes_failures_and_the_newest_release(tmp_path):
+    series = {
+        (MEMORY, "g", "a"): [1e9] * 3 + [1e7] * 8,
+        (TIME, "g", "b"): ["wrong result"] + [1.0] * 9 + ["out of memory"],
+        (TIME, "g", "c"): ["unsupported"] + [1.0, 1.03] * 5,
+    }
+    site = site_of(tmp_path, series)
+    assert {one.headline for one in findings.of(site, site.histories[0])} == {
+        "The forward+backward memory of spmm with a fell 100× between torch 1.11.0 and 1.13.1",
+        "spmm with b was repaired between torch 1.7.1 and 1.9.0",
+        "spmm with b stopped working between torch 2.13.0 and 2.16.0",
+    }
+    newest = front.build(site).newest
+    assert newest.summary.startswith("Of 3 measurements: 1 broken and 2 with no change")
+
+
+def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
+    times = {"a": (1, 4), "b": (2, 2.1), "c": (0.1, "out of memory"), "d": (9, 9)}
+    series = {
+        (TIME, g, k): [v] for k, pair in times.items() for g, v in zip("gh", pair, strict=True)
+    }
+    (snapshot,) = site_of(tmp_path, series).snapshots("spmm")
+    found = winners.winner(snapshot, TIME, [("g",), ("h",)])
+    assert (found.text, found.aside) == ("a and b", "too close to call; next is d, at 4.5×")
+
+
+def test_out_of_memory_is_marked_and_prices_give_rates(tmp_path, browser):
+    sizes = {"1k": 1e7, "2k": 4e7, "4k": "out of memory"}
+    series = {(MEMORY, f"uniform-n{n}-e9k-w8", "a"): [value] for n, value in sizes.items()}
+    (tmp_path / "machines.toml").write_text('[[machine]]\nname = "box"\nprice = 2\nwatts = 50')
+    site = site_of(tmp_path, {**series, (TIME, "g", "a"): [0.01]}, prices=costs.load(tmp_path))
+    for name, content in building.files_of(site).items():
+        files.write_atomically(tmp_path / name, content)
+    with visit(browser, tmp_path.as_uri()) as page:
+        page.goto((tmp_path / "spmm.html").as_uri())
+        assert "4k, out of memory" in page.locator("a:has(.cross)").text_content()
+        page.goto((tmp_path / "machines.html").as_uri())
+        assert "50 calls/s per unit of price; 2 calls/s per W" in page.locator("main").inner_text()
+        page.goto((tmp_path / "index.html").as_uri())  # one point is all that a new user has
+        assert "fastest training" in page.locator("main").inner_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[[machine]]\nname = "a"\nprice = 0', "positive"),
+        ('[[machine]]\nname = "a"\nwatt = 3', "unknown key 'watt'"),
+        ('[[machine]]\nname = "a"\n[[machine]]\nname = "a"', "twice"),
+        ("format = 2", "newer"),
+    ],
+)
+def test_bad_costs_are_refused(tmp_path, text, cause):
+    (tmp_path / "machines.toml").write_text(text)
+    with pytest.raises(UserError, match=cause):
+        costs.load(tmp_path)
+
+
+@given(st.text("=+-@\t\r\n ,\"'a1", min_size=1, max_size=5))
+def test_no_cell_of_a_spreadsheet_is_a_formula(name):
+    definition = histories.Definition(name, "1", name, ["case"])
+    one = Point({}, {name: Table("1", [], {(name,): number(1.0)})})
+    history = histories.History("box", "main", {"a": one})
+    site = histories.Site("", None, {name: definition}, [history], [], [], costs.Costs())
+    _, row = csv.reader(exports.to_csv(site, history).decode("utf-8-sig").splitlines(keepends=True))
+    assert row[0] in (name, f"'{name}")
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in row)
+
+
+def test_the_diamond_is_drawn_in_rows():
+    nodes = "".join(f'"n{at}"[label="{at}\n{name}\n"];' for at, name in enumerate("abcd"))
+    drawn = launches.drawing(nodes + '"n0" -> "n1"; "n0" -> "n2"; "n1" -> "n3"; "n2" -> "n3"')
+    rows = {label: y for _, y, label in drawn.nodes}
+    assert rows["a"] < rows["b"] == rows["c"] < rows["d"] and len(drawn.edges) == 4
+
+
+def test_every_edit_of_the_explorer_still_applies():
+    for name, edits in explorer.EDITS.items():
+        text = (Path(asv.__file__).with_name("www") / name).read_text()
+        assert not [old for old, _ in edits if old not in text]
+
+
+def test_names_stay_text_on_every_page_and_in_the_explorer(tmp_path, browser):
+    project = Project.create(tmp_path, ["1.0", "2.0"])
+    del project.env["KERNELWATCH_CACHE"]  # it has the explorer's libraries
+    project.git("tag", "<svg/onload=document.title=/ran/>")
+    results, name, param = project.path / "results", "<i>own.Op.track_it", repr(MARKUP)
+    define(results, {name: "bytes"}, [MARKUP], params=[[param]], pretty_name=MARKUP, code=MARKUP)
+    machine = {"machine": "<b>box", "cpu": MARKUP}
+    files.write_json(results / "<b>box/machine.json", {**machine, "version": 1})
+    rows = releases.load(project.path).rows
+    ids = [rows[0].id, rows[1].id, project.git("rev-parse", "HEAD")]
+    for id, value in zip(ids, (1e7, 1e8, 1e7), strict=True):
+        one = point({param: number(value, sdk=f"{MARKUP}{id}")}, id)
+        one.header["params"].update(machine)
+        points.write(Point(one.header, {name: one.tables["suite.track_it"]}), results)
+    project.run("asv", "publish")
+
+    def harmless():
+        assert not page.locator("img[src=x], svg[onload], body i:has-text('own')").count()
+        assert "ran" not in page.title()
+
+    with served(project.path / "html") as base, visit(browser, base) as page:
+        for path in ("data", "tables", "machines", "upgrade", "cases", "index"):
+            page.goto(f"{base}{path}.html")
+            harmless()
+        page.locator(".findings a").first.click()
+        assert "<img src=x" in page.locator("h1").inner_text()
+        harmless()
+        echo = page.locator("#command").inner_text().partition(" -b ")[2]
+        pattern = subprocess.check_output(["bash", "-c", f"printf %s {echo}"], text=True)
+        assert re.search(pattern, points.case_name(name, (param,)))
+
+        page.goto(f"{base}asv.html")
+        page.locator(".benchmark-plot").hover()
+        assert page.locator(".tooltip").inner_text() == MARKUP
+        assert page.locator(".benchmark-text").inner_text() == MARKUP
+        page.locator(".benchmark-container").click()
+        page.locator("#main-graph canvas").first.wait_for()
+        page.locator("#graphdisplay-state-params a").first.hover()
+        assert MARKUP in page.locator(".tooltip").last.inner_text()
+        harmless()
+        for tab in ("Benchmark list", "Regressions"):
+            page.get_by_role("link", name=tab).click()
+            page.wait_for_load_state("networkidle")
+            harmless()

@@ -1,0 +1,137 @@
+"""The committed history, published and opened in Chromium."""
+
+import csv
+import json
+import re
+import shlex
+import subprocess
+import urllib.parse
+
+import pytest
+from support.browser import served, visit
+from support.projects import ROOT
+
+from kernelwatch.site import histories
+from kernelwatch.timeline import costs, points
+from kernelwatch.verdict.series import RELEASES
+
+PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
+PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
+CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
+CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
+
+
+def git(*arguments):
+    return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).split()
+
+
+@pytest.fixture(scope="module")
+def site():
+    stored = list(points.read_all(ROOT / "results"))
+    return histories.gather(ROOT, ROOT / "results", stored, "kernelwatch", costs.Costs())
+
+
+def test_the_committed_pages_are_what_the_results_give(published):
+    if git("rev-parse", "--is-shallow-repository") == ["true"]:
+        pytest.skip("a shallow clone cannot place the commits")
+    names = [name.removeprefix("html/") for name in git("ls-files", "html")]
+    assert {f"{page}.html" for page in PAGES} < set(names)
+    assert not [name for name in names if re.search("asv|vendor|jquery|graphs/", name)]
+    ours = {str(path.relative_to(published)) for path in published.glob("data/*")}
+    stale = [
+        name
+        for name in sorted({*names, *ours})
+        if name not in names
+        or (published / name).read_bytes() != (ROOT / "html" / name).read_bytes()
+    ]
+    assert not stale, "Run `asv publish`, and commit html/."
+    assert sum((published / name).stat().st_size for name in names) < 5e6
+
+
+def test_every_link_leads_to_a_file_or_a_case(published):
+    data = json.loads((published / "data/results.json").read_text())
+    cases = {
+        (history["machine"], history["axis"], points.case_name(c["suite"], c["params"]), method)
+        for history in data["histories"]
+        for c in history["cases"]
+        for method in c["metrics"]
+    }
+    texts = [(published / f"{page}.html").read_text() for page in [*PAGES, "tables", "explorer"]]
+    links = {link for text in texts for link in re.findall(r'(?:href|src)="([^"]+)"', text)}
+    assert len(links) > 500
+    for link in links - {"data:,"}:
+        path, _, state = link.replace("&amp;", "&").replace("&#39;", "'").partition("#")
+        assert (published / path).is_file(), link
+        if path == "cases.html" and state:
+            asked = dict(urllib.parse.parse_qsl(state))
+            method = asked["metric"].rpartition(".")[2]
+            assert (asked["machine"], asked["axis"], asked["case"], method) in cases
+
+
+@pytest.mark.parametrize("from_disk", [True, False])
+def test_pages_draw_and_fit_a_phone_in_the_dark(browser, published, from_disk):
+    with served(published) as address:
+        base = f"{published.as_uri()}/" if from_disk else address
+        with visit(browser, base, **PHONE if from_disk else {}) as page:
+            for name in PAGES:
+                page.goto(f"{base}{name}.html")
+                for figure in page.locator("figure.chart:visible").all():
+                    figure.locator(".plot svg .line path").first.wait_for(state="attached")
+                assert page.locator("h1").inner_text()
+                assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+            colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+            assert (colour == "rgb(255, 255, 255)") != from_disk
+
+
+def test_an_upgrade_is_chosen_and_shared(browser, published):
+    base = published.as_uri()
+    with visit(browser, base) as page:
+        page.goto(f"{base}/upgrade.html")
+        page.get_by_label("From").select_option("torch-1.13.1")
+        page.locator("pre", has_text="check torch-1.13.1").wait_for()
+        page.locator("select[name=To]").select_option("torch-2.13.0")
+        page.locator("pre", has_text="check torch-1.13.1 torch-2.13.0").wait_for()
+        shared = page.url
+    with visit(browser, base) as page:
+        page.goto(shared)
+        group = page.locator("[data-effect=leaner] details", has_text="spmm with torch_csr")
+        group.locator("summary").click()
+        row = group.locator("tr", has_text="backward memory, graph uniform-n10k-e40k-w64")
+        assert "1.6 GB" in row.inner_text() or "1.61 GB" in row.inner_text()
+        row.get_by_role("link").click()
+        page.locator(".plot .rule").first.wait_for(state="attached")
+        assert "blas MKL" in page.locator("table").inner_text()
+        pattern = shlex.split(page.locator("#command").inner_text())[-1]
+        assert re.search(pattern, points.case_name(CSR_MEMORY, CSR_CASE))
+        page.goto(f"{base}/upgrade.html#from=torch-0.4")
+        assert "no results for torch-0.4" in page.locator("main").inner_text()
+
+
+def test_downloads_hold_the_stored_numbers(published, site):
+    history = site.histories[0]
+    stored = history.cell("torch-1.13.1", CSR_MEMORY, CSR_CASE).value
+    path = published / f"data/{history.machine}-{RELEASES}.csv"
+    rows = csv.DictReader(path.read_text("utf-8-sig").splitlines())
+    wanted = (CSR_MEMORY, "cpu uniform-n10k-e40k-w64 torch_csr")
+    (row,) = (row for row in rows if (row["benchmark"], row["params"]) == wanted)
+    assert float(row["torch-1.13.1"]) == pytest.approx(stored, rel=1e-3)
+    assert row["torch-1.7.1"] == "unsupported"
+    first = json.loads((published / "data/results.json").read_text())["histories"][0]
+    (case,) = (c for c in first["cases"] if tuple(c["params"]) == CSR_CASE)
+    values = case["metrics"]["track_forward_backward_memory"]["values"]
+    assert values[list(history.points).index("torch-1.13.1")] == float(row["torch-1.13.1"])
+
+
+def test_the_explorer_is_one_click_away_offline_and_names_releases(browser, published):
+    if not (published / "vendor").exists():
+        pytest.fail("Run `kernelwatch explorer` first.")
+    with served(published) as base, visit(browser, base) as page:
+        page.goto(f"{base}index.html")
+        page.get_by_role("link", name="asv's explorer").click()
+        page.locator(".benchmark-plot canvas").first.wait_for()
+        page.get_by_role("link", name="Regressions").click()
+        page.locator("#regressions-body td", has_text="torch-").first.wait_for(state="attached")
+        page.goto(f"{base}index.html#reports.Report.track_time?commits=torch-1.9.0-torch-1.11.0")
+        page.locator("#main-graph canvas").first.wait_for()
+        assert page.evaluate("'torch-1.9.0-torch-1.11.0'.match(TWO_POINTS)[2]") == "torch-1.11.0"
+        assert page.evaluate("'torch-1.9.0'.match(TWO_POINTS)") is None
