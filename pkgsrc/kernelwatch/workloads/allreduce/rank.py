@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import os
 import statistics
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,7 @@ def run(device_name: str, shape: str, dtype_name: str, rendezvous: str) -> dict[
     )
     report, error = _measure(device, own, total)
     reports = _gather(report, ranks, device_name)
-    dist.destroy_process_group()
+    _leave()
     size = own.numel() * own.element_size()
     readings = {**_summarise(reports, device.memory_floor), **dict(error.readings(dtype))}
     readings["time"] = readings["time"].with_details(
@@ -66,6 +67,16 @@ def run(device_name: str, shape: str, dtype_name: str, rendezvous: str) -> dict[
         crosses_link=True,
     )
     return readings
+
+
+def _leave() -> None:
+    """In torch 2.2 to 2.5 at least, leaving straight after a collective can hang for good.
+
+    It waits for gloo's threads while it holds the GIL, which they need to let go of their tensors.
+    """
+    dist.barrier()
+    time.sleep(0.1)
+    dist.destroy_process_group()
 
 
 def _measure(device: devices.Device, own: Tensor, total: Tensor) -> tuple[_Report, accuracy.Error]:
