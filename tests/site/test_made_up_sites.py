@@ -71,8 +71,15 @@ def test_cases_that_move_together_are_one_sentence(tmp_path, verdict, status):
     assert one.headline == (
         "The forward+backward time of spmm with a rose 2× between torch 2.0.1 and 2.2.1"
     )
-    assert one.status == status and "1 ms → 2 ms. 1 more case" in one.detail
+    assert one.status == status and "1 more case" in one.detail
+    assert ("1 s → 2 s in a paired check" if verdict == "slower" else "1 ms → 2 ms") in one.detail
     assert re.search(shlex.split(one.command)[-1], points.case_name(TIME, one.lead.params))
+
+
+def test_a_rise_that_only_a_check_has_seen_is_told(tmp_path):
+    site = site_of(tmp_path, {(TIME, "g", "a"): [1.0] * 11}, [checked("slower", "g")])
+    (one,) = front.build(site).stories[0].regressions
+    assert "rose 2×" in one.headline and one.status == "confirmed" and "still" not in one.detail
 
 
 def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path):
@@ -110,11 +117,25 @@ def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
     assert (found.text, found.aside) == ("a and b", "too close to call; next is d, at 4.5×")
 
 
+def test_a_backend_does_not_lose_for_not_having_been_run(tmp_path):
+    series = {(TIME, "g", "a"): [1], (TIME, "g", "b"): [2], (TIME, "h", "b"): [2]}
+    found = winners.winner(site_of(tmp_path, series).snapshots("spmm")[0], TIME, [("g",), ("h",)])
+    assert found.text == "a" and "1 of 2 graphs" in found.aside
+
+
+def test_a_backend_that_ran_alone_wins_nothing(tmp_path):
+    assert not winners.blocks(site_of(tmp_path, {(TIME, "g", "a"): [1]}))
+
+
 def test_out_of_memory_is_marked_and_prices_give_rates(tmp_path, browser):
     sizes = {"1k": 1e7, "2k": 4e7, "4k": "out of memory"}
     series = {(MEMORY, f"uniform-n{n}-e9k-w8", "a"): [value] for n, value in sizes.items()}
     (tmp_path / "machines.toml").write_text('[[machine]]\nname = "box"\nprice = 2\nwatts = 50')
-    site = site_of(tmp_path, {**series, (TIME, "g", "a"): [0.01]}, prices=costs.load(tmp_path))
+    site = site_of(
+        tmp_path,
+        {**series, (TIME, "g", "a"): [0.01], (TIME, "g", "b"): [1]},
+        prices=costs.load(tmp_path),
+    )
     for name, content in building.files_of(site).items():
         files.write_atomically(tmp_path / name, content)
     with visit(browser, tmp_path.as_uri()) as page:

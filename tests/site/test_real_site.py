@@ -105,6 +105,16 @@ def test_an_upgrade_is_chosen_and_shared(browser, published):
         assert re.search(pattern, points.case_name(CSR_MEMORY, CSR_CASE))
         page.goto(f"{base}/upgrade.html#from=torch-0.4")
         assert "no results for torch-0.4" in page.locator("main").inner_text()
+        page.goto(f"{base}/upgrade.html#from=torch-1.11.0&to=torch-2.16.0")  # 1.11 has no PyG
+        page.locator("p", has_text="no number in 1.11.0 either").get_by_text("with pyg").wait_for()
+
+
+def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
+    wanted = ("reports.Report.track_held_memory", ("'cpu'", "'109445-backward-accumulated'"))
+    history = site.histories[0]
+    calls = [history.cell(f"torch-{v}", *wanted).reading.details for v in ("1.13.1", "2.0.1")]
+    assert calls == [{"calls": 5}, {"calls": 10}]
+    assert not [c for c in site.changes if (c.benchmark, c.params) == wanted and c.ratio]
 
 
 def test_downloads_hold_the_stored_numbers(published, site):

@@ -21,7 +21,7 @@ def page():
 
 
 def test_numbers_gaps_and_confounders_are_shown(page):
-    for text in ("2 ms", "4 ms", "threads 2 → 4", "crashed", "unsupported: because", "<td>–</td>"):
+    for text in ("2 ms", "4 ms", "threads 2 → 4", "crashed", "unsupported: because", "<td>–"):
         assert text in page
     assert "777" not in page  # it is of another version
 

@@ -100,12 +100,15 @@ class Page:
 
 
 def by_device(
-    site: Site, prefix: str, blocks_of: Callable[[Site, Snapshot], list[Block]]
+    site: Site,
+    prefix: str,
+    blocks_of: Callable[[Site, Snapshot], list[Block]],
+    where: Callable[[Snapshot], bool] = bool,
 ) -> list[Block]:
     """A section for each machine's devices. Only the first CPU and the first GPU are unfolded."""
     sections: list[Block] = []
     seen = set()
-    for one in site.snapshots(prefix):
+    for one in filter(where, site.snapshots(prefix)):
         blocks = [Text(f"Measured on {one.history.machine}."), *blocks_of(site, one)]
         sections.append(Section(names.snapshot(one), blocks, folded=one.device in seen))
         seen.add(one.device)

@@ -15,7 +15,7 @@ from kernelwatch.site import blocks, names
 from kernelwatch.site.histories import History, Site
 from kernelwatch.site.text import plain
 from kernelwatch.timeline import changes
-from kernelwatch.timeline.points import Cell, Params
+from kernelwatch.timeline.points import Cell, Params, Point
 from kernelwatch.verdict.upgrades import WORSE, Effect
 
 FORMAT = 1
@@ -148,11 +148,22 @@ def upgrades(site: Site) -> dict[str, Any]:
                 row = [cases((one.series.benchmark, one.series.params)), effects.index(one.effect)]
                 pair["rows"].append([*row, _short(one.check.ratio) or 0] if one.check else row)
         listing = [_upgrade_case(site, history, *key) for key in cases.values]
-        names_ = list(history.points)
         found.append(
-            {"machine": history.machine, "points": names_, "cases": listing, "pairs": pairs}
+            {
+                "machine": history.machine,
+                "points": list(history.points),
+                "noise": site.blind_spot(history),
+                "failing": {name: _failing(site, point) for name, point in history.points.items()},
+                "cases": listing,
+                "pairs": pairs,
+            }
         )
     return {"effects": effects, "worse": len(WORSE), "histories": found}
+
+
+def _failing(site: Site, point: Point) -> list[str]:
+    faults = ((name, params) for name, params, cell in point.cells() if cell.reading.outcome.faulty)
+    return sorted({names.topic_and_rest(site, *fault)[0] for fault in faults})
 
 
 def _upgrade_case(site: Site, history: History, benchmark: str, params: Params) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import re
 import shlex
 from collections import Counter, defaultdict
@@ -9,13 +11,14 @@ from dataclasses import dataclass
 
 from kernelwatch.site import blocks, names
 from kernelwatch.site.histories import History, Site, is_minor
-from kernelwatch.site.text import counted, listed, times
+from kernelwatch.site.text import counted, listed, quantity, times
 from kernelwatch.timeline import changes, points
 from kernelwatch.timeline.points import Cell
 from kernelwatch.verdict.quantities import Quantity
-from kernelwatch.verdict.records import short
+from kernelwatch.verdict.records import Comparison, short
 from kernelwatch.verdict.regressions import IMPROVEMENTS, Regression, size_of
 
+_SLIGHT = math.log(1.25)
 _PEERS = ("dgl", "torch_sparse", "torch_geometric")
 
 
@@ -34,7 +37,7 @@ class Finding:
 
 
 def of(site: Site, history: History) -> list[Finding]:
-    """Unconfirmed timings come last. Before them, what still holds leads, and then the largest."""
+    """Unconfirmed and slight changes come last. Of the rest, the largest that still hold lead."""
     groups = defaultdict(list)
     for change in site.changes:
         if history.holds(change) and not is_minor(change.benchmark):
@@ -42,20 +45,43 @@ def of(site: Site, history: History) -> list[Finding]:
             direction = change.kind.replace("newest", "step")
             groups[topic, Quantity.of(change.unit), direction, change.after].append(change)
     found = [_finding(site, history, group) for group in groups.values()]
-    found.sort(key=lambda one: (_standing(one), -size_of(one.lead), one.headline))
+    found.sort(
+        key=lambda one: (_standing(one), -size_of(one.lead), _is_side_suite(one), one.headline)
+    )
     # One cause often moves several topics of a suite, which must not crowd out the other news.
     seen: Counter[tuple[object, ...]] = Counter()
     ranked = []
-    for at, one in enumerate(found):
-        lead = one.lead
-        suite = names.suite_of(lead.benchmark).replace("Ceiling", "Matmul")
-        seen[key := (suite, Quantity.of(lead.unit), lead.ratio is None, one.is_improvement)] += 1
-        ranked.append((_standing(one), seen[key], at))
-    return [found[at] for *_, at in sorted(ranked)]
+    for one in found:
+        seen[key := (*_family(one), one.is_improvement)] += 1
+        ranked.append((_standing(one), seen[key], _with_relatives(site, one, found)))
+    return [one for *_, one in sorted(ranked, key=lambda entry: entry[:2])]
 
 
 def _standing(one: Finding) -> tuple[bool, ...]:
-    return one.status == "refuted", one.status == "unconfirmed", bool(one.lead.fixed_in)
+    slight = size_of(one.lead) < _SLIGHT and not one.status
+    return one.status == "refuted", one.status == "unconfirmed", slight, bool(one.lead.fixed_in)
+
+
+def _is_side_suite(one: Finding) -> bool:
+    return one.lead.benchmark.startswith(("dtypes.Ceiling", "reports."))
+
+
+def _family(one: Finding) -> tuple[object, ...]:
+    suite = names.suite_of(one.lead.benchmark).replace("Ceiling", "Matmul")
+    return suite, Quantity.of(one.lead.unit), one.lead.ratio is None
+
+
+def _with_relatives(site: Site, one: Finding, found: list[Finding]) -> Finding:
+    topics = [
+        names.topic_and_rest(site, other.lead.benchmark, other.lead.params)[0]
+        for other in found
+        if other is not one
+        and other.status != "refuted"
+        and (other.lead.after, other.lead.kind) == (one.lead.after, one.lead.kind)
+        and _family(other) == _family(one)
+    ]
+    more = f" Likewise {listed(topics)}." * (0 < len(topics) <= 3)
+    return dataclasses.replace(one, detail=one.detail + more)
 
 
 def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
@@ -76,58 +102,80 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     assert old and new
     topic, rest = names.topic_and_rest(site, lead.benchmark, lead.params)
     values = " → ".join(blocks.shown(cell, lead.unit) for cell in (old, new))
+    headline = _headline(topic, lead, old, new)
+    check = _paired_timing(site, history, lead)
+    if check and check.ratio and check.before and check.after:
+        headline = _moved(topic, lead, check.ratio)
+        values = " → ".join(quantity(value, lead.unit) for value in (check.before, check.after))
+        values += " in a paired check"
     sentences = [f"At {rest}: {values}" if rest else values]
     if reason := old.reading.reason or new.reading.reason:
         sentences[0] += f" ({reason})"
     if others := {one.params for one in group if one.check != "refuted"} - {lead.params}:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
-    sentences += [_since(history, lead), _checked(site, history, lead), _besides(history, old, new)]
+    sentences += [_since(lead), _besides(history, old, new)]
+    sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
     timing = lead.kind not in ("failure", "repair") and not Quantity.of(lead.unit).repeatable
     status = lead.check if lead in conclusive else "unconfirmed" * timing
-    pattern = f"^{re.escape(points.case_name(lead.benchmark, lead.params))}$"
-    command = ["kernelwatch", "check", short(lead.before), short(lead.after), "--preset", "full"]
     return Finding(
         lead,
-        _headline(topic, lead, old, new),
+        headline,
         " ".join(f"{sentence.rstrip('.')}." for sentence in sentences if sentence),
         status,
         names.case_link(history, lead.benchmark, lead.params),
-        shlex.join([*command, "-b", pattern]),
+        _command(lead),
     )
 
 
+def _command(lead: Regression) -> str:
+    name = points.case_name(lead.benchmark, lead.params)
+    pattern = "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name) + "$"
+    # Parameters are full of single quotes, which read badly inside more of them.
+    quoted = shlex.quote(pattern) if re.search(r'["`!$\\]', name) else f'"{pattern}"'
+    return f"kernelwatch check {short(lead.before)} {short(lead.after)} --preset full -b {quoted}"
+
+
 def _headline(topic: str, lead: Regression, old: Cell, new: Cell) -> str:
-    at = f"between {names.point(lead.before)} and {names.point(lead.after).split()[-1]}"
     if old.value is None or new.value is None:
-        topic = topic.replace("the ", "The ", topic.startswith("the "))
-        return f"{topic} {'stopped working' if new.value is None else 'was repaired'} {at}"
-    what = f"The {names.metric(lead.benchmark)} of {topic}"
-    low, high = sorted((old, new), key=lambda cell: cell.value or 0)
-    verb = "rose" if high is new else "fell"
-    if not low.value or not high.value or low.value < 0:
-        return f"{what} {verb} {at}"
-    at_least = "at least " * (low.reading.value != low.value)  # it is under its floor
-    return f"{what} {verb} {at_least}{times(high.value / low.value)} {at}"
+        topic = re.sub(r"^(the|a) ", lambda article: article[0].title(), topic)
+        return f"{topic} {'was repaired' if old.value is None else 'stopped working'} {_when(lead)}"
+    if min(old.value, new.value) <= 0:
+        verb = "rose" if new.value > old.value else "fell"
+        return f"The {names.metric(lead.benchmark)} of {topic} {verb} {_when(lead)}"
+    floored = any(cell.reading.value != cell.value for cell in (old, new))
+    return _moved(topic, lead, new.value / old.value, "at least " * floored)
 
 
-def _since(history: History, lead: Regression) -> str:
+def _moved(topic: str, lead: Regression, ratio: float, hedge: str = "") -> str:
+    size = f"rose {hedge}{times(ratio)}" if ratio > 1 else f"fell {hedge}{times(1 / ratio)}"
+    return f"The {names.metric(lead.benchmark)} of {topic} {size} {_when(lead)}"
+
+
+def _when(lead: Regression) -> str:
+    return f"between {names.point(lead.before)} and {names.point(lead.after).split()[-1]}"
+
+
+def _since(lead: Regression) -> str:
     if lead.fixed_in:
         return (
             f"{'Undone' if lead.kind in IMPROVEMENTS else 'Fixed'} in {names.point(lead.fixed_in)}"
         )
     last = lead.current.point
-    return "" if last == lead.after else f"It still holds in {names.point(last)}"
+    return (
+        ""
+        if last == lead.after or lead.kind == "checked"
+        else f"It still holds in {names.point(last)}"
+    )
 
 
-def _checked(site: Site, history: History, lead: Regression) -> str:
+def _paired_timing(site: Site, history: History, lead: Regression) -> Comparison | None:
+    """Where a check has confirmed a timing, its figures are better than the stored ones."""
+    if lead.check != "confirmed" or Quantity.of(lead.unit).repeatable:
+        return None
     before, after = (history.points[name].id for name in (lead.before, lead.after))
     version = site.definitions[lead.benchmark].version
     name = points.case_name(lead.benchmark, lead.params)
-    check = site.verdicts.of(history.machine, before, after, name, version)
-    if check and check.ratio:
-        size = times(max(check.ratio, 1 / check.ratio))
-        return f"A paired check measured a {'rise' if check.ratio > 1 else 'fall'} of {size}"
-    return "A paired check was inconclusive" * (lead.check == "inconclusive")
+    return site.verdicts.of(history.machine, before, after, name, version)
 
 
 def _besides(history: History, old: Cell, new: Cell) -> str:

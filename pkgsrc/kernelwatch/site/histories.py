@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.site.tables import Definition
-from kernelwatch.site.text import plain
+from kernelwatch.site.text import plain, times
 from kernelwatch.timeline import commands, machines, releases
 from kernelwatch.timeline.costs import Costs
 from kernelwatch.timeline.points import Cell, Params, Point
@@ -90,13 +90,28 @@ class Site:
     @cached_property
     def changes(self) -> list[Regression]:
         chosen = list(zip(self.series, standings.standings(self.series), strict=True))
-        return regressions.find(
+        found = regressions.find(
             self.series, chosen, self.checks, Thresholds(), with_improvements=True
         )
+        known = {(one.machine, one.benchmark, one.params, one.after) for one in found}
+        return found + [
+            one
+            for pair in chosen
+            for one in (upgrades.rises_in_checks(*pair, self.verdicts) if self.checks else ())
+            if (one.machine, one.benchmark, one.params, one.after) not in known
+        ]
 
     @cached_property
     def verdicts(self) -> upgrades.Verdicts:
         return upgrades.Verdicts(self.checks)
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        return regressions.usual_noise(self.series)
+
+    def blind_spot(self, history: History) -> str:
+        band = times(upgrades.noise_band(self.noise.get(history.machine, 0)))
+        return f"On this machine, a stored time must move by {band} to stand out from the noise."
 
     @cached_property
     def differences(self) -> list[upgrades.Difference]:
@@ -106,12 +121,11 @@ class Site:
             for one in self.series
             if one.axis == series.RELEASES and not is_minor(one.benchmark)
         ]
-        usual = regressions.usual_noise(self.series) if chosen else {}
         return [
             difference
             for one in chosen
             for difference in upgrades.between_all(
-                one, usual[one.machine], self.verdicts, Thresholds()
+                one, self.noise[one.machine], self.verdicts, Thresholds()
             )
         ]
 

@@ -23,7 +23,15 @@ _TOPICS = {
     "launches.Stream": "{work} on a stream",
     "launches.Graph": "{work} as a graph",
     "allreduce.AllReduce": "all-reduce",
-    "reports.Report": "the reported case {report}",
+    "reports.Report": "{report}",
+}
+_REPORTS = {
+    "74167-csr-product": "a CSR product of 20 columns",
+    "109445-backward-cleared": "a repeated backward pass through CSR",
+    "109445-backward-accumulated": "a CSR gradient that accumulates",
+    "68326-long-norm": "the norm of 1e8 floats",
+    "120229-row-norm": "the norm of one-element rows",
+    "120229-row-norm-by-hand": "a row norm by square, sum and root",
 }
 
 
@@ -45,7 +53,8 @@ def topic_and_rest(site: Site, benchmark: str, params: Params) -> tuple[str, str
     if not template or not used <= named.keys():
         return suite + on_gpu, _pairs(named)
     rest = {key: value for key, value in named.items() if key not in used}
-    return template.format(**named) + on_gpu, _pairs(rest)
+    topic = template.format(**named)
+    return _REPORTS.get(topic, topic) + on_gpu, _pairs(rest)
 
 
 def _pairs(named: dict[str, str]) -> str:

@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from kernelwatch.site import rendering
 from kernelwatch.timeline import changes
@@ -35,6 +36,11 @@ class Grid:
     definition: Definition
     rows: list[tuple[Params, list[Cell | None]]]
     skips: Counter[str]  # the reasons of cases that no point could try
+
+    @cached_property
+    def reasons(self) -> list[str]:
+        gaps = (cell for _, row in self.rows for cell in row if cell and cell.value is None)
+        return list(dict.fromkeys(cell.reading.reason for cell in gaps))
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,7 @@ def _plan_cost(device: Device, inputs: Inputs) -> tuple[float, int]:
             tunedops.spmm(plans[0], values, dense), (values, dense), inputs.upstream
         )
 
-    return device.seconds(step) - device.seconds(step), plans[0].nbytes
+    return max(device.seconds(step) - device.seconds(step), 0), plans[0].nbytes
 
 
 def _extra_memory(device: Device, step: Step) -> float:

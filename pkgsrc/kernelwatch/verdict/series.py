@@ -110,4 +110,18 @@ def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) ->
                     names = entry.get("param_names", [])
                     found[key] = Series(name, params, version, unit, names, *where)
                 found[key].samples.append(Sample(point.id, place.name, point.header["date"], cell))
-    return [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]
+    kept = [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]
+    for one in kept:
+        one.samples = _over_equal_calls(one.samples)
+    return kept
+
+
+def _over_equal_calls(samples: list[Sample]) -> list[Sample]:
+    """Held memory is taken over fewer calls where they are slow, and a leak grows with them."""
+
+    def calls(sample: Sample) -> object:
+        reading = sample.cell.reading
+        return reading.details.get("calls") if reading.value == sample.cell.value else None
+
+    newest = next(filter(None, map(calls, reversed(samples))), None)
+    return [sample for sample in samples if calls(sample) in (None, newest)] if newest else samples

@@ -11,7 +11,9 @@ from enum import StrEnum
 from kernelwatch.verdict import regressions, steps
 from kernelwatch.verdict.quantities import Quantity, Thresholds, floor_of
 from kernelwatch.verdict.records import Check, Comparison, Verdict
+from kernelwatch.verdict.regressions import Regression
 from kernelwatch.verdict.series import Sample, Series
+from kernelwatch.verdict.standings import Standing
 
 # Of the difference of two points. An upgrade compares hundreds of times, and a shared machine's
 # noise has long tails.
@@ -70,6 +72,11 @@ class Verdicts:
         return self._found.get((machine, before, after, case, version))
 
 
+def noise_band(noise: float) -> float:
+    """The factor by which two stored times may differ by chance."""
+    return math.exp(_DEVIATIONS * math.sqrt(2) * noise)
+
+
 def between_all(
     series: Series, usual: float, verdicts: Verdicts, thresholds: Thresholds
 ) -> Iterator[Difference]:
@@ -77,7 +84,7 @@ def between_all(
     factor, quantity = thresholds.factor(series.unit), Quantity.of(series.unit)
     if not quantity.repeatable:
         values = [value for _, value in regressions.numbers_of(series) if value > 0]
-        factor = max(factor, math.exp(_DEVIATIONS * math.sqrt(2) * steps.noise_of(values, usual)))
+        factor = max(factor, noise_band(steps.noise_of(values, usual)))
     floor = floor_of(series.unit) or -math.inf
     (rise, fall), name = _RISE_AND_FALL[quantity], series.name
     by_verdict = {
@@ -100,3 +107,25 @@ def between_all(
             moved = abs(new - old) > (factor - 1) * min(abs(old), abs(new))
             effect = Effect.NONE if not moved else rise if new > old else fall
         yield Difference(series, before, after, effect, check)
+
+
+def rises_in_checks(series: Series, standing: Standing, verdicts: Verdicts) -> Iterator[Regression]:
+    """Between neighbours. A check sees what the noise of stored points hides."""
+    name = series.name
+    for before, after in itertools.pairwise(series.samples):
+        check = verdicts.of(series.machine, before.id, after.id, name, series.version)
+        if check and check.verdict is Verdict.SLOWER:
+            yield Regression(
+                *(series.benchmark, series.params, series.machine, series.environment, series.axis),
+                kind="checked",
+                unit=series.unit,
+                ratio=check.ratio,
+                before=before.name,
+                after=after.name,
+                value_before=check.before,
+                value_after=check.after,
+                fixed_in=None,
+                check="confirmed",
+                note="",
+                **vars(standing),
+            )

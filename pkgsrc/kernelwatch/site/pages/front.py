@@ -87,7 +87,7 @@ def _newest(site: Site, history: History) -> Newest:
     ]
     counts = Counter(one.effect for one in found)
     parts = [f"{counts[e]} {e}" for e in Effect if counts[e] and e is not Effect.NONE]
-    parts.append(f"{counts[Effect.NONE]} with no change beyond the noise")
+    parts.append(f"{counts[Effect.NONE]} with no change found")
     topics: dict[tuple[Effect, str], list[bool]] = {}
     for effect in WORSE:
         for one in (one for one in found if one.effect is effect):
@@ -100,7 +100,7 @@ def _newest(site: Site, history: History) -> Newest:
     ]
     return Newest(
         f"{names.point(after)} against {names.point(before)}",
-        f"Of {counted(len(found), 'measurement')}: {listed(parts)}.",
+        f"Of {counted(len(found), 'measurement')}: {listed(parts)}. {site.blind_spot(history)}",
         worse,
         names.upgrade_link(history, before, after),
     )

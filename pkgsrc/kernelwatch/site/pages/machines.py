@@ -17,6 +17,7 @@ _EXAMPLE = """price_unit = "USD/h"
 name = "{}"
 price = 0.5
 watts = 200"""
+_LEAD = "spmm.Spmm.track_forward_backward_time"
 _NOT_COMPARED = ("prepare_time", "Spmm.track_forward_time", "host_time", "device_time")
 
 
@@ -37,17 +38,20 @@ def build(site: Site) -> Page:
     found: list[Block] = [Table("", ["", "machine", "memory", "price", "power"], rows, prose=True)]
     if columns and not any(cost.price or cost.watts for cost in supplied):
         hint = f"For speed per unit of price and per watt, give yours in {costs.FILE_NAME}:"
-        found.append(Text(hint, _EXAMPLE.format(columns[0].history.machine)))
+        example = Text(hint, _EXAMPLE.format(columns[0].history.machine))
+        found.append(Section("Speed for price and power", [example], folded=True))
     known = {machine for machine, _ in site.costs.entries} - {c.history.machine for c in columns}
     found += [
         Text(f"{costs.FILE_NAME} names {name}, which has no results.") for name in sorted(known)
     ]
-    for benchmark, definition in site.definitions.items():
+    for benchmark, definition in sorted(
+        site.definitions.items(), key=lambda item: item[0] != _LEAD
+    ):
         skip = is_minor(benchmark) or benchmark.endswith(_NOT_COMPARED)
         if definition.unit == "seconds" and not skip:
             table = _table(site, benchmark, columns, titles)
             title = f"{names.suite_of(benchmark)}: {names.metric(benchmark)}"
-            found += [Section(title, [table], "spmm.Spmm" not in benchmark)] * bool(table.rows)
+            found += [Section(title, [table], benchmark != _LEAD)] * bool(table.rows)
     return Page(
         "Machines",
         "Each machine is shown at the point that it shares with the most others. Where the points"

@@ -46,9 +46,11 @@ def _where(values: dict[str, float], limit: float, size: Callable[[float], str])
     )
     if not bad:
         return ("no", f"in none of {listed(good)}") if good else ("unknown", "it was not measured")
-    if not good:
-        return "yes", f"up to {size(max(values.values()))}, in all from {bad[0]} to {bad[-1]}"
-    return "yes", f"up to {size(max(values.values()))}, in {listed(bad)}; not in {listed(good)}"
+    worst = f"up to {size(max(values.values()))}"
+    if list(values)[len(bad) - 1].endswith(bad[-1]):  # the first so many
+        since = f"; gone from {good[0]} on" if good else ""
+        return "yes", f"{worst}, from {bad[0]} to {bad[-1]}{since}"
+    return "yes", f"{worst}, in {listed(bad)}; not in {listed(good)}"
 
 
 def _slower_product(site: Site, history: History) -> _Answer:

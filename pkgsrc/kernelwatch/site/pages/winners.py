@@ -25,7 +25,12 @@ _NETWORK_GRAPHS = {
 
 
 def blocks(site: Site) -> list[Block]:
-    return by_device(site, "spmm.Spmm", _tables)
+    return by_device(site, "spmm.Spmm", _tables, where=_has_rivals)
+
+
+def _has_rivals(snapshot: Snapshot) -> bool:
+    cells = (item for benchmark in _SPMM for item in snapshot.cells(benchmark).items())
+    return len({key[-1] for key, cell in cells if cell.value}) > 1
 
 
 def _tables(_: Site, snapshot: Snapshot) -> list[Block]:
@@ -53,25 +58,23 @@ def _tables(_: Site, snapshot: Snapshot) -> list[Block]:
 
 
 def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) -> Entry:
-    """By the geometric mean over the graphs, among the backends that have a number for each."""
-    values: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
-    for key, cell in snapshot.cells(benchmark).items():
-        if key[:-1] in keys and cell.value:
-            values[key[-1]][key[:-1]] = cell.value
-    measured = {key for found in values.values() for key in found}
-    means = {
-        backend: statistics.geometric_mean(found.values())
-        for backend, found in values.items()
-        if found.keys() == measured
+    """By the geometric mean over the graphs that all were run on. One that fails there is out."""
+    cells = {
+        key: cell
+        for key, cell in snapshot.cells(benchmark).items()
+        if key[:-1] in keys and not cell.reading.outcome.skipped
     }
+    backends = dict.fromkeys(key[-1] for key in cells)
+    shared = [key for key in keys if all((*key, backend) in cells for backend in backends)]
+    values = {backend: [cells[*key, backend].value or 0 for key in shared] for backend in backends}
+    means = {b: statistics.geometric_mean(v) for b, v in values.items() if v and all(v)}
     if not means:
-        return Entry("no backend has every number", gap=True)
+        return Entry("not compared", gap=True)
     ranked = sorted(means, key=lambda backend: (means[backend], backend))
     tied = [backend for backend in ranked if means[backend] < CLOSE * means[ranked[0]]]
-    asides = ["too close to call"] * (len(tied) > 1)
+    asides = ["too close to call"] * (len(tied) > 1) + ["no other has a number"] * (len(means) == 1)
     if rest := ranked[len(tied) :]:
         asides.append(f"next is {rest[0]}, at {times(means[rest[0]] / means[ranked[0]])}")
-    cells = snapshot.cells(benchmark)
-    if untried := [b for b in values if any((*key, b) not in cells for key in measured)]:
-        asides.append(f"not run on all of them: {listed(untried)}")
+    if len(shared) < len(keys):
+        asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
     return Entry(listed(tied), aside="; ".join(asides))

@@ -79,7 +79,7 @@ function historyTable(history, series, { unit }) {
     ];
   };
   const rows = history.points.map(row).reverse();
-  return table(["point", "value", "step or reason", "provenance"], rows, "prose");
+  return table(["point", "value", "step or reason", "provenance"], rows, "prose history");
 }
 
 function showCase(holders, asked) {

@@ -114,13 +114,15 @@ function labels(dots, x, y, box) {
   const placed = [];
   const draw = (dot) => {
     const width = 6.5 * dot.note.length;
-    const left = x.at(dot.x) + 8 + width > box.right ? x.at(dot.x) - 8 - width : x.at(dot.x) + 8;
+    const flipped = x.at(dot.x) + 8 + width > box.right;
+    const left = flipped ? x.at(dot.x) - 8 - width : x.at(dot.x) + 8;
     let top = y.at(dot.y) + 4;
     const clashes = (other) =>
       Math.abs(other.top - top) < 11 && left < other.right && other.left < left + width;
     while (placed.some(clashes)) top += 2;
     placed.push({ left, right: left + width, top });
-    return svg("text", { x: left, y: top, class: "label" }, dot.note);
+    const place = { x: left + flipped * width, y: top, "text-anchor": flipped ? "end" : "start" };
+    return svg("text", { ...place, class: "label" }, dot.note);
   };
   return dots.filter((dot) => dot.note).sort((a, b) => b.y - a.y).map(draw);
 }
@@ -130,7 +132,8 @@ function plot(chart, width) {
   const numbers = dots.filter((dot) => dot.y != null);
   const gapRows = chart.lines.filter((line) => line.dots.some((dot) => dot.y == null));
   const top = 22 + FRAME.row * gapRows.length;
-  const box = { left: FRAME.left, right: width - FRAME.right, top, bottom: top + FRAME.plot };
+  const height = chart.joined ? FRAME.plot : 1.6 * FRAME.plot; // labels need room
+  const box = { left: FRAME.left, right: width - FRAME.right, top, bottom: top + height };
   const x = chart.x.names
     ? categories(chart.x.names, box.left, box.right)
     : scale(dots.map((dot) => dot.x), box.left, box.right, (box.right - box.left) / 55);

@@ -13,7 +13,7 @@ function topicBlock(topic, rows, effect, headers) {
     row.ratio ? times(row.ratio) : "",
     row.checked === undefined
       ? timing && tag("unconfirmed")
-      : [tag("confirmed"), row.checked > 0 && ` ${times(row.checked)}`],
+      : [tag("confirmed"), " The change is the check's own."],
   ];
   const size = rows[0].ratio ? `, ${rows.length > 1 ? "up to " : ""}${times(rows[0].ratio)} ` : " ";
   const status = confirmed ? tag("confirmed") : timing && tag("unconfirmed");
@@ -49,7 +49,7 @@ function comparison(history, from, to) {
   const rows = pair.rows.map(([at, effect, checked]) => {
     const found = history.cases[at];
     const [before, after] = ends.map((end) => found.values[end]);
-    const ratio = before > 0 && after > 0 ? after / before : null;
+    const ratio = checked || (before > 0 && after > 0 ? after / before : null);
     const size = ratio ? Math.abs(Math.log(ratio)) : 0;
     return { ...found, effect, checked, ratio, size, texts: ends.map((end) => found.shown[end]) };
   });
@@ -65,9 +65,14 @@ function comparison(history, from, to) {
   const worse = rows.filter((row) => row.effect < UPGRADES.worse).length;
   const counts = `${worse} worse, ${rows.length - worse} better, and ${pair.same} with no change found.`;
   const link = fragment({ machine: history.machine, from, to });
+  const broken = rows.filter((row) => UPGRADES.effects[row.effect] === "broken");
+  const failing = history.failing[to].filter((topic) => !broken.some((row) => row.topic === topic));
+  const anyway = `Some cases fail in ${pointLabel(to)} and have no number in ${pointLabel(from)} either`;
   return [
     html("p", { class: "card" }, counts, " ", html("a", { href: link }, "Link to this comparison")),
     column("What gets worse", (at) => at < UPGRADES.worse),
+    failing.length > 0 && html("p", {}, html("b", {}, `${anyway}: `), failing.join("; "), "."),
+    html("p", { class: "note" }, history.noise),
     column("What gets better", (at) => at >= UPGRADES.worse),
     html("p", { class: "note" }, "To compare the two on your own machine:"),
     html("pre", {}, `kernelwatch check ${from} ${to}`),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from asv.console import log
 from asv.repo import get_repo
 
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import costs, points
+from kernelwatch.timeline import commands, costs, points
 from kernelwatch.timeline.asv_plugin import explorer, storage
 from kernelwatch.timeline.asv_plugin.hooks import wrap
+
+_Pages = dict[str, bytes]
 
 
 def install() -> None:
@@ -23,28 +26,62 @@ def install() -> None:
 
 
 def _publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
-    from kernelwatch.site import building, histories  # they need what a pack does not carry
-
     repo, site = get_repo(conf), Path(conf.html_dir)
     prices = costs.load(repo.project)  # a mistake there must not cost the old site
-    with storage.loading_once():
-        status = stock(conf, range_spec, **options)
-    log.info("Writing kernelwatch's pages")
-    gc.disable()  # all that is read stays in use, and searching it takes a third of the time
-    try:
-        only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
-        stored = []
-        for point in points.read_all(Path(conf.results_dir)):
-            if isinstance(point, UserError):
-                log.warning(str(point))
-            elif only is None or point.id in only:
-                stored.append(point)
-        found = histories.gather(repo.project, Path(conf.results_dir), stored, conf.project, prices)
-        pages = building.files_of(found)
-    finally:
-        gc.enable()
+    only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
+    with _meanwhile(lambda: _pages(conf, repo.project, only, prices)) as wait:
+        with storage.loading_once():
+            status = stock(conf, range_spec, **options)
+        log.info("Writing kernelwatch's pages")
+        pages = wait()
     explorer.adapt(site)
     for name, content in pages.items():
         (site / name).parent.mkdir(exist_ok=True)
         (site / name).write_bytes(content)
     return status
+
+
+def _pages(conf: Any, project: Path, only: list[str] | None, prices: costs.Costs) -> _Pages:
+    from kernelwatch.site import building, histories  # they need what a pack does not carry
+
+    results, stored = Path(conf.results_dir), []
+    for point in points.read_all(results):
+        if isinstance(point, UserError):
+            commands.announce(str(point))
+        elif only is None or point.id in only:
+            stored.append(point)
+    return building.files_of(histories.gather(project, results, stored, conf.project, prices))
+
+
+@contextlib.contextmanager
+def _meanwhile(work: Callable[[], _Pages]) -> Iterator[Callable[[], _Pages]]:
+    """In a process of its own. An executor would bring a thread, and asv forks too."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def answer() -> None:
+        receiver.close()
+        with contextlib.suppress(BrokenPipeError, KeyboardInterrupt):
+            try:
+                sender.send(work())
+            except UserError as error:
+                sender.send(str(error))
+
+    def wait() -> _Pages:
+        try:
+            found: _Pages | str = receiver.recv()
+        except EOFError:
+            found = "The process that makes kernelwatch's pages ended without them."
+        if isinstance(found, str):
+            raise UserError(found)
+        return found
+
+    child = context.Process(target=answer)
+    child.start()
+    sender.close()
+    try:
+        yield wait
+    finally:
+        child.kill()
+        child.join()
+        receiver.close()

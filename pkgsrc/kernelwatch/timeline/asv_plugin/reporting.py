@@ -76,19 +76,21 @@ def _compare(stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **o
     before, after = (_stored(conf, repo, name) for name in (hash_1, hash_2))
     having_both = sorted(before.keys() & after.keys())
     if not options.get("machine"):
-        if hardware.detect().name in having_both:
-            having_both = [hardware.detect().name]
-        if len(having_both) != 1:
+        if not having_both:
             have = [
                 f"{name} has results on {', '.join(found) or 'no machine'}"
                 for name, found in ((hash_1, before), (hash_2, after))
             ]
-            remedy = "Choose with --machine" if having_both else "Measure both with `asv run`"
-            raise util.UserError(f"{'; '.join(have)}. {remedy}.")
-        options["machine"] = having_both[0]
+            raise util.UserError(f"{'; '.join(have)}. Measure both with `asv run`.")
+        own, results = hardware.detect().name, Path(conf.results_dir)
+        options["machine"] = max(
+            having_both, key=lambda name: (name == own, len(list((results / name).iterdir())))
+        )
     machine = options["machine"]
     result = stock(conf, hash_1, hash_2, **options)
     print(f"\nMeasured on {machine}.")
+    if others := [name for name in having_both if name != machine]:
+        print(f"--machine chooses another that has both: {', '.join(others)}")
     if machine in having_both:
         old, new = before[machine], after[machine]
         on_releases = all(repo.releases.find(point.id) for point in (old, new))

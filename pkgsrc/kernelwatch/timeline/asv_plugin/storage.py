@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import itertools
 import math
 import tempfile
@@ -33,6 +34,7 @@ def install() -> None:
     wrap(Results, "load", _load)
     for command in (Compare, Publish):
         wrap(command, "run", _reading)
+    wrap(Publish, "run", _without_collecting)
     for command in (Continuous, Find, Profile, Run):
         wrap(command, "run", _measuring)
 
@@ -40,6 +42,14 @@ def install() -> None:
 def _reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
     salvage.set_aside_damaged(Path(conf.results_dir))
     return stock(conf, *arguments, **options)
+
+
+def _without_collecting(stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    gc.disable()  # what is read has no cycles, and searching it takes a third of the time
+    try:
+        return stock(*arguments, **options)
+    finally:
+        gc.enable()
 
 
 def _measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:

@@ -1,0 +1,148 @@
+// The list of cases, and one case's histories.
+"use strict";
+
+const MOST_LISTED = 150;
+
+function caseName(owner, params) {
+  return params.length ? `${owner}(${params.join(", ")})` : owner;
+}
+
+function readable({ suite, params }) {
+  return [suite, ...params.map((param) => param.replace(/^(['"])(.*)\1$/s, "$2"))].join(" ");
+}
+
+function benchmarkOf(suite, method) {
+  return Object.hasOwn(RESULTS.benchmarks, `${suite}.${method}`) ? `${suite}.${method}` : method;
+}
+
+function quoted(text) {
+  if (/^[\w.+-]+$/.test(text)) return text;
+  return /["`!]|\$(?!$)|\\[\\$]|\\$/.test(text) ? `'${text.replaceAll("'", "'\\''")}'` : `"${text}"`;
+}
+
+function command(point, benchmark, params) {
+  const pattern = `^${caseName(benchmark, params).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
+  const range = point.startsWith("torch-") ? point : `${point.slice(0, 12)}^!`;
+  return `KERNELWATCH_PRESET=full asv run ${quoted(range)} -b ${quoted(pattern)}`;
+}
+
+function stepText(step) {
+  if (step.kind === "failure") return "▲ fails";
+  if (step.kind === "repair") return "▼ repaired";
+  return step.ratio ? times(step.ratio) : step.kind === "fall" ? "▼" : "▲";
+}
+
+function historyChart(history, series, { metric, unit }) {
+  const dots = history.points.flatMap((_, x) => {
+    if (series.origins[x] == null) return [];
+    const note = RESULTS.gaps[series.gaps?.[x]]?.outcome;
+    const y = series.floors?.[x] ?? series.values[x];
+    return { x, y, low: series.low?.[x], high: series.high?.[x], note };
+  });
+  const marks = (series.steps ?? []).filter((step) => step.check !== "refuted");
+  const caption = [
+    series.low && "Whiskers span the middle half of the samples.",
+    series.floors && "Values under the noise floor (~) are drawn at the floor.",
+    marks.length && "A dashed rule marks a step between two levels.",
+  ];
+  const figure = html("figure", { class: "chart wide" });
+  drawChart(figure, {
+    caption: metric,
+    x: { label: history.axis, names: history.points.map(({ name }) => pointLabel(name)) },
+    y: { label: metric, unit },
+    lines: [{ name: metric, dots, style: 0 }],
+    joined: true,
+    marks: marks.map((step) => ({ x: step.at - 0.5, note: stepText(step) })),
+  });
+  return [figure, html("p", { class: "note" }, caption.filter(Boolean).join(" "))];
+}
+
+function historyTable(history, series, { unit }) {
+  const row = ({ name, date }, at) => {
+    const label = [pointLabel(name), " ", html("small", {}, date)];
+    if (series.origins[at] == null) return [label, html("em", {}, "not run"), "", ""];
+    const [value, gap] = [series.values[at], RESULTS.gaps[series.gaps?.[at]]];
+    const range = [series.low?.[at], series.high?.[at]].filter((end) => end != null);
+    const status = (step) => (unit === "seconds" || step.check === "confirmed") && tag(step.check);
+    const steps = (series.steps ?? []).filter((step) => step.at === at);
+    const origin = Object.entries(RESULTS.origins[series.origins[at]]);
+    return [
+      label,
+      gap
+        ? html("em", {}, gap.outcome)
+        : [
+            html("b", {}, `${series.floors?.[at] ? "~" : ""}${quantity(value, unit)}`),
+            html("small", {}, range.map((end) => quantity(end, unit)).join(" to ")),
+          ],
+      [steps.map((step) => [stepText(step), " ", status(step), " "]), gap?.reason, series.notes?.[at]],
+      html("small", {}, origin.map((pair) => pair.join(" ")).join("; ")),
+    ];
+  };
+  const rows = history.points.map(row).reverse();
+  return table(["point", "value", "step or reason", "provenance"], rows, "prose history");
+}
+
+function showCase(holders, asked) {
+  const { history, found } =
+    holders.find(
+      ({ history }) => history.machine === asked.get("machine") && history.axis === asked.get("axis"),
+    ) ?? holders[0];
+  const methods = new Map(Object.keys(found.metrics).map((m) => [benchmarkOf(found.suite, m), m]));
+  const benchmarks = [...methods.keys()];
+  const benchmark =
+    benchmarks.find((name) => name === asked.get("metric")) ??
+    benchmarks.find((name) => /track_(forward_backward_)?time$/.test(name)) ??
+    benchmarks[0];
+  const [series, definition] = [found.metrics[methods.get(benchmark)], RESULTS.benchmarks[benchmark]];
+  const go = ({ machine, axis }, metric) =>
+    (location.hash = fragment({ case: asked.get("case"), machine, axis, metric }));
+  const metrics = benchmarks.map((name) => [name, RESULTS.benchmarks[name].metric]);
+  const places = holders.map(({ history }, at) => [`${at}`, `${history.axis} on ${history.machine}`]);
+  const here = `${holders.findIndex((holder) => holder.history === history)}`;
+  const newest = history.points.findLast((_, at) => series.origins[at] != null).name;
+  return [
+    html("h1", {}, readable(found)),
+    html(
+      "form",
+      {},
+      chooser("Metric", metrics, benchmark, (name) => go(history, name)),
+      chooser("History", places, here, (at) => go(holders[at].history, benchmark)),
+    ),
+    historyChart(history, series, definition),
+    historyTable(history, series, definition),
+    html("h2", {}, "Reproduce it"),
+    html("pre", { id: "command" }, command(newest, benchmark, found.params)),
+  ];
+}
+
+function showList(all) {
+  const list = html("ul", { class: "cases" });
+  const search = html("input", { type: "search", placeholder: "such as: csr powerlaw", input: update });
+  function update() {
+    const words = search.value.toLowerCase().split(/\s+/);
+    const matches = [...all]
+      .map(([name, [{ found }]]) => [name, readable(found)])
+      .filter(([, text]) => words.every((word) => text.toLowerCase().includes(word)));
+    const item = ([name, text]) => html("li", {}, html("a", { href: fragment({ case: name }) }, text));
+    const rest = matches.length - MOST_LISTED;
+    list.replaceChildren(...matches.slice(0, MOST_LISTED).map(item));
+    if (rest > 0) list.append(html("li", {}, `and ${rest} more; search to narrow them down`));
+    if (!matches.length) list.append(html("li", {}, "No case matches."));
+  }
+  update();
+  return [html("h1", {}, "Cases"), html("label", {}, `Search ${all.size} cases`, search), list];
+}
+
+const ALL = new Map();
+for (const history of RESULTS.histories) {
+  for (const found of history.cases) {
+    const name = caseName(found.suite, found.params);
+    ALL.set(name, [...(ALL.get(name) ?? []), { history, found }]);
+  }
+}
+
+route((asked) => {
+  const name = asked.get("case");
+  if (ALL.has(name)) return showCase(ALL.get(name), asked);
+  return [name && html("p", { class: "card" }, `There are no results for ${name}.`), showList(ALL)];
+});
