@@ -107,6 +107,12 @@ def test_fixes_failures_and_the_newest_release(tmp_path):
     assert newest.summary.startswith("Of 3 measurements: 1 broken and 2 with no change")
 
 
+def test_a_fix_does_not_still_hold_where_the_case_fails(tmp_path):
+    site = site_of(tmp_path, {(MEMORY, "g", "a"): [1e9] * 3 + [1e7] * 7 + ["crashed"]})
+    (fix,) = front.build(site).stories[0].fixes
+    assert "fell 100×" in fix.headline and "still holds" not in fix.detail
+
+
 def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
     times = {"a": (1, 4), "b": (2, 2.1), "c": (0.1, "out of memory"), "d": (9, 9)}
     series = {

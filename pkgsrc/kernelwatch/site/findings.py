@@ -157,15 +157,11 @@ def _when(lead: Regression) -> str:
 
 def _since(lead: Regression) -> str:
     if lead.fixed_in:
-        return (
-            f"{'Undone' if lead.kind in IMPROVEMENTS else 'Fixed'} in {names.point(lead.fixed_in)}"
-        )
-    last = lead.current.point
-    return (
-        ""
-        if last == lead.after or lead.kind == "checked"
-        else f"It still holds in {names.point(last)}"
-    )
+        verb = "Undone" if lead.kind in IMPROVEMENTS else "Fixed"
+        return f"{verb} in {names.point(lead.fixed_in)}"
+    now = lead.current
+    known = lead.kind != "checked" and (now.value is None) == (lead.kind == "failure")
+    return f"It still holds in {names.point(now.point)}" * (known and now.point != lead.after)
 
 
 def _paired_timing(site: Site, history: History, lead: Regression) -> Comparison | None:
