@@ -13,6 +13,7 @@ from kernelwatch.cli import main
 from kernelwatch.timeline import costs, own_files, releases
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+IN_A_CLONE = (ROOT / ".git").exists()
 
 
 def examples(language):
@@ -55,6 +56,7 @@ def test_the_toml_examples_load(tmp_path, cache):
 def test_kernelwatch_commands_run_or_if_they_would_measure_parse(words, monkeypatch):
     monkeypatch.chdir(ROOT)
     reads = words[0] in ("regressions", "report", "outcomes") and "--results" not in words
+    reads = reads and IN_A_CLONE
     if not reads:
         monkeypatch.setattr(main, "exit_status", lambda _: 0)
     with contextlib.redirect_stdout(io.StringIO()) as output:
@@ -64,7 +66,7 @@ def test_kernelwatch_commands_run_or_if_they_would_measure_parse(words, monkeypa
 
 @pytest.mark.parametrize("words", commands("asv"), ids=" ".join)
 def test_asv_commands_run_or_if_they_would_write_parse(words):
-    if words[0] == "compare":
+    if words[0] == "compare" and IN_A_CLONE:
         assert "torch_csr" in subprocess.check_output([BIN / "asv", *words], cwd=ROOT, text=True)
     else:
         assert commands_of_asv.make_argparser()[0].parse_args(words).func

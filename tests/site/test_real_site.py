@@ -20,6 +20,8 @@ PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
 CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
 CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
 
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="publishing needs a clone")
+
 
 def git(*arguments):
     return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).split()
@@ -34,6 +36,8 @@ def site():
 def test_the_committed_pages_are_what_the_results_give(published):
     if git("rev-parse", "--is-shallow-repository") == ["true"]:
         pytest.skip("a shallow clone cannot place the commits")
+    if git("status", "--porcelain", "results"):
+        pytest.skip("results/ has measurements that are not committed")
     names = [name.removeprefix("html/") for name in git("ls-files", "html")]
     assert {f"{page}.html" for page in PAGES} < set(names)
     assert not [name for name in names if re.search("asv|vendor|jquery|graphs/", name)]
