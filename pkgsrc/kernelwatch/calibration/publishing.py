@@ -62,8 +62,11 @@ def make_history(folder: Path, count: int) -> None:
         for name, by_case in levels.items():
             for case in by_case:
                 by_case[case] *= drawn.choice((0.7, 1.4)) if drawn.random() < 2 / count else 1
-            cells = {(k,): _cell(v * drawn.gauss(1, 0.03), commit) for k, v in by_case.items()}
-            tables[name] = Table("1", grid, dict(cells.items()))
+            tables[name] = Table(
+                "1",
+                grid,
+                {(k,): _cell(v * drawn.gauss(1, 0.03), commit) for k, v in by_case.items()},
+            )
         header = {"commit_hash": commit, "env_name": "kernelwatch-py3", "date": 1000 * number}
         header |= {"params": {**_MACHINE, "python": "3"}, "python": "3", "version": 2}
         point = Point({**header, "requirements": {}, "env_vars": {}}, tables)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 from kernelwatch.cli import project, terminal
 from kernelwatch.errors import UserError
 from kernelwatch.site.text import case_label, quantity, ratio
-from kernelwatch.timeline import commands, releases
+from kernelwatch.timeline import commands, points, releases
 from kernelwatch.verdict import series, standings
 from kernelwatch.verdict.records import short
 
@@ -41,15 +40,8 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.set_defaults(run=_run)
 
 
+@points.without_collecting()
 def _run(options: Namespace) -> None:
-    gc.disable()  # all that is read stays in use, and searching it takes a third of the time
-    try:
-        _report(options)
-    finally:
-        gc.enable()
-
-
-def _report(options: Namespace) -> None:
     from kernelwatch.verdict import regressions  # SciPy takes a second to import
 
     results, everything = _read(options.results)

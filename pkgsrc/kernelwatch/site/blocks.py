@@ -143,7 +143,8 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
     """The last parameter across the columns, each against the lowest of its row."""
     cells = snapshot.cells(benchmark)
     tried = [key for key, cell in cells.items() if not cell.reading.outcome.skipped]
-    columns = list(dict.fromkeys(key[-1] for key in cells if key[-1] in {k[-1] for k in tried}))
+    used = {key[-1] for key in tried}
+    columns = list(dict.fromkeys(key[-1] for key in cells if key[-1] in used))
     rows: list[list[Entry | str]] = []
     for start in dict.fromkeys(key[:-1] for key in tried):
         keys = [(*start, column) for column in columns]

@@ -14,7 +14,7 @@ from kernelwatch.site.tables import Definition
 from kernelwatch.site.text import plain, times
 from kernelwatch.timeline import commands, machines, releases
 from kernelwatch.timeline.costs import Costs
-from kernelwatch.timeline.points import Cell, Params, Point
+from kernelwatch.timeline.points import Cell, Params, Point, Table
 from kernelwatch.verdict import records, regressions, series, standings, upgrades
 from kernelwatch.verdict.quantities import Thresholds
 from kernelwatch.verdict.regressions import Regression
@@ -189,5 +189,5 @@ def _current(point: Point, definitions: dict[str, Definition]) -> Point:
     for name, table in sorted(point.tables.items()):
         if name in definitions and table.version in (None, definitions[name].version):
             cells = {k: cell for k, cell in table.cells.items() if cell.reading.reason != NO_CUDA}
-            tables[name] = type(table)(definitions[name].version, table.grid, cells)
+            tables[name] = Table(definitions[name].version, table.grid, cells)
     return Point(point.header, tables)

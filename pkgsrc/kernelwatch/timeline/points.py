@@ -6,7 +6,9 @@ same file, which asv ignores, so a number and its origin are written together or
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import itertools
 import json
 import math
@@ -104,6 +106,16 @@ def read(path: Path) -> Point:
 
 def paths(results: Path) -> list[Path]:
     return [path for path in sorted(results.glob("*/*.json")) if path.name != "machine.json"]
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """For work on a whole history, where Python's search for cycles takes a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def read_all(results: Path) -> Iterator[Point | UserError]:

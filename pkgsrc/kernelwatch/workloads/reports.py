@@ -14,7 +14,7 @@ from kernelwatch.measure import compat
 from kernelwatch.workloads.dtypes import data
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 from kernelwatch.workloads.spmm import reference
-from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.matrix import Matrix, row_offsets
 from kernelwatch.workloads.spmm.problems import Problem
 
 _PASSES = 10  # in one call, so that a leak of one gradient a pass rises above the memory floor
@@ -29,7 +29,7 @@ def _csr_product() -> Kernel:
     make = compat.csr_constructor()
     degrees = torch.from_numpy(random.randint(0, 50, shape[0]))
     rows = torch.repeat_interleave(degrees)
-    offsets = torch.cat([degrees.new_zeros(1), degrees.cumsum(0)])
+    offsets = row_offsets(rows, shape[0])
     firsts = torch.from_numpy(np.sort(random.randint(0, shape[1] - 50, shape[0])))
     cols = (firsts - offsets[:-1])[rows] + torch.arange(len(rows))
     values, dense = (

@@ -31,13 +31,14 @@ def build(site: Site) -> Page:
 def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     ceilings = [one for one in derived.ceilings(snapshot.point) if one.device == snapshot.device]
     rows = [[c.limit, rate(c.measured, c.limit), rate(c.paper, c.limit)] for c in ceilings]
+    shares = derived.shares(snapshot.point)
     hint = "Shares of the limit take the ceilings."
     return [
         *_time_against_error(snapshot, _MATMUL, "matmul", fixed=1),
         *_time_against_error(snapshot, _DISTANCE, "distance", fixed=2),
         Table("Ceilings", ["limit", "measured", "on paper"], rows),
         *([] if rows else blocks.not_measured(hint, "asv run HEAD -b Ceiling")),
-        *(_shares(site, snapshot, benchmark) for benchmark in _KERNELS),
+        *(_shares(site, snapshot, benchmark, shares) for benchmark in _KERNELS),
     ]
 
 
@@ -65,12 +66,8 @@ def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) 
     ]
 
 
-def _shares(site: Site, snapshot: Snapshot, benchmark: str) -> Table:
-    shares = {
-        plain(one.params): one.share
-        for one in derived.shares(snapshot.point)
-        if one.benchmark == benchmark
-    }
+def _shares(site: Site, snapshot: Snapshot, benchmark: str, every: list[derived.Share]) -> Table:
+    shares = {plain(one.params): one.share for one in every if one.benchmark == benchmark}
     grid: dict[str, dict[str, Entry]] = defaultdict(dict)
     for key in snapshot.cells(benchmark):
         found = blocks.entry(site, snapshot, benchmark, key)

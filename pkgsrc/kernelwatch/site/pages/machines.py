@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
@@ -64,11 +63,10 @@ def _columns(site: Site) -> list[Snapshot]:
     sizes = {one: count for one in site.all_snapshots() if (count := one.count(""))}
     shared = Counter(one.name for one in sizes)
     best: dict[tuple[str, str], Snapshot] = {}
-    rank: Callable[[Snapshot], tuple[object, ...]] = lambda one: (  # noqa: E731
-        not one.history.on_releases,
-        -shared[one.name],
-        -sizes[one],
-    )
+
+    def rank(one: Snapshot) -> tuple[int, ...]:
+        return not one.history.on_releases, -shared[one.name], -sizes[one]
+
     for one in sorted(sizes, key=rank):
         best.setdefault((one.history.machine, one.device), one)
     return sorted(best.values(), key=lambda one: (one.device, one.history.machine))

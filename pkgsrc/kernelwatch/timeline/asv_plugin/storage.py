@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import gc
 import itertools
 import math
 import tempfile
@@ -45,11 +44,8 @@ def _reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: A
 
 
 def _without_collecting(stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    gc.disable()  # what is read has no cycles, and searching it takes a third of the time
-    try:
+    with points.without_collecting():
         return stock(*arguments, **options)
-    finally:
-        gc.enable()
 
 
 def _measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
