@@ -35,6 +35,7 @@ class Config:
     sort_rows: bool = False  # GPU: rows of like length share a warp
     prefetch: int = 0  # CPU: how many entries ahead to ask for their rows
     huge_pages: bool = True  # CPU: ask for them where an output is large
+    window: int = 0  # GPU: `sort_rows` keeps a row among this many neighbours; 0 is no limit
 
     def __post_init__(self) -> None:
         for name, allowed in _ALLOWED.items():
@@ -50,6 +51,7 @@ _ALLOWED: dict[str, range | tuple[int, ...]] = {
     "lanes": (1, 2, 4, 8, 16, 32),
     "unroll": (1, 2, 4, 8),
     "prefetch": range(257),
+    "window": range(2**31),
 }
 
 

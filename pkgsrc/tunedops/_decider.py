@@ -17,8 +17,11 @@ from tunedops._config import Config, Decision, Profile
 _PANEL_BYTES = 8 * 2**20
 # Rough figures for a GPU of the Hopper class.
 _THREADS = 2**18  # that it holds at once
-_GATHERED_PER_STEP = 5e6  # bytes that the device gathers while one team makes one dependent step
-_L2_SHARE = 24e6  # bytes of values and their gradients that stay cached beside the gathers
+_L2_SHARE = 24e6  # bytes of one operand that stay cached beside the others
+_GROUP_BYTES = 175e3  # the best group is about the root of a pass's gathered bytes over this
+_BYTES_AN_ENTRY_REPAYS = 40  # of the row, which each further panel reads and writes again
+_MOST_GPU_PANELS = 16
+_LOCAL_SPAN = 0.15
 
 
 def decide(
@@ -65,36 +68,63 @@ def _for_cpu(profile: Profile, width: int, size: int) -> Decision:
 def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
     vector = math.gcd(width, 16 // size)
     loads, row_bytes = width // vector, width * size
-    lanes = min(32, _power_of_two(loads))
-    if lanes >= 4 and loads <= 0.75 * lanes and profile.height * lanes / 4 >= _THREADS:
-        lanes //= 4  # a quarter of the lanes would idle; these take three loads each
+    lanes = _lanes(profile, loads, dots)
     # Registers limit the warps in flight, and those hide latency better than unrolling does.
-    unroll = 2 if loads <= lanes or (lanes < 32 and not dots) else 1
-    if profile.entries * lanes < 8 * _THREADS and loads <= lanes:
-        unroll = 8  # too little work to fill the device, so only the longest chain of steps counts
+    unroll = 2 if loads <= lanes or (lanes < 32 and not (dots and loads > 2 * lanes)) else 1
+    panels = _gpu_panels(profile, row_bytes, size) if dots else 1
     # One team's row must end well before the pass does, yet a typical row should not need a block.
-    steps = profile.entries * max(row_bytes, 64) / _GATHERED_PER_STEP
-    typical = 2 * profile.degree if profile.height * lanes >= _THREADS / 2 else 0
-    group = min(512, _power_of_two(max(16, steps * unroll / 4, typical)))
-
-    scattered = profile.span > 0.15
-    sorted_from = 512 if dots or profile.skew < 0.5 else 64  # bytes in a row
-    sort_rows = scattered and row_bytes >= sorted_from and (not dots or profile.degree < 50)
-    panels = 1
-    if dots and scattered and profile.column_major and row_bytes <= 256:
-        panels = min(math.ceil(2 * size * profile.entries / _L2_SHARE), int(profile.degree / 2), 4)
-    config = Config(group, vector, max(panels, 1), lanes=lanes, unroll=unroll, sort_rows=sort_rows)
+    gathered = profile.entries * max(row_bytes, 64) / panels
+    least = max(16, math.sqrt(gathered / _GROUP_BYTES), 1.25 * profile.degree / panels)
+    group = min(512, _power_of_two(least))
+    sort_rows, window, why = _row_order(profile, row_bytes, panels, dots)
     return Decision(
-        config,
+        Config(
+            group, vector, panels, lanes=lanes, unroll=unroll, sort_rows=sort_rows, window=window
+        ),
         (
             f"vector {vector}: the widest load that divides a row of {width}",
-            f"lanes {lanes}: a row is {loads} loads, so {32 // lanes} rows share a warp",
+            f"lanes {lanes}: a row is {loads} loads, and {32 // lanes} rows share a warp",
             f"unroll {unroll}: as many gathers in flight as leave room for enough warps",
             f"group {group}: a longer row would hold up the pass, and gets a whole block",
-            f"sort_rows {sort_rows}: it evens out the warps, but undoes the graph's own locality",
-            f"panels {config.panels}: they pay where narrow rows scatter gradients beyond L2",
+            f"sort_rows {sort_rows}, window {window}: {why}",
+            f"panels {panels}: they pay where long rows scatter their gradients beyond L2",
         ),
     )
+
+
+def _lanes(profile: Profile, loads: int, dots: bool) -> int:
+    full = _power_of_two(loads)
+    if 16 <= full <= 64 and loads <= 0.75 * full:
+        lanes = full // 4  # a quarter of a full team would idle; these take three loads each
+    elif 16 <= full <= 32 and dots:
+        lanes = full // 2  # a smaller team adds up a dot product in fewer steps
+    else:
+        lanes = min(32, full)
+    few_rows = profile.height * 16 < 1.5 * _THREADS  # to fill the device with small teams
+    return max(lanes, min(16, full)) if few_rows else lanes
+
+
+def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:
+    """A pass over the transpose reads the values and writes their gradients out of order."""
+    if size < 4 or profile.span <= _LOCAL_SPAN or not profile.column_major:
+        return 1
+    scattered = 2 * size * profile.entries
+    repaid = 1 + int(profile.degree * _BYTES_AN_ENTRY_REPAYS / row_bytes)
+    panels = min(math.ceil(scattered / _L2_SHARE), repaid, _MOST_GPU_PANELS)
+    return panels if 0 < scattered <= 2 * _L2_SHARE * panels else 1
+
+
+def _row_order(profile: Profile, row_bytes: int, panels: int, dots: bool) -> tuple[bool, int, str]:
+    narrow = row_bytes < 128
+    if dots and narrow and (panels == 1 or profile.skew < 1):
+        return False, 0, "rows this narrow gain more from staying beside their neighbours"
+    cached = profile.height * max(row_bytes, 256) <= _L2_SHARE
+    # Long rows that start late hold up the end, which counts where the device fills few times.
+    tail_counts = profile.degree >= 10 and profile.height <= 2 * _THREADS
+    if cached or (tail_counts and not dots and profile.span > _LOCAL_SPAN):
+        return True, 0, "rows of like length share a warp, and there is no locality to lose"
+    window = 128 if narrow and panels == 1 else 1024
+    return True, window, "rows of like length share a warp, and neighbours still share the cache"
 
 
 def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) -> Iterator[Config]:
@@ -106,16 +136,18 @@ def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) ->
             "lanes": sorted({max(1, widest // share) for share in (1, 2, 4)}),
             "unroll": [1, 2, 4, 8],
             "group": [32, 128, 512],
-            "panels": [1, 3],
+            "panels": sorted({1, 2, 4, 2 * decided.panels}),
             "sort_rows": [False, True],
+            "window": [0, 1024],
         }
     else:
-        space = {"prefetch": [0, 4, 8, 16, 32]}
-        space["panels"] = [1, 2, 3, 4, 6, 8] if torch.finfo(dtype).bits >= 32 else [1]
+        space = {"prefetch": [0, 4, 8, 16, 32], "panels": [1, 2, 3, 4, 6, 8]}
+    if torch.finfo(dtype).bits < 32:
+        space["panels"] = [1]
     yield decided
     for values in itertools.product(*space.values()):
         config = dataclasses.replace(decided, **dict(zip(space, values)))  # type: ignore[arg-type]
-        if config != decided:
+        if config != decided and (config.sort_rows or not config.window):
             yield config
 
 

@@ -17,6 +17,7 @@ from tunedops._layout import Layout
 
 _SCRATCH_SHARE = 0.04  # of the output's bytes, for the slots
 _FEWEST_SLOTS = 32
+_LIGHT_ROW = 16  # entries; such a row holds up no pass, however late it starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +78,15 @@ def _sweep(
     is_long = degrees > config.group
     short = torch.where(~is_long & (degrees > 0) if accumulate else ~is_long)[0]
     if config.sort_rows:
-        short = short[(short - degrees[short] * len(degrees)).argsort()]
+        short = _longest_first(short, degrees)
+        if config.window:
+            short = _within_windows(short, degrees, config.window)
     short_tasks = torch.stack([short, starts[short], ends[short], torch.full_like(short, -1)], 1)
 
     long = torch.where(is_long)[0]
     if not len(long):
         return Sweep(short_tasks.int(), 0, short_tasks[:0].int(), 0, accumulate)
-    long = long[(long - degrees[long] * len(degrees)).argsort()]  # the slowest must start first
+    long = _longest_first(long, degrees)  # the slowest must start first
     while True:
         counts = (degrees[long].double() / piece).ceil().long()
         slots = int(counts[counts > 1].sum())
@@ -102,3 +105,15 @@ def _sweep(
     return Sweep(
         torch.cat([pieces, short_tasks]).int(), len(pieces), splits.int(), slots, accumulate
     )
+
+
+def _longest_first(rows: Tensor, degrees: Tensor) -> Tensor:
+    return rows[(rows - degrees[rows] * len(degrees)).argsort()]
+
+
+def _within_windows(rows: Tensor, degrees: Tensor, window: int) -> Tensor:
+    """Sorted rows, back among their neighbours. Heavy ones stay ahead, or they would end last."""
+    lengths = degrees[rows]
+    is_light = lengths <= (2 * lengths.double().mean()).clamp(min=_LIGHT_ROW)
+    windows = (rows.double() / window).long().add_(1).mul_(is_light)
+    return rows[(windows * len(rows) + torch.arange(len(rows), device=rows.device)).argsort()]

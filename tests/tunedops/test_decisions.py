@@ -1,5 +1,7 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tunedops
 from tunedops import _autotune, _decider, _schedule
@@ -29,8 +31,11 @@ def test_choices_follow_the_input():
     assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]
     assert config(GPU, 8, torch.float16).vector == 8
     assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024).lanes == 32
-    assert config(GPU, 16, skew=5).sort_rows and not config(GPU, 16, skew=5, span=0.01).sort_rows
+    scattered, local = config(GPU, 64, skew=5), config(GPU, 64, skew=5, span=0.01)
+    assert scattered.sort_rows and local.sort_rows and local.window > 0 == scattered.window
+    assert not config(GPU, 16, span=0.01, dots=True).sort_rows
     assert config(GPU, 16, dots=True).panels > 1 == config(GPU, 16).panels
+    assert config(GPU, 4096, dots=True).panels == 1  # each would rewrite 1.6 GB of output
     assert config(CPU, 128).panels > 1 == config(CPU, 128, span=0.001).panels
 
 
@@ -42,6 +47,34 @@ def test_only_long_rows_are_split_and_their_scratch_is_bounded():
     assert lengths.sum() == 60_000 and lengths[sweep.pieces :].max() <= 8
     assert lengths.max() < layout.profile.longest
     assert 0 < sweep.slots <= 0.04 * 2000
+
+
+def test_a_window_keeps_light_rows_among_their_neighbours_and_heavy_ones_first():
+    degrees = torch.tensor([1, 3, 2, 0, 2, 5, 90, 4, 1, 60])
+    rows = torch.repeat_interleave(degrees)
+    layout = tunedops.plan(rows, torch.zeros_like(rows), (10, 1))._rows.layout
+    config = tunedops.Config(group=128, vector=4, sort_rows=True, window=4)
+    (sweep,) = _schedule.schedule(layout, config, torch.float32, piece=128).sweeps
+    assert sweep.tasks[:, 0].tolist() == [6, 9, 1, 2, 0, 3, 5, 7, 4, 8]
+
+
+@given(
+    height=st.integers(0, 2**31 - 2),
+    entries=st.integers(0, 2**31 - 1),
+    width=st.integers(0, 5000),
+    dtype=st.sampled_from([torch.float16, torch.float32, torch.float64]),
+    span=st.floats(0, 1),
+    dots=st.booleans(),
+)
+def test_every_gpu_decision_is_explained_and_searched_once(
+    height, entries, width, dtype, span, dots
+):
+    profile = tunedops.Profile(height, height, entries, entries, 2.0, span, column_major=dots)
+    decision = _decider.decide(profile, width, dtype, GPU, dots)
+    for field in ("vector", "lanes", "unroll", "group", "sort_rows", "window", "panels"):
+        assert f"{field} {getattr(decision.config, field)}" in str(decision)
+    searched = list(_decider.candidates(decision.config, max(width, 1), dtype, on_gpu=True))
+    assert searched[0] == decision.config and len(set(searched)) == len(searched)
 
 
 def test_a_bad_option_is_refused():

@@ -69,6 +69,7 @@ options = st.fixed_dictionaries(
         "lanes": st.sampled_from([1, 4, 32]),
         "unroll": st.sampled_from([1, 4]),
         "sort_rows": st.booleans(),
+        "window": st.sampled_from([0, 1, 7]),
         "prefetch": st.sampled_from([0, 5, 256]),
     }
 )
