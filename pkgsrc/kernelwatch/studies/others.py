@@ -56,9 +56,8 @@ def ablation(device: Device) -> None:
 
 
 def training(device: Device) -> None:
-    alone = ["device alone: ours / PyG's fastest"] * (device.name == "cuda")
-    race.header("graph", "GCN step ms", "PyG's fastest path", "ratio", *alone)
-    ratios = []
+    score = race.Score(device, "ours")
+    race.header("graph", "GCN step ms", "PyG's fastest path", "ratio", *score.profile_names)
     for graph in GRAPHS:
         ours = TrainingCase(device.name, "gcn", graph, "tunedops_layers").kernel()
         calls = {"ours": _checked(ours).call}
@@ -68,17 +67,8 @@ def training(device: Device) -> None:
             except NoNumber as gap:
                 print(f"{path}: {gap}")
         times = race.race(device, calls)
-        seconds = times.pop("ours")
-        peer = min(times, key=times.__getitem__)
-        ratios.append(times[peer] / seconds)
-        if alone:
-            ours_alone, *others = (race.on_device(call, times[peer]) for call in calls.values())
-            alone = [f"{race.ms(ours_alone)} / {race.ms(min(others))}"]
-        race.row(
-            graph, race.ms(seconds), f"{race.ms(times[peer])} {peer}", f"{ratios[-1]:.2f}", *alone
-        )
-    print()
-    race.summary("GCN step", ratios)
+        race.row(graph, *score.cells("GCN step", times), *score.profile(calls, times))
+    score.summarise()
 
 
 def distance(device: Device) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import statistics
-from typing import Iterable, Mapping
+from typing import Mapping
 
 import torch
 
@@ -44,6 +44,40 @@ def on_device(call: Call, wall_seconds: float) -> float:
     return float(statistics.median(times))
 
 
+class Score:
+    """One contender against the fastest of the others, case after case."""
+
+    def __init__(self, device: Device, ours: str) -> None:
+        self._device, self._ours = device, ours
+        self._ratios: dict[str, list[float]] = {}
+        self.profile_names = ("on one thread", "device alone") * (device.name == "cuda")
+
+    def cells(self, name: str, times: Mapping[str, float]) -> list[str]:
+        """Our time, the fastest peer's with its name, and their ratio, which is kept."""
+        peer = min((other for other in times if other != self._ours), key=times.__getitem__)
+        ratio = times[peer] / times[self._ours]
+        self._ratios.setdefault(name, []).append(ratio)
+        return [ms(times[self._ours]), f"{ms(times[peer])} {peer}", f"{ratio:.2f}"]
+
+    def profile(self, calls: Mapping[str, Call], times: Mapping[str, float]) -> list[str]:
+        """A GPU's race again: with no handing over to autograd's thread, and with no host."""
+        if not self.profile_names:
+            return []
+        with torch.autograd.set_multithreading_enabled(False):
+            one_thread = race(self._device, calls)
+        alone = {name: on_device(call, times[name]) for name, call in calls.items()}
+        return [
+            "{} / {} = {}".format(*self.cells(name, found))
+            for name, found in zip(self.profile_names, (one_thread, alone))
+        ]
+
+    def summarise(self) -> None:
+        print()
+        for name, ratios in self._ratios.items():
+            mean = statistics.geometric_mean(ratios)
+            print(f"{name}: geometric mean {mean:.2f}×, worst {min(ratios):.2f}×")
+
+
 def header(*names: str) -> None:
     print()
     row(*names)
@@ -56,10 +90,3 @@ def row(*cells: object) -> None:
 
 def ms(seconds: float) -> str:
     return f"{float(f'{seconds * 1e3:.3g}'):g}"
-
-
-def summary(name: str, ratios: Iterable[float]) -> None:
-    found = list(ratios)
-    print(
-        f"{name}: geometric mean {statistics.geometric_mean(found):.2f}×, worst {min(found):.2f}×"
-    )

@@ -56,54 +56,43 @@ def _from_file(path: Path, device: str) -> Inputs:
 
 
 def _compare(device: Device, cases: Iterable[tuple[str, Inputs]]) -> None:
+    score, on_gpu = race.Score(device, "tunedops"), device.name == "cuda"
     race.header(
         *("case", "forward ms", "fastest peer", "ratio", "with backward ms", "fastest peer"),
         *("ratio", "extra memory", "plan ms", "plan MB", "calls to pay off"),
-        *("device alone: ours / fastest peer", "a step of 2y, one row") * (device.name == "cuda"),
+        *score.profile_names,
+        *["a step of 2y, one row"] * on_gpu,
     )
-    ratios: dict[str, list[float]] = {"forward": [], "forward+backward": []}
     for name, inputs in cases:
         forward, training = _contenders(inputs)
-        cells, saved, times = [], 0.0, {}
-        races: list[dict[str, Call]] = [
-            {backend: step.forward for backend, step in forward.items()},
-            {backend: step.forward_backward for backend, step in training.items()},
-        ]
-        for found, calls in zip(ratios.values(), races):
-            times = race.race(device, calls)
-            ours = times.pop("tunedops")
-            peer = min(times, key=times.__getitem__)
-            found.append(times[peer] / ours)
-            saved = times[peer] - ours
-            cells += [race.ms(ours), f"{race.ms(times[peer])} {peer}", f"{found[-1]:.2f}"]
-        profile = _profile(device, inputs, races[1], {**times, "tunedops": ours})
+        times = race.race(device, {backend: step.forward for backend, step in forward.items()})
+        cells = score.cells("forward", times)
+        calls: dict[str, Call] = {key: step.forward_backward for key, step in training.items()}
+        times = race.race(device, calls)
+        cells += score.cells("forward+backward", times)
+        profile = score.profile(calls, times)
+        if on_gpu:
+            profile.append(race.ms(_least_step(device, inputs)))
+        ours = times.pop("tunedops")
+        saved = min(times.values()) - ours
         seconds, size = _plan_cost(device, inputs)
         pays = math.ceil(seconds / saved) if saved > 0 else "never"
         extra = _extra_memory(device, training["tunedops"])
         race.row(
             name, *cells, f"{extra:.1%}", race.ms(seconds), f"{size / 1e6:.1f}", pays, *profile
         )
-    print()
-    for name, found in ratios.items():
-        race.summary(name, found)
+    score.summarise()
 
 
-def _profile(
-    device: Device, inputs: Inputs, steps: dict[str, Call], times: dict[str, float]
-) -> list[str]:
-    """Where a GPU's step goes: to the device, and to what autograd costs for any operator."""
-    if device.name != "cuda":
-        return []
-    alone = {name: race.on_device(call, times[name]) for name, call in steps.items()}
-    ours = alone.pop("tunedops")
+def _least_step(device: Device, inputs: Inputs) -> float:
+    """What autograd costs for any operator."""
     leaf, upstream = inputs.dense[:1].clone().requires_grad_(), inputs.dense[:1]
 
     def least() -> None:
         (leaf * 2).backward(upstream)
         leaf.grad = None
 
-    floor = race.race(device, {"": least})[""]
-    return [f"{race.ms(ours)} / {race.ms(min(alone.values()))}", race.ms(floor)]
+    return race.race(device, {"": least})[""]
 
 
 def _contenders(inputs: Inputs) -> tuple[dict[str, Step], dict[str, Step]]:
