@@ -68,14 +68,14 @@ def _for_cpu(profile: Profile, width: int, size: int) -> Decision:
 def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
     vector = math.gcd(width, 16 // size)
     loads, row_bytes = width // vector, width * size
-    lanes = _lanes(profile, loads, dots)
-    # Registers limit the warps in flight, and those hide latency better than unrolling does.
-    unroll = 2 if loads <= lanes or (lanes < 32 and not (dots and loads > 2 * lanes)) else 1
+    lanes = _lanes(profile, loads, row_bytes, dots)
+    unroll = _unroll(lanes, -(-loads // lanes), vector * size, dots)
     panels = _gpu_panels(profile, row_bytes, size) if dots else 1
     # One team's row must end well before the pass does, yet a typical row should not need a block.
     gathered = profile.entries * max(row_bytes, 64) / panels
-    least = max(16, math.sqrt(gathered / _GROUP_BYTES), 1.25 * profile.degree / panels)
-    group = min(512, _power_of_two(least))
+    # Few rows do need blocks, to fill the device.
+    typical = 1.25 * profile.degree / panels if profile.height * lanes >= _THREADS / 4 else 0
+    group = min(512, _power_of_two(max(16, math.sqrt(gathered / _GROUP_BYTES), typical)))
     sort_rows, window, why = _row_order(profile, row_bytes, panels, dots)
     return Decision(
         Config(
@@ -92,16 +92,27 @@ def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
     )
 
 
-def _lanes(profile: Profile, loads: int, dots: bool) -> int:
+def _lanes(profile: Profile, loads: int, row_bytes: int, dots: bool) -> int:
     full = _power_of_two(loads)
     if 16 <= full <= 64 and loads <= 0.75 * full:
         lanes = full // 4  # a quarter of a full team would idle; these take three loads each
-    elif 16 <= full <= 32 and dots:
+    elif dots and (8 if profile.span <= _LOCAL_SPAN else 16) <= full <= 32:
         lanes = full // 2  # a smaller team adds up a dot product in fewer steps
+    elif full == 8 and row_bytes < 32:
+        lanes = 4  # the whole row is one sector of memory
     else:
         lanes = min(32, full)
     few_rows = profile.height * 16 < 1.5 * _THREADS  # to fill the device with small teams
     return max(lanes, min(16, full)) if few_rows else lanes
+
+
+def _unroll(lanes: int, loads_each: int, load_bytes: int, dots: bool) -> int:
+    """Registers limit the warps in flight, and those hide latency better than unrolling does."""
+    if (lane_bytes := loads_each * load_bytes) <= 8:
+        return 8 if lane_bytes <= 4 else 4
+    if loads_each == 1:
+        return 2
+    return 2 if ((lanes, loads_each) == (16, 2) if dots else lanes < 32) else 1
 
 
 def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:
@@ -116,7 +127,7 @@ def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:
 
 def _row_order(profile: Profile, row_bytes: int, panels: int, dots: bool) -> tuple[bool, int, str]:
     narrow = row_bytes < 128
-    if dots and narrow and (panels == 1 or profile.skew < 1):
+    if dots and narrow and profile.skew < 1:
         return False, 0, "rows this narrow gain more from staying beside their neighbours"
     cached = profile.height * max(row_bytes, 256) <= _L2_SHARE
     # Long rows that start late hold up the end, which counts where the device fills few times.

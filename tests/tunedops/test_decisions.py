@@ -39,6 +39,14 @@ def test_choices_follow_the_input():
     assert config(CPU, 128).panels > 1 == config(CPU, 128, span=0.001).panels
 
 
+def test_a_few_long_rows_get_a_block_each_and_many_do_not():
+    def group(height):
+        profile = tunedops.Profile(height, height, 50 * height, 80, 0.1, 0.3)
+        return _decider.decide(profile, 64, torch.float32, GPU).config.group
+
+    assert group(2000) < 50 < group(50_000)
+
+
 def test_only_long_rows_are_split_and_their_scratch_is_bounded():
     layout = skewed_plan()._rows.layout
     config = tunedops.Config(group=8, vector=4)
