@@ -28,6 +28,11 @@ _HELD_OUT = [
     Problem("powerlaw", 50_000, 2_000_000, 160),
     Problem("communities", 180_000, 2_500_000, 128),
     Problem("blocks", 400_000, 3_000_000, 10),
+    Problem("uniform", 15_000, 600_000, 36),
+    Problem("uniform", 350_000, 2_000_000, 192),
+    Problem("powerlaw", 130_000, 4_000_000, 8),
+    Problem("communities", 280_000, 4_500_000, 50),
+    Problem("blocks", 150_000, 1_200_000, 112),
 ]
 
 
