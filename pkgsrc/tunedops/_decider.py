@@ -14,14 +14,14 @@ import torch
 
 from tunedops._config import Config, Decision, Profile
 
-_PANEL_BYTES = 8 * 2**20
+_LOCAL_SPAN = 0.15  # up to this, nearby rows gather much the same rows
+_PANEL_BYTES = 8 * 2**20  # on a CPU
 # Rough figures for a GPU of the Hopper class.
 _THREADS = 2**18  # that it holds at once
 _L2_SHARE = 24e6  # bytes of one operand that stay cached beside the others
 _GROUP_BYTES = 175e3  # the best group is about the root of a pass's gathered bytes over this
 _BYTES_AN_ENTRY_REPAYS = 40  # of the row, which each further panel reads and writes again
 _MOST_GPU_PANELS = 16
-_LOCAL_SPAN = 0.15
 
 
 def decide(
@@ -32,7 +32,7 @@ def decide(
     if device.type == "cuda":
         decision = _for_gpu(profile, width, size, dots)
     else:
-        decision = _for_cpu(profile, width, size)
+        decision = _for_cpu(profile, width, size, dots)
     seen = (
         f"{profile.height} rows of {profile.degree:.1f} entries on average and {profile.longest} at"
         f" most; skew {profile.skew:.1f}; span {profile.span:.2f}"
@@ -40,29 +40,36 @@ def decide(
     return Decision(decision.config, (seen, *decision.reasons))
 
 
-def _for_cpu(profile: Profile, width: int, size: int) -> Decision:
+def _for_cpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
     # Independent of the thread count, so that the bits are too.
     group = max(4096, profile.entries // 256)
     row_bytes = width * size
-    dense_bytes = profile.sources * row_bytes
-    reach = min(1.0, 4 * profile.span) * dense_bytes  # what the gathers of nearby rows cover
+    touched = profile.sources * row_bytes + _scattered_bytes(profile, size) * dots
     reasons = [f"group {group}: a longer row is split among threads"]
 
-    if reach <= 2**20:
+    if touched <= _PANEL_BYTES / 2:
         prefetch = 0
-        reasons.append("prefetch 0: the gathered rows stay in the core's own cache")
+        reasons.append("prefetch 0: all that the pass gathers stays in the cache")
     else:
         prefetch = min(32, max(8, 4096 // row_bytes))
-        reasons.append(f"prefetch {prefetch}: the gathers cover {reach / 1e6:.0f} MB")
+        reasons.append(f"prefetch {prefetch}: the pass reaches into {touched / 1e6:.0f} MB")
 
-    # Each panel costs a pass over the output, which about five entries a row repay.
-    panels = min(math.ceil(dense_bytes / _PANEL_BYTES), round(profile.degree / 5), 64)
-    if size >= 4 and panels > 1 and reach > 1.5 * _PANEL_BYTES >= dense_bytes / panels / 1.5:
+    # Each panel costs a pass over the output, which about four entries a row repay.
+    panels = min(math.ceil(touched / _PANEL_BYTES), round(profile.degree / 4), 64)
+    small_enough = touched <= 6 * _PANEL_BYTES * panels  # for a good part of each to stay cached
+    if size >= 4 and panels > 1 and profile.span > _LOCAL_SPAN and small_enough:
         reasons.append(f"panels {panels}: each slice is gathered from often enough to cache it")
     else:
         panels = 1
         reasons.append("panels 1: the gathers are local, or too few to repay more passes")
     return Decision(Config(group, vector=16, panels=panels, prefetch=prefetch), tuple(reasons))
+
+
+def _scattered_bytes(profile: Profile, size: int) -> int:
+    """Over the transpose of sorted edges, the values are read and their gradients are written out
+    of order. Each panel then keeps to its own part of both.
+    """
+    return 2 * size * profile.entries * profile.column_major
 
 
 def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
@@ -116,10 +123,9 @@ def _unroll(lanes: int, loads_each: int, load_bytes: int, dots: bool) -> int:
 
 
 def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:
-    """A pass over the transpose reads the values and writes their gradients out of order."""
-    if size < 4 or profile.span <= _LOCAL_SPAN or not profile.column_major:
+    if size < 4 or profile.span <= _LOCAL_SPAN:
         return 1
-    scattered = 2 * size * profile.entries
+    scattered = _scattered_bytes(profile, size)
     repaid = 1 + int(profile.degree * _BYTES_AN_ENTRY_REPAYS / row_bytes)
     panels = min(math.ceil(scattered / _L2_SHARE), repaid, _MOST_GPU_PANELS)
     return panels if 0 < scattered <= 2 * _L2_SHARE * panels else 1

@@ -37,6 +37,8 @@ def test_choices_follow_the_input():
     assert config(GPU, 16, dots=True).panels > 1 == config(GPU, 16).panels
     assert config(GPU, 4096, dots=True).panels == 1  # each would rewrite 1.6 GB of output
     assert config(CPU, 128).panels > 1 == config(CPU, 128, span=0.001).panels
+    assert config(CPU, 8, dots=True).panels > 1 == config(CPU, 8).panels
+    assert config(CPU, 8, dots=True).prefetch > 0 == config(CPU, 8).prefetch
 
 
 def test_a_few_long_rows_get_a_block_each_and_many_do_not():
