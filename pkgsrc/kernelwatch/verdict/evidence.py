@@ -48,6 +48,22 @@ def _ratio_in_turns(before: Reading, after: Reading) -> float | None:
     return math.exp(statistics.median(math.log(b / a) for a, b in turns))
 
 
+def _calls_ratio(before: Reading, after: Reading) -> float:
+    old, new = (reading.details.get("calls") for reading in (before, after))
+    return float(new / old) if old and new else 1
+
+
+def _over_equal_calls(before: float, after: float, calls_ratio: float) -> tuple[float, float]:
+    """Held memory is taken over fewer calls where they are slow. A leak grows with the calls and a
+    cache does not, so only a difference that holds for both counts.
+    """
+    if calls_ratio > 1 and after > before:
+        return before, max(before, after / calls_ratio)
+    if calls_ratio < 1 and before > after:
+        return max(after, before * calls_ratio), after
+    return before, after
+
+
 @dataclass
 class Evidence:
     benchmark: str
@@ -84,11 +100,13 @@ class Evidence:
 
     def _numbers(self) -> list[tuple[float, float]]:
         floor = floor_of(self.unit) or -math.inf
-        return [
-            (max(a.value, least := max(a.floor or floor, b.floor or floor)), max(b.value, least))
-            for a, b in self.pairs
-            if a.value is not None and b.value is not None
-        ]
+        numbers = []
+        for a, b in self.pairs:
+            if a.value is not None and b.value is not None:
+                least = max(a.floor or floor, b.floor or floor)
+                before, after = _over_equal_calls(a.value, b.value, _calls_ratio(a, b))
+                numbers.append((max(before, least), max(after, least)))
+        return numbers
 
     def _logs(self) -> list[float]:
         """Empty if any number is zero or negative, and so has no ratio."""
