@@ -12,6 +12,7 @@ from support.browser import served, visit
 from support.projects import ROOT
 
 from kernelwatch.site import histories
+from kernelwatch.site.names import case_link
 from kernelwatch.timeline import costs, points
 from kernelwatch.verdict.series import RELEASES
 
@@ -55,9 +56,10 @@ def test_the_committed_pages_are_what_the_results_give(published):
 def test_every_link_leads_to_a_file_or_a_case(published):
     data = json.loads((published / "data/results.json").read_text())
     cases = {
-        (history["machine"], history["axis"], points.case_name(c["suite"], c["params"]), method)
+        (history["machine"], history["axis"], name, method)
         for history in data["histories"]
         for c in history["cases"]
+        for name in [" ".join([c["suite"], *points.plain(c["params"])])]
         for method in c["metrics"]
     }
     texts = [(published / f"{page}.html").read_text() for page in [*PAGES, "tables", "explorer"]]
@@ -68,8 +70,24 @@ def test_every_link_leads_to_a_file_or_a_case(published):
         assert (published / path).is_file(), link
         if path == "cases.html" and state:
             asked = dict(urllib.parse.parse_qsl(state))
-            method = asked["metric"].rpartition(".")[2]
-            assert (asked["machine"], asked["axis"], asked["case"], method) in cases
+            axis = asked.get("axis", RELEASES)
+            assert (asked["machine"], axis, asked["case"], asked["metric"]) in cases
+
+
+def test_a_link_opens_its_case_in_short_and_in_full(browser, published, site):
+    history, params = site.histories[1], CSR_CASE  # not the first, which a page falls back on
+    in_full = {"case": points.case_name("spmm.Spmm", params), "machine": history.machine}
+    in_full |= {"axis": RELEASES, "metric": CSR_MEMORY}
+    links = [
+        case_link(history, CSR_MEMORY, params),
+        f"cases.html#{urllib.parse.urlencode(in_full)}",
+    ]
+    for link in links:
+        with visit(browser, published.as_uri()) as page:
+            page.goto(f"{published.as_uri()}/{link}")
+            assert page.locator("h1").inner_text() == " ".join(["spmm.Spmm", *points.plain(params)])
+            chosen = page.locator("option:checked").all_inner_texts()
+            assert chosen == ["forward+backward memory", f"releases on {history.machine}"]
 
 
 @pytest.mark.parametrize("from_disk", [True, False])

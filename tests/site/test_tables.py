@@ -26,6 +26,17 @@ def test_numbers_gaps_and_confounders_are_shown(page):
     assert "777" not in page  # it is of another version
 
 
+def test_a_parameter_spans_the_rows_that_share_it():
+    cases = [("'cpu'", "'a'"), ("'cpu'", "'b'"), ("'cuda'", "'b'"), ("'cpu'", "'c'")]
+    grid = tables.Grid(None, [(params, []) for params in cases], None)
+    assert grid.labels == [
+        [("cpu", 2), ("a", 1)],
+        [("b", 1)],
+        [("cuda", 1), ("b", 1)],
+        [("cpu", 1), ("c", 1)],
+    ]
+
+
 def test_users_text_is_escaped(page):
     assert "<script" not in page and page.count("&lt;script&gt;") >= 3
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from asv import util
 from asv.config import Config
@@ -12,8 +10,6 @@ from asv.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.timeline import commands, points, releases, subjects
 from kernelwatch.verdict import records
-
-_Item = TypeVar("_Item")
 
 
 def find_root() -> Path | None:
@@ -45,22 +41,11 @@ def point_id(project: Path, name: str) -> str:
 
 
 def all_points(results: Path) -> list[points.Point]:
-    return _readable(points.read_all(results))
+    return commands.readable(points.read_all(results))
 
 
 def stored_checks(results: Path) -> list[records.Check]:
-    return _readable(records.read_all(results))
-
-
-def _readable(items: Iterable[_Item | UserError]) -> list[_Item]:
-    """A damaged file is named, and does not stop the command."""
-    found = []
-    for item in items:
-        if isinstance(item, UserError):
-            commands.announce(str(item))
-        else:
-            found.append(item)
-    return found
+    return commands.readable(records.read_all(results))
 
 
 def stored_points(name: str, machine: str | None = None) -> list[points.Point]:

@@ -111,7 +111,7 @@ def _print(point: Point, pattern: re.Pattern[str]) -> None:
 
 
 def _case(params: Params) -> str:
-    return " ".join(param.strip("'") for param in params)
+    return " ".join(points.plain(params))
 
 
 def _time(seconds: float) -> str:

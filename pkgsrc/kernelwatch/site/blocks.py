@@ -8,8 +8,7 @@ from typing import ClassVar
 
 from kernelwatch.site import names
 from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.text import quantity, times
-from kernelwatch.timeline.points import Cell
+from kernelwatch.site.text import shown, times
 
 
 @dataclass(frozen=True)
@@ -117,14 +116,6 @@ def by_device(
 
 def not_measured(what: str, command: str) -> list[Block]:
     return [Text(f"{what} Measure it with:", command)]
-
-
-def shown(cell: Cell, unit: str) -> str:
-    """The measured value, with "~" under the noise floor, or the outcome."""
-    if cell.value is None or cell.reading.value is None:
-        return cell.reading.outcome.value
-    under = "~" * (cell.reading.value < cell.value)
-    return under + quantity(cell.reading.value, unit) + " (one sample)" * cell.hasty
 
 
 def link(snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from kernelwatch.site import exports, rendering, tables
+from kernelwatch.site import exports, packing, rendering, tables
 from kernelwatch.site.histories import Site
 from kernelwatch.site.pages import allreduce, dtypes, front, launches, machines, spmm
 
@@ -28,10 +28,10 @@ def files_of(site: Site) -> dict[str, bytes]:
     definitions = list(site.definitions.values())
     texts["tables.html"] = tables.render(stored, definitions, site.rows, site.project)
 
-    # A page that is opened from disk may load a script, but may not fetch JSON.
-    texts["data/results.json"] = exports.to_json(exports.everything(site))
-    texts["data/results.js"] = f"const RESULTS = {texts['data/results.json']};"
-    texts["data/upgrades.js"] = f"const UPGRADES = {exports.to_json(exports.upgrades(site))};"
+    everything = exports.everything(site)
+    texts["data/results.json"] = exports.to_json(everything)
+    texts["data/results.js"] = packing.script("RESULTS", everything)
+    texts["data/upgrades.js"] = packing.script("UPGRADES", exports.upgrades(site))
     return {
         **{name: text.encode(errors="replace") for name, text in texts.items()},
         **{name: exports.to_csv(site, history) for name, history in downloads.items()},

@@ -11,18 +11,18 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from kernelwatch.site import blocks, names
+from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site
-from kernelwatch.site.text import plain
+from kernelwatch.site.text import shown
 from kernelwatch.timeline import changes
-from kernelwatch.timeline.points import Cell, Params, Point
+from kernelwatch.timeline.points import Cell, Params, Point, plain
 from kernelwatch.verdict.upgrades import WORSE, Effect
 
 FORMAT = 1
 _Cells = dict[tuple[str, Params], list[Cell | None]]
 
 
-class _Numbering:
+class Numbering:
     """Gives each distinct value a position, so that it is written once."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ def cells_of(history: History) -> _Cells:
 
 
 def everything(site: Site) -> dict[str, Any]:
-    origins, gaps = _Numbering(), _Numbering()
+    origins, gaps = Numbering(), Numbering()
     histories = [_history(site, history, origins, gaps) for history in site.histories]
     return {
         "format": FORMAT,
@@ -65,7 +65,7 @@ def everything(site: Site) -> dict[str, Any]:
     }
 
 
-def _history(site: Site, history: History, origins: _Numbering, gaps: _Numbering) -> dict[str, Any]:
+def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) -> dict[str, Any]:
     order = {name: at for at, name in enumerate(history.points)}
     steps = defaultdict(list)
     for one in filter(history.holds, site.changes):
@@ -92,7 +92,7 @@ def _history(site: Site, history: History, origins: _Numbering, gaps: _Numbering
 
 
 def _series(
-    cells: list[Cell | None], origins: _Numbering, gaps: _Numbering, on_releases: bool
+    cells: list[Cell | None], origins: Numbering, gaps: Numbering, on_releases: bool
 ) -> dict[str, Any]:
     """Lists with an entry for each point. One that would be all null is left out."""
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(cells))
@@ -139,7 +139,7 @@ def upgrades(site: Site) -> dict[str, Any]:
     for history in site.histories:
         if not history.on_releases or len(history.points) < 2:
             continue
-        cases = _Numbering()
+        cases = Numbering()
         pairs: dict[str, dict[str, Any]] = defaultdict(lambda: {"same": 0, "rows": []})
         for one in site.differences:
             if history.holds(one.series):
@@ -176,7 +176,7 @@ def _upgrade_case(site: Site, history: History, benchmark: str, params: Params) 
         "topic": topic,
         "label": ", ".join(filter(None, [names.metric(benchmark), rest])),
         "link": names.case_link(history, benchmark, params),
-        "shown": [cell and blocks.shown(cell, unit) for cell in cells],
+        "shown": [cell and shown(cell, unit) for cell in cells],
         "values": [cell and _short(cell.value) for cell in cells],
     }
 

@@ -9,9 +9,9 @@ import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from kernelwatch.site import blocks, names
+from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site, is_minor
-from kernelwatch.site.text import counted, listed, quantity, times
+from kernelwatch.site.text import counted, listed, quantity, shown, times
 from kernelwatch.timeline import changes, points
 from kernelwatch.timeline.points import Cell
 from kernelwatch.verdict.quantities import Quantity
@@ -101,7 +101,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     old, new = (history.cell(at, lead.benchmark, lead.params) for at in (lead.before, lead.after))
     assert old and new
     topic, rest = names.topic_and_rest(site, lead.benchmark, lead.params)
-    values = " → ".join(blocks.shown(cell, lead.unit) for cell in (old, new))
+    values = " → ".join(shown(cell, lead.unit) for cell in (old, new))
     headline = _headline(topic, lead, old, new)
     check = _paired_timing(site, history, lead)
     if check and check.ratio and check.before and check.after:
@@ -168,10 +168,7 @@ def _paired_timing(site: Site, history: History, lead: Regression) -> Comparison
     """Where a check has confirmed a timing, its figures are better than the stored ones."""
     if lead.check != "confirmed" or Quantity.of(lead.unit).repeatable:
         return None
-    before, after = (history.points[name].id for name in (lead.before, lead.after))
-    version = site.definitions[lead.benchmark].version
-    name = points.case_name(lead.benchmark, lead.params)
-    return site.verdicts.of(history.machine, before, after, name, version)
+    return site.check_of(history, lead.before, lead.after, lead.benchmark, lead.params)
 
 
 def _besides(history: History, old: Cell, new: Cell) -> str:

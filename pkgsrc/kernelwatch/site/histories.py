@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.errors import UserError
 from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.site.tables import Definition
-from kernelwatch.site.text import plain, times
+from kernelwatch.site.text import times
 from kernelwatch.timeline import commands, machines, releases
 from kernelwatch.timeline.costs import Costs
-from kernelwatch.timeline.points import Cell, Params, Point, Table
+from kernelwatch.timeline.points import Cell, Params, Point, Table, case_name, plain
 from kernelwatch.verdict import records, regressions, series, standings, upgrades
 from kernelwatch.verdict.quantities import Thresholds
 from kernelwatch.verdict.regressions import Regression
@@ -55,6 +54,7 @@ class Snapshot:
     history: History
     name: str
     device: str
+    _cells: dict[str, dict[tuple[str, ...], Cell]] = field(default_factory=dict, init=False)
 
     @property
     def point(self) -> Point:
@@ -62,9 +62,11 @@ class Snapshot:
 
     def cells(self, benchmark: str) -> dict[tuple[str, ...], Cell]:
         """By the parameters after the device, without their quotes."""
-        table = self.point.tables.get(benchmark)
-        found = table.cells.items() if table else ()
-        return {plain(key[1:]): cell for key, cell in found if key[:1] == (repr(self.device),)}
+        if benchmark not in self._cells:
+            table, device = self.point.tables.get(benchmark), (repr(self.device),)
+            found = table.cells.items() if table else ()
+            self._cells[benchmark] = {plain(k[1:]): cell for k, cell in found if k[:1] == device}
+        return self._cells[benchmark]
 
     def params(self, benchmark: str, key: tuple[str, ...]) -> Params:
         wanted = (self.device, *key)
@@ -129,6 +131,14 @@ class Site:
             )
         ]
 
+    def check_of(
+        self, history: History, before: str, after: str, benchmark: str, params: Params
+    ) -> records.Comparison | None:
+        """The latest conclusive one between two points of this history."""
+        ids = (history.points[before].id, history.points[after].id)
+        name, version = case_name(benchmark, params), self.definitions[benchmark].version
+        return self.verdicts.of(history.machine, *ids, name, version)
+
     def named(self, benchmark: str, params: Params) -> dict[str, str]:
         return dict(zip(self.definitions[benchmark].param_names, plain(params), strict=False))
 
@@ -172,12 +182,7 @@ def gather(project: Path, results: Path, stored: Sequence[Point], title: str, co
         found.setdefault(key, History(*key, {})).points[place.name] = point
     histories = sorted(found.values(), key=lambda h: (not h.on_releases, -len(h.points), h.machine))
     kept = [point for history in histories for point in history.points.values()]
-    checks = []
-    for check in records.read_all(results):
-        if isinstance(check, UserError):
-            commands.announce(str(check))
-        else:
-            checks.append(check)
+    checks = commands.readable(records.read_all(results))
     built = (point for point in kept if not series.is_broken_build(point))
     everything = series.collect(built, place_of, known)
     return Site(title, rows, definitions, histories, everything, checks, costs)

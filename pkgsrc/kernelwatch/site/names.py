@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import string
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from kernelwatch.site.histories import History, Site, Snapshot
 from kernelwatch.timeline import points
@@ -77,9 +78,14 @@ def snapshot(one: Snapshot) -> str:
 
 
 def case_link(history: History, benchmark: str, params: Params) -> str:
-    case = points.case_name(suite_of(benchmark), params)
+    """There are thousands, so it leaves out what static/cases.js can do without."""
+    suite, words = suite_of(benchmark), points.plain(params)
+    simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
     return "cases.html#" + _query(
-        case=case, machine=history.machine, axis=history.axis, metric=benchmark
+        case=" ".join([suite, *words]) if simple else points.case_name(suite, params),
+        machine=history.machine,
+        **{} if history.on_releases else {"axis": history.axis},
+        metric=benchmark.rpartition(".")[2],
     )
 
 
@@ -88,4 +94,4 @@ def upgrade_link(history: History, before: str, after: str) -> str:
 
 
 def _query(**fields: str) -> str:
-    return urlencode(fields, quote_via=quote, safe="(),'")
+    return urlencode(fields, safe="(),'")

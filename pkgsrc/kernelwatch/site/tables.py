@@ -10,7 +10,7 @@ from functools import cached_property
 
 from kernelwatch.site import rendering
 from kernelwatch.timeline import changes
-from kernelwatch.timeline.points import Cell, Params, Point
+from kernelwatch.timeline.points import Cell, Params, Point, plain
 from kernelwatch.timeline.releases import Releases
 
 _MOST_COMMITS = 12
@@ -41,6 +41,19 @@ class Grid:
     def reasons(self) -> list[str]:
         gaps = (cell for _, row in self.rows for cell in row if cell and cell.value is None)
         return list(dict.fromkeys(cell.reading.reason for cell in gaps))
+
+    @cached_property
+    def labels(self) -> list[list[tuple[str, int]]]:
+        """For each row, the parameters that start there, and the rows that each spans."""
+        cases = [plain(params) for params, _ in self.rows]
+        found: list[list[tuple[str, int]]] = [[] for _ in cases]
+        for depth in range(1, len(cases[0]) + 1) if cases else ():
+            at = 0
+            for start, run in itertools.groupby(case[:depth] for case in cases):
+                span = len(list(run))
+                found[at].append((start[-1], span))
+                at += span
+        return found
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from kernelwatch.timeline.points import Cell, plain
+
 
 def quantity(value: float, unit: str) -> str:
     scales = {
@@ -13,20 +15,20 @@ def quantity(value: float, unit: str) -> str:
     return f"{rounded / scale:g} {suffix}".strip()
 
 
+def shown(cell: Cell, unit: str) -> str:
+    """The measured value, with "~" under the noise floor, or the outcome."""
+    if cell.value is None or cell.reading.value is None:
+        return cell.reading.outcome.value
+    under = "~" * (cell.reading.value < cell.value)
+    return under + quantity(cell.reading.value, unit) + " (one sample)" * cell.hasty
+
+
 def ratio(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.3g}"
 
 
 def case_label(benchmark: str, params: tuple[str, ...]) -> str:
-    return " ".join([benchmark.replace(".track_", " "), *(param.strip("'") for param in params)])
-
-
-def plain(params: tuple[str, ...]) -> tuple[str, ...]:
-    """asv keeps the repr of each parameter."""
-    return tuple(
-        param[1:-1] if len(param) > 1 and param[0] == param[-1] in "'\"" else param
-        for param in params
-    )
+    return " ".join([benchmark.replace(".track_", " "), *plain(params)])
 
 
 def times(factor: float) -> str:

@@ -28,7 +28,7 @@ class Bundle:
 def collect(results: Path) -> Bundle:
     stored = [point for point in points.read_all(results) if isinstance(point, Point)]
     checks = [check for check in records.read_all(results) if isinstance(check, Check)]
-    return Bundle(_definitions(results), stored, checks)
+    return Bundle(points.read_definitions(results), stored, checks)
 
 
 def write(bundle: Bundle, path: Path) -> None:
@@ -88,7 +88,7 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
             for side in (check.before, check.after):
                 _check_label(side.id, [side.provenance] if side.provenance else [], project)
             machines.check(check.machine, results)
-        known = _definitions(results)
+        known = points.read_definitions(results)
         merges = [merging.merge_with_stored(point, results) for point in bundle.points]
         measured = {name for point in bundle.points for name in point.tables}
         conflicts = [
@@ -141,14 +141,6 @@ def _check_label(point: str, origins: list[dict[str, str]], project: Path) -> No
             f"The bundle's point {point[:8]} is neither a commit of this repository nor a row"
             f" of {releases.FILE_NAME}. Fetch the commit, or add the row."
         )
-
-
-def _definitions(results: Path) -> dict[str, Any]:
-    path = results / "benchmarks.json"
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except ValueError:
-        raise UserError(f"{path} is damaged; `asv run -b just-discover` rewrites it.") from None
 
 
 def _covers(known: Any, offered: Any) -> bool:

@@ -5,16 +5,29 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from kernelwatch.errors import UserError
 
 Command = Sequence[str | Path]
+_Item = TypeVar("_Item")
 
 
 def announce(message: str) -> None:
     print(f"kernelwatch: {message}", file=sys.stderr, flush=True)
+
+
+def readable(items: Iterable[_Item | UserError]) -> list[_Item]:
+    """A damaged file is named, and does not stop the command."""
+    found = []
+    for item in items:
+        if isinstance(item, UserError):
+            announce(str(item))
+        else:
+            found.append(item)
+    return found
 
 
 def run(

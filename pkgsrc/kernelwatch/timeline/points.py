@@ -84,6 +84,24 @@ def case_name(benchmark: str, params: Params) -> str:
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
+def plain(params: Params) -> tuple[str, ...]:
+    """asv keeps the repr of each parameter."""
+    return tuple(
+        param[1:-1] if len(param) > 1 and param[0] == param[-1] in "'\"" else param
+        for param in params
+    )
+
+
+def read_definitions(results: Path) -> dict[str, Any]:
+    """asv's benchmarks.json, which holds its format's `version` beside the benchmarks."""
+    path = results / "benchmarks.json"
+    try:
+        return {**json.loads(path.read_bytes())} if path.exists() else {}
+    except (TypeError, ValueError) as error:
+        remedy = "`asv run -b just-discover` rewrites it."
+        raise UserError(f"{path} cannot be read: {error}. {remedy}") from None
+
+
 class OtherFormat(UserError):
     """A whole file, which this kernelwatch cannot read."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kernelwatch.timeline.points import Params, Point
+from kernelwatch.timeline.points import Params, Point, plain
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _timings(point: Point) -> Iterator[tuple[str, Params, float, dict[str, Any]]
 
 
 def _device(params: Params) -> str:
-    return params[0].strip("'")
+    return plain(params)[0]
 
 
 def ceilings(point: Point) -> list[Ceiling]:
@@ -101,7 +101,7 @@ def break_evens(point: Point) -> list[BreakEven]:
             stream, graph, first, definition, instantiation = times
             setup = definition + instantiation + max(first - graph, 0)
             replays = math.ceil(setup / (stream - graph)) if graph < stream else None
-            found.append(BreakEven(params[-1].strip("'"), stream, graph, setup, replays))
+            found.append(BreakEven(plain(params)[-1], stream, graph, setup, replays))
     return found
 
 

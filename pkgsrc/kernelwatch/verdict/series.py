@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome
 from kernelwatch.timeline import points, subjects
 from kernelwatch.timeline.points import Cell, Params, Point
@@ -80,12 +78,8 @@ def is_broken_build(point: Point) -> bool:
 
 
 def definitions(results: Path) -> dict[str, Any]:
-    path = results / "benchmarks.json"
-    try:
-        found = json.loads(path.read_bytes()) if path.exists() else {}
-        return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
-    except (AttributeError, ValueError) as error:
-        raise UserError(f"{path} cannot be read: {error}") from None
+    found = points.read_definitions(results)
+    return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
 
 
 def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) -> list[Series]:

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.text import plain, rate, times
+from kernelwatch.site.text import rate, times
+from kernelwatch.timeline.points import plain
 from kernelwatch.verdict import derived
 
 _DISTANCE, _MATMUL = "dtypes.Distance.track_", "dtypes.Matmul.track_"

@@ -8,7 +8,6 @@ from kernelwatch.site import names
 from kernelwatch.site.blocks import Block, Entry, Table
 from kernelwatch.site.histories import History, Site
 from kernelwatch.site.text import listed, quantity, times
-from kernelwatch.timeline import points
 from kernelwatch.timeline.points import Params
 from kernelwatch.verdict.records import Verdict
 
@@ -58,13 +57,7 @@ def _slower_product(site: Site, history: History) -> _Answer:
     values = _values(history, _TIME, case)
     if not values.keys() >= set(ends):
         return "unknown", "it needs both 1.9.0 and 1.11.0"
-    check = site.verdicts.of(
-        history.machine,
-        history.points[ends[0]].id,
-        history.points[ends[1]].id,
-        points.case_name(_TIME, _params(case)),
-        site.definitions[_TIME].version,
-    )
+    check = site.check_of(history, *ends, _TIME, _params(case))
     if not check or not check.ratio:
         stored = values[ends[1]] / values[ends[0]]
         return "unknown", f"1.11.0 took {stored:.2f}× as long, which no check has settled"

@@ -9,6 +9,7 @@ from kernelwatch.site import blocks, graph_names, names
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table
 from kernelwatch.site.graph_names import Shape
 from kernelwatch.site.histories import Site, Snapshot
+from kernelwatch.site.text import shown
 
 _MEMORY = "spmm.Spmm.track_forward_backward_memory"
 _TABLES = {
@@ -91,7 +92,7 @@ def _ablation(snapshot: Snapshot) -> list[Block]:
         if not cell or not cell.value or not whole or not whole.value:
             return Entry(cell.reading.outcome.value if cell and whole else "not run", gap=True)
         link = blocks.link(snapshot, benchmark, (graph, variant))
-        return Entry(f"{cell.value / whole.value:.2f}×", link, blocks.shown(cell, "seconds"))
+        return Entry(f"{cell.value / whole.value:.2f}×", link, shown(cell, "seconds"))
 
     columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
     return [

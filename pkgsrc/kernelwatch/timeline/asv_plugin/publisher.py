@@ -44,12 +44,9 @@ def _publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **opt
 def _pages(conf: Any, project: Path, only: list[str] | None, prices: costs.Costs) -> _Pages:
     from kernelwatch.site import building, histories  # they need what a pack does not carry
 
-    results, stored = Path(conf.results_dir), []
-    for point in points.read_all(results):
-        if isinstance(point, UserError):
-            commands.announce(str(point))
-        elif only is None or point.id in only:
-            stored.append(point)
+    results = Path(conf.results_dir)
+    readable = commands.readable(points.read_all(results))
+    stored = [point for point in readable if only is None or point.id in only]
     return building.files_of(histories.gather(project, results, stored, conf.project, prices))
 
 

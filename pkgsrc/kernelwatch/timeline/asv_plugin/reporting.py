@@ -44,7 +44,7 @@ def _log_result(
             skips[gap] += 1
             continue
         text = _number(values[index], reading, benchmark["unit"]) or gap
-        rows.append((" ".join(param.strip("'") for param in cases[index]), text))
+        rows.append((" ".join(points.plain(cases[index])), text))
     width = max((len(case) for case, _ in rows), default=0)
     lines = [f"{case:{width}}  {text}" for case, text in rows]
     lines += [f"{count} skipped, {gap}" for gap, count in skips.items()]
