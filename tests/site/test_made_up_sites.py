@@ -123,6 +123,12 @@ def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
     assert (found.text, found.aside) == ("a and b", "too close to call; next is d, at 4.5×")
 
 
+def test_a_wide_tie_names_those_that_are_not_in_it(tmp_path):
+    times = {**dict.fromkeys("abcde", 1), "f": 3, "g": "crashed"}
+    site = site_of(tmp_path, {(TIME, "g", backend): [value] for backend, value in times.items()})
+    assert winners.winner(site.snapshots("spmm")[0], TIME, [("g",)]).text == "any but f and g"
+
+
 def test_a_backend_does_not_lose_for_not_having_been_run(tmp_path):
     series = {(TIME, "g", "a"): [1], (TIME, "g", "b"): [2], (TIME, "h", "b"): [2]}
     found = winners.winner(site_of(tmp_path, series).snapshots("spmm")[0], TIME, [("g",), ("h",)])

@@ -137,6 +137,8 @@ def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
     calls = [history.cell(f"torch-{v}", *wanted).reading.details for v in ("1.13.1", "2.0.1")]
     assert calls == [{"calls": 5}, {"calls": 10}]
     assert not [c for c in site.changes if (c.benchmark, c.params) == wanted and c.ratio]
+    repairs = [c for c in site.changes if c.params == wanted[1] and c.kind == "repair"]
+    assert [(c.before, c.after) for c in repairs] == [("torch-1.11.0", "torch-1.13.1")]
 
 
 def test_downloads_hold_the_stored_numbers(published, site):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from kernelwatch.site import names
-from kernelwatch.site.histories import Site, Snapshot
+from kernelwatch.site.histories import Prefix, Site, Snapshot
 from kernelwatch.site.text import shown, times
 
 
@@ -100,7 +100,7 @@ class Page:
 
 def by_device(
     site: Site,
-    prefix: str,
+    prefix: Prefix,
     blocks_of: Callable[[Site, Snapshot], list[Block]],
     where: Callable[[Snapshot], bool] = bool,
 ) -> list[Block]:

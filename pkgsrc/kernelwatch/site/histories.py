@@ -18,6 +18,8 @@ from kernelwatch.verdict import records, regressions, series, standings, upgrade
 from kernelwatch.verdict.quantities import Thresholds
 from kernelwatch.verdict.regressions import Regression
 
+Prefix = str | tuple[str, ...]  # of benchmarks' names; any of several
+
 
 @dataclass(frozen=True, eq=False)
 class History:
@@ -72,7 +74,7 @@ class Snapshot:
         wanted = (self.device, *key)
         return next(p for p in self.point.tables[benchmark].cells if plain(p) == wanted)
 
-    def count(self, prefix: str) -> int:
+    def count(self, prefix: Prefix) -> int:
         tables = (table for name, table in self.point.tables.items() if name.startswith(prefix))
         device = (repr(self.device),)
         cells = (item for table in tables for item in table.cells.items())
@@ -147,7 +149,7 @@ class Site:
         for history, device in itertools.product(self.histories, ("cpu", "cuda")):
             yield from (Snapshot(history, name, device) for name in reversed(history.points))
 
-    def snapshots(self, prefix: str) -> list[Snapshot]:
+    def snapshots(self, prefix: Prefix) -> list[Snapshot]:
         """For each machine's devices, the point with the most numbers of these benchmarks.
 
         The fullest of each kind of device comes first.

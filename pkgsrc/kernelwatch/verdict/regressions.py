@@ -116,7 +116,10 @@ def _one_for_each_cause(found: list[Regression]) -> list[Regression]:
         owner = (
             (one.benchmark.rpartition(".")[0], one.note) if shared else (one.benchmark, one.kind)
         )
-        kept.setdefault((owner, one.params, one.machine, one.environment, one.after), one)
+        # By the point that failed, since a metric's series may lack the one that works again.
+        point = one.before if one.kind == "repair" else one.after
+        cause = (owner, one.kind == "repair", point)
+        kept.setdefault((cause, one.params, one.machine, one.environment), one)
     return list(kept.values())
 
 

@@ -9,6 +9,7 @@ from kernelwatch.site import blocks, graph_names, names
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table
 from kernelwatch.site.graph_names import Shape
 from kernelwatch.site.histories import Site, Snapshot
+from kernelwatch.site.pages import winners
 from kernelwatch.site.text import shown
 
 _MEMORY = "spmm.Spmm.track_forward_backward_memory"
@@ -22,7 +23,7 @@ _ABLATION = [f"spmm.Ablation.track_forward{rest}" for rest in ("_time", "_backwa
 
 
 def build(site: Site) -> Page:
-    found = blocks.by_device(site, "spmm.Spmm", _blocks)
+    found = blocks.by_device(site, winners.SUITES, _blocks)
     ablations = [
         Section(f"Ablation of tunedops: {names.snapshot(one)}", _ablation(one), folded=at > 1)
         for at, one in enumerate(site.snapshots("spmm.Ablation"))

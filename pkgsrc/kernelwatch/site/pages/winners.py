@@ -12,6 +12,8 @@ from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.text import listed, times
 from kernelwatch.verdict.advice import CLOSE
 
+SUITES = ("spmm.Spmm", "training.Training")
+_MOST_NAMED = 4
 _LARGE = 50_000  # nodes
 _SPMM = [
     f"spmm.Spmm.track_forward{rest}" for rest in ("_time", "_backward_time", "_backward_memory")
@@ -25,7 +27,7 @@ _NETWORK_GRAPHS = {
 
 
 def blocks(site: Site) -> list[Block]:
-    return by_device(site, "spmm.Spmm", _tables, where=_has_rivals)
+    return by_device(site, SUITES, _tables, where=_has_rivals)
 
 
 def _has_rivals(snapshot: Snapshot) -> bool:
@@ -77,4 +79,8 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
         asides.append(f"next is {rest[0]}, at {times(means[rest[0]] / means[ranked[0]])}")
     if len(shared) < len(keys):
         asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
-    return Entry(listed(tied), aside="; ".join(asides))
+    others = [backend for backend in backends if backend not in tied]
+    text = listed(tied)
+    if len(tied) > max(_MOST_NAMED, len(others)):
+        text = f"any but {listed(others)}" if others else "any"
+    return Entry(text, aside="; ".join(asides))
