@@ -83,14 +83,14 @@ function historyTable(history, series, { unit }) {
 }
 
 function showCase(holders, asked) {
+  const axis = asked.get("axis") ?? "releases";
   const { history, found } =
-    holders.find(
-      ({ history }) => history.machine === asked.get("machine") && history.axis === asked.get("axis"),
-    ) ?? holders[0];
+    holders.find(({ history }) => history.machine === asked.get("machine") && history.axis === axis) ??
+    holders[0];
   const methods = new Map(Object.keys(found.metrics).map((m) => [benchmarkOf(found.suite, m), m]));
   const benchmarks = [...methods.keys()];
   const benchmark =
-    benchmarks.find((name) => name === asked.get("metric")) ??
+    benchmarks.find((name) => [name, methods.get(name)].includes(asked.get("metric"))) ??
     benchmarks.find((name) => /track_(forward_backward_)?time$/.test(name)) ??
     benchmarks[0];
   const [series, definition] = [found.metrics[methods.get(benchmark)], RESULTS.benchmarks[benchmark]];
@@ -143,6 +143,7 @@ for (const history of RESULTS.histories) {
 
 route((asked) => {
   const name = asked.get("case");
-  if (ALL.has(name)) return showCase(ALL.get(name), asked);
+  const holders = ALL.get(name) ?? [...ALL.values()].find(([{ found }]) => readable(found) === name);
+  if (holders) return showCase(holders, asked);
   return [name && html("p", { class: "card" }, `There are no results for ${name}.`), showList(ALL)];
 });
