@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import statistics
-from typing import Mapping
+from typing import Iterable, Mapping
 
 import torch
 
@@ -74,8 +74,7 @@ class Score:
     def summarise(self) -> None:
         print()
         for name, ratios in self._ratios.items():
-            mean = statistics.geometric_mean(ratios)
-            print(f"{name}: geometric mean {mean:.2f}×, worst {min(ratios):.2f}×")
+            summary(name, ratios)
 
 
 def header(*names: str) -> None:
@@ -90,3 +89,10 @@ def row(*cells: object) -> None:
 
 def ms(seconds: float) -> str:
     return f"{float(f'{seconds * 1e3:.3g}'):g}"
+
+
+def summary(name: str, ratios: Iterable[float]) -> None:
+    found = list(ratios)
+    print(
+        f"{name}: geometric mean {statistics.geometric_mean(found):.2f}×, worst {min(found):.2f}×"
+    )
