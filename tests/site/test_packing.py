@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from support.browser import visit
 from support.projects import ROOT
 
 from kernelwatch.site import packing
@@ -16,10 +17,9 @@ trees = st.recursive(
 
 @pytest.fixture(scope="module")
 def unpacked(browser):
-    page = browser.new_page()
-    page.add_script_tag(path=ROOT / "pkgsrc/kernelwatch/site/static/unpack.js")
-    yield lambda script: page.evaluate(f"() => {{ {script} return JSON.stringify(DATA); }}")
-    page.close()
+    with visit(browser, "about:blank") as page:
+        page.add_script_tag(path=ROOT / "pkgsrc/kernelwatch/site/static/unpack.js")
+        yield lambda script: page.evaluate(f"() => {{ {script} return JSON.stringify(DATA); }}")
 
 
 @given(data=trees)

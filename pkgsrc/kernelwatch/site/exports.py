@@ -112,8 +112,8 @@ def _series(
             columns["low"][at] = _short(cell.statistics["stats_q_25"])
             columns["high"][at] = _short(cell.statistics["stats_q_75"])
         notes = ["one sample"] * cell.hasty
-        if reading.value == cell.value and "calls" in reading.details:
-            notes.append(f"over {reading.details['calls']} calls")
+        if cell.calls is not None:
+            notes.append(f"over {cell.calls} calls")
         if earlier is not None and earlier != reading.provenance:
             moved = changes.differences(earlier, reading.provenance, on_release_axis=on_releases)
             notes += [f"also changed: {change}" for change in moved]

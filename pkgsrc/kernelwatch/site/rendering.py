@@ -7,7 +7,7 @@ from functools import cache
 
 import jinja2
 
-from kernelwatch.site.text import quantity, shown
+from kernelwatch.site.text import shown
 
 
 @cache
@@ -19,7 +19,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(quantity=quantity, shown=shown, asdict=dataclasses.asdict)
+    environment.filters.update(shown=shown, asdict=dataclasses.asdict)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 

@@ -45,6 +45,11 @@ class Cell:
         """From `asv run --quick`."""
         return bool(self.reading.details.get("one_sample"))
 
+    @property
+    def calls(self) -> int | None:
+        """Over which this much memory was held. Under the floor their number does not matter."""
+        return self.reading.details.get("calls") if self.reading.value == self.value else None
+
 
 @dataclass
 class Table:

@@ -43,7 +43,7 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class _Change:
+class Change:
     kind: str
     before: Sample
     after: Sample
@@ -76,27 +76,39 @@ def find(
             if change.kind in IMPROVEMENTS and not with_improvements:
                 continue
             old, new = change.levels
-            found.append(
-                Regression(
-                    benchmark=series.benchmark,
-                    params=series.params,
-                    machine=series.machine,
-                    environment=series.environment,
-                    axis=series.axis,
-                    kind=change.kind,
-                    unit=series.unit,
-                    ratio=new / old if old and new and old > 0 else None,
-                    before=change.before.name,
-                    after=change.after.name,
-                    value_before=old,
-                    value_after=new,
-                    fixed_in=change.fixed.name if change.fixed else None,
-                    check=_confirmation(change, checked),
-                    note=_note(series, change),
-                    **vars(standing),
-                )
-            )
+            ratio = new / old if old and new and old > 0 else None
+            status, note = _confirmation(change, checked), _note(series, change)
+            found.append(record(series, standing, change, ratio=ratio, check=status, note=note))
     return sorted(_one_for_each_cause(found), key=_rank)
+
+
+def record(
+    series: Series,
+    standing: Standing,
+    change: Change,
+    *,
+    ratio: float | None,
+    check: str,
+    note: str,
+) -> Regression:
+    return Regression(
+        benchmark=series.benchmark,
+        params=series.params,
+        machine=series.machine,
+        environment=series.environment,
+        axis=series.axis,
+        kind=change.kind,
+        unit=series.unit,
+        ratio=ratio,
+        before=change.before.name,
+        after=change.after.name,
+        value_before=change.levels[0],
+        value_after=change.levels[1],
+        fixed_in=change.fixed.name if change.fixed else None,
+        check=check,
+        note=note,
+        **vars(standing),
+    )
 
 
 def usual_noise(everything: Sequence[Series]) -> dict[str, float]:
@@ -113,13 +125,10 @@ def _one_for_each_cause(found: list[Regression]) -> list[Regression]:
     kept: dict[tuple[object, ...], Regression] = {}
     for one in sorted(found, key=lambda r: (r.unit != "seconds", "first_call" in r.benchmark)):
         shared = one.kind in ("failure", "repair") and one.note
-        owner = (
-            (one.benchmark.rpartition(".")[0], one.note) if shared else (one.benchmark, one.kind)
-        )
+        owner = (one.benchmark.rpartition(".")[0], one.note) if shared else one.benchmark
         # By the point that failed, since a metric's series may lack the one that works again.
         point = one.before if one.kind == "repair" else one.after
-        cause = (owner, one.kind == "repair", point)
-        kept.setdefault((cause, one.params, one.machine, one.environment), one)
+        kept.setdefault((owner, one.kind, point, one.params, one.machine, one.environment), one)
     return list(kept.values())
 
 
@@ -134,7 +143,7 @@ def _rank(found: Regression) -> tuple[object, ...]:
     return bool(found.fixed_in), refuted, -size_of(found), found.benchmark, found.params
 
 
-def _failures(series: Series) -> Iterator[_Change]:
+def _failures(series: Series) -> Iterator[Change]:
     """A lone failure with no reason stored, between numbers, is a broken build or a flake."""
     groups = itertools.groupby(series.samples, lambda sample: sample.cell.value is None)
     runs = [list(run) for _, run in groups]
@@ -142,11 +151,11 @@ def _failures(series: Series) -> Iterator[_Change]:
         explained = run[0].cell.reading.provenance
         if run[0].cell.value is None and (explained or len(run) > 1 or not after):
             fixed = after[0] if after else None
-            yield _Change("failure", before[-1], run[0], (before[-1].cell.value, None), fixed)
+            yield Change("failure", before[-1], run[0], (before[-1].cell.value, None), fixed)
         # What a release newly supports was not broken before it.
         elif run[0].cell.value is not None and _has_failed(before[-1].cell.reading):
             undone = after[0] if after else None
-            yield _Change("repair", before[-1], run[0], (None, run[0].cell.value), undone)
+            yield Change("repair", before[-1], run[0], (None, run[0].cell.value), undone)
 
 
 def _has_failed(reading: Reading) -> bool:
@@ -158,7 +167,7 @@ def numbers_of(series: Series) -> list[tuple[Sample, float]]:
     return [(s, max(s.cell.value, floor)) for s in series.samples if s.cell.value is not None]
 
 
-def _moves(series: Series, factor: float, usual: float) -> Iterator[_Change]:
+def _moves(series: Series, factor: float, usual: float) -> Iterator[Change]:
     numbers = numbers_of(series)
     samples, values = [sample for sample, _ in numbers], [value for _, value in numbers]
     if len(values) < 2 or min(values) == max(values):
@@ -180,10 +189,10 @@ def _moves(series: Series, factor: float, usual: float) -> Iterator[_Change]:
             back = [x for x in levels[at:] if x.value >= max(old.value / factor, middle)]
             kind = "fall"
         undone = samples[back[0].first] if back else None
-        yield _Change(kind, samples[old.last], samples[new.first], heights, undone)
+        yield Change(kind, samples[old.last], samples[new.first], heights, undone)
 
 
-def _confirmation(change: _Change, checked: list[tuple[Check, Comparison]]) -> str:
+def _confirmation(change: Change, checked: list[tuple[Check, Comparison]]) -> str:
     """By the latest check that was conclusive: of these two points, or bisected to the second."""
     status = "unchecked"
     for check, case in checked:
@@ -198,7 +207,7 @@ def _confirmation(change: _Change, checked: list[tuple[Check, Comparison]]) -> s
     return status
 
 
-def _note(series: Series, change: _Change) -> str:
+def _note(series: Series, change: Change) -> str:
     old, new = change.before.cell.reading, change.after.cell.reading
     if new.outcome is not Outcome.OK:
         return f"{new.outcome.value}: {new.reason}" if new.provenance else ""

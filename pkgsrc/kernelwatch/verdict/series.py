@@ -112,10 +112,5 @@ def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) ->
 
 def _over_equal_calls(samples: list[Sample]) -> list[Sample]:
     """Held memory is taken over fewer calls where they are slow, and a leak grows with them."""
-
-    def calls(sample: Sample) -> object:
-        reading = sample.cell.reading
-        return reading.details.get("calls") if reading.value == sample.cell.value else None
-
-    newest = next(filter(None, map(calls, reversed(samples))), None)
-    return [sample for sample in samples if calls(sample) in (None, newest)] if newest else samples
+    newest = next(filter(None, (sample.cell.calls for sample in reversed(samples))), None)
+    return [s for s in samples if s.cell.calls in (None, newest)] if newest else samples

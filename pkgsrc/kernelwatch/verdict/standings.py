@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelwatch.timeline.points import plain
 from kernelwatch.verdict.series import Sample, Series
 
 
@@ -51,7 +52,7 @@ def _value(mark: Mark) -> float:
 
 
 def _named(series: Series) -> dict[str, str]:
-    return dict(zip(series.param_names, series.params, strict=False))
+    return dict(zip(series.param_names, plain(series.params), strict=False))
 
 
 def _work(series: Series) -> tuple[object, ...]:
@@ -62,6 +63,6 @@ def _work(series: Series) -> tuple[object, ...]:
 
 def _mark(series: Series, sample: Sample) -> Mark:
     reading = sample.cell.reading
-    device = " ".join(filter(None, [series.machine, _named(series).get("device", "").strip("'")]))
+    device = " ".join(filter(None, [series.machine, _named(series).get("device", "")]))
     torch, sdk = (reading.provenance.get(key) for key in ("torch", "sdk"))
     return Mark(sample.cell.value, reading.outcome.value, sample.name, torch, device, sdk)

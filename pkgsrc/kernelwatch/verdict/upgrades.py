@@ -115,17 +115,7 @@ def rises_in_checks(series: Series, standing: Standing, verdicts: Verdicts) -> I
     for before, after in itertools.pairwise(series.samples):
         check = verdicts.of(series.machine, before.id, after.id, name, series.version)
         if check and check.verdict is Verdict.SLOWER:
-            yield Regression(
-                *(series.benchmark, series.params, series.machine, series.environment, series.axis),
-                kind="checked",
-                unit=series.unit,
-                ratio=check.ratio,
-                before=before.name,
-                after=after.name,
-                value_before=check.before,
-                value_after=check.after,
-                fixed_in=None,
-                check="confirmed",
-                note="",
-                **vars(standing),
+            change = regressions.Change("checked", before, after, (check.before, check.after), None)
+            yield regressions.record(
+                series, standing, change, ratio=check.ratio, check="confirmed", note=""
             )

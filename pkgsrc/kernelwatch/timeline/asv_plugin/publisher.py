@@ -25,6 +25,7 @@ def install() -> None:
     wrap(Publish, "run", _publish)
 
 
+@points.without_collecting()
 def _publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
     repo, site = get_repo(conf), Path(conf.html_dir)
     prices = costs.load(repo.project)  # a mistake there must not cost the old site

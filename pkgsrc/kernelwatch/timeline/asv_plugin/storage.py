@@ -33,7 +33,6 @@ def install() -> None:
     wrap(Results, "load", _load)
     for command in (Compare, Publish):
         wrap(command, "run", _reading)
-    wrap(Publish, "run", _without_collecting)
     for command in (Continuous, Find, Profile, Run):
         wrap(command, "run", _measuring)
 
@@ -41,11 +40,6 @@ def install() -> None:
 def _reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
     salvage.set_aside_damaged(Path(conf.results_dir))
     return stock(conf, *arguments, **options)
-
-
-def _without_collecting(stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    with points.without_collecting():
-        return stock(*arguments, **options)
 
 
 def _measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
