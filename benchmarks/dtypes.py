@@ -1,11 +1,19 @@
 """Dense kernels in each floating-point type, and the machine's ceilings."""
 
+from kernelwatch import StandardSuite, metric
 from kernelwatch.measure import devices
-from kernelwatch.measure.suite import _Standard, metric
 from kernelwatch.workloads.dtypes import ceilings, copies, data, distance, matmul
 
 
-class Distance(_Standard):
+class Distance(StandardSuite):
+    """The p-norm of `a - b`, in workloads/dtypes/distance.py.
+
+    numpy              numpy.linalg.norm(a - b, p)
+    pairwise_distance  torch.nn.functional.pairwise_distance(a[None], b[None], p, eps=0.0)
+    vector_norm        torch.linalg.vector_norm(a - b, p)
+    tunedops           tunedops.distance(a, b, p)
+    """
+
     version = "1"
     param_names = ("device", "size", "p", "dtype", "method")
     params = (devices.NAMES, distance.SIZES, (2, 5), data.DTYPES, list(distance.METHODS))
@@ -14,14 +22,18 @@ class Distance(_Standard):
     track_input_rounding_error = metric("input_rounding_error", "relative error")
 
 
-class Clone(_Standard):
+class Clone(StandardSuite):
+    """`tensor.clone()`, in workloads/dtypes/copies.py."""
+
     version = "1"
     param_names = ("device", "shape", "dtype")
     params = (devices.NAMES, list(copies.SHAPES), data.DTYPES)
     make_case = copies.CloneCase
 
 
-class Matmul(_Standard):
+class Matmul(StandardSuite):
+    """`a @ b` of square matrices, in workloads/dtypes/matmul.py."""
+
     version = "1"
     param_names = ("device", "size", "arithmetic")
     params = (devices.NAMES, matmul.SIZES, list(matmul.LIMITS))
@@ -30,14 +42,18 @@ class Matmul(_Standard):
     track_input_rounding_error = metric("input_rounding_error", "relative error")
 
 
-class Transfer(_Standard):
+class Transfer(StandardSuite):
+    """`target.copy_(source)` between the host and the GPU, in workloads/dtypes/copies.py."""
+
     version = "1"
     param_names = ("device", "size", "dtype", "direction", "host_memory")
     params = (["cuda"], copies.TRANSFER_SIZES, data.DTYPES, copies.DIRECTIONS, copies.HOST_MEMORY)
     make_case = copies.TransferCase
 
 
-class Ceiling(_Standard):
+class Ceiling(StandardSuite):
+    """`target.copy_(source)`, `source.sum()` or `a @ b`, in workloads/dtypes/ceilings.py."""
+
     version = "2"
     param_names = ("device", "limit")
     params = (devices.NAMES, ceilings.LIMITS)

@@ -1,10 +1,12 @@
 """The same work launched on streams and replayed as a CUDA graph."""
 
-from kernelwatch.measure.suite import _Standard, metric
+from kernelwatch import StandardSuite, metric
 from kernelwatch.workloads.launches.case import WORK, GraphCase, StreamCase
 
 
-class Stream(_Standard):
+class Stream(StandardSuite):
+    """`work.launch()` and then `torch.cuda.synchronize()`, in workloads/launches/case.py."""
+
     version = "1"
     param_names = ("device", "work")
     params = (["cuda"], list(WORK))
@@ -15,6 +17,8 @@ class Stream(_Standard):
 
 
 class Graph(Stream):
+    """`torch.cuda.CUDAGraph.replay()` of the captured work, in workloads/launches/case.py."""
+
     version = "1"
     make_case = GraphCase
 

@@ -1,10 +1,18 @@
 """Faults that users have reported to torch, tried on every release."""
 
-from kernelwatch.measure.suite import _Standard
+from kernelwatch import StandardSuite
 from kernelwatch.workloads import reports
 
 
-class Report(_Standard):
+class Report(StandardSuite):
+    """The call that each issue of torch's is about, in workloads/reports.py.
+
+    74167   torch.mm(csr, dense)
+    109445  torch.sparse.mm(csr, dense).backward(grad_output), ten times
+    68326   torch.norm(x)
+    120229  torch.norm(x, 2, dim=1), and x.square().sum(1).sqrt()
+    """
+
     version = "1"
     param_names = ("device", "report")
     params = (["cpu"], list(reports.CASES))

@@ -1,13 +1,24 @@
 """Sparse times dense, on every backend."""
 
+from kernelwatch import Suite, metric
 from kernelwatch.measure import devices
-from kernelwatch.measure.suite import Suite, metric
 from kernelwatch.workloads.spmm import ablation, backends
 from kernelwatch.workloads.spmm.case import SpmmCase
 from kernelwatch.workloads.spmm.problems import PROBLEMS
 
 
 class Spmm(Suite):
+    """`out = A @ Y`, and then `out.backward(grad_output)`, in workloads/spmm/case.py.
+
+    torch_coo, torch_csr  torch.sparse.mm(A, Y)
+    torch_composed        A @ Y, and torch.sparse.sampled_addmm (SDDMM) in the backward pass
+    torch_sparse_spmm     torch_sparse.spmm(index, values, m, n, Y)
+    torch_sparse_tensor   torch_sparse.SparseTensor.matmul(Y)
+    dgl                   dgl.ops.gspmm(graph, "mul", "sum", Y, values)
+    pyg                   torch_geometric.utils.spmm(A, Y, "sum")
+    tunedops              tunedops.spmm(plan, values, Y)
+    """
+
     version = "1"
     param_names = ("device", "graph", "backend")
     params = (devices.NAMES, list(PROBLEMS), backends.NAMES)
@@ -24,6 +35,8 @@ class Spmm(Suite):
 
 
 class Ablation(Suite):
+    """`tunedops.spmm(plan.with_options(...), values, Y)`, in workloads/spmm/ablation.py."""
+
     version = "1"
     param_names = ("device", "graph", "variant")
     params = (devices.NAMES, list(ablation.GRAPHS), list(ablation.VARIANTS))

@@ -1,11 +1,13 @@
 """A training step of GCN (2 layers, hidden 16) and GIN (5 layers, hidden 64)."""
 
+from kernelwatch import StandardSuite
 from kernelwatch.measure import devices
-from kernelwatch.measure.suite import _Standard
 from kernelwatch.workloads.training import case, layers
 
 
-class Training(_Standard):
+class Training(StandardSuite):
+    """`cross_entropy(model(x), y).backward()` and `Adam.step()`, in workloads/training/case.py."""
+
     version = "1"
     param_names = ("device", "model", "graph", "backend")
     params = (devices.NAMES, case.MODELS, list(case.GRAPHS), layers.NAMES)

@@ -1,23 +1,25 @@
 import contextlib
+import importlib.metadata
 import io
 import re
 import shlex
 import subprocess
+import sys
 import tomllib
 
 import pytest
 from asv import commands as commands_of_asv
-from support.projects import BIN, ROOT
+from support.projects import BIN, ROOT, Project
 
 from kernelwatch.cli import main
-from kernelwatch.timeline import costs, own_files, releases
+from kernelwatch.project import costs, releases, user_files
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 IN_A_CLONE = (ROOT / ".git").exists()
 
 
-def examples(language):
-    texts = [page.read_text() for page in PAGES]
+def examples(language, pages=PAGES):
+    texts = [page.read_text() for page in pages]
     found = [code for text in texts for code in re.findall(rf"```{language}\n(.*?)```", text, re.S)]
     assert found
     return found
@@ -29,9 +31,33 @@ def commands(program):
     return sorted({tuple(words[1:]) for words in split if words[:1] == [program]})
 
 
-def test_the_python_examples_run():
-    for example in examples("python"):
+def test_the_python_examples_of_tunedops_run():
+    for example in examples("python", [ROOT / "docs/tunedops.md"]):
         exec(example, {})
+
+
+def test_the_examples_of_extending_are_measured_by_asv(tmp_path):
+    found = examples("python", [ROOT / "docs/extending.md"])
+    assert len(found) + len(examples("python", [ROOT / "docs/tunedops.md"])) == len(
+        examples("python")
+    )
+    operator, backend, suite = found
+    Project(tmp_path).run("kernelwatch", "init", "history")
+    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
+    (project.path / "benchmarks/mine.py").write_text(operator + suite)
+    (project.path / "backends").mkdir()
+    (project.path / "backends/dense.py").write_text(backend)
+    (project.path / "backends/lacking.py").write_text(backend.replace('"torch"', '"no_such_one"'))
+    (project.path / "backends/own.py").write_text(backend + 'require_library("zipp")')
+    cases = r"Attention.*'cpu', 128|Index|Spmm.*'cpu', 'uniform-n2.5k.*'(dense|lacking|own)'"
+    project.run("asv", "run", "HEAD", "--quick", "-b", cases)
+    (point,) = project.points().values()
+    outcomes = {(params[-1], cell.reading.outcome.value) for _, params, cell in point.cells()}
+    working = ("'inference'", "'training'", "100", "1000", "'dense'", "'own'")
+    assert outcomes == {("'lacking'", "not installed"), *((name, "ok") for name in working)}
+    assert point.tables["mine.Index.track_index_memory"].cells["100",].value == 808
+    own = next(cell for _, params, cell in point.cells() if "'own'" in params)
+    assert own.reading.provenance["zipp"] == importlib.metadata.version("zipp")
 
 
 def test_the_toml_examples_load(tmp_path, cache):
@@ -45,11 +71,11 @@ def test_the_toml_examples_load(tmp_path, cache):
             (tmp_path / releases.FILE_NAME).write_text(ours + example)
             assert releases.load(tmp_path).rows[-1].label
         else:
-            (tmp_path / own_files.GRAPHS).write_text(example)
+            (tmp_path / user_files.GRAPHS).write_text(example)
             for graph in data["graph"]:
                 (tmp_path / graph["file"]).parent.mkdir(exist_ok=True)
                 (tmp_path / graph["file"]).write_text("from,to\na,b\nb,c\n")
-            assert own_files.graphs(tmp_path)
+            assert user_files.graphs(tmp_path)
 
 
 @pytest.mark.parametrize("words", commands("kernelwatch"), ids=" ".join)

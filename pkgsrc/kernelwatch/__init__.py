@@ -1,5 +1,30 @@
 """An asv history of PyTorch sparse and GPU performance.
 
-`measure` and `workloads` run inside every stack (Python 3.8+, torch 1.7.1+).
-The other packages run on the host (Python 3.11+) and never import torch.
+These names are what benchmarks and backends are written with; docs/extending.md has examples. They
+import on the host and in every stack (Python 3.8+), and torch is imported only once a case runs.
 """
+
+import sys
+
+from kernelwatch._aliases import MovedModules
+from kernelwatch.measure.libraries import require_library
+from kernelwatch.measure.record import NoNumber, Outcome, Reading
+from kernelwatch.measure.suite import StandardSuite, Suite, metric
+from kernelwatch.workloads.operators import Operator
+from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.spmm.matrix import Matrix
+
+__all__ = [
+    "Matrix",
+    "NoNumber",
+    "Operator",
+    "Outcome",
+    "Prepared",
+    "Reading",
+    "StandardSuite",
+    "Suite",
+    "metric",
+    "require_library",
+]
+
+sys.meta_path.insert(0, MovedModules())

@@ -41,8 +41,8 @@ def autotune(
     """
     if reason := fallback_reason(plan.device):
         raise RuntimeError(f"there is nothing to tune: {reason}")
-    if width < 1 or not plan.entries:
-        raise ValueError("there is nothing to tune without entries or with a width under 1")
+    if width < 1 or not plan.nnz:
+        raise ValueError("there is nothing to tune with nnz = 0 or with a width under 1")
     trials = []
     for side, backward in ((plan._rows, False), (plan._columns, True)):
         path = _build.cache_dir() / f"tuned-{_key(side, width, dtype, backward)}.json"
@@ -83,7 +83,7 @@ def _search(side: Side, width: int, dtype: torch.dtype, backward: bool) -> Trial
     values, gathered, own = (
         torch.rand(shape, generator=generator, device=device).to(dtype)
         for shape in [
-            (profile.entries,),
+            (profile.nnz,),
             (profile.sources, width),
             (profile.height * backward, width),
         ]

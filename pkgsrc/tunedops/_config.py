@@ -11,15 +11,19 @@ class Profile:
 
     height: int
     sources: int  # columns
-    entries: int
+    entries: int  # nnz, under the name that earlier releases gave it
     longest: int  # the largest degree
     skew: float  # the degrees' standard deviation over their mean
     span: float  # an entry's mean distance from the diagonal, as a share of the columns
     column_major: bool = False  # the caller's edges are sorted by column, and not by row
 
     @property
+    def nnz(self) -> int:
+        return self.entries
+
+    @property
     def degree(self) -> float:
-        return self.entries / max(self.height, 1)
+        return self.nnz / max(self.height, 1)
 
 
 @dataclass(frozen=True)

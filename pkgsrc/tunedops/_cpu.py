@@ -50,7 +50,7 @@ class _Pass:
     ) -> None:
         self.config = config
         self._run = library.sweep
-        self._shape, self._entries = (layout.profile.height, width), layout.profile.entries
+        self._shape, self._nnz = (layout.profile.height, width), layout.profile.nnz
         self._schedule = schedule(layout, config, dtype, piece=config.group)
         self._slots = self._schedule.slots
         self._chunks = [_chunks(sweep, width) for sweep in self._schedule.sweeps]
@@ -63,16 +63,16 @@ class _Pass:
         self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
     ) -> tuple[Tensor | None, Tensor | None]:
         out = gathered.new_empty(self._shape) if product else None
-        dots = None if own is None else gathered.new_empty(self._entries)
+        sddmm = None if own is None else gathered.new_empty(self._nnz)
         slots = None
         if product and self._slots:
             wide = accumulator(gathered.dtype)
             slots = gathered.new_empty((self._slots, self._shape[1]), dtype=wide)
-        operands = list(map(address, (values, gathered, own, out, dots, slots)))
+        operands = list(map(address, (values, gathered, own, out, sddmm, slots)))
         for sweep in self._sweeps:
             if self._run(sweep, *operands, torch.get_num_threads()):
                 raise MemoryError("tunedops could not allocate a thread's accumulators")
-        return out, dots
+        return out, sddmm
 
     def tensors(self) -> list[Tensor | None]:
         return [*self._schedule.tensors(), *self._chunks]

@@ -98,10 +98,14 @@ class _Pass:
         tiles = -(-loads // _MOST_LOADS)
         self._alignment = vector * size
         # Over several tiles the dot products are added up in memory.
-        dots_dtype = dtype if tiles == 1 else accumulator(dtype)
-        self._dots_are_wider, self._entries = dots_dtype != dtype, layout.profile.entries
+        sddmm_dtype = dtype if tiles == 1 else accumulator(dtype)
+        self._sddmm_are_wider, self._nnz = sddmm_dtype != dtype, layout.profile.nnz
         self._defines = (
-            *(f"ELEMENT={_TYPES[dtype]}", f"DOT={_TYPES[dots_dtype]}", f"VECTOR={vector}"),
+            *(
+                f"ELEMENT={_TYPES[dtype]}",
+                f"SDDMM_ELEMENT={_TYPES[sddmm_dtype]}",
+                f"VECTOR={vector}",
+            ),
             *(f"LANES={config.lanes}", f"LOADS={-(-loads // tiles)}", f"UNROLL={config.unroll}"),
             f"BLOCK={_BLOCK}",
         )
@@ -134,18 +138,16 @@ class _Pass:
         multiply, combine = self._kernels.get(mode) or self._compile(mode)
         if gathered.data_ptr() % self._alignment:
             gathered = gathered.clone()
-        out = dots = None
-        at_own = at_out = at_dots = at_slots = 0
+        out = sddmm = None
+        at_own = at_out = at_sddmm = at_slots = 0
         if own is not None:
             if own.data_ptr() % self._alignment:
                 own = own.clone()
-            wider = self._dots_are_wider
-            dots = (
-                own.new_empty(self._entries, dtype=torch.float32)
-                if wider
-                else own.new_empty(self._entries)
+            wider = self._sddmm_are_wider
+            sddmm = (
+                own.new_empty(self._nnz, dtype=torch.float32) if wider else own.new_empty(self._nnz)
             )
-            at_own, at_dots = own.data_ptr(), dots.data_ptr()
+            at_own, at_sddmm = own.data_ptr(), sddmm.data_ptr()
         if product:
             out = gathered.new_empty(self._shape)
             at_out = out.data_ptr()
@@ -153,17 +155,19 @@ class _Pass:
                 slots = gathered.new_empty(self._slots_size)
                 at_slots = slots.data_ptr()
         at_values = 0 if values is None else values.data_ptr()
-        operands = _pack_operands(at_values, gathered.data_ptr(), at_own, at_out, at_dots, at_slots)
+        operands = _pack_operands(
+            at_values, gathered.data_ptr(), at_own, at_out, at_sddmm, at_slots
+        )
         for blocks, splits, start in self._sweeps:
             multiply.launch(blocks, _BLOCK, start + operands)
             if splits and product:
                 combine.launch(splits, _BLOCK, start + operands)
-        if dots is not None and self._dots_are_wider:
-            dots = dots.to(gathered.dtype)
-        return out, dots
+        if sddmm is not None and self._sddmm_are_wider:
+            sddmm = sddmm.to(gathered.dtype)
+        return out, sddmm
 
     def _compile(self, mode: tuple[bool, bool]) -> tuple[Kernel, Kernel]:
-        defines = (*self._defines, f"PRODUCT={mode[0]:d}", f"DOTS={mode[1]:d}")
+        defines = (*self._defines, f"PRODUCT={mode[0]:d}", f"SDDMM={mode[1]:d}")
         multiply, combine = (
             self._driver.kernel(self._device, "spmm.cu", name, *defines)
             for name in ("multiply", "combine")

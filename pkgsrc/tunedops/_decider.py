@@ -25,26 +25,26 @@ _MOST_GPU_PANELS = 16
 
 
 def decide(
-    profile: Profile, width: int, dtype: torch.dtype, device: torch.device, dots: bool = False
+    profile: Profile, width: int, dtype: torch.dtype, device: torch.device, sddmm: bool = False
 ) -> Decision:
-    """`dots` says whether the pass also yields the gradient of the values."""
+    """`sddmm` says whether the pass also yields the gradient of the values."""
     size, width = torch.finfo(dtype).bits // 8, max(width, 1)
     if device.type == "cuda":
-        decision = _for_gpu(profile, width, size, dots)
+        decision = _for_gpu(profile, width, size, sddmm)
     else:
-        decision = _for_cpu(profile, width, size, dots)
+        decision = _for_cpu(profile, width, size, sddmm)
     seen = (
-        f"{profile.height} rows of {profile.degree:.1f} entries on average and {profile.longest} at"
-        f" most; skew {profile.skew:.1f}; span {profile.span:.2f}"
+        f"{profile.height} rows of {profile.degree:.1f} nonzeros on average and {profile.longest}"
+        f" at most; skew {profile.skew:.1f}; span {profile.span:.2f}"
     )
     return Decision(decision.config, (seen, *decision.reasons))
 
 
-def _for_cpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
+def _for_cpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
     # Independent of the thread count, so that the bits are too.
-    group = max(4096, profile.entries // 256)
+    group = max(4096, profile.nnz // 256)
     row_bytes = width * size
-    touched = profile.sources * row_bytes + _scattered_bytes(profile, size) * dots
+    touched = profile.sources * row_bytes + _scattered_bytes(profile, size) * sddmm
     reasons = [f"group {group}: a longer row is split among threads"]
 
     if touched <= _PANEL_BYTES / 2:
@@ -54,7 +54,7 @@ def _for_cpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
         prefetch = min(32, max(8, 4096 // row_bytes))
         reasons.append(f"prefetch {prefetch}: the pass reaches into {touched / 1e6:.0f} MB")
 
-    # Each panel costs a pass over the output, which about four entries a row repay.
+    # Each panel costs a pass over the output, which about four nonzeros a row repay.
     panels = min(math.ceil(touched / _PANEL_BYTES), round(profile.degree / 4), 64)
     small_enough = touched <= 6 * _PANEL_BYTES * panels  # for a good part of each to stay cached
     if size >= 4 and panels > 1 and profile.span > _LOCAL_SPAN and small_enough:
@@ -69,21 +69,21 @@ def _scattered_bytes(profile: Profile, size: int) -> int:
     """Over the transpose of sorted edges, the values are read and their gradients are written out
     of order. Each panel then keeps to its own part of both.
     """
-    return 2 * size * profile.entries * profile.column_major
+    return 2 * size * profile.nnz * profile.column_major
 
 
-def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
+def _for_gpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
     vector = math.gcd(width, 16 // size)
     loads, row_bytes = width // vector, width * size
-    lanes = _lanes(profile, loads, row_bytes, dots)
-    unroll = _unroll(lanes, -(-loads // lanes), vector * size, dots)
-    panels = _gpu_panels(profile, row_bytes, size) if dots else 1
+    lanes = _lanes(profile, loads, row_bytes, sddmm)
+    unroll = _unroll(lanes, -(-loads // lanes), vector * size, sddmm)
+    panels = _gpu_panels(profile, row_bytes, size) if sddmm else 1
     # One team's row must end well before the pass does, yet a typical row should not need a block.
-    gathered = profile.entries * max(row_bytes, 64) / panels
+    gathered = profile.nnz * max(row_bytes, 64) / panels
     # Few rows do need blocks, to fill the device.
     typical = 1.25 * profile.degree / panels if profile.height * lanes >= _THREADS / 4 else 0
     group = min(512, _power_of_two(max(16, math.sqrt(gathered / _GROUP_BYTES), typical)))
-    sort_rows, window, why = _row_order(profile, row_bytes, panels, dots)
+    sort_rows, window, why = _row_order(profile, row_bytes, panels, sddmm)
     return Decision(
         Config(
             group, vector, panels, lanes=lanes, unroll=unroll, sort_rows=sort_rows, window=window
@@ -99,11 +99,11 @@ def _for_gpu(profile: Profile, width: int, size: int, dots: bool) -> Decision:
     )
 
 
-def _lanes(profile: Profile, loads: int, row_bytes: int, dots: bool) -> int:
+def _lanes(profile: Profile, loads: int, row_bytes: int, sddmm: bool) -> int:
     full = _power_of_two(loads)
     if 16 <= full <= 64 and loads <= 0.75 * full:
         lanes = full // 4  # a quarter of a full team would idle; these take three loads each
-    elif dots and (8 if profile.span <= _LOCAL_SPAN else 16) <= full <= 32:
+    elif sddmm and (8 if profile.span <= _LOCAL_SPAN else 16) <= full <= 32:
         lanes = full // 2  # a smaller team adds up a dot product in fewer steps
     elif full == 8 and row_bytes < 32:
         lanes = 4  # the whole row is one sector of memory
@@ -113,13 +113,13 @@ def _lanes(profile: Profile, loads: int, row_bytes: int, dots: bool) -> int:
     return max(lanes, min(16, full)) if few_rows else lanes
 
 
-def _unroll(lanes: int, loads_each: int, load_bytes: int, dots: bool) -> int:
+def _unroll(lanes: int, loads_each: int, load_bytes: int, sddmm: bool) -> int:
     """Registers limit the warps in flight, and those hide latency better than unrolling does."""
     if (lane_bytes := loads_each * load_bytes) <= 8:
         return 8 if lane_bytes <= 4 else 4
     if loads_each == 1:
         return 2
-    return 2 if ((lanes, loads_each) == (16, 2) if dots else lanes < 32) else 1
+    return 2 if ((lanes, loads_each) == (16, 2) if sddmm else lanes < 32) else 1
 
 
 def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:
@@ -131,14 +131,14 @@ def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:
     return panels if 0 < scattered <= 2 * _L2_SHARE * panels else 1
 
 
-def _row_order(profile: Profile, row_bytes: int, panels: int, dots: bool) -> tuple[bool, int, str]:
+def _row_order(profile: Profile, row_bytes: int, panels: int, sddmm: bool) -> tuple[bool, int, str]:
     narrow = row_bytes < 128
-    if dots and narrow and profile.skew < 1:
+    if sddmm and narrow and profile.skew < 1:
         return False, 0, "rows this narrow gain more from staying beside their neighbours"
     cached = profile.height * max(row_bytes, 256) <= _L2_SHARE
     # Long rows that start late hold up the end, which counts where the device fills few times.
     tail_counts = profile.degree >= 10 and profile.height <= 2 * _THREADS
-    if cached or (tail_counts and not dots and profile.span > _LOCAL_SPAN):
+    if cached or (tail_counts and not sddmm and profile.span > _LOCAL_SPAN):
         return True, 0, "rows of like length share a warp, and there is no locality to lose"
     window = 128 if narrow and panels == 1 else 1024
     return True, window, "rows of like length share a warp, and neighbours still share the cache"

@@ -34,7 +34,7 @@ class _Pass:
     ) -> tuple[Tensor | None, Tensor | None]:
         layout, width, wide = self.layout, gathered.shape[1], accumulator(gathered.dtype)
         out = gathered.new_zeros((layout.profile.height * product, width), dtype=wide)
-        dots = gathered.new_empty(0 if own is None else len(layout.cols))
+        sddmm = gathered.new_empty(0 if own is None else len(layout.cols))
         order = torch.arange(len(layout.cols), device=gathered.device)
         indices = (layout.rows(), layout.cols, order if layout.edges is None else layout.edges)
         size = max(1, 2**22 // width)
@@ -45,8 +45,8 @@ class _Pass:
                     0, rows, sources if values is None else sources * values[edges, None]
                 )
             if own is not None:
-                dots[edges] = (own[rows] * sources).sum(1).to(dots.dtype)
-        return out.to(gathered.dtype) if product else None, None if own is None else dots
+                sddmm[edges] = (own[rows] * sources).sum(1).to(sddmm.dtype)
+        return out.to(gathered.dtype) if product else None, None if own is None else sddmm
 
     def tensors(self) -> list[Tensor | None]:
         return []

@@ -22,7 +22,7 @@ class Pass(Protocol):
         """Two results, each only if asked for.
 
         With `product`, out[row] = Σ value · gathered[col].
-        With `own`, dots[edge] = own[row] · gathered[col].
+        With `own`, sddmm[edge] = own[row] · gathered[col].
         """
 
     def tensors(self) -> list[Tensor | None]:

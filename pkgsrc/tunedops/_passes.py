@@ -15,7 +15,7 @@ def product(side: Side, values: Tensor | None, dense: Tensor) -> Tensor:
     return out
 
 
-def dots(side: Side, left: Tensor, right: Tensor) -> Tensor:
+def sddmm(side: Side, left: Tensor, right: Tensor) -> Tensor:
     _, out = _run(side, None, right, left, product=False)
     assert out is not None
     return out
@@ -26,17 +26,17 @@ def gradients(
     columns: Side,
     values: Tensor | None,
     dense: Tensor | None,
-    upstream: Tensor,
+    grad_output: Tensor,
     for_dense: bool,
 ) -> tuple[Tensor | None, Tensor | None]:
     """The values' gradient if `dense` is given, and the dense matrix's if it is asked for."""
     if dense is not None and for_dense and columns.options.get("fused", True):
-        # Over the transpose, one gather of an upstream row serves both gradients.
-        of_dense, of_values = _run(columns, values, upstream, dense, product=True)
+        # Over the transpose, one gather of a row of grad_output serves both gradients.
+        of_dense, of_values = _run(columns, values, grad_output, dense, product=True)
         return of_values, of_dense
     return (
-        None if dense is None else dots(rows, upstream, dense),
-        product(columns, values, upstream) if for_dense else None,
+        None if dense is None else sddmm(rows, grad_output, dense),
+        product(columns, values, grad_output) if for_dense else None,
     )
 
 
@@ -59,10 +59,10 @@ def _run(
     key = (gathered.size(1), gathered.dtype, own is not None)
     if (bound := side.passes.get(key)) is None:
         profile = side.layout.profile
-        if not profile.entries or not key[0]:
+        if not profile.nnz or not key[0]:
             return (
                 gathered.new_zeros((profile.height, key[0])) if product else None,
-                None if own is None else gathered.new_zeros(profile.entries),
+                None if own is None else gathered.new_zeros(profile.nnz),
             )
         bound = side.bound(*key)
     if values is not None and (is_negated(values) or not values.is_contiguous()):

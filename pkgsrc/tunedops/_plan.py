@@ -24,7 +24,7 @@ class Plan:
         self._handle = _handles.issue(rows, columns)
         self.profile: Profile = rows.layout.profile
         self.shape = (self.profile.height, self.profile.sources)
-        self.entries = self.profile.entries
+        self.nnz = self.entries = self.profile.nnz  # `entries` is its name in earlier releases
         self.device = rows.layout.cols.device
 
     @property
@@ -56,7 +56,7 @@ class Plan:
         return Plan, (self._rows, self._columns)  # a handle means nothing in a copy
 
     def __repr__(self) -> str:
-        return f"Plan(shape={self.shape}, entries={self.entries}, device={self.device})"
+        return f"Plan(shape={self.shape}, nnz={self.nnz}, device={self.device})"
 
 
 def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:

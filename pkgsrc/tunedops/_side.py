@@ -17,7 +17,7 @@ Key = Tuple[int, torch.dtype]  # a width and a dtype
 
 
 class Side:
-    """`dots` says whether the pass also yields the gradient of the values."""
+    """`sddmm` says whether the pass also yields the gradient of the values."""
 
     def __init__(self, layout: Layout, options: dict[str, Any]) -> None:
         self.layout = layout
@@ -25,31 +25,31 @@ class Side:
         self.passes: dict[tuple[int, torch.dtype, bool], Pass] = {}
         self._tuned: dict[Key, Config] = {}
 
-    def decide(self, width: int, dtype: torch.dtype, dots: bool) -> Decision:
+    def decide(self, width: int, dtype: torch.dtype, sddmm: bool) -> Decision:
         if config := self._tuned.get((width, dtype)):
             decision = Decision(config, (f"measured by autotune: {config}",))
         else:
             device = self.layout.cols.device
-            decision = _decider.decide(self.layout.profile, width, dtype, device, dots)
+            decision = _decider.decide(self.layout.profile, width, dtype, device, sddmm)
         if not self.options:
             return decision
         config = dataclasses.replace(decision.config, **self.options)
         return Decision(config, (*decision.reasons, f"overridden by the caller: {self.options}"))
 
-    def bound(self, width: int, dtype: torch.dtype, dots: bool) -> Pass:
-        found = self.passes.get((width, dtype, dots))
+    def bound(self, width: int, dtype: torch.dtype, sddmm: bool) -> Pass:
+        found = self.passes.get((width, dtype, sddmm))
         if found is None:
-            config = self.decide(width, dtype, dots).config
-            found = self.passes.get((width, dtype, not dots))
+            config = self.decide(width, dtype, sddmm).config
+            found = self.passes.get((width, dtype, not sddmm))
             if found is None or found.config != config:
                 found = kernels_for(self.layout.cols.device).bind(self.layout, width, dtype, config)
-            self.passes[width, dtype, dots] = found
+            self.passes[width, dtype, sddmm] = found
         return found
 
     def adopt(self, width: int, dtype: torch.dtype, config: Config) -> None:
         self._tuned[width, dtype] = config
-        for dots in (False, True):
-            self.passes.pop((width, dtype, dots), None)
+        for sddmm in (False, True):
+            self.passes.pop((width, dtype, sddmm), None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "passes": {}}  # they hold addresses, and are bound again on use

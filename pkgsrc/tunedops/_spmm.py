@@ -45,7 +45,7 @@ def _surely_fit(plan: Plan, values: Tensor | None, dense: Tensor) -> bool:
             type(values) in _PLAIN_TENSORS
             and values.dtype is dtype
             and values.layout is _STRIDED
-            and values.shape == (plan.entries,)
+            and values.shape == (plan.nnz,)
             and values.device == plan.device
         )
     )
@@ -64,18 +64,22 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (upstream,) = gradients
+        (grad_output,) = gradients
         rows, columns = context.sides
         values, dense = context.saved_tensors
         for_values, for_dense = context.needs_input_grad[2:]
         if not torch.is_grad_enabled():
-            return None, None, *_passes.gradients(rows, columns, values, dense, upstream, for_dense)
+            return (
+                None,
+                None,
+                *_passes.gradients(rows, columns, values, dense, grad_output, for_dense),
+            )
         # The gradients are to be differentiated in turn, so they are two operators.
         return (
             None,
             None,
-            _Dots.apply(rows, columns, upstream, dense) if for_values else None,
-            _Product.apply(columns, rows, values, upstream) if for_dense else None,
+            _Sddmm.apply(rows, columns, grad_output, dense) if for_values else None,
+            _Product.apply(columns, rows, values, grad_output) if for_dense else None,
         )
 
 
@@ -83,26 +87,26 @@ class _Product(torch.autograd.Function):
 _apply_product = super(torch.autograd.Function, _Product).apply
 
 
-class _Dots(torch.autograd.Function):
+class _Sddmm(torch.autograd.Function):
     """For each edge, its row of `left` times its column's row of `right`."""
 
     @staticmethod
     def forward(context: Any, rows: Side, columns: Side, left: Tensor, right: Tensor) -> Tensor:
         context.sides = rows, columns
         context.save_for_backward(left, right)
-        return _passes.dots(rows, left, right)
+        return _passes.sddmm(rows, left, right)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (upstream,) = gradients
+        (grad_output,) = gradients
         rows, columns = context.sides
         left, right = context.saved_tensors
         for_left, for_right = context.needs_input_grad[2:]
         return (
             None,
             None,
-            _Product.apply(rows, columns, upstream, right) if for_left else None,
-            _Product.apply(columns, rows, upstream, left) if for_right else None,
+            _Product.apply(rows, columns, grad_output, right) if for_left else None,
+            _Product.apply(columns, rows, grad_output, left) if for_right else None,
         )
 
 
@@ -116,7 +120,5 @@ def _check(plan: Plan, values: Tensor | None, dense: Tensor) -> None:
         )
     if values is not None:
         check_operand("values", values, plan.device)
-        if values.shape != (plan.entries,):
-            raise ValueError(
-                f"values must have the shape ({plan.entries},), not {tuple(values.shape)}"
-            )
+        if values.shape != (plan.nnz,):
+            raise ValueError(f"values must have the shape ({plan.nnz},), not {tuple(values.shape)}")

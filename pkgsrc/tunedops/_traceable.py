@@ -33,14 +33,14 @@ def _gradients(
     handle: Tensor,
     values: Tensor | None,
     dense: Tensor,
-    upstream: Tensor,
+    grad_output: Tensor,
     for_values: bool,
     for_dense: bool,
 ) -> tuple[Tensor, ...]:
     """An operator cannot return None, so an unwanted gradient is empty."""
     rows, columns = _handles.redeem(handle)
     found = _passes.gradients(
-        rows, columns, values, dense if for_values else None, upstream, for_dense
+        rows, columns, values, dense if for_values else None, grad_output, for_dense
     )
     return tuple(dense.new_empty(0) if gradient is None else gradient for gradient in found)
 
@@ -49,7 +49,7 @@ def _gradient_shapes(
     handle: Tensor,
     values: Tensor,
     dense: Tensor,
-    upstream: Tensor,
+    grad_output: Tensor,
     for_values: bool,
     for_dense: bool,
 ) -> tuple[Tensor, Tensor]:
@@ -64,9 +64,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(handle, values, dense)
 
 
-def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     for_values, for_dense = ctx.needs_input_grad[2:]
-    found = torch.ops.tunedops.gradients(*ctx.saved_tensors, upstream, for_values, for_dense)
+    found = torch.ops.tunedops.gradients(*ctx.saved_tensors, grad_output, for_values, for_dense)
     return None, None, found[0] if for_values else None, found[1] if for_dense else None
 
 
@@ -85,7 +85,7 @@ if _SUPPORTED:
     _define(
         "gradients",
         _gradients,
-        "(Tensor handle, Tensor? values, Tensor dense, Tensor upstream, bool for_values,"
+        "(Tensor handle, Tensor? values, Tensor dense, Tensor grad_output, bool for_values,"
         " bool for_dense) -> (Tensor, Tensor)",
     ).register_fake(_gradient_shapes)
     _define("distance", _passes.distance, "(Tensor a, Tensor b, float p) -> Tensor").register_fake(

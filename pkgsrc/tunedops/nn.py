@@ -53,9 +53,9 @@ class Graph:
     def _gcn_values(self, edge_weight: Tensor | None, dtype: torch.dtype) -> Tensor:
         if edge_weight is None:
             return self._unweighted if dtype == torch.float64 else self._unweighted_single
-        if edge_weight.shape != (self._plain.entries,):
+        if edge_weight.shape != (self._plain.nnz,):
             raise ValueError(
-                f"edge_weight must have the shape ({self._plain.entries},),"
+                f"edge_weight must have the shape ({self._plain.nnz},),"
                 f" not {tuple(edge_weight.shape)}"
             )
         return self._normalise(edge_weight)

@@ -12,7 +12,7 @@ import pytest
 import torch
 from support.projects import BIN, ROOT, Project, releases_toml
 
-from kernelwatch.timeline import newest, releases
+from kernelwatch.project import newest_release, releases
 
 VERSION = torch.__version__.partition("+")[0]
 BENCHMARK = "import os\ndef track_task(): return int(os.environ['SLURM_ARRAY_TASK_ID'])\n"
@@ -59,7 +59,9 @@ def test_a_new_release_is_noticed_once(tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        added = [newest.add(tmp_path, f"http://127.0.0.1:{server.server_port}") for _ in range(2)]
+        added = [
+            newest_release.add(tmp_path, f"http://127.0.0.1:{server.server_port}") for _ in range(2)
+        ]
         server.shutdown()
     row = releases.load(tmp_path).rows[-1]
     assert added == [row, None]

@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 from support.projects import BIN, CASE, Project, only_index, write_wheel
 
-from kernelwatch.timeline import releases
+from kernelwatch.project import releases
 
 # A release of "torch": the installed one under another version, with a delay in sparse.mm.
 RELEASE = """
@@ -104,4 +104,4 @@ def test_plain_run_measures_both_heads_and_spares_stored_results(history):
             assert after[id].tables[name].cells[params] == cell
     newest = after[releases.load(history.path).rows[-1].id]
     (added,) = [cell for _, params, cell in newest.cells() if "'tunedops'" in params]
-    assert added.hasty and added.reading.provenance["threads"] == "1"
+    assert added.one_sample and added.reading.provenance["threads"] == "1"

@@ -9,7 +9,8 @@ import pytest
 import torch
 from support.projects import CASE, Project
 
-from kernelwatch.timeline import files, releases
+from kernelwatch.project import releases
+from kernelwatch.system import files
 
 VERSION = torch.__version__.partition("+")[0]
 

@@ -16,7 +16,7 @@ from support.projects import BIN, ROOT, Project
 VERSION = torch.__version__.partition("+")[0]
 BACKEND = """
 import torch
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch import Prepared
 
 def prepare(matrix):
     leaf = matrix.coo().to_dense().requires_grad_()

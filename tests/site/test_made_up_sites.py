@@ -15,13 +15,14 @@ from support.browser import served, visit
 from support.projects import ROOT, Project
 from support.results import check_of, gap, number, point
 
+from kernelwatch.asv_plugin import explorer
 from kernelwatch.errors import UserError
+from kernelwatch.project import costs, releases
+from kernelwatch.results import check_records, points
+from kernelwatch.results.points import Point, Table
 from kernelwatch.site import building, exports, findings, histories
 from kernelwatch.site.pages import front, launches, winners
-from kernelwatch.timeline import costs, files, points, releases
-from kernelwatch.timeline.asv_plugin import explorer
-from kernelwatch.timeline.points import Point, Table
-from kernelwatch.verdict import records
+from kernelwatch.system import files
 
 ROWS = releases.load(ROOT).rows
 TIME, MEMORY = (f"spmm.Spmm.track_forward_backward_{name}" for name in ("time", "memory"))
@@ -47,7 +48,7 @@ def site_of(folder, series, checks=(), machine="box", prices=None):
                 cell, reading=reading
             )
     for check in checks:
-        records.write(check, folder)
+        check_records.write(check, folder)
     stored = [one for one in stored if one.tables]
     return histories.gather(ROOT, folder, stored, "made up", prices or costs.Costs())
 

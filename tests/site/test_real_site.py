@@ -11,10 +11,11 @@ import pytest
 from support.browser import served, visit
 from support.projects import ROOT
 
+from kernelwatch.analysis.series import RELEASES
+from kernelwatch.project import costs
+from kernelwatch.results import points
 from kernelwatch.site import histories
 from kernelwatch.site.names import case_link
-from kernelwatch.timeline import costs, points
-from kernelwatch.verdict.series import RELEASES
 
 PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}

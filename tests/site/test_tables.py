@@ -2,9 +2,9 @@ import pytest
 from support.projects import ROOT
 from support.results import gap, number, point
 
+from kernelwatch.project import releases
+from kernelwatch.reporting.text import quantity
 from kernelwatch.site import tables
-from kernelwatch.site.text import quantity
-from kernelwatch.timeline import releases
 
 MARKUP = "<script>document.title = 'ran'</script>"
 

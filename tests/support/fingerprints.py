@@ -12,22 +12,28 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/workloads/fingerprints.json"
 _PACKAGE = ROOT / "pkgsrc/kernelwatch"
-_RULER = ["measure/accuracy.py", "measure/devices.py", "measure/meters.py"]
+_HARNESS = [
+    f"measure/{name}.py" for name in ("accuracy", "compat", "devices", "interleaved", "meters")
+]
 
 # By file in benchmarks/: the sources that give its numbers their meaning.
 SOURCES = {
-    "spmm": [*_RULER, "workloads/graphs.py", "workloads/spmm/**/*.py"],
+    "spmm": [*_HARNESS, "workloads/graphs.py", "workloads/spmm/**/*.py"],
     "training": [
-        *_RULER,
+        *_HARNESS,
         "workloads/graphs.py",
         "workloads/training/*.py",
         "workloads/spmm/**/*.py",
     ],
-    "dtypes": [*_RULER, "workloads/dtypes/*.py"],
-    "launches": [*_RULER, "workloads/launches/*.*", "workloads/spmm/case.py"],
-    "reports": [*_RULER, "workloads/reports.py", "workloads/dtypes/kernel.py"],
-    "allreduce": [*_RULER, "workloads/allreduce/*.py"],
+    "dtypes": [*_HARNESS, "workloads/dtypes/*.py"],
+    "launches": [*_HARNESS, "workloads/launches/*.*", "workloads/spmm/case.py"],
+    "reports": [*_HARNESS, "workloads/reports.py", "workloads/dtypes/kernel.py"],
+    "allreduce": [*_HARNESS, "workloads/allreduce/*.py"],
 }
+# Users' operators have versions of their own, which cannot follow a change here. In their place,
+# raise `_HARNESS` in measure/provenance.py.
+OPERATORS = [*_HARNESS, "workloads/operator*.py", "workloads/dtypes/kernel.py"]
+WATCHED = [*SOURCES, "operators"]
 
 
 def digest(source):
@@ -63,7 +69,14 @@ def _of_file(path):
     return digest(f"code = {re.sub(r'//.*', '', path.read_text()).split()}")
 
 
+def _of_files(patterns):
+    paths = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
+    return {str(path.relative_to(_PACKAGE)): _of_file(path) for path in paths}
+
+
 def current(suite):
+    if suite == "operators":
+        return {"files": _of_files(OPERATORS)}
     tree = ast.parse((ROOT / f"benchmarks/{suite}.py").read_text())
     versions = {
         node.name: line.value.value
@@ -72,10 +85,8 @@ def current(suite):
         for line in node.body
         if isinstance(line, ast.Assign) and line.targets[0].id == "version"
     }
-    paths = sorted(path for pattern in SOURCES[suite] for path in _PACKAGE.glob(pattern))
-    files = {str(path.relative_to(_PACKAGE)): _of_file(path) for path in paths}
-    return {"versions": versions, "files": files}
+    return {"versions": versions, "files": _of_files(SOURCES[suite])}
 
 
 if __name__ == "__main__":
-    RECORD.write_text(json.dumps({suite: current(suite) for suite in SOURCES}, indent=1) + "\n")
+    RECORD.write_text(json.dumps({suite: current(suite) for suite in WATCHED}, indent=1) + "\n")

@@ -7,7 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 from kernelwatch.measure import isolation
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["kernelwatch.measure.suite"])
+_CONTEXT.set_forkserver_preload(
+    ["kernelwatch.measure.isolation", "torch.fx.experimental.symbolic_shapes"]
+)
 
 
 def _call(function, arguments, env):

@@ -9,7 +9,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.timeline import points
+from kernelwatch.results import points
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent

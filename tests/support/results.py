@@ -3,12 +3,12 @@
 import dataclasses
 
 from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.timeline.points import Cell, Point, Table
-from kernelwatch.verdict.records import Check, Comparison, Side, Verdict
+from kernelwatch.results.check_records import Check, Comparison, Side, Verdict
+from kernelwatch.results.points import Cell, Point, Table
 
 
-def number(value, *, hasty=False, **provenance):
-    details = {"one_sample": True} if hasty else {}
+def number(value, *, one_sample=False, **provenance):
+    details = {"one_sample": True} if one_sample else {}
     return Cell(value, Reading(value, details=details, provenance=provenance))
 
 

@@ -24,21 +24,21 @@ def test_the_profile():
 
 
 def test_choices_follow_the_input():
-    def config(device, width, dtype=torch.float32, skew=0.1, span=0.3, dots=False):
-        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, span, column_major=dots)
-        return _decider.decide(profile, width, dtype, device, dots).config
+    def config(device, width, dtype=torch.float32, skew=0.1, span=0.3, sddmm=False):
+        profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, span, column_major=sddmm)
+        return _decider.decide(profile, width, dtype, device, sddmm).config
 
     assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]
     assert config(GPU, 8, torch.float16).vector == 8
     assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024).lanes == 32
     scattered, local = config(GPU, 64, skew=5), config(GPU, 64, skew=5, span=0.01)
     assert scattered.sort_rows and local.sort_rows and local.window > 0 == scattered.window
-    assert not config(GPU, 16, span=0.01, dots=True).sort_rows
-    assert config(GPU, 16, dots=True).panels > 1 == config(GPU, 16).panels
-    assert config(GPU, 4096, dots=True).panels == 1  # each would rewrite 1.6 GB of output
+    assert not config(GPU, 16, span=0.01, sddmm=True).sort_rows
+    assert config(GPU, 16, sddmm=True).panels > 1 == config(GPU, 16).panels
+    assert config(GPU, 4096, sddmm=True).panels == 1  # each would rewrite 1.6 GB of output
     assert config(CPU, 128).panels > 1 == config(CPU, 128, span=0.001).panels
-    assert config(CPU, 8, dots=True).panels > 1 == config(CPU, 8).panels
-    assert config(CPU, 8, dots=True).prefetch > 0 == config(CPU, 8).prefetch
+    assert config(CPU, 8, sddmm=True).panels > 1 == config(CPU, 8).panels
+    assert config(CPU, 8, sddmm=True).prefetch > 0 == config(CPU, 8).prefetch
 
 
 def test_a_few_long_rows_get_a_block_each_and_many_do_not():
@@ -74,13 +74,13 @@ def test_a_window_keeps_light_rows_among_their_neighbours_and_heavy_ones_first()
     width=st.integers(0, 5000),
     dtype=st.sampled_from([torch.float16, torch.float32, torch.float64]),
     span=st.floats(0, 1),
-    dots=st.booleans(),
+    sddmm=st.booleans(),
 )
 def test_every_gpu_decision_is_explained_and_searched_once(
-    height, entries, width, dtype, span, dots
+    height, entries, width, dtype, span, sddmm
 ):
-    profile = tunedops.Profile(height, height, entries, entries, 2.0, span, column_major=dots)
-    decision = _decider.decide(profile, width, dtype, GPU, dots)
+    profile = tunedops.Profile(height, height, entries, entries, 2.0, span, column_major=sddmm)
+    decision = _decider.decide(profile, width, dtype, GPU, sddmm)
     for field in ("vector", "lanes", "unroll", "group", "sort_rows", "window", "panels"):
         assert f"{field} {getattr(decision.config, field)}" in str(decision)
     searched = list(_decider.candidates(decision.config, max(width, 1), dtype, on_gpu=True))

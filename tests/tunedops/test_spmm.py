@@ -36,7 +36,9 @@ def assert_matches_dense(device, dtype, shape, entries, width, weighted, seed, *
     values = values.to(dtype)[::2].requires_grad_()
     dense = torch.randn(width, shape[1], device=device).to(dtype).t().requires_grad_()
     # One element into its storage, and so aligned for no vector.
-    upstream = torch.randn(shape[0] * width + 1, device=device).to(dtype)[1:].view(shape[0], width)
+    grad_output = (
+        torch.randn(shape[0] * width + 1, device=device).to(dtype)[1:].view(shape[0], width)
+    )
     leaves = (values, dense) if weighted else (dense,)
 
     plan = tunedops.plan(rows, cols, shape).with_options(**options)
@@ -45,8 +47,8 @@ def assert_matches_dense(device, dtype, shape, entries, width, weighted, seed, *
     expected = full.index_put((rows, cols), values.double(), accumulate=True) @ dense.double()
 
     assert out.dtype == dtype
-    got = (out, *torch.autograd.grad(out, leaves, upstream))
-    wanted = (expected, *torch.autograd.grad(expected, leaves, upstream.double()))
+    got = (out, *torch.autograd.grad(out, leaves, grad_output))
+    wanted = (expected, *torch.autograd.grad(expected, leaves, grad_output.double()))
     for actual, exact in zip(got, wanted, strict=True):
         assert actual.shape == exact.shape
         difference = (actual.double() - exact.double()).norm()

@@ -117,3 +117,35 @@ def test_two_torchrun_agents(tmp_path):
         0,
         2,
     )
+
+
+# As in torch 2.2 to 2.5: a thread lets go of a collective's tensors shortly after it has returned,
+# and leaving the group before that hangs.
+LINGERING = """
+import os, threading, time, torch.distributed as dist
+threads, destroy = [], dist.destroy_process_group
+def lingering(collective):
+    def call(*arguments):
+        collective(*arguments)
+        threads.append(threading.Thread(target=time.sleep, args=[0.03]))
+        threads[-1].start()
+    return call
+def leave():
+    if any(thread.is_alive() for thread in threads):
+        os._exit(9)  # in place of the hang
+    destroy()
+dist.barrier, dist.all_gather = lingering(dist.barrier), lingering(dist.all_gather)
+dist.destroy_process_group = leave
+if os.environ["WITHOUT_THE_FIX"]:
+    from kernelwatch.workloads.allreduce import rank
+    rank._leave = lambda: (dist.barrier(), leave())
+"""
+
+
+@pytest.mark.parametrize(("without_the_fix", "outcome"), [("", "ok"), ("1", "crashed")])
+def test_ranks_leave_only_once_gloos_threads_have_let_go(tmp_path, without_the_fix, outcome):
+    (tmp_path / "sitecustomize.py").write_text(LINGERING)
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    case = AllReduceCase("cpu", 2, "1x1024", "int64")
+    readings = fresh.measure(case, WITHOUT_THE_FIX=without_the_fix, **env)
+    assert readings["time"].outcome == outcome

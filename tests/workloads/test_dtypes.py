@@ -4,7 +4,7 @@ import torch
 from support import fresh
 from support.cases import InexactClone
 
-from kernelwatch.measure import paper
+from kernelwatch.measure import theoretical_peaks
 from kernelwatch.measure.record import Outcome
 from kernelwatch.workloads.dtypes import copies, data
 from kernelwatch.workloads.dtypes.ceilings import CeilingCase
@@ -80,9 +80,11 @@ def test_ceilings_declare_their_work(device, limit):
 )
 def test_operations_a_cycle(vendor, family, model, flags, expected):
     info = {"vendor_id": vendor, "cpu family": family, "model": model, "flags": flags}
-    assert paper.cpu_operations_per_cycle(info, "float32") == expected
-    assert paper.cpu_operations_per_cycle(info, "float64") == (expected and expected // 2)
-    assert paper.cpu_operations_per_cycle(info, "float16") is None
+    assert theoretical_peaks.cpu_operations_per_cycle(info, "float32") == expected
+    assert theoretical_peaks.cpu_operations_per_cycle(info, "float64") == (
+        expected and expected // 2
+    )
+    assert theoretical_peaks.cpu_operations_per_cycle(info, "float16") is None
 
 
 @pytest.mark.gpu

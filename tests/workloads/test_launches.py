@@ -5,9 +5,9 @@ from support import fresh
 from support.cases import OlderTorchGraph, SkippedReplay
 from support.projects import ROOT
 
+from kernelwatch.analysis import derived
 from kernelwatch.measure.record import Outcome
-from kernelwatch.timeline import points
-from kernelwatch.verdict import derived
+from kernelwatch.results import points
 from kernelwatch.workloads.launches.case import GraphCase, StreamCase
 
 SOME = ["diamond", "chain-k5-n8", "fanout-k100-n16384", "spmm-torch_composed", "spmm-tunedops"]

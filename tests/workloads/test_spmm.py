@@ -20,11 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::Deprecat
 def random_inputs(height, width, entries, features, seed):
     generator = torch.Generator().manual_seed(seed)
     rows, cols = (torch.randint(n, (entries,), generator=generator) for n in (height, width))
-    values, dense, upstream = (
+    values, dense, grad_output = (
         torch.randn(shape, generator=generator)
         for shape in [(entries,), (width, features), (height, features)]
     )
-    return Inputs(Matrix(rows, cols, values, (height, width)), dense, upstream)
+    return Inputs(Matrix(rows, cols, values, (height, width)), dense, grad_output)
 
 
 inputs = st.builds(
@@ -42,11 +42,11 @@ def test_the_reference_is_the_dense_product_and_its_gradients(drawn):
     values, dense = (t.double().requires_grad_() for t in (matrix.values, drawn.dense))
     full = torch.zeros(matrix.shape).double()
     out = full.index_put((matrix.rows, matrix.cols), values, accumulate=True) @ dense
-    out.backward(drawn.upstream.double())
+    out.backward(drawn.grad_output.double())
     torch.testing.assert_close(reference.product(matrix, drawn.dense), out.detach())
-    torch.testing.assert_close(reference.dense_gradient(matrix, drawn.upstream), dense.grad)
+    torch.testing.assert_close(reference.dense_gradient(matrix, drawn.grad_output), dense.grad)
     torch.testing.assert_close(
-        reference.value_gradient(matrix, drawn.dense, drawn.upstream), values.grad
+        reference.value_gradient(matrix, drawn.dense, drawn.grad_output), values.grad
     )
 
 

@@ -6,12 +6,12 @@ from support import fingerprints
 SOURCE = "def scale(values, by=2):\n    total = values * by\n    return total.sum()\n"
 
 
-@pytest.mark.parametrize("suite", fingerprints.SOURCES)
+@pytest.mark.parametrize("suite", fingerprints.WATCHED)
 def test_a_changed_workload_has_a_new_version(suite):
     recorded = json.loads(fingerprints.RECORD.read_text())[suite]
     assert fingerprints.current(suite) == recorded, (
         f"The workload differs from the one recorded. If its numbers now mean something else, raise"
-        f" the version in benchmarks/{suite}.py. Then run: python tests/support/fingerprints.py"
+        f" the version of {suite}. Then run: python tests/support/fingerprints.py"
     )
 
 
@@ -33,3 +33,8 @@ def test_comments_annotations_and_renames_leave_the_digest():
 )
 def test_a_change_of_meaning_moves_the_digest(old, new):
     assert fingerprints.digest(SOURCE.replace(old, new)) != fingerprints.digest(SOURCE)
+
+
+def test_every_pattern_matches_a_file():
+    patterns = {*fingerprints.OPERATORS}.union(*fingerprints.SOURCES.values())
+    assert [pattern for pattern in patterns if not fingerprints._of_files([pattern])] == []

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 from asv import step_detect
 
+from kernelwatch.analysis import series, steps
 from kernelwatch.cli import project
-from kernelwatch.verdict import series, steps
+from kernelwatch.results import axes
 
 _FACTOR, _NOISE = 1.05, 0.03
 _NEAR = 2  # points by which two detectors may place one step apart
@@ -72,7 +73,7 @@ def real(results: Path) -> None:
 
     stored = [point for point in project.all_points(results) if not series.is_broken_build(point)]
     tally: Counter[str] = Counter()
-    for one in series.collect(stored, series.by_date, series.definitions(results)):
+    for one in series.collect(stored, axes.by_date, series.definitions(results)):
         numbers = {s.name: s.cell.value for s in one.samples if s.cell.value is not None}
         identity = [one.benchmark, list(one.params), one.environment]
         ours = {

@@ -13,7 +13,8 @@ import sys
 import time
 from pathlib import Path
 
-from kernelwatch.timeline import bundles, points, starting, subjects
+from kernelwatch.project import new_history, vcs
+from kernelwatch.results import bundles, points
 
 # Quick cases and a stand-in for torch, so that most moments fall on kernelwatch's own work.
 _CASES = 12
@@ -29,7 +30,7 @@ torch.cuda.is_initialized = torch.get_num_threads = bool
 class _History:
     def __init__(self, folder: Path) -> None:
         self.root, self.results = folder / "history", folder / "history/results"
-        starting.create(self.root)
+        new_history.create(self.root)
         for path in self.root.glob("benchmarks/*.py"):
             path.write_text(_BENCHMARKS if path.stem == "example" else "")
         (folder / "torch.py").write_text(_TORCH)
@@ -64,9 +65,7 @@ class _History:
                 "user.email=calibration@example.invalid",
             )
             for _ in range(2):
-                subjects.git(
-                    self.root, *identity, "commit", "--quiet", "--allow-empty", "-m", "A step"
-                )
+                vcs.git(self.root, *identity, "commit", "--quiet", "--allow-empty", "-m", "A step")
             return ["asv", "run", "HEAD~2..HEAD"]
         bundle = bundles.collect(self.results)
         ours = [point for point in bundle.points if not point.machine.startswith("node")][:8]

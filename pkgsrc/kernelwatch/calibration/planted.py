@@ -16,8 +16,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import runtime, subjects
+from kernelwatch.project import vcs
 
 TOOLS = ("kernelwatch", "asv")
 TRIALS = ("identical", "planted")
@@ -52,7 +53,7 @@ def run(
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")
-        subjects.git(project, "clone", "--quiet", ".", clone)
+        vcs.git(project, "clone", "--quiet", ".", clone)
         base = _commit(clone, "")
         heads = {
             "identical": _commit(clone, "# A comment.\n"),
@@ -69,8 +70,8 @@ def _commit(clone: Path, addition: str) -> str:
     with (clone / "pkgsrc/tunedops/__init__.py").open("a") as module:
         module.write(addition)
     identity = ("-c", "user.name=calibration", "-c", "user.email=calibration@example.invalid")
-    subjects.git(clone, *identity, "commit", "--quiet", "--all", "--allow-empty", "-m", "A step")
-    return subjects.git(clone, "rev-parse", "HEAD")
+    vcs.git(clone, *identity, "commit", "--quiet", "--all", "--allow-empty", "-m", "A step")
+    return vcs.git(clone, "rev-parse", "HEAD")
 
 
 def _trial(

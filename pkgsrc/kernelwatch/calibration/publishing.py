@@ -12,8 +12,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.measure.record import Reading
-from kernelwatch.timeline import files, machines, points, releases, starting, subjects
-from kernelwatch.timeline.points import Cell, Point, Table
+from kernelwatch.project import new_history, releases, vcs
+from kernelwatch.results import machines, points
+from kernelwatch.results.points import Cell, Point, Table
+from kernelwatch.system import files
 
 _BENCHMARKS, _CASES = 20, 10
 _MACHINE = {"machine": "made-up", "cpu": "none"}
@@ -48,7 +50,7 @@ def _seconds(folder: Path, config: str) -> float:
 def make_history(folder: Path, count: int) -> None:
     """Times with 3% noise, and about two steps in each series."""
     for name in ("asv.conf.json", releases.FILE_NAME):
-        (folder / name).write_bytes(starting.shipped(name).read_bytes())
+        (folder / name).write_bytes(new_history.shipped(name).read_bytes())
     results, drawn = folder / "results", random.Random(0)
     machines.register(_MACHINE, results)
     grid = [[str(case) for case in range(_CASES)]]
@@ -81,11 +83,11 @@ def _cell(seconds: float, commit: str) -> Cell:
 
 
 def _commits(folder: Path, count: int) -> list[str]:
-    subjects.git(folder, "init", "--quiet", "--initial-branch=main")
+    vcs.git(folder, "init", "--quiet", "--initial-branch=main")
     stream = "".join(
         f"commit refs/heads/main\ncommitter k <k@example.invalid> {number} +0000\ndata 0\n"
         for number in range(count)
     )
     command = ["git", "fast-import", "--quiet"]
     subprocess.run(command, cwd=folder, input=stream.encode(), check=True)
-    return subjects.git(folder, "rev-list", "--reverse", "main").split()
+    return vcs.git(folder, "rev-list", "--reverse", "main").split()

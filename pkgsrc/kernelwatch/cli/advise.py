@@ -9,15 +9,19 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelwatch.cli import graphs, project, terminal
+from kernelwatch.cli import arguments, graphs, project
+from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
+from kernelwatch.jobs import advice
 from kernelwatch.measure import hardware, settings
-from kernelwatch.site.text import quantity
-from kernelwatch.timeline import commands, exclusive, runtime
-from kernelwatch.verdict import advice
+from kernelwatch.measure.record import DEVICES, DTYPES
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.text import quantity
+from kernelwatch.results.quantities import CLOSE
+from kernelwatch.system import commands, machine_lock
 from kernelwatch.workloads.advice.job import Job
 
-_SECONDS, _AT_ELEMENTS = 12, 64e6  # for each backend; more for more entries × width
+_SECONDS, _AT_ELEMENTS = 12, 64e6  # for each backend; more for more nnz × width
 _BYTES_AN_ELEMENT = 32  # of the dense operands, with their float64 references
 
 
@@ -26,11 +30,11 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     graphs.add_arguments(parser)
     option = parser.add_argument
     option("--width", type=int, default=64, help="of the features (default: 64)")
-    option("--dtype", choices=("float64", "float32", "float16", "bfloat16"), default="float32")
-    option("--device", choices=("cpu", "cuda"), default="cpu")
+    option("--dtype", choices=DTYPES, default="float32")
+    option("--device", choices=DEVICES, default="cpu")
     option("--mode", choices=("training", "inference"), default="training")
     option("--fixed-weights", action="store_true", help="in training, no gradient for the edges")
-    option("--timeout", type=terminal.positive, metavar="SECONDS", help="for each backend")
+    option("--timeout", type=arguments.positive, metavar="SECONDS", help="for each backend")
     option(
         "--python",
         help="the interpreter (default: this one if it has torch, else the pinned stack)",
@@ -45,17 +49,15 @@ def _advise(options: Namespace) -> None:
         raise UserError(f"--width must be positive, not {options.width}.")
     settings.validate()
     graph = graphs.read(options)
-    shape, entries = graph.shape, len(graph.rows)
-    title = f"{shape[0]:,} × {shape[1]:,} with {entries:,} entries, from {graph.format}"
+    shape, nnz = graph.shape, len(graph.rows)
+    title = f"{shape[0]:,} × {shape[1]:,} with nnz {nnz:,}, from {graph.format}"
     commands.announce(terminal.printable("; ".join([title, *graph.notes])))
     if (needed := sum(shape) * options.width * _BYTES_AN_ELEMENT) > hardware.available_memory():
         raise UserError(
             f"The features and their references alone need {needed / 1e9:,.0f} GB. Lower --width,"
             " or leave out --keep-ids."
         )
-    seconds = options.timeout or _SECONDS * max(
-        1, max(entries, *shape) * options.width / _AT_ELEMENTS
-    )
+    seconds = options.timeout or _SECONDS * max(1, max(nnz, *shape) * options.width / _AT_ELEMENTS)
     with tempfile.TemporaryDirectory() as scratch:
         path, notes = converting.save(graph, Path(scratch), options.dtype), graph.notes
         del graph
@@ -69,7 +71,7 @@ def _advise(options: Namespace) -> None:
             options.fixed_weights,
             seconds,
         )
-        with exclusive.machine():
+        with machine_lock.machine():
             stack = runtime.for_advice(project.find_root(), options.python, Path(scratch))
             found = advice.run(stack, job, commands.announce)
     if options.json:
@@ -77,7 +79,7 @@ def _advise(options: Namespace) -> None:
             key: getattr(options, key)
             for key in ("width", "dtype", "device", "mode", "fixed_weights")
         }
-        read = {"rows": shape[0], "cols": shape[1], "entries": entries, "notes": notes}
+        read = {"rows": shape[0], "cols": shape[1], "entries": nnz, "notes": notes}
         print(json.dumps({**read, **asked, **dataclasses.asdict(found)}, indent=1))
     else:
         _show(found, options)
@@ -114,9 +116,7 @@ def _show(found: advice.Advice, options: Namespace) -> None:
         remedy = "; --timeout gives it longer" * (entry.outcome == "timed out")
         print(terminal.printable(f"{entry.backend}: {entry.outcome}: {entry.reason}{remedy}"))
     if ranked:
-        close = [
-            entry.backend for entry in ranked[1:] if (entry.seconds or 0) < advice.CLOSE * best
-        ]
+        close = [entry.backend for entry in ranked[1:] if (entry.seconds or 0) < CLOSE * best]
         tie = f" Within noise of it: {', '.join(close)}." * bool(close)
         print(
             f"\nUse {found.winner}.{tie} With tensors rows, cols, values and dense, and a shape:\n"

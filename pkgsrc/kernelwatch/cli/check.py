@@ -13,13 +13,13 @@ from pathlib import Path
 
 from rich import progress
 
-from kernelwatch.cli import project, terminal
+from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
-from kernelwatch.site import check_reports
-from kernelwatch.timeline import commands, exclusive, files
-from kernelwatch.verdict import accepted, records
-from kernelwatch.verdict.records import Check, Verdict
+from kernelwatch.reporting import check_reports, terminal
+from kernelwatch.results import accepted, check_records
+from kernelwatch.results.check_records import Check, Verdict
+from kernelwatch.system import commands, files, machine_lock
 
 _QUIET_SECONDS = 20  # between lines of progress in a log
 
@@ -42,19 +42,19 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 def _add_points(parser: ArgumentParser) -> None:
     parser.add_argument("before", help="a commit, or a release such as torch-2.13.0")
     parser.add_argument("after")
-    terminal.add_selection(parser)
+    arguments.add_selection(parser)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Those that a pack has too."""
     _add_points(parser)
-    terminal.add_thresholds(parser)
+    arguments.add_thresholds(parser)
     add = parser.add_argument
     add("--preset", choices=settings.PRESETS, help="default: quick, or `default` with -b")
-    add("--budget", type=terminal.positive, default=300, help="seconds to measure (default: 300)")
+    add("--budget", type=arguments.positive, default=300, help="seconds to measure (default: 300)")
     add(
         "--risk",
-        type=terminal.positive,
+        type=arguments.positive,
         default=5,
         help="of a false verdict, in percent (default: 5)",
     )
@@ -73,7 +73,8 @@ def _check(options: Namespace) -> int:
 
 def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = False) -> int:
     try:
-        from kernelwatch.verdict import checking, paired  # SciPy takes a second to import
+        from kernelwatch.analysis import paired  # SciPy takes a second to import
+        from kernelwatch.jobs import checking  # SciPy takes a second to import
     except ModuleNotFoundError as error:
         raise UserError(f"A check needs {error.name} in the Python that runs it.") from None
 
@@ -83,9 +84,9 @@ def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = 
         files.require_writable(path)
     preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
     os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
-    rules = paired.Rules(terminal.thresholds(options), options.risk / 100, options.budget)
+    rules = paired.Rules(arguments.thresholds(options), options.risk / 100, options.budget)
     with (
-        exclusive.machine(),
+        machine_lock.machine(),
         contextlib.redirect_stdout(sys.stderr),
         _progress(rules.budget) as tell,
     ):
@@ -104,7 +105,7 @@ def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = 
 
 def _show(check: Check, options: Namespace) -> None:
     if options.json:
-        print(json.dumps(records.encode(check), indent=1))
+        print(json.dumps(check_records.encode(check), indent=1))
     else:
         hidden = [Verdict.NOT_COMPARED, *([] if options.all else [Verdict.SAME])]
         rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
@@ -164,13 +165,13 @@ def _progress(budget: float) -> Iterator[Callable[[str, int, int], None]]:
 def _accept(options: Namespace) -> None:
     root = project.root()
     ends = tuple(project.point_id(root, name) for name in (options.before, options.after))
-    latest: dict[str, records.Comparison] = {}
+    latest: dict[str, check_records.Comparison] = {}
     at = ""
     for check in project.stored_checks(project.results_dir(root)):
         if (check.before.id, check.after.id) == ends:
             at = check.after.name
             latest |= {c.name: c for c in check.cases if c.verdict is not Verdict.INCONCLUSIVE}
-    cases = [c for c in latest.values() if c.regressed and terminal.selected(options, c.name)]
+    cases = [c for c in latest.values() if c.regressed and arguments.selected(options, c.name)]
     if not cases:
         raise UserError(
             f"No stored check of {options.before} and {options.after} found such a regression."

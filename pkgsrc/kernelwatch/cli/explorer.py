@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from kernelwatch.timeline import explorer_scripts
+from kernelwatch.site import explorer_scripts
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelwatch.cli import terminal
 from kernelwatch.graphfiles.options import Options
+from kernelwatch.reporting import terminal
 
 if TYPE_CHECKING:
     from kernelwatch.graphfiles.graph import Graph
@@ -60,10 +60,10 @@ def _inspect(options: Namespace) -> None:
     facts = {
         "format": found.format,
         "shape": f"{found.rows:,} × {found.cols:,}, {symmetry} in structure",
-        "entries": f"{found.entries:,}; {found.duplicates:,} duplicates add up;"
+        "nnz": f"{found.entries:,}; {found.duplicates:,} duplicates add up;"
         f" {found.self_loops:,} self loops",
         "values": f"{spread}; their sum {total}",
-        "rows": f"{found.empty_rows:,} are empty; the longest has {found.longest_row:,} entries",
+        "rows": f"{found.empty_rows:,} are empty; the longest has {found.longest_row:,} nonzeros",
         "first": ", ".join(
             f"({row}, {col}) = {value:g}" for row, col, value in found.first_entries
         ),

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import commands, explorer_scripts, starting
+from kernelwatch.project import new_history
+from kernelwatch.site import explorer_scripts
+from kernelwatch.system import commands
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -18,7 +20,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _init(options: Namespace) -> None:
-    starting.create(options.folder)
+    new_history.create(options.folder)
     try:
         explorer_scripts.fetch()
     except UserError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
 
 from kernelwatch.cli import (
     advise,
@@ -26,6 +27,9 @@ from kernelwatch.cli.errors import exit_status
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="kernelwatch", description="Tools around the asv history in the current folder."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"kernelwatch {version('kernelwatch')}"
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (

@@ -17,22 +17,15 @@ from asv.commands.run import Run
 from asv.config import Config
 from asv.console import log
 
+from kernelwatch import asv_plugin
 from kernelwatch.cli import check
 from kernelwatch.cli.errors import exit_status
+from kernelwatch.environments import extensions, interpreter, runtime, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
-from kernelwatch.timeline import (
-    asv_plugin,
-    bundles,
-    commands,
-    extensions,
-    files,
-    interpreter,
-    manifest,
-    releases,
-    runtime,
-    stacks,
-)
+from kernelwatch.project import manifest, releases
+from kernelwatch.results import bundles
+from kernelwatch.system import commands, files
 
 
 def main(project: Path, arguments: Sequence[str]) -> int:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.cli import project
-from kernelwatch.timeline import bundles, packing
+from kernelwatch.jobs import packing
+from kernelwatch.results import bundles
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from kernelwatch.cli import project
 from kernelwatch.measure.record import Outcome
-from kernelwatch.timeline import changes, points
+from kernelwatch.results import points, provenance_diff
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -51,7 +51,7 @@ def _summary(point: points.Point) -> str:
             numbers += 1
         else:
             gaps[f"{cell.reading.outcome.value}: {cell.reading.reason}"].add(params)
-    origin = "; ".join(f"{key} {value}" for key, value in changes.origins(point).items())
+    origin = "; ".join(f"{key} {value}" for key, value in provenance_diff.origins(point).items())
     lines = [f"{point.machine}: {numbers} numbers", f"  {origin}"]
     for gap, cases in sorted(gaps.items()):
         example = " ".join(min(cases)).replace("'", "")

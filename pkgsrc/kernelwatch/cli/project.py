@@ -8,8 +8,9 @@ from asv import util
 from asv.config import Config
 
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import commands, points, releases, subjects
-from kernelwatch.verdict import records
+from kernelwatch.project import releases, vcs
+from kernelwatch.results import check_records, points
+from kernelwatch.system import commands
 
 
 def find_root() -> Path | None:
@@ -34,7 +35,7 @@ def results_dir(project: Path) -> Path:
 
 def point_id(project: Path, name: str) -> str:
     release = releases.load(project).find(name)
-    found = release.id if release else subjects.git_object(project, f"{name}^{{commit}}")
+    found = release.id if release else vcs.git_object(project, f"{name}^{{commit}}")
     if not found:
         raise UserError(f"{name} is neither a commit nor a row of {releases.FILE_NAME}.")
     return found
@@ -44,8 +45,8 @@ def all_points(results: Path) -> list[points.Point]:
     return commands.readable(points.read_all(results))
 
 
-def stored_checks(results: Path) -> list[records.Check]:
-    return commands.readable(records.read_all(results))
+def stored_checks(results: Path) -> list[check_records.Check]:
+    return commands.readable(check_records.read_all(results))
 
 
 def stored_points(name: str, machine: str | None = None) -> list[points.Point]:

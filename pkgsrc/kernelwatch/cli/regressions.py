@@ -9,15 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelwatch.cli import project, terminal
+from kernelwatch.analysis import best_values, series
+from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
-from kernelwatch.site.text import case_label, quantity, ratio
-from kernelwatch.timeline import commands, points, releases
-from kernelwatch.verdict import series, standings
-from kernelwatch.verdict.records import short
+from kernelwatch.project import releases
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.text import case_label, quantity, ratio
+from kernelwatch.results import axes, points
+from kernelwatch.results.check_records import short
+from kernelwatch.system import commands
 
 if TYPE_CHECKING:
-    from kernelwatch.verdict.regressions import Regression
+    from kernelwatch.analysis.regressions import Regression
 
 _MARKS = ("current", "best on this device", "best on any device")
 
@@ -27,9 +30,9 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.add_argument(
         "--results", type=Path, metavar="DIR", help="any folder of asv results, ordered by date"
     )
-    terminal.add_selection(parser)
+    arguments.add_selection(parser)
     parser.add_argument("-m", "--machine", help="default: every machine")
-    terminal.add_thresholds(parser)
+    arguments.add_thresholds(parser)
     parser.add_argument(
         "--best", action="store_true", help="list every case's current and best values instead"
     )
@@ -42,7 +45,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 @points.without_collecting()
 def _run(options: Namespace) -> None:
-    from kernelwatch.verdict import regressions  # SciPy takes a second to import
+    from kernelwatch.analysis import regressions  # SciPy takes a second to import
 
     results, everything = _read(options.results)
     machines = sorted({one.machine for one in everything})
@@ -50,15 +53,15 @@ def _run(options: Namespace) -> None:
         raise UserError(f"{options.machine} has no results; these have: {', '.join(machines)}.")
     chosen = [
         (one, standing)
-        for one, standing in zip(everything, standings.standings(everything), strict=True)
-        if options.machine in (None, one.machine) and terminal.selected(options, one.name)
+        for one, standing in zip(everything, best_values.standings(everything), strict=True)
+        if options.machine in (None, one.machine) and arguments.selected(options, one.name)
     ]
     if not chosen:
         raise UserError(f"No stored benchmark matches {' or '.join(options.bench)}.")
     if options.best:
         _show_best(chosen, as_json=options.json)
         return
-    checks, thresholds = project.stored_checks(results), terminal.thresholds(options)
+    checks, thresholds = project.stored_checks(results), arguments.thresholds(options)
     found = regressions.find(everything, chosen, checks, thresholds)
     if options.json:
         print(json.dumps([dataclasses.asdict(one) for one in found], indent=1))
@@ -76,10 +79,10 @@ def _run(options: Namespace) -> None:
 
 
 def _read(folder: Path | None) -> tuple[Path, list[series.Series]]:
-    place_of: series.Placer = series.by_date
+    place_of: axes.Placer = axes.by_date
     if folder is None:
         root = project.root()
-        folder, place_of = project.results_dir(root), series.by_history(root, releases.load(root))
+        folder, place_of = project.results_dir(root), axes.by_history(root, releases.load(root))
     stored = project.all_points(folder)
     built = [point for point in stored if not series.is_broken_build(point)]
     if len(built) < len(stored):
@@ -117,7 +120,7 @@ def _describe(rank: int, found: Regression) -> str:
     return "\n   ".join(map(terminal.printable, lines)) + "\n"
 
 
-def _show_best(chosen: list[tuple[series.Series, standings.Standing]], *, as_json: bool) -> None:
+def _show_best(chosen: list[tuple[series.Series, best_values.Standing]], *, as_json: bool) -> None:
     if as_json:
         keys = ("benchmark", "params", "machine", "environment", "axis", "unit")
         rows = [{k: getattr(one, k) for k in keys} | dataclasses.asdict(s) for one, s in chosen]
@@ -133,7 +136,7 @@ def _show_best(chosen: list[tuple[series.Series, standings.Standing]], *, as_jso
     )
 
 
-def _mark(mark: standings.Mark | None, unit: str) -> str:
+def _mark(mark: best_values.Mark | None, unit: str) -> str:
     if mark is None:
         return "none"
     value = mark.outcome if mark.value is None else quantity(mark.value, unit)

@@ -8,12 +8,13 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 
-from kernelwatch.cli import project, terminal
+from kernelwatch.analysis import derived
+from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
-from kernelwatch.site.text import quantity, rate
-from kernelwatch.timeline import points
-from kernelwatch.timeline.points import Params, Point
-from kernelwatch.verdict import derived
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.text import quantity, rate
+from kernelwatch.results import points
+from kernelwatch.results.points import Params, Point
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -21,7 +22,11 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.add_argument("point", help="a release, such as torch-2.13.0, or a commit")
     parser.add_argument("-m", "--machine", help="default: every machine that has the point")
     parser.add_argument(
-        "-b", "--bench", default="", type=terminal.regex, help="a regular expression for the shares"
+        "-b",
+        "--bench",
+        default="",
+        type=arguments.regex,
+        help="a regular expression for the shares",
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true")

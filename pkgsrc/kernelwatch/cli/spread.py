@@ -6,10 +6,10 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from kernelwatch.cli import project, terminal
+from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
-from kernelwatch.timeline import commands
+from kernelwatch.system import commands
 
 # A whole node for each job, so that none times another's load.
 _DEFAULTS = {"exclusive": True, "time": 120}
@@ -18,7 +18,7 @@ _DEFAULTS = {"exclusive": True, "time": 120}
 def register(add: Callable[..., ArgumentParser]) -> None:
     parser = add("spread", help="measure releases or commits as a Slurm job array, and merge them")
     parser.add_argument("range", nargs="+", help="as for `asv run`, such as `releases` or HEAD^!")
-    terminal.add_selection(parser)
+    arguments.add_selection(parser)
     parser.add_argument("--preset", choices=settings.PRESETS)
     parser.add_argument(
         "--slurm",
@@ -32,7 +32,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _spread(options: Namespace) -> None:
-    from kernelwatch.timeline import spreading
+    from kernelwatch.jobs import slurm
 
     root, chosen = project.root(), dict[str, object](_DEFAULTS)
     for option in options.slurm:
@@ -40,14 +40,12 @@ def _spread(options: Namespace) -> None:
         chosen[key] = value if given else True
     if options.preset:
         os.environ["KERNELWATCH_PRESET"] = options.preset
-    folder, tasks = spreading.plan(root, options.range, options.bench)
-    logs = spreading.run(
-        folder, tasks, {key: value for key, value in chosen.items() if value != "no"}
-    )
+    folder, tasks = slurm.plan(root, options.range, options.bench)
+    logs = slurm.run(folder, tasks, {key: value for key, value in chosen.items() if value != "no"})
     results, changed, failed = project.results_dir(root), 0, 0
     for task, log in zip(tasks, logs, strict=True):
         try:
-            changed += spreading.merge(root, results, task, log, replace=options.replace)
+            changed += slurm.merge(root, results, task, log, replace=options.replace)
         except UserError as error:
             failed += 1
             commands.announce(f"{task.title}: {error}")

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.cli import project
+from kernelwatch.environments import extensions, interpreter, stacks
 from kernelwatch.errors import UserError
-from kernelwatch.timeline import extensions, files, interpreter, releases, stacks
+from kernelwatch.project import releases
+from kernelwatch.system import files
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:

@@ -146,11 +146,9 @@ def _matrix(keys: set[str], array: Any) -> Graph:
     return Graph(rows, cols, values, shape, "a sparse matrix in .npz", [layout.upper() + said])
 
 
-def _expanded(offsets: Indices, count: int, entries: int) -> Indices:
-    require_size(entries)
-    valid = offsets.shape == (count + 1,) and (offsets[0], offsets[-1]) == (0, entries)
+def _expanded(offsets: Indices, count: int, nnz: int) -> Indices:
+    require_size(nnz)
+    valid = offsets.shape == (count + 1,) and (offsets[0], offsets[-1]) == (0, nnz)
     if not valid or (np.diff(offsets) < 0).any():
-        raise UserError(
-            f"its indptr should be {count + 1:,} offsets that rise from 0 to {entries:,}"
-        )
+        raise UserError(f"its indptr should be {count + 1:,} offsets that rise from 0 to {nnz:,}")
     return np.repeat(np.arange(count), np.diff(offsets))

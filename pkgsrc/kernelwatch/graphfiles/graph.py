@@ -30,11 +30,11 @@ class Graph:
         return self.rows * self.shape[1] + self.cols
 
 
-def require_size(entries: int, shape: tuple[int, ...] = ()) -> None:
-    if max((entries, *shape)) > MOST:
+def require_size(nnz: int, shape: tuple[int, ...] = ()) -> None:
+    if max((nnz, *shape)) > MOST:
         sides = f" in a shape of {' × '.join(f'{side:,}' for side in shape)}" if shape else ""
-        raise UserError(f"it claims {entries:,} entries{sides}; the limit of each is {MOST:,}")
-    require_memory(entries * BYTES_AN_ENTRY)
+        raise UserError(f"it claims {nnz:,} entries{sides}; the limit of each is {MOST:,}")
+    require_memory(nnz * BYTES_AN_ENTRY)
 
 
 def require_memory(needed: int) -> None:

@@ -34,18 +34,18 @@ def parse(data: bytes) -> Graph:
         line, needed = text.line_at(data, head.start(1)), "rows, columns" + ", entries" * sparse
         raise UserError(f"line {line} should give its {needed}, and is {text.shown(head[1])}")
     height, width, *rest = map(int, head[1].split())
-    entries = rest[0] if sparse else height * width
-    require_size(entries, (height, width))
-    if not entries:
+    nnz = rest[0] if sparse else height * width
+    require_size(nnz, (height, width))
+    if not nnz:
         raise UserError("it holds no edges")
     if symmetry != "general" and height != width:
         raise UserError(f"it is {symmetry}, but {height} × {width}")
     if not sparse and symmetry != "general":
-        entries = height * (height + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+        nnz = height * (height + (-1 if symmetry == "skew-symmetric" else 1)) // 2
 
     # With empty lines in place of the head, SciPy's messages count lines as the file does.
     body = b"\n" * (text.line_at(data, head.end()) - 3) + data[head.end() :]
-    body = _checked(body, entries, 2 * sparse + (field != "pattern"))
+    body = _checked(body, nnz, 2 * sparse + (field != "pattern"))
     # As real: SciPy would cut 1.5 in an integer matrix down to 1.
     kind = f"{layout} {'pattern' if field == 'pattern' else 'real'} {symmetry}"
     start = f"%%MatrixMarket matrix {kind}\n".encode() + b" ".join(head[1].split()) + b"\n"
@@ -74,7 +74,7 @@ def _kind(words: list[str]) -> tuple[str, str, str]:
     return words[1], words[2], words[3]
 
 
-def _checked(body: bytes, entries: int, numbers_each: int) -> bytes:
+def _checked(body: bytes, nnz: int, numbers_each: int) -> bytes:
     if b"%" in body:
         body = re.sub(rb"%.*", b"", body)
     body = body.translate(_FORTRAN)
@@ -86,9 +86,9 @@ def _checked(body: bytes, entries: int, numbers_each: int) -> bytes:
         raise UserError(f"{where}; only finite numbers with a decimal point belong there")
     filled = np.frombuffer(b" " + body, np.uint8) > ord(" ")
     found = int(np.count_nonzero(filled[1:] & ~filled[:-1]))
-    if found != entries * numbers_each:
+    if found != nnz * numbers_each:
         raise UserError(
-            f"its header promises {entries:,} entries of {numbers_each} numbers each, and"
+            f"its header promises {nnz:,} entries of {numbers_each} numbers each, and"
             f" {found:,} numbers follow"
         )
     return body

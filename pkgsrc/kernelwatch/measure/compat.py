@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import json
 import os
 import re
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 
 from kernelwatch.measure import settings
+from kernelwatch.measure.libraries import require_module as require_module
 from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
 _OUT_OF_MEMORY = re.compile(
@@ -38,20 +38,6 @@ def silence_notices() -> None:
         "CUDA initialization: Found no NVIDIA driver",
     ):
         warnings.filterwarnings("ignore", start)
-
-
-def require_module(name: str) -> Any:
-    """Import a library under test. One that is there but fails to import is a crash."""
-    absent = json.loads(os.environ.get(settings.ABSENT_MODULES, "{}"))
-    if name in absent:
-        outcome, reason = absent[name]
-        raise NoNumber(Outcome(outcome), reason)
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise NoNumber(Outcome.NOT_INSTALLED, f"{name} is not in this stack") from None
-        raise
 
 
 def require_torch(path: str) -> Any:

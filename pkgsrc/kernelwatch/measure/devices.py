@@ -12,9 +12,9 @@ from typing import Callable
 import torch
 
 from kernelwatch.measure import compat, hardware
-from kernelwatch.measure.record import NO_CUDA, NoNumber, Outcome
+from kernelwatch.measure.record import DEVICES, NO_CUDA, NoNumber, Outcome
 
-NAMES = ("cpu", "cuda")
+NAMES = DEVICES
 NO_PEAK = "this kernel cannot reset a process's peak memory"
 Call = Callable[[], object]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import multiprocessing
 import os
@@ -15,12 +14,12 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Iterator
 
-from kernelwatch.measure import compat, hardware, provenance, settings, turns
+from kernelwatch.measure import compat, hardware, interleaved, provenance, settings
 from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading
+from kernelwatch.measure.server import die_with_parent as die_with_parent
 
 _POLL_SECONDS = 0.025
 _RESERVE = 384 * 2**20  # what the machine keeps for itself, whoever takes the rest
-_PR_SET_PDEATHSIG = 1
 
 
 def measure(case: Case) -> dict[str, Reading]:
@@ -55,10 +54,6 @@ def measure(case: Case) -> dict[str, Reading]:
     }
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 def _measure_and_send(case: Case, sender: Connection) -> None:
     os.setpgrp()
     die_with_parent()
@@ -69,7 +64,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
     missing = set(filter(settings.wanted, case.metrics))
     sender.send(provenance.collect())
     try:
-        turns.join()
+        interleaved.join()
         for item in case.measure():
             sender.send(provenance.collect())
             sender.send(item)

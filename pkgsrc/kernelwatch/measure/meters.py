@@ -7,18 +7,9 @@ import os
 import statistics
 from typing import Sequence
 
-from kernelwatch.measure import settings, turns
+from kernelwatch.measure import interleaved, settings
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import NoNumber, Reading
-
-STANDARD_METRICS = (
-    "first_call_time",
-    "time",
-    "peak_memory",
-    "held_memory",
-    "relative_error",
-    "mean_squared_error",
-)
 
 _BUDGET_SECONDS = 0.2
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
@@ -59,7 +50,7 @@ def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
     """Sample within the budget. Trial calls count as samples only where calls are slow."""
     if os.environ.get(settings.ONE_SAMPLE):
         return time_reading(trial[-1:])
-    if turns.are_taken():
+    if interleaved.are_taken():
         return _sample_in_turns(device, call, max(min(trial), 1e-7))
     if min(trial) > _SLOW_SECONDS:
         missing = _few_calls(min(trial)) - len(trial)
@@ -79,12 +70,12 @@ def _sample_in_turns(device: Device, call: Call, estimate: float) -> Reading:
     )
     number = math.ceil(_TURN_SECONDS / estimate)
     samples = []
-    turns.wait(turns.START)
-    with turns.on_fixed_cores():
+    interleaved.wait(interleaved.START)
+    with interleaved.on_fixed_cores():
         for _ in range(_few_calls(estimate) if slow else _TURNS // (1 + (estimate > 0.004))):
-            turns.wait(turns.SAMPLE)
+            interleaved.wait(interleaved.SAMPLE)
             if not slow:
                 call()  # the other side has had the caches
             samples.append(device.seconds(call, number))
-    turns.wait(turns.SAMPLE)
+    interleaved.wait(interleaved.SAMPLE)
     return time_reading(samples, number).with_details(in_turns=True)

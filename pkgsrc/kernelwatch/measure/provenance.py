@@ -10,28 +10,14 @@ from functools import lru_cache
 
 import torch
 
-from kernelwatch.measure import hardware, settings
+from kernelwatch.measure import hardware, libraries, settings
 
 # Raise this when what runs around a case changes enough to move its time. A series marks the step.
 _HARNESS = "2"
 
-_LIBRARIES = (
-    "torch",
-    "numpy",
-    "dgl",
-    "torch_sparse",
-    "torch_scatter",
-    "torch_geometric",
-    "cuda.bindings",
-)
-
 
 def collect() -> dict[str, str]:
-    found = {
-        name: str(getattr(sys.modules[name], "__version__", "unknown"))
-        for name in _LIBRARIES
-        if name in sys.modules
-    }
+    found = libraries.imported_versions()
     found.update(
         python=platform.python_version(),
         kernel=".".join(platform.release().split(".")[:2]),

@@ -14,6 +14,16 @@ from typing import Any, Iterator, Protocol, Sequence
 _PREFIX = "kernelwatch-readings: "
 
 NO_CUDA = "no CUDA device"
+DEVICES = ("cpu", "cuda")
+DTYPES = ("float64", "float32", "float16", "bfloat16")
+STANDARD_METRICS = (
+    "first_call_time",
+    "time",
+    "peak_memory",
+    "held_memory",
+    "relative_error",
+    "mean_squared_error",
+)
 
 
 class Outcome(str, Enum):
@@ -33,7 +43,7 @@ class Outcome(str, Enum):
 
     @property
     def faulty(self) -> bool:
-        """The subject is at fault, not the machine."""
+        """The code under test is at fault, not the machine."""
         return self in (Outcome.CRASHED, Outcome.WRONG, Outcome.OVERFLOW)
 
 

@@ -1,19 +1,33 @@
-"""Changes to asv's fork server, which imports the benchmarks and so runs this."""
+"""Changes to asv's fork server, which imports the benchmarks and so runs this.
+
+This is the one use of asv-runner's internals that must run inside a stack. The others are in
+`asv_plugin/`, and `asv_plugin/patches.py` lists them all.
+"""
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import os
 import signal
 import sys
 from types import SimpleNamespace
 
-from kernelwatch.measure.isolation import die_with_parent
+_PR_SET_PDEATHSIG = 1
 
 
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+@functools.lru_cache(maxsize=None)
 def adjust() -> None:
     server = sys.modules.get("asv_runner.server")
     if not server or "run_server" not in sys.argv:
         return
+    from kernelwatch.measure import compat, isolation  # noqa: F401
+
+    compat.preload()
     # Should the host be killed, no case may go on beside the next run's.
     pid = os.getpid()
     os.register_at_fork(after_in_child=lambda: die_with_parent() if os.getppid() == pid else None)

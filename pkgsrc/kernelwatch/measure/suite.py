@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import itertools
+from abc import ABC, abstractmethod
 from typing import Any, Callable, ClassVar, Sequence
 
-from kernelwatch.measure import compat, isolation, record, server
+from kernelwatch.measure import record, server
 from kernelwatch.measure.record import Case, NoNumber, Outcome
-
-compat.preload()  # asv imports this in the server that every case is forked from
-server.adjust()
 
 
 class Suite:
@@ -27,16 +27,20 @@ class Suite:
             return
         if not hasattr(cls, "version"):
             raise TypeError(f"{cls.__name__} needs a version, or a comment would end its series")
+        server.adjust()  # asv imports the suites in the server that every case is forked from
         # asv copies a method's attributes into benchmarks.json, where the host selects by them:
         # for each point of the grid, the initial of its smallest preset or "-" for none.
         cases = itertools.starmap(cls.make_case, itertools.product(*cls.params))
         presets = "".join((case.preset or "-")[0] for case in cases)
         for name in dir(cls):
             if name.startswith("track_"):
-                setattr(cls, name, _with_presets(getattr(cls, name), presets))
+                setattr(cls, name, _for_suite(getattr(cls, name), cls, presets))
 
     def setup(self, *params: Any) -> None:
         self.case = type(self).make_case(*params)
+
+    # asv's explorer would show this under every benchmark's own source.
+    setup.__dict__["pretty_source"], setup.__qualname__ = "", "setup"
 
 
 def metric(name: str, unit: str) -> Callable[..., object]:
@@ -47,6 +51,8 @@ def metric(name: str, unit: str) -> Callable[..., object]:
     """
 
     def track(suite: Suite, *_: object) -> object:
+        from kernelwatch.measure import isolation  # it imports torch
+
         readings = isolation.measure(suite.case)
         print(f"\n{record.to_line(readings)}", flush=True)
         reading = readings[name]
@@ -54,12 +60,17 @@ def metric(name: str, unit: str) -> Callable[..., object]:
             raise NoNumber(reading.outcome, reading.reason)  # so that `asv run` exits with 2
         return reading.for_asv()
 
-    track.__dict__.update(metric=name, unit=unit, pretty_source=f"metric({name!r}, {unit!r})")
+    track.__dict__.update(metric=name, unit=unit)
     return track
 
 
-class _Standard(Suite):
-    """The metrics of every suite but spmm. asv skips names that start with an underscore."""
+class StandardSuite(Suite, ABC):
+    """Time, memory and error under their usual names. Being abstract, it is no benchmark to asv."""
+
+    @staticmethod
+    @abstractmethod
+    def make_case(*params: Any) -> Case:
+        """The case at one point of the grid."""
 
     track_first_call_time = metric("first_call_time", "seconds")
     track_time = metric("time", "seconds")
@@ -69,10 +80,17 @@ class _Standard(Suite):
     track_mean_squared_error = metric("mean_squared_error", "mean squared error")
 
 
-def _with_presets(method: Callable[..., object], presets: str) -> Callable[..., object]:
+_Standard = StandardSuite  # its name in earlier releases
+
+
+def _for_suite(method: Callable[..., object], suite: type, presets: str) -> Callable[..., object]:
     @functools.wraps(method)
     def copy(*arguments: object) -> object:  # an inherited method is shared between suites
         return method(*arguments)
 
     copy.__dict__["presets"] = presets
+    if hasattr(method, "metric"):  # the explorer is to show the suite, and not `track` above
+        copy.__qualname__ = copy.__name__
+        with contextlib.suppress(OSError, TypeError):  # a class that was typed at a prompt
+            copy.__dict__["pretty_source"] = inspect.getsource(suite)
     return copy

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from kernelwatch.reporting.text import shown, times
 from kernelwatch.site import names
 from kernelwatch.site.histories import Prefix, Site, Snapshot
-from kernelwatch.site.text import shown, times
 
 
 @dataclass(frozen=True)

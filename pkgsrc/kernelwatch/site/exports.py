@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+from kernelwatch.analysis.upgrades import WORSE, Effect
+from kernelwatch.reporting.text import shown
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.points import Cell, Params, Point, plain
 from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site
-from kernelwatch.site.text import shown
-from kernelwatch.timeline import changes
-from kernelwatch.timeline.points import Cell, Params, Point, plain
-from kernelwatch.verdict.upgrades import WORSE, Effect
 
 FORMAT = 1
 _Cells = dict[tuple[str, Params], list[Cell | None]]
@@ -111,11 +111,13 @@ def _series(
         if "stats_q_25" in cell.statistics:
             columns["low"][at] = _short(cell.statistics["stats_q_25"])
             columns["high"][at] = _short(cell.statistics["stats_q_75"])
-        notes = ["one sample"] * cell.hasty
+        notes = ["one sample"] * cell.one_sample
         if cell.calls is not None:
             notes.append(f"over {cell.calls} calls")
         if earlier is not None and earlier != reading.provenance:
-            moved = changes.differences(earlier, reading.provenance, on_release_axis=on_releases)
+            moved = provenance_diff.differences(
+                earlier, reading.provenance, on_release_axis=on_releases
+            )
             notes += [f"also changed: {change}" for change in moved]
         if notes:
             columns["notes"][at] = "; ".join(notes)

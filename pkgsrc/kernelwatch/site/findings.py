@@ -9,17 +9,17 @@ import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, size_of
+from kernelwatch.measure import libraries
+from kernelwatch.reporting.text import counted, listed, quantity, shown, times
+from kernelwatch.results import points, provenance_diff
+from kernelwatch.results.check_records import Comparison, short
+from kernelwatch.results.points import Cell
+from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site, is_minor
-from kernelwatch.site.text import counted, listed, quantity, shown, times
-from kernelwatch.timeline import changes, points
-from kernelwatch.timeline.points import Cell
-from kernelwatch.verdict.quantities import Quantity
-from kernelwatch.verdict.records import Comparison, short
-from kernelwatch.verdict.regressions import IMPROVEMENTS, Regression, size_of
 
 _SLIGHT = math.log(1.25)
-_PEERS = ("dgl", "torch_sparse", "torch_geometric")
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,10 @@ def _since(lead: Regression) -> str:
         return f"{verb} in {names.point(lead.fixed_in)}"
     now = lead.current
     known = lead.kind != "checked" and (now.value is None) == (lead.kind == "failure")
-    return f"It still holds in {names.point(now.point)}" * (known and now.point != lead.after)
+    if not known or now.point == lead.after:
+        return ""
+    state = "fixed" if lead.kind == "repair" else "improved" if lead.kind == "fall" else "present"
+    return f"Still {state} in {names.point(now.point)}"
 
 
 def _paired_timing(site: Site, history: History, lead: Regression) -> Comparison | None:
@@ -179,9 +182,9 @@ def _besides(history: History, old: Cell, new: Cell) -> str:
     if was == now:
         return "Nothing that it imports changed, so suspect the machine"
     moved = [
-        f"{key} {was[key]} → {now[key]}"
-        for key in _PEERS
+        f"{libraries.label(key)} {was[key]} → {now[key]}"
+        for key in libraries.PEERS
         if history.on_releases and key in was and key in now and was[key] != now[key]
     ]
-    moved += changes.differences(was, now, on_release_axis=history.on_releases)
+    moved += provenance_diff.differences(was, now, on_release_axis=history.on_releases)
     return f"Also changed: {listed(moved)}" if moved else ""

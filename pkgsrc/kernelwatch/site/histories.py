@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from kernelwatch.analysis import best_values, regressions, series, upgrades
+from kernelwatch.analysis.regressions import Regression
 from kernelwatch.measure.record import NO_CUDA
+from kernelwatch.project import releases
+from kernelwatch.project.costs import Costs
+from kernelwatch.reporting.text import times
+from kernelwatch.results import axes, check_records, machines
+from kernelwatch.results.points import Cell, Params, Point, Table, case_name, plain
+from kernelwatch.results.quantities import Thresholds
 from kernelwatch.site.tables import Definition
-from kernelwatch.site.text import times
-from kernelwatch.timeline import commands, machines, releases
-from kernelwatch.timeline.costs import Costs
-from kernelwatch.timeline.points import Cell, Params, Point, Table, case_name, plain
-from kernelwatch.verdict import records, regressions, series, standings, upgrades
-from kernelwatch.verdict.quantities import Thresholds
-from kernelwatch.verdict.regressions import Regression
+from kernelwatch.system import commands
 
 Prefix = str | tuple[str, ...]  # of benchmarks' names; any of several
 
@@ -35,7 +37,7 @@ class History:
 
     @property
     def on_releases(self) -> bool:
-        return self.axis == series.RELEASES
+        return self.axis == axes.RELEASES
 
     @property
     def hardware(self) -> dict[str, str]:
@@ -88,12 +90,12 @@ class Site:
     definitions: dict[str, Definition]
     histories: list[History]  # the longest history of releases comes first
     series: list[series.Series]
-    checks: list[records.Check]
+    checks: list[check_records.Check]
     costs: Costs
 
     @cached_property
     def changes(self) -> list[Regression]:
-        chosen = list(zip(self.series, standings.standings(self.series), strict=True))
+        chosen = list(zip(self.series, best_values.standings(self.series), strict=True))
         found = regressions.find(
             self.series, chosen, self.checks, Thresholds(), with_improvements=True
         )
@@ -121,9 +123,7 @@ class Site:
     def differences(self) -> list[upgrades.Difference]:
         """Between every two releases."""
         chosen = [
-            one
-            for one in self.series
-            if one.axis == series.RELEASES and not is_minor(one.benchmark)
+            one for one in self.series if one.axis == axes.RELEASES and not is_minor(one.benchmark)
         ]
         return [
             difference
@@ -135,7 +135,7 @@ class Site:
 
     def check_of(
         self, history: History, before: str, after: str, benchmark: str, params: Params
-    ) -> records.Comparison | None:
+    ) -> check_records.Comparison | None:
         """The latest conclusive one between two points of this history."""
         ids = (history.points[before].id, history.points[after].id)
         name, version = case_name(benchmark, params), self.definitions[benchmark].version
@@ -165,7 +165,7 @@ class Site:
 
 
 def is_minor(benchmark: str) -> bool:
-    """It is a single sample, or repeats another metric, or says nothing of the subject."""
+    """It is a single sample, or repeats another metric, or says nothing of the code under test."""
     return benchmark.endswith(("first_call_time", "mean_squared_error", "input_rounding_error"))
 
 
@@ -175,7 +175,7 @@ def gather(project: Path, results: Path, stored: Sequence[Point], title: str, co
         name: Definition(name, entry["version"], entry["unit"], entry["param_names"])
         for name, entry in sorted(known.items())
     }
-    place_of = series.by_history(project, rows)
+    place_of = axes.by_history(project, rows)
     placed = [(place, _current(p, definitions)) for p in stored if (place := place_of(p))]
     placed.sort(key=lambda pair: pair[0].order)
     found: dict[tuple[str, str], History] = {}
@@ -184,7 +184,7 @@ def gather(project: Path, results: Path, stored: Sequence[Point], title: str, co
         found.setdefault(key, History(*key, {})).points[place.name] = point
     histories = sorted(found.values(), key=lambda h: (not h.on_releases, -len(h.points), h.machine))
     kept = [point for history in histories for point in history.points.values()]
-    checks = commands.readable(records.read_all(results))
+    checks = commands.readable(check_records.read_all(results))
     built = (point for point in kept if not series.is_broken_build(point))
     everything = series.collect(built, place_of, known)
     return Site(title, rows, definitions, histories, everything, checks, costs)

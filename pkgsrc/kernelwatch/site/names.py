@@ -6,10 +6,10 @@ import re
 import string
 from urllib.parse import urlencode
 
+from kernelwatch.results import points
+from kernelwatch.results.check_records import short
+from kernelwatch.results.points import Params
 from kernelwatch.site.histories import History, Site, Snapshot
-from kernelwatch.timeline import points
-from kernelwatch.timeline.points import Params
-from kernelwatch.verdict.records import short
 
 # By suite. Cases that differ only in the other parameters are reported together.
 _TOPICS = {
@@ -28,8 +28,8 @@ _TOPICS = {
 }
 _REPORTS = {
     "74167-csr-product": "a CSR product of 20 columns",
-    "109445-backward-cleared": "a repeated backward pass through CSR",
-    "109445-backward-accumulated": "a CSR gradient that accumulates",
+    "109445-backward-cleared": "torch.sparse.mm backward on CSR, gradients cleared",
+    "109445-backward-accumulated": "torch.sparse.mm backward on CSR, gradients not cleared",
     "68326-long-norm": "the norm of 1e8 floats",
     "120229-row-norm": "the norm of one-element rows",
     "120229-row-norm-by-hand": "a row norm by square, sum and root",

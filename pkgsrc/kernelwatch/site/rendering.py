@@ -7,7 +7,7 @@ from functools import cache
 
 import jinja2
 
-from kernelwatch.site.text import shown
+from kernelwatch.reporting.text import shown
 
 
 @cache

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernelwatch.project.releases import Releases
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.points import Cell, Params, Point, plain
 from kernelwatch.site import rendering
-from kernelwatch.timeline import changes
-from kernelwatch.timeline.points import Cell, Params, Point, plain
-from kernelwatch.timeline.releases import Releases
 
 _MOST_COMMITS = 12
 
@@ -97,9 +97,13 @@ def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:
     columns = []
     for before, point in zip([None, *series], series, strict=False):
         release = rows.find(point.id)
-        moved = changes.confounders(before, point, on_release_axis=bool(release)) if before else []
+        moved = (
+            provenance_diff.confounders(before, point, on_release_axis=bool(release))
+            if before
+            else []
+        )
         columns.append(
-            Column(release.name if release else point.id[:8], changes.origins(point), moved)
+            Column(release.name if release else point.id[:8], provenance_diff.origins(point), moved)
         )
     return columns
 

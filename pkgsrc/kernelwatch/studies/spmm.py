@@ -50,9 +50,9 @@ def _from_file(path: Path, device: str) -> Inputs:
     rows, cols = torch.from_numpy(np.load(path)).long().to(device)
     nodes = int(max(rows.max(), cols.max())) + 1
     torch.manual_seed(0)
-    dense, upstream = (torch.randn(nodes, _FILE_WIDTH, device=device) for _ in range(2))
+    dense, grad_output = (torch.randn(nodes, _FILE_WIDTH, device=device) for _ in range(2))
     values = torch.randn(len(rows), device=device)
-    return Inputs(Matrix(rows, cols, values, (nodes, nodes)), dense, upstream)
+    return Inputs(Matrix(rows, cols, values, (nodes, nodes)), dense, grad_output)
 
 
 def _compare(device: Device, cases: Iterable[tuple[str, Inputs]]) -> None:
@@ -86,10 +86,10 @@ def _compare(device: Device, cases: Iterable[tuple[str, Inputs]]) -> None:
 
 def _least_step(device: Device, inputs: Inputs) -> float:
     """What autograd costs for any operator."""
-    leaf, upstream = inputs.dense[:1].clone().requires_grad_(), inputs.dense[:1]
+    leaf, grad_output = inputs.dense[:1].clone().requires_grad_(), inputs.dense[:1]
 
     def least() -> None:
-        (leaf * 2).backward(upstream)
+        (leaf * 2).backward(grad_output)
         leaf.grad = None
 
     return race.race(device, {"": least})[""]
@@ -128,7 +128,7 @@ def _plan_cost(device: Device, inputs: Inputs) -> tuple[float, int]:
         if not plans:
             plans.append(tunedops.plan(matrix.rows, matrix.cols, matrix.shape))
         torch.autograd.grad(
-            tunedops.spmm(plans[0], values, dense), (values, dense), inputs.upstream
+            tunedops.spmm(plans[0], values, dense), (values, dense), inputs.grad_output
         )
 
     return max(device.seconds(step) - device.seconds(step), 0), plans[0].nbytes

@@ -55,12 +55,12 @@ def _repeated_backward(*, clear: bool) -> Kernel:
         for _ in range(_PASSES):
             if clear:
                 parameter.grad = None
-            torch.sparse.mm(parameter, inputs.dense).backward(inputs.upstream)
+            torch.sparse.mm(parameter, inputs.dense).backward(inputs.grad_output)
         assert parameter.grad is not None
         return parameter.grad
 
     def expected() -> Tensor:
-        once = reference.value_gradient(edges, inputs.dense, inputs.upstream)
+        once = reference.value_gradient(edges, inputs.dense, inputs.grad_output)
         return once * (1 if clear else _PASSES)
 
     moved = _PASSES * inputs.work(backward=True)[0]

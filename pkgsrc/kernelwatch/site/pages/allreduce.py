@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from kernelwatch.reporting.text import quantity
 from kernelwatch.site import blocks
 from kernelwatch.site.blocks import Block, Entry, Page, Table
 from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.text import quantity
 
 _TIME = "allreduce.AllReduce.track_time"
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from kernelwatch.analysis import derived
+from kernelwatch.reporting.text import rate, times
+from kernelwatch.results.points import plain
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.text import rate, times
-from kernelwatch.timeline.points import plain
-from kernelwatch.verdict import derived
 
 _DISTANCE, _MATMUL = "dtypes.Distance.track_", "dtypes.Matmul.track_"
 _KERNELS = [f"dtypes.{name}.track_time" for name in ("Matmul", "Clone", "Distance")]

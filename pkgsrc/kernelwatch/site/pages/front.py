@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from kernelwatch.analysis.upgrades import WORSE, Effect
+from kernelwatch.reporting.text import counted, listed
 from kernelwatch.site import findings, names
 from kernelwatch.site.blocks import Block
 from kernelwatch.site.findings import Finding
 from kernelwatch.site.histories import History, Site
 from kernelwatch.site.pages import reports, winners
-from kernelwatch.site.text import counted, listed
-from kernelwatch.verdict.upgrades import WORSE, Effect
 
 HEADLINES = 6  # of regressions, and of fixes
 

@@ -6,11 +6,11 @@ import graphlib
 import re
 from collections import defaultdict
 
+from kernelwatch.analysis import derived
+from kernelwatch.reporting.text import counted, quantity, times
 from kernelwatch.site import blocks
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Drawing, Entry, Line, Page, Table
 from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.text import counted, quantity, times
-from kernelwatch.verdict import derived
 
 _MODES = {"stream": "launches.Stream.track_time", "graph": "launches.Graph.track_time"}
 _EXAMPLE = "chain-k100-n8"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from kernelwatch.project import costs
+from kernelwatch.reporting.text import times
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot, is_minor
-from kernelwatch.site.text import times
-from kernelwatch.timeline import costs
 
 _EXAMPLE = """price_unit = "USD/h"
 

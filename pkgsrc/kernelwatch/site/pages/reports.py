@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from kernelwatch.reporting.text import listed, quantity, times
+from kernelwatch.results.check_records import Verdict
+from kernelwatch.results.points import Params
 from kernelwatch.site import names
 from kernelwatch.site.blocks import Block, Entry, Table
 from kernelwatch.site.histories import History, Site
-from kernelwatch.site.text import listed, quantity, times
-from kernelwatch.timeline.points import Params
-from kernelwatch.verdict.records import Verdict
 
 _TIME, _HELD, _ERROR = (
     f"reports.Report.track_{metric}" for metric in ("time", "held_memory", "relative_error")

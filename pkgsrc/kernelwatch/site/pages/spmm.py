@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 
+from kernelwatch.reporting.text import shown
 from kernelwatch.site import blocks, graph_names, names
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table
 from kernelwatch.site.graph_names import Shape
 from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.pages import winners
-from kernelwatch.site.text import shown
 
 _MEMORY = "spmm.Spmm.track_forward_backward_memory"
 _TABLES = {

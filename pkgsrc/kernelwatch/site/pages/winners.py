@@ -6,11 +6,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kernelwatch.reporting.text import listed, times
+from kernelwatch.results.quantities import CLOSE
 from kernelwatch.site import graph_names
 from kernelwatch.site.blocks import Block, Entry, Table, by_device
 from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.text import listed, times
-from kernelwatch.verdict.advice import CLOSE
 
 SUITES = ("spmm.Spmm", "training.Training")
 _MOST_NAMED = 4

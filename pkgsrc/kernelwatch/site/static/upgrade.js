@@ -1,4 +1,4 @@
-// The upgrade view. verdict/upgrades.py has judged every two releases; this only lays them out.
+// The upgrade view. analysis/upgrades.py has judged every two releases; this only lays them out.
 "use strict";
 
 const TIMINGS = ["slower", "faster", "higher", "lower"];

@@ -28,12 +28,12 @@ Prepare = Callable[[Matrix], Prepared]
 
 
 def expected_of(inputs: Inputs, job: Job) -> list[Tensor]:
-    matrix, dense, upstream = inputs.matrix, inputs.dense, inputs.upstream
+    matrix, dense, grad_output = inputs.matrix, inputs.dense, inputs.grad_output
     found = [reference.product(matrix, dense)]
     if job.training:
-        found.append(reference.dense_gradient(matrix, upstream))
+        found.append(reference.dense_gradient(matrix, grad_output))
     if job.training and not job.fixed_weights:
-        found.append(reference.value_gradient(matrix, dense, upstream))
+        found.append(reference.value_gradient(matrix, dense, grad_output))
     return found
 
 
@@ -42,7 +42,7 @@ def placed(inputs: Inputs, device: str, dtype: torch.dtype) -> Inputs:
     matrix = Matrix(
         old.rows.to(device), old.cols.to(device), old.values.to(device, dtype), old.shape
     )
-    return Inputs(matrix, inputs.dense.to(device, dtype), inputs.upstream.to(device, dtype))
+    return Inputs(matrix, inputs.dense.to(device, dtype), inputs.grad_output.to(device, dtype))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class AdviceCase:
         )
 
     def _require_room(self, device: devices.Device, prepare: Prepare) -> None:
-        """Its temporaries may grow with rows × columns, or with entries × width. Probe both.
+        """Its temporaries may grow with rows × columns, or with nnz × width. Probe both.
 
         The probes also spare the first real call the loading of libraries.
         """
@@ -121,7 +121,7 @@ class AdviceCase:
         )
         laws = {
             "rows × columns": squares * shape[0] * shape[1],
-            "entries × width": gathers * len(self.inputs.matrix.values) * self.job.width,
+            "nnz × width": gathers * len(self.inputs.matrix.values) * self.job.width,
             "nodes × width": sum(shape) * self.job.width,
         }
         needed = size * sum(laws.values())

@@ -13,8 +13,8 @@ from typing import Iterator
 
 import torch
 
-from kernelwatch.measure import isolation, meters, record
-from kernelwatch.measure.record import NoNumber, Outcome, Reading
+from kernelwatch.measure import isolation, record
+from kernelwatch.measure.record import STANDARD_METRICS, NoNumber, Outcome, Reading
 
 RANKS = (2, 4)
 
@@ -26,7 +26,7 @@ class AllReduceCase:
     shape: str
     dtype: str
 
-    metrics = meters.STANDARD_METRICS
+    metrics = STANDARD_METRICS
 
     @property
     def preset(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from kernelwatch.measure import paper
+from kernelwatch.measure import theoretical_peaks
 from kernelwatch.workloads.dtypes import data, matmul
 from kernelwatch.workloads.dtypes.copies import size_of
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
@@ -33,9 +33,16 @@ class CeilingCase(KernelCase):
             half_on_a_cpu = self.device == "cpu" and self.limit.endswith("16")
             side = _HALF_SIDE_ON_A_CPU if half_on_a_cpu else _MATRIX_SIDE[self.device]
             kernel = matmul.MatmulCase(self.device, side, self.limit).kernel()
-            ceiling, peak = self.limit, paper.operations_per_second(self.device, self.limit)
+            ceiling, peak = (
+                self.limit,
+                theoretical_peaks.operations_per_second(self.device, self.limit),
+            )
         else:
-            kernel, ceiling, peak = self._stream(), "bandwidth", paper.bytes_per_second(self.device)
+            kernel, ceiling, peak = (
+                self._stream(),
+                "bandwidth",
+                theoretical_peaks.bytes_per_second(self.device),
+            )
         details = {**kernel.details, "ceiling": ceiling, "paper_peak": peak}
         return dataclasses.replace(kernel, details=details, unrounded=None)
 

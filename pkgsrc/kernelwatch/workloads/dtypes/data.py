@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import settings
+from kernelwatch.measure.record import DTYPES as DTYPES
 from kernelwatch.measure.record import NoNumber, Outcome
 
 BLOCK = 10**6
-DTYPES = ("float64", "float32", "float16", "bfloat16")
 
 
 def dtype_of(arithmetic: str) -> torch.dtype:

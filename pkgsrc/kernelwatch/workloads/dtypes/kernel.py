@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
-from kernelwatch.measure.record import Reading
+from kernelwatch.measure.record import STANDARD_METRICS, Reading
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Kernel:
 class KernelCase(ABC):
     device: str
 
-    metrics: ClassVar[tuple[str, ...]] = meters.STANDARD_METRICS
+    metrics: ClassVar[tuple[str, ...]] = STANDARD_METRICS
 
     @abstractmethod
     def kernel(self) -> Kernel: ...

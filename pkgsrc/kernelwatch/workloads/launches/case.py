@@ -10,7 +10,7 @@ from typing import Callable, ClassVar, Iterator
 import torch
 
 from kernelwatch.measure import compat, devices, meters
-from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.measure.record import STANDARD_METRICS, Outcome, Reading
 from kernelwatch.workloads.launches.replays import Replays
 from kernelwatch.workloads.launches.work import Chain, FanOut, SpmmStep, Work
 
@@ -38,7 +38,7 @@ class StreamCase:
     device: str
     work: str
 
-    metrics: ClassVar[tuple[str, ...]] = (*meters.STANDARD_METRICS, "host_time", "device_time")
+    metrics: ClassVar[tuple[str, ...]] = (*STANDARD_METRICS, "host_time", "device_time")
 
     @property
     def preset(self) -> str:

@@ -87,10 +87,8 @@ class SpmmCase:
 
 def _with_work(time: Reading, inputs: Inputs, *, backward: bool) -> Reading:
     moved, operations = inputs.work(backward=backward)
-    entries = len(inputs.matrix.values)
-    return time.with_details(
-        entries=entries, bytes=moved, operations=operations, arithmetic="float32"
-    )
+    nnz = len(inputs.matrix.values)
+    return time.with_details(entries=nnz, bytes=moved, operations=operations, arithmetic="float32")
 
 
 class Step:
@@ -105,26 +103,30 @@ class Step:
         with torch.no_grad():
             return self._prepared.multiply(self._inputs.dense)
 
-    def forward_backward(self, upstream: Tensor | None = None) -> Result:
+    def forward_backward(self, grad_output: Tensor | None = None) -> Result:
         """The output and both gradients. Like a training step, it keeps none for the next."""
         leaf, dense = self._prepared.leaf, self._dense
         out = self._prepared.multiply(dense)
-        out.backward(self._inputs.upstream if upstream is None else upstream)
+        out.backward(self._inputs.grad_output if grad_output is None else grad_output)
         result = out.detach(), leaf.grad, dense.grad
         leaf.grad = dense.grad = None
         return result
 
     def verify_training(self, expected: Tensor, result: Result | None = None) -> accuracy.Error:
         """The largest error among the output and the two gradients, of a new step by default."""
-        matrix, dense, upstream = self._inputs.matrix, self._inputs.dense, self._inputs.upstream
+        matrix, dense, grad_output = (
+            self._inputs.matrix,
+            self._inputs.dense,
+            self._inputs.grad_output,
+        )
         out, leaf_gradient, dense_gradient = result or self.forward_backward()
         checks = [
             ("the output", out, expected),
-            ("Y's gradient", dense_gradient, reference.dense_gradient(matrix, upstream)),
+            ("Y's gradient", dense_gradient, reference.dense_gradient(matrix, grad_output)),
             (
                 "the values' gradient",
                 None if leaf_gradient is None else self.at_edges(leaf_gradient),
-                reference.value_gradient(matrix, dense, upstream),
+                reference.value_gradient(matrix, dense, grad_output),
             ),
         ]
         errors = [accuracy.verify(*check, _LIMIT) for check in checks]
@@ -132,7 +134,7 @@ class Step:
 
     def reproduce(self, published: Published) -> float:
         """Check t = out.sum() and its gradient against the published values, and return t."""
-        out, leaf_gradient, _ = self.forward_backward(torch.ones_like(self._inputs.upstream))
+        out, leaf_gradient, _ = self.forward_backward(torch.ones_like(self._inputs.grad_output))
         total = float(out.sum(dtype=torch.float64))
         if not abs(total - published.total) <= 1e-5 * abs(published.total):
             raise NoNumber(Outcome.WRONG, f"the sum is {total}, and {published.total} is published")

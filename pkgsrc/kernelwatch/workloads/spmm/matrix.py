@@ -1,13 +1,16 @@
-"""A sparse matrix as users have it: edges in any order, duplicates adding up."""
+"""A sparse matrix as users have it: edges in any order, duplicates adding up.
+
+`Matrix` is exported, and so its methods import torch themselves.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-
-from kernelwatch.measure import compat
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Matrix:
     shape: tuple[int, int]
 
     def coo(self) -> Tensor:
+        import torch
+
         indices = torch.stack([self.rows, self.cols])
         return torch.sparse_coo_tensor(indices, self.values, self.shape).coalesce()
 
@@ -27,7 +32,11 @@ class Matrix:
         rows, cols = coo.indices()
         return Matrix(rows, cols, coo.values(), self.shape)
 
-    def csr(self, index_dtype: torch.dtype = torch.int64) -> Tensor:
+    def csr(self, index_dtype: torch.dtype | None = None) -> Tensor:
+        """With int64 indices by default."""
+        from kernelwatch.measure import compat
+
+        index_dtype = index_dtype or compat.require_torch("int64")
         make = compat.require_torch("sparse_csr_tensor")
         ordered = self.coalesced()
         offsets = row_offsets(ordered.rows, self.shape[0]).to(index_dtype)
@@ -42,6 +51,8 @@ class Matrix:
 
         A vector is taken to follow the coalesced entries.
         """
+        import torch
+
         if gradient.layout == torch.strided and gradient.dim() == 2:
             return gradient[self.rows, self.cols]
         if gradient.layout == torch.strided:
@@ -56,5 +67,7 @@ class Matrix:
 
 
 def row_offsets(rows: Tensor, count: int) -> Tensor:
-    ends = torch.bincount(rows, minlength=count).cumsum(0)
+    import torch
+
+    ends = rows.bincount(minlength=count).cumsum(0)
     return torch.cat([ends.new_zeros(1), ends])

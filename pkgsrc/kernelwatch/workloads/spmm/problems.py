@@ -21,15 +21,15 @@ _SEED = 123
 class Inputs:
     matrix: Matrix
     dense: Tensor
-    upstream: Tensor  # the gradient that arrives at the output
+    grad_output: Tensor  # the gradient that arrives at the output
 
     def work(self, *, backward: bool) -> tuple[int, int]:
         """The fewest bytes that a pass moves, with 4-byte indices, and its operations."""
-        entries, size = len(self.matrix.values), self.dense.element_size()
-        moved = entries * (4 + size) + (self.dense.numel() + self.upstream.numel()) * size
-        operations = 2 * entries * self.dense.shape[1]
-        if backward:  # reads A, Y and the upstream gradient; writes two gradients
-            return 2 * moved + (self.dense.numel() + entries) * size, 3 * operations
+        nnz, size = len(self.matrix.values), self.dense.element_size()
+        moved = nnz * (4 + size) + (self.dense.numel() + self.grad_output.numel()) * size
+        operations = 2 * nnz * self.dense.shape[1]
+        if backward:  # reads A, Y and grad_output; writes two gradients
+            return 2 * moved + (self.dense.numel() + nnz) * size, 3 * operations
         return moved, operations
 
 
@@ -59,11 +59,11 @@ class Problem:
         edges = graphs.FAMILIES[self.family](random, self.nodes, self.edges)
         rows, cols = (torch.from_numpy(end).to(device) for end in edges)
         generator = torch.Generator().manual_seed(_SEED)
-        values, dense, upstream = (
+        values, dense, grad_output = (
             torch.randn(shape, generator=generator).to(device)
             for shape in [(len(rows),), (self.nodes, self.width), (self.nodes, self.width)]
         )
-        return Inputs(Matrix(rows, cols, values, (self.nodes, self.nodes)), dense, upstream)
+        return Inputs(Matrix(rows, cols, values, (self.nodes, self.nodes)), dense, grad_output)
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,15 @@ def inputs_from(path: str, width: int, dtype: torch.dtype, device: str = "cpu") 
         rows, cols, values = (torch.from_numpy(saved[key]) for key in ("rows", "cols", "values"))
         height, sources = map(int, saved["shape"])
     generator = torch.Generator().manual_seed(_SEED)
-    dense, upstream = (
+    dense, grad_output = (
         torch.randn(side, width, generator=generator).to(device, dtype)
         for side in (sources, height)
     )
     ends = (end.to(device, torch.int64) for end in (rows, cols))
     return Inputs(
-        Matrix(next(ends), next(ends), values.to(device, dtype), (height, sources)), dense, upstream
+        Matrix(next(ends), next(ends), values.to(device, dtype), (height, sources)),
+        dense,
+        grad_output,
     )
 
 

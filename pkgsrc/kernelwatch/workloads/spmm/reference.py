@@ -17,15 +17,17 @@ def product(matrix: Matrix, dense: Tensor) -> Tensor:
     return out
 
 
-def dense_gradient(matrix: Matrix, upstream: Tensor) -> Tensor:
+def dense_gradient(matrix: Matrix, grad_output: Tensor) -> Tensor:
     height, width = matrix.shape
-    return product(Matrix(matrix.cols, matrix.rows, matrix.values, (width, height)), upstream)
+    return product(Matrix(matrix.cols, matrix.rows, matrix.values, (width, height)), grad_output)
 
 
-def value_gradient(matrix: Matrix, dense: Tensor, upstream: Tensor) -> Tensor:
+def value_gradient(matrix: Matrix, dense: Tensor, grad_output: Tensor) -> Tensor:
     return torch.cat(
         [
-            (upstream.index_select(0, rows).double() * dense.index_select(0, cols).double()).sum(1)
+            (grad_output.index_select(0, rows).double() * dense.index_select(0, cols).double()).sum(
+                1
+            )
             for rows, cols, _ in _chunks(matrix, dense)
         ]
     )

@@ -61,7 +61,7 @@ class TrainingCase(KernelCase):
         edges = inputs.matrix.coalesced()
         rows, cols = (end[edges.rows != edges.cols] for end in (edges.rows, edges.cols))
         adjacency = Matrix(rows, cols, torch.ones_like(rows).float(), edges.shape)
-        features, labels = inputs.dense, inputs.upstream[:, :classes].argmax(1)
+        features, labels = inputs.dense, inputs.grad_output[:, :classes].argmax(1)
 
         def build(backend: str) -> nn.Module:
             kit = layers.load(backend, adjacency, self.model)

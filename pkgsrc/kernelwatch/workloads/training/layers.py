@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.matrix import Matrix
 
@@ -49,14 +50,14 @@ def _normalised(adjacency: Matrix) -> Matrix:
 
 
 def _pyg(name: str, matrix: Matrix, *, weighted: bool) -> Kit:
-    layers = compat.require_module("torch_geometric").nn
+    layers = require_library("torch_geometric").nn
     graph: tuple[Any, ...]
     if name == "pyg_layers_csr":
         graph = (matrix.csr(torch.int32),)
     elif name == "pyg_layers_edge_index":
         graph = (torch.stack([matrix.cols, matrix.rows]), matrix.values)[: 1 + weighted]
     else:
-        tensor = compat.require_module("torch_sparse").SparseTensor(
+        tensor = require_library("torch_sparse").SparseTensor(
             row=matrix.rows,
             col=matrix.cols,
             value=matrix.values if weighted else None,

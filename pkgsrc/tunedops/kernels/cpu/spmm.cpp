@@ -1,6 +1,6 @@
 // One sweep over a schedule's tasks; _schedule.py says what they are.
 //   out[row]   = sum of value * gathered[col]
-//   dots[edge] = own[row] . gathered[col]
+//   sddmm[edge] = own[row] . gathered[col]
 // Each gathered row is read once for both.
 #include <omp.h>
 #include <sys/mman.h>
@@ -17,20 +17,20 @@ struct Sweep {
   const Task *tasks, *splits;
   const int64_t* chunks;
   const int32_t *cols, *edges;
-  int64_t task_count, split_count, chunk_count, entries, width;
+  int64_t task_count, split_count, chunk_count, nnz, width;
   int64_t dtype, accumulate, vector, prefetch, huge_pages;
 };
 
 template <class T>
 struct Operands {
   const T *values, *gathered, *own;
-  T *out, *dots;
+  T *out, *sddmm;
   Wide<T>* slots;
 };
 
 // A row is `count` vectors of L lanes. The last one ends at the row's end, overlapping the one
 // before, so there is no scalar tail. With N > 0 there are N, and they stay in registers.
-template <class T, int L, int N, bool PRODUCT, bool DOTS>
+template <class T, int L, int N, bool PRODUCT, bool SDDMM>
 struct Worker {
   using A = Wide<T>;
   using V = Vector<A, L>;
@@ -49,7 +49,7 @@ struct Worker {
     if (wanted % 64) __builtin_prefetch(row + wanted - 1);
     if (s.edges) {
       if (PRODUCT && o.values) __builtin_prefetch(o.values + s.edges[entry]);
-      if (DOTS) __builtin_prefetch(o.dots + s.edges[entry], 1);
+      if (SDDMM) __builtin_prefetch(o.sddmm + s.edges[entry], 1);
     }
   }
 
@@ -58,8 +58,8 @@ struct Worker {
   INLINE void step(int64_t entry, V* sums, const V* own, Mask fresh) const {
     const T* rows[K];
     A values[K];
-    V dots[K] = {};
-    const bool ahead = s.prefetch && entry + s.prefetch + K <= s.entries;
+    V sddmm[K] = {};
+    const bool ahead = s.prefetch && entry + s.prefetch + K <= s.nnz;
 #pragma GCC unroll 4
     for (int i = 0; i < K; ++i) {
       if (ahead) prefetch(entry + s.prefetch + i);
@@ -73,7 +73,7 @@ struct Worker {
         const V x = load<L>(rows[i] + at);
         if (PRODUCT) sum = i ? sum + values[i] * x : values[i] * x;
         // Selected, not multiplied by zero, which would turn an infinity into NaN.
-        if (DOTS) dots[i] += overlaps ? (fresh ? x * own[k] : V{}) : x * own[k];
+        if (SDDMM) sddmm[i] += overlaps ? (fresh ? x * own[k] : V{}) : x * own[k];
       }
       if (PRODUCT) sums[k] += sum;
     };
@@ -84,9 +84,9 @@ struct Worker {
       for (int64_t k = 0; k < count - 1; ++k) gather(k, k * L, false);
     }
     gather(N ? N - 1 : count - 1, last, N != 1);
-    if (DOTS) {
+    if (SDDMM) {
 #pragma GCC unroll 4
-      for (int i = 0; i < K; ++i) put(o.dots + edge(entry + i), add_lanes<A, L>(dots[i]));
+      for (int i = 0; i < K; ++i) put(o.sddmm + edge(entry + i), add_lanes<A, L>(sddmm[i]));
     }
   }
 
@@ -111,7 +111,7 @@ struct Worker {
       if (!PRODUCT && task.begin == task.end) continue;
       each_vector([&](int64_t k, int64_t at) __attribute__((always_inline)) {
         if (PRODUCT) sums[k] = s.accumulate && task.slot < 0 ? load<L>(o.out + start + at) : V{};
-        if (DOTS) own[k] = task.begin < task.end ? load<L>(o.own + start + at) : V{};
+        if (SDDMM) own[k] = task.begin < task.end ? load<L>(o.own + start + at) : V{};
       });
       int64_t entry = task.begin;
       for (; entry + 4 <= task.end; entry += 4) step<4>(entry, sums, own, fresh);
@@ -129,15 +129,15 @@ struct Worker {
 template <class T>
 using Chunk = void (*)(const Sweep&, const Operands<T>&, int64_t, int64_t, void*);
 
-template <class T, int L, int N, bool PRODUCT, bool DOTS>
+template <class T, int L, int N, bool PRODUCT, bool SDDMM>
 void run_chunk(const Sweep& s, const Operands<T>& o, int64_t first, int64_t end, void* scratch) {
-  const Worker<T, L, N, PRODUCT, DOTS> worker{s, o};
+  const Worker<T, L, N, PRODUCT, SDDMM> worker{s, o};
   worker.run(first, end, (Vector<Wide<T>, L>*)scratch);
 }
 
 template <class T, int L, int N>
 Chunk<T> by_mode(const Operands<T>& o) {
-  if (!o.dots) return run_chunk<T, L, N, true, false>;
+  if (!o.sddmm) return run_chunk<T, L, N, true, false>;
   return o.out ? run_chunk<T, L, N, true, true> : run_chunk<T, L, N, false, true>;
 }
 
@@ -186,7 +186,7 @@ int run(const Sweep& s, const Operands<T>& o, int threads) {
     int64_t height = s.task_count;
     for (int64_t i = 0; i < s.split_count; ++i) height -= s.splits[i].end - s.splits[i].begin - 1;
     advise_huge_pages(o.out, height * s.width * sizeof(T));
-    advise_huge_pages(o.dots, s.entries * sizeof(T));
+    advise_huge_pages(o.sddmm, s.nnz * sizeof(T));
   }
   const Chunk<T> chunk = by_width<T>(s, o);
   // Two rows for each thread, padded so that no two threads share a cache line.
@@ -210,13 +210,13 @@ int run(const Sweep& s, const Operands<T>& o, int threads) {
 
 }  // namespace
 
-// `values` is null for all ones, and `out` or `dots` for a result that is not wanted.
+// `values` is null for all ones, and `out` or `sddmm` for a result that is not wanted.
 // Returns nonzero if memory ran out.
 EXPORT int sweep(const Sweep* s, const void* values, const void* gathered, const void* own,
-                 void* out, void* dots, void* slots, int64_t threads) {
+                 void* out, void* sddmm, void* slots, int64_t threads) {
   return by_dtype(s->dtype, [&](auto* tag) {
     using T = std::remove_pointer_t<decltype(tag)>;
-    const Operands<T> o{(const T*)values, (const T*)gathered, (const T*)own, (T*)out, (T*)dots, (Wide<T>*)slots};
+    const Operands<T> o{(const T*)values, (const T*)gathered, (const T*)own, (T*)out, (T*)sddmm, (Wide<T>*)slots};
     return run(*s, o, threads);
   });
 }

@@ -1,6 +1,6 @@
 // One sweep over a schedule's tasks; _schedule.py says what they are.
 //   PRODUCT: out[row]   = sum of value * gathered[col]
-//   DOTS:    dots[edge] = own[row] . gathered[col], stored as DOT
+//   SDDMM:    sddmm[edge] = own[row] . gathered[col], stored as SDDMM_ELEMENT
 // A team of LANES threads spans a row, with LOADS vectors each, and gathers UNROLL rows at once.
 // A short row has one team. A piece of a long row has all the teams of a block of BLOCK threads.
 #include "numbers.cuh"
@@ -11,7 +11,7 @@ struct Arguments {
   i64 pieces, task_count, width, accumulate;
   const T *values, *gathered, *own;
   T* out;
-  DOT* dots;
+  SDDMM_ELEMENT* sddmm;
   Wide* slots;
 };
 
@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) multiply(const Arguments a) 
 #pragma unroll
     for (int k = 0; k < LOADS; ++k) {
       inside[k] = start + k * kStep < a.width;
-      if (DOTS && inside[k] && first < end) own[k] = load_once(a.own + task.x * a.width + start + k * kStep);
+      if (SDDMM && inside[k] && first < end) own[k] = load_once(a.own + task.x * a.width + start + k * kStep);
     }
 
     for (unsigned entry = first; entry < end; entry += stride) {
@@ -94,7 +94,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) multiply(const Arguments a) 
         for (int k = 0; k < LOADS; ++k)
           if (real && inside[k]) rows[i][k] = load(a.gathered + cols[i] * a.width + start + k * kStep);
       }
-      Wide dots[UNROLL] = {};
+      Wide sddmm[UNROLL] = {};
 #pragma unroll
       for (int i = 0; i < UNROLL; ++i)
 #pragma unroll
@@ -103,17 +103,17 @@ extern "C" __global__ void __launch_bounds__(BLOCK) multiply(const Arguments a) 
           for (int j = 0; j < VECTOR; ++j) {
             const Wide x = widen(rows[i][k].at[j]);
             if (PRODUCT) sums[k][j] += values[i] * x;
-            if (DOTS) dots[i] += widen(own[k].at[j]) * x;
+            if (SDDMM) sddmm[i] += widen(own[k].at[j]) * x;
           }
-      if (DOTS) {
+      if (SDDMM) {
 #pragma unroll
         for (int other = LANES / 2; other; other /= 2)
 #pragma unroll
-          for (int i = 0; i < UNROLL; ++i) dots[i] += __shfl_xor_sync(team_mask, dots[i], other);
+          for (int i = 0; i < UNROLL; ++i) sddmm[i] += __shfl_xor_sync(team_mask, sddmm[i], other);
 #pragma unroll
         for (int i = 0; i < UNROLL; ++i)
           if (lane == i % LANES && entry + i < end)
-            narrow(a.dots[edges[i]], tile ? dots[i] + widen(a.dots[edges[i]]) : dots[i]);
+            narrow(a.sddmm[edges[i]], tile ? sddmm[i] + widen(a.sddmm[edges[i]]) : sddmm[i]);
       }
     }
 

@@ -1,6 +1,6 @@
 """One module for each backend, named as it is in the results.
 
-A module imports its library at the top, with `compat.require_module`, and defines
+A module imports its library at the top, with `require_library`, and defines
 `prepare(matrix) -> Prepared`, which does all the work that can be done once for a graph. Its
 `USAGE` is what `kernelwatch advise` prints if it wins. A history's own `backends/` adds more.
 """
@@ -11,12 +11,13 @@ import importlib
 import os
 import pkgutil
 from dataclasses import dataclass
-from typing import Callable
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Callable
 
 from kernelwatch.measure import settings
 from kernelwatch.workloads.spmm.matrix import Matrix
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 __path__ += filter(None, [os.environ.get(settings.OWN_BACKENDS)])
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))

@@ -4,13 +4,13 @@ import os
 
 from torch import Tensor
 
-from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
 os.environ["DGLBACKEND"] = "pytorch"
-dgl = compat.require_module("dgl")
+dgl = require_library("dgl")
 
 USAGE = """
 import dgl

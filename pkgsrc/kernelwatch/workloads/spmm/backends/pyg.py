@@ -2,11 +2,11 @@
 
 import torch
 
-from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
-spmm = compat.require_module("torch_geometric").utils.spmm
+spmm = require_library("torch_geometric").utils.spmm
 
 USAGE = """
 import torch, torch_geometric

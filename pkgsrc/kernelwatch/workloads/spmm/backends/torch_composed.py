@@ -15,7 +15,7 @@ sampled_addmm = compat.require_torch("sparse.sampled_addmm")
 
 USAGE = """
 from kernelwatch.workloads.spmm.backends.torch_composed import prepare  # 35 lines of plain torch
-from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch import Matrix
 A = prepare(Matrix(rows, cols, values, shape))  # once; A.leaf holds the values
 out = A.multiply(dense)
 """
@@ -47,13 +47,13 @@ def prepare(matrix: Matrix) -> Prepared:
 
         @staticmethod
         def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor]:
-            (upstream,) = gradients
+            (grad_output,) = gradients
             values, dense = (tensor.detach() for tensor in context.saved_tensors)
             of_values = None
             if context.needs_input_grad[0]:
-                sampled = sampled_addmm(layout.holding(values), upstream, dense.t(), beta=0.0)
+                sampled = sampled_addmm(layout.holding(values), grad_output, dense.t(), beta=0.0)
                 of_values = sampled.values()
-            return of_values, transposed.holding(values.index_select(0, by_column)) @ upstream
+            return of_values, transposed.holding(values.index_select(0, by_column)) @ grad_output
 
     leaf = ordered.values.detach().requires_grad_()
     return Prepared(lambda dense: Product.apply(leaf, dense), leaf)

@@ -2,11 +2,11 @@
 
 import torch
 
-from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
-torch_sparse = compat.require_module("torch_sparse")
+torch_sparse = require_library("torch_sparse")
 
 USAGE = """
 import torch, torch_sparse

@@ -2,12 +2,12 @@
 
 import torch
 
-from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
-torch_sparse = compat.require_module("torch_sparse")
+torch_sparse = require_library("torch_sparse")
 
 USAGE = """
 from torch_sparse import SparseTensor

@@ -1,0 +1,1 @@
+"""Statistics and conclusions from stored numbers. Nothing here starts a process."""

@@ -1,0 +1,223 @@
+"""The regressions that stored history shows, ranked."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelwatch.analysis import steps
+from kernelwatch.analysis.best_values import Mark, Standing
+from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.axes import RELEASES
+from kernelwatch.results.check_records import Check, Comparison, Verdict
+from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
+
+IMPROVEMENTS = ("fall", "repair")  # the kinds that mirror a step and a failure
+_SOUGHT = {"failure": Verdict.BROKEN, "fall": Verdict.FASTER, "repair": Verdict.FIXED}
+
+
+@dataclass(frozen=True)
+class Regression:
+    benchmark: str
+    params: tuple[str, ...]
+    machine: str
+    environment: str
+    axis: str
+    kind: str  # step, newest or failure
+    unit: str
+    ratio: float | None  # None for a failure, and for a rise from zero
+    before: str  # the last good point
+    after: str  # the first bad one
+    value_before: float | None
+    value_after: float | None
+    fixed_in: str | None
+    check: str  # confirmed, refuted, inconclusive or unchecked
+    note: str
+    current: Mark
+    best_here: Mark | None
+    best_anywhere: Mark | None
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    before: Sample
+    after: Sample
+    levels: tuple[float | None, float | None]
+    fixed: Sample | None
+
+
+def find(
+    everything: Sequence[Series],
+    chosen: Sequence[tuple[Series, Standing]],
+    checks: Sequence[Check],
+    thresholds: Thresholds,
+    *,
+    with_improvements: bool = False,
+) -> list[Regression]:
+    """First those that stand and are not refuted; among them failures, then the largest.
+
+    An improvement is `fixed_in` the point that undid it.
+    """
+    verdicts: dict[tuple[object, ...], list[tuple[Check, Comparison]]] = defaultdict(list)
+    for check in checks:
+        for case in check.cases:
+            verdicts[check.machine["machine"], case.name, case.version].append((check, case))
+    usual = usual_noise(everything)
+    found = []
+    for series, standing in chosen:
+        checked = verdicts[series.machine, series.name, series.version]
+        moves = _moves(series, thresholds.factor(series.unit), usual[series.machine])
+        for change in (*_failures(series), *moves):
+            if change.kind in IMPROVEMENTS and not with_improvements:
+                continue
+            old, new = change.levels
+            ratio = new / old if old and new and old > 0 else None
+            status, note = _confirmation(change, checked), _note(series, change)
+            found.append(record(series, standing, change, ratio=ratio, check=status, note=note))
+    return sorted(_one_for_each_cause(found), key=_rank)
+
+
+def record(
+    series: Series,
+    standing: Standing,
+    change: Change,
+    *,
+    ratio: float | None,
+    check: str,
+    note: str,
+) -> Regression:
+    return Regression(
+        benchmark=series.benchmark,
+        params=series.params,
+        machine=series.machine,
+        environment=series.environment,
+        axis=series.axis,
+        kind=change.kind,
+        unit=series.unit,
+        ratio=ratio,
+        before=change.before.name,
+        after=change.after.name,
+        value_before=change.levels[0],
+        value_after=change.levels[1],
+        fixed_in=change.fixed.name if change.fixed else None,
+        check=check,
+        note=note,
+        **vars(standing),
+    )
+
+
+def usual_noise(everything: Sequence[Series]) -> dict[str, float]:
+    """Of a time, on each machine."""
+    timings = defaultdict(list)
+    for series in everything:
+        if Quantity.of(series.unit) is Quantity.TIME:
+            timings[series.machine].append([value for _, value in numbers_of(series)])
+    return {name: steps.usual_noise(timings[name]) for name in {s.machine for s in everything}}
+
+
+def _one_for_each_cause(found: list[Regression]) -> list[Regression]:
+    """A case that fails takes several metrics with it. Its steady time stands for them."""
+    kept: dict[tuple[object, ...], Regression] = {}
+    for one in sorted(found, key=lambda r: (r.unit != "seconds", "first_call" in r.benchmark)):
+        shared = one.kind in ("failure", "repair") and one.note
+        owner = (one.benchmark.rpartition(".")[0], one.note) if shared else one.benchmark
+        # By the point that failed, since a metric's series may lack the one that works again.
+        point = one.before if one.kind == "repair" else one.after
+        kept.setdefault((owner, one.kind, point, one.params, one.machine, one.environment), one)
+    return list(kept.values())
+
+
+def size_of(found: Regression) -> float:
+    # A doubled error matters about as much as a tenth more time.
+    weight = 0.15 / (1 + ("squared" in found.unit)) if "error" in found.unit else 1
+    return weight * abs(math.log(found.ratio)) if found.ratio else math.inf
+
+
+def _rank(found: Regression) -> tuple[object, ...]:
+    refuted = found.check == "refuted"
+    return bool(found.fixed_in), refuted, -size_of(found), found.benchmark, found.params
+
+
+def _failures(series: Series) -> Iterator[Change]:
+    """A lone failure with no reason stored, between numbers, is a broken build or a flake."""
+    groups = itertools.groupby(series.samples, lambda sample: sample.cell.value is None)
+    runs = [list(run) for _, run in groups]
+    for before, run, after in zip(runs, runs[1:], [*runs[2:], []], strict=False):
+        explained = run[0].cell.reading.provenance
+        if run[0].cell.value is None and (explained or len(run) > 1 or not after):
+            fixed = after[0] if after else None
+            yield Change("failure", before[-1], run[0], (before[-1].cell.value, None), fixed)
+        # What a release newly supports was not broken before it.
+        elif run[0].cell.value is not None and _has_failed(before[-1].cell.reading):
+            undone = after[0] if after else None
+            yield Change("repair", before[-1], run[0], (None, run[0].cell.value), undone)
+
+
+def _has_failed(reading: Reading) -> bool:
+    return bool(reading.provenance) and not reading.outcome.skipped
+
+
+def numbers_of(series: Series) -> list[tuple[Sample, float]]:
+    floor = floor_of(series.unit) or -math.inf
+    return [(s, max(s.cell.value, floor)) for s in series.samples if s.cell.value is not None]
+
+
+def _moves(series: Series, factor: float, usual: float) -> Iterator[Change]:
+    numbers = numbers_of(series)
+    samples, values = [sample for sample, _ in numbers], [value for _, value in numbers]
+    if len(values) < 2 or min(values) == max(values):
+        return
+    # A count can be zero or negative. Lifted, the series has ratios again.
+    lift = 0 if min(values) > 0 else min(abs(value) for value in values if value) - min(values)
+    repeatable = Quantity.of(series.unit).repeatable
+    levels = steps.levels(
+        [value + lift for value in values], factor, usual=usual, repeatable=repeatable
+    )
+    for at, (old, new) in enumerate(itertools.pairwise(levels), 1):
+        heights = (old.value - lift, new.value - lift)
+        # Undone: back to within the threshold, and more than half of the way.
+        middle = math.sqrt(old.value * new.value)
+        if new.value > old.value:
+            back = [x for x in levels[at:] if x.value <= min(old.value * factor, middle)]
+            kind = "newest" if samples[new.first] is series.samples[-1] else "step"
+        else:
+            back = [x for x in levels[at:] if x.value >= max(old.value / factor, middle)]
+            kind = "fall"
+        undone = samples[back[0].first] if back else None
+        yield Change(kind, samples[old.last], samples[new.first], heights, undone)
+
+
+def _confirmation(change: Change, checked: list[tuple[Check, Comparison]]) -> str:
+    """By the latest check that was conclusive: of these two points, or bisected to the second."""
+    status = "unchecked"
+    for check, case in checked:
+        exact = (check.before.id, check.after.id) == (change.before.id, change.after.id)
+        if not exact and case.first_bad != (change.after.name,):
+            continue
+        if case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
+            status = "inconclusive" if status == "unchecked" else status
+        else:
+            sought = _SOUGHT.get(change.kind, Verdict.SLOWER)
+            status = "confirmed" if case.verdict is sought else "refuted"
+    return status
+
+
+def _note(series: Series, change: Change) -> str:
+    old, new = change.before.cell.reading, change.after.cell.reading
+    if new.outcome is not Outcome.OK:
+        return f"{new.outcome.value}: {new.reason}" if new.provenance else ""
+    if old.outcome is not Outcome.OK:
+        return f"{old.outcome.value}: {old.reason}"
+    if old.provenance and old.provenance == new.provenance:
+        return "nothing that it imports changed, so suspect the machine"
+    on_releases = series.axis == RELEASES
+    others = provenance_diff.differences(
+        old.provenance, new.provenance, on_release_axis=on_releases
+    )
+    return f"also changed: {', '.join(others)}" if others else ""

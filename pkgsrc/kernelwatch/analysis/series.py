@@ -1,0 +1,86 @@
+"""Stored results, regrouped into one ordered series for each case on each machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.measure.record import Outcome
+from kernelwatch.results import points
+from kernelwatch.results.axes import Placer
+from kernelwatch.results.points import Cell, Params, Point
+
+_MANY = 10
+_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str
+    name: str
+    date: int
+    cell: Cell
+
+
+@dataclass
+class Series:
+    benchmark: str
+    params: Params
+    version: str | None
+    unit: str
+    param_names: list[str]
+    machine: str
+    environment: str
+    axis: str
+    samples: list[Sample] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return points.case_name(self.benchmark, self.params)
+
+
+def is_broken_build(point: Point) -> bool:
+    """Many cases, all failed with no reason stored. That is one fault, and not one for each."""
+    cells = [cell for _, _, cell in point.cells()]
+    return len(cells) >= _MANY and all(c.value is None and not c.reading.provenance for c in cells)
+
+
+def definitions(results: Path) -> dict[str, Any]:
+    found = points.read_definitions(results)
+    return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
+
+
+def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) -> list[Series]:
+    """Of each benchmark's present version. Skipped cases and single samples are left out."""
+    placed = [(place, point) for point in stored if (place := place_of(point))]
+    placed.sort(key=lambda pair: (pair[0].axis, pair[0].order))
+    newest = {name: t.version for _, point in placed for name, t in point.tables.items()}
+    found: dict[tuple[object, ...], Series] = {}
+    for place, point in placed:
+        where = (point.machine, point.header["env_name"], place.axis)
+        for name, table in point.tables.items():
+            entry = known.get(name, {})
+            version = entry.get("version", newest[name])
+            if table.version not in (None, version):  # as in asv, none matches any
+                continue
+            for params, cell in table.cells.items():
+                if cell.one_sample or cell.reading.outcome is Outcome.NOT_INSTALLED:
+                    continue
+                if (key := (name, params, *where)) not in found:
+                    kind = name.rpartition(".")[2].partition("_")[0]
+                    unit = entry.get("unit") or _UNITS.get(kind, "")
+                    names = entry.get("param_names", [])
+                    found[key] = Series(name, params, version, unit, names, *where)
+                found[key].samples.append(Sample(point.id, place.name, point.header["date"], cell))
+    kept = [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]
+    for one in kept:
+        one.samples = _over_equal_calls(one.samples)
+    return kept
+
+
+def _over_equal_calls(samples: list[Sample]) -> list[Sample]:
+    """Held memory is taken over fewer calls where they are slow, and a leak grows with them."""
+    newest = next(filter(None, (sample.cell.calls for sample in reversed(samples))), None)
+    return [s for s in samples if s.cell.calls in (None, newest)] if newest else samples

@@ -1,0 +1,121 @@
+"""What differs between any two stored points of a series."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kernelwatch.analysis import regressions, steps
+from kernelwatch.analysis.best_values import Standing
+from kernelwatch.analysis.regressions import Regression
+from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.results.check_records import Check, Comparison, Verdict
+from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
+
+# Of the difference of two points. An upgrade compares hundreds of times, and a shared machine's
+# noise has long tails.
+_DEVIATIONS = 3.5
+_OPEN = (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED)
+
+
+class Effect(StrEnum):
+    """In the order of a report."""
+
+    BROKEN = "broken"
+    SLOWER = "slower"
+    HUNGRIER = "hungrier"
+    LESS_ACCURATE = "less accurate"
+    HIGHER = "higher"
+    WORKING = "newly working"
+    FASTER = "faster"
+    LEANER = "leaner"
+    MORE_ACCURATE = "more accurate"
+    LOWER = "lower"
+    NONE = "no change found"
+
+
+WORSE = tuple(Effect)[:5]
+_RISE_AND_FALL = {
+    Quantity.TIME: (Effect.SLOWER, Effect.FASTER),
+    Quantity.MEMORY: (Effect.HUNGRIER, Effect.LEANER),
+    Quantity.ERROR: (Effect.LESS_ACCURATE, Effect.MORE_ACCURATE),
+    Quantity.OTHER: (Effect.HIGHER, Effect.LOWER),
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    series: Series
+    before: Sample
+    after: Sample
+    effect: Effect
+    check: Comparison | None  # the latest conclusive one of these two points, which decides
+
+
+class Verdicts:
+    """The latest conclusive check of each case between each two points."""
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self._found = {
+            (check.machine["machine"], check.before.id, check.after.id, c.name, c.version): c
+            for check in checks
+            for c in check.cases
+            if c.verdict not in _OPEN
+        }
+
+    def of(
+        self, machine: str, before: str, after: str, case: str, version: str | None
+    ) -> Comparison | None:
+        return self._found.get((machine, before, after, case, version))
+
+
+def noise_band(noise: float) -> float:
+    """The factor by which two stored times may differ by chance."""
+    return math.exp(_DEVIATIONS * math.sqrt(2) * noise)
+
+
+def between_all(
+    series: Series, usual: float, verdicts: Verdicts, thresholds: Thresholds
+) -> Iterator[Difference]:
+    """For each point and each later one, unless the case worked on neither."""
+    factor, quantity = thresholds.factor(series.unit), Quantity.of(series.unit)
+    if not quantity.repeatable:
+        values = [value for _, value in regressions.numbers_of(series) if value > 0]
+        factor = max(factor, noise_band(steps.noise_of(values, usual)))
+    floor = floor_of(series.unit) or -math.inf
+    (rise, fall), name = _RISE_AND_FALL[quantity], series.name
+    by_verdict = {
+        Verdict.BROKEN: Effect.BROKEN,
+        Verdict.FIXED: Effect.WORKING,
+        Verdict.SLOWER: rise,
+        Verdict.FASTER: fall,
+        Verdict.SAME: Effect.NONE,
+    }
+    for before, after in itertools.combinations(series.samples, 2):
+        old, new = before.cell.value, after.cell.value
+        if old is None and new is None:
+            continue
+        if check := verdicts.of(series.machine, before.id, after.id, name, series.version):
+            effect = by_verdict[check.verdict]
+        elif old is None or new is None:
+            effect = Effect.WORKING if old is None else Effect.BROKEN
+        else:
+            old, new = max(old, floor), max(new, floor)
+            moved = abs(new - old) > (factor - 1) * min(abs(old), abs(new))
+            effect = Effect.NONE if not moved else rise if new > old else fall
+        yield Difference(series, before, after, effect, check)
+
+
+def rises_in_checks(series: Series, standing: Standing, verdicts: Verdicts) -> Iterator[Regression]:
+    """Between neighbours. A check sees what the noise of stored points hides."""
+    name = series.name
+    for before, after in itertools.pairwise(series.samples):
+        check = verdicts.of(series.machine, before.id, after.id, name, series.version)
+        if check and check.verdict is Verdict.SLOWER:
+            change = regressions.Change("checked", before, after, (check.before, check.after), None)
+            yield regressions.record(
+                series, standing, change, ratio=check.ratio, check="confirmed", note=""
+            )

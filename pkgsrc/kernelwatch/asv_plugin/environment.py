@@ -1,0 +1,64 @@
+"""One asv environment, with one constant name, in front of every stack."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.environment import Environment
+
+from kernelwatch.asv_plugin.hooks import as_asv_errors
+from kernelwatch.environments.runtime import Runtime, prepare
+
+# Should the host be killed, its fork server must not stay. The setting survives the exec.
+_DIE_WITH_PARENT = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9);"
+    " os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
+
+
+class StackEnvironment(Environment):
+    tool_name = "kernelwatch"
+    matches_python_fallback = False
+
+    def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
+        if requirements:
+            raise util.UserError("A stack's packages belong in releases.toml, not in `matrix`.")
+        self._requirements = requirements
+        self.project = Path(conf.repo).absolute()
+        self._prepared: dict[str, Runtime] = {}
+        self._point: str | None = None
+        super().__init__(conf, python, requirements, tagged_env_vars)
+
+    @property
+    def installed_commit_hash(self) -> str | None:
+        return self._point
+
+    @property
+    def runtime(self) -> Runtime:
+        assert self._point is not None
+        return self._prepared[self._point]
+
+    def create(self) -> None:
+        """A stack is made when a point needs it."""
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        self.select(commit_hash)
+
+    def select(self, point: str) -> None:
+        if point not in self._prepared:
+            log.flush()  # end asv's line before ours begin
+            with as_asv_errors():
+                self._prepared[point] = prepare(self.project, point)
+        self._point = point
+        self._set_commit_hash(point)
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        prepared = self.runtime
+        env = {**options.pop("env", os.environ), **self._global_env_vars, **prepared.env}
+        if "run_server" in args:
+            args = ["-c", _DIE_WITH_PARENT, *args]
+        return util.check_output([str(prepared.python), *args], env=env, **options)

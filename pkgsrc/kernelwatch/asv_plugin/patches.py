@@ -1,0 +1,147 @@
+"""Every change that kernelwatch makes to asv and its runner, and every internal that it reads.
+
+asv has plugin classes for repositories and environments, and no fitting hook for the rest. That is
+why both packages are pinned exactly. tests/asv_plugin/test_patches.py checks these lists.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernelwatch.asv_plugin import publisher, recording, reporting, selection, storage
+from kernelwatch.asv_plugin.hooks import wrap
+
+
+@dataclass(frozen=True)
+class Patch:
+    target: str  # as `pkgutil.resolve_name` reads it
+    wrapper: Callable[..., Any]  # is given the original, and then its arguments
+    reason: str
+
+
+@dataclass(frozen=True)
+class Internal:
+    owner: str  # a module or a class
+    name: str  # of an attribute of it, or of its instances
+    reason: str
+
+
+_MEASURING = ("continuous:Continuous", "find:Find", "asv_profiling:Profile", "run:Run")
+
+# Of two patches of one target, the later runs first.
+PATCHES = [
+    Patch(
+        "asv.commands.run:Run.run",
+        selection.run_tags_by_id,
+        "asv would store TAGS under the tags' names",
+    ),
+    Patch(
+        "asv.machine:Machine.load",
+        selection.load_machine,
+        "name a machine by its hardware, with no prompt",
+    ),
+    Patch(
+        "asv.machine:Machine.save", selection.save_machine, "refuse a name that other hardware has"
+    ),
+    Patch(
+        "asv.benchmarks:Benchmarks.discover",
+        selection.discover,
+        "check the stacks first, and apply the preset",
+    ),
+    Patch(
+        "asv.benchmarks:Benchmarks.save",
+        selection.save_definitions,
+        "write benchmarks.json atomically",
+    ),
+    *(
+        Patch(
+            f"asv.commands.{command}:run_benchmarks",
+            recording.run_benchmarks,
+            "keep each case's outcome and provenance",
+        )
+        for command in ("run", "find")
+    ),
+    Patch(
+        "asv.results:Results.load_data",
+        recording.note_results_folder,
+        "learn where an interrupted run is to be saved",
+    ),
+    Patch(
+        "asv.commands.publish:Publish.run",
+        publisher.publish,
+        "add our pages; an OutputPublisher runs before asv has written its index",
+    ),
+    Patch(
+        "asv.results:Results.save",
+        storage.save_merged,
+        "merge atomically, and lose no stored result",
+    ),
+    Patch(
+        "asv.results:Results.load",
+        storage.load_finite,
+        "one infinite result would hang `asv publish`",
+    ),
+    *(
+        Patch(f"asv.commands.{command}.run", storage.before_reading, "set damaged files aside")
+        for command in ("compare:Compare", "publish:Publish")
+    ),
+    *(
+        Patch(
+            f"asv.commands.{command}.run",
+            storage.before_measuring,
+            "one measurement on a machine at a time",
+        )
+        for command in _MEASURING
+    ),
+    Patch(
+        "asv.runner:log_benchmark_result", reporting.log_result, "print reasons, and no grid of n/a"
+    ),
+    Patch(
+        "asv.commands.compare:unroll_result",
+        reporting.unroll,
+        "drop the rows of cases that were not run",
+    ),
+    Patch(
+        "asv.commands.compare:Compare.run",
+        reporting.compare_points,
+        "choose the machine, and say what else changed",
+    ),
+]
+
+INTERNALS = [
+    Internal(
+        "asv.runner",
+        "_run_benchmark_single_param",
+        "replaced during a run, so that one process yields all of a case's metrics",
+    ),
+    Internal("asv.runner:ForkServer", "server_proc", "killed when a check is interrupted"),
+    Internal("asv.runner:Spawner", "interrupted", "tells Ctrl-C from other errors"),
+    Internal("asv.util", "_killpg_safe", "kills a fork server's process group"),
+    Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
+    Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),
+    Internal("asv.results:Results", "_results", "searched for infinite values"),
+    Internal("asv.results:Results", "_filename", "where asv has written the file that is merged"),
+    Internal(
+        "asv.environment:Environment", "_requirements", "read by asv before a subclass is set up"
+    ),
+    Internal("asv.environment:Environment", "_global_env_vars", "passed on to each process"),
+    Internal("asv.environment:Environment", "_set_commit_hash", "sets ASV_COMMIT"),
+    # Inside a stack, by measure/server.py.
+    Internal("asv_runner.server", "time", "its `sleep` is replaced, since polling slows the case"),
+]
+
+
+def apply() -> None:
+    for patch in PATCHES:
+        owner, name = split(patch.target)
+        wrap(owner, name, patch.wrapper)
+
+
+def split(target: str) -> tuple[Any, str]:
+    """The module or class that holds a target, and the target's name in it."""
+    module, _, path = target.partition(":")
+    holder, _, name = path.rpartition(".")
+    return pkgutil.resolve_name(f"{module}:{holder}"), name

@@ -1,0 +1,80 @@
+"""Puts our site in front of the explorer that `asv publish` writes."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from asv.console import log
+from asv.repo import get_repo
+
+from kernelwatch.asv_plugin import explorer, storage
+from kernelwatch.errors import UserError
+from kernelwatch.project import costs
+from kernelwatch.results import points
+from kernelwatch.system import commands
+
+_Pages = dict[str, bytes]
+
+
+@points.without_collecting()
+def publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
+    repo, site = get_repo(conf), Path(conf.html_dir)
+    prices = costs.load(repo.project)  # a mistake there must not cost the old site
+    only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
+    with _meanwhile(lambda: _pages(conf, repo.project, only, prices)) as wait:
+        with storage.loading_once():
+            status = stock(conf, range_spec, **options)
+        log.info("Writing kernelwatch's pages")
+        pages = wait()
+    explorer.adapt(site)
+    for name, content in pages.items():
+        (site / name).parent.mkdir(exist_ok=True)
+        (site / name).write_bytes(content)
+    return status
+
+
+def _pages(conf: Any, project: Path, only: list[str] | None, prices: costs.Costs) -> _Pages:
+    from kernelwatch.site import building, histories  # they need what a pack does not carry
+
+    results = Path(conf.results_dir)
+    readable = commands.readable(points.read_all(results))
+    stored = [point for point in readable if only is None or point.id in only]
+    return building.files_of(histories.gather(project, results, stored, conf.project, prices))
+
+
+@contextlib.contextmanager
+def _meanwhile(work: Callable[[], _Pages]) -> Iterator[Callable[[], _Pages]]:
+    """In a process of its own. An executor would bring a thread, and asv forks too."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def answer() -> None:
+        receiver.close()
+        with contextlib.suppress(BrokenPipeError, KeyboardInterrupt):
+            try:
+                sender.send(work())
+            except UserError as error:
+                sender.send(str(error))
+
+    def wait() -> _Pages:
+        try:
+            found: _Pages | str = receiver.recv()
+        except EOFError:
+            found = "The process that makes kernelwatch's pages ended without them."
+        if isinstance(found, str):
+            raise UserError(found)
+        return found
+
+    child = context.Process(target=answer)
+    child.start()
+    sender.close()
+    try:
+        yield wait
+    finally:
+        child.kill()
+        child.join()
+        receiver.close()

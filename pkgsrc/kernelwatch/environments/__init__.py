@@ -1,0 +1,1 @@
+"""What a point is measured in: stacks, compiled extensions and source builds."""

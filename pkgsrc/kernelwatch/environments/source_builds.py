@@ -1,0 +1,49 @@
+"""The package under test as it was at a commit, built by that commit's own build script."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.project import manifest, releases, vcs
+from kernelwatch.system import commands, files
+
+_NO_COMPILER = 3
+
+
+def build(project: Path, tree: str) -> Path:
+    """A folder to put on the module path. Raises NoNumber if the source does not compile."""
+    package = releases.load(project).package
+    folder = files.cache_dir() / "builds" / f"{tree}-{package}-{platform.machine()}"
+    with files.locked(folder.parent):
+        if not folder.exists():
+            with files.staged(folder) as partial:
+                _export(project, tree, partial / package)
+                if (partial / package / "_build.py").exists():
+                    _compile(partial / package / "_build.py")
+    return folder
+
+
+def _export(project: Path, tree: str, destination: Path) -> None:
+    if manifest.load(project):
+        shutil.copytree(project / "subjects" / tree, destination)
+        return
+    with tempfile.NamedTemporaryFile() as archive:
+        vcs.git(project, "archive", "--format=tar", "-o", archive.name, tree)
+        with tarfile.open(archive.name) as tar:
+            tar.extractall(destination, filter="data")
+
+
+def _compile(script: Path) -> None:
+    done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True)
+    if done.returncode:
+        commands.announce(f"building {script.parent.name}: {done.stderr.strip()}")
+    # Without a compiler the CUDA kernels still run, and the CPU cases record why they cannot.
+    if done.returncode not in (0, _NO_COMPILER):
+        raise NoNumber(Outcome.CRASHED, f"{script.parent.name} does not compile at this commit")

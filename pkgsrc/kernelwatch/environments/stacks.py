@@ -1,0 +1,142 @@
+"""One cached virtual environment for each row of `releases.toml`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.environments import extensions, interpreter, pythons
+from kernelwatch.errors import UserError
+from kernelwatch.project.releases import Release
+from kernelwatch.system import commands, files
+
+BUILD_TOOLS = ("setuptools", "wheel", "ninja")
+
+# A virtual environment cannot be renamed into place, so a file says that it is whole.
+_MARKER = "complete"
+
+
+def stacks_dir() -> Path:
+    return files.cache_dir() / "stacks"
+
+
+def compile_allowed(by_default: bool = True) -> bool:
+    value = os.environ.get("KERNELWATCH_COMPILE", str(int(by_default)))
+    if value not in ("0", "1"):
+        raise UserError(f"KERNELWATCH_COMPILE must be 0 or 1, not {value!r}.")
+    return value == "1"
+
+
+@dataclass(frozen=True)
+class Stack:
+    release: Release
+
+    @property
+    def folder(self) -> Path:
+        """Named after the row's content, so that an edited row gets a new stack."""
+        row = self.release
+        content = repr((row.python, row.requirements, row.extensions))
+        return stacks_dir() / f"{row.name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "venv/bin/python"
+
+    @property
+    def extensions_dir(self) -> Path:
+        """Apart from the environment, since it may be added later."""
+        return self.folder / "extensions"
+
+    @property
+    def ready(self) -> bool:
+        return is_complete(self.folder) and self.python.exists()
+
+    def check_prerequisites(self) -> None:
+        """Raise, before any download, if the stack cannot be made here."""
+        if self.ready:
+            return
+        try:
+            pythons.find(self.release.python)
+        except UserError as error:
+            raise UserError(f"{self.release.name}: {error}") from None
+        stacks_dir().mkdir(parents=True, exist_ok=True)
+        free_gb = (shutil.disk_usage(stacks_dir()).free + files.size_of(self.folder)) / 1e9
+        if free_gb < self.release.disk_gb:
+            raise UserError(
+                f"{self.release.name} needs {self.release.disk_gb:g} GB in {stacks_dir()}, and"
+                f" {free_gb:.1f} GB are free. Remove stacks with `kernelwatch stacks remove`,"
+                " or point KERNELWATCH_CACHE at a larger disk."
+            )
+
+    def create(self) -> None:
+        with files.locked(self.folder):
+            if self.ready:
+                return
+            self.check_prerequisites()
+            row = self.release
+            commands.announce(f"making the stack {row.name} (up to {row.disk_gb:g} GB)")
+            (self.folder / _MARKER).unlink(missing_ok=True)
+            venv = self.folder / "venv"
+            try:
+                commands.run(
+                    [pythons.find(row.python), "-I", "-m", "venv", "--clear", venv],
+                    f"create an environment for {row.name}",
+                )
+                install_packages(self.python, row)
+                require_release(self.python, row)
+            except BaseException:
+                shutil.rmtree(venv, ignore_errors=True)
+                raise
+            (self.folder / _MARKER).touch()
+
+    def add_extensions(self, *, may_compile: bool) -> None:
+        with files.locked(self.folder):
+            if self.extensions_dir.exists() or not self.release.extensions:
+                return
+            target = interpreter.probe(self.python)
+            wheels = extensions.wheels(target, self.release.extensions, may_compile=may_compile)
+            with files.staged(self.extensions_dir) as folder:
+                install_wheels(self.python, wheels, "--target", folder)
+
+
+def install_packages(python: Path, release: Release) -> None:
+    tools = BUILD_TOOLS if release.extensions else ()
+    commands.run(
+        commands.pip(python, "install", *release.requirements, *tools),
+        f"install the packages of {release.name}",
+    )
+
+
+def install_wheels(python: Path, wheels: list[Path], *options: str | Path) -> None:
+    commands.run(
+        commands.pip(python, "install", "--no-deps", "--no-index", *options, *wheels),
+        f"install {', '.join(wheel.name for wheel in wheels)}",
+    )
+
+
+def require_release(python: Path, release: Release) -> None:
+    found = interpreter.probe(python).torch
+    if not release.is_version(found):
+        raise UserError(f"The label {release.name} is wrong: {python} has torch {found}.")
+
+
+def is_complete(folder: Path) -> bool:
+    return (folder / _MARKER).exists()
+
+
+def cached() -> list[Path]:
+    """Every stack's folder, including half-made ones and those of rows since edited."""
+    return sorted(stacks_dir().glob("torch-*"))
+
+
+def remove(folder: Path) -> None:
+    with files.locked(folder):
+        (folder / _MARKER).unlink(missing_ok=True)
+        # Renamed first: half a folder of extensions would pass for a whole one.
+        if (folder / "extensions").exists():
+            (folder / "extensions").rename(tempfile.mkdtemp(dir=folder))
+        shutil.rmtree(folder)

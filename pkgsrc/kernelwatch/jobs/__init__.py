@@ -1,0 +1,1 @@
+"""Work that takes many processes: check, bisect, advise, pack and Slurm."""

@@ -1,0 +1,75 @@
+"""Finding the first bad commit or release, with the paired check as the test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+from kernelwatch.project import manifest, releases, vcs
+from kernelwatch.results.check_records import Comparison, Verdict
+
+# Compares these benchmarks between two points.
+Compare = Callable[[str, str, Sequence[Comparison]], Sequence[Comparison]]
+
+
+def path_between(project: Path, before: str, after: str) -> list[str]:
+    """Both ends, and each point between them at which the code under test changed."""
+    ids = [row.id for row in releases.load(project).rows]
+    if before in ids and after in ids and ids.index(before) < ids.index(after):
+        return ids[ids.index(before) : ids.index(after) + 1]
+    if manifest.load(project):
+        raise UserError("A pack has no history to bisect. Check its commits pair by pair.")
+    if before == after or {before, after} & set(ids) or not vcs.has(project, after, before):
+        raise UserError("--bisect needs two commits or two releases, the earlier one first.")
+    span = ("--first-parent", "--ancestry-path", "--reverse", f"{before}..{after}")
+    path, last = [before], vcs.tree_of(project, before)
+    for commit in vcs.git(project, "rev-list", *span).split() or [after]:
+        if (tree := vcs.tree_of(project, commit)) != last:
+            path.append(commit)
+            last = tree
+    return path if len(path) > 1 else [before, after]
+
+
+def bisect(
+    path: Sequence[str], regressions: Sequence[Comparison], compare: Compare
+) -> dict[str, list[str]]:
+    """For each regression between the ends of the path, the points that may be its first bad one.
+
+    That is one point, unless some could not be told to be good or bad.
+    """
+    spans = {case.name: [0, len(path) - 1] for case in regressions}  # the last good, the first bad
+    tried: dict[str, set[int]] = {case.name: set() for case in regressions}
+
+    def untried(case: Comparison) -> list[int]:
+        good, bad = spans[case.name]
+        return [at for at in range(good + 1, bad) if at not in tried[case.name]]
+
+    while choices := next(filter(None, map(untried, regressions)), None):
+        at = choices[len(choices) // 2]
+        cases = [case for case in regressions if at in untried(case)]
+        for case in cases:
+            tried[case.name].add(at)
+        for name, bad in _classify(path, at, cases, compare).items():
+            spans[name][bad] = at
+    return {name: list(path[good + 1 : bad + 1]) for name, (good, bad) in spans.items()}
+
+
+def _classify(
+    path: Sequence[str], at: int, cases: list[Comparison], compare: Compare
+) -> dict[str, bool]:
+    """Whether each case is bad at this point. Those that cannot be told are left out."""
+    sought = {case.name: case.verdict for case in cases}
+    bad, unsure = {}, []
+    for found in compare(path[0], path[at], cases):
+        if found.verdict is sought[found.name]:
+            bad[found.name] = True
+        elif found.verdict is Verdict.INCONCLUSIVE and sought[found.name] is Verdict.SLOWER:
+            unsure.append(found)
+        elif found.verdict in (Verdict.SAME, Verdict.FASTER, Verdict.SLOWER):
+            bad[found.name] = False
+    # It takes fewer pairs to show that the rest of the way is slower than that this was the same.
+    for found in compare(path[at], path[-1], unsure) if unsure else ():
+        if found.verdict is Verdict.SLOWER:
+            bad[found.name] = False
+    return bad

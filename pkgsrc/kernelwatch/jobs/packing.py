@@ -1,0 +1,81 @@
+"""One file that holds all a node needs to measure without a network or git."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import shutil
+import tempfile
+import zipapp
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelwatch import suites
+from kernelwatch.environments import extensions, runtime, source_builds, stacks
+from kernelwatch.errors import UserError
+from kernelwatch.project import manifest, releases, user_files, vcs
+from kernelwatch.results import accepted
+from kernelwatch.system import files
+
+# What asv imports when it creates no environment of its own.
+_DISTRIBUTIONS = "asv asv_runner packaging tabulate json5 importlib_metadata zipp lazy_importer"
+_DISTRIBUTIONS += " rich markdown_it_py mdurl pygments"  # for a check's table
+_NO_CACHES = shutil.ignore_patterns("__pycache__")
+
+
+def pack(project: Path, output: Path, revisions: Sequence[str], *, with_sources: bool) -> None:
+    rows = releases.load(project)
+    commits = [_describe(project, revision) for revision in revisions]
+    # A shallow clone may lack the release axis's tunedops, which is then recorded as missing.
+    if vcs.git_object(project, f"{rows.tunedops}^{{commit}}"):
+        commits.append(_describe(project, rows.tunedops))
+    sources = list(rows.pinned.extensions) if with_sources else []
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, "pack")
+        packed = root / "project"
+        shutil.copytree(project / "benchmarks", packed / "benchmarks", ignore=_NO_CACHES)
+        for name in ("asv.conf.json", releases.FILE_NAME):
+            shutil.copy(project / name, packed)
+        if (project / accepted.FILE_NAME).exists():
+            shutil.copy(project / accepted.FILE_NAME, packed)
+        user_files.pack(project, packed)
+        manifest.Manifest(commits, sources).write(packed)
+        for tree in {commit.tunedops for commit in commits if commit.tunedops}:
+            built = source_builds.build(project, tree) / rows.package
+            shutil.copytree(built, packed / "subjects" / tree, ignore=_NO_CACHES)
+        for requirement in sources:
+            stack = stacks.Stack(rows.pinned)
+            stack.create()
+            extensions.download_source(stack.python, requirement, packed / "sources" / requirement)
+        _copy_programs(root / "site")
+        if rows.package != "tunedops":
+            shutil.copytree(
+                runtime.package_dir("tunedops"), root / "site/tunedops", ignore=_NO_CACHES
+            )
+        shutil.copy(root / "site/kernelwatch/cli/pack_main.py", root / "__main__.py")
+        archive = Path(scratch, "pack.pyz")
+        zipapp.create_archive(root, archive, compressed=True)
+        files.write_atomically(output, archive.read_bytes())
+
+
+def _describe(project: Path, revision: str) -> manifest.PackedCommit:
+    commit = vcs.git_object(project, f"{revision}^{{commit}}")
+    if not commit:
+        raise UserError(f"{revision} is not a commit of this repository.")
+    date = int(vcs.git(project, "show", "-s", "--format=%at", commit)) * 1000
+    return manifest.PackedCommit(revision, commit, date, vcs.tree_of(project, commit))
+
+
+def _copy_programs(site: Path) -> None:
+    shutil.copytree(runtime.package_dir("kernelwatch"), site / "kernelwatch", ignore=_NO_CACHES)
+    for suite in suites.FOLDER.glob("*.py"):
+        if suite.name != "__init__.py":
+            shutil.copy(suite, site / "kernelwatch/suites")
+    for name in _DISTRIBUTIONS.split():
+        try:
+            installed = importlib.metadata.files(name) or []
+        except importlib.metadata.PackageNotFoundError:
+            continue  # only some releases of importlib_metadata need lazy_importer
+        for file in installed:
+            if ".." not in file.parts and file.suffix != ".pyc":
+                (site / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file.locate(), site / file)

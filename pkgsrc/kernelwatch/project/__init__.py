@@ -1,0 +1,1 @@
+"""A history's configuration: its releases, commits, graphs and prices, and the starter."""

@@ -1,0 +1,112 @@
+"""What a user adds to a history without code in kernelwatch: `graphs.toml` and `backends/`."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import re
+import shutil
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.errors import UserError
+from kernelwatch.graphfiles.options import Options
+from kernelwatch.measure import settings
+from kernelwatch.project import manifest, releases
+from kernelwatch.system import files
+
+GRAPHS, BACKENDS = "graphs.toml", "backends"
+FORMAT = 1
+_PACKED = "graphs/listing.json"
+_PACKAGE = Path(__file__).parents[1]
+_OPTIONS = dict.fromkeys(("undirected", "unweighted", "keep_ids", "names", "header"), bool)
+_OPTIONS_OF_TEXT = dict.fromkeys(("delimiter", "columns", "decimal", "comments"), str)
+
+
+@dataclass(frozen=True)
+class OwnGraph:
+    name: str  # with a digest of its content, so that another graph is another series
+    path: str
+    width: int
+    preset: str
+
+
+def environment(project: Path) -> dict[str, str]:
+    """How a stack's processes are told of them."""
+    listing = json.dumps([dataclasses.asdict(graph) for graph in graphs(project)])
+    return {settings.OWN_GRAPHS: listing, settings.OWN_BACKENDS: backends(project)}
+
+
+def backends(project: Path) -> str:
+    folder = project / BACKENDS
+    for path in folder.glob("*.py"):
+        taken = (_PACKAGE / "workloads/spmm/backends" / path.name).exists()
+        if path.stem != "__init__" and (
+            taken or not re.fullmatch(r"[A-Za-z_]\w*", path.stem, re.ASCII)
+        ):
+            raise UserError(
+                f"Rename {path}: a backend needs a module's name that is not yet taken."
+            )
+    return str(folder) if folder.is_dir() else ""
+
+
+def graphs(project: Path) -> list[OwnGraph]:
+    if manifest.load(project):
+        packed = json.loads((project / _PACKED).read_text())
+        return [OwnGraph(**{**row, "path": str(project / row["path"])}) for row in packed]
+    path = project / GRAPHS
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+        releases.check_fields(data, "the top level", {}, {"format": int, "graph": list})
+        if data.get("format", FORMAT) != FORMAT:
+            raise ValueError(f"format {data['format']} needs a newer kernelwatch")
+        rows = enumerate(data.get("graph", []), 1)
+        found = [_graph(project, row, f"graph {number}") for number, row in rows]
+        if len({graph.name for graph in found}) < len(found):
+            raise ValueError("a graph is listed twice at one width")
+        return found
+    except (OSError, UserError, ValueError) as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _graph(project: Path, row: Any, where: str) -> OwnGraph:
+    optional = {"width": int, "preset": str, "skip_lines": int, **_OPTIONS, **_OPTIONS_OF_TEXT}
+    releases.check_fields(row, where, {"name": str, "file": str}, optional)
+    name, file = row.pop("name"), project / Path(row.pop("file")).expanduser()
+    width, preset = row.pop("width", 64), row.pop("preset", "default")
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError(f"{where}: the name {name!r} may hold only letters, digits, `.`, `_`, `-`")
+    if width < 1 or preset not in settings.PRESETS:
+        raise ValueError(f"{where}: width must be positive, and preset one of {settings.PRESETS}")
+    converted = _converted(file, Options(**row))
+    return OwnGraph(f"{name}-{converted.stem}-w{width}", str(converted), width, preset)
+
+
+def _converted(file: Path, options: Options) -> Path:
+    with file.open("rb") as stream:
+        key = hashlib.file_digest(stream, "sha256")
+    key.update(f"{options} {files.digest(_PACKAGE / 'graphfiles')}".encode())
+    folder = files.cache_dir() / "graphs" / key.hexdigest()[:24]
+    with files.locked(folder.parent):
+        if not folder.exists():
+            from kernelwatch.graphfiles import converting, reading  # a node lacks their libraries
+
+            with files.staged(folder) as partial:
+                converting.save(reading.read(file, options), partial)
+    return next(folder.glob("*.npz"))
+
+
+def pack(project: Path, destination: Path) -> None:
+    if folder := backends(project):
+        shutil.copytree(
+            folder, destination / BACKENDS, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    (destination / _PACKED).parent.mkdir()
+    listing = []
+    for graph in graphs(project):
+        listing.append({**dataclasses.asdict(graph), "path": f"graphs/{Path(graph.path).name}"})
+        shutil.copy(graph.path, destination / "graphs")
+    files.write_json(destination / _PACKED, listing)

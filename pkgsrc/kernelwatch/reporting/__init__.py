@@ -1,0 +1,1 @@
+"""Numbers, names and verdicts for people: the terminal, Markdown and JUnit."""

@@ -1,0 +1,115 @@
+"""A check as rows of text, as Markdown for a pull request, and as JUnit XML."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from xml.etree import ElementTree
+
+from kernelwatch.reporting.text import case_label, quantity, ratio
+from kernelwatch.results import check_records
+from kernelwatch.results.check_records import Check, Comparison, Verdict
+
+HEADERS = ("verdict", "benchmark", "before", "after", "ratio", "interval", "pairs", "note")
+_MOST_ROWS = 100  # of each Markdown table; a comment on GitHub holds 65,536 characters
+
+
+def headline(check: Check) -> str:
+    return (
+        f"{check.before.label} → {check.after.label} on {check.machine['machine']}: {check.tally()}"
+    )
+
+
+def row(case: Comparison) -> list[str]:
+    notes = [case.note]
+    if case.accepted:
+        notes.append(f"accepted: {case.accepted}")
+    if case.first_bad:
+        notes.append("first bad: " + " or ".join(map(check_records.short, case.first_bad)))
+    return [
+        case.word,
+        case_label(case.benchmark, case.params),
+        *(
+            "" if value is None else quantity(value, case.unit)
+            for value in (case.before, case.after)
+        ),
+        "" if case.ratio is None else ratio(case.ratio),
+        " to ".join(map(ratio, case.interval or ())),
+        str(case.pairs),
+        "; ".join(filter(None, notes)),
+    ]
+
+
+def gaps(check: Check) -> list[str]:
+    notes = Counter(case.note for case in check.cases if case.verdict is Verdict.NOT_COMPARED)
+    return [f"{count} not compared: {note}" for note, count in notes.items()]
+
+
+def markdown(check: Check) -> str:
+    failing = any(case.fails_the_gate for case in check.cases)
+    unsure = [case for case in check.cases if case.verdict is Verdict.INCONCLUSIVE]
+    title = "regression" if failing else "no regression found" if unsure else "no regression"
+    lines = [f"### kernelwatch: {title}", "", _escaped(headline(check)), ""]
+    lines += [f"> **Warning:** {_escaped(warning)}\n" for warning in check.warnings]
+    folded = (Verdict.INCONCLUSIVE, Verdict.SAME)
+    lines += _table([c for c in check.cases if c.verdict not in (*folded, Verdict.NOT_COMPARED)])
+    for verdict in folded:
+        if cases := [case for case in check.cases if case.verdict is verdict]:
+            summary = f"<details><summary>{len(cases)} {verdict}</summary>"
+            lines += [summary, "", *_table(cases), "</details>", ""]
+    return "\n".join([*lines, *(f"- {_escaped(gap)}" for gap in gaps(check))]).strip() + "\n"
+
+
+def _table(cases: list[Comparison]) -> list[str]:
+    rows = [list(HEADERS), ["---"] * len(HEADERS)]
+    rows += [[_escaped(cell) for cell in row(case)] for case in cases[:_MOST_ROWS]]
+    more = [f"And {len(cases) - _MOST_ROWS} more.", ""] if len(cases) > _MOST_ROWS else []
+    return [*(f"| {' | '.join(cells)} |" for cells in rows), "", *more] if cases else []
+
+
+def _escaped(text: str) -> str:
+    """No markup, and no mention of a user either."""
+    plain = re.sub(
+        r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
+    )
+    return plain.replace("@", "@\u200b")
+
+
+def junit(check: Check, *, strict: bool) -> str:
+    """An inconclusive case is skipped, or with `strict` an error; it never passes."""
+    suite = ElementTree.Element("testsuite", name=_legal(f"kernelwatch {headline(check)}"))
+    counts: Counter[str] = Counter()
+    for case in check.cases:
+        owner = case.benchmark.rpartition(".")[0]
+        names = {"classname": _legal(owner), "name": _legal(case.name.removeprefix(f"{owner}."))}
+        element = ElementTree.SubElement(suite, "testcase", names)
+        cells = zip(HEADERS, row(case), strict=True)
+        text = _legal(", ".join(f"{name} {cell}" for name, cell in cells if cell))
+        if case.fails_the_gate:
+            tag = "failure"
+        elif case.verdict is Verdict.INCONCLUSIVE and strict:
+            tag = "error"
+        elif case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
+            tag = "skipped"
+        else:
+            ElementTree.SubElement(element, "system-out").text = text
+            continue
+        ElementTree.SubElement(element, tag, message=text)
+        counts[tag] += 1
+    totals = {
+        "failures": counts["failure"],
+        "errors": counts["error"],
+        "skipped": counts["skipped"],
+    }
+    for name, value in {"tests": len(check.cases), **totals, "time": check.seconds}.items():
+        suite.set(name, str(value))
+    ElementTree.SubElement(suite, "system-err").text = _legal("\n".join(check.warnings))
+    ElementTree.indent(suite)
+    return (
+        '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suite, "unicode") + "\n"
+    )
+
+
+def _legal(text: str) -> str:
+    """XML has no way to write most control characters."""
+    return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)

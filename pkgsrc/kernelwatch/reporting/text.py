@@ -1,0 +1,49 @@
+"""Numbers and names as a reader sees them."""
+
+from __future__ import annotations
+
+from kernelwatch.results.points import Cell, plain
+
+
+def quantity(value: float, unit: str) -> str:
+    scales = {
+        "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+        "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+    }.get(unit, [(1, "")])
+    rounded = float(f"{value:.3g}")
+    scale, suffix = next((pair for pair in scales if rounded >= pair[0]), scales[-1])
+    return f"{rounded / scale:g} {suffix}".strip()
+
+
+def shown(cell: Cell, unit: str) -> str:
+    """The measured value, with "~" under the noise floor, or the outcome."""
+    if cell.value is None or cell.reading.value is None:
+        return cell.reading.outcome.value
+    under = "~" * (cell.reading.value < cell.value)
+    return under + quantity(cell.reading.value, unit) + " (one sample)" * cell.one_sample
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.3g}"
+
+
+def case_label(benchmark: str, params: tuple[str, ...]) -> str:
+    return " ".join([benchmark.replace(".track_", " "), *plain(params)])
+
+
+def times(factor: float) -> str:
+    return f"{factor:.2f}×" if factor < 1.5 else f"{float(f'{factor:.2g}'):,g}×"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def rate(value: float | None, limit: str) -> str:
+    if value is None:
+        return "unknown"
+    return f"{float(f'{value / 1e9:.3g}'):,g} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"

@@ -1,0 +1,1 @@
+"""Result files, checks and bundles as data: reading, writing, merging and quarantine."""

@@ -1,0 +1,47 @@
+"""What a run has measured so far, case by case, so that the next one can take it up."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.system import commands
+
+FORMAT = 1
+_LIFETIME = 24 * 3600  # after that the machine may be another, for all that it has the same name
+
+
+class Journal:
+    """Its file's name must cover all that a measurement depends on."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._earlier: dict[str, list[Any]] = defaultdict(list)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for other in path.parent.iterdir():
+            if other.stat().st_mtime < time.time() - _LIFETIME:
+                other.unlink()
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with contextlib.suppress(LookupError, TypeError, ValueError):  # cut short by a kill
+                entry = json.loads(line)
+                if entry["format"] == FORMAT and entry["time"] > time.time() - _LIFETIME:
+                    self._earlier[entry["case"]].append(entry["result"])
+        if self._earlier:
+            count = sum(map(len, self._earlier.values()))
+            commands.announce(f"resuming with {count} cases of an unfinished run, kept in {path}")
+
+    def take(self, case: str) -> Any:
+        """Each is handed out once, so that a further round measures afresh."""
+        return self._earlier[case].pop(0) if self._earlier[case] else None
+
+    def add(self, case: str, result: object) -> None:
+        entry = {"format": FORMAT, "time": time.time(), "case": case, "result": result}
+        with self._path.open("a") as file:
+            file.write("\n" + json.dumps(entry))
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)

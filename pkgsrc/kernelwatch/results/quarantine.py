@@ -1,0 +1,48 @@
+"""Setting damaged files aside, so that they stop nothing and are not lost."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+from kernelwatch.results import machines, points
+from kernelwatch.system import commands, files
+
+
+def set_aside_damaged(results: Path) -> None:
+    """A file of a newer format is not damaged, and stays."""
+    if not results.is_dir():
+        return
+    with files.locked(results):
+        for path in [*results.glob("benchmarks.json"), *results.glob("*/machine.json")]:
+            if not _is_asvs(path):
+                _set_aside(path, "it is not whole")
+        for path in points.paths(results):
+            try:
+                point = points.read(path)
+            except points.Damaged as damage:
+                _set_aside(path, damage.cause)
+            except UserError:
+                continue
+            else:
+                if (
+                    point.machine == path.parent.name
+                    and not (path.parent / "machine.json").exists()
+                ):
+                    machines.register(machines.of(point.header), results)
+
+
+def _is_asvs(path: Path) -> bool:
+    try:
+        return "version" in json.loads(path.read_bytes()).keys()  # noqa: SIM118
+    except (AttributeError, ValueError):
+        return False
+
+
+def _set_aside(path: Path, cause: str) -> None:
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+    target = next(name for name in names if not name.exists())
+    path.rename(target)
+    commands.announce(f"{path} is damaged ({cause}), and was set aside as {target.name}.")

@@ -1,0 +1,1 @@
+"""Files, locks and subprocesses on the host. Nothing here knows of benchmarks."""

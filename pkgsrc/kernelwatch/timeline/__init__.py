@@ -1,1 +1,0 @@
-"""The points of the history: releases, commits, their stacks and their stored results."""

@@ -1,1 +1,0 @@
-"""Conclusions drawn from stored results."""

@@ -1,0 +1,110 @@
+import dataclasses
+import datetime
+import functools
+import http.server
+import sys
+import tarfile
+import threading
+from pathlib import Path
+
+import pytest
+from support.projects import PYTHON, only_index, write_wheel
+
+from kernelwatch.cli import main as cli
+from kernelwatch.environments import extensions, stacks
+from kernelwatch.environments.interpreter import Interpreter
+from kernelwatch.errors import UserError
+from kernelwatch.project.releases import Release
+
+ROW = Release("0.1", datetime.date(2020, 1, 1), PYTHON, disk_gb=0.1)
+TARGET = Interpreter(Path(sys.executable), "tag", "0.1+cpu", None, None)
+TINY_TORCH = """
+from types import SimpleNamespace
+__version__, version = "0.1", SimpleNamespace(cuda=None)
+cuda = SimpleNamespace(is_available=bool)
+"""
+TWO_MODULES = """
+from setuptools import Extension, setup
+setup(name="pair", version="1", packages=["pair"],
+      ext_modules=[Extension(f"pair._{name}", ["one.c"]) for name in "ab"])
+"""
+
+
+@pytest.fixture(autouse=True)
+def index(cache, tmp_path, monkeypatch):
+    for name, value in only_index(tmp_path / "index").items():
+        monkeypatch.setenv(name, value)
+    return tmp_path / "index"
+
+
+def test_a_failed_install_is_never_used_and_the_next_try_mends_it(index, capsys):
+    stack = stacks.Stack(ROW)
+    with pytest.raises(UserError, match=r"(?s)packages of torch-0\.1.*No matching"):
+        stack.create()
+    assert not stack.ready
+
+    write_wheel(index, "torch", "0.1", {"torch.py": TINY_TORCH})
+    stack.python.parent.mkdir(parents=True)  # what a kill would leave behind
+    stack.python.write_text("half")
+    assert not stack.ready
+    stack.create()
+    assert stack.ready and stack.python.is_symlink()
+
+    capsys.readouterr()
+    stack.create()
+    assert "making" not in capsys.readouterr().err
+    assert cli.main(["stacks", "remove", "torch-0.2"]) == 2
+    assert cli.main(["stacks", "remove"]) == 0
+    assert stacks.cached() == []
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"python": "3.99"}, "uv python install 3.99"),
+        ({"disk_gb": 1e9}, "GB are free. Remove stacks with `kernelwatch stacks remove`"),
+    ],
+)
+def test_what_is_missing_is_reported_before_anything_is_made(change, message):
+    stack = stacks.Stack(dataclasses.replace(ROW, **change))
+    with pytest.raises(UserError, match=message):
+        stack.create()
+    assert not (stack.folder / "venv").exists()
+
+
+def test_an_edited_row_gets_a_new_stack():
+    edited = dataclasses.replace(ROW, packages=("numpy",))
+    assert stacks.Stack(edited).folder != stacks.Stack(ROW).folder
+
+
+def test_a_prebuilt_wheel_is_fetched_once_and_no_compile_starts_unasked(tmp_path, monkeypatch):
+    wheel = write_wheel(tmp_path / "pyg", "torch_sparse", "0.6", {})
+    (wheel.parent / "torch-0.1+cpu.html").write_text(f'<a href="{wheel.name}">wheel</a>')
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=wheel.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("KERNELWATCH_PYG_WHEELS", f"http://127.0.0.1:{server.server_port}")
+        (fetched,) = extensions.wheels(TARGET, ["torch-sparse==0.6"], may_compile=False)
+        with pytest.raises(
+            extensions.CompileDeclined, match="minutes, use `scripts/run --compile`"
+        ):
+            extensions.wheels(TARGET, ["torch-sparse==0.7"], may_compile=False)
+        server.shutdown()
+    assert fetched.read_bytes() == wheel.read_bytes()
+    assert extensions.wheels(TARGET, ["torch-sparse==0.6"], may_compile=False) == [fetched]
+
+
+def test_a_compile_is_announced_builds_every_module_and_is_cached(tmp_path, capsys):
+    source = tmp_path / "pair-1"
+    (source / "pair").mkdir(parents=True)
+    (source / "pair/__init__.py").touch()
+    (source / "one.c").write_text("int one(void) { return 1; }")
+    (source / "setup.py").write_text(TWO_MODULES)
+    (tmp_path / "sources/pair==1").mkdir(parents=True)
+    with tarfile.open(tmp_path / "sources/pair==1/pair-1.tar.gz", "w:gz") as archive:
+        archive.add(source, source.name)
+
+    wheels = extensions.wheels(TARGET, ["pair==1"], may_compile=True, sources=tmp_path / "sources")
+    assert "Expect about" in capsys.readouterr().err
+    assert all(name in wheels[0].read_bytes() for name in (b"pair/_a.", b"pair/_b.", b"__init__"))
+    assert extensions.wheels(TARGET, ["pair==1"], may_compile=False) == wheels
