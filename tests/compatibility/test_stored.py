@@ -42,8 +42,10 @@ def test_a_history_a_check_a_bundle_and_an_acceptance(project):
     assert any("| + " in row and "track_peak_memory" in row for row in table)
     checked = project.run("kernelwatch", "check", before, after, "-b", "plain", "--no-save")
     assert "accepted: A wider block fits better." in checked
-    found = json.loads(project.run("kernelwatch", "regressions", "--json", "-b", "plain"))
-    assert [(one["after"], one["check"]) for one in found] == [(after, "confirmed")]
+    found = json.loads(project.run("kernelwatch", "regressions", "--json", "-b", "peak_memory"))
+    assert [one["after"] for one in found] == [after]
+    output = project.run("kernelwatch", "accept", before, after, "--reason", "From the old check.")
+    assert "Accepted plain.track_width" in output
 
     assert "Imported 6 results" in project.run("kernelwatch", "import", RELEASE / "bundle.json")
     newest = project.commit()
