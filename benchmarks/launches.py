@@ -13,7 +13,6 @@ class Stream(StandardSuite):
     make_case = StreamCase
 
     track_host_time = metric("host_time", "seconds")
-    track_device_time = metric("device_time", "seconds")
 
 
 class Graph(Stream):

@@ -23,9 +23,12 @@ class Spmm(Suite):
     param_names = ("device", "graph", "backend")
     params = (devices.NAMES, list(PROBLEMS), backends.NAMES)
     make_case = SpmmCase
+    libraries = backends.LIBRARIES
 
     track_forward_time = metric("forward_time", "seconds")
     track_forward_backward_time = metric("forward_backward_time", "seconds")
+    track_forward_device_time = metric("forward_device_time", "seconds")
+    track_forward_backward_device_time = metric("forward_backward_device_time", "seconds")
     track_prepare_time = metric("prepare_time", "seconds")
     track_forward_memory = metric("forward_memory", "bytes")
     track_forward_backward_memory = metric("forward_backward_memory", "bytes")

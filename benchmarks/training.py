@@ -12,3 +12,4 @@ class Training(StandardSuite):
     param_names = ("device", "model", "graph", "backend")
     params = (devices.NAMES, case.MODELS, list(case.GRAPHS), layers.NAMES)
     make_case = case.TrainingCase
+    libraries = layers.LIBRARIES

@@ -24,7 +24,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "timeline.asv_plugin.reporting": ("asv_plugin.reporting",),
     "timeline.asv_plugin.repository": ("asv_plugin.repository",),
     "timeline.asv_plugin.resuming": ("asv_plugin.resuming",),
-    "timeline.asv_plugin.sampler": ("asv_plugin.sampler",),
+    "timeline.asv_plugin.sampler": ("asv_plugin.sampler", "asv_plugin.history"),
     "timeline.asv_plugin.selection": ("asv_plugin.selection",),
     "timeline.asv_plugin.storage": ("asv_plugin.storage",),
     "timeline.build_wheel": ("environments.build_wheel",),

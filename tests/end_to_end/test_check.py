@@ -10,7 +10,7 @@ import pytest
 import torch
 from support.projects import BIN, CASE, Project
 
-from kernelwatch.asv_plugin.sampler import History
+from kernelwatch.asv_plugin.history import History
 
 # A subject that builds at once, and plain benchmarks that report its numbers.
 BENCHMARKS = """

@@ -11,9 +11,9 @@ import pytest
 from support.browser import served, visit
 from support.projects import ROOT
 
-from kernelwatch.analysis.series import RELEASES
 from kernelwatch.project import costs
 from kernelwatch.results import points
+from kernelwatch.results.axes import RELEASES
 from kernelwatch.site import histories
 from kernelwatch.site.names import case_link
 

@@ -17,7 +17,7 @@ def skewed_plan(device="cpu"):
 def test_the_profile():
     plan = tunedops.plan(torch.tensor([0, 0, 0, 1]), torch.tensor([0, 1, 2, 3]), (2, 4))
     assert plan.profile == tunedops.Profile(2, 4, 4, 3, skew=0.5, span=0.25)
-    assert "2 rows of 2.0 entries on average and 3 at most" in str(plan.explain(8))
+    assert "2 rows of 2.0 nonzeros on average and 3 at most" in str(plan.explain(8))
     assert plan.transposed().shape == (4, 2)
     crossed = tunedops.plan(torch.tensor([0, 1]), torch.tensor([1, 0]), (2, 2))
     assert crossed.transposed().profile.column_major and not crossed.profile.column_major

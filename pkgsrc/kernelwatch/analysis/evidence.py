@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
+from kernelwatch.analysis import ratios
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.quantities import Quantity, floor_of
@@ -38,30 +39,6 @@ def interval(logs: Sequence[float], risk: float) -> tuple[float, float, float]:
     ends = (kept.mean() - reach, kept.mean(), kept.mean() + reach)
     low, middle, high = (math.exp(max(-100, min(100, end))) for end in ends)
     return low, middle, high
-
-
-def _ratio_in_turns(before: Reading, after: Reading) -> float | None:
-    """Where the two took turns, each sample is held against the one beside it."""
-    if not (before.details.get("in_turns") and after.details.get("in_turns")):
-        return None
-    turns = zip(before.samples, after.samples, strict=False)
-    return math.exp(statistics.median(math.log(b / a) for a, b in turns))
-
-
-def _calls_ratio(before: Reading, after: Reading) -> float:
-    old, new = (reading.details.get("calls") for reading in (before, after))
-    return float(new / old) if old and new else 1
-
-
-def _over_equal_calls(before: float, after: float, calls_ratio: float) -> tuple[float, float]:
-    """Held memory is taken over fewer calls where they are slow. A leak grows with the calls and a
-    cache does not, so only a difference that holds for both counts.
-    """
-    if calls_ratio > 1 and after > before:
-        return before, max(before, after / calls_ratio)
-    if calls_ratio < 1 and before > after:
-        return max(after, before * calls_ratio), after
-    return before, after
 
 
 @dataclass
@@ -104,8 +81,7 @@ class Evidence:
         for a, b in self.pairs:
             if a.value is not None and b.value is not None:
                 least = max(a.floor or floor, b.floor or floor)
-                before, after = _over_equal_calls(a.value, b.value, _calls_ratio(a, b))
-                numbers.append((max(before, least), max(after, least)))
+                numbers.append((max(a.value, least), max(b.value, least)))
         return numbers
 
     def _logs(self) -> list[float]:
@@ -115,7 +91,7 @@ class Evidence:
             return []
         whole = [pair for pair in self.pairs if None not in (pair[0].value, pair[1].value)]
         return [
-            math.log(_ratio_in_turns(*pair) or b / a)
+            math.log(ratios.of_pair(*pair) if pair[0].samples else b / a)
             for pair, (a, b) in zip(whole, numbers, strict=True)
         ]
 

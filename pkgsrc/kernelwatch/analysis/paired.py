@@ -10,12 +10,9 @@ from dataclasses import dataclass, field
 
 from kernelwatch.analysis.evidence import Evidence
 from kernelwatch.analysis.sampling import Case, Sampler, Target
-from kernelwatch.measure.libraries import PEERS
 from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.quantities import Thresholds
 
-# Slow to import, so the cases that share them share the processes that they are forked from.
-_LIBRARIES = ("tunedops", *PEERS)
 _MOST_A_ROUND = 12  # pairs
 
 
@@ -32,7 +29,6 @@ class _Trial:
 
     case: Case
     evidence: dict[Target, Evidence]
-    libraries: tuple[str, ...] | None = None  # known once it has run
 
     @property
     def open(self) -> dict[Target, Evidence]:
@@ -81,7 +77,8 @@ class PairedCheck:
     def run(self, after_each_pair: Callable[[], None] = lambda: None) -> list[Comparison]:
         """Rounds of all open cases alternate with rounds of those that look changed."""
         self._deadline, self._after_each_pair = self._clock() + self._rules.budget, after_each_pair
-        self._round(self._trials, (), with_all=True)
+        for libraries, trials in self._open_groups().items():
+            self._round(trials, libraries, with_all=True)
         self._share_the_risk()
         for with_all in itertools.cycle((False, True)):
             if self._clock() >= self._deadline or not (groups := self._open_groups()):
@@ -104,7 +101,7 @@ class PairedCheck:
         groups: dict[tuple[str, ...], list[_Trial]] = {}
         for trial in self._trials:
             if trial.open:
-                groups.setdefault(trial.libraries or (), []).append(trial)
+                groups.setdefault(trial.case.libraries, []).append(trial)
         return groups
 
     def _round(self, trials: list[_Trial], libraries: tuple[str, ...], *, with_all: bool) -> None:
@@ -131,8 +128,3 @@ class PairedCheck:
         found = self._sampler.pair(trial.case, list(wanted), first=self._random.randrange(2))
         for target, evidence in wanted.items():
             evidence.add(found[0][target], found[1][target])
-        if trial.libraries is None:
-            imported = {key for side in found for r in side.values() for key in r.provenance}
-            # Importing a library may touch CUDA, after which a process cannot be forked.
-            on_cpu = "cuda" not in imported
-            trial.libraries = tuple(name for name in _LIBRARIES if on_cpu and name in imported)

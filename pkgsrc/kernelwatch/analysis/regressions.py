@@ -15,6 +15,7 @@ from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.check_records import Check, Comparison, Verdict
+from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 
 IMPROVEMENTS = ("fall", "repair")  # the kinds that mirror a step and a failure
@@ -41,6 +42,7 @@ class Regression:
     current: Mark
     best_here: Mark | None
     best_anywhere: Mark | None
+    paired: bool = False  # its times were taken in turns with a baseline
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,12 @@ def find(
     found = []
     for series, standing in chosen:
         checked = verdicts[series.machine, series.name, series.version]
-        moves = _moves(series, thresholds.factor(series.unit), usual[series.machine])
+        factor = thresholds.factor(series.unit)
+        moves = (
+            change
+            for numbers in by_basis(series).values()
+            for change in _moves(series, numbers, factor, usual[series.machine])
+        )
         for change in (*_failures(series), *moves):
             if change.kind in IMPROVEMENTS and not with_improvements:
                 continue
@@ -108,16 +115,17 @@ def record(
         fixed_in=change.fixed.name if change.fixed else None,
         check=check,
         note=note,
+        paired=bool(change.before.cell.pairing and change.after.cell.pairing),
         **vars(standing),
     )
 
 
 def usual_noise(everything: Sequence[Series]) -> dict[str, float]:
-    """Of a time, on each machine."""
+    """Of an unpaired time, on each machine."""
     timings = defaultdict(list)
     for series in everything:
         if Quantity.of(series.unit) is Quantity.TIME:
-            timings[series.machine].append([value for _, value in numbers_of(series)])
+            timings[series.machine].append([value for _, value in by_basis(series).get("", [])])
     return {name: steps.usual_noise(timings[name]) for name in {s.machine for s in everything}}
 
 
@@ -163,22 +171,36 @@ def _has_failed(reading: Reading) -> bool:
     return bool(reading.provenance) and not reading.outcome.skipped
 
 
-def numbers_of(series: Series) -> list[tuple[Sample, float]]:
-    floor = floor_of(series.unit) or -math.inf
-    return [(s, max(s.cell.value, floor)) for s in series.samples if s.cell.value is not None]
+def by_basis(series: Series) -> dict[str, list[tuple[Sample, float]]]:
+    """The numbers, by the way in which they were measured. No step lies between two ways."""
+    found = defaultdict(list)
+    for sample in series.samples:
+        if sample.cell.value is not None:
+            found[sample.cell.basis].append((sample, floored(sample.cell, series.unit)))
+    return found
 
 
-def _moves(series: Series, factor: float, usual: float) -> Iterator[Change]:
-    numbers = numbers_of(series)
+def floored(cell: Cell, unit: str) -> float:
+    """Counted memory has had its own floor, which is lower than that of a plain benchmark."""
+    assert cell.value is not None
+    return cell.value if cell.basis else max(cell.value, floor_of(unit) or -math.inf)
+
+
+def _moves(
+    series: Series, numbers: list[tuple[Sample, float]], factor: float, usual: float
+) -> Iterator[Change]:
     samples, values = [sample for sample, _ in numbers], [value for _, value in numbers]
     if len(values) < 2 or min(values) == max(values):
         return
     # A count can be zero or negative. Lifted, the series has ratios again.
     lift = 0 if min(values) > 0 else min(abs(value) for value in values if value) - min(values)
     repeatable = Quantity.of(series.unit).repeatable
-    levels = steps.levels(
-        [value + lift for value in values], factor, usual=usual, repeatable=repeatable
-    )
+    if bands := [sample.cell.pairing.band for sample in samples if sample.cell.pairing]:
+        factor = max(factor, steps.PAIRED_FACTOR)
+        levels = steps.levels_of_paired(values, bands, factor)
+    else:
+        lifted = [value + lift for value in values]
+        levels = steps.levels(lifted, factor, usual=usual, repeatable=repeatable)
     for at, (old, new) in enumerate(itertools.pairwise(levels), 1):
         heights = (old.value - lift, new.value - lift)
         # Undone: back to within the threshold, and more than half of the way.

@@ -1,8 +1,8 @@
-"""What a paired check asks of whatever runs its cases."""
+"""What a check or a run asks of whatever runs its cases."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -15,6 +15,7 @@ class Target:
     benchmark: str
     version: str | None
     unit: str
+    timed: bool = False  # a time that kernelwatch takes, and so can pair; not a plain `track_`
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Case:
     targets: tuple[Target, ...]
     params: tuple[str, ...]
     index: int  # in the grid
+    libraries: tuple[str, ...] = ()  # to import before it is forked, since that is slow
+    needs_cuda: bool = False
 
 
 class Sampler(Protocol):
@@ -32,3 +35,20 @@ class Sampler(Protocol):
 
     def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:
         """Before and after, each from a process of its own. `first` is the side that starts."""
+
+
+class RingSampler(Protocol):
+    def fresh(self, libraries: Sequence[str]) -> AbstractContextManager[None]:
+        """Start every side anew, with these libraries imported."""
+
+    def ring(
+        self, case: Case, wanted: Sequence[Target], sides: Sequence[str]
+    ) -> list[dict[Target, Reading]]:
+        """From a process for each point or baseline, which take turns in this order."""
+
+
+def by_libraries(cases: Iterable[Case]) -> dict[tuple[str, ...], list[Case]]:
+    groups: dict[tuple[str, ...], list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.libraries, []).append(case)
+    return groups

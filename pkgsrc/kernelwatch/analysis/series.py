@@ -81,6 +81,6 @@ def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) ->
 
 
 def _over_equal_calls(samples: list[Sample]) -> list[Sample]:
-    """Held memory is taken over fewer calls where they are slow, and a leak grows with them."""
+    """Held memory of the earlier kind spans fewer calls where they are slow, and a leak grows."""
     newest = next(filter(None, (sample.cell.calls for sample in reversed(samples))), None)
     return [s for s in samples if s.cell.calls in (None, newest)] if newest else samples

@@ -20,6 +20,8 @@ _NEWEST_RISK = 0.004  # and less, but more than elsewhere, for the few points be
 _USUAL_WEIGHT = 2
 _LEAST_USUAL, _USUAL_IF_REPEATABLE = 0.05, 0.005
 _ENOUGH_POINTS, _ENOUGH_SERIES = 8, 20  # to tell the noise
+PAIRED_FACTOR = 1.1  # asv's own; a smaller step among thousands of series would often be chance
+_NARROWEST_BAND = 1.01
 
 
 @dataclass(frozen=True)
@@ -122,3 +124,40 @@ def _prune(logs: Array, proposed: list[int], smallest: float, usual: float) -> l
             break
         cuts = np.delete(cuts, np.where(failing, margins, np.inf).argmin() + 1)
     return [int(cut) for cut in cuts]
+
+
+def levels_of_paired(values: Sequence[float], bands: Sequence[float], factor: float) -> list[Level]:
+    """Each time has an interval of its own, whose ends lie a factor of `band` apart.
+
+    Neighbouring levels merge until they differ by `factor` and their intervals are apart, which for
+    two points is the rule of `asv compare`. So a lone point counts, if it is sure enough.
+    """
+    groups = [
+        _Group(at, at, math.log(value), (2 / math.log(max(band, _NARROWEST_BAND))) ** 2)
+        for at, (value, band) in enumerate(zip(values, bands, strict=True))
+    ]
+    margins = [_margin(*pair, factor) for pair in itertools.pairwise(groups)]
+    while margins and (weakest := min(margins)) <= 1:
+        at = margins.index(weakest)
+        a, b = groups[at : at + 2]
+        weight = a.weight + b.weight
+        groups[at : at + 2] = [
+            _Group(a.first, b.last, (a.log * a.weight + b.log * b.weight) / weight, weight)
+        ]
+        near = groups[max(at - 1, 0) : at + 2]
+        margins[max(at - 1, 0) : at + 2] = [
+            _margin(*pair, factor) for pair in itertools.pairwise(near)
+        ]
+    return [Level(group.first, group.last, math.exp(group.log)) for group in groups]
+
+
+@dataclass(frozen=True)
+class _Group:
+    first: int
+    last: int
+    log: float
+    weight: float  # one over the square of the interval's reach
+
+
+def _margin(a: _Group, b: _Group, factor: float) -> float:
+    return abs(b.log - a.log) / max(math.log(factor), a.weight**-0.5 + b.weight**-0.5)

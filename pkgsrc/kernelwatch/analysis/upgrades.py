@@ -13,7 +13,8 @@ from kernelwatch.analysis.best_values import Standing
 from kernelwatch.analysis.regressions import Regression
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.results.check_records import Check, Comparison, Verdict
-from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
+from kernelwatch.results.points import Cell
+from kernelwatch.results.quantities import Quantity, Thresholds
 
 # Of the difference of two points. An upgrade compares hundreds of times, and a shared machine's
 # noise has long tails.
@@ -35,6 +36,7 @@ class Effect(StrEnum):
     MORE_ACCURATE = "more accurate"
     LOWER = "lower"
     NONE = "no change found"
+    APART = "not comparable"  # measured in two ways
 
 
 WORSE = tuple(Effect)[:5]
@@ -73,8 +75,15 @@ class Verdicts:
 
 
 def noise_band(noise: float) -> float:
-    """The factor by which two stored times may differ by chance."""
+    """The factor by which two unpaired times may differ by chance."""
     return math.exp(_DEVIATIONS * math.sqrt(2) * noise)
+
+
+def smallest_step(old: Cell, new: Cell) -> float | None:
+    """That two paired times can show, which is when `asv compare` marks them."""
+    if old.pairing and new.pairing:
+        return max(steps.PAIRED_FACTOR, math.sqrt(old.pairing.band * new.pairing.band))
+    return None
 
 
 def between_all(
@@ -83,9 +92,8 @@ def between_all(
     """For each point and each later one, unless the case worked on neither."""
     factor, quantity = thresholds.factor(series.unit), Quantity.of(series.unit)
     if not quantity.repeatable:
-        values = [value for _, value in regressions.numbers_of(series) if value > 0]
+        values = [value for _, value in regressions.by_basis(series).get("", []) if value > 0]
         factor = max(factor, noise_band(steps.noise_of(values, usual)))
-    floor = floor_of(series.unit) or -math.inf
     (rise, fall), name = _RISE_AND_FALL[quantity], series.name
     by_verdict = {
         Verdict.BROKEN: Effect.BROKEN,
@@ -102,9 +110,12 @@ def between_all(
             effect = by_verdict[check.verdict]
         elif old is None or new is None:
             effect = Effect.WORKING if old is None else Effect.BROKEN
+        elif before.cell.basis != after.cell.basis:
+            effect = Effect.APART
         else:
-            old, new = max(old, floor), max(new, floor)
-            moved = abs(new - old) > (factor - 1) * min(abs(old), abs(new))
+            old, new = (regressions.floored(s.cell, series.unit) for s in (before, after))
+            least = smallest_step(before.cell, after.cell) or factor
+            moved = abs(new - old) > (least - 1) * min(abs(old), abs(new))
             effect = Effect.NONE if not moved else rise if new > old else fall
         yield Difference(series, before, after, effect, check)
 

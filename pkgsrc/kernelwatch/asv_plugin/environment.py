@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,9 @@ from asv.environment import Environment
 
 from kernelwatch.asv_plugin.hooks import as_asv_errors
 from kernelwatch.environments.runtime import Runtime, prepare
+from kernelwatch.project import baselines
 
-# Should the host be killed, its fork server must not stay. The setting survives the exec.
-_DIE_WITH_PARENT = (
-    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9);"
-    " os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
-)
+_LAUNCHER = ["-c", "from kernelwatch.measure.server import main; main()"]
 
 
 class StackEnvironment(Environment):
@@ -30,7 +28,9 @@ class StackEnvironment(Environment):
         self._requirements = requirements
         self.project = Path(conf.repo).absolute()
         self._prepared: dict[str, Runtime] = {}
+        self._twins: dict[str, StackEnvironment] = {}
         self._point: str | None = None
+        self.cases_were_chosen = False  # with -b
         super().__init__(conf, python, requirements, tagged_env_vars)
 
     @property
@@ -54,11 +54,20 @@ class StackEnvironment(Environment):
             with as_asv_errors():
                 self._prepared[point] = prepare(self.project, point)
         self._point = point
-        self._set_commit_hash(point)
+        self._set_commit_hash((baselines.split(point) or [point])[-1])
+
+    def at(self, point: str) -> StackEnvironment:
+        """A twin that stays at this point or baseline. It shares what has been prepared."""
+        if point not in self._twins:
+            twin = copy.copy(self)
+            twin._global_env_vars = dict(self._global_env_vars)
+            twin.select(point)
+            self._twins[point] = twin
+        return self._twins[point]
 
     def run(self, args: list[str], **options: Any) -> Any:
         prepared = self.runtime
         env = {**options.pop("env", os.environ), **self._global_env_vars, **prepared.env}
-        if "run_server" in args:
-            args = ["-c", _DIE_WITH_PARENT, *args]
+        if args[1:2] in (["run_server"], ["run"]):
+            args = [*_LAUNCHER, *args]
         return util.check_output([str(prepared.python), *args], env=env, **options)

@@ -11,7 +11,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kernelwatch.asv_plugin import publisher, recording, reporting, selection, storage
+from kernelwatch.asv_plugin import (
+    comparing,
+    layers,
+    publisher,
+    recording,
+    reporting,
+    selection,
+    storage,
+)
 from kernelwatch.asv_plugin.hooks import wrap
 
 
@@ -35,8 +43,8 @@ _MEASURING = ("continuous:Continuous", "find:Find", "asv_profiling:Profile", "ru
 PATCHES = [
     Patch(
         "asv.commands.run:Run.run",
-        selection.run_tags_by_id,
-        "asv would store TAGS under the tags' names",
+        selection.plan_run,
+        "store TAGS by their ids, and turn rounds into pairs",
     ),
     Patch(
         "asv.machine:Machine.load",
@@ -60,7 +68,7 @@ PATCHES = [
         Patch(
             f"asv.commands.{command}:run_benchmarks",
             recording.run_benchmarks,
-            "keep each case's outcome and provenance",
+            "pair each time with its baseline, and keep each case's outcome and provenance",
         )
         for command in ("run", "find")
     ),
@@ -100,14 +108,24 @@ PATCHES = [
         "asv.runner:log_benchmark_result", reporting.log_result, "print reasons, and no grid of n/a"
     ),
     Patch(
-        "asv.commands.compare:unroll_result",
-        reporting.unroll,
-        "drop the rows of cases that were not run",
+        "asv.commands.run:Run.run",
+        reporting.summarise_run,
+        "end with the failures' causes, and the next command",
     ),
     Patch(
         "asv.commands.compare:Compare.run",
-        reporting.compare_points,
-        "choose the machine, and say what else changed",
+        comparing.choose_machine,
+        "need no --machine, where there are several",
+    ),
+    Patch(
+        "asv.commands.compare:Compare.print_table",
+        comparing.print_table,
+        "drop empty rows, give no verdict across methods, and summarise",
+    ),
+    Patch(
+        "asv.commands.publish:Publish.iter_results",
+        layers.split_by_method,
+        "never join two methods in one line of the explorer",
     ),
 ]
 
@@ -115,10 +133,17 @@ INTERNALS = [
     Internal(
         "asv.runner",
         "_run_benchmark_single_param",
-        "replaced during a run, so that one process yields all of a case's metrics",
+        "starts each process; replaced while asv's loop takes down what was measured",
     ),
-    Internal("asv.runner:ForkServer", "server_proc", "killed when a check is interrupted"),
-    Internal("asv.runner:Spawner", "interrupted", "tells Ctrl-C from other errors"),
+    Internal("asv.runner:ForkServer", "server_proc", "killed on an interruption"),
+    Internal("asv.runner", "get_spawner", "replaced while asv's loop takes down what was measured"),
+    Internal(
+        "asv.commands.compare", "_is_result_better", "the summary counts what the table marks"
+    ),
+    Internal("asv.environment:Environment", "_default_benchmark_timeout", "for a plain benchmark"),
+    Internal(
+        "asv.results:Results", "_params", "an earlier method becomes a parameter of the graphs"
+    ),
     Internal("asv.util", "_killpg_safe", "kills a fork server's process group"),
     Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
     Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),
@@ -131,6 +156,11 @@ INTERNALS = [
     Internal("asv.environment:Environment", "_set_commit_hash", "sets ASV_COMMIT"),
     # Inside a stack, by measure/server.py.
     Internal("asv_runner.server", "time", "its `sleep` is replaced, since polling slows the case"),
+    Internal(
+        "asv_runner.benchmarks.time:TimeBenchmark",
+        "benchmark_timing",
+        "wrapped, so that plain benchmarks take turns",
+    ),
 ]
 
 

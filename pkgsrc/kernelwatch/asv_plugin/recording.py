@@ -1,35 +1,54 @@
-"""During a run: an outcome for every case, which asv would reduce to a number or `null`."""
+"""In place of asv's loop over benchmarks: measure the whole point, and then hand it to asv."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import itertools
-import json
 import math
-import os
-import re
+import tempfile
+from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from asv import runner, util
+from asv.console import log
 from asv.results import Results
 
+from kernelwatch.analysis import timings
+from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.asv_plugin import resuming
 from kernelwatch.asv_plugin.environment import StackEnvironment
+from kernelwatch.asv_plugin.sampler import Sampler, cases_of
+from kernelwatch.asv_plugin.servers import Launch, Report
+from kernelwatch.asv_plugin.visits import Baselines, Visit
 from kernelwatch.errors import UserError
-from kernelwatch.measure import record, settings
+from kernelwatch.measure import settings
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.project import baselines, releases
+from kernelwatch.reporting import progress
+from kernelwatch.results import pairings, points, references
+from kernelwatch.results.pairings import Pairing
+from kernelwatch.results.points import Point
+from kernelwatch.system import commands
 
 Readings = dict[str, dict[int, Reading]]  # by benchmark, then by position in its grid
 
-_PROVENANCE = (
-    "import json; from kernelwatch.measure import provenance;"
-    " print(json.dumps(provenance.collect()))"
-)
-_UNTRIED = runner.BenchmarkResult([math.nan], [None], [None], 0, "", None)
+
+@dataclasses.dataclass
+class Run:
+    """What one command has stored or measured so far."""
+
+    # With those of `--dry-run` and `--skip-save`, which must share their references too.
+    pairings: dict[references.Key, list[Pairing]]
+    visits: list[tuple[str, dict[Case, Report]]] = dataclasses.field(default_factory=list)
+
+
+current = Run(defaultdict(list))
+
+
+def begin(stored: list[Point]) -> None:
+    current.pairings, current.visits = references.by_case(stored), []
 
 
 def note_results_folder(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
@@ -45,8 +64,13 @@ def readings_of(results: Any) -> Readings | None:
 
 
 def run_benchmarks(
-    stock: Callable[..., Any], benchmarks: Any, env: Any, results: Results, **options: Any
+    stock: Callable[..., Any],
+    benchmarks: Any,
+    env: Any,
+    results: Results | None = None,
+    **options: Any,
 ) -> Any:
+    results = results or Results.unnamed()
     if isinstance(env, StackEnvironment):
         env.select(results.commit_hash)  # `--parallel` did this in another process
     elif results.commit_hash is not None:
@@ -54,128 +78,142 @@ def run_benchmarks(
             "Results are stored only from the kernelwatch environment, which checks their label."
             " To measure an interpreter of your own, set KERNELWATCH_PYTHON."
         )
-    recorder = Recorder(env, quick=bool(options.get("quick")))
-    results.kernelwatch_readings = recorder.readings
-    if (folder := vars(results).get("kernelwatch_folder")) and isinstance(env, StackEnvironment):
-        recorder.keep_journal(benchmarks.benchmark_dir)
-    with (
-        mock.patch.dict(os.environ, {settings.ONE_SAMPLE: "1" if recorder.quick else ""}),
-        mock.patch.object(runner, "_run_benchmark_single_param", recorder.run_case),
-        contextlib.suppress(_Stop),
-    ):
-        stock(benchmarks, env, results=results, **options)
-    if not recorder.interrupted_in:
+    log.flush()
+    cases, interrupted = cases_of(benchmarks), False
+    visit, name = _plan(benchmarks, env, results, cases, options)
+    try:
+        with progress.of_run(name) as tell:
+            visit.run(cases, tell)
+    except KeyboardInterrupt:
+        interrupted = True
+    except util.UserError as error:
+        if str(error) != "Interrupted.":
+            raise
+        interrupted = True
+    reports = visit.reports()
+    _remember(results, name, reports)
+    if reports:
+        _hand_over(stock, benchmarks, env, results, reports, options)
+    if not interrupted:
         return results
-    if folder and recorder.readings:
+    if reports and (folder := vars(results).get("kernelwatch_folder")):
         results.save(folder)
         raise UserError("Interrupted. The cases that had finished are stored.")
     raise UserError("Interrupted.")
 
 
-class _Stop(Exception):
-    """Ends an interrupted run, once asv has been given every metric of the finished cases."""
+def _plan(
+    benchmarks: Any, env: Any, results: Any, cases: list[Case], options: dict[str, Any]
+) -> tuple[Visit, str]:
+    attributes = dict(options.get("extra_params") or {})
+    rounds = attributes.pop("pair_rounds", 1)
+    launch = Launch(benchmarks.benchmark_dir, options.get("launch_method"), attributes)
+    flags = {key: bool(options.get(key)) for key in ("quick", "profile")}
+    if not isinstance(env, StackEnvironment):
+        return Visit(Sampler(lambda _: env, launch, benchmarks), "", None, None, **flags), env.name
+    point, project = results.commit_hash, env.project
+    paired = None
+    if not flags["quick"] and any(target.timed for case in cases for target in case.targets):
+        machine, folder = results.params["machine"], vars(results).get("kernelwatch_folder")
+        path = Path(folder or "", results._filename)
+        appends = folder and options.get("append_samples") and path.exists()
+        own = references.by_case([points.read(path)] if appends else [])
+        paired = Baselines(
+            configured=_prepare_baseline(env, project),
+            itself=baselines.at_point(project, point),
+            known=lambda target, case: current.pairings[_key(machine, target, case)],
+            appended_to=lambda target, case: next(iter(own[_key(machine, target, case)]), None),
+            prepare=env.at,
+            precision=_precision(env.cases_were_chosen, rounds),
+        )
+    is_saved = "kernelwatch_folder" in vars(results)
+    journal = resuming.journal_of(env, launch, flags["quick"]) if is_saved else None
+    release = releases.load(project).find(point)
+    visit = Visit(Sampler(env.at, launch, benchmarks), point, paired, journal, **flags)
+    return visit, release.name if release else point[:8]
 
 
-class Recorder:
-    def __init__(self, env: Any, *, quick: bool) -> None:
-        self.readings: Readings = {}
-        self.quick = quick
-        self.interrupted_in: str | None = None  # a class's name
-        self._env = env
-        self._run_in_stack = runner._run_benchmark_single_param
-        # By class and position. Each is handed out once, so that a further round measures afresh.
-        self._unclaimed: dict[tuple[str, int], dict[str, Reading]] = {}
-        self._no_cuda: Reading | None = None  # found once, it holds for every CUDA case
+def _prepare_baseline(env: StackEnvironment, project: Path) -> str:
+    baseline = baselines.configured(project)
+    if not current.visits:
+        commands.announce(
+            f"each time is taken in turns with the same case at the baseline, {baseline}"
+        )
+    env.at(baseline)
+    return baseline
 
-    def run_case(self, benchmark: Any, spawner: Any, index: int, **options: Any) -> Any:
-        """In place of asv's function for one case."""
-        owner = benchmark["name"].rpartition(".")[0]
-        if self.interrupted_in not in (None, owner):
-            raise _Stop
-        waiting = self._unclaimed.get((owner, index), {})
-        if self.interrupted_in and benchmark.get("metric") not in waiting:
-            return _UNTRIED
-        try:
-            result, reading = self.measure(benchmark, spawner, index, **options)
-        except util.UserError:
-            if not spawner.interrupted:
-                raise
-            self.interrupted_in = owner
-            return _UNTRIED
-        if self.quick:
-            reading = reading.with_details(one_sample=True)
-        self.readings.setdefault(benchmark["name"], {})[index] = reading
-        return result
 
-    def measure(
-        self, benchmark: Any, spawner: Any, index: int, **options: Any
-    ) -> tuple[Any, Reading]:
-        case = (benchmark["name"].rpartition(".")[0], index)
-        on_cuda = "metric" in benchmark and _device(benchmark, index) == repr("cuda")
-        reading = self._unclaimed.get(case, {}).pop(benchmark.get("metric"), None)
-        if reading := reading or (self._no_cuda if on_cuda else None):
-            result = _as_result(reading)
-        else:
-            result = self._run_in_stack(benchmark, spawner, index, **options)
-            self._unclaimed[case], output = record.from_output(result.stderr)
-            result = result._replace(stderr=re.sub(r"\AFor parameters: .*\Z", "", output))
-            reading = self._unclaimed[case].pop(benchmark.get("metric"), None)
-            if reading is None:
-                result, reading = _infer(result)
-                origin = _stack_provenance(self._env, self._env.installed_commit_hash)
-                reading = dataclasses.replace(reading, provenance=origin)
-        if reading.reason == record.NO_CUDA:
-            self._no_cuda = reading
-        return result, reading
+def _precision(chosen: bool, rounds: int) -> timings.Precision:
+    precision = timings.CHOSEN if chosen else timings.PRESET
+    if count := settings.pairs():
+        precision = dataclasses.replace(precision, fewest=count, most=count)
+    return dataclasses.replace(
+        precision, fewest=rounds * precision.fewest, most=rounds * precision.most
+    )
 
-    def keep_journal(self, benchmark_dir: str) -> None:
-        self._run_in_stack = resuming.journalled(
-            self._run_in_stack, self._env, benchmark_dir, self.quick
+
+def _key(machine: str, target: Target, case: Case) -> references.Key:
+    return machine, target.benchmark, target.version, case.params
+
+
+def _remember(results: Any, name: str, reports: dict[Case, Report]) -> None:
+    current.visits.append((name, reports))
+    for case, report in reports.items():
+        for target in case.targets:
+            if pairing := pairings.of(report.readings[target.benchmark]):
+                key = _key(results.params["machine"], target, case)
+                current.pairings[key].append(pairing)
+
+
+class _Measured(runner.Spawner):
+    """asv's loop starts nothing, since all has been measured."""
+
+    def create_setup_cache(self, *_: Any) -> tuple[str, None]:
+        return tempfile.mkdtemp(), None
+
+
+def _hand_over(
+    stock: Callable[..., Any],
+    benchmarks: Any,
+    env: Any,
+    results: Any,
+    reports: dict[Case, Report],
+    options: dict[str, Any],
+) -> None:
+    readings: Readings = defaultdict(dict)
+    answers = {}
+    for case, report in reports.items():
+        for at, (name, reading) in enumerate(report.readings.items()):
+            readings[name][case.index] = reading
+            is_plain = "metric" not in benchmarks[name]
+            answers[name, case.index] = _as_result(reading, report if at == 0 else None, is_plain)
+    untried = runner.BenchmarkResult([math.nan], [None], [None], 0, "", None)
+
+    def answer(benchmark: Any, spawner: Any, index: int, **_: Any) -> Any:
+        return answers.get((benchmark["name"], index), untried)
+
+    results.kernelwatch_readings = dict(readings)
+    with (
+        mock.patch.object(runner, "_run_benchmark_single_param", answer),
+        mock.patch.object(runner, "get_spawner", lambda env, folder, **_: _Measured(env, folder)),
+    ):
+        stock(
+            benchmarks.filter_out(benchmarks.keys() - readings.keys()),
+            env,
+            results=results,
+            **options,
         )
 
-    def forget(self) -> None:
-        """Measure afresh, even the metrics that have not been asked for."""
-        self._unclaimed.clear()
 
-
-@cache
-def _stack_provenance(env: Any, point: str | None) -> dict[str, str]:
-    """For a benchmark that does not report its own."""
-    return dict(json.loads(env.run(["-c", _PROVENANCE], dots=False).splitlines()[-1]))
-
-
-def _device(benchmark: Any, index: int) -> str | None:
-    params = next(itertools.islice(itertools.product(*benchmark["params"]), index, None))
-    return dict(zip(benchmark["param_names"], params, strict=True)).get("device")
-
-
-def _as_result(reading: Reading) -> Any:
+def _as_result(reading: Reading, report: Report | None, is_plain: bool) -> Any:
     """What asv's runner would have made of this reading."""
     sampled = bool(reading.samples)
+    timed_out = is_plain and reading.outcome is Outcome.TIMED_OUT
     return runner.BenchmarkResult(
         result=[True if sampled else reading.for_asv()],
         samples=[list(reading.samples) if sampled else None],
         number=[reading.number if sampled else None],
-        errcode=int(reading.outcome is Outcome.CRASHED),
-        stderr="",
-        profile=None,
+        errcode=util.TIMEOUT_RETCODE if timed_out else int(reading.outcome is Outcome.CRASHED),
+        stderr=report.output if report else "",
+        profile=report.profile if report else None,
     )
-
-
-def _infer(result: Any) -> tuple[Any, Reading]:
-    """The outcome of a plain asv benchmark, or of a process that died before it could say."""
-    (value,) = result.result
-    last_line = record.publishable(result.stderr.rpartition("\n")[2])
-    if result.errcode == util.TIMEOUT_RETCODE:
-        return result, Reading(outcome=Outcome.TIMED_OUT, reason=last_line)
-    if value is None:
-        reason = last_line or f"no result, and exit status {result.errcode}"
-        return result, Reading(outcome=Outcome.CRASHED, reason=reason)
-    numbers = result.samples[0] or [value]
-    if all(isinstance(number, int | float) and math.isfinite(number) for number in numbers):
-        return result, Reading()
-    if isinstance(value, float) and math.isnan(value):
-        return result, Reading(outcome=Outcome.UNSUPPORTED, reason=last_line or "skipped")
-    # One infinite result makes `asv publish` take all of the machine's memory.
-    reading = Reading(outcome=Outcome.WRONG, reason="the result is not a finite number")
-    return _as_result(reading), reading

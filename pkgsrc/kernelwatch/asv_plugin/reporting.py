@@ -1,22 +1,21 @@
-"""What `asv run` and `asv compare` print: reasons and confounders, and no rows of `n/a`."""
+"""What `asv run` prints: a line for each case that ran, and a summary."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.console import log
-from asv.repo import NoSuchNameError, get_repo
 
 from kernelwatch.asv_plugin import recording
-from kernelwatch.measure import hardware
 from kernelwatch.measure.record import Reading
-from kernelwatch.results import points, provenance_diff
+from kernelwatch.project import manifest, releases, vcs
+from kernelwatch.reporting import summaries, terminal
+from kernelwatch.reporting.text import how_taken
+from kernelwatch.results import points
 
 
 def log_result(
@@ -28,77 +27,69 @@ def log_result(
         stock(results, benchmark, show_stderr=show_stderr)
         return
     cases, values = list(itertools.product(*grid)), results.get_result_value(name, grid)
-    skips: Counter[str] = Counter()
-    rows = []
-    for index, reading in readings.items():
-        gap = f"{reading.outcome.value}: {reading.reason}"
-        if reading.outcome.skipped:
-            skips[gap] += 1
-            continue
-        text = _number(values[index], reading, benchmark["unit"]) or gap
-        rows.append((" ".join(points.plain(cases[index])), text))
+    rows = [
+        (" ".join(points.plain(cases[index])), _text(values[index], reading, benchmark["unit"]))
+        for index, reading in sorted(readings.items())
+        if not reading.outcome.skipped
+    ]
     width = max((len(case) for case, _ in rows), default=0)
-    lines = [f"{case:{width}}  {text}" for case, text in rows]
-    lines += [f"{count} skipped, {gap}" for gap, count in skips.items()]
-    log.add_padded("failed" if results.errcode.get(name) else "ok")
-    log.info("\n".join(lines), color="default")
+    lines = [f"{case:{width}}  {text}".lstrip() for case, text in rows]
+    log.add_padded("failed" if results.errcode.get(name) else "ok" if lines else "skipped")
+    if lines:
+        log.info("\n".join(lines), color="default")
     if show_stderr and results.stderr.get(name):
         with log.indent():
             log.error(results.stderr[name])
 
 
-def _number(stored: float | None, reading: Reading, unit: str) -> str | None:
+def _text(stored: float | None, reading: Reading, unit: str) -> str:
+    """A gap's reason is told once, in the summary."""
+
     def show(value: float) -> str:
         return str(util.human_value(float(f"{value:.3g}"), unit))
 
     if stored is None:
-        return None
+        return reading.outcome.value
     if reading.value is not None and reading.value < reading.floor:
         return f"{show(reading.value)} (stored as the floor, {show(stored)})"
-    return show(stored)
+    return "  ".join([f"{show(stored):7}", "; ".join(how_taken(reading))]).rstrip()
 
 
-def unroll(stock: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
-    # asv shows a case that only one side has as n/a on the other.
-    return (row for row in stock(*arguments) if row[1] is None or not math.isnan(row[1]))
+def summarise_run(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
+    status = stock(conf, *arguments, **options)
+    log.flush()
+    visits = recording.current.visits
+    for name, reports in visits:
+        results = [
+            (b, case.params, r)
+            for case, report in reports.items()
+            for b, r in report.readings.items()
+        ]
+        terminal.print_lines(["", *summaries.of_run(name, results)])
+    # `continuous` goes on by itself, and a pack says what to do with its bundle.
+    if visits and not (options.get("dry_run") or "_returns" in options):
+        terminal.print_lines(_next_commands(conf, [name for name, _ in visits]))
+    return status
 
 
-def compare_points(
-    stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **options: Any
-) -> Any:
-    repo = get_repo(conf)
-    before, after = (_stored(conf, repo, name) for name in (hash_1, hash_2))
-    having_both = sorted(before.keys() & after.keys())
-    if not options.get("machine"):
-        if not having_both:
-            have = [
-                f"{name} has results on {', '.join(found) or 'no machine'}"
-                for name, found in ((hash_1, before), (hash_2, after))
-            ]
-            raise util.UserError(f"{'; '.join(have)}. Measure both with `asv run`.")
-        own, results = hardware.detect().name, Path(conf.results_dir)
-        options["machine"] = max(
-            having_both, key=lambda name: (name == own, len(list((results / name).iterdir())))
-        )
-    machine = options["machine"]
-    result = stock(conf, hash_1, hash_2, **options)
-    print(f"\nMeasured on {machine}.")
-    if others := [name for name in having_both if name != machine]:
-        print(f"--machine chooses another that has both: {', '.join(others)}")
-    if machine in having_both:
-        old, new = before[machine], after[machine]
-        on_releases = all(repo.releases.find(point.id) for point in (old, new))
-        for change in provenance_diff.confounders(old, new, on_release_axis=on_releases):
-            print(f"Also changed between the two: {change}")
-    return result
-
-
-def _stored(conf: Any, repo: Any, name: str) -> dict[str, points.Point]:
-    """A commit's or release's results, by machine."""
-    try:
-        name = repo.get_hash_from_name(name)
-    except NoSuchNameError:
-        if not name.isalnum():
-            return {}
-    paths = sorted(Path(conf.results_dir).glob(f"*/{name[:8]}*-*.json"))
-    return {path.parent.name: points.read(path) for path in paths}
+def _next_commands(conf: Any, measured: list[str]) -> list[str]:
+    project = Path(conf.repo).absolute()
+    if conf.dvcs == "none" or manifest.load(project):
+        return []
+    rows = releases.load(project)
+    newest, name = rows.find(measured[0]), measured[0]
+    same_axis = [other for other in measured[1:] if bool(rows.find(other)) == bool(newest)]
+    if same_axis:
+        return [f"Next: asv compare {same_axis[-1]} {name}, or asv publish for the site."]
+    if newest:
+        at = rows.rows.index(newest)
+        earlier = spec = rows.rows[at - 1].name if at else ""
+    else:
+        earlier = (vcs.git_object(project, f"{name}^") or "")[:8]
+        spec = f"'{earlier}^!'"
+    if not earlier:
+        return ["Next: asv publish, for the site."]
+    return [
+        "Next: asv publish, for the site.",
+        f"To compare it with the one before: asv run {spec} && asv compare {earlier} {name}",
+    ]

@@ -18,11 +18,12 @@ from kernelwatch.results import machines
 from kernelwatch.system import files
 
 
-def run_tags_by_id(
-    stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any
-) -> Any:
+def plan_run(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
     if range_spec == "TAGS":  # asv would store the results under the tags' names
         range_spec = list(get_repo(conf).get_tags().values())[::-1]
+    if "rounds" in (attributes := options.get("attribute") or {}):
+        # Each round is to be one more set of pairs, all in one pass over the points.
+        options["attribute"] = {**attributes, "rounds": 1, "pair_rounds": int(attributes["rounds"])}
     return stock(conf, range_spec=range_spec, **options)
 
 
@@ -52,11 +53,15 @@ def discover(
             points = [repo.get_hash_from_name(point) for point in points]
             for point in points:
                 runtime.check_prerequisites(repo.project, point)
+            environment.cases_were_chosen = bool(options.get("regex"))
             # Here a failure ends the run; in asv's loop it would go on to make other stacks.
             environment.select(points[0])
     benchmarks = stock(conf, repo, environments, points, **options)
     if benchmarks:
         _keep_preset(benchmarks, settings.preset())
+    for benchmark in benchmarks.values():
+        if "rounds" in benchmark:
+            benchmark["rounds"] = 1  # pairs of processes take their place
     return benchmarks
 
 

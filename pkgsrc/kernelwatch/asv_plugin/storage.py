@@ -23,14 +23,17 @@ from kernelwatch.system import files, machine_lock
 
 
 def before_reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
-    quarantine.set_aside_damaged(Path(conf.results_dir))
+    conf.kernelwatch_points = quarantine.set_aside_damaged(Path(conf.results_dir))
     return stock(conf, *arguments, **options)
 
 
 def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
     with machine_lock.machine():
-        status = before_reading(stock, conf, *arguments, **options)
+        results = Path(conf.results_dir)
+        recording.begin(quarantine.set_aside_damaged(results))
+        status = stock(conf, *arguments, **options)
         resuming.finish()
+        quarantine.set_aside_damaged(results)  # the new times may have moved a reference
         return status
 
 

@@ -6,22 +6,17 @@ import contextlib
 import json
 import os
 import sys
-import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-
-from rich import progress
 
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
-from kernelwatch.reporting import check_reports, terminal
+from kernelwatch.reporting import check_reports, progress, terminal
 from kernelwatch.results import accepted, check_records
 from kernelwatch.results.check_records import Check, Verdict
 from kernelwatch.system import commands, files, machine_lock
-
-_QUIET_SECONDS = 20  # between lines of progress in a log
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -88,8 +83,12 @@ def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = 
     with (
         machine_lock.machine(),
         contextlib.redirect_stdout(sys.stderr),
-        _progress(rules.budget) as tell,
+        progress.shown() as show,
     ):
+
+        def tell(title: str, settled: int, total: int) -> None:
+            show(f"{title}: {settled} of {total} settled; up to {rules.budget:g} s", settled, total)
+
         checker = checking.Checker(root, results, rules, tell)
         check = checker.check(options.before, options.after, options.bench, bisect=bisect)
 
@@ -129,37 +128,6 @@ def _status(check: Check, *, strict: bool) -> int:
     if unsure:
         commands.announce(f"{len(unsure)} inconclusive cases may hide a change. {remedy}")
     return 0
-
-
-@contextlib.contextmanager
-def _progress(budget: float) -> Iterator[Callable[[str, int, int], None]]:
-    """Drawn only between pairs: a thread that animated it would disturb the timings."""
-    console = terminal.console(stderr=True)
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TextColumn(f"{{task.completed}} of {{task.total}} settled; up to {budget:g} s"),
-        progress.TimeElapsedColumn(),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-    )
-    task, spoke = bar.add_task(""), -float("inf")
-
-    def tell(title: str, settled: int, total: int) -> None:
-        nonlocal spoke
-        if console.is_terminal:
-            bar.start()
-            bar.update(task, description=title, completed=settled, total=total, refresh=True)
-        elif time.monotonic() > spoke + _QUIET_SECONDS:
-            spoke = time.monotonic()
-            commands.announce(f"{title}: {settled} of {total} settled; up to {budget:g} s")
-
-    try:
-        yield tell
-    finally:
-        if console.is_terminal:
-            bar.stop()
 
 
 def _accept(options: Namespace) -> None:

@@ -46,6 +46,10 @@ def main(project: Path, arguments: Sequence[str]) -> int:
             "--commit", action="append", default=[], help="measure a packed commit; may be repeated"
         )
         add("--preset", choices=settings.PRESETS, default=os.environ.get("KERNELWATCH_PRESET"))
+        add(
+            "--baseline-python",
+            help="an interpreter that stays, to pair times with (default: the measured one)",
+        )
         add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
     options = parser.parse_args(arguments[checking:])
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a scheduler ends a job
@@ -81,6 +85,10 @@ def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
 
 def _measure(project: Path, points: list[str], options: argparse.Namespace) -> int:
     os.environ["KERNELWATCH_PRESET"] = options.preset or ""
+    if options.baseline_python:
+        os.environ[runtime.BASELINE_PYTHON] = options.baseline_python
+    if python := runtime.own_python(runtime.BASELINE_PYTHON):
+        os.environ[runtime.BASELINE_PYTHON] = str(python)  # a relative path would not stay right
     with contextlib.chdir(project):
         log.enable(False)
         conf = Config.load("asv.conf.json")

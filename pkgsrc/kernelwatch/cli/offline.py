@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.cli import project
+from kernelwatch.environments import memray_builds
 from kernelwatch.jobs import packing
 from kernelwatch.results import bundles
 
@@ -20,6 +22,14 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     pack.add_argument(
         "--with-torch-sparse", action="store_true", help="carry its source, to compile on the node"
     )
+    pack.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        type=_python_version,
+        metavar="3.X",
+        help="the node's Python, if it is not this one, for counting CPU memory; may be repeated",
+    )
     pack.set_defaults(run=_pack)
 
     merge = add("import", help="merge a node's bundle into the results")
@@ -30,12 +40,26 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     merge.set_defaults(run=_import)
 
 
+def _python_version(text: str) -> str:
+    if not re.fullmatch(r"3\.\d+", text):
+        raise ArgumentTypeError(f"{text!r} is not a version of Python, such as 3.12")
+    return text
+
+
 def _pack(options: Namespace) -> None:
     output = options.output
     revisions = options.commit or ["HEAD"]
-    packing.pack(project.root(), output, revisions, with_sources=options.with_torch_sparse)
+    packing.pack(
+        project.root(),
+        output,
+        revisions,
+        with_sources=options.with_torch_sparse,
+        pythons=options.python,
+    )
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).")
     print(f"On the node, run: python {output.name}")
+    pythons = ", ".join(sorted({memray_builds.HOST_PYTHON, *options.python}))
+    print(f"It counts CPU memory on Python {pythons}; --python adds another.")
 
 
 def _import(options: Namespace) -> None:

@@ -9,7 +9,7 @@ from asv.config import Config
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases, vcs
-from kernelwatch.results import check_records, points
+from kernelwatch.results import check_records, points, references
 from kernelwatch.system import commands
 
 
@@ -42,7 +42,9 @@ def point_id(project: Path, name: str) -> str:
 
 
 def all_points(results: Path) -> list[points.Point]:
-    return commands.readable(points.read_all(results))
+    stored = commands.readable(points.read_all(results))
+    references.settle(stored)  # a merge may have brought two references for one case
+    return stored
 
 
 def stored_checks(results: Path) -> list[check_records.Check]:

@@ -107,7 +107,7 @@ def _describe(rank: int, found: Regression) -> str:
         f"{what} from {short(found.after)} on, after {short(found.before)}",
         "only at the newest point so far" * (found.kind == "newest"),
         f"fixed in {short(found.fixed_in)}" if found.fixed_in else "not fixed",
-        found.check,
+        "paired" if found.paired and found.check == "unchecked" else found.check,
         found.note,
     ]
     marks = zip(_MARKS, (found.current, found.best_here, found.best_anywhere), strict=True)

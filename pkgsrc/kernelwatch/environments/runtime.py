@@ -11,15 +11,16 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.environments import extensions, source_builds, stacks
+from kernelwatch.environments import extensions, memray_builds, source_builds, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.project import new_history, releases, user_files, vcs
+from kernelwatch.project import baselines, new_history, releases, user_files, vcs
 from kernelwatch.project.releases import Release
 from kernelwatch.system import commands, files
 
 _Absent = dict[str, tuple[Outcome, str]]  # why a module cannot be imported
+BASELINE_PYTHON, BASELINE_MODULES = "KERNELWATCH_BASELINE_PYTHON", "KERNELWATCH_BASELINE_PYTHONPATH"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -29,14 +30,14 @@ class Runtime:
     env: dict[str, str]  # to add to the caller's
 
 
-def own_python() -> Path | None:
+def own_python(variable: str = "KERNELWATCH_PYTHON") -> Path | None:
     """The interpreter that the user wants measured in place of a stack."""
-    name = os.environ.get("KERNELWATCH_PYTHON")
+    name = os.environ.get(variable)
     if not name:
         return None
     if found := shutil.which(name):
         return Path(found).absolute()
-    raise UserError(f"KERNELWATCH_PYTHON is {name!r}, which is not a program.")
+    raise UserError(f"{variable} is {name!r}, which is not a program.")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class StackInUse:
     python: Path
     modules: str = ""  # a folder with its extensions
     lacking: str = ""  # why it has no torch-sparse
+    inherits_path: bool = True  # ASV_PYTHONPATH is meant for its torch
 
 
 def _interpreter_of(project: Path, row: Release) -> Path | None:
@@ -81,15 +83,15 @@ def stack_for(
 
 
 def prepare(project: Path, point: str) -> Runtime:
-    """Make what the point lacks. `point` is a commit's hash or a release's id."""
+    """Make what the point lacks. `point` is a commit's hash, a release's id or a baseline."""
     rows = releases.load(project)
-    release, package = rows.find(point), rows.package
+    release, package, baseline = rows.find(point), rows.package, baselines.split(point)
     path, env = [_harness(project / ".asv/harness")], user_files.environment(project)
     absent: _Absent = {}
     if package != "tunedops":
         path.append(_installed_tunedops(project / ".asv/harness", env))
 
-    revision = rows.tunedops if release else point
+    revision = baseline[1] if baseline else rows.tunedops if release else point
     if tree := vcs.tree_of(project, revision):
         if package == "tunedops":
             env[settings.TUNEDOPS_TREE] = tree[:12]
@@ -103,10 +105,13 @@ def prepare(project: Path, point: str) -> Runtime:
         reason = f"this repository has no {package} at {revision[:12]}"
         absent[package] = (Outcome.NOT_INSTALLED, reason)
 
-    row = release or rows.pinned
+    row = rows.require(baseline[0]) if baseline else release or rows.pinned
+    if baseline and (python := own_python(BASELINE_PYTHON)):
+        stack = StackInUse(python, os.environ.get(BASELINE_MODULES, ""), inherits_path=False)
+        return _runtime(project, stack, path, env, absent)
     if row.label and (release or not own_python()):
         env["SDK_VERSION"] = row.label
-    return _runtime(stack_for(project, row, labelled=bool(release)), path, env, absent)
+    return _runtime(project, stack_for(project, row, labelled=bool(release)), path, env, absent)
 
 
 def for_advice(project: Path | None, python: str | None, scratch: Path) -> Runtime:
@@ -124,15 +129,19 @@ def for_advice(project: Path | None, python: str | None, scratch: Path) -> Runti
     path = [_harness(scratch), _installed_tunedops(scratch, env)]
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return _runtime(
-        stack, [*path, *(Path(entry).absolute() for entry in inherited if entry)], env, {}
+        project, stack, [*path, *(Path(entry).absolute() for entry in inherited if entry)], env, {}
     )
 
 
-def _runtime(stack: StackInUse, path: list[Path], env: dict[str, str], absent: _Absent) -> Runtime:
+def _runtime(
+    project: Path | None, stack: StackInUse, path: list[Path], env: dict[str, str], absent: _Absent
+) -> Runtime:
     if stack.lacking:
         absent["torch_sparse"] = (Outcome.NOT_INSTALLED, stack.lacking)
     env |= dict.fromkeys(_THREAD_VARIABLES, str(settings.threads()))
-    entries = [*map(str, path), stack.modules, os.environ.get("ASV_PYTHONPATH", "")]
+    env[settings.MEMRAY] = str(memray_builds.for_interpreter(project, stack.python) or "")
+    inherited = os.environ.get("ASV_PYTHONPATH", "") if stack.inherits_path else ""
+    entries = [*map(str, path), stack.modules, inherited]
     # asv's runner drops PYTHONPATH's entries unless ASV_PYTHONPATH is set.
     env["PYTHONPATH"] = env["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, entries))
     env["PATH"] = os.pathsep.join([str(stack.python.parent), *os.get_exec_path()])

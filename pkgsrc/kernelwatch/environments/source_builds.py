@@ -26,7 +26,7 @@ def build(project: Path, tree: str) -> Path:
             with files.staged(folder) as partial:
                 _export(project, tree, partial / package)
                 if (partial / package / "_build.py").exists():
-                    _compile(partial / package / "_build.py")
+                    _compile(partial / package / "_build.py", tree)
     return folder
 
 
@@ -40,7 +40,10 @@ def _export(project: Path, tree: str, destination: Path) -> None:
             tar.extractall(destination, filter="data")
 
 
-def _compile(script: Path) -> None:
+def _compile(script: Path, tree: str) -> None:
+    commands.announce(
+        f"compiling the kernels of {script.parent.name} (source tree {tree[:8]}), once"
+    )
     done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True)
     if done.returncode:
         commands.announce(f"building {script.parent.name}: {done.stderr.strip()}")

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import json
 import math
 import os
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+from kernelwatch.analysis import ratios
+from kernelwatch.asv_plugin.interleaving import Interleaver
 from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
+from kernelwatch.measure import record
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
-from kernelwatch.results import provenance_diff
+from kernelwatch.results import provenance_diff, references
 from kernelwatch.workloads.advice.job import Job
 
+_CONTENDING = 2.5  # a backend that is further behind the best is not timed again
+_RINGS = 3
 _ANY_BACKEND = """from kernelwatch import Matrix
 from backends.{} import prepare
 multiply = prepare(Matrix(rows, cols, values, shape)).multiply  # once
@@ -60,6 +69,7 @@ def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
             command,
             cwd=empty,
             env={**os.environ, **runtime.env},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
@@ -72,7 +82,11 @@ def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
                 if found[""]["bandwidth"].reason == NO_CUDA:
                     raise UserError(f"The torch of {runtime.python} sees no CUDA device.")
                 progress(f"{len(found) - 1} of {count} backends done{name and ': ' + name}")
-            if worker.wait():
+                if len(found) > count:
+                    _time_in_turns(worker, Path(empty), found, progress)
+                    break
+            else:
+                worker.wait()
                 log.seek(0)
                 last = (log.read().strip().splitlines() or ["it was killed, perhaps for memory"])[
                     -1
@@ -87,6 +101,53 @@ def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
         r.provenance for readings in found.values() for r in readings.values()
     )
     return Advice(entries[0].backend if entries[0].seconds else None, bandwidth, origins, entries)
+
+
+def _time_in_turns(
+    worker: subprocess.Popen[str],
+    folder: Path,
+    found: dict[str, dict[str, Reading]],
+    progress: Callable[[str], None],
+) -> None:
+    """Time the leading backends again, in turns, so that the machine's drift cannot rank them."""
+    alone = {name: s for name, r in found.items() if name and (s := r["time"].value)}
+    best, *others = sorted(alone, key=alone.__getitem__) or [""]
+    names = [best, *(name for name in others if alone[name] < _CONTENDING * alone[best])]
+    if len(names) < 2:
+        return
+    progress(f"timing {', '.join(names)} in turns")
+
+    def measure(name: str) -> Reading:
+        request, answer = folder / name, folder / f"{name}.answer"
+        request.write_text(json.dumps(["time"]))
+        os.mkfifo(answer)
+        assert worker.stdin
+        os.write(worker.stdin.fileno(), json.dumps([name, str(request)]).encode() + b"\n")
+        said = record.from_output(answer.read_text())[0]
+        answer.unlink()
+        return said.get("time", Reading())
+
+    def abort() -> None:
+        worker.kill()
+        for answer in folder.glob("*.answer"):  # its reader may be waiting for a writer
+            with contextlib.suppress(OSError):
+                os.close(os.open(answer, os.O_WRONLY | os.O_NONBLOCK))
+
+    interleaver, rings = Interleaver(), []
+    for shift in range(_RINGS):
+        order = names[shift % len(names) :] + names[: shift % len(names)]
+        calls = [functools.partial(measure, name) for name in order]
+        readings = interleaver.run(calls, [folder / f"{name}.socket" for name in order], abort)
+        if not all(reading.value for reading in readings):
+            return  # together they do not fit, so the times that each took alone stand
+        rings.append(dict(zip(order, readings, strict=True)))
+    reference = references.careful([ring[best].value or 0 for ring in rings])
+    for name in names:
+        ratio = statistics.median(ratios.of_pair(ring[best], ring[name]) for ring in rings)
+        samples = [sample for ring in rings for sample in ring[name].samples]
+        found[name]["time"] = dataclasses.replace(
+            found[name]["time"], value=ratio * reference, samples=samples
+        )
 
 
 def _entry(name: str, readings: dict[str, Reading], bandwidth: float | None) -> Entry:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernelwatch.analysis.paired import PairedCheck, Rules
 from kernelwatch.analysis.sampling import Case
-from kernelwatch.asv_plugin.sampler import History
+from kernelwatch.asv_plugin.history import History
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, conditions
 from kernelwatch.measure.record import Outcome
@@ -99,7 +99,12 @@ class Checker:
             finished=f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S%f}Z",
             seconds=round(time.monotonic() - started, 1),
             settings={**vars(thresholds), "risk": self._rules.risk, "budget": self._rules.budget},
-            warnings=watch.warnings(old.provenance, new.provenance, on_release_axis=not same_stack),
+            warnings=watch.warnings(
+                old.provenance,
+                new.provenance,
+                on_release_axis=not same_stack,
+                throttled=any(r.details.get("throttled") for pair in pairs for r in pair),
+            ),
             cases=accepted.apply(self._project, found, before, after, thresholds),
         )
 

@@ -13,8 +13,6 @@ from kernelwatch.results import provenance_diff
 
 _PAUSE, _EVERY = 0.1, 3.0  # seconds
 _BUSY_CORES = 0.25
-# NVML's reasons for a lowered clock: the power cap, and thermal and hardware slowdowns.
-_THROTTLED = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 
 
 def _ticks() -> tuple[int, int]:
@@ -39,22 +37,27 @@ class Watch:
     def __init__(self, load: Callable[[], float] = busy_cores) -> None:
         self._load = load
         self._loads: list[float] = []
-        self._throttled = self._shared = False
+        self._shared = False
         self._next = 0.0
 
     def look(self) -> None:
         if time.monotonic() < self._next:
             return
         self._loads.append(self._load())
-        for mask in _of_visible_gpus("clocks_throttle_reasons.active"):
-            self._throttled |= mask.startswith("0x") and bool(int(mask, 16) & _THROTTLED)
         self._shared |= bool(hardware.gpu_processes(_of_visible_gpus("uuid")))
         self._next = time.monotonic() + _EVERY
 
     def warnings(
-        self, before: dict[str, str], after: dict[str, str], *, on_release_axis: bool
+        self,
+        before: dict[str, str],
+        after: dict[str, str],
+        *,
+        on_release_axis: bool,
+        throttled: bool = False,
     ) -> list[str]:
-        """`before` and `after` are the provenance of the two sides."""
+        """`before` and `after` are the provenance of the two sides. The cases themselves tell
+        whether the GPU was `throttled`, since that shows only under load.
+        """
         found = []
         load = statistics.fmean(self._loads or [0])
         if load > max(_BUSY_CORES, 0.1 * len(os.sched_getaffinity(0))):
@@ -62,7 +65,7 @@ class Watch:
                 f"The machine was busy: other work took {load:.1f} cores. Stop it, keep to idle"
                 " cores with taskset, or raise --budget."
             )
-        if "gpu" in before | after and self._throttled:
+        if throttled:
             found.append(
                 "The GPU was throttled by power or heat. Let it cool, or fix a lower clock with"
                 " `nvidia-smi --lock-gpu-clocks`."

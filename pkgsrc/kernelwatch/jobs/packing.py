@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import shutil
 import tempfile
@@ -10,9 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch import suites
-from kernelwatch.environments import extensions, runtime, source_builds, stacks
+from kernelwatch.environments import extensions, memray_builds, runtime, source_builds, stacks
 from kernelwatch.errors import UserError
-from kernelwatch.project import manifest, releases, user_files, vcs
+from kernelwatch.project import baselines, manifest, releases, user_files, vcs
 from kernelwatch.results import accepted
 from kernelwatch.system import files
 
@@ -22,12 +23,22 @@ _DISTRIBUTIONS += " rich markdown_it_py mdurl pygments"  # for a check's table
 _NO_CACHES = shutil.ignore_patterns("__pycache__")
 
 
-def pack(project: Path, output: Path, revisions: Sequence[str], *, with_sources: bool) -> None:
+def pack(
+    project: Path,
+    output: Path,
+    revisions: Sequence[str],
+    *,
+    with_sources: bool,
+    pythons: Sequence[str] = (),
+) -> None:
+    """CPU memory can be counted on this Python and on `pythons`, each given as "3.12"."""
     rows = releases.load(project)
     commits = [_describe(project, revision) for revision in revisions]
-    # A shallow clone may lack the release axis's tunedops, which is then recorded as missing.
-    if vcs.git_object(project, f"{rows.tunedops}^{{commit}}"):
-        commits.append(_describe(project, rows.tunedops))
+    baseline = baselines.commit(project)
+    # A shallow clone may lack these two, whose code is then recorded as missing.
+    for revision in (rows.tunedops, baseline):
+        if vcs.git_object(project, f"{revision}^{{commit}}"):
+            commits.append(_describe(project, revision))
     sources = list(rows.pinned.extensions) if with_sources else []
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pack")
@@ -38,7 +49,10 @@ def pack(project: Path, output: Path, revisions: Sequence[str], *, with_sources:
         if (project / accepted.FILE_NAME).exists():
             shutil.copy(project / accepted.FILE_NAME, packed)
         user_files.pack(project, packed)
-        manifest.Manifest(commits, sources).write(packed)
+        manifest.Manifest(commits, sources, baseline).write(packed)
+        for version in {memray_builds.HOST_PYTHON, *pythons}:
+            memray = memray_builds.for_version(version)
+            shutil.copytree(memray, packed / memray_builds.PACKED / version, ignore=_NO_CACHES)
         for tree in {commit.tunedops for commit in commits if commit.tunedops}:
             built = source_builds.build(project, tree) / rows.package
             shutil.copytree(built, packed / "subjects" / tree, ignore=_NO_CACHES)
@@ -71,11 +85,6 @@ def _copy_programs(site: Path) -> None:
         if suite.name != "__init__.py":
             shutil.copy(suite, site / "kernelwatch/suites")
     for name in _DISTRIBUTIONS.split():
-        try:
-            installed = importlib.metadata.files(name) or []
-        except importlib.metadata.PackageNotFoundError:
-            continue  # only some releases of importlib_metadata need lazy_importer
-        for file in installed:
-            if ".." not in file.parts and file.suffix != ".pyc":
-                (site / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file.locate(), site / file)
+        # Only some releases of importlib_metadata need lazy_importer.
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            files.copy_distribution(name, site)

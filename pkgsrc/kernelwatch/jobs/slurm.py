@@ -15,7 +15,7 @@ from pathlib import Path
 
 import submitit
 
-from kernelwatch.asv_plugin.sampler import History
+from kernelwatch.asv_plugin.history import History
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import packing
@@ -30,7 +30,7 @@ _POLL_SECONDS = (1, 30)  # at first, and at the most
 class Task:
     title: str
     command: list[str]
-    modules: str  # a PYTHONPATH
+    env: dict[str, str]
     bundle: Path
 
 
@@ -52,26 +52,42 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
     (project / ".asv/spread").mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-"), dir=project / ".asv/spread"))
     commits = [point for point in points if not rows.find(point)]
-    packing.pack(project, folder / "node.pyz", commits, with_sources=False)
+    pythons = [(rows.find(point) or rows.pinned).python for point in points]
+    packing.pack(
+        project,
+        folder / "node.pyz",
+        commits,
+        with_sources=False,
+        pythons=list(filter(None, pythons)),
+    )
+    pinned = runtime.stack_for(project, rows.pinned)
+    baseline = {
+        runtime.BASELINE_PYTHON: str(pinned.python),
+        runtime.BASELINE_MODULES: _modules(pinned),
+    }
     tasks = []
     for point in points:
         release = rows.find(point)
         name, axis = (release.name, "--release") if release else (point, "--commit")
         stack = runtime.stack_for(project, release or rows.pinned)
-        modules = os.pathsep.join(filter(None, [stack.modules, os.environ.get("PYTHONPATH")]))
+        env = {**baseline, "PYTHONPATH": _modules(stack)}
         for suite in suites:
             bundle = folder / f"{name[:24]}-{point[:8]}-{suite}.json"
             chosen = [rf"--bench=^(?={re.escape(suite)}\.).*(?:{p})" for p in patterns or [""]]
             command = [sys.executable, folder / "node.pyz", "--python", stack.python, axis, name]
             arguments = list(map(str, [*command, *chosen, "-o", bundle]))
             tasks.append(
-                Task(f"{suite} at {name if release else name[:8]}", arguments, modules, bundle)
+                Task(f"{suite} at {name if release else name[:8]}", arguments, env, bundle)
             )
     return folder, tasks
 
 
+def _modules(stack: runtime.StackInUse) -> str:
+    return os.pathsep.join(filter(None, [stack.modules, os.environ.get("PYTHONPATH")]))
+
+
 def _work(task: Task) -> None:
-    subprocess.run(task.command, env={**os.environ, "PYTHONPATH": task.modules})
+    subprocess.run(task.command, env={**os.environ, **task.env})
 
 
 def run(folder: Path, tasks: Sequence[Task], options: dict[str, object]) -> list[Path]:

@@ -1,4 +1,7 @@
-"""A case's part in taking turns with its twin elsewhere. See `asv_plugin/interleaving.py`."""
+"""Taking samples in turns with other processes. `asv_plugin/interleaving.py` is the host's part.
+
+Without a host the same loop runs alone, at the same pace.
+"""
 
 from __future__ import annotations
 
@@ -6,44 +9,117 @@ import contextlib
 import itertools
 import os
 import socket
-from typing import Iterator
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, Generic, Iterator, TypeVar
 
 from kernelwatch.measure import hardware, settings
 
-START, SAMPLE = b"b", b"s"
+# What a process says before it waits. DELAYED is a sample during which it had to wait for a core.
+JOIN, START, SAMPLE, DELAYED = b"j", b"b", b"s", b"d"
+# The flags of the host's reply: about the last sample, and about the whole series.
+DISCARD, STOP, BUSY = 1, 2, 4
 
+_MOST_TURNS, _SERIES_SECONDS = 16, 0.06
+_DELAYED_SHARE = 0.1
+
+_Sample = TypeVar("_Sample")
 _connection: socket.socket | None = None
 
 
+@dataclass(frozen=True)
+class Turns(Generic[_Sample]):
+    samples: list[_Sample]
+    details: dict[str, bool]  # `in_turns` and `busy`, where they hold
+
+
+def enough(turns: int, seconds: float) -> bool:
+    """Whether a series may end, in which each process has worked for about so long."""
+    fewest = 4 if seconds < 0.4 else 2 if seconds < 2 else 1
+    return turns >= _MOST_TURNS or (turns >= fewest and seconds >= _SERIES_SECONDS)
+
+
 def join() -> None:
-    """Wait for the first turn, if the host interleaves this case."""
+    """Wait for the first turn, if the host interleaves this process with others.
+
+    It must lead a process group, which is stopped as a whole whenever it waits.
+    """
     global _connection
     if (path := os.environ.get(settings.REQUEST)) and os.path.exists(f"{path}.socket"):
+        os.setpgrp()
         _connection = socket.socket(socket.AF_UNIX)
         _connection.connect(f"{path}.socket")
-        wait(START)
+        _say(JOIN)
 
 
-def are_taken() -> bool:
+def is_joined() -> bool:
     return _connection is not None
 
 
-def wait(before: bytes) -> None:
-    """Let the other side work. Before a START, until it has come as far."""
-    if _connection:
-        _connection.sendall(before)
-        _connection.recv(1)
+def leave() -> None:
+    """For a forked process that is to follow its sibling's turns."""
+    global _connection
+    _connection = None
+
+
+def take_turns(
+    sample: Callable[[], _Sample], *, cores: int | None = None, agree: Callable[[int], int] = int
+) -> Turns[_Sample]:
+    """One series of samples, on the first so many cores.
+
+    Processes that sample together, as ranks do, pass each reply through `agree`.
+    """
+    if settings.one_sample():
+        return Turns([sample()], {})
+    taken: list[_Sample] = []
+    kept: list[_Sample] = []
+    with _on_fixed_cores(cores):
+        reply, began = agree(_say(START)), time.perf_counter()
+        while not reply & STOP:
+            waited, start = _waited_for_cores(), time.perf_counter()
+            taken.append(sample())
+            end = time.perf_counter()
+            delayed = _waited_for_cores() - waited > _DELAYED_SHARE * (end - start)
+            if _connection:
+                reply = agree(_say(DELAYED if delayed else SAMPLE))
+            else:
+                reply = agree(STOP if enough(len(taken), end - began) else 0)
+            if not reply & DISCARD:
+                kept.append(taken[-1])
+    details = {"in_turns": True} if _connection else {}
+    return Turns(taken, {**details, "busy": True}) if reply & BUSY else Turns(kept, details)
+
+
+def _say(message: bytes) -> int:
+    if not _connection:
+        return 0
+    _connection.sendall(message)
+    return (_connection.recv(1) or bytes([STOP | BUSY]))[0]
+
+
+def _threads() -> list[int]:
+    return sorted(map(int, os.listdir("/proc/self/task")))
+
+
+def _waited_for_cores() -> float:
+    """Seconds for which this process's threads have been ready to run, and not running."""
+    nanoseconds = 0
+    for thread in _threads():
+        with contextlib.suppress(OSError):  # it has ended, or the kernel does not tell
+            nanoseconds += int(Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split()[1])
+    return nanoseconds / 1e9
 
 
 @contextlib.contextmanager
-def on_fixed_cores() -> Iterator[None]:
+def _on_fixed_cores(count: int | None) -> Iterator[None]:
     """Each thread on the same core as its twin on the other side.
 
     Left to the scheduler, one side often keeps the luckier cores. A pool's threads have consecutive
     ids, so dealing them out keeps each pool apart.
     """
-    allowed, (first, *others) = os.sched_getaffinity(0), hardware.physical_cores()
-    workers = sorted({int(task) for task in os.listdir("/proc/self/task")} - {os.getpid()})
+    allowed, (first, *others) = os.sched_getaffinity(0), hardware.physical_cores()[:count]
+    workers = [thread for thread in _threads() if thread != os.getpid()]
     places = {os.getpid(): first, **dict(zip(workers, itertools.cycle(others)))}
     try:
         for thread, core in places.items():
@@ -51,6 +127,6 @@ def on_fixed_cores() -> Iterator[None]:
                 os.sched_setaffinity(thread, {core})
         yield
     finally:
-        for thread in places:
+        for thread in _threads():  # those begun meanwhile have inherited one core
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(thread, allowed)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Iterator
 
 from kernelwatch.measure import compat, hardware, interleaved, provenance, settings
-from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading
+from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading, metrics_of
 from kernelwatch.measure.server import die_with_parent as die_with_parent
 
 _POLL_SECONDS = 0.025
@@ -49,9 +49,14 @@ def measure(case: Case) -> dict[str, Reading]:
         _kill(child)
         receiver.close()
     return {
-        metric: dataclasses.replace(readings.get(metric, missing), provenance=origin)
-        for metric in filter(settings.wanted, case.metrics)
+        metric: _from(origin, readings.get(metric, missing))
+        for metric in filter(settings.wanted, metrics_of(case))
     }
+
+
+def _from(origin: dict[str, str], reading: Reading) -> Reading:
+    """A reading that another process took, as a rank does, brings more of its own."""
+    return dataclasses.replace(reading, provenance={**origin, **reading.provenance})
 
 
 def _measure_and_send(case: Case, sender: Connection) -> None:
@@ -61,7 +66,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     compat.silence_notices()
     end = None
-    missing = set(filter(settings.wanted, case.metrics))
+    missing = set(filter(settings.wanted, metrics_of(case)))
     sender.send(provenance.collect())
     try:
         interleaved.join()
@@ -82,7 +87,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
 def _watch(child: BaseProcess, receiver: Connection) -> Iterator[object]:
     """The child's messages up to its closing None, while it keeps within its limits."""
     seconds, memory = settings.time_limit(), settings.memory_limit()
-    deadline = time.monotonic() + seconds
+    spent, looked = 0.0, time.monotonic()
     while True:
         if receiver.poll(_POLL_SECONDS):
             try:
@@ -98,8 +103,20 @@ def _watch(child: BaseProcess, receiver: Connection) -> Iterator[object]:
             raise NoNumber(Outcome.OUT_OF_MEMORY, f"passed the limit of {memory / 1e9:.1f} GB")
         if hardware.proc_bytes("/proc/meminfo", "MemAvailable") < _RESERVE:
             raise NoNumber(Outcome.OUT_OF_MEMORY, "the machine was about to run out of memory")
-        if time.monotonic() > deadline:
+        before, looked = looked, time.monotonic()
+        if not (
+            settings.requested() and _is_stopped(child)
+        ):  # as it is while another process has its turn
+            spent += looked - before
+        if spent > seconds:
             raise NoNumber(Outcome.TIMED_OUT, f"passed the limit of {seconds:g} s")
+
+
+def _is_stopped(child: BaseProcess) -> bool:
+    try:
+        return Path(f"/proc/{child.pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
+    except OSError:
+        return False
 
 
 def _death(child: BaseProcess) -> NoNumber:

@@ -54,6 +54,7 @@ def require_module(name: str) -> Any:
     if name in absent:
         outcome, reason = absent[name]
         raise NoNumber(Outcome(outcome), reason)
+    os.environ["DGLBACKEND"] = "pytorch"  # or DGL would ask, and write to the home folder
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -3,79 +3,104 @@
 from __future__ import annotations
 
 import math
-import os
 import statistics
-from typing import Sequence
+from typing import Any, Iterator
 
-from kernelwatch.measure import interleaved, settings
-from kernelwatch.measure.devices import Call, Device
-from kernelwatch.measure.record import NoNumber, Reading
+from kernelwatch.measure import gpu, interleaved, settings
+from kernelwatch.measure.devices import Call, Cuda, Device
+from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
 
-_BUDGET_SECONDS = 0.2
-_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 41
-_TURNS, _TURN_SECONDS = 24, 0.002
-_SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.04, 1.0
-
-
-def time_reading(samples: Sequence[float], number: int = 1) -> Reading:
-    return Reading(statistics.median(samples), samples=tuple(samples), number=number)
+_HELD_CALLS = 3
+_SLOW_SECONDS = 0.03  # such a call needs none before it to warm the caches
+_LOAD_SECONDS = 0.02  # of work before a GPU's clock is read
+_LONGEST_GATE = 0.05
+_HOST_BOUND = 0.5  # the device works for less than this share of the time
 
 
 def peak_memory(device: Device, call: Call) -> Reading:
+    return memory(device, call, further_calls=0)[0]
+
+
+def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tuple[Reading, Reading]:
+    """The peak of one call, and what the further calls leave allocated."""
     try:
-        return Reading(device.peak(call), floor=device.memory_floor)
+        peak, held = device.peak_and_held(call, further_calls)
     except NoNumber as gap:
-        return Reading(outcome=gap.outcome, reason=gap.reason)
+        if gap.outcome is not Outcome.NOT_INSTALLED:
+            raise
+        return (Reading(outcome=gap.outcome, reason=gap.reason),) * 2
+    method = {"method": COUNTED}
+    return (
+        # A GPU's peak has always been counted, and so continues its series.
+        Reading(peak, floor=device.memory_floor, details={} if device.name == "cuda" else method),
+        Reading(held, floor=device.memory_floor, details={**method, "calls": further_calls}),
+    )
 
 
 def steady_time(device: Device, call: Call) -> Reading:
-    return _sample(device, call, [device.seconds(call)])
+    quickest, number = math.inf, 1
+
+    def sample() -> float:
+        nonlocal quickest, number
+        seconds = device.seconds(call)  # the other side has had the caches
+        if min(quickest, seconds) < _SLOW_SECONDS:
+            number = max(1, math.ceil(device.sample_seconds / max(min(quickest, seconds), 1e-7)))
+            seconds = device.seconds(call, number)
+        quickest = min(quickest, seconds)
+        return seconds
+
+    turns = interleaved.take_turns(sample, cores=device.cores)
+    reading = time_reading(turns.samples, number).with_details(**turns.details)
+    if isinstance(device, Cuda):
+        reading = reading.with_details(**gpu.clock_under(call, math.ceil(_LOAD_SECONDS / quickest)))
+    return reading
 
 
-def held_memory_and_time(device: Device, call: Call) -> tuple[Reading, Reading]:
-    """What 10 calls leave allocated (fewer, if they are slow), and the steady time."""
-    before = device.in_use()
-    times = [device.seconds(call)]
-    calls = _few_calls(times[0]) if times[0] > _SLOW_SECONDS else 10
-    times += [device.seconds(call) for _ in range(calls - 1)]
-    held = Reading(max(device.in_use() - before, 0), floor=device.memory_floor)
-    return held.with_details(calls=calls), _sample(device, call, times)
+def times(
+    device: Device, call: Call, prefix: str = "", **work: Any
+) -> Iterator[tuple[str, Reading]]:
+    """The metrics `time` and, on a GPU, `device_time`, where they are wanted."""
+    total, alone = f"{prefix}time", f"{prefix}device_time"
+    if settings.wanted(total):
+        reading = steady_time(device, call).with_details(**work)
+        if isinstance(device, Cuda) and not interleaved.is_joined():
+            reading = reading.with_details(**_DeviceClock(device, call).bound())
+        yield total, reading
+    if isinstance(device, Cuda) and settings.wanted(alone):
+        yield alone, _DeviceClock(device, call).reading()
 
 
-def _few_calls(seconds: float) -> int:
-    return 3 if seconds > _VERY_SLOW_SECONDS else _FEWEST_SAMPLES
+def host_bound(total: float, alone: float) -> dict[str, bool]:
+    """The detail that says so, if the device mostly waits for the host."""
+    return {"host_bound": True} if alone < _HOST_BOUND * total else {}
 
 
-def _sample(device: Device, call: Call, trial: list[float]) -> Reading:
-    """Sample within the budget. Trial calls count as samples only where calls are slow."""
-    if os.environ.get(settings.ONE_SAMPLE):
-        return time_reading(trial[-1:])
-    if interleaved.are_taken():
-        return _sample_in_turns(device, call, max(min(trial), 1e-7))
-    if min(trial) > _SLOW_SECONDS:
-        missing = _few_calls(min(trial)) - len(trial)
-        return time_reading(trial + [device.seconds(call) for _ in range(missing)])
-    # Taking a memory reading gives the heap back to the kernel; this call takes it again.
-    estimate = max(min(*trial, device.seconds(call)), 1e-7)
-    number = max(1, math.ceil(device.sample_seconds / estimate))
-    count = min(max(round(_BUDGET_SECONDS / (estimate * number)), _FEWEST_SAMPLES), _MOST_SAMPLES)
-    return time_reading([device.seconds(call, number) for _ in range(count)], number)
+class _DeviceClock:
+    def __init__(self, device: Cuda, call: Call) -> None:
+        self._device, self._call = device, call
+        self._streams = gpu.other_streams(call)
+        self._total = statistics.median(device.seconds(call) for _ in range(3))
+
+    def sample(self) -> float | None:
+        for patience in (1, 4):
+            self._device.flush_cache()
+            wait = patience * min(2 * self._total + 5e-4, _LONGEST_GATE)
+            if (seconds := gpu.seconds_alone(self._call, wait, self._streams)) is not None:
+                return seconds
+        return None
+
+    def bound(self) -> dict[str, bool]:
+        samples = [seconds for _ in range(3) if (seconds := self.sample()) is not None]
+        return host_bound(self._total, min(samples)) if samples else {}
+
+    def reading(self) -> Reading:
+        turns = interleaved.take_turns(self.sample, cores=self._device.cores)
+        return gated_reading(turns, "the call waits for the device, or overfills its queue")
 
 
-def _sample_in_turns(device: Device, call: Call, estimate: float) -> Reading:
-    """In a paired check: a sample of this side, then one of the other, and so on."""
-    slow = estimate > _SLOW_SECONDS
-    estimate = (
-        estimate if slow else max(min(estimate, *(device.seconds(call) for _ in range(3))), 1e-7)
-    )
-    number = math.ceil(_TURN_SECONDS / estimate)
-    samples = []
-    interleaved.wait(interleaved.START)
-    with interleaved.on_fixed_cores():
-        for _ in range(_few_calls(estimate) if slow else _TURNS // (1 + (estimate > 0.004))):
-            interleaved.wait(interleaved.SAMPLE)
-            if not slow:
-                call()  # the other side has had the caches
-            samples.append(device.seconds(call, number))
-    interleaved.wait(interleaved.SAMPLE)
-    return time_reading(samples, number).with_details(in_turns=True)
+def gated_reading(turns: interleaved.Turns[float | None], why_not: str) -> Reading:
+    """Of the device's own times, if the host managed to queue all the work for most of them."""
+    samples = [seconds for seconds in turns.samples if seconds is not None]
+    if 2 * len(samples) <= len(turns.samples):
+        return Reading(outcome=Outcome.UNSUPPORTED, reason=why_not)
+    return time_reading(samples).with_details(**turns.details)

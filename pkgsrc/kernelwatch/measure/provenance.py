@@ -13,10 +13,11 @@ import torch
 from kernelwatch.measure import hardware, libraries, settings
 
 # Raise this when what runs around a case changes enough to move its time. A series marks the step.
-_HARNESS = "2"
+_HARNESS = "3"
 
 
-def collect() -> dict[str, str]:
+def collect(*, in_any_case: bool = False) -> dict[str, str]:
+    """With `in_any_case`, it names the code under test even if that has not been imported."""
     found = libraries.imported_versions()
     found.update(
         python=platform.python_version(),
@@ -25,10 +26,10 @@ def collect() -> dict[str, str]:
         threads=str(torch.get_num_threads()),
         harness=_HARNESS,
     )
-    if "tunedops" in sys.modules:
-        found["tunedops"] = os.environ.get(settings.TUNEDOPS_TREE, "working tree")
     package, _, tree = os.environ.get(settings.SUBJECT, "").partition(" ")
-    if package in sys.modules:
+    if "tunedops" in sys.modules or (in_any_case and not package):
+        found["tunedops"] = os.environ.get(settings.TUNEDOPS_TREE, "working tree")
+    if package in sys.modules or (in_any_case and package):
         found["subject"] = tree
     if torch.cuda.is_initialized():
         found.update(cuda=str(torch.version.cuda), gpu=torch.cuda.get_device_name())

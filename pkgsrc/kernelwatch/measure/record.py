@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 import re
+import statistics
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Iterator, Protocol, Sequence
@@ -14,6 +15,8 @@ from typing import Any, Iterator, Protocol, Sequence
 _PREFIX = "kernelwatch-readings: "
 
 NO_CUDA = "no CUDA device"
+PLAIN = ""  # in place of a metric, for a plain asv benchmark
+COUNTED = "counted allocations"  # the `method` of a memory reading
 DEVICES = ("cpu", "cuda")
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 STANDARD_METRICS = (
@@ -86,6 +89,10 @@ class Reading:
         return dataclasses.replace(self, details={**self.details, **details})
 
 
+def time_reading(samples: Sequence[float], number: int = 1) -> Reading:
+    return Reading(statistics.median(samples), samples=tuple(samples), number=number)
+
+
 def to_line(readings: dict[str, Reading]) -> str:
     plain = {metric: dataclasses.asdict(reading) for metric, reading in readings.items()}
     return _PREFIX + json.dumps(plain, allow_nan=False)
@@ -117,3 +124,9 @@ class Case(Protocol):
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         """Yield each metric once it is checked, so that a later failure does not lose it."""
+
+
+def metrics_of(case: Case) -> list[str]:
+    """On a CPU, the device has no time apart from the host's."""
+    on_cpu = getattr(case, "device", None) == "cpu"
+    return [name for name in case.metrics if not (on_cpu and name.endswith("device_time"))]

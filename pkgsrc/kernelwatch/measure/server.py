@@ -1,4 +1,4 @@
-"""Changes to asv's fork server, which imports the benchmarks and so runs this.
+"""Starts asv's script in a stack, with changes to its runner.
 
 This is the one use of asv-runner's internals that must run inside a stack. The others are in
 `asv_plugin/`, and `asv_plugin/patches.py` lists them all.
@@ -6,14 +6,21 @@ This is the one use of asv-runner's internals that must run inside a stack. The 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import math
 import os
+import runpy
 import signal
 import sys
 from types import SimpleNamespace
+from typing import Any, Callable
+
+from kernelwatch.measure import interleaved, record
 
 _PR_SET_PDEATHSIG = 1
+_TURN_SECONDS, _SLOW_SECONDS = 0.002, 0.03
 
 
 def die_with_parent() -> None:
@@ -21,19 +28,36 @@ def die_with_parent() -> None:
 
 
 @functools.lru_cache(maxsize=None)
-def adjust() -> None:
-    server = sys.modules.get("asv_runner.server")
-    if not server or "run_server" not in sys.argv:
-        return
-    from kernelwatch.measure import compat, isolation  # noqa: F401
+def preload() -> None:
+    """In the fork server, import once what every case of a suite would import."""
+    if "run_server" in sys.argv:
+        from kernelwatch.measure import allocations, compat, isolation, meters  # noqa: F401
 
-    compat.preload()
-    # Should the host be killed, no case may go on beside the next run's.
+        compat.preload()
+        with contextlib.suppress(record.NoNumber):
+            allocations.load_memray()
+
+
+def main() -> None:
+    from asv_runner import server
+    from asv_runner.benchmarks.time import TimeBenchmark
+
+    # Should the host be killed, nothing may go on beside the next run's cases.
+    die_with_parent()
     pid = os.getpid()
-    os.register_at_fork(after_in_child=lambda: die_with_parent() if os.getppid() == pid else None)
+    if "run_server" in sys.argv:
+        os.register_at_fork(
+            after_in_child=lambda: die_with_parent() if os.getppid() == pid else None
+        )
     # It looks for its child's end a thousand times a second. Beside a case on as many threads as
     # cores, that slows small kernels by a quarter and makes them three times as noisy.
-    vars(server)["time"] = SimpleNamespace(**{**vars(server.time), "sleep": _until_a_child_ends})
+    server.time = SimpleNamespace(**{**vars(server.time), "sleep": _until_a_child_ends})
+    TimeBenchmark.benchmark_timing = functools.partialmethod(
+        _time_in_turns, TimeBenchmark.benchmark_timing
+    )
+    del sys.argv[0]
+    sys.path[0] = os.path.dirname(sys.argv[0])  # as for any script; it takes this out again
+    runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def _until_a_child_ends(_: float) -> None:
@@ -44,3 +68,28 @@ def _until_a_child_ends(_: float) -> None:
             signal.sigtimedwait([signal.SIGCHLD], 1)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _time_in_turns(
+    benchmark: Any, stock: Callable[..., Any], timer: Any, *repeats: int, **options: Any
+) -> Any:
+    """A plain `time_` benchmark's samples. asv's timer runs its `setup` before each, as usual."""
+    interleaved.join()
+    if not interleaved.is_joined():
+        return stock(benchmark, timer, *repeats, **options)
+    quickest = timer.timeit(1)  # the first call is no sample
+    number = options["number"] or 1
+
+    def sample() -> float:
+        nonlocal quickest, number
+        if quickest < _SLOW_SECONDS:
+            timer.timeit(1)  # the other side has had the caches
+        number = options["number"] or math.ceil(_TURN_SECONDS / max(quickest, 1e-8))
+        seconds = float(timer.timeit(number)) / number
+        quickest = min(quickest, seconds)
+        return seconds
+
+    turns = interleaved.take_turns(sample)
+    reading = record.time_reading(turns.samples, number).with_details(**turns.details)
+    print(f"\n{record.to_line({record.PLAIN: reading})}", flush=True)
+    return [seconds * number for seconds in turns.samples], number

@@ -15,6 +15,8 @@ PRESETS = ("quick", "default", "full")  # each includes those before it
 _CONDITIONS = (
     "KERNELWATCH_TIMEOUT",
     "KERNELWATCH_MEMORY_GB",
+    "KERNELWATCH_PAIRS",
+    "KERNELWATCH_BASELINE_PYTHON",
     "SDK_VERSION",
     "CUDA_VISIBLE_DEVICES",
 )
@@ -25,13 +27,14 @@ ABSENT_MODULES = "KERNELWATCH_ABSENT_MODULES"
 TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"
 SUBJECT = "KERNELWATCH_SUBJECT"  # a package other than tunedops, and its tree
 OWN_GRAPHS, OWN_BACKENDS = "KERNELWATCH_OWN_GRAPHS", "KERNELWATCH_OWN_BACKENDS"
+MEMRAY = "KERNELWATCH_MEMRAY"  # a folder with memray, for this interpreter
 PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
 REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
 VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
 
 
 def requested() -> list[str] | None:
-    """The metrics that a paired check still needs; None outside one."""
+    """The metrics that the host wants of this process; None for all."""
     path = os.environ.get(REQUEST)
     return list(json.loads(Path(path).read_text())) if path else None
 
@@ -40,6 +43,24 @@ def wanted(*metrics: str) -> bool:
     """A case may spare itself the metrics that are not."""
     chosen = requested()
     return chosen is None or any(metric in chosen for metric in metrics)
+
+
+def one_sample() -> bool:
+    """A time is wanted only to show that the call runs. ONE_SAMPLE may be in the request too."""
+    return bool(os.environ.get(ONE_SAMPLE)) or ONE_SAMPLE in (requested() or ())
+
+
+def pairs() -> int | None:
+    """A fixed number of pairs for each time, in place of as many as it needs."""
+    count = _positive("KERNELWATCH_PAIRS")
+    if count is not None and (count < 2 or count % 1):
+        raise UserError(f"KERNELWATCH_PAIRS must be a whole number from 2 on, not {count:g}.")
+    return None if count is None else int(count)
+
+
+def patience() -> float:
+    """Seconds for which a timing waits for other work on the machine to pause."""
+    return _positive("KERNELWATCH_PATIENCE") or 8.0
 
 
 def preset() -> str:
@@ -74,7 +95,7 @@ def conditions() -> list[str | None]:
 
 def validate() -> None:
     """Raise now what would otherwise fail every case."""
-    for setting in (preset, threads, time_limit, memory_limit):
+    for setting in (preset, threads, pairs, patience, time_limit, memory_limit):
         setting()
 
 

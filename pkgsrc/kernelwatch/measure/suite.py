@@ -7,7 +7,7 @@ import functools
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from typing import Any, Callable, ClassVar, Sequence
+from typing import Any, Callable, ClassVar, Mapping, Sequence
 
 from kernelwatch.measure import record, server
 from kernelwatch.measure.record import Case, NoNumber, Outcome
@@ -20,6 +20,8 @@ class Suite:
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str]
     make_case: ClassVar[Callable[..., Case]]
+    # By a parameter's value, a library that is slow to import. Its cases are forked with it loaded.
+    libraries: ClassVar[Mapping[str, str]] = {}
     timeout = 86400  # `isolation` enforces the real limit, and records why
 
     def __init_subclass__(cls) -> None:
@@ -27,14 +29,11 @@ class Suite:
             return
         if not hasattr(cls, "version"):
             raise TypeError(f"{cls.__name__} needs a version, or a comment would end its series")
-        server.adjust()  # asv imports the suites in the server that every case is forked from
-        # asv copies a method's attributes into benchmarks.json, where the host selects by them:
-        # for each point of the grid, the initial of its smallest preset or "-" for none.
-        cases = itertools.starmap(cls.make_case, itertools.product(*cls.params))
-        presets = "".join((case.preset or "-")[0] for case in cases)
+        server.preload()  # asv imports the suites in the server that every case is forked from
+        cases = list(itertools.starmap(cls.make_case, itertools.product(*cls.params)))
         for name in dir(cls):
-            if name.startswith("track_"):
-                setattr(cls, name, _for_suite(getattr(cls, name), cls, presets))
+            if name.startswith("track_") and getattr(cls, name):
+                setattr(cls, name, _for_suite(getattr(cls, name), cls, cases))
 
     def setup(self, *params: Any) -> None:
         self.case = type(self).make_case(*params)
@@ -74,6 +73,7 @@ class StandardSuite(Suite, ABC):
 
     track_first_call_time = metric("first_call_time", "seconds")
     track_time = metric("time", "seconds")
+    track_device_time = metric("device_time", "seconds")
     track_peak_memory = metric("peak_memory", "bytes")
     track_held_memory = metric("held_memory", "bytes")
     track_relative_error = metric("relative_error", "relative error")
@@ -83,13 +83,27 @@ class StandardSuite(Suite, ABC):
 _Standard = StandardSuite  # its name in earlier releases
 
 
-def _for_suite(method: Callable[..., object], suite: type, presets: str) -> Callable[..., object]:
+def _for_suite(
+    method: Callable[..., object], suite: type[Suite], cases: Sequence[Case]
+) -> Callable[..., object] | None:
+    """A copy of an inherited method, with what the host selects by. None if no case has its metric.
+
+    asv copies a method's attributes into benchmarks.json. `presets` has, for each point of the
+    grid, the initial of its smallest preset or "-" for none.
+    """
+    name = getattr(method, "metric", "")
+    optional = name.endswith("device_time")
+    has_it = [not optional or name in record.metrics_of(case) for case in cases]
+    if optional and not any(has_it):
+        return None
+
     @functools.wraps(method)
-    def copy(*arguments: object) -> object:  # an inherited method is shared between suites
+    def copy(*arguments: object) -> object:
         return method(*arguments)
 
-    copy.__dict__["presets"] = presets
-    if hasattr(method, "metric"):  # the explorer is to show the suite, and not `track` above
+    presets = "".join(((has and case.preset) or "-")[0] for has, case in zip(has_it, cases))
+    copy.__dict__.update(presets=presets, libraries=dict(suite.libraries))
+    if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__
         with contextlib.suppress(OSError, TypeError):  # a class that was typed at a prompt
             copy.__dict__["pretty_source"] = inspect.getsource(suite)

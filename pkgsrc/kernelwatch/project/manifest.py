@@ -22,6 +22,7 @@ class PackedCommit:
 class Manifest:
     commits: list[PackedCommit]
     extensions: list[str]  # requirements whose sources are packed
+    baseline: str  # the commit that times are paired with
 
     def find(self, name: str) -> PackedCommit | None:
         for commit in self.commits:
@@ -39,4 +40,4 @@ def load(project: Path) -> Manifest | None:
     if not path.exists():
         return None
     data = json.loads(path.read_text())
-    return Manifest([PackedCommit(**commit) for commit in data["commits"]], data["extensions"])
+    return Manifest(**{**data, "commits": [PackedCommit(**commit) for commit in data["commits"]]})

@@ -45,8 +45,12 @@ def _fill(root: Path, name: str) -> None:
     conf = json.loads(shipped("asv.conf.json").read_text())
     conf["project"] = re.sub(r"[^\w .-]", "_", name)  # asv's explorer renders it as HTML
     (root / "asv.conf.json").write_text(json.dumps(conf, indent=4) + "\n")
-    ours = r"# The commit whose tunedops.*\ntunedops = .*"
-    theirs = '# The package that is taken from each commit.\nsubject = "model"'
+    ours = r"# The commit whose tunedops.*\ntunedops = .*\n\n# Every time.*\nbaseline = .*"
+    theirs = (
+        '# The package that is taken from each commit.\nsubject = "model"\n\n'
+        "# Every time is taken in turns with the same case at one commit, on the pinned stack.\n"
+        '# That is the first commit, unless you name another here: baseline = "HASH"'
+    )
     rows = re.sub(ours, theirs, shipped(releases.FILE_NAME).read_text())
     (root / releases.FILE_NAME).write_text(rows.replace(" docs/usage.md describes the keys.", ""))
 

@@ -62,6 +62,7 @@ class Releases:
     pinned: Release  # the stack of the main axis
     tunedops: str  # the revision of the code under test that the release axis holds still
     subject: str = TUNEDOPS  # the folder of the package that is taken from each commit
+    baseline: str | None = None  # the commit that times are paired with
 
     @property
     def package(self) -> str:
@@ -104,7 +105,7 @@ def _parse(data: dict[str, Any]) -> Releases:
         data,
         "the top level",
         {"pinned": str, "release": list},
-        {"format": int, "tunedops": str, "subject": str},
+        {"format": int, "tunedops": str, "subject": str, "baseline": str},
     )
     if data.get("format", FORMAT) != FORMAT:
         raise ValueError(f"format {data['format']} needs a newer kernelwatch")
@@ -124,7 +125,9 @@ def _parse(data: dict[str, Any]) -> Releases:
             f'subject must be the folder of a package, such as "src/model", not {subject!r}'
         )
     pinned = rows[names.index(data["pinned"])]
-    return Releases(tuple(rows), pinned, data.get("tunedops", "HEAD"), subject)
+    return Releases(
+        tuple(rows), pinned, data.get("tunedops", "HEAD"), subject, data.get("baseline")
+    )
 
 
 def _parse_row(row: Any, where: str) -> Release:

@@ -34,3 +34,8 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]
         table.add_row(*(row[at] for at in used))
     if cells:
         console().print(*filter(None, [title]), table)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line), flush=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from kernelwatch.measure.record import Reading
+from kernelwatch.results import pairings
 from kernelwatch.results.points import Cell, plain
 
 
@@ -47,3 +49,22 @@ def rate(value: float | None, limit: str) -> str:
     if value is None:
         return "unknown"
     return f"{float(f'{value / 1e9:.3g}'):,g} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"
+
+
+def duration(seconds: float) -> str:
+    return f"{max(seconds, 1):.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
+def how_taken(reading: Reading) -> list[str]:
+    """What a reader should know beside a time."""
+    notes = []
+    if pairing := pairings.of(reading):
+        low, high = (f"{end:.3g}" for end in pairing.interval)
+        notes.append(
+            f"{pairing.ratio:.3g}× the baseline ({low} to {high}, {len(pairing.ratios)} pairs);"
+            f" raw {quantity(pairing.raw_seconds, 'seconds')}"
+        )
+        if pairing.busy:
+            notes.append("the machine was busy")
+    flags = {"host_bound": "bound by the host", "throttled": "the GPU was throttled"}
+    return notes + [text for key, text in flags.items() if reading.details.get(key)]

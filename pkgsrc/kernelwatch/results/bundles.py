@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases, vcs
-from kernelwatch.results import check_records, machines, merging, points, quarantine
+from kernelwatch.results import check_records, machines, merging, points, quarantine, references
 from kernelwatch.results.check_records import Check
 from kernelwatch.results.points import Cell, Point
 from kernelwatch.system import files
@@ -80,7 +80,7 @@ def _check_shape(point: Point, definitions: dict[str, Any]) -> None:
 
 def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -> int:
     """Return how many results changed. Nothing is written unless all of it is acceptable."""
-    quarantine.set_aside_damaged(results)
+    references.align(bundle.points, quarantine.set_aside_damaged(results))
     with files.locked(results):
         for point in bundle.points:
             _check_label(point.id, [c.reading.provenance for _, _, c in point.cells()], project)

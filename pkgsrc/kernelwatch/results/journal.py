@@ -32,7 +32,9 @@ class Journal:
                     self._earlier[entry["case"]].append(entry["result"])
         if self._earlier:
             count = sum(map(len, self._earlier.values()))
-            commands.announce(f"resuming with {count} cases of an unfinished run, kept in {path}")
+            commands.announce(
+                f"resuming with {count} measurements of an unfinished run, kept in {path}"
+            )
 
     def take(self, case: str) -> Any:
         """Each is handed out once, so that a further round measures afresh."""

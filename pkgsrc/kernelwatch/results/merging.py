@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def merge(stored: Point, offer: Point) -> Merge:
             result.point.superseded.append((name, table))
             table = None
         table = table or Table(offered.version, offered.grid, {})
-        cells = dict(table.cells)
+        cells, displaced = dict(table.cells), {}
         for params, cell in offered.cells.items():
             old = cells.get(params)
             if old == cell:
@@ -51,8 +52,12 @@ def merge(stored: Point, offer: Point) -> Merge:
                     continue
                 if not old.reading.outcome.skipped and not old.one_sample:
                     result.replaced.append(clash)
+                    if None not in (old.value, cell.value) and cell.basis and not old.basis:
+                        displaced[params] = old  # the new number has another meaning
             cells[params] = cell
             result.changed += 1
+        if displaced:
+            result.point.superseded.append((name, dataclasses.replace(table, cells=displaced)))
         if cells != table.cells:
             grid = [
                 list(dict.fromkeys(new + known))
@@ -62,11 +67,18 @@ def merge(stored: Point, offer: Point) -> Merge:
     return result
 
 
+def _care(cell: Cell) -> int:
+    """A failure counts as the most careful; whether it may replace a number is decided apart."""
+    if cell.one_sample:
+        return 0
+    return 1 if cell.pairing and cell.pairing.busy else 2
+
+
 def _may_replace(old: Cell, new: Cell) -> bool:
     """A number gives way only to as careful a number, or to proof that the code is faulty."""
     was, now = old.reading.outcome, new.reading.outcome
     if was.skipped:
         return True
-    if now.skipped or (new.one_sample and not old.one_sample):
+    if now.skipped or _care(new) < _care(old):
         return False
     return was is not Outcome.OK or now is Outcome.OK or now.faulty

@@ -14,11 +14,14 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.results import pairings
+from kernelwatch.results.pairings import Pairing
 from kernelwatch.system import files
 
 FORMAT = 1
@@ -42,13 +45,38 @@ class Cell:
 
     @property
     def one_sample(self) -> bool:
-        """From `asv run --quick`."""
+        """From `asv run --quick`, or from a run that ended before it could pair this time."""
         return bool(self.reading.details.get("one_sample"))
+
+    @cached_property
+    def pairing(self) -> Pairing | None:
+        return pairings.of(self.reading)
+
+    @property
+    def basis(self) -> str:
+        """How it was measured. Two numbers support a verdict only if this is the same.
+
+        It is empty for errors, for unpaired times, and for memory as the rise of resident pages.
+        """
+        if self.pairing:
+            return f"paired, scale {self.pairing.scale}"
+        return str(self.reading.details.get("method", ""))
+
+    def with_pairing(self, pairing: Pairing) -> Cell:
+        details = {**self.reading.details, pairings.KEY: pairing.encode()}
+        return Cell(
+            pairing.seconds,
+            dataclasses.replace(self.reading, value=pairing.seconds, details=details),
+            pairing.statistics(
+                self.statistics.get("stats_number", 1), with_samples="samples" in self.statistics
+            ),
+        )
 
     @property
     def calls(self) -> int | None:
-        """Over which this much memory was held. Under the floor their number does not matter."""
-        return self.reading.details.get("calls") if self.reading.value == self.value else None
+        """Over which this much memory was held, where their number varied and so matters."""
+        matters = self.reading.value == self.value and not self.basis
+        return self.reading.details.get("calls") if matters else None
 
 
 @dataclass
@@ -194,6 +222,8 @@ def _decode_table(row: dict[str, Any], notes: list[Any] | None, origins: list[An
             reading = Reading(outcome=Outcome.WRONG, reason="the benchmark returned infinity")
         elif note is not None:
             plain = {"outcome": "ok", "value": value if "outcome" not in note else None}
+            if pairings.KEY in note.get("details", ()):
+                Pairing.decode(note["details"][pairings.KEY])  # so that damage shows now
             reading = Reading.from_dict(
                 {**plain, **note, "provenance": origins[note["provenance"]]}
             )
@@ -259,7 +289,8 @@ def with_reading(cell: Cell | None, reading: Reading) -> Cell:
         return Cell(None, reading)
     if cell.reading.outcome is not Outcome.OK:
         return Cell(None, dataclasses.replace(cell.reading, provenance=reading.provenance))
-    # Only a floor makes the measured value differ from asv's, which may span several rounds.
+    # Only a floor makes the measured value differ from asv's.
     value = reading.value if reading.floor else cell.value
     stored = Reading(value, details=reading.details, provenance=reading.provenance)
-    return dataclasses.replace(cell, reading=stored)
+    cell = dataclasses.replace(cell, reading=stored)
+    return cell.with_pairing(cell.pairing) if cell.pairing else cell

@@ -7,14 +7,15 @@ import json
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch.results import machines, points
+from kernelwatch.results import machines, points, references
 from kernelwatch.system import commands, files
 
 
-def set_aside_damaged(results: Path) -> None:
-    """A file of a newer format is not damaged, and stays."""
+def set_aside_damaged(results: Path) -> list[points.Point]:
+    """Return the whole points, on common references. A file of a newer format is not damaged."""
+    whole: list[points.Point] = []
     if not results.is_dir():
-        return
+        return whole
     with files.locked(results):
         for path in [*results.glob("benchmarks.json"), *results.glob("*/machine.json")]:
             if not _is_asvs(path):
@@ -27,11 +28,15 @@ def set_aside_damaged(results: Path) -> None:
             except UserError:
                 continue
             else:
+                if path == point.path(results):
+                    whole.append(point)
                 if (
                     point.machine == path.parent.name
                     and not (path.parent / "machine.json").exists()
                 ):
                     machines.register(machines.of(point.header), results)
+        references.settle_files(whole, results)
+    return whole
 
 
 def _is_asvs(path: Path) -> bool:

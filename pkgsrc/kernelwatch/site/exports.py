@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from kernelwatch.analysis.upgrades import WORSE, Effect
-from kernelwatch.reporting.text import shown
+from kernelwatch.reporting.text import how_taken, shown
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, Point, plain
 from kernelwatch.site import names
@@ -111,7 +111,11 @@ def _series(
         if "stats_q_25" in cell.statistics:
             columns["low"][at] = _short(cell.statistics["stats_q_25"])
             columns["high"][at] = _short(cell.statistics["stats_q_75"])
-        notes = ["one sample"] * cell.one_sample
+        notes = ["one sample"] * cell.one_sample + how_taken(reading)
+        if cell.basis:
+            columns["methods"][at] = cell.basis
+        if cell.pairing:
+            columns["raw"][at] = _short(cell.pairing.raw_seconds)
         if cell.calls is not None:
             notes.append(f"over {cell.calls} calls")
         if earlier is not None and earlier != reading.provenance:
@@ -149,6 +153,9 @@ def upgrades(site: Site) -> dict[str, Any]:
                 if one.effect is Effect.NONE:
                     pair["same"] += 1
                     continue
+                if one.effect is Effect.APART:
+                    pair["apart"] = pair.get("apart", 0) + 1
+                    continue
                 row = [cases((one.series.benchmark, one.series.params)), effects.index(one.effect)]
                 pair["rows"].append([*row, _short(one.check.ratio) or 0] if one.check else row)
         listing = [_upgrade_case(site, history, *key) for key in cases.values]
@@ -174,12 +181,14 @@ def _upgrade_case(site: Site, history: History, benchmark: str, params: Params) 
     topic, rest = names.topic_and_rest(site, benchmark, params)
     cells = [history.cell(name, benchmark, params) for name in history.points]
     unit = site.definitions[benchmark].unit
+    paired = [bool(cell and cell.pairing) for cell in cells]
     return {
         "topic": topic,
         "label": ", ".join(filter(None, [names.metric(benchmark), rest])),
         "link": names.case_link(history, benchmark, params),
         "shown": [cell and shown(cell, unit) for cell in cells],
         "values": [cell and _short(cell.value) for cell in cells],
+        **({"paired": paired} if any(paired) else {}),
     }
 
 

@@ -27,7 +27,7 @@ class Finding:
     lead: Regression  # the case that the sentence quotes
     headline: str
     detail: str
-    status: str  # of a timing: confirmed, unconfirmed or refuted; otherwise empty
+    status: str  # of an unpaired or checked timing: confirmed, unconfirmed or refuted
     link: str
     command: str  # that checks it
 
@@ -113,10 +113,14 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         sentences[0] += f" ({reason})"
     if others := {one.params for one in group if one.check != "refuted"} - {lead.params}:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
-    sentences += [_since(lead), _besides(history, old, new)]
+    now = history.cell(lead.current.point, lead.benchmark, lead.params)
+    comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
+    sentences += [_since(lead) if comparable or lead.fixed_in else "", _besides(history, old, new)]
     sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
     timing = lead.kind not in ("failure", "repair") and not Quantity.of(lead.unit).repeatable
-    status = lead.check if lead in conclusive else "unconfirmed" * timing
+    status = (
+        lead.check if lead in conclusive else "unconfirmed" if timing and not lead.paired else ""
+    )
     return Finding(
         lead,
         headline,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -116,8 +117,22 @@ class Site:
         return regressions.usual_noise(self.series)
 
     def blind_spot(self, history: History) -> str:
-        band = times(upgrades.noise_band(self.noise.get(history.machine, 0)))
-        return f"On this machine, a stored time must move by {band} to stand out from the noise."
+        timings = [
+            cell
+            for point in history.points.values()
+            for name, _, cell in point.cells()
+            if self.definitions[name].unit == "seconds" and cell.value and not is_minor(name)
+        ]
+        steps = [step for cell in timings if (step := upgrades.smallest_step(cell, cell))]
+        sentences = []
+        if steps:
+            sentences.append(
+                f"a paired time typically shows a step from {times(statistics.median(steps))}"
+            )
+        if len(steps) < len(timings) or not steps:
+            band = times(upgrades.noise_band(self.noise.get(history.machine, 0)))
+            sentences.append(f"an unpaired time must move by {band} to stand out from the noise")
+        return f"On this machine, {', and '.join(sentences)}."
 
     @cached_property
     def differences(self) -> list[upgrades.Difference]:

@@ -8,6 +8,7 @@ from typing import Iterable, Mapping
 
 import torch
 
+from kernelwatch.measure import gpu
 from kernelwatch.measure.devices import Call, Device
 
 
@@ -31,17 +32,9 @@ def race(device: Device, calls: Mapping[str, Call], seconds: float = 0.6) -> dic
 
 def on_device(call: Call, wall_seconds: float) -> float:
     """A GPU's own time for a call: it spins until the host has queued all of the work."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times = []
-    for _ in range(5):
-        torch.cuda.synchronize()
-        torch.cuda._sleep(int(2e9 * (3e-3 + min(2 * wall_seconds, 0.01))))  # cycles, roughly
-        start.record()
-        call()
-        end.record()
-        torch.cuda.synchronize()
-        times.append(start.elapsed_time(end) / 1000)
-    return float(statistics.median(times))
+    times = (gpu.seconds_alone(call, 3e-3 + min(2 * wall_seconds, 0.01)) for _ in range(5))
+    # A call that waits for the device has no time apart from the host's.
+    return statistics.median(seconds or wall_seconds for seconds in times)
 
 
 class Score:

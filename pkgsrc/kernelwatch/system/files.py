@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import importlib.metadata
 import json
 import os
 import shutil
@@ -82,3 +83,11 @@ def digest(*folders: Path) -> str:
 
 def size_of(folder: Path) -> int:
     return sum(path.lstat().st_size for path in folder.rglob("*"))
+
+
+def copy_distribution(name: str, site: Path) -> None:
+    """An installed package's own files, without its scripts and compiled bytecode."""
+    for file in importlib.metadata.files(name) or []:
+        if ".." not in file.parts and file.suffix != ".pyc":
+            (site / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file.locate(), site / file)

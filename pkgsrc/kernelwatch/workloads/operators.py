@@ -56,7 +56,7 @@ class _OperatorCase:
     def preset(self) -> str:
         return self.suite.preset
 
-    metrics = STANDARD_METRICS
+    metrics = (*STANDARD_METRICS, "device_time")
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         from kernelwatch.workloads.operator_steps import OperatorStepCase  # it imports torch

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from kernelwatch.analysis.upgrades import WORSE, Effect
+from kernelwatch.analysis.upgrades import WORSE, Difference, Effect
 from kernelwatch.reporting.text import counted, listed
 from kernelwatch.site import findings, names
 from kernelwatch.site.blocks import Block
@@ -88,11 +88,11 @@ def _newest(site: Site, history: History) -> Newest:
     counts = Counter(one.effect for one in found)
     parts = [f"{counts[e]} {e}" for e in Effect if counts[e] and e is not Effect.NONE]
     parts.append(f"{counts[Effect.NONE]} with no change found")
-    topics: dict[tuple[Effect, str], list[bool]] = {}
+    topics: dict[tuple[Effect, str], list[Difference]] = {}
     for effect in WORSE:
         for one in (one for one in found if one.effect is effect):
             topic, _ = names.topic_and_rest(site, one.series.benchmark, one.series.params)
-            topics.setdefault((effect, topic), []).append(bool(one.check))
+            topics.setdefault((effect, topic), []).append(one)
     worse = [
         f"{effect.capitalize()}: {topic} ({counted(len(checked), 'measurement')}"
         f"{_status(effect, checked)})"
@@ -106,7 +106,9 @@ def _newest(site: Site, history: History) -> Newest:
     )
 
 
-def _status(effect: Effect, checked: list[bool]) -> str:
+def _status(effect: Effect, found: list[Difference]) -> str:
+    checked = [bool(one.check) for one in found]
     if any(checked):
         return ", confirmed" if all(checked) else f", {sum(checked)} confirmed"
-    return ", unconfirmed" * (effect in (Effect.SLOWER, Effect.HIGHER))
+    unpaired = not all(one.after.cell.pairing for one in found)
+    return ", unconfirmed" if unpaired and effect in (Effect.SLOWER, Effect.HIGHER) else ""

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import multiprocessing
 import os
 import sys
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Callable, Iterator
 
 import torch
 
-from kernelwatch.measure import compat, devices, isolation, meters
+from kernelwatch.measure import compat, devices, isolation, meters, record, settings
 from kernelwatch.measure.record import NoNumber, Reading
 from kernelwatch.workloads.advice import case
 from kernelwatch.workloads.advice.job import Job
@@ -58,8 +59,25 @@ def main() -> None:
     with contextlib.suppress(NoNumber):
         compat.require_tunedops("cpu")  # it may compile, as the others did when they were installed
     os.environ["KERNELWATCH_TIMEOUT"] = str(job.seconds)
+
+    def measure(name: str) -> dict[str, Reading]:
+        return isolation.measure(case.AdviceCase(job, name, inputs, expected, threads))
+
     for name in backends.NAMES:
-        tell(name, isolation.measure(case.AdviceCase(job, name, inputs, expected, threads)))
+        tell(name, measure(name))
+    # Then the host may ask for further processes, which take turns. Each answers in a named pipe.
+    for line in sys.stdin:
+        name, request = json.loads(line)
+        multiprocessing.get_context("fork").Process(
+            target=_answer, args=(measure, name, request)
+        ).start()
+
+
+def _answer(measure: Callable[[str], dict[str, Reading]], name: str, request: str) -> None:
+    isolation.die_with_parent()
+    os.environ[settings.REQUEST] = request
+    with open(f"{request}.answer", "w") as pipe:
+        pipe.write(record.to_line(measure(name)))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Callable, Iterator
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, devices, meters, settings
+from kernelwatch.measure import accuracy, devices, interleaved, meters, settings
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.workloads.advice.job import Job
 from kernelwatch.workloads.dtypes import data
@@ -61,9 +61,14 @@ class AdviceCase:
         job, device = self.job, devices.open_device(self.job.device)
         prepare = backends.load(self.backend)
         usage = getattr(sys.modules[prepare.__module__], "USAGE", None)
+        if interleaved.is_joined():  # it has been checked, in a process before this one
+            call = self._call(self._step(prepare, self._placed()))
+            call()
+            yield "time", meters.steady_time(device, call)
+            return
         self._require_room(device, prepare)
 
-        inputs = placed(self.inputs, job.device, data.dtype_of(job.dtype))
+        inputs = self._placed()
         steps: list[Step] = []
         seconds = device.seconds(lambda: steps.append(self._step(prepare, inputs)))
         call, results = self._call(steps[0]), []
@@ -79,6 +84,9 @@ class AdviceCase:
         yield "one_time", Reading(later, details={"bytes": moved})
         yield "memory", meters.peak_memory(device, call)
         yield "time", meters.steady_time(device, call)
+
+    def _placed(self) -> Inputs:
+        return placed(self.inputs, self.job.device, data.dtype_of(self.job.dtype))
 
     def _step(self, prepare: Prepare, inputs: Inputs) -> Step:
         prepared = prepare(inputs.matrix)

@@ -1,4 +1,4 @@
-"""One rank, as `torchrun` or a local case starts it."""
+"""One rank, as `torchrun` starts it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from kernelwatch.measure import compat, devices, provenance, record
+from kernelwatch.measure import compat, devices, provenance
 from kernelwatch.measure.record import Reading
 from kernelwatch.workloads.allreduce import rank
 
@@ -24,24 +24,16 @@ def main() -> int:
     parser.add_argument("--shape", choices=rank.SHAPES, default="1024x8192")
     parser.add_argument("--dtype", choices=rank.DTYPES, default="float32")
     parser.add_argument("--output", type=Path, help="where rank 0 writes the readings, as JSON")
-    parser.add_argument("--rendezvous", help=argparse.SUPPRESS)  # given by a local case
     options = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("RANK is not set; start this with torchrun")
     compat.silence_notices()
     try:
-        readings = rank.run(
-            options.device, options.shape, options.dtype, options.rendezvous or "env://"
-        )
+        readings = rank.run(options.device, options.shape, options.dtype, "env://")
     except Exception as error:
-        end = compat.explain(error)
-        if options.rendezvous:
-            print(record.to_line({"time": Reading(outcome=end.outcome, reason=end.reason)}))
-        print(f"rank {os.environ['RANK']}: {end}", file=sys.stderr)
+        print(f"rank {os.environ['RANK']}: {compat.explain(error)}", file=sys.stderr)
         return 1
-    if options.rendezvous:
-        print(record.to_line(readings))
-    elif os.environ["RANK"] == "0":
+    if os.environ["RANK"] == "0":
         _show(readings, options)
     return 0
 

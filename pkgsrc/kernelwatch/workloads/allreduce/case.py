@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
+import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Sequence
 
 import torch
 
-from kernelwatch.measure import isolation, record
+from kernelwatch.measure import compat, hardware, interleaved, isolation, provenance, record
 from kernelwatch.measure.record import STANDARD_METRICS, NoNumber, Outcome, Reading
+from kernelwatch.workloads.allreduce import rank
 
 RANKS = (2, 4)
 
@@ -34,22 +37,54 @@ class AllReduceCase:
         return "quick" if quick else "default"
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
-        """A hang is ended by `isolation`, which kills the whole process group."""
-        if self.device == "cuda":
-            self._require_gpus()
+        """The ranks are forked, so this process must use neither CUDA nor torch's threads.
+
+        A hang is ended by `isolation`, which kills the whole process group.
+        """
+        fork = multiprocessing.get_context("fork")
         with tempfile.TemporaryDirectory() as scratch:
-            logs = [Path(scratch, f"{number}.log") for number in range(self.ranks)]
-            processes = [self._start(number, log) for number, log in enumerate(logs)]
+            reports = [Path(scratch, str(number)) for number in range(self.ranks)]
+            processes = [fork.Process(target=self._run, args=pair) for pair in enumerate(reports)]
             try:
+                for process in processes:
+                    process.start()
                 codes = _until_done_or_failed(processes)
             finally:
-                for process in processes:
-                    process.kill()
-                    process.wait()
-            outputs = [log.read_text(errors="replace") for log in logs]
+                for child in multiprocessing.active_children():
+                    child.kill()
+                    child.join()
+            said = [record.from_output(p.read_text())[0] if p.exists() else {} for p in reports]
         if any(codes):
-            raise _first_cause(codes, outputs)
-        yield from record.from_output(outputs[0])[0].items()
+            raise _first_cause(codes, said)
+        yield from said[0].items()
+
+    def _run(self, number: int, report: Path) -> None:
+        isolation.die_with_parent()
+        if number:
+            interleaved.leave()
+        cores = hardware.physical_cores()
+        os.sched_setaffinity(0, cores[number % len(cores) :: self.ranks])
+        torch.set_num_threads(max(1, torch.get_num_threads() // self.ranks))
+        os.environ.update(RANK=str(number), LOCAL_RANK=str(number), WORLD_SIZE=str(self.ranks))
+        # The ranks meet through a file and then listen on free loopback ports of their own choice.
+        # torch's TCP store would listen on every interface.
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        try:
+            if self.device == "cuda":
+                self._require_gpus()
+            readings = rank.run(
+                self.device, self.shape, self.dtype, report.with_name("store").as_uri()
+            )
+        except Exception as error:
+            end = compat.explain(error)
+            report.write_text(
+                record.to_line({"time": Reading(outcome=end.outcome, reason=end.reason)})
+            )
+            os._exit(1)
+        origin = provenance.collect()
+        del origin["threads"]  # the case's are those of all its ranks
+        taken = {name: dataclasses.replace(r, provenance=origin) for name, r in readings.items()}
+        report.write_text(record.to_line(taken))
 
     def _require_gpus(self) -> None:
         found = torch.cuda.device_count()
@@ -58,43 +93,26 @@ class AllReduceCase:
         if found < self.ranks:
             reason = f"NCCL needs a GPU for each of {self.ranks} ranks, and there are {found}"
             raise NoNumber(Outcome.UNSUPPORTED, reason)
-        torch.cuda.init()  # so that the provenance names the GPU and its driver
-
-    def _start(self, number: int, log: Path) -> subprocess.Popen[bytes]:
-        # The ranks meet through a file and then listen on free loopback ports of their own choice.
-        # torch's TCP store would listen on every interface.
-        options = {"device": self.device, "shape": self.shape, "dtype": self.dtype}
-        options["rendezvous"] = log.with_name("store").as_uri()
-        env = dict(os.environ, RANK=str(number), LOCAL_RANK=str(number), WORLD_SIZE=str(self.ranks))
-        env.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-        threads = str(max(1, torch.get_num_threads() // self.ranks))
-        env.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
-        with log.open("wb") as output:
-            return subprocess.Popen(
-                [sys.executable, "-m", __package__, *(f"--{k}={v}" for k, v in options.items())],
-                env=env,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                preexec_fn=isolation.die_with_parent,
-            )
 
 
-def _until_done_or_failed(processes: list[subprocess.Popen[bytes]]) -> list[int | None]:
-    while True:
-        time.sleep(0.05)
-        codes = [process.poll() for process in processes]
-        if any(codes):
-            time.sleep(0.5)  # the rank that is to blame may be slower to exit than its peers
-            return [process.poll() for process in processes]
-        if None not in codes:
-            return codes
+def _until_done_or_failed(processes: Sequence[BaseProcess]) -> list[int | None]:
+    deadline = None
+    while running := [process.sentinel for process in processes if process.exitcode is None]:
+        if deadline is None and any(process.exitcode for process in processes):
+            # The rank that is to blame may be slower to exit than its peers.
+            deadline = time.monotonic() + 0.5
+        if not wait(running, deadline and deadline - time.monotonic()):
+            break
+    return [process.exitcode for process in processes]
 
 
-def _first_cause(codes: list[int | None], outputs: list[str]) -> NoNumber:
+def _first_cause(codes: list[int | None], reports: list[dict[str, Reading]]) -> NoNumber:
     """When a rank fails the others lose their connection; that is not the cause."""
     causes = []
-    for number, (code, output) in enumerate(zip(codes, outputs)):
-        said = record.from_output(output)[0].get("time")
+    for number, (code, report) in enumerate(zip(codes, reports)):
+        said = report.get("time")
+        if said and said.outcome.skipped:
+            return NoNumber(said.outcome, said.reason)
         if said and said.outcome is not Outcome.OK:
             order = 2 if said.outcome is Outcome.CRASHED else 1
             causes.append((order, NoNumber(said.outcome, f"rank {number}: {said.reason}")))

@@ -7,27 +7,17 @@ import datetime
 import os
 import statistics
 import time
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, devices, meters, settings
-from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.measure import accuracy, devices, interleaved, meters, settings
+from kernelwatch.measure.record import Reading, time_reading
 
 DTYPES = ("int64", "float32")
 SHAPES = {"1x1024": (1, 1024), "1024x8192": (1024, 8192)}
-_CALLS = 10
-
-
-@dataclass(frozen=True)
-class _Report:
-    first: float
-    peak: float  # negative where the kernel cannot tell
-    held: float
-    samples: list[float]
 
 
 def contribution(rank: int, shape: str) -> np.ndarray:
@@ -56,11 +46,9 @@ def run(device_name: str, shape: str, dtype_name: str, rendezvous: str) -> dict[
         torch.as_tensor(array).to(device_name, dtype).expand(SHAPES[shape])
         for array in (contribution(rank, shape), sum(contribution(r, shape) for r in range(ranks)))
     )
-    report, error = _measure(device, own, total)
-    reports = _gather(report, ranks, device_name)
+    readings = _measure(device, own, total)
     _leave()
     size = own.numel() * own.element_size()
-    readings = {**_summarise(reports, device.memory_floor), **dict(error.readings(dtype))}
     readings["time"] = readings["time"].with_details(
         bytes=2 * (ranks - 1) * size // ranks,  # what each rank sends in a ring
         operations=(ranks - 1) * own.numel(),
@@ -79,12 +67,8 @@ def _leave() -> None:
     dist.destroy_process_group()
 
 
-def _measure(device: devices.Device, own: Tensor, total: Tensor) -> tuple[_Report, accuracy.Error]:
+def _measure(device: devices.Device, own: Tensor, total: Tensor) -> dict[str, Reading]:
     buffer = own.contiguous().clone()
-
-    def reset() -> None:
-        buffer.copy_(own)
-        dist.barrier()
 
     def reduce() -> None:
         dist.all_reduce(buffer)
@@ -93,46 +77,44 @@ def _measure(device: devices.Device, own: Tensor, total: Tensor) -> tuple[_Repor
         return accuracy.verify(f"the sum on rank {dist.get_rank()}", buffer, total, 0)
 
     def timed() -> float:
-        reset()
+        buffer.copy_(own)
+        dist.barrier()
         seconds = device.seconds(reduce)
         dist.barrier()  # or a quick rank's check would take the core of one that is still timed
         if not torch.equal(buffer, total):
             verify()
         return seconds
 
-    first = timed()
-    error = verify()
-    reset()
-    peak = meters.peak_memory(device, reduce).value
-    if peak is None:
-        reduce()  # the other ranks may have made the call, and are waiting
-    before = device.in_use()
-    samples = [timed() for _ in range(1 if os.environ.get(settings.ONE_SAMPLE) else _CALLS)]
-    held = max(device.in_use() - before, 0)
-    return _Report(first, -1 if peak is None else peak, held, samples), error
+    def as_rank_0_says(reply: int) -> int:
+        message = torch.tensor([reply], device=own.device)
+        dist.broadcast(message, 0)
+        return int(message)
+
+    readings = {"first_call_time": _worst(Reading(timed()), own.device)}
+    if settings.wanted("relative_error", "mean_squared_error"):
+        readings.update(verify().readings(own.dtype))
+    if settings.wanted("peak_memory", "held_memory"):
+        for name, reading in zip(("peak_memory", "held_memory"), meters.memory(device, reduce)):
+            readings[name] = _worst(reading, own.device)
+    turns = interleaved.take_turns(timed, cores=device.cores, agree=as_rank_0_says)
+    each = _gather(turns.samples, own.device)
+    slowest = time_reading([max(call) for call in zip(*each)])
+    readings["time"] = slowest.with_details(
+        ranks=list(map(statistics.median, each)), **turns.details
+    )
+    return readings
 
 
-def _gather(report: _Report, ranks: int, device_name: str) -> list[_Report]:
-    *numbers, samples = dataclasses.astuple(report)
-    own = torch.tensor([*numbers, *samples], dtype=torch.float64, device=device_name)
-    everyone = [torch.empty_like(own) for _ in range(ranks)]
+def _gather(numbers: list[float], device: torch.device) -> list[list[float]]:
+    own = torch.tensor(numbers, dtype=torch.float64, device=device)
+    everyone = [torch.empty_like(own) for _ in range(dist.get_world_size())]
     dist.all_gather(everyone, own)
-    return [_Report(row[0], row[1], row[2], row[3:]) for row in map(Tensor.tolist, everyone)]
+    return [row.tolist() for row in everyone]
 
 
-def _summarise(reports: list[_Report], floor: float) -> dict[str, Reading]:
+def _worst(reading: Reading, device: torch.device) -> Reading:
     """A collective is as slow as its slowest rank. Each rank's own figure goes in the details."""
-
-    def worst(values: list[float], floor: float = 0) -> Reading:
-        if min(values) < 0:
-            return Reading(outcome=Outcome.UNSUPPORTED, reason=devices.NO_PEAK)
-        return Reading(max(values), floor=floor, details={"ranks": values})
-
-    slowest = [max(call) for call in zip(*(report.samples for report in reports))]
-    medians = [statistics.median(report.samples) for report in reports]
-    return {
-        "first_call_time": worst([report.first for report in reports]),
-        "time": meters.time_reading(slowest).with_details(ranks=medians),
-        "peak_memory": worst([report.peak for report in reports], floor),
-        "held_memory": worst([report.held for report in reports], floor),
-    }
+    if reading.value is None:
+        return reading
+    values = [value for (value,) in _gather([reading.value], device)]
+    return dataclasses.replace(reading, value=max(values)).with_details(ranks=values)

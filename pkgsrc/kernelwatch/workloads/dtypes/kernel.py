@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
 from kernelwatch.measure.record import STANDARD_METRICS, Reading
+from kernelwatch.measure.settings import VERIFY, wanted
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Kernel:
 class KernelCase(ABC):
     device: str
 
-    metrics: ClassVar[tuple[str, ...]] = STANDARD_METRICS
+    metrics: ClassVar[tuple[str, ...]] = (*STANDARD_METRICS, "device_time")
 
     @abstractmethod
     def kernel(self) -> Kernel: ...
@@ -41,19 +42,23 @@ class KernelCase(ABC):
         results = []
         first = device.seconds(lambda: results.append(kernel.call()))
 
-        expected = kernel.expected()
-        if kernel.unrounded:
-            rounding = accuracy.compare(expected, kernel.unrounded())
-            yield "input_rounding_error", rounding.reading(torch.float64)
-        error = accuracy.finite_error("the result", kernel.joined(results.pop()), expected)
-        del expected
-        # The error is worth tracking even where it is too large for the time to count.
-        yield from error.readings(kernel.dtype)
-        error.require_within(kernel.limit, "the result")
+        if wanted(VERIFY, "relative_error", "mean_squared_error", "input_rounding_error"):
+            yield from _errors(kernel, results[0])
+        results.clear()
 
         yield "first_call_time", Reading(first)
-        yield "peak_memory", meters.peak_memory(device, kernel.call)
-        held, time = meters.held_memory_and_time(device, kernel.call)
-        yield "held_memory", held
-        work = {"bytes": kernel.bytes, "operations": kernel.operations}
-        yield "time", time.with_details(**work, **kernel.details)
+        if wanted("peak_memory", "held_memory"):
+            yield from zip(("peak_memory", "held_memory"), meters.memory(device, kernel.call))
+        work = {"bytes": kernel.bytes, "operations": kernel.operations, **kernel.details}
+        yield from meters.times(device, kernel.call, **work)
+
+
+def _errors(kernel: Kernel, result: Any) -> Iterator[tuple[str, Reading]]:
+    expected = kernel.expected()
+    if kernel.unrounded:
+        rounding = accuracy.compare(expected, kernel.unrounded())
+        yield "input_rounding_error", rounding.reading(torch.float64)
+    error = accuracy.finite_error("the result", kernel.joined(result), expected)
+    # The error is worth tracking even where it is too large for the time to count.
+    yield from error.readings(kernel.dtype)
+    error.require_within(kernel.limit, "the result")

@@ -10,7 +10,7 @@ from typing import Callable, ClassVar, Iterator
 import torch
 
 from kernelwatch.measure import compat, devices, meters
-from kernelwatch.measure.record import STANDARD_METRICS, Outcome, Reading
+from kernelwatch.measure.record import STANDARD_METRICS, Outcome, Reading, time_reading
 from kernelwatch.workloads.launches.replays import Replays
 from kernelwatch.workloads.launches.work import Chain, FanOut, SpmmStep, Work
 
@@ -85,13 +85,13 @@ class GraphCase(StreamCase):
                 yield metric, Reading(outcome=Outcome.UNSUPPORTED, reason=reason)
             return
         captures = [_Capture.of(work, separable) for _ in range(5)]
-        definition = meters.time_reading([capture.definition for capture in captures])
+        definition = time_reading([capture.definition for capture in captures])
         if self.work == "diamond":
             from kernelwatch.workloads.launches.diamond import to_dot
 
             definition = definition.with_details(dot=to_dot(graph))
         yield "definition_time", definition
-        yield "instantiation_time", meters.time_reading([c.instantiation for c in captures])
+        yield "instantiation_time", time_reading([c.instantiation for c in captures])
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
+import shlex
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,6 +15,7 @@ from typing import Any
 import torch
 
 from kernelwatch.measure import accuracy, compat
+from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.launches.work import Work, forked
 
 driver = compat.require_module("cuda.bindings.driver")
@@ -34,12 +39,7 @@ class Diamond(Work):
             name: _checked(driver.cuModuleGetFunction(module, name.encode()))
             for name in ("set_start", *_SIDES, "add_up")
         }
-        d = self._d.numpy()
-
-        def add_one(_: int) -> None:  # runs on the driver's thread, and may not call CUDA
-            d[:] += 1
-
-        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(add_one)
+        self._add_one = _host_function()
         # Not through the bindings, whose wrapper serves one call only: a graph's second replay
         # would fail (NVIDIA/cuda-python#790).
         self._launch_on_host = ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
@@ -56,7 +56,8 @@ class Diamond(Work):
             for name, stream in zip(_SIDES, [main, *self._streams]):
                 self._launch(name, stream)
         self._launch("add_up", main)
-        _checked((self._launch_on_host(ctypes.c_void_p(main.cuda_stream), self._callback, None),))
+        stream_handle = ctypes.c_void_p(main.cuda_stream)
+        _checked((self._launch_on_host(stream_handle, self._add_one, self._pointers[-1]),))
 
     def check(self) -> accuracy.Error:
         return accuracy.verify("d", self._d, torch.full((_SIZE,), 13.0), 0)
@@ -73,6 +74,19 @@ def to_dot(graph: torch.cuda.CUDAGraph) -> str:
         handle = driver.CUgraph(graph.raw_cuda_graph())
         _checked(driver.cuGraphDebugDotPrint(handle, file.name.encode(), 0))
         return re.sub(r"0x[0-9a-fA-F]+", "", Path(file.name).read_text())
+
+
+def _host_function() -> Any:
+    """Native, or the driver's thread would wait for Python's lock in every launch."""
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    if not shutil.which(compiler[0]):
+        raise NoNumber(Outcome.NOT_INSTALLED, "the host function needs a C++ compiler")
+    source = Path(__file__).with_name("diamond_host.cpp")
+    with tempfile.TemporaryDirectory() as scratch:
+        library = f"{scratch}/host.so"
+        flags = ["-O2", "-shared", "-fPIC", f"-DSIZE={_SIZE}"]
+        subprocess.run([*compiler, *flags, str(source), "-o", library], check=True)
+        return ctypes.CDLL(library).add_one
 
 
 def _compile() -> bytes:

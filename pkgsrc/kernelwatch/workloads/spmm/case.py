@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Callable, Iterator, Optional, Tuple
+from typing import Any, Callable, Iterator, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -36,6 +36,8 @@ class SpmmCase:
         "forward_backward_memory",
         "forward_backward_time",
         "held_memory",
+        "forward_device_time",
+        "forward_backward_device_time",
     )
 
     @property
@@ -62,9 +64,7 @@ class SpmmCase:
         del out
         if wanted("forward_memory"):
             yield "forward_memory", meters.peak_memory(device, step.forward)
-        if wanted("forward_time"):
-            time = meters.steady_time(device, step.forward)
-            yield "forward_time", _with_work(time, inputs, backward=False)
+        yield from meters.times(device, step.forward, "forward_", **_work(inputs, backward=False))
         if wanted("prepare_time"):
             yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
 
@@ -75,20 +75,17 @@ class SpmmCase:
             yield "forward_backward_error", error_reading
         else:
             step.forward_backward()
-        if wanted("forward_backward_memory"):
-            yield "forward_backward_memory", meters.peak_memory(device, step.forward_backward)
-        if wanted("held_memory"):
-            held, time = meters.held_memory_and_time(device, step.forward_backward)
-            yield "held_memory", held
-        else:
-            time = meters.steady_time(device, step.forward_backward)
-        yield "forward_backward_time", _with_work(time, inputs, backward=True)
+        if wanted("forward_backward_memory", "held_memory"):
+            memory = meters.memory(device, step.forward_backward)
+            yield from zip(("forward_backward_memory", "held_memory"), memory)
+        work = _work(inputs, backward=True)
+        yield from meters.times(device, step.forward_backward, "forward_backward_", **work)
 
 
-def _with_work(time: Reading, inputs: Inputs, *, backward: bool) -> Reading:
+def _work(inputs: Inputs, *, backward: bool) -> dict[str, Any]:
     moved, operations = inputs.work(backward=backward)
     nnz = len(inputs.matrix.values)
-    return time.with_details(entries=nnz, bytes=moved, operations=operations, arithmetic="float32")
+    return {"entries": nnz, "bytes": moved, "operations": operations, "arithmetic": "float32"}
 
 
 class Step:

@@ -16,6 +16,7 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 Multiply = Callable[[Tensor], Tensor]
 PYG_PATHS = ("pyg_layers_csr", "pyg_layers_edge_index", "pyg_layers_sparse_tensor")
 NAMES = (*backends.NAMES, *PYG_PATHS, "tunedops_layers")
+LIBRARIES = {**backends.LIBRARIES, **dict.fromkeys(PYG_PATHS, "torch_geometric")}
 
 
 @dataclass(frozen=True)

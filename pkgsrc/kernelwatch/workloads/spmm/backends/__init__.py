@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 
 __path__ += filter(None, [os.environ.get(settings.OWN_BACKENDS)])
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
+# By backend, the library that is slow to import.
+LIBRARIES = {
+    "dgl": "dgl",
+    "pyg": "torch_geometric",
+    "torch_sparse_spmm": "torch_sparse",
+    "torch_sparse_tensor": "torch_sparse",
+}
 
 
 @dataclass(frozen=True)

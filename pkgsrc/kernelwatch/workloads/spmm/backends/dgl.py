@@ -1,7 +1,5 @@
 """`dgl.ops.gspmm` on an int32 graph, with every format cached."""
 
-import os
-
 from torch import Tensor
 
 from kernelwatch.measure.libraries import require_library
@@ -9,7 +7,6 @@ from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
-os.environ["DGLBACKEND"] = "pytorch"
 dgl = require_library("dgl")
 
 USAGE = """

@@ -1,0 +1,102 @@
+"""A history repository, opened without asv's command line, for `kernelwatch check` and `spread`."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.config import Config
+from asv.repo import NoSuchNameError
+
+from kernelwatch import asv_plugin
+from kernelwatch.analysis.sampling import Case, Target
+from kernelwatch.asv_plugin.environment import StackEnvironment
+from kernelwatch.asv_plugin.repository import Timeline
+from kernelwatch.asv_plugin.sampler import Sampler, cases_of
+from kernelwatch.asv_plugin.servers import Launch
+from kernelwatch.environments import runtime
+from kernelwatch.errors import UserError
+from kernelwatch.measure import settings
+from kernelwatch.measure.record import Outcome, Reading
+
+
+@contextlib.contextmanager
+def _as_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except (util.UserError, util.ProcessError) as error:
+        if str(error) == "Interrupted.":
+            raise KeyboardInterrupt from None
+        raise UserError(str(error)) from None
+
+
+class History:
+    """asv's log goes to stderr."""
+
+    def __init__(self, project: Path) -> None:
+        logging.basicConfig(level=logging.WARNING, format="%(message)s")
+        with _as_our_errors():
+            asv_plugin.setup()
+            self._conf = Config.load(str(project / "asv.conf.json"))
+            self._conf.repo = str(project)
+            for key in ("benchmark_dir", "env_dir"):
+                setattr(self._conf, key, str(project / getattr(self._conf, key)))
+            self._repo = Timeline(str(project), "")
+        self._environment = StackEnvironment(self._conf, "3", {}, {})
+        self._definitions: dict[str, Any] = {}
+
+    def resolve(self, name: str) -> str:
+        try:
+            with _as_our_errors():
+                return self._repo.get_hash_from_name(name)
+        except NoSuchNameError:
+            raise UserError(f"{name} is neither a commit nor a release here.") from None
+
+    def resolve_range(self, spec: str) -> list[str]:
+        with _as_our_errors():
+            return self._repo.get_hashes_from_range(spec)
+
+    def cases(self, points: Sequence[str], patterns: Sequence[str]) -> list[Case]:
+        """Those of the preset that match any of the patterns."""
+        for point in points:
+            runtime.check_prerequisites(self._repo.project, point)
+        with _as_our_errors():
+            found = Benchmarks.discover(
+                self._conf, self._repo, [self._environment], points, regex=patterns
+            )
+        self._definitions = dict(found)
+        return cases_of(found)
+
+    def sampler(self, before: str, after: str) -> PairSampler:
+        with _as_our_errors():
+            for point in (before, after):
+                self._environment.at(point)
+        sampler = Sampler(self._environment.at, Launch(self._conf.benchmark_dir), self._definitions)
+        return PairSampler(sampler, (before, after))
+
+
+class PairSampler:
+    """Two points, as a check asks for them."""
+
+    def __init__(self, sampler: Sampler, points: Sequence[str]) -> None:
+        self._sampler, self._points = sampler, list(points)
+        self._verified: set[Case] = set()
+
+    @contextlib.contextmanager
+    def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
+        with _as_our_errors(), self._sampler.fresh(libraries):
+            yield
+
+    def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:
+        # The inputs are seeded, and the reference can take longer than all the samples.
+        flags = [] if case in self._verified else [settings.VERIFY]
+        step = -1 if first else 1
+        found = self._sampler.ring(case, wanted, self._points[::step], flags)
+        if all(r.outcome is Outcome.OK for side in found for r in side.values()):
+            self._verified.add(case)
+        return found[::step]

@@ -1,0 +1,63 @@
+"""memray for an interpreter that may not have it. That interpreter is never changed."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+import sys
+from functools import cache
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+from kernelwatch.project import manifest
+from kernelwatch.system import commands, files
+
+HOST_PYTHON = "{}.{}".format(*sys.version_info)
+PACKED = "memray"  # in a pack, with a folder for each Python
+_PROBE = "import sys; print('%d.%d' % sys.version_info[:2])"
+
+
+@cache
+def for_interpreter(project: Path | None, python: Path) -> Path | None:
+    """A folder to import it from. Without one, CPU memory is recorded as not installed."""
+    version = commands.run([python, "-S", "-c", _PROBE], f"start {python}").strip()
+    if project and manifest.load(project):
+        return project / PACKED / version
+    try:
+        return for_version(version)
+    except UserError as error:
+        commands.announce(f"CPU memory is counted only if {python} has memray. {error}")
+        return None
+
+
+def for_version(version: str) -> Path:
+    ours = importlib.metadata.distribution("memray")
+    folder = files.cache_dir() / "memray" / f"{ours.version}-{version}-{platform.machine()}"
+    with files.locked(folder.parent):
+        if not folder.exists():
+            with files.staged(folder) as partial:
+                if version == HOST_PYTHON:
+                    files.copy_distribution("memray", partial)
+                else:
+                    _fetch(version, ours.version, partial)
+    return folder
+
+
+def _fetch(python: str, newest: str, folder: Path) -> None:
+    commands.announce(f"fetching memray for Python {python}, to count CPU memory")
+    options = ["--no-deps", "--no-compile", "--only-binary=:all:", "--retries=1"]
+    # Its last release for Python 3.8 imports rich.
+    packages = [f"memray<={newest}", "rich"]
+    commands.run(
+        commands.pip(
+            Path(sys.executable),
+            "install",
+            *options,
+            "--python-version",
+            python,
+            "--target",
+            folder,
+            *packages,
+        ),
+        f"fetch memray for Python {python}",
+    )
