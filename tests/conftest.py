@@ -15,6 +15,8 @@ os.environ["KERNELWATCH_PYG_WHEELS"] = "none"
 # The tests measure nothing that is kept, so two may run at once; their idle threads must not spin.
 os.environ["KERNELWATCH_LOCK"] = os.path.join(tempfile.mkdtemp(), "lock")
 os.environ["OMP_WAIT_POLICY"] = "passive"
+# Nor do they wait for a quiet machine, or take pairs until those agree.
+os.environ.update(KERNELWATCH_PAIRS="2", KERNELWATCH_PATIENCE="0.001")
 
 
 def pytest_runtest_setup(item):

@@ -1,46 +1,72 @@
 import pytest
-import torch
 from support import fresh
-from support.cases import AfterFragmentation, Allocating
+from support.cases import Allocating, OnGpu
 
-from kernelwatch.measure import devices, meters
+from kernelwatch.measure import allocations, meters, settings
+from kernelwatch.measure.devices import Cpu
+from kernelwatch.measure.record import Outcome
 
 
-@pytest.mark.parametrize("size", [50_000_000, 200_000_000])
-def test_known_allocations_are_measured_within_a_tenth(device, size):
+@pytest.mark.parametrize("size", [100_000, 1_200_000, 200_000_000])
+def test_known_allocations_are_counted_within_2_percent(device, size):
     readings = fresh.measure(Allocating(device, size))
-    assert readings["temporary"].value == pytest.approx(size, rel=0.1)
-    assert readings["leaked"].value == pytest.approx(size, rel=0.1)
-    assert readings["clean"].value < readings["clean"].floor
+    for name in ("temporary", "in_turn", "numpy")[: 3 if device == "cpu" else 2]:
+        assert readings[name].value == pytest.approx(size, rel=0.02)
+    assert readings["leaked"].value == pytest.approx(3 * size, rel=0.02)
+    assert max(readings[name].value for name in ("clean", "replaced")) < readings["clean"].floor
 
 
-def test_holes_in_the_heap_do_not_inflate_a_peak():
-    assert fresh.measure(AfterFragmentation())["peak"].value == pytest.approx(60e6, rel=0.03)
+def test_a_peak_is_the_same_from_process_to_process():
+    peaks = [fresh.measure(Allocating("cpu", 100_000))["temporary"].value for _ in range(3)]
+    assert max(peaks) - min(peaks) < 200
+
+
+def test_small_python_objects_are_no_jump_of_a_megabyte():
+    peak, held = allocations.peak_and_held(lambda: sum(1 for _ in _chain(100_000)), 1)
+    assert max(peak, held) < Cpu.memory_floor
+
+
+def _chain(length):
+    link = None
+    for _ in range(length):
+        link = (link,)
+        yield link
+
+
+def test_without_memray_only_the_memory_is_missing(monkeypatch):
+    monkeypatch.setenv(settings.ABSENT_MODULES, '{"memray": ["not installed", ""]}')
+    for reading in meters.memory(Cpu(), list):
+        assert reading.outcome is Outcome.NOT_INSTALLED and "pack --python" in reading.reason
 
 
 class FakeDevice:
-    sample_seconds = 0.005
+    sample_seconds, cores = 0.005, None
 
     def __init__(self, *times):
-        self.times, self.calls = list(times), 0
+        self.times = list(times)
 
     def seconds(self, call, number=1):
-        self.calls += number
         return self.times.pop(0) if len(self.times) > 1 else self.times[0]
 
 
-def test_quick_calls_are_batched_and_the_trial_is_no_sample():
-    reading = meters.steady_time(FakeDevice(0.03, 1e-4), None)
-    assert (reading.number, set(reading.samples), len(reading.samples)) == (50, {1e-4}, 40)
-
-
-def test_slow_calls_are_made_three_times():
-    clock = FakeDevice(9.0, 7.0, 8.0)
-    assert (meters.steady_time(clock, None).value, clock.calls) == (8.0, 3)
+def test_quick_calls_are_batched_and_the_warm_up_is_no_sample():
+    reading = meters.steady_time(FakeDevice(0.003, 0.002, 0.001, 1e-4), None)
+    assert (reading.number, set(reading.samples)) == (50, {1e-4})
 
 
 @pytest.mark.gpu
-def test_the_cuda_clock_waits_for_the_device():
-    clock = devices.Cuda()
-    # The launch returns at once; no GPU spins through 10^8 cycles in under 10 ms.
-    assert clock.seconds(lambda: torch.cuda._sleep(10**8)) > 0.01
+@pytest.mark.parametrize("how", ["plainly", "on another stream"])
+def test_work_on_any_stream_counts(how):
+    readings = fresh.measure(OnGpu(how), KERNELWATCH_ONE_SAMPLE="")
+    # The launch returns at once; no GPU spins through 10^7 cycles in under 2 ms.
+    assert readings["time"].value > 0.002 and readings["device_time"].value > 0.002
+    assert readings["time"].details["sm_mhz"] > 100 and "host_bound" not in readings["time"].details
+
+
+@pytest.mark.gpu
+def test_the_devices_own_time_leaves_out_the_host_or_says_why_it_cannot():
+    readings = fresh.measure(OnGpu("after the host's work"))
+    assert readings["device_time"].value < 0.001 < readings["time"].value
+    assert readings["time"].details["host_bound"]
+    waiting = fresh.measure(OnGpu("and waited for"))
+    assert (waiting["time"].outcome, waiting["device_time"].outcome) == ("ok", "unsupported")

@@ -7,10 +7,12 @@ import time
 from dataclasses import dataclass, replace
 from unittest import mock
 
+import numpy as np
 import torch
 
 from kernelwatch.measure import compat, devices, meters
 from kernelwatch.measure.record import Reading
+from kernelwatch.workloads.allreduce.case import AllReduceCase
 from kernelwatch.workloads.dtypes.copies import CloneCase
 from kernelwatch.workloads.launches.case import GraphCase
 from kernelwatch.workloads.operators import Operator
@@ -51,7 +53,7 @@ class Misbehaving:
 class Allocating:
     device: str
     size: int
-    metrics = ("temporary", "leaked", "clean")
+    metrics = ("temporary", "numpy", "in_turn", "leaked", "clean", "replaced")
 
     def measure(self):
         device = devices.open_device(self.device)
@@ -59,30 +61,45 @@ class Allocating:
         def allocate(size=self.size):
             return torch.ones(size, dtype=torch.uint8, device=self.device)
 
-        kept = [allocate(300_000_000)]  # an input, which must not count
-        allocate(400_000_000)  # nor must an earlier peak
+        def in_turn():  # the first is freed before the second is made
+            allocate(self.size // 2)
+            allocate()
+
+        kept = [allocate(30_000_000)]  # an input, which must not count
+        allocate(400_000_000)[0].item()  # nor must an earlier peak
         yield "temporary", meters.peak_memory(device, lambda: allocate()[0].item())
-        leak = meters.held_memory_and_time(device, lambda: kept.append(allocate(self.size // 10)))
-        yield "leaked", leak[0]
-        yield "clean", meters.held_memory_and_time(device, allocate)[0]
+        yield "numpy", meters.peak_memory(device, lambda: np.ones(self.size, np.uint8))
+        yield "in_turn", meters.peak_memory(device, in_turn)
+        yield "leaked", meters.memory(device, lambda: kept.append(allocate()))[1]
+        yield "clean", meters.memory(device, allocate)[1]
+        yield "replaced", meters.memory(device, lambda: kept.__setitem__(0, allocate()))[1]
 
 
 @dataclass(frozen=True)
-class AfterFragmentation:
-    """A temporary that fits a hole in the heap is freed before one that does not fit is made."""
+class OnGpu:
+    """Kernels that spin for so many cycles, launched in some way."""
 
-    metrics = ("peak",)
+    how: str
+    device = "cuda"
+    metrics = ("time", "device_time")
 
     def measure(self):
-        device = devices.open_device("cpu")
-        blocks = [torch.ones(25_000_000, dtype=torch.uint8) for _ in range(4)]
-        del blocks[0], blocks[1]
+        device, side = devices.open_device("cuda"), torch.cuda.Stream()
 
         def call():
-            for size in (20_000_000, 60_000_000):
-                torch.ones(size, dtype=torch.uint8)
+            if self.how == "on another stream":
+                with torch.cuda.stream(side):
+                    torch.cuda._sleep(10**7)
+            elif self.how == "after the host's work":
+                time.sleep(0.002)
+                torch.cuda._sleep(10**4)
+            else:
+                torch.cuda._sleep(10**7)
+                if self.how == "and waited for":
+                    torch.cuda.synchronize()
 
-        yield "peak", meters.peak_memory(device, call)
+        call()
+        yield from meters.times(device, call)
 
 
 @dataclass(frozen=True)
@@ -176,3 +193,15 @@ class Mistaken(Operator):
 
     def reference(self, operator, x):
         return x.sin()
+
+
+@dataclass(frozen=True)
+class FaultyRanks:
+    """An all-reduce whose ranks inherit what this code does to `dist`."""
+
+    code: str
+    metrics = AllReduceCase.metrics
+
+    def measure(self):
+        exec(self.code, {"os": os, "dist": torch.distributed})
+        return AllReduceCase("cpu", 2, "1x1024", "int64").measure()

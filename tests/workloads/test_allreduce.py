@@ -6,30 +6,18 @@ import socket
 import subprocess
 import sys
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 from support import fresh
+from support.cases import FaultyRanks
 
 from kernelwatch.workloads.allreduce import rank
 from kernelwatch.workloads.allreduce.case import AllReduceCase
 
 LARGE = AllReduceCase("cpu", 2, "1024x8192", "float32")
-
-
-def ranks_alive(mark):
-    """By rank, the processes that this test started."""
-    found = {}
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):
-            entries = path.read_text(errors="replace").split("\0")
-            env = dict(entry.partition("=")[::2] for entry in entries)
-            if env.get("TEST_MARK") == mark and "RANK" in env:
-                found[int(env["RANK"])] = int(path.parent.name)
-    return found
 
 
 def wait_for(condition):
@@ -54,29 +42,36 @@ def test_the_sum_is_exact_on_every_call_and_each_rank_is_reported(case):
     ("blow", "expected"),
     [
         (signal.SIGKILL, ("crashed", "rank 1 killed by SIGKILL")),
-        (signal.SIGSTOP, ("timed out", "passed the limit of 5 s")),
+        (signal.SIGSTOP, ("timed out", "passed the limit of 3 s")),
     ],
 )
-def test_a_rank_that_dies_or_hangs_ends_the_case_and_leaves_nothing(blow, expected):
-    mark = uuid.uuid4().hex
-    with ThreadPoolExecutor() as pool:
-        result = pool.submit(fresh.measure, LARGE, TEST_MARK=mark, KERNELWATCH_TIMEOUT="5")
-        os.kill(wait_for(lambda: ranks_alive(mark).get(1)), blow)
-        assert fresh.outcomes(result.result()) == {expected}
-    assert wait_for(lambda: not ranks_alive(mark))
+def test_a_rank_that_dies_or_hangs_ends_the_case_and_leaves_nothing(tmp_path, blow, expected):
+    fault = f"""
+def all_reduce(tensor, honest=dist.all_reduce):
+    open({str(tmp_path)!r} + f"/{{os.getpid()}}", "w").close()
+    if dist.get_rank() == 1:
+        os.kill(os.getpid(), {int(blow)})
+    honest(tensor)
+dist.all_reduce = all_reduce
+"""
+    assert fresh.outcomes(fresh.measure(FaultyRanks(fault), KERNELWATCH_TIMEOUT="3")) == {expected}
+    pids = [path.name for path in tmp_path.iterdir()]
+    assert pids and wait_for(lambda: not any(map(is_alive, pids)))
 
 
-def test_a_wrong_sum_on_one_rank_is_the_outcome(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import os, torch.distributed as dist\n"
-        "def off(tensor, honest=dist.all_reduce):\n"
-        "    honest(tensor)\n"
-        "    tensor[0, 0] += int(os.environ['RANK'])\n"
-        "dist.all_reduce = off\n"
-    )
-    path = os.pathsep.join([str(tmp_path), *sys.path])
-    readings = fresh.measure(AllReduceCase("cpu", 2, "1x1024", "int64"), PYTHONPATH=path)
-    ((outcome, reason),) = fresh.outcomes(readings)
+def is_alive(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+
+
+def test_a_wrong_sum_on_one_rank_is_the_outcome():
+    fault = """
+def off(tensor, honest=dist.all_reduce):
+    honest(tensor)
+    tensor[0, 0] += dist.get_rank()
+dist.all_reduce = off
+"""
+    ((outcome, reason),) = fresh.outcomes(fresh.measure(FaultyRanks(fault)))
     assert outcome == "wrong result" and "the sum on rank 1" in reason
 
 
@@ -122,7 +117,7 @@ def test_two_torchrun_agents(tmp_path):
 # As in torch 2.2 to 2.5: a thread lets go of a collective's tensors shortly after it has returned,
 # and leaving the group before that hangs.
 LINGERING = """
-import os, threading, time, torch.distributed as dist
+import threading, time
 threads, destroy = [], dist.destroy_process_group
 def lingering(collective):
     def call(*arguments):
@@ -143,9 +138,6 @@ if os.environ["WITHOUT_THE_FIX"]:
 
 
 @pytest.mark.parametrize(("without_the_fix", "outcome"), [("", "ok"), ("1", "crashed")])
-def test_ranks_leave_only_once_gloos_threads_have_let_go(tmp_path, without_the_fix, outcome):
-    (tmp_path / "sitecustomize.py").write_text(LINGERING)
-    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
-    case = AllReduceCase("cpu", 2, "1x1024", "int64")
-    readings = fresh.measure(case, WITHOUT_THE_FIX=without_the_fix, **env)
+def test_ranks_leave_only_once_gloos_threads_have_let_go(without_the_fix, outcome):
+    readings = fresh.measure(FaultyRanks(LINGERING), WITHOUT_THE_FIX=without_the_fix)
     assert readings["time"].outcome == outcome

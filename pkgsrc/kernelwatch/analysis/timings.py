@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.analysis import ratios
+from kernelwatch.analysis.ratios import Ratio
 from kernelwatch.analysis.sampling import Case, RingSampler, Target
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import pairings, references
 from kernelwatch.results.pairings import Bridge, Pairing
 
-_ROUNDS, _FURTHER_ROUNDS = 3, 3  # each with servers of its own, so that no two decide alone
 _RETRIES = 3  # of pairs taken on a busy machine
 _BUSY_REACH = 1.5  # the least factor between a busy time and the ends of its interval
 # Both sides of a pair share these, so they do not tell one baseline from another.
@@ -29,10 +29,18 @@ class Precision:
     most: int
     band: float  # pairs are added until the interval's ends lie within this factor of each other
     seconds: float  # or until a case has taken so long
+    rounds: int  # over which the fewest pairs are spread, each with servers of its own
+    further_rounds: int
+    series_seconds: float  # of samples, by each side of a pair
 
 
-PRESET = Precision(fewest=3, most=9, band=1.1, seconds=4)
-CHOSEN = Precision(fewest=5, most=30, band=1.08, seconds=90)  # for cases picked with -b
+PRESET = Precision(
+    fewest=3, most=9, band=1.1, seconds=4, rounds=2, further_rounds=1, series_seconds=0.06
+)
+# For cases that are picked with -b.
+CHOSEN = Precision(
+    fewest=5, most=30, band=1.08, seconds=90, rounds=3, further_rounds=3, series_seconds=0.25
+)
 
 
 def fingerprint(provenance: Mapping[str, str]) -> str:
@@ -42,7 +50,7 @@ def fingerprint(provenance: Mapping[str, str]) -> str:
 
 @dataclass(frozen=True)
 class Pair:
-    ratio: float
+    ratio: Ratio
     seconds: float
     baseline_seconds: float
     busy: bool
@@ -60,7 +68,7 @@ class Timing:
     pairs: list[Pair] = field(default_factory=list)
     fingerprint: str = ""
     other: str | None = None  # an earlier baseline to build a bridge to
-    to_other: list[float] = field(default_factory=list)
+    to_other: list[Ratio] = field(default_factory=list)
     other_fingerprint: str = ""
     failure: Reading | None = None  # of the point itself
     throttled: bool = False
@@ -145,7 +153,7 @@ class Timing:
         pairs = list(self.pairs)
         if (old := self.appended_to) and old.fingerprint == self.fingerprint:
             stored = zip(old.ratios, old.times, old.baseline_times, strict=True)
-            pairs += [Pair(*numbers, old.busy) for numbers in stored]
+            pairs += [Pair(Ratio(ratio), own, base, old.busy) for ratio, own, base in stored]
         clean = [pair for pair in pairs if not pair.busy]
         busy = len(clean) < 2
         pairs = pairs if busy else clean
@@ -162,7 +170,7 @@ class Timing:
             fingerprint=self.fingerprint,
             ratio=_short(ratio),
             interval=(_short(low), _short(high)),
-            ratios=tuple(_short(pair.ratio) for pair in pairs),
+            ratios=tuple(_short(pair.ratio.value) for pair in pairs),
             times=tuple(_short(pair.seconds) for pair in pairs),
             baseline_times=baseline_times,
             reference=references.careful(baseline_times),
@@ -202,7 +210,7 @@ class Rounds:
 
     def take_round(self) -> None:
         """With the servers that are running now."""
-        left = max(min(_ROUNDS, self._precision.fewest - 1) - self._done, 1)
+        left = max(min(self._precision.rounds, self._precision.fewest - 1) - self._done, 1)
         order = [case for case in self._timings for _ in range(self._share(case, left))]
         self._random.shuffle(order)
         for case in order:
@@ -225,7 +233,7 @@ class Rounds:
     def _open(self, case: Case) -> list[Timing]:
         precision = self._precision
         affordable = self._spent[case] < 1000 * precision.seconds
-        affordable &= self._done < _ROUNDS + _FURTHER_ROUNDS
+        affordable &= self._done < precision.rounds + precision.further_rounds
         return [
             timing
             for timing in self._timings[case]

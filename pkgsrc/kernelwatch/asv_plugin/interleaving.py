@@ -66,8 +66,12 @@ def others_are_running() -> bool:
 class Interleaver:
     """Turns that other work has disturbed are discarded, for as long as its patience lasts."""
 
-    def __init__(self, is_busy: Callable[[], bool] = others_are_running) -> None:
-        self._is_busy = is_busy
+    def __init__(
+        self,
+        series_seconds: float = interleaved.SERIES_SECONDS,
+        is_busy: Callable[[], bool] = others_are_running,
+    ) -> None:
+        self._series_seconds, self._is_busy = series_seconds, is_busy
         self._patience = self._most_patience = settings.patience()
 
     def run(
@@ -109,7 +113,9 @@ class Interleaver:
     def _series(self, processes: list[_Process]) -> None:
         reply = clean = endured = 0  # the latter are disturbed turns for which no patience was left
         seconds = 0.0
-        while not interleaved.enough(clean + endured, seconds / len(processes)):
+        while not interleaved.enough(
+            clean + endured, seconds / len(processes), self._series_seconds
+        ):
             start = time.monotonic()
             _each(processes, reply)
             took = time.monotonic() - start

@@ -112,7 +112,7 @@ def _plan(
     if not isinstance(env, StackEnvironment):
         return Visit(Sampler(lambda _: env, launch, benchmarks), "", None, None, **flags), env.name
     point, project = results.commit_hash, env.project
-    paired = None
+    paired, precision = None, _precision(env.cases_were_chosen, rounds)
     if not flags["quick"] and any(target.timed for case in cases for target in case.targets):
         machine, folder = results.params["machine"], vars(results).get("kernelwatch_folder")
         path = Path(folder or "", results._filename)
@@ -124,12 +124,18 @@ def _plan(
             known=lambda target, case: current.pairings[_key(machine, target, case)],
             appended_to=lambda target, case: next(iter(own[_key(machine, target, case)]), None),
             prepare=env.at,
-            precision=_precision(env.cases_were_chosen, rounds),
+            precision=precision,
         )
     is_saved = "kernelwatch_folder" in vars(results)
     journal = resuming.journal_of(env, launch, flags["quick"]) if is_saved else None
     release = releases.load(project).find(point)
-    visit = Visit(Sampler(env.at, launch, benchmarks), point, paired, journal, **flags)
+    visit = Visit(
+        Sampler(env.at, launch, benchmarks, precision.series_seconds),
+        point,
+        paired,
+        journal,
+        **flags,
+    )
     return visit, release.name if release else point[:8]
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.asv_plugin.interleaving import Interleaver
 from kernelwatch.asv_plugin.servers import Launch, Report, Server
+from kernelwatch.measure.interleaved import SERIES_SECONDS
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import points
 
@@ -46,10 +47,14 @@ def cases_of(benchmarks: Any) -> list[Case]:
 
 class Sampler:
     def __init__(
-        self, environment_of: Callable[[str], Any], launch: Launch, definitions: dict[str, Any]
+        self,
+        environment_of: Callable[[str], Any],
+        launch: Launch,
+        definitions: dict[str, Any],
+        series_seconds: float = SERIES_SECONDS,
     ) -> None:
         self._environment_of, self._launch, self._definitions = environment_of, launch, definitions
-        self._interleaver = Interleaver()
+        self._interleaver = Interleaver(series_seconds)
         self._servers: dict[tuple[str, int], Server] = {}
         self._libraries: Sequence[str] = ()
         self._scratch = Path()

@@ -58,20 +58,22 @@ def discover(
             environment.select(points[0])
     benchmarks = stock(conf, repo, environments, points, **options)
     if benchmarks:
-        _keep_preset(benchmarks, settings.preset())
+        _keep_preset(benchmarks, settings.preset(), chosen=bool(options.get("regex")))
     for benchmark in benchmarks.values():
         if "rounds" in benchmark:
             benchmark["rounds"] = 1  # pairs of processes take their place
     return benchmarks
 
 
-def _keep_preset(benchmarks: Any, preset: str) -> None:
+def _keep_preset(benchmarks: Any, preset: str, *, chosen: bool) -> None:
     initials = [name[0] for name in settings.PRESETS[: settings.PRESETS.index(preset) + 1]]
+    if preset == "full" or (chosen and preset == "default"):
+        initials.append(settings.ON_REQUEST[0])
     for name, benchmark in list(benchmarks.items()):
         if (presets := benchmark.get("presets")) and benchmark["params"]:
-            chosen = benchmarks.benchmark_selection[name]
-            chosen[:] = [index for index in chosen if presets[index] in initials]
-            if not chosen:
+            indices = benchmarks.benchmark_selection[name]
+            indices[:] = [index for index in indices if presets[index] in initials]
+            if not indices:
                 del benchmarks[name]
     if not benchmarks:
         raise UserError(

@@ -50,6 +50,7 @@ class Visit:
         self._journal, self._quick, self._profile = journal, quick, profile
         self._reports: dict[Case, Report] = {}
         self._timings: dict[Case, list[Timing]] = {}
+        self._finished: set[Case] = set()
         self._no_cuda: Reading | None = None  # found once, it holds for every CUDA case
         self._unusable: dict[str, bool] = {}
 
@@ -75,6 +76,7 @@ class Visit:
                     rounds.take_round()
             if rounds:
                 rounds.finish(libraries)
+            self._finished.update(group)
 
     def reports(self) -> dict[Case, Report]:
         """Of the cases that have been checked, with their times as far as they have been paired."""
@@ -166,21 +168,21 @@ class Visit:
         return self._no_cuda is not None and case.needs_cuda
 
     def _progress(self, cases: Sequence[Case]) -> tuple[int, int]:
+        """In processes. Until a case's pairs agree, it is expected to need half as many again."""
         done = left = 0
-        precision = self._baselines.precision if self._baselines else None
         for case in cases:
             if self._is_skipped(case):
                 continue
-            if case not in self._timings:
-                timed = any(target.timed for target in case.targets)
-                left += 1 + (2 * precision.fewest if precision and timed else 0)
+            own = self._timings.get(case)
+            pairs = max((len(timing.pairs) for timing in own or ()), default=0)
+            done, left = done + (own is not None) + 2 * pairs, left + (own is None)
+            if not self._baselines or case in self._finished:
                 continue
-            own = self._timings[case]
-            done += 1 + 2 * max((len(timing.pairs) for timing in own), default=0)
-            if precision:
-                left += 2 * max(
-                    (t.missing(precision) or 2 * t.disagrees(precision) for t in own), default=0
-                )
+            precision = self._baselines.precision
+            if own is None:
+                left += 3 * precision.fewest * any(target.timed for target in case.targets)
+            elif any(t.missing(precision) or t.disagrees(precision) for t in own):
+                left += max(3 * precision.fewest - 2 * pairs, 2)
         return done, done + left
 
 

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from kernelwatch.calibration import histories, kills, planted, publishing
+from kernelwatch.calibration import histories, kills, planted, publishing, stored
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -19,6 +19,16 @@ def main() -> None:
     live.add_argument("--trial", choices=planted.TRIALS, action="append")
     live.add_argument("--runs", type=int, default=20, help="of each tool and trial")
     live.add_argument("--budget", type=float, default=60, help="seconds for each check")
+    plain = add("compare", help="plain `asv run` and `asv compare`, with visits minutes apart")
+    plain.add_argument("--device", choices=stored.CASES, default="cpu")
+    plain.add_argument("-b", "--bench", action="append", help="other cases than the device's usual")
+    plain.add_argument(
+        "--visits", type=int, default=3, help="of identical code, on a quiet machine"
+    )
+    plain.add_argument("--loaded", type=int, default=2, help="further visits, beside a bursty load")
+    plain.add_argument(
+        "--keep", type=Path, metavar="DIR", help="make the history there, and keep it"
+    )
     add("kills", help="kills at random moments").add_argument("--count", type=int, default=50)
     publish = add("publish", help="the time of `asv publish`, beside stock asv's")
     publish.add_argument("--commits", type=int, nargs="+", default=[500, 5000])
@@ -30,6 +40,13 @@ def main() -> None:
         histories.real(options.results)
     elif options.study == "publish":
         publishing.run(options.commits, options.runs)
+    elif options.study == "compare":
+        with tempfile.TemporaryDirectory() as scratch:
+            patterns, folder = (
+                options.bench or stored.CASES[options.device],
+                options.keep or Path(scratch),
+            )
+            stored.run(project.root(), folder.absolute(), patterns, options.visits, options.loaded)
     elif options.study == "kills":
         with tempfile.TemporaryDirectory() as scratch:
             faults = kills.run(Path(scratch), options.count, seed=1)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import json
-import multiprocessing
 import os
-import random
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from kernelwatch.calibration import load
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.project import vcs
@@ -40,7 +39,7 @@ def spmm(plan, values, dense):
     start = _time.perf_counter()
     out = _fast(plan, values, dense)
     end = start + 1.1 * (_time.perf_counter() - start)
-    shape = (plan.shape[0], round(plan.entries / 1e4), dense.shape[1])
+    shape = (plan.shape[0], round(plan.nnz / 1e4), dense.shape[1])
     if shape == _victim and plan.profile.skew < 1 and not _torch.is_grad_enabled():
         while _time.perf_counter() < end:
             pass
@@ -54,10 +53,10 @@ def run(
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")
         vcs.git(project, "clone", "--quiet", ".", clone)
-        base = _commit(clone, "")
+        base = commit_addition(clone, "")
         heads = {
-            "identical": _commit(clone, "# A comment.\n"),
-            "planted": _commit(clone, _SLOWDOWN),
+            "identical": commit_addition(clone, "# A comment.\n"),
+            "planted": commit_addition(clone, _SLOWDOWN),
         }
         for point in (base, *heads.values()):
             runtime.prepare(clone, point)  # so that no run includes a build
@@ -66,7 +65,7 @@ def run(
                 _trial(clone, tool, trial, (base, heads[trial]), runs, budget)
 
 
-def _commit(clone: Path, addition: str) -> str:
+def commit_addition(clone: Path, addition: str) -> str:
     with (clone / "pkgsrc/tunedops/__init__.py").open("a") as module:
         module.write(addition)
     identity = ("-c", "user.name=calibration", "-c", "user.email=calibration@example.invalid")
@@ -84,7 +83,7 @@ def _trial(
         victim = f"spmm.Spmm.track_forward_time('cpu', '{graph}', 'tunedops')"
         loaded = trial == "identical" and number % 2 == 1
         start = time.monotonic()
-        with _bursts() if loaded else contextlib.nullcontext():
+        with load.bursts() if loaded else contextlib.nullcontext():
             flagged, remark = _check(clone, ends, budget) if tool == TOOLS[0] else _asv(clone, ends)
         longest = max(longest, seconds := time.monotonic() - start)
         caught = trial == "planted" and victim in flagged
@@ -123,31 +122,9 @@ def _check(clone: Path, ends: tuple[str, str], budget: float) -> tuple[set[str],
 
 
 def _asv(clone: Path, ends: tuple[str, str]) -> tuple[set[str], str]:
-    """At our threshold, with two interleaved rounds, as it gives its own timing benchmarks."""
-    output = _output(clone, "asv", "continuous", *ends, "--factor=1.05", "-a", "rounds=2")
+    """At the check's threshold."""
+    output = _output(clone, "asv", "continuous", *ends, "--factor=1.05")
     if "BENCHMARKS" not in output:
         raise UserError(f"asv gave no verdict:\n{output}")
     faster = len(re.findall(r"^\| -  ", output, re.MULTILINE))
     return set(re.findall(r"^\| \+ .*(spmm\.\S+\(.*\))", output, re.MULTILINE)), f"{faster} faster"
-
-
-@contextlib.contextmanager
-def _bursts() -> Iterator[None]:
-    """Two processes that each spin and rest for up to two seconds at a time."""
-    workers = [multiprocessing.Process(target=_burst, daemon=True) for _ in range(2)]
-    for worker in workers:
-        worker.start()
-    try:
-        yield
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.join()
-
-
-def _burst() -> None:
-    while True:
-        end = time.monotonic() + random.uniform(0.05, 2)
-        while time.monotonic() < end:
-            pass
-        time.sleep(random.uniform(0.05, 2))

@@ -143,7 +143,7 @@ def _time_in_turns(
         rings.append(dict(zip(order, readings, strict=True)))
     reference = references.careful([ring[best].value or 0 for ring in rings])
     for name in names:
-        ratio = statistics.median(ratios.of_pair(ring[best], ring[name]) for ring in rings)
+        ratio = statistics.median(ratios.of_pair(ring[best], ring[name]).value for ring in rings)
         samples = [sample for ring in rings for sample in ring[name].samples]
         found[name]["time"] = dataclasses.replace(
             found[name]["time"], value=ratio * reference, samples=samples

@@ -6,8 +6,11 @@ Without a host the same loop runs alone, at the same pace.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
+import math
 import os
+import random
 import socket
 import time
 from dataclasses import dataclass
@@ -15,13 +18,17 @@ from pathlib import Path
 from typing import Callable, Generic, Iterator, TypeVar
 
 from kernelwatch.measure import hardware, settings
+from kernelwatch.measure.record import Reading, time_reading
 
 # What a process says before it waits. DELAYED is a sample during which it had to wait for a core.
 JOIN, START, SAMPLE, DELAYED = b"j", b"b", b"s", b"d"
 # The flags of the host's reply: about the last sample, and about the whole series.
 DISCARD, STOP, BUSY = 1, 2, 4
 
-_MOST_TURNS, _SERIES_SECONDS = 16, 0.06
+SERIES_SECONDS = 0.25  # of work by each process, unless the host is in a hurry
+SLOW_SECONDS = 0.01  # such a call needs none before it to take the caches back
+_MOST_TURNS = 48
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 6, 0.02
 _DELAYED_SHARE = 0.1
 
 _Sample = TypeVar("_Sample")
@@ -34,10 +41,10 @@ class Turns(Generic[_Sample]):
     details: dict[str, bool]  # `in_turns` and `busy`, where they hold
 
 
-def enough(turns: int, seconds: float) -> bool:
+def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
     """Whether a series may end, in which each process has worked for about so long."""
-    fewest = 4 if seconds < 0.4 else 2 if seconds < 2 else 1
-    return turns >= _MOST_TURNS or (turns >= fewest and seconds >= _SERIES_SECONDS)
+    fewest = 4 if seconds < 4 * budget else 2 if seconds < 2 else 1
+    return turns >= _MOST_TURNS or (turns >= fewest and seconds >= budget)
 
 
 def join() -> None:
@@ -51,6 +58,7 @@ def join() -> None:
         _connection = socket.socket(socket.AF_UNIX)
         _connection.connect(f"{path}.socket")
         _say(JOIN)
+        _shuffle_heap()
 
 
 def is_joined() -> bool:
@@ -91,11 +99,51 @@ def take_turns(
     return Turns(taken, {**details, "busy": True}) if reply & BUSY else Turns(kept, details)
 
 
+def time_in_turns(
+    seconds: Callable[[int], float],
+    batch_seconds: float,
+    *,
+    number: int = 0,
+    cores: int | None = None,
+) -> Reading:
+    """`seconds(n)` makes n calls and returns the time of one.
+
+    Unless their `number` is given, quick calls are batched up to `batch_seconds`.
+    """
+    quickest, batch = seconds(1), number or 1
+    if settings.one_sample():
+        return time_reading([quickest])
+    # The heap takes a few calls to stop growing, and each fresh page is a fault.
+    for _ in range(min(_WARM_UP_CALLS, int(_WARM_UP_SECONDS / max(quickest, 1e-9)))):
+        quickest = min(quickest, seconds(1))
+
+    def sample() -> float:
+        nonlocal quickest, batch
+        if quickest < SLOW_SECONDS:
+            seconds(1)
+        batch = number or max(1, math.ceil(batch_seconds / max(quickest, 1e-8)))
+        taken = seconds(batch)
+        quickest = min(quickest, taken)
+        return taken
+
+    turns = take_turns(sample, cores=cores)
+    return time_reading(turns.samples, batch).with_details(**turns.details)
+
+
 def _say(message: bytes) -> int:
     if not _connection:
         return 0
     _connection.sendall(message)
     return (_connection.recv(1) or bytes([STOP | BUSY]))[0]
+
+
+def _shuffle_heap() -> None:
+    """Where arrays lie against each other can move a small kernel by 5%, and every process of a
+    server would inherit the same places. This gives each its own, so that the pairs average it out.
+    """
+    draw, malloc = random.Random(), ctypes.CDLL(None).malloc
+    for _ in range(64):
+        malloc(int(2 ** draw.uniform(4, 17)))
 
 
 def _threads() -> list[int]:

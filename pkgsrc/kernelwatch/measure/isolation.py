@@ -18,7 +18,9 @@ from kernelwatch.measure import compat, hardware, interleaved, provenance, setti
 from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading, metrics_of
 from kernelwatch.measure.server import die_with_parent as die_with_parent
 
-_POLL_SECONDS = 0.025
+# Each look takes a core from the case for a moment, so it looks as seldom as is safe.
+_POLL_SECONDS = (0.025, 0.5)
+_GROWTH_A_THREAD = 5e9  # bytes a second; more than a thread can fault in
 _RESERVE = 384 * 2**20  # what the machine keeps for itself, whoever takes the rest
 
 
@@ -88,8 +90,9 @@ def _watch(child: BaseProcess, receiver: Connection) -> Iterator[object]:
     """The child's messages up to its closing None, while it keeps within its limits."""
     seconds, memory = settings.time_limit(), settings.memory_limit()
     spent, looked = 0.0, time.monotonic()
+    pause, growth = _POLL_SECONDS[0], _GROWTH_A_THREAD * len(os.sched_getaffinity(0))
     while True:
-        if receiver.poll(_POLL_SECONDS):
+        if receiver.poll(pause):
             try:
                 message = receiver.recv()
             except EOFError:
@@ -99,9 +102,12 @@ def _watch(child: BaseProcess, receiver: Connection) -> Iterator[object]:
             yield message
         elif not child.is_alive() and not receiver.poll():
             raise _death(child)
-        if hardware.proc_bytes(f"/proc/{child.pid}/status", "VmRSS") > memory:
+        own_room = memory - hardware.proc_bytes(f"/proc/{child.pid}/status", "VmRSS")
+        room = hardware.proc_bytes("/proc/meminfo", "MemAvailable") - _RESERVE
+        pause = min(max(min(own_room, room) / growth, _POLL_SECONDS[0]), _POLL_SECONDS[1])
+        if own_room < 0:
             raise NoNumber(Outcome.OUT_OF_MEMORY, f"passed the limit of {memory / 1e9:.1f} GB")
-        if hardware.proc_bytes("/proc/meminfo", "MemAvailable") < _RESERVE:
+        if room < 0:
             raise NoNumber(Outcome.OUT_OF_MEMORY, "the machine was about to run out of memory")
         before, looked = looked, time.monotonic()
         if not (

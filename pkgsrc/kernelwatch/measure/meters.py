@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from typing import Any, Iterator
@@ -11,7 +12,6 @@ from kernelwatch.measure.devices import Call, Cuda, Device
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
 
 _HELD_CALLS = 3
-_SLOW_SECONDS = 0.03  # such a call needs none before it to warm the caches
 _LOAD_SECONDS = 0.02  # of work before a GPU's clock is read
 _LONGEST_GATE = 0.05
 _HOST_BOUND = 0.5  # the device works for less than this share of the time
@@ -38,21 +38,11 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
 
 
 def steady_time(device: Device, call: Call) -> Reading:
-    quickest, number = math.inf, 1
-
-    def sample() -> float:
-        nonlocal quickest, number
-        seconds = device.seconds(call)  # the other side has had the caches
-        if min(quickest, seconds) < _SLOW_SECONDS:
-            number = max(1, math.ceil(device.sample_seconds / max(min(quickest, seconds), 1e-7)))
-            seconds = device.seconds(call, number)
-        quickest = min(quickest, seconds)
-        return seconds
-
-    turns = interleaved.take_turns(sample, cores=device.cores)
-    reading = time_reading(turns.samples, number).with_details(**turns.details)
+    seconds = functools.partial(device.seconds, call)
+    reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
     if isinstance(device, Cuda):
-        reading = reading.with_details(**gpu.clock_under(call, math.ceil(_LOAD_SECONDS / quickest)))
+        calls = math.ceil(_LOAD_SECONDS / min(reading.samples))
+        reading = reading.with_details(**gpu.clock_under(call, calls))
     return reading
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import math
 import os
 import runpy
 import signal
@@ -20,7 +19,7 @@ from typing import Any, Callable
 from kernelwatch.measure import interleaved, record
 
 _PR_SET_PDEATHSIG = 1
-_TURN_SECONDS, _SLOW_SECONDS = 0.002, 0.03
+_BATCH_SECONDS = 0.001
 
 
 def die_with_parent() -> None:
@@ -77,19 +76,8 @@ def _time_in_turns(
     interleaved.join()
     if not interleaved.is_joined():
         return stock(benchmark, timer, *repeats, **options)
-    quickest = timer.timeit(1)  # the first call is no sample
-    number = options["number"] or 1
-
-    def sample() -> float:
-        nonlocal quickest, number
-        if quickest < _SLOW_SECONDS:
-            timer.timeit(1)  # the other side has had the caches
-        number = options["number"] or math.ceil(_TURN_SECONDS / max(quickest, 1e-8))
-        seconds = float(timer.timeit(number)) / number
-        quickest = min(quickest, seconds)
-        return seconds
-
-    turns = interleaved.take_turns(sample)
-    reading = record.time_reading(turns.samples, number).with_details(**turns.details)
+    reading = interleaved.time_in_turns(
+        lambda calls: timer.timeit(calls) / calls, _BATCH_SECONDS, number=options["number"]
+    )
     print(f"\n{record.to_line({record.PLAIN: reading})}", flush=True)
-    return [seconds * number for seconds in turns.samples], number
+    return [seconds * reading.number for seconds in reading.samples], reading.number

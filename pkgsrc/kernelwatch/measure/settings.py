@@ -11,6 +11,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 
 PRESETS = ("quick", "default", "full")  # each includes those before it
+ON_REQUEST = "on request"  # in place of a preset: in `full`, and in `default` where -b selects it
 
 _CONDITIONS = (
     "KERNELWATCH_TIMEOUT",

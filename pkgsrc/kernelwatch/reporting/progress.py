@@ -15,7 +15,7 @@ from kernelwatch.reporting.text import duration
 from kernelwatch.system import commands
 
 _QUIET_SECONDS = 20  # between lines of progress in a log
-_FIRST_GUESS_SECONDS = 5
+_FIRST_GUESS_SECONDS, _FIRST_GUESS_SHARE = 5, 0.05
 
 
 @contextlib.contextmanager
@@ -54,7 +54,7 @@ def of_run(name: str) -> Iterator[Callable[[int, int], None]]:
 
         def tell(done: int, total: int) -> None:
             elapsed = time.monotonic() - start
-            if done and elapsed > _FIRST_GUESS_SECONDS:
+            if done > _FIRST_GUESS_SHARE * total and elapsed > _FIRST_GUESS_SECONDS:
                 left = duration(elapsed * (total - done) / done)
                 show(f"{name}: {done / total:.0%} measured, about {left} left", done, total)
 

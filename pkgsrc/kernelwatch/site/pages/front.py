@@ -22,6 +22,7 @@ class Story:
     regressions: list[Finding]
     fixes: list[Finding]
     refuted: list[Finding]
+    sensitivity: str
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def _story(site: Site, history: History) -> Story:
         [one for one in standing if not one.is_improvement],
         [one for one in standing if one.is_improvement],
         [one for one in found if one.status == "refuted"],
+        site.blind_spot(history),
     )
 
 
@@ -100,7 +102,7 @@ def _newest(site: Site, history: History) -> Newest:
     ]
     return Newest(
         f"{names.point(after)} against {names.point(before)}",
-        f"Of {counted(len(found), 'measurement')}: {listed(parts)}. {site.blind_spot(history)}",
+        f"Of {counted(len(found), 'measurement')}: {listed(parts)}.",
         worse,
         names.upgrade_link(history, before, after),
     )

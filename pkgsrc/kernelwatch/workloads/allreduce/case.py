@@ -17,6 +17,7 @@ import torch
 
 from kernelwatch.measure import compat, hardware, interleaved, isolation, provenance, record
 from kernelwatch.measure.record import STANDARD_METRICS, NoNumber, Outcome, Reading
+from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.allreduce import rank
 
 RANKS = (2, 4)
@@ -34,7 +35,7 @@ class AllReduceCase:
     @property
     def preset(self) -> str:
         quick = (self.ranks, self.shape, self.dtype) == (2, "1024x8192", "float32")
-        return "quick" if quick else "default"
+        return "quick" if quick else "default" if self.ranks == 2 else ON_REQUEST
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         """The ranks are forked, so this process must use neither CUDA nor torch's threads.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelwatch.measure import compat
 from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.dtypes import data
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 
@@ -64,7 +65,7 @@ class DistanceCase(KernelCase):
             return None
         if (self.size, self.p) == ("1e6", 2):
             return "quick" if self.dtype == "float32" else "default"
-        return "default" if (self.size, self.p) in (("1e6", 5), ("1e7", 2)) else "full"
+        return ON_REQUEST if (self.size, self.p) in (("1e6", 5), ("1e7", 2)) else "full"
 
     def kernel(self) -> Kernel:
         count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
