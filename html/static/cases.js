@@ -37,12 +37,19 @@ function historyChart(history, series, { metric, unit }) {
     if (series.origins[x] == null) return [];
     const note = RESULTS.gaps[series.gaps?.[x]]?.outcome;
     const y = series.floors?.[x] ?? series.values[x];
-    return { x, y, low: series.low?.[x], high: series.high?.[x], note };
+    return { x, y, low: series.low?.[x], high: series.high?.[x], note, method: series.methods?.[x] ?? "" };
   });
+  const methods = [...new Set(dots.filter((dot) => !dot.note).map((dot) => dot.method))];
+  const lines = (methods.length ? methods : [""]).map((method, style) => ({
+    name: method || (unit === "seconds" ? "unpaired" : "measured in an earlier way"),
+    dots: dots.filter((dot) => (dot.note ? style === 0 : dot.method === method)),
+    style,
+  }));
   const marks = (series.steps ?? []).filter((step) => step.check !== "refuted");
   const caption = [
     series.low && "Whiskers span the middle half of the samples.",
     series.floors && "Values under the noise floor (~) are drawn at the floor.",
+    methods.length > 1 && "Points that were measured in different ways are not joined or compared.",
     marks.length && "A dashed rule marks a step between two levels.",
   ];
   const figure = html("figure", { class: "chart wide" });
@@ -50,7 +57,7 @@ function historyChart(history, series, { metric, unit }) {
     caption: metric,
     x: { label: history.axis, names: history.points.map(({ name }) => pointLabel(name)) },
     y: { label: metric, unit },
-    lines: [{ name: metric, dots, style: 0 }],
+    lines: lines.length > 1 ? lines : [{ ...lines[0], name: metric }],
     joined: true,
     marks: marks.map((step) => ({ x: step.at - 0.5, note: stepText(step) })),
   });
@@ -63,7 +70,8 @@ function historyTable(history, series, { unit }) {
     if (series.origins[at] == null) return [label, html("em", {}, "not run"), "", ""];
     const [value, gap] = [series.values[at], RESULTS.gaps[series.gaps?.[at]]];
     const range = [series.low?.[at], series.high?.[at]].filter((end) => end != null);
-    const status = (step) => (unit === "seconds" || step.check === "confirmed") && tag(step.check);
+    const unpaired = unit === "seconds" && !gap && !series.methods?.[at];
+    const status = (step) => (step.check === "unchecked" ? unpaired : true) && tag(step.check);
     const steps = (series.steps ?? []).filter((step) => step.at === at);
     const origin = Object.entries(RESULTS.origins[series.origins[at]]);
     return [
@@ -72,7 +80,7 @@ function historyTable(history, series, { unit }) {
         ? html("em", {}, gap.outcome)
         : [
             html("b", {}, `${series.floors?.[at] ? "~" : ""}${quantity(value, unit)}`),
-            html("small", {}, range.map((end) => quantity(end, unit)).join(" to ")),
+            html("small", {}, range.map((end) => quantity(end, unit)).join(" to "), unpaired && " (unpaired)"),
           ],
       [steps.map((step) => [stepText(step), " ", status(step), " "]), gap?.reason, series.notes?.[at]],
       html("small", {}, origin.map((pair) => pair.join(" ")).join("; ")),

@@ -6,17 +6,17 @@ const TIMINGS = ["slower", "faster", "higher", "lower"];
 function topicBlock(topic, rows, effect, headers) {
   rows.sort((a, b) => b.size - a.size);
   const confirmed = rows.filter((row) => row.checked !== undefined).length;
-  const timing = TIMINGS.includes(effect);
+  const unsure = (row) => TIMINGS.includes(effect) && !row.bothPaired;
   const cells = (row) => [
     html("a", { href: row.link }, row.label),
     ...row.texts,
     row.ratio ? times(row.ratio) : "",
     row.checked === undefined
-      ? timing && tag("unconfirmed")
+      ? unsure(row) && tag("unconfirmed")
       : [tag("confirmed"), " The change is the check's own."],
   ];
   const size = rows[0].ratio ? `, ${rows.length > 1 ? "up to " : ""}${times(rows[0].ratio)} ` : " ";
-  const status = confirmed ? tag("confirmed") : timing && tag("unconfirmed");
+  const status = confirmed ? tag("confirmed") : rows.some(unsure) && tag("unconfirmed");
   const share = confirmed > 0 && confirmed < rows.length && ` (${confirmed} of them)`;
   const count = `${rows.length} measurement${rows.length > 1 ? "s" : ""}`;
   const summary = html("summary", {}, html("b", {}, topic), `: ${count}${size}`, status, share);
@@ -51,7 +51,8 @@ function comparison(history, from, to) {
     const [before, after] = ends.map((end) => found.values[end]);
     const ratio = checked || (before > 0 && after > 0 ? after / before : null);
     const size = ratio ? Math.abs(Math.log(ratio)) : 0;
-    return { ...found, effect, checked, ratio, size, texts: ends.map((end) => found.shown[end]) };
+    const [texts, bothPaired] = [ends.map((end) => found.shown[end]), found.paired?.[ends[1]]];
+    return { ...found, effect, checked, ratio, size, texts, bothPaired };
   });
   const headers = ["measurement", pointLabel(from), pointLabel(to), "change", "paired check"];
   const column = (title, wanted) => {
@@ -64,12 +65,13 @@ function comparison(history, from, to) {
   };
   const worse = rows.filter((row) => row.effect < UPGRADES.worse).length;
   const counts = `${worse} worse, ${rows.length - worse} better, and ${pair.same} with no change found.`;
+  const apart = pair.apart && ` ${pair.apart} more were measured in different ways, and are not compared.`;
   const link = fragment({ machine: history.machine, from, to });
   const broken = rows.filter((row) => UPGRADES.effects[row.effect] === "broken");
   const failing = history.failing[to].filter((topic) => !broken.some((row) => row.topic === topic));
   const anyway = `Some cases fail in ${pointLabel(to)} and have no number in ${pointLabel(from)} either`;
   return [
-    html("p", { class: "card" }, counts, " ", html("a", { href: link }, "Link to this comparison")),
+    html("p", { class: "card" }, counts, apart, " ", html("a", { href: link }, "Link to this comparison")),
     column("What gets worse", (at) => at < UPGRADES.worse),
     failing.length > 0 && html("p", {}, html("b", {}, `${anyway}: `), failing.join("; "), "."),
     html("p", { class: "note" }, history.noise),

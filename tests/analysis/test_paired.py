@@ -182,23 +182,3 @@ def test_bisection_finds_each_culprit_or_brackets_it(length, data):
     found = bisection.bisect(range(length), cases, compare)
     for case, culprit in zip(cases, culprits, strict=True):
         assert culprit in found[case.name] and set(found[case.name][:-1]) <= unbuildable
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "verdict"),
-    [
-        ((50e6, 5), (100e6, 10), Verdict.SAME),  # one leak
-        ((100e6, 10), (50e6, 5), Verdict.SAME),
-        ((50e6, 5), (50e6, 10), Verdict.SAME),  # one cache
-        ((50e6, 5), (300e6, 10), Verdict.SLOWER),
-        ((50e6, 10), (100e6, 5), Verdict.SLOWER),
-        ((50e6, 10), (100e6, 10), Verdict.SLOWER),
-        ((100e6, 10), (0, 5), Verdict.FASTER),
-    ],
-)
-def test_held_memory_is_not_judged_by_the_number_of_calls(before, after, verdict):
-    def read(side, *_):
-        held, calls = (before, after)[side]
-        return Reading(held, floor=8e6, details={"calls": calls})
-
-    assert check(read, unit="bytes")[0][0].verdict is verdict

@@ -4,6 +4,7 @@ That release wrote the folder, by `init`, `asv run`, `check`, `accept` and a run
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import pytest
 from support.projects import Project
+
+from kernelwatch.results import points
 
 RELEASE = Path(__file__).parent / "d216736"
 CASE = "example.*'cpu', 4096.*'training'"
@@ -65,3 +68,30 @@ def test_a_history_a_check_a_bundle_and_an_acceptance(project):
     ]
     assert len(shown) == len(extended)
     assert {p["name"] for h in histories for p in h["points"]} == {before, after, newest}
+
+
+def test_an_unpaired_time_and_resident_memory_support_no_verdict_against_todays(project):
+    before = project.git("rev-parse", "HEAD~1")
+    stored = project.points()[before]
+    shutil.rmtree(project.path / "results")
+    project.run("asv", "run", "HEAD", "-b", CASE)
+    (point,) = project.points().values()
+    stored.header["params"] = point.header["params"]  # whichever machine this is
+    points.write(stored, project.path / "results")
+
+    output = project.run("asv", "compare", before, "HEAD")
+    marks = {name: mark for mark, name in re.findall(r"^\| (.) .*Block.track_(\w+)", output, re.M)}
+    assert {name for name, mark in marks.items() if mark == "x"} == {
+        "time",
+        "first_call_time",
+        "peak_memory",
+        "held_memory",
+    }
+    assert "one time is paired and the other is not" in output
+    assert (
+        json.loads(project.run("kernelwatch", "regressions", "--json", "-b", "time|memory")) == []
+    )
+    project.run("asv", "publish")
+    assert project.published("index.json")["params"]["method"] == ["current", "earlier"]
+    listed = project.published("regressions.json")["regressions"]
+    assert not [entry for entry in listed if "error" not in entry[0]]

@@ -116,13 +116,21 @@ def test_a_real_case_that_grows_hungry(tmp_path):
     assert not (project.path / "results").exists()
 
 
-def test_real_timings_take_turns(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        rf"forward(_backward)?_time\({CASE}'torch_csr'",
+        r"AllReduce.track_time\('cpu', 2, '1x1024', 'int64'",
+    ],
+)
+def test_real_timings_take_turns(tmp_path, monkeypatch, pattern):
     monkeypatch.setenv("KERNELWATCH_PYTHON", sys.executable)
     history = History(Project.create(tmp_path, [VERSION]).path)
     head = history.resolve("HEAD")
-    (case,) = history.cases([head], [rf"forward(_backward)?_time\({CASE}'torch_csr'"])
+    (case,) = history.cases([head], [pattern])
     sampler = history.sampler(head, head)
     with sampler.fresh([]):
         pairs = [sampler.pair(case, case.targets, first) for first in (0, 1)]
     readings = [reading for pair in pairs for side in pair for reading in side.values()]
-    assert len(readings) == 8 and all(r.details["in_turns"] and r.value > 0 for r in readings)
+    assert len(readings) == 4 * len(case.targets)
+    assert all(r.details["in_turns"] and r.value > 0 for r in readings)

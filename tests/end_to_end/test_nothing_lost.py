@@ -59,7 +59,7 @@ def test_the_next_run_measures_only_what_is_left(project, how):
         while marker.exists() and run.poll() is None:
             time.sleep(0.02)
         run.send_signal(how)
-    assert "resuming with 2 cases" in project.run("asv", "run", "HEAD", WHO="second")
+    assert "resuming with 2 measurements" in project.run("asv", "run", "HEAD", WHO="second")
     assert project.log.read_text().split("\n")[:-1] == [
         "0 first",
         "1 first",

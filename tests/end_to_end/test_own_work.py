@@ -163,7 +163,9 @@ def test_a_graph_of_ones_own_runs_on_a_gpu(tmp_path):
     (project.path / "graphs.toml").write_text('[[graph]]\nname = "roads"\nfile = "roads.csv"')
     project.run("asv", "run", "HEAD", "-b", r"Spmm.*'cuda', 'roads.*'(tunedops|torch_csr)'")
     (point,) = project.points().values()
-    assert [cell.reading.outcome for _, _, cell in point.cells()] == ["ok"] * 16
+    gaps = [(name, params[-1]) for name, params, cell in point.cells() if cell.value is None]
+    assert gaps == [("spmm.Spmm.track_forward_backward_device_time", "'torch_csr'")]
+    assert sum(bool(cell.pairing) for _, _, cell in point.cells()) == 9
 
 
 def test_advice_refuses_values_that_overflow(tmp_path):

@@ -6,25 +6,25 @@ import pytest
 
 from kernelwatch.jobs import conditions
 
-# Two GPUs: the second is held back by its power cap, and has a process on it.
+# Two GPUs: the second has a process on it.
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
-*throttle*) printf '0x0000000000000001\\n0x0000000000000004\\n' ;;
 *compute-apps*) echo GPU-b ;;
 *) printf 'GPU-a\\nGPU-b\\n' ;;
 esac
 """
 
 
-def warnings(before, after, load=0.0):
+def warnings(before, after, load=0.0, **options):
     watch = conditions.Watch(lambda: load)
     watch.look()
-    return " ".join(watch.warnings(before, after, on_release_axis=True))
+    return " ".join(watch.warnings(before, after, on_release_axis=True, **options))
 
 
 def test_a_busy_machine_and_unequal_threads_name_their_remedies():
     assert warnings({"torch": "1", "threads": "2"}, {"torch": "2", "threads": "2"}) == ""
     assert "taskset" in warnings({}, {}, load=os.cpu_count())
+    assert "--lock-gpu-clocks" in warnings({}, {}, throttled=True)
     assert "KERNELWATCH_THREADS" in warnings({"threads": "2"}, {"threads": "1"})
 
 
@@ -44,5 +44,5 @@ def test_only_the_gpu_in_use_is_watched(tmp_path, monkeypatch, visible, troubled
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     text = warnings({"gpu": "x"}, {"gpu": "x"})
-    assert ("--lock-gpu-clocks" in text, "CUDA_VISIBLE_DEVICES" in text) == (troubled, troubled)
+    assert ("CUDA_VISIBLE_DEVICES" in text) == troubled
     assert warnings({}, {}) == ""

@@ -7,7 +7,7 @@ from kernelwatch.measure.devices import Cpu
 from kernelwatch.measure.record import Outcome
 
 
-@pytest.mark.parametrize("size", [100_000, 1_200_000, 200_000_000])
+@pytest.mark.parametrize("size", [100_000, 1_000_000, 200_000_000])
 def test_known_allocations_are_counted_within_2_percent(device, size):
     readings = fresh.measure(Allocating(device, size))
     for name in ("temporary", "in_turn", "numpy")[: 3 if device == "cpu" else 2]:

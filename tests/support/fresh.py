@@ -4,7 +4,7 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 
-from kernelwatch.measure import isolation
+from kernelwatch.measure import isolation, meters
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -27,4 +27,6 @@ def measure(case, **env):
 
 
 def outcomes(readings):
-    return {(reading.outcome.value, reading.reason) for reading in readings.values()}
+    """A call that waits for the GPU has no device time, and that is no fault."""
+    pairs = {(reading.outcome.value, reading.reason) for reading in readings.values()}
+    return pairs - {("unsupported", meters.CALL_WAITS)}

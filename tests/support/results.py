@@ -4,6 +4,7 @@ import dataclasses
 
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results.check_records import Check, Comparison, Side, Verdict
+from kernelwatch.results.pairings import Pairing
 from kernelwatch.results.points import Cell, Point, Table
 
 
@@ -42,3 +43,14 @@ def check_of(verdicts, before="a" * 40, after="b" * 40, **changes):
     cases = [dataclasses.replace(plain, verdict=Verdict(v), **changes) for v in verdicts]
     sides = [Side(id, id, {}) for id in (before, after)]
     return Check(*sides, {"machine": "box"}, "20260101T000000Z", 1.0, {}, [], cases)
+
+
+def paired(ratio, reference, fingerprint="a", visit=None, **fields):
+    """A time, from a visit at which the baseline took `visit` seconds."""
+    times = (visit or reference,) * 2
+    pairing = Pairing(
+        *(f"{fingerprint}@0", fingerprint, ratio, (ratio / 1.03, ratio * 1.03), (ratio, ratio)),
+        *(times, times, reference, fingerprint),
+        **fields,
+    )
+    return number(1.0).with_pairing(pairing)

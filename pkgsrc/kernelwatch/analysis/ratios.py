@@ -46,12 +46,13 @@ def estimate(ratios: Sequence[Ratio]) -> tuple[float, float, float]:
     winsorised = [min(max(value, kept[0]), kept[-1]) for value in logs]
     squares = statistics.pvariance(winsorised) * count * count / len(kept)
     foreseen = statistics.median(ratio.scatter for ratio in ratios)
-    freedom = len(kept) - 1 + _FORESEEN_WEIGHT
-    scatter = math.sqrt((squares + _FORESEEN_WEIGHT * foreseen**2) / freedom)
+    weight = 1 if foreseen == _WITHOUT_TURNS else _FORESEEN_WEIGHT  # that one is a mere guess
+    freedom = len(kept) - 1 + weight
+    scatter = math.sqrt((squares + weight * foreseen**2) / freedom)
     reach, middle = student_99(freedom) * scatter / math.sqrt(count), statistics.fmean(kept)
     return math.exp(middle - reach), math.exp(middle), math.exp(middle + reach)
 
 
 def student_99(freedom: float) -> float:
-    """The two-sided quantile, to within 1% from five degrees of freedom on."""
+    """The two-sided quantile: within 1% from four degrees of freedom on, and too high below."""
     return 2.576 + 4.95 / (freedom - 1.6)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.measure.record import Outcome
 from kernelwatch.results import points
 from kernelwatch.results.axes import Placer
 from kernelwatch.results.points import Cell, Params, Point
@@ -66,7 +65,7 @@ def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) ->
             if table.version not in (None, version):  # as in asv, none matches any
                 continue
             for params, cell in table.cells.items():
-                if cell.one_sample or cell.reading.outcome is Outcome.NOT_INSTALLED:
+                if cell.one_sample or points.is_unobtainable(name, cell):
                     continue
                 if (key := (name, params, *where)) not in found:
                     kind = name.rpartition(".")[2].partition("_")[0]

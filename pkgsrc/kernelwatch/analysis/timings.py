@@ -18,6 +18,7 @@ from kernelwatch.results import pairings, references
 from kernelwatch.results.pairings import Bridge, Pairing
 
 _RETRIES = 3  # of pairs taken on a busy machine
+_FIRST_CALLS_SHARE = 0.2  # of a case's time; as one sample a process, they would take all of it
 _BUSY_REACH = 1.5  # the least factor between a busy time and the ends of its interval
 # Both sides of a pair share these, so they do not tell one baseline from another.
 _OF_THE_MACHINE = ("kernel", "driver", "sdk")
@@ -88,13 +89,10 @@ class Timing:
         return max(lacking, precision.fewest - len(self.to_other) if self.other else 0, 0)
 
     def disagrees(self, precision: Precision) -> bool:
-        """A first call is one sample a process, which no affordable number of pairs settles."""
         clean = [pair.ratio for pair in self.pairs if not pair.busy]
         if self.failure or len(clean) < 2 or len(self.pairs) >= precision.most:
             return False
-        if "first_call" in self.target.benchmark:
-            return False
-        intervals = map(ratios.estimate, filter(None, [clean, self.to_other]))
+        intervals = (ratios.estimate(found) for found in (clean, self.to_other) if len(found) > 1)
         return any(high / low > precision.band for low, _, high in intervals)
 
     def add(self, own: Reading, baseline: Reading, other: Reading | None = None) -> None:
@@ -161,7 +159,7 @@ class Timing:
         if busy:
             low, high = min(low, ratio / _BUSY_REACH), max(high, ratio * _BUSY_REACH)
         bridges = self._bridges()
-        if self.other and self.to_other:
+        if self.other and len(self.to_other) > 1:
             factor = _short(ratios.estimate(self.to_other)[1])
             bridges.append(Bridge(self.other, self.other_fingerprint, factor))
         baseline_times = tuple(_short(pair.baseline_seconds) for pair in pairs)
@@ -204,7 +202,7 @@ class Rounds:
     ) -> None:
         self._sampler, self._point, self._timings = sampler, point, timings
         self._precision, self._after_each_pair, self._clock = precision, after_each_pair, clock
-        self._spent: Counter[Case] = Counter()  # in milliseconds
+        self._spent = dict.fromkeys(timings, 0.0)
         self._random = random.Random(0)
         self._done = 0
 
@@ -232,12 +230,16 @@ class Rounds:
 
     def _open(self, case: Case) -> list[Timing]:
         precision = self._precision
-        affordable = self._spent[case] < 1000 * precision.seconds
-        affordable &= self._done < precision.rounds + precision.further_rounds
+        has_rounds_left = self._done < precision.rounds + precision.further_rounds
+
+        def affordable(timing: Timing) -> bool:
+            share = _FIRST_CALLS_SHARE if "first_call" in timing.target.benchmark else 1
+            return has_rounds_left and self._spent[case] < share * precision.seconds
+
         return [
             timing
             for timing in self._timings[case]
-            if timing.missing(precision) or (affordable and timing.disagrees(precision))
+            if timing.missing(precision) or (affordable(timing) and timing.disagrees(precision))
         ]
 
     def _pair(self, case: Case) -> None:
@@ -254,4 +256,4 @@ class Rounds:
             found = found[-shift:] + found[:-shift]
             for timing in timings:
                 timing.add(*(side[timing.target] for side in found))
-        self._spent[case] += round(1000 * (self._clock() - start))
+        self._spent[case] += self._clock() - start

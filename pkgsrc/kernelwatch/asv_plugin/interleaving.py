@@ -33,11 +33,10 @@ class _Process:
     future: Future[Any]
     said: bytes = b""  # empty once it has ended
 
-    def take_turn(self, reply: int = 0) -> None:
+    def resume(self, reply: int = 0) -> None:
         with contextlib.suppress(ConnectionError):
             self.connection.sendall(bytes([reply]))
         self.signal(signal.SIGCONT)
-        self.listen()
 
     def listen(self) -> None:
         self.said = b""
@@ -79,6 +78,8 @@ class Interleaver:
         calls: Sequence[Callable[[], _Result]],
         addresses: Sequence[Path],
         abort: Callable[[], None],
+        *,
+        set_up_together: bool = False,
     ) -> list[_Result]:
         """Each call starts a process that joins at its address, and returns when that has ended.
 
@@ -99,7 +100,13 @@ class Interleaver:
                         processes.append(process)
                         stack.enter_context(process.connection)
                         process.listen()
-                _each(processes, 0)  # their setting up
+                if set_up_together:
+                    for process in processes:
+                        process.resume()
+                    for process in processes:
+                        process.listen()
+                else:
+                    _each(processes, 0)
                 while waiting := [process for process in processes if process.said]:
                     self._series(waiting)
                 return [future.result() for future in futures]
@@ -140,7 +147,8 @@ class Interleaver:
 def _each(processes: list[_Process], reply: int) -> None:
     for process in processes:
         if process.said:
-            process.take_turn(reply)
+            process.resume(reply)
+            process.listen()
 
 
 def _admit(listener: socket.socket, future: Future[Any]) -> _Process | None:

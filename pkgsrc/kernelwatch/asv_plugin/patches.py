@@ -42,6 +42,11 @@ _MEASURING = ("continuous:Continuous", "find:Find", "asv_profiling:Profile", "ru
 # Of two patches of one target, the later runs first.
 PATCHES = [
     Patch(
+        "asv.commands.compare:Compare.run",
+        comparing.choose_machine,
+        "need no --machine, where there are several",
+    ),
+    Patch(
         "asv.commands.run:Run.run",
         selection.plan_run,
         "store TAGS by their ids, and turn rounds into pairs",
@@ -111,11 +116,6 @@ PATCHES = [
         "asv.commands.run:Run.run",
         reporting.summarise_run,
         "end with the failures' causes, and the next command",
-    ),
-    Patch(
-        "asv.commands.compare:Compare.run",
-        comparing.choose_machine,
-        "need no --machine, where there are several",
     ),
     Patch(
         "asv.commands.compare:Compare.print_table",

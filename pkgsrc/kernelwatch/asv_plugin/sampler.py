@@ -58,6 +58,7 @@ class Sampler:
         self._servers: dict[tuple[str, int], Server] = {}
         self._libraries: Sequence[str] = ()
         self._scratch = Path()
+        self._in_turns: set[tuple[Case, str]] = set()
         self._apart: set[Case] = set()
 
     @contextlib.contextmanager
@@ -101,7 +102,14 @@ class Sampler:
         takes_turns = "metric" in entries[0] or wanted[0].timed
         reports = None
         if takes_turns and case not in self._apart:
-            reports = self._interleaver.run(calls, [s.address for s in servers], self._abort)
+            # Starting CUDA takes a second. The sides may overlap in it if nothing is timed.
+            together = case.needs_cuda and all(
+                (case, t.benchmark) in self._in_turns for t in wanted
+            )
+            addresses = [server.address for server in servers]
+            reports = self._interleaver.run(calls, addresses, self._abort, set_up_together=together)
+            readings = reports[0].readings.items()
+            self._in_turns.update((case, name) for name, r in readings if r.details.get("in_turns"))
             # Together they need more memory than either does, and a GPU may admit only one process.
             doubtful = (*_CROWDED, Outcome.CRASHED) if case.needs_cuda else _CROWDED
             if _any(reports, doubtful):

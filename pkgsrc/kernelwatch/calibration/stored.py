@@ -37,19 +37,28 @@ CASES = {
         r"launches.Graph.track_(host_|device_)?time\('cuda', 'diamond'",
     ],
 }
+# A GPU's call returns before its work is done, so there the delay is a fifth of a time taken first.
 _SLOWDOWN = """
-import time as _time, torch as _torch
-_fast = spmm
+import functools as _functools, time as _time, torch as _torch
+from kernelwatch.measure.devices import Cuda as _Cuda
+_fast, _usual = spmm, []
+
+def _spin_until(end):
+    while _time.perf_counter() < end:
+        pass
 
 def spmm(plan, values, dense):
+    if _torch.is_grad_enabled():
+        return _fast(plan, values, dense)
+    if dense.is_cuda:
+        if not _usual:
+            clock, call = _Cuda(), _functools.partial(_fast, plan, values, dense)
+            _usual.append(sorted(clock.seconds(call) for _ in range(21))[5])
+        _spin_until(_time.perf_counter() + 0.2 * _usual[0])
+        return _fast(plan, values, dense)
     start = _time.perf_counter()
     out = _fast(plan, values, dense)
-    if not _torch.is_grad_enabled():
-        if out.is_cuda:
-            _torch.cuda.synchronize()
-        end = start + 1.2 * (_time.perf_counter() - start)
-        while _time.perf_counter() < end:
-            pass
+    _spin_until(start + 1.2 * (_time.perf_counter() - start))
     return out
 """
 _PLANTED = re.compile(r"track_forward_time.*'tunedops'")

@@ -105,10 +105,14 @@ def prepare(project: Path, point: str) -> Runtime:
         reason = f"this repository has no {package} at {revision[:12]}"
         absent[package] = (Outcome.NOT_INSTALLED, reason)
 
-    row = rows.require(baseline[0]) if baseline else release or rows.pinned
-    if baseline and (python := own_python(BASELINE_PYTHON)):
-        stack = StackInUse(python, os.environ.get(BASELINE_MODULES, ""), inherits_path=False)
+    if baseline and (variable := baselines.OWN_PYTHONS.get(baseline[0])):
+        if not (python := own_python(variable)):
+            raise UserError(f"{variable} is not set.")
+        stack = StackInUse(python)
+        if variable == BASELINE_PYTHON:
+            stack = StackInUse(python, os.environ.get(BASELINE_MODULES, ""), inherits_path=False)
         return _runtime(project, stack, path, env, absent)
+    row = rows.require(baseline[0]) if baseline else release or rows.pinned
     if row.label and (release or not own_python()):
         env["SDK_VERSION"] = row.label
     return _runtime(project, stack_for(project, row, labelled=bool(release)), path, env, absent)

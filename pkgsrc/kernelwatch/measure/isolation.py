@@ -69,7 +69,7 @@ def _measure_and_send(case: Case, sender: Connection) -> None:
     compat.silence_notices()
     end = None
     missing = set(filter(settings.wanted, metrics_of(case)))
-    sender.send(provenance.collect())
+    sender.send(provenance.collect(with_blas=False))
     try:
         interleaved.join()
         for item in case.measure():

@@ -11,6 +11,7 @@ from kernelwatch.measure import gpu, interleaved, settings
 from kernelwatch.measure.devices import Call, Cuda, Device
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
 
+CALL_WAITS = "the call waits for the device, or overfills its queue"
 _HELD_CALLS = 3
 _LOAD_SECONDS = 0.02  # of work before a GPU's clock is read
 _LONGEST_GATE = 0.05
@@ -85,7 +86,7 @@ class _DeviceClock:
 
     def reading(self) -> Reading:
         turns = interleaved.take_turns(self.sample, cores=self._device.cores)
-        return gated_reading(turns, "the call waits for the device, or overfills its queue")
+        return gated_reading(turns, CALL_WAITS)
 
 
 def gated_reading(turns: interleaved.Turns[float | None], why_not: str) -> Reading:

@@ -16,13 +16,16 @@ from kernelwatch.measure import hardware, libraries, settings
 _HARNESS = "3"
 
 
-def collect(*, in_any_case: bool = False) -> dict[str, str]:
-    """With `in_any_case`, it names the code under test even if that has not been imported."""
+def collect(*, in_any_case: bool = False, with_blas: bool = True) -> dict[str, str]:
+    """With `in_any_case`, it names the code under test even if that has not been imported.
+
+    Asking torch for its BLAS starts the CUDA driver, after which a process cannot be forked.
+    """
     found = libraries.imported_versions()
     found.update(
         python=platform.python_version(),
         kernel=".".join(platform.release().split(".")[:2]),
-        blas=_blas(),
+        **({"blas": _blas()} if with_blas else {}),
         threads=str(torch.get_num_threads()),
         harness=_HARNESS,
     )

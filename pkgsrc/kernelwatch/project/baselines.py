@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
 
 _DIGITS = 12
+# In place of a release, the interpreter that one of these variables names.
+OWN_PYTHONS = {"baseline-python": "KERNELWATCH_BASELINE_PYTHON", "own-python": "KERNELWATCH_PYTHON"}
 
 
 def configured(project: Path) -> str:
-    return f"{releases.load(project).pinned.name}@{commit(project)[:_DIGITS]}"
+    given = (name for name, variable in OWN_PYTHONS.items() if os.environ.get(variable))
+    return f"{next(given, releases.load(project).pinned.name)}@{commit(project)[:_DIGITS]}"
 
 
 def at_point(project: Path, point: str) -> str:
     """A release's id or a commit's hash, as a baseline of its own."""
     rows = releases.load(project)
-    if release := rows.find(point):
-        return f"{release.name}@{(_hash(project, rows.tunedops) or rows.tunedops)[:_DIGITS]}"
-    return f"{rows.pinned.name}@{point[:_DIGITS]}"
+    release = rows.find(point)
+    revision = (_hash(project, rows.tunedops) or rows.tunedops) if release else point
+    stack = "own-python" if os.environ.get("KERNELWATCH_PYTHON") else (release or rows.pinned).name
+    return f"{stack}@{revision[:_DIGITS]}"
 
 
 def split(name: str) -> tuple[str, str] | None:

@@ -11,7 +11,7 @@ from kernelwatch.analysis.comparisons import Row
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
 from kernelwatch.reporting.text import case_label, counted, quantity, times
 from kernelwatch.results import pairings
-from kernelwatch.results.points import Params, plain
+from kernelwatch.results.points import Params, is_unobtainable, plain
 from kernelwatch.results.quantities import Quantity
 
 _LARGEST = 5  # changes, each way
@@ -43,9 +43,7 @@ def of_comparison(
         (row.benchmark, row.params, row.after.reading)
         for row in rows
         if row.same_version and row.before and row.before.value is not None
-        if row.after
-        and row.after.value is None
-        and row.after.reading.outcome is not Outcome.NOT_INSTALLED
+        if row.after and row.after.value is None and not is_unobtainable(row.benchmark, row.after)
     ]
     apart = Counter(filter(None, (_why_apart(row, names) for row in rows)))
     readings = [(r.benchmark, r.params, c.reading) for r in compared for c in r.numbers or ()]

@@ -294,3 +294,11 @@ def with_reading(cell: Cell | None, reading: Reading) -> Cell:
     stored = Reading(value, details=reading.details, provenance=reading.provenance)
     cell = dataclasses.replace(cell, reading=stored)
     return cell.with_pairing(cell.pairing) if cell.pairing else cell
+
+
+def is_unobtainable(benchmark: str, cell: Cell) -> bool:
+    """A gap that says nothing of the code: a missing library, or no time apart from the host's."""
+    outcome = cell.reading.outcome
+    return outcome is Outcome.NOT_INSTALLED or (
+        outcome.skipped and benchmark.endswith("device_time")
+    )

@@ -1,0 +1,151 @@
+"""Plain `asv run` and `asv compare`, in a history made by `init`, on a machine whose speed drifts.
+
+The benchmarks read a clock of their own, so no verdict here depends on a real one.
+"""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+from support.projects import Project
+
+from kernelwatch.results import pairings
+
+BENCHMARKS = """
+import os
+now = 0.0
+def work(name):
+    global now
+    import model
+    now += getattr(model, name) * float(os.environ["SLOWNESS"]) / 1000
+def time_old(): work("OLD")
+def time_new(): work("NEW")
+time_old.timer = time_new.timer = lambda: now
+"""
+
+
+class History(Project):
+    def step(self, **costs):
+        lines = (f"{name.upper()} = {cost}\n" for name, cost in costs.items())
+        (self.path / "model/__init__.py").write_text("".join(lines))
+        return self.commit()
+
+    def visit(self, commit, slowness, *options, case="old", **env):
+        return self.run(
+            "asv", "run", f"{commit}^!", "-b", case, *options, SLOWNESS=str(slowness), **env
+        )
+
+    def mark(self, before, after):
+        """With the ratio, of the one row."""
+        table = self.run("asv", "compare", before, after)
+        ((mark, ratio),) = re.findall(r"^\| (.) .*\| +~?([\d.]+) +\| plain", table, re.M)
+        return mark, pytest.approx(float(ratio), abs=0.01)
+
+    def steps(self):
+        """Where kernelwatch and asv's own page each see a regression."""
+        self.run("asv", "publish")
+        hashes = self.published("index.json")["revision_to_hash"]
+        listed = self.published("regressions.json")["regressions"]
+        theirs = {hashes[str(jump[1])] for *_, jumps in listed for jump in jumps}
+        return {
+            one["after"] for one in json.loads(self.run("kernelwatch", "regressions", "--json"))
+        }, theirs
+
+
+@pytest.fixture
+def history(tmp_path):
+    Project(tmp_path).run("kernelwatch", "init", "history")
+    history = History(
+        tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable, "KERNELWATCH_PAIRS": "4"}
+    )
+    for path in history.path.glob("benchmarks/*.py"):
+        path.write_text("")
+    (history.path / "benchmarks/plain.py").write_text(BENCHMARKS)
+    (history.path / "model/__init__.py").write_text("OLD = 10")
+    history.git("commit", "--quiet", "--amend", "--all", "--no-edit")
+    # A busy machine widens the intervals, and other tests keep this one busy.
+    (tmp_path / "sitecustomize.py").write_text(
+        "from kernelwatch.measure import interleaved\ninterleaved._DELAYED_SHARE = float('inf')"
+    )
+    history.env["ASV_PYTHONPATH"] = str(tmp_path)
+    return history
+
+
+def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(history):
+    first, same, slower = history.step(old=10), history.step(old=10.0), history.step(old=12)
+    output = history.visit(first, 1)
+    assert (
+        "1 paired time" in output
+        and f"asv compare {history.git('rev-parse', first + '^')[:8]}" in output
+    )
+    history.visit(same, 2.3)
+    assert history.mark(first, same) == (" ", 1)
+    ((_, _, cell),) = history.points()[same].cells()
+    assert (cell.value, cell.pairing.raw_seconds) == pytest.approx((0.010, 0.023), rel=1e-3)
+
+    moved = history.step(old=40)
+    rows = history.path / "releases.toml"
+    rows.write_text(f'baseline = "{moved}"\n' + rows.read_text())
+    assert "so that is measured too" in history.visit(slower, 0.7)
+    assert history.mark(same, slower) == ("+", 1.2)
+    summary = history.run("asv", "compare", same, slower)
+    assert "1.20× slower: plain.time_old" in summary and "could see: 1.10×" in summary
+
+    history.visit(moved, 5, "--quick")
+    assert history.mark(slower, moved)[0] == "x"
+    ours, asvs = history.steps()
+    assert ours == {slower} and asvs <= ours
+    assert "shows a step from 1.10×" in (history.path / "html/index.html").read_text()
+
+    rows.write_text(rows.read_text().replace(moved, "nope"))
+    assert "baseline is 'nope'" in history.run("asv", "run", "HEAD", status=1)
+
+
+def test_two_clones_merge_without_a_step_even_for_a_case_that_the_baseline_lacks(history, tmp_path):
+    first, second = history.step(old=10, new=3), history.step(old=10.0, new=3)
+    twin = History(shutil.copytree(history.path, tmp_path / "twin"), history.env)
+    for clone, commit, slowness in ((history, first, 2), (twin, second, 1)):
+        clone.visit(commit, slowness, case="plain")
+        clone.git("add", "results")
+        clone.git("commit", "--quiet", "-m", f"Record {commit}")
+    history.git("pull", "--quiet", "--no-rebase", "--no-edit", twin.path)
+
+    def marks(before, after):
+        table = history.run("asv", "compare", before, after)
+        return dict(
+            pair[::-1] for pair in re.findall(r"^\| (.) .*\| plain.time_(\w+)", table, re.M)
+        )
+
+    # Each clone has paired the new case with its own commit, until a run bridges the two.
+    assert marks(first, second) == {"old": " ", "new": "x"}
+    third = history.step(old=10, new=6)
+    history.visit(third, 3, case="plain")
+    assert marks(first, second) == {"old": " ", "new": " "}
+    assert marks(first, third) == marks(second, third) == {"old": " ", "new": "+"}
+    assert history.steps()[0] == {third}
+
+
+def test_find_and_continuous_need_no_stored_reference(history):
+    commits = [history.step(old=cost) for cost in (10, 10.0, 15, 15.0)]
+    env = {"SLOWNESS": "1", "KERNELWATCH_PAIRS": "2"}
+    found = history.run("asv", "find", "--skip-save", f"{commits[0]}^..HEAD", "time_old", **env)
+    assert f"Greatest regression found: {commits[2][:8]}" in found and not history.points()
+    output = history.run("asv", "continuous", *commits[1:3], "-b", "old", status=1, **env)
+    assert "PERFORMANCE DECREASED" in output and "1.50× slower" in output
+
+    history.visit(commits[2], 1, "--append-samples", "-a", "rounds=2", KERNELWATCH_PAIRS="2")
+    ((_, _, cell),) = history.points()[commits[2]].cells()
+    assert len(cell.pairing.ratios) == len(cell.statistics["samples"]) == 2 + 4
+
+
+def test_an_operator_and_an_all_reduce_are_paired(tmp_path):
+    Project(tmp_path).run("kernelwatch", "init", "history")
+    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
+    cases = r"track_time.'cpu', (256, 'float32', 'training'|2, '1x1024', 'int64')"
+    assert "2 paired times" in project.run("asv", "run", "HEAD", "-b", cases)
+    (point,) = project.points().values()
+    for _, _, cell in point.cells():
+        assert pairings.of(cell.reading).baseline.startswith("own-python@")
+        assert cell.statistics["stats_ci_99_a"] < cell.value < cell.statistics["stats_ci_99_b"]
