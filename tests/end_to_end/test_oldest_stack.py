@@ -32,4 +32,5 @@ def test_the_quick_preset_and_an_operator_run_on_the_oldest_release(tmp_path):
         "example",
         "spmm",
     }
+    assert any(name.endswith("peak_memory") for name, _ in measured)
     assert {cell.reading.provenance["python"][:4] for _, cell in measured} == {"3.8."}

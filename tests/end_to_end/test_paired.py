@@ -133,7 +133,7 @@ def test_find_and_continuous_need_no_stored_reference(history):
     found = history.run("asv", "find", "--skip-save", f"{commits[0]}^..HEAD", "time_old", **env)
     assert f"Greatest regression found: {commits[2][:8]}" in found and not history.points()
     output = history.run("asv", "continuous", *commits[1:3], "-b", "old", status=1, **env)
-    assert "PERFORMANCE DECREASED" in output and "1.50× slower" in output
+    assert "PERFORMANCE DECREASED" in output and "1.5× slower" in output
 
     history.visit(commits[2], 1, "--append-samples", "-a", "rounds=2", KERNELWATCH_PAIRS="2")
     ((_, _, cell),) = history.points()[commits[2]].cells()

@@ -90,6 +90,7 @@ class PairSampler:
     @contextlib.contextmanager
     def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
         with _as_our_errors(), self._sampler.fresh(libraries):
+            self._sampler.start(self._points)
             yield
 
     def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:

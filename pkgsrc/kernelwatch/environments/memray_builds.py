@@ -46,8 +46,8 @@ def for_version(version: str) -> Path:
 def _fetch(python: str, newest: str, folder: Path) -> None:
     commands.announce(f"fetching memray for Python {python}, to count CPU memory")
     options = ["--no-deps", "--no-compile", "--only-binary=:all:", "--retries=1"]
-    # Its last release for Python 3.8 imports rich.
-    packages = [f"memray<={newest}", "rich"]
+    # Its last release for Python 3.8 imports rich, whose newer releases fail there.
+    packages = [f"memray<={newest}", "rich<14"]
     commands.run(
         commands.pip(
             Path(sys.executable),

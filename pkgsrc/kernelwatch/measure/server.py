@@ -33,7 +33,7 @@ def preload() -> None:
         from kernelwatch.measure import allocations, compat, isolation, meters  # noqa: F401
 
         compat.preload()
-        with contextlib.suppress(record.NoNumber):
+        with contextlib.suppress(Exception):  # a case that needs it records the failure
             allocations.load_memray()
 
 
