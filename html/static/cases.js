@@ -40,8 +40,9 @@ function historyChart(history, series, { metric, unit }) {
     return { x, y, low: series.low?.[x], high: series.high?.[x], note, method: series.methods?.[x] ?? "" };
   });
   const methods = [...new Set(dots.filter((dot) => !dot.note).map((dot) => dot.method))];
+  const scales = methods.filter((method) => method.startsWith("paired")).length;
   const lines = (methods.length ? methods : [""]).map((method, style) => ({
-    name: method || (unit === "seconds" ? "unpaired" : "measured in an earlier way"),
+    name: (scales > 1 ? method : method.replace(/, scale.*/, "")) || (unit === "seconds" ? "unpaired" : "measured in an earlier way"),
     dots: dots.filter((dot) => (dot.note ? style === 0 : dot.method === method)),
     style,
   }));
@@ -82,7 +83,7 @@ function historyTable(history, series, { unit }) {
             html("b", {}, `${series.floors?.[at] ? "~" : ""}${quantity(value, unit)}`),
             html("small", {}, range.map((end) => quantity(end, unit)).join(" to "), unpaired && " (unpaired)"),
           ],
-      [steps.map((step) => [stepText(step), " ", status(step), " "]), gap?.reason, series.notes?.[at]],
+      [steps.map((step) => [stepText(step), " ", status(step), html("br", {})]), gap?.reason, series.notes?.[at]],
       html("small", {}, origin.map((pair) => pair.join(" ")).join("; ")),
     ];
   };

@@ -141,3 +141,13 @@ def test_flat_paired_series_have_no_steps():
     draw = random.Random(0)
     flat = ([math.exp(draw.gauss(0, 0.015)) for _ in range(50)] for _ in range(100))
     assert all(len(steps.levels_of_paired(values, [1.08] * 50, 1.1)) == 1 for values in flat)
+
+
+def test_a_baseline_is_known_by_its_code_and_threads_and_not_by_the_machines_updates():
+    origin = {"torch": "2", "python": "3.11.7", "threads": "2", "kernel": "6", "harness": "3"}
+    changes = {"python": "3.11.9", "kernel": "7", "harness": "4", "torch": "3", "threads": "1"}
+    same = [
+        timings.fingerprint({**origin, k: v}) == timings.fingerprint(origin)
+        for k, v in changes.items()
+    ]
+    assert same == [True, True, True, False, False]

@@ -117,7 +117,7 @@ def test_an_upgrade_is_chosen_and_shared(browser, published):
         shared = page.url
     with visit(browser, base) as page:
         page.goto(shared)
-        group = page.locator("[data-effect=leaner] details", has_text="spmm with torch_csr")
+        group = page.locator("[data-effect='less memory'] details", has_text="spmm with torch_csr")
         group.locator("summary").click()
         row = group.locator("tr", has_text="backward memory, graph uniform-n10k-e40k-w64")
         assert "1.6 GB" in row.inner_text() or "1.61 GB" in row.inner_text()

@@ -21,7 +21,7 @@ _RETRIES = 3  # of pairs taken on a busy machine
 _FIRST_CALLS_SHARE = 0.2  # of a case's time; as one sample a process, they would take all of it
 _BUSY_REACH = 1.5  # the least factor between a busy time and the ends of its interval
 # Both sides of a pair share these, so they do not tell one baseline from another.
-_OF_THE_MACHINE = ("kernel", "driver", "sdk")
+_SHARED = ("kernel", "driver", "sdk", "harness")
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ CHOSEN = Precision(
 
 
 def fingerprint(provenance: Mapping[str, str]) -> str:
-    own = sorted(item for item in provenance.items() if item[0] not in _OF_THE_MACHINE)
-    return hashlib.sha256(repr(own).encode()).hexdigest()[:8]
+    own = {key: value for key, value in provenance.items() if key not in _SHARED}
+    own["python"] = own.get("python", "").rpartition(".")[0]  # a stack takes any patch release
+    return hashlib.sha256(repr(sorted(own.items())).encode()).hexdigest()[:8]
 
 
 @dataclass(frozen=True)

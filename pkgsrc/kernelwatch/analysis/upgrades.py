@@ -27,12 +27,12 @@ class Effect(StrEnum):
 
     BROKEN = "broken"
     SLOWER = "slower"
-    HUNGRIER = "hungrier"
+    MORE_MEMORY = "more memory"
     LESS_ACCURATE = "less accurate"
     HIGHER = "higher"
     WORKING = "newly working"
     FASTER = "faster"
-    LEANER = "leaner"
+    LESS_MEMORY = "less memory"
     MORE_ACCURATE = "more accurate"
     LOWER = "lower"
     NONE = "no change found"
@@ -42,7 +42,7 @@ class Effect(StrEnum):
 WORSE = tuple(Effect)[:5]
 _RISE_AND_FALL = {
     Quantity.TIME: (Effect.SLOWER, Effect.FASTER),
-    Quantity.MEMORY: (Effect.HUNGRIER, Effect.LEANER),
+    Quantity.MEMORY: (Effect.MORE_MEMORY, Effect.LESS_MEMORY),
     Quantity.ERROR: (Effect.LESS_ACCURATE, Effect.MORE_ACCURATE),
     Quantity.OTHER: (Effect.HIGHER, Effect.LOWER),
 }

@@ -15,7 +15,12 @@ from kernelwatch.asv_plugin.hooks import as_asv_errors
 from kernelwatch.environments.runtime import Runtime, prepare
 from kernelwatch.project import baselines
 
-_LAUNCHER = ["-c", "from kernelwatch.measure.server import main; main()"]
+# Should the host be killed, its server must not stay. That is set first, before any slow import.
+_LAUNCHER = [
+    "-c",
+    "import ctypes; ctypes.CDLL(None).prctl(1, 9);"
+    " from kernelwatch.measure import server; server.main()",
+]
 
 
 class StackEnvironment(Environment):

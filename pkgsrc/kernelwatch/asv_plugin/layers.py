@@ -12,6 +12,7 @@ from typing import Any
 from kernelwatch.results.points import Cell, Params, Point
 
 _PARAMETER, _CURRENT = "method", "current"
+_EARLIER, _ONE_SAMPLE = "earlier", "one sample"
 # By machine, point and environment: the line of each cell that is not in the current one.
 _Layers = dict[tuple[str, str, str], dict[tuple[str, Params], str]]
 
@@ -30,31 +31,34 @@ def split_by_method(stock: Callable[..., Any], conf: Any, *arguments: Any) -> It
 
 
 def layers_of(stored: Sequence[Point]) -> _Layers:
-    methods: dict[tuple[object, ...], Counter[str]] = defaultdict(Counter)
-    for point, name, params, cell in _numbers(stored):
-        methods[point.machine, name, params][_method(cell)] += 1
-    mixed = {key: counts for key, counts in methods.items() if len(counts) > 1}
+    methods: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for point in stored:
+        machine = point.machine
+        for name, params, cell in point.cells():
+            if cell.value is not None:
+                methods[machine, name, params].append(_method(cell))
+    current = {key: _current(found) for key, found in methods.items() if len(set(found)) > 1}
     found: _Layers = defaultdict(dict)
-    for point, name, params, cell in _numbers(stored) if mixed else ():
-        if counts := mixed.get((point.machine, name, params)):
-            current = min(
-                counts, key=lambda one: (one == "one sample", one == "earlier", -counts[one], one)
-            )
-            if _method(cell) != current:
-                found[point.machine, point.id, point.header["env_name"]][name, params] = _method(
-                    cell
-                )
+    for point in stored if current else ():
+        for name, params, cell in point.cells():
+            method = _method(cell)
+            if (
+                cell.value is not None
+                and current.get((point.machine, name, params), method) != method
+            ):
+                found[point.machine, point.id, point.header["env_name"]][name, params] = method
     return dict(found)
 
 
-def _numbers(stored: Sequence[Point]) -> Iterator[tuple[Point, str, Params, Cell]]:
-    return ((p, *entry) for p in stored for entry in p.cells() if entry[2].value is not None)
+def _current(methods: list[str]) -> str:
+    counts = Counter(methods)
+    return min(counts, key=lambda one: (one == _ONE_SAMPLE, one == _EARLIER, -counts[one], one))
 
 
 def _method(cell: Cell) -> str:
-    if cell.one_sample and not cell.basis:
-        return "one sample"
-    return cell.basis or "earlier"
+    if not cell.reading.details:
+        return _EARLIER
+    return cell.basis or (_ONE_SAMPLE if cell.one_sample else _EARLIER)
 
 
 def _layer(results: Any, layer: str, own: dict[tuple[str, Params], str]) -> Any:

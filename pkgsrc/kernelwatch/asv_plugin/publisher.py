@@ -15,7 +15,6 @@ from kernelwatch.asv_plugin import explorer, storage
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs
 from kernelwatch.results import points
-from kernelwatch.system import commands
 
 _Pages = dict[str, bytes]
 
@@ -41,8 +40,7 @@ def _pages(conf: Any, project: Path, only: list[str] | None, prices: costs.Costs
     from kernelwatch.site import building, histories  # they need what a pack does not carry
 
     results = Path(conf.results_dir)
-    readable = commands.readable(points.read_all(results))
-    stored = [point for point in readable if only is None or point.id in only]
+    stored = [point for point in conf.kernelwatch_points if only is None or point.id in only]
     return building.files_of(histories.gather(project, results, stored, conf.project, prices))
 
 

@@ -15,7 +15,7 @@ from kernelwatch.measure.record import Reading
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.reporting import summaries, terminal
 from kernelwatch.reporting.text import how_taken
-from kernelwatch.results import points
+from kernelwatch.results import pairings, points
 
 
 def log_result(
@@ -52,6 +52,8 @@ def _text(stored: float | None, reading: Reading, unit: str) -> str:
         return reading.outcome.value
     if reading.value is not None and reading.value < reading.floor:
         return f"{show(reading.value)} (stored as the floor, {show(stored)})"
+    if pairing := pairings.of(reading):
+        stored = pairing.seconds  # as it is saved; asv has taken the median of the pairs
     return "  ".join([f"{show(stored):7}", "; ".join(how_taken(reading))]).rstrip()
 
 

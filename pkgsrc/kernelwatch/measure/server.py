@@ -41,8 +41,7 @@ def main() -> None:
     from asv_runner import server
     from asv_runner.benchmarks.time import TimeBenchmark
 
-    # Should the host be killed, nothing may go on beside the next run's cases.
-    die_with_parent()
+    # Should the host be killed, no case may go on beside the next run's.
     pid = os.getpid()
     if "run_server" in sys.argv:
         os.register_at_fork(

@@ -85,23 +85,31 @@ def _ratio(row: Row) -> float:
 
 
 def _largest(rows: Sequence[Row]) -> Iterator[str]:
-    """Times and memory before errors. One line for each class and metric, which is its largest."""
+    """The largest of each class and metric. Unpaired times, first calls and errors come last."""
 
     def size(row: Row) -> float:
         ratio = _ratio(row)
         return max(ratio, 1 / ratio) if ratio else math.inf
 
     groups: dict[str, list[Row]] = defaultdict(list)
-    for row in sorted(
-        rows, key=lambda r: ("error" in r.unit, "first_call" in r.benchmark, -size(r))
-    ):
+    for row in sorted(rows, key=lambda row: (_says_little(row), -size(row))):
         groups[row.benchmark].append(row)
     for row, *others in list(groups.values())[:_LARGEST]:
         word = _WORDS[Quantity.of(row.unit)][_ratio(row) <= 1]
         change = f"{times(size(row))} {word}" if size(row) < math.inf else "changed"
         values = " → ".join(quantity(cell.value or 0, row.unit) for cell in row.numbers or ())
+        if _is_unpaired(row):
+            values += ", unpaired"
         more = f", and {counted(len(others), 'more case')}" if others else ""
         yield f"{change}: {case_label(row.benchmark, row.params)} ({values}){more}"
+
+
+def _is_unpaired(row: Row) -> bool:
+    return row.unit == "seconds" and not (row.after and row.after.pairing)
+
+
+def _says_little(row: Row) -> tuple[bool, ...]:
+    return "error" in row.unit, "first_call" in row.benchmark, _is_unpaired(row)
 
 
 def _by_cause(results: Iterable[Result]) -> Iterator[str]:

@@ -48,8 +48,12 @@ class Cell:
         """From `asv run --quick`, or from a run that ended before it could pair this time."""
         return bool(self.reading.details.get("one_sample"))
 
-    @cached_property
+    @property
     def pairing(self) -> Pairing | None:
+        return self._pairing if pairings.KEY in self.reading.details else None
+
+    @cached_property
+    def _pairing(self) -> Pairing | None:
         return pairings.of(self.reading)
 
     @property

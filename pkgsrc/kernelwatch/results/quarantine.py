@@ -11,11 +11,12 @@ from kernelwatch.results import machines, points, references
 from kernelwatch.system import commands, files
 
 
+@points.without_collecting()
 def set_aside_damaged(results: Path) -> list[points.Point]:
     """Return the whole points, on common references. A file of a newer format is not damaged."""
-    whole: list[points.Point] = []
+    whole: dict[Path, points.Point] = {}
     if not results.is_dir():
-        return whole
+        return []
     with files.locked(results):
         for path in [*results.glob("benchmarks.json"), *results.glob("*/machine.json")]:
             if not _is_asvs(path):
@@ -28,15 +29,15 @@ def set_aside_damaged(results: Path) -> list[points.Point]:
             except UserError:
                 continue
             else:
-                if path == point.path(results):
-                    whole.append(point)
+                whole[path] = point
                 if (
                     point.machine == path.parent.name
                     and not (path.parent / "machine.json").exists()
                 ):
                     machines.register(machines.of(point.header), results)
-        references.settle_files(whole, results)
-    return whole
+        in_place = [point for path, point in whole.items() if path == point.path(results)]
+        references.settle_files(in_place, results)
+    return list(whole.values())
 
 
 def _is_asvs(path: Path) -> bool:
