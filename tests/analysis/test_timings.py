@@ -151,3 +151,8 @@ def test_a_baseline_is_known_by_its_code_and_threads_and_not_by_the_machines_upd
         for k, v in changes.items()
     ]
     assert same == [True, True, True, False, False]
+
+
+def test_a_sample_of_zero_from_a_coarse_timer_is_passed_over():
+    before, after = (time_reading(s).with_details(in_turns=True) for s in ([0, 1, 1], [2, 0, 2]))
+    assert ratios.of_pair(before, after).value == pytest.approx(2)

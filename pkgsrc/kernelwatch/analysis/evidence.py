@@ -91,7 +91,7 @@ class Evidence:
             return []
         whole = [pair for pair in self.pairs if None not in (pair[0].value, pair[1].value)]
         return [
-            math.log(ratios.of_pair(*pair).value if pair[0].samples else b / a)
+            math.log(ratios.of_pair(*pair).value if pair[0].details.get("in_turns") else b / a)
             for pair, (a, b) in zip(whole, numbers, strict=True)
         ]
 

@@ -25,9 +25,11 @@ class Ratio:
 def of_pair(before: Reading, after: Reading) -> Ratio:
     """Where the two took turns, each sample is held against the one beside it."""
     assert before.value and after.value
-    if not (before.details.get("in_turns") and after.details.get("in_turns")):
+    in_turns = before.details.get("in_turns") and after.details.get("in_turns")
+    turns = zip(before.samples, after.samples, strict=False) if in_turns else ()
+    # A coarse timer of the user's may read zero.
+    if not (logs := [math.log(b / a) for a, b in turns if a > 0 and b > 0]):
         return Ratio(after.value / before.value)
-    logs = [math.log(b / a) for a, b in zip(before.samples, after.samples, strict=False)]
     middle, of_a_turn = statistics.median(logs), _OF_A_TURN
     if len(logs) >= _ENOUGH_TURNS:
         of_a_turn = 1.48 * statistics.median(abs(log - middle) for log in logs)

@@ -110,12 +110,14 @@ def time_in_turns(
 
     Unless their `number` is given, quick calls are batched up to `batch_seconds`.
     """
+    deadline = time.perf_counter() + _WARM_UP_SECONDS
     quickest, batch = seconds(1), number or 1
     if settings.one_sample():
         return time_reading([quickest])
     # The heap takes a few calls to stop growing, and each fresh page is a fault.
-    for _ in range(min(_WARM_UP_CALLS, int(_WARM_UP_SECONDS / max(quickest, 1e-9)))):
-        quickest = min(quickest, seconds(1))
+    for _ in range(_WARM_UP_CALLS):
+        if time.perf_counter() < deadline:
+            quickest = min(quickest, seconds(1))
 
     def sample() -> float:
         nonlocal quickest, batch
