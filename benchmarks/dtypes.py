@@ -18,6 +18,7 @@ class Distance(StandardSuite):
     param_names = ("device", "size", "p", "dtype", "method")
     params = (devices.NAMES, distance.SIZES, (2, 5), data.DTYPES, list(distance.METHODS))
     make_case = distance.DistanceCase
+    libraries = distance.LIBRARIES
 
     track_input_rounding_error = metric("input_rounding_error", "relative error")
 

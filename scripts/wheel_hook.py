@@ -17,7 +17,8 @@ class CompileKernels(BuildHookInterface):
         for suite in root.glob("benchmarks/*.py"):
             if suite.name != "__init__.py":
                 included[str(suite)] = f"kernelwatch/suites/{suite.name}"
-        for name in ("asv.conf.json", "releases.toml"):
+        workflows = (f".github/workflows/{name}.yml" for name in ("check", "releases"))
+        for name in ("asv.conf.json", "releases.toml", *workflows):
             included[str(root / name)] = f"kernelwatch/project/starter/{name}"
         builder = runpy.run_path(str(Path(self.root, "pkgsrc/tunedops/_build.py")))
         self._scratch = tempfile.TemporaryDirectory()

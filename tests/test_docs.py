@@ -36,11 +36,16 @@ def test_the_python_examples_of_tunedops_run():
         exec(example, {})
 
 
+def test_the_readmes_script_runs():
+    (example,) = examples("python", [ROOT / "README.md"])
+    exec(example, scope := {})
+    scope["bench_step"]()()
+
+
 def test_the_examples_of_extending_are_measured_by_asv(tmp_path):
     found = examples("python", [ROOT / "docs/extending.md"])
-    assert len(found) + len(examples("python", [ROOT / "docs/tunedops.md"])) == len(
-        examples("python")
-    )
+    run_elsewhere = examples("python", [ROOT / "docs/tunedops.md", ROOT / "README.md"])
+    assert len(found) + len(run_elsewhere) == len(examples("python"))
     operator, backend, suite = found
     Project(tmp_path).run("kernelwatch", "init", "history")
     project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})

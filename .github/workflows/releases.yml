@@ -30,19 +30,37 @@ jobs:
         run: |
           name=$(.venv/bin/kernelwatch releases --add-newest)
           echo "name=$name" >>"$GITHUB_OUTPUT"
-      # Runners differ, so the release before is measured again beside the new one.
+      # Runners differ, so the release before is measured again beside the new one. A runner's 14 GB
+      # hold two stacks, and each release needs the baseline's beside it.
       - if: steps.newest.outputs.name
         env:
           NAME: ${{ steps.newest.outputs.name }}
         run: |
-          # asv exits with 2 if a case crashed, and check with 1 for a regression. Both are news.
-          .venv/bin/asv run "$NAME^..$NAME" || [ $? = 2 ]
-          .venv/bin/kernelwatch check "$NAME^" "$NAME" --budget 1800 --markdown "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
-          .venv/bin/asv publish
-          git add releases.toml results html
-          git -c user.name='github-actions[bot]' \
-            -c user.email='41898282+github-actions[bot]@users.noreply.github.com' commit -m "Record $NAME"
-          git push
+          for release in "$NAME^" "$NAME"; do
+            # asv exits with 2 if a case crashed, which is news.
+            .venv/bin/asv run "$release" || [ $? = 2 ]
+            .venv/bin/kernelwatch stacks remove --keep-pinned
+          done
+          .venv/bin/asv compare "$NAME^" "$NAME" --only-changed | sed 's/^/    /' >>"$GITHUB_STEP_SUMMARY"
+      # Someone may push meanwhile, and html/ must be made from all that the branch then has.
+      - if: steps.newest.outputs.name
+        env:
+          NAME: ${{ steps.newest.outputs.name }}
+        run: |
+          git config user.name 'github-actions[bot]'
+          git config user.email '41898282+github-actions[bot]@users.noreply.github.com'
+          git add releases.toml results
+          git commit --quiet -m "Record $NAME"
+          for _ in 1 2 3 4 5; do
+            git pull --quiet --rebase
+            .venv/bin/asv publish
+            recorded=$(git rev-parse HEAD)
+            git add --all
+            git diff --cached --quiet || git commit --quiet -m "Publish $NAME"
+            git push --quiet && exit
+            git reset --quiet --hard "$recorded"
+          done
+          exit 1
       - run: .venv/bin/asv publish
       - uses: actions/upload-pages-artifact@v3
         with:
@@ -60,3 +78,15 @@ jobs:
     steps:
       - id: pages
         uses: actions/deploy-pages@v4
+
+  # GitHub stops a public repository's schedule after 60 days without activity, and torch's releases
+  # can be further apart. Enabling the workflow starts that count again.
+  stay-scheduled:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    permissions:
+      actions: write
+    steps:
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh api --method PUT "repos/$GITHUB_REPOSITORY/actions/workflows/releases.yml/enable"

@@ -29,6 +29,8 @@ def timeline(project):
         ("releases", "2.0 1.10 1.9 1.0"),
         ("^torch-1.9 torch-2.0", "2.0 1.10"),
         ("torch-2.0..torch-1.0", ""),
+        ("1.9..v1.10.0", "1.10 1.9"),
+        ("torch==2.0^", "1.10"),
     ],
 )
 def test_ranges_of_releases(timeline, spec, expected):
@@ -56,3 +58,11 @@ def test_commits_are_gits_under_any_branch_name(timeline, project):
     assert timeline.get_hashes_from_range("HEAD~1..some-branch") == [head]
     assert timeline.get_branch_name("HEAD") == "main"
     assert set(timeline.get_tags()) == {"torch-1.0", "torch-1.9", "torch-1.10", "torch-2.0"}
+
+
+def test_a_tag_of_the_users_goes_before_a_short_name(tmp_path):
+    project = Project.create(tmp_path, ["1.9", "2.0"])
+    project.git("tag", "v2.0")
+    timeline = Timeline(str(project.path), "unused")
+    assert timeline.get_hash_from_name("v2.0") == project.git("rev-parse", "HEAD")
+    assert timeline.get_hash_from_name("2.0") == timeline.get_hash_from_name("torch-2.0")

@@ -1,18 +1,12 @@
-"""A real single-node Slurm, and the workflows."""
+"""A real single-node Slurm."""
 
-import functools
-import http.server
-import json
 import shutil
 import subprocess
 import sys
-import threading
 
 import pytest
 import torch
-from support.projects import BIN, ROOT, Project, releases_toml
-
-from kernelwatch.project import newest_release, releases
+from support.projects import BIN, ROOT, Project
 
 VERSION = torch.__version__.partition("+")[0]
 BENCHMARK = "import os\ndef track_task(): return int(os.environ['SLURM_ARRAY_TASK_ID'])\n"
@@ -38,36 +32,35 @@ def test_releases_and_suites_run_as_a_job_array_and_are_merged(tmp_path):
     assert [cell.value for _, _, cell in point.cells()] == [0, 1]
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
-def test_the_workflows_pass_actionlint():
-    workflows = list(ROOT.glob(".github/workflows/*.yml"))
-    done = subprocess.run(["actionlint", *workflows], capture_output=True, text=True)
-    assert (len(workflows), done.returncode) == (3, 0), done.stdout
+# Its second case sends the signal that comes before the time limit, in the job's first run.
+OUTLASTING = """
+import os, subprocess, time
+
+def _run(name):
+    with open({log!r}, "a") as log:
+        log.write(name)
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
+def track_a():
+    return _run("a")
+
+def track_b():
+    if restarts := _run("b"):
+        return restarts
+    subprocess.run(["scancel", "--signal=USR2", os.environ["SLURM_JOB_ID"]])
+    time.sleep(100)
+"""
 
 
-def test_a_new_release_is_noticed_once(tmp_path, monkeypatch):
-    def wheel(version, day, python="cp313", **more):
-        name = f"torch-{version}-{python}-{python}-manylinux_2_28_x86_64.whl"
-        return {"filename": name, "upload-time": f"2027-01-{day:02}T00:00:00Z", **more}
-
-    files = [wheel("2.9.0", 1), wheel("2.10.0", 9), wheel("2.10.0", 8, "cp314")]
-    files += [wheel("2.11.0rc1", 20), wheel("2.12.0", 21, yanked=True)]
-    (tmp_path / "torch").mkdir()
-    (tmp_path / "torch/index.html").write_text(json.dumps({"files": files}))
-    (tmp_path / "releases.toml").write_text(releases_toml(["2.9.0"], extra='packages = ["numpy"]'))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        added = [
-            newest_release.add(tmp_path, f"http://127.0.0.1:{server.server_port}") for _ in range(2)
-        ]
-        server.shutdown()
-    row = releases.load(tmp_path).rows[-1]
-    assert added == [row, None]
-    assert (row.name, str(row.date), row.python, row.packages) == (
-        "torch-2.10.0",
-        "2027-01-08",
-        "3.13",
-        ("numpy",),
-    )
+@pytest.mark.skipif(not has_slurm(), reason="needs Slurm's packages and network namespaces")
+def test_a_job_at_its_time_limit_is_requeued_and_goes_on_where_it_was(tmp_path):
+    project = Project.create(tmp_path, [VERSION], KERNELWATCH_PYTHON=sys.executable)
+    for path in project.path.glob("benchmarks/*.py"):
+        path.write_text(OUTLASTING.format(log=str(tmp_path / "log")) if path.stem == "spmm" else "")
+    (project.path / "pkgsrc/tunedops/_build.py").unlink()
+    project.commit()
+    output = project.run(ROOT / "scripts/with-slurm", BIN / "kernelwatch", "spread", "HEAD^!")
+    assert "Imported 2 results from 1 of 1 jobs" in output and "cut short" not in output
+    (point,) = project.points().values()
+    assert [cell.value for _, _, cell in point.cells()] == [0, 1]
+    assert (tmp_path / "log").read_text() == "abb"

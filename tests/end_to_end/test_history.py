@@ -2,26 +2,13 @@
 
 import re
 import subprocess
-import sysconfig
 import urllib.request
 
 import pytest
-from support.projects import BIN, CASE, Project, only_index, write_wheel
+from support.projects import BIN, CASE, Project, only_index, write_torch
 
 from kernelwatch.project import releases
 
-# A release of "torch": the installed one under another version, with a delay in sparse.mm.
-RELEASE = """
-import sys, time
-del sys.modules["torch"]
-sys.path.insert(0, {site!r})
-import torch
-torch.__version__ = {version!r}
-def delayed(*arguments, mm=torch.sparse.mm, sleep=time.sleep):
-    sleep({delay})
-    return mm(*arguments)
-torch.sparse.mm = delayed
-"""
 SLOW_COMMIT = """
 import time
 _fast = spmm
@@ -37,8 +24,7 @@ CSR, OURS = (rf"track_forward_time\({CASE}'{name}'\)" for name in ("torch_csr", 
 def history(tmp_path_factory):
     folder = tmp_path_factory.mktemp("history")
     for version, delay in DELAYS.items():
-        module = RELEASE.format(site=sysconfig.get_path("purelib"), version=version, delay=delay)
-        write_wheel(folder / "index", "torch", version, {"torch.py": module})
+        write_torch(folder / "index", version, delay)
     project = Project.create(folder, list(DELAYS), **only_index(folder / "index"))
     project.commit()
     with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
@@ -46,7 +32,7 @@ def history(tmp_path_factory):
     project.culprit = project.commit()
     project.commit()
     project.run("asv", "run", "torch-2.90.1..torch-2.90.3", "-b", CSR)
-    project.run("asv", "run", "TAGS", "--skip-existing-commits", "-b", CSR)
+    project.run("asv", "run", "TAGS", "--skip-existing-commits", "-E", "virtualenv", "-b", CSR)
     project.run("asv", "run", "some-branch", "-b", OURS, "--parallel", "2")
     project.run("asv", "publish")
     return project
@@ -105,3 +91,13 @@ def test_plain_run_measures_both_heads_and_spares_stored_results(history):
     newest = after[releases.load(history.path).rows[-1].id]
     (added,) = [cell for _, params, cell in newest.cells() if "'tunedops'" in params]
     assert added.one_sample and added.reading.provenance["threads"] == "1"
+
+
+def test_new_all_and_skip_existing_choose_what_is_missing(history):
+    everything = history.run("asv", "run", "ALL", "--skip-existing-commits", "-b", OURS)
+    assert "(8 commits" in everything and " numbers" not in everything
+    head = history.commit()
+    new = history.run("asv", "run", "NEW", "--quick", "-b", OURS)
+    assert "(1 commits" in new and head in history.points()
+    again = history.run("asv", "run", "HEAD", "--skip-existing", "-b", OURS)
+    assert "For kernelwatch commit" not in again

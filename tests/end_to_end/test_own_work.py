@@ -42,7 +42,7 @@ def source(tmp_path_factory):
     """The working tree as a repository, whether or not it has been committed."""
     folder = tmp_path_factory.mktemp("source")
     skip = shutil.ignore_patterns("__pycache__")
-    for part in ("benchmarks", "pkgsrc", "scripts"):
+    for part in (".github", "benchmarks", "pkgsrc", "scripts"):
         shutil.copytree(ROOT / part, folder / part, ignore=skip)
     for name in ("asv.conf.json", "releases.toml", "pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
@@ -65,7 +65,7 @@ def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path, rou
         (requirement,) = tmp_path.glob("*.whl")
     pip(python, "install", "--no-deps", "--ignore-installed", requirement)
     kernelwatch, folder = tmp_path / "env/bin/kernelwatch", tmp_path / "my history"
-    Project(tmp_path).run(kernelwatch, "init", folder)
+    Project(tmp_path).run(kernelwatch, "init", folder, "--workflows")
     assert "not an empty folder" in Project(tmp_path).run(kernelwatch, "init", folder, status=2)
 
     project = Project(folder, {"KERNELWATCH_PYTHON": sys.executable})

@@ -2,22 +2,25 @@ import dataclasses
 import datetime
 import functools
 import http.server
+import json
 import sys
 import tarfile
 import threading
 from pathlib import Path
 
 import pytest
-from support.projects import PYTHON, only_index, write_wheel
+from support.projects import PYTHON, only_index, releases_toml, write_wheel
 
 from kernelwatch.cli import main as cli
-from kernelwatch.environments import extensions, stacks
+from kernelwatch.environments import extensions, interpreter, runtime, stacks
 from kernelwatch.environments.interpreter import Interpreter
 from kernelwatch.errors import UserError
+from kernelwatch.measure import settings
+from kernelwatch.project import releases
 from kernelwatch.project.releases import Release
 
 ROW = Release("0.1", datetime.date(2020, 1, 1), PYTHON, disk_gb=0.1)
-TARGET = Interpreter(Path(sys.executable), "tag", "0.1+cpu", None, None)
+TARGET = Interpreter(Path(sys.executable), "cp311-linux", "0.1+cpu", None, None)
 TINY_TORCH = """
 from types import SimpleNamespace
 __version__, version = "0.1", SimpleNamespace(cuda=None)
@@ -39,7 +42,7 @@ def index(cache, tmp_path, monkeypatch):
 
 def test_a_failed_install_is_never_used_and_the_next_try_mends_it(index, capsys):
     stack = stacks.Stack(ROW)
-    with pytest.raises(UserError, match=r"(?s)packages of torch-0\.1.*No matching"):
+    with pytest.raises(UserError, match=r"(?s)packages of torch-0\.1.*not found in the provided"):
         stack.create()
     assert not stack.ready
 
@@ -108,3 +111,30 @@ def test_a_compile_is_announced_builds_every_module_and_is_cached(tmp_path, caps
     assert "Expect about" in capsys.readouterr().err
     assert all(name in wheels[0].read_bytes() for name in (b"pair/_a.", b"pair/_b.", b"__init__"))
     assert extensions.wheels(TARGET, ["pair==1"], may_compile=False) == wheels
+
+
+def test_a_failed_compile_costs_only_its_backend_and_is_not_repeated(tmp_path, monkeypatch, index):
+    source = tmp_path / "pair-1"
+    source.mkdir()
+    (source / "one.c").write_text("#error this torch is too new")
+    (source / "setup.py").write_text(TWO_MODULES)
+    tries = []
+
+    def download_source(python, requirement, folder):
+        tries.append(requirement)
+        with tarfile.open(folder / "pair-1.tar.gz", "w:gz") as archive:
+            archive.add(source, source.name)
+
+    monkeypatch.setattr(extensions, "download_source", download_source)
+    monkeypatch.setattr(interpreter, "probe", lambda python: TARGET)
+    monkeypatch.setattr(stacks, "BUILD_TOOLS", ())
+    write_wheel(index, "torch", "0.1", {"torch.py": TINY_TORCH})
+    (tmp_path / "releases.toml").write_text(
+        releases_toml(["0.1"], extra='extensions = ["pair==1"]')
+    )
+    for _ in range(2):
+        prepared = runtime.prepare(tmp_path, releases.load(tmp_path).pinned.id)
+        outcome, reason = json.loads(prepared.env[settings.ABSENT_MODULES])["torch_sparse"]
+        assert outcome == "not installed"
+        assert reason.startswith("pair==1 does not compile") and "this torch is too new" in reason
+    assert tries == ["pair==1"]

@@ -10,6 +10,7 @@ from kernelwatch.jobs import conditions
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
 *compute-apps*) echo GPU-b ;;
+*=name) printf 'A\\nA\\n' ;;
 *) printf 'GPU-a\\nGPU-b\\n' ;;
 esac
 """
@@ -18,7 +19,7 @@ esac
 def warnings(before, after, load=0.0, **options):
     watch = conditions.Watch(lambda: load)
     watch.look()
-    return " ".join(watch.warnings(before, after, on_release_axis=True, **options))
+    return " ".join(watch.warnings(before, after, axis="releases", **options))
 
 
 def test_a_busy_machine_and_unequal_threads_name_their_remedies():

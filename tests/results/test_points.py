@@ -88,12 +88,11 @@ def test_a_damaged_file_is_named_and_not_overwritten(text, tmp_path):
 def test_only_what_should_have_stayed_is_a_confounder():
     before = point({"a": number(1.0, torch="1", threads="2", tunedops="x")})
     after = point({"a": number(1.0, torch="2", threads="4", tunedops="y")})
-    on = {
-        axis: provenance_diff.confounders(before, after, on_release_axis=axis)
-        for axis in (True, False)
-    }
-    assert on[True] == ["threads 2 → 4", "tunedops x → y"]
-    assert on[False] == ["threads 2 → 4", "torch 1 → 2"]
+    assert provenance_diff.confounders(before, after, "releases") == [
+        "threads 2 → 4",
+        "tunedops x → y",
+    ]
+    assert provenance_diff.confounders(before, after, "main") == ["threads 2 → 4", "torch 1 → 2"]
 
 
 def test_every_committed_result_opens_whole_and_says_where_it_came_from():

@@ -105,7 +105,7 @@ def test_fixes_failures_and_the_newest_release(tmp_path):
         "spmm with b stopped working between torch 2.13.0 and 2.16.0",
     }
     newest = front.build(site).newest
-    assert newest.summary.startswith("Of 3 measurements: 1 broken and 2 with no change")
+    assert newest.summary.startswith("Of 3 measurements on box: 1 broken and 2 with no change")
 
 
 def test_a_fix_does_not_still_hold_where_the_case_fails(tmp_path):
@@ -243,3 +243,14 @@ def test_names_stay_text_on_every_page_and_in_the_explorer(tmp_path, browser):
             page.get_by_role("link", name=tab).click()
             page.wait_for_load_state("networkidle")
             harmless()
+
+
+def test_a_new_release_leads_on_whichever_machine_measured_it(tmp_path):
+    usual = site_of(tmp_path, {(MEMORY, "g", "a"): [1e7] * 5 + [1e9] * 5}).histories[0]
+    runner = site_of(tmp_path, {(MEMORY, "g", "b"): [1e7] * 10 + [2e7]}, machine="runner")
+    stored = [*usual.points.values(), *list(runner.histories[0].points.values())[-2:]]
+    page = front.build(histories.gather(ROOT, tmp_path, stored, "made up", costs.Costs()))
+    assert page.newest.title == "torch 2.16.0 against torch 2.13.0"
+    first, second = page.stories[0].regressions
+    assert "with b rose 2× between torch 2.13.0" in first.headline and "on runner" in first.detail
+    assert "with a rose 100×" in second.headline

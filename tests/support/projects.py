@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,19 +30,41 @@ def releases_toml(versions, pinned=None, extra=""):
 def only_index(folder):
     """pip settings under which nothing but this folder's wheels can be installed."""
     env = {"PIP_CONFIG_FILE": os.devnull, "PIP_CONSTRAINT": "", "PIP_NO_INDEX": "1"}
-    return {**env, "PIP_FIND_LINKS": str(folder)}
+    return {**env, "PIP_FIND_LINKS": folder.as_uri()}
 
 
-def write_wheel(folder, name, version, files):
+# A release of "torch": the installed one under another version, with a delay in sparse.mm.
+_TORCH = """
+import sys, time
+del sys.modules["torch"]
+sys.path.append({site!r})
+sys.path.insert(0, {site!r})
+import torch
+del sys.path[0]
+torch.__version__ = {version!r}
+def delayed(*arguments, mm=torch.sparse.mm, sleep=time.sleep):
+    sleep({delay})
+    return mm(*arguments)
+torch.sparse.mm = delayed
+"""
+
+
+def write_torch(folder, version, delay=0):
+    module = _TORCH.format(site=sysconfig.get_path("purelib"), version=version, delay=delay)
+    return write_wheel(folder, "torch", version, {"torch.py": module})
+
+
+def write_wheel(folder, name, version, files, *, python="py3", requires=()):
+    needs = "".join(f"Requires-Dist: {item}\n" for item in requires)
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {python}-none-any\n",
         f"{info}/RECORD": "",
     }
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}-{version}-py3-none-any.whl"
+    path = folder / f"{name}-{version}-{python}-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         for file, text in files.items():
             wheel.writestr(file, text)
@@ -77,7 +100,7 @@ class Project:
         self.git("commit", "-q", "--allow-empty", "-m", "A step")
         return self.git("rev-parse", "HEAD")
 
-    def run(self, program, *arguments, status=0, **env):
+    def run(self, program, *arguments, status=0, shows_traceback=False, **env):
         done = subprocess.run(
             [BIN / program, *map(str, arguments)],
             cwd=self.path,
@@ -89,7 +112,7 @@ class Project:
             timeout=300,
         )
         assert done.returncode == status, done.stdout
-        assert status == 0 or "Traceback" not in done.stdout, done.stdout
+        assert status == 0 or shows_traceback or "Traceback" not in done.stdout, done.stdout
         return done.stdout
 
     def points(self):

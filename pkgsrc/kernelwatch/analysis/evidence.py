@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from kernelwatch.analysis import ratios
-from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.measure.record import UNCHECKED, Outcome, Reading
 from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.quantities import Quantity, floor_of
 
@@ -110,7 +110,7 @@ class Evidence:
         if gap.outcome is Outcome.NOT_INSTALLED and not self.same_stack:
             return self._record(Verdict.NOT_COMPARED, f"{'after' if after else 'before'}, {note}")
         if len(after) >= _REPEATS and not before:
-            return self._record(Verdict.BROKEN, note)
+            return self._record(Verdict.BROKEN, f"after, {note}")
         if len(before) == len(self.pairs) >= _REPEATS and not after:
             return self._record(Verdict.FIXED, f"before, {note}")
         if len(before) + len(after) >= _MOST_FAILURES and len(self.pairs) >= _MOST_FAILURES:
@@ -171,4 +171,8 @@ class Evidence:
         values = [[value for value in side if value is not None] for side in sides]
         before, after = (statistics.median(side) if side else None for side in values)
         identity = (self.benchmark, self.params, self.version, self.unit)
-        return Comparison(*identity, verdict, len(self.pairs), before, after, ratio, span, note)
+        checked = not any(UNCHECKED in side.details for pair in self.pairs for side in pair)
+        count = len(self.pairs)
+        return Comparison(
+            *identity, verdict, count, before, after, ratio, span, note, checked=checked
+        )

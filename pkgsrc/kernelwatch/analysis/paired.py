@@ -14,6 +14,7 @@ from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.quantities import Thresholds
 
 _MOST_A_ROUND = 12  # pairs
+_FEWEST_A_ROUND = 6  # over all cases, since starting a round's servers takes as long as several
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,9 @@ class PairedCheck:
             if t.suspects
             for _ in range(min(max(3, _pairs(t.suspects)), _MOST_A_ROUND))
         ]
-        others = [t for t in trials if with_all for _ in range(max(1, _pairs(t.open) // 3))]
+        # The first round ends before any time is judged, as the risk is not yet shared out.
+        fewest = max(1, _FEWEST_A_ROUND // len(trials) // (1 if _pairs(trials[0].open) else 2))
+        others = [t for t in trials if with_all for _ in range(max(fewest, _pairs(t.open) // 3))]
         for order in (suspects, others):
             self._random.shuffle(order)
         if self._clock() >= self._deadline or not (suspects or others):

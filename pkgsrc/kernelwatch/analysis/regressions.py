@@ -43,6 +43,8 @@ class Regression:
     best_here: Mark | None
     best_anywhere: Mark | None
     paired: bool = False  # its times were taken in turns with a baseline
+    packages: tuple[str, ...] = ()  # that changed too, with both versions
+    holds: tuple[str, ...] = ()  # requirements under which a check moves torch alone
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ def record(
     check: str,
     note: str,
 ) -> Regression:
+    was, now = (sample.cell.reading.provenance for sample in (change.before, change.after))
+    others = provenance_diff.other_packages(was, now, series.axis)
     return Regression(
         benchmark=series.benchmark,
         params=series.params,
@@ -116,6 +120,8 @@ def record(
         check=check,
         note=note,
         paired=bool(change.before.cell.pairing and change.after.cell.pairing),
+        packages=tuple(provenance_diff.change(key, was, now) for key in others),
+        holds=tuple(provenance_diff.holds(was, now) if series.axis == RELEASES else ()),
         **vars(standing),
     )
 
@@ -238,8 +244,5 @@ def _note(series: Series, change: Change) -> str:
         return f"{old.outcome.value}: {old.reason}"
     if old.provenance and old.provenance == new.provenance:
         return "nothing that it imports changed, so suspect the machine"
-    on_releases = series.axis == RELEASES
-    others = provenance_diff.differences(
-        old.provenance, new.provenance, on_release_axis=on_releases
-    )
+    others = provenance_diff.differences(old.provenance, new.provenance, series.axis)
     return f"also changed: {', '.join(others)}" if others else ""

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Reading
 
 
@@ -27,6 +28,10 @@ class Case:
     index: int  # in the grid
     libraries: tuple[str, ...] = ()  # to import before it is forked, since that is slow
     needs_cuda: bool = False
+    uses: tuple[str, ...] = ()  # the modules that do its work; ANY for users' code
+
+    def may_use(self, module: str) -> bool:
+        return module == "torch" or module in self.uses or libraries.ANY in self.uses
 
 
 class Sampler(Protocol):

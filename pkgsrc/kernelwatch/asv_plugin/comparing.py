@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ from asv.repo import NoSuchNameError, get_repo
 from kernelwatch.analysis import comparisons, series
 from kernelwatch.analysis.comparisons import Row
 from kernelwatch.measure import hardware
-from kernelwatch.reporting import summaries, terminal
-from kernelwatch.results import points, provenance_diff
+from kernelwatch.reporting import next_steps, summaries, terminal
+from kernelwatch.results import axes, points, provenance_diff
 from kernelwatch.results.points import Cell, Point
 
 
@@ -32,7 +33,8 @@ def choose_machine(
                 f"{name} has results on {', '.join(sorted(found)) or 'no machine'}"
                 for name, found in ((hash_1, before), (hash_2, after))
             ]
-            raise util.UserError(f"{'; '.join(have)}. Measure both with `asv run`.")
+            runs = " && ".join(f"asv run {shlex.quote(name + '^!')}" for name in (hash_1, hash_2))
+            raise util.UserError(f"{'; '.join(have)}. Measure both on one machine: {runs}")
         own, results = hardware.detect().name, Path(conf.results_dir)
         options["machine"] = max(
             having_both, key=lambda name: (name == own, len(list((results / name).iterdir())))
@@ -74,22 +76,24 @@ def print_table(
     old, new = (
         row.name if row else name[:8] for row, name in zip(releases, (hash_1, hash_2), strict=True)
     )
-    changes = {
-        change
-        for environment in before.keys() & after.keys()
-        for change in provenance_diff.confounders(
-            before[environment], after[environment], on_release_axis=all(releases)
-        )
-    }
-    terminal.print_lines(
-        [
-            "",
-            *summaries.of_comparison(rows, marked, (old, new), factor),
-            *(f"Also changed between the two: {change}" for change in sorted(changes)),
-            f"Measured on {machine}.",
-        ]
+    axis, summary = (
+        axes.between(*releases),
+        summaries.of_comparison(rows, marked, (old, new), factor),
     )
+    for environment in sorted(before.keys() & after.keys()):
+        summary += _also_changed(before[environment], after[environment], (old, new), axis)
+    terminal.print_lines(["", *summary, f"Measured on {machine}."])
     return status
+
+
+def _also_changed(before: Point, after: Point, names: tuple[str, str], axis: str) -> Iterator[str]:
+    if changes := provenance_diff.confounders(before, after, axis):
+        yield f"Also changed between the two: {', '.join(changes)}."
+    was, now = provenance_diff.common_origins(before, after)
+    if provenance_diff.other_packages(was, now, axis):
+        holds = provenance_diff.holds(was, now) if axis == axes.RELEASES else []
+        yield "To measure without the other packages' part, with -b for the cases in question:"
+        yield f"  {next_steps.check(*names, holds=holds)}"
 
 
 def _id(repo: Any, name: str) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,14 @@ from asv.environment import Environment
 from kernelwatch.asv_plugin.hooks import as_asv_errors
 from kernelwatch.environments.runtime import Runtime, prepare
 from kernelwatch.project import baselines
+from kernelwatch.system import commands
 
-# Should the host be killed, its server must not stay. That is set first, before any slow import.
+# Should the host be killed, its server must not stay. A scheduler sends SIGUSR2 to all of a job's
+# processes, and only the host is to act on it. Both are set first, before any slow import.
 _LAUNCHER = [
     "-c",
-    "import ctypes; ctypes.CDLL(None).prctl(1, 9);"
+    "import ctypes, signal; ctypes.CDLL(None).prctl(1, 9);"
+    " signal.signal(signal.SIGUSR2, signal.SIG_IGN);"
     " from kernelwatch.measure import server; server.main()",
 ]
 
@@ -36,6 +41,12 @@ class StackEnvironment(Environment):
         self._twins: dict[str, StackEnvironment] = {}
         self._point: str | None = None
         self.cases_were_chosen = False  # with -b
+        self.prepare: Callable[[str], Runtime] = functools.partial(prepare, self.project)
+        if conf.pythons and python not in conf.pythons:  # from `-E virtualenv:3.11`
+            commands.announce(
+                f"each release has the Python of its row, whether or not that is {python}"
+            )
+            python = conf.pythons[0]
         super().__init__(conf, python, requirements, tagged_env_vars)
 
     @property
@@ -57,7 +68,7 @@ class StackEnvironment(Environment):
         if point not in self._prepared:
             log.flush()  # end asv's line before ours begin
             with as_asv_errors():
-                self._prepared[point] = prepare(self.project, point)
+                self._prepared[point] = self.prepare(point)
         self._point = point
         self._set_commit_hash((baselines.split(point) or [point])[-1])
 
@@ -76,3 +87,7 @@ class StackEnvironment(Environment):
         if args[1:2] in (["run_server"], ["run"]):
             args = [*_LAUNCHER, *args]
         return util.check_output([str(prepared.python), *args], env=env, **options)
+
+
+def class_by_name(stock: Callable[..., Any], name: str) -> Any:
+    return StackEnvironment if name == "virtualenv" else stock(name)

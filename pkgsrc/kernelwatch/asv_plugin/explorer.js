@@ -1,14 +1,15 @@
 // What explorer.py's edits to asv's scripts call.
 "use strict";
 
-const TWO_POINTS = /^((?:torch-)?[\w.+]+)(?<!^torch)-((?:torch-)?[\w.+]+)$/;
+const RELEASE = "[a-z][a-z0-9-]*?-\\d+\\.[\\w.+]*";
+const TWO_POINTS = new RegExp(`^(${RELEASE}|[0-9a-f]+)-(${RELEASE}|[0-9a-f]+)$`);
 
 function asText(value) {
   return String(value).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }
 
 function pointName(index, revision) {
-  const isRelease = (tag) => /^torch-\d[\w.+]*$/.test(tag) && index.tags[tag] == revision;
+  const isRelease = (tag) => new RegExp(`^${RELEASE}$`).test(tag) && index.tags[tag] == revision;
   return (
     Object.keys(index.tags).find(isRelease) ??
     index.revision_to_hash[revision].slice(0, index.hash_length)

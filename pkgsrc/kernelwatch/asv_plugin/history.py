@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,16 +14,19 @@ from asv.benchmarks import Benchmarks
 from asv.config import Config
 from asv.repo import NoSuchNameError
 
-from kernelwatch import asv_plugin
+from kernelwatch import asv_plugin, suites
 from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.repository import Timeline
 from kernelwatch.asv_plugin.sampler import Sampler, cases_of
 from kernelwatch.asv_plugin.servers import Launch
-from kernelwatch.environments import runtime
+from kernelwatch.environments import interpreter, runtime
+from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.project import vcs
+from kernelwatch.project.releases import Overlay
 
 
 @contextlib.contextmanager
@@ -36,26 +40,47 @@ def _as_our_errors() -> Iterator[None]:
 
 
 class History:
-    """asv's log goes to stderr."""
+    """asv's log goes to stderr. `project` may be the folder that stands in for a history."""
 
-    def __init__(self, project: Path) -> None:
+    def __init__(
+        self, project: Path, holds: Sequence[Overlay] = (), *, compiles: bool = True
+    ) -> None:
         logging.basicConfig(level=logging.WARNING, format="%(message)s")
         with _as_our_errors():
             asv_plugin.setup()
-            self._conf = Config.load(str(project / "asv.conf.json"))
+            if vcs.is_history(project):
+                self._conf = Config.load(str(project / "asv.conf.json"))
+            else:
+                self._conf = Config.from_json({"repo": ".", "benchmark_dir": str(suites.FOLDER)})
             self._conf.repo = str(project)
             for key in ("benchmark_dir", "env_dir"):
                 setattr(self._conf, key, str(project / getattr(self._conf, key)))
             self._repo = Timeline(str(project), "")
-        self._environment = StackEnvironment(self._conf, "3", {}, {})
+        self._repo.adds_rows = True
+        self._environment = StackEnvironment(self._conf, self._conf.pythons[0], {}, {})
+        self._environment.prepare = functools.partial(
+            runtime.prepare, project, holds=holds, compiles=compiles
+        )
         self._definitions: dict[str, Any] = {}
 
     def resolve(self, name: str) -> str:
-        try:
-            with _as_our_errors():
+        """A commit's hash, a release's id, or the absolute path of an interpreter."""
+        project = self._repo.project
+        if not vcs.knows(project, name) and (python := interpreter.named(name)):
+            return str(python)
+        with contextlib.suppress(NoSuchNameError), _as_our_errors():
+            if not name.startswith(("/", "./", "../", "~")) or name.endswith(".whl"):
                 return self._repo.get_hash_from_name(name)
-        except NoSuchNameError:
-            raise UserError(f"{name} is neither a commit nor a release here.") from None
+        if vcs.is_history(project):
+            raise UserError(f"{name} is neither a commit nor a release nor an interpreter here.")
+        raise UserError(f"{name} is neither a Python interpreter nor a release, such as 2.13.0.")
+
+    def runtime_of(self, point: str) -> Runtime:
+        with _as_our_errors():
+            return self._environment.at(point).runtime
+
+    def use_benchmarks(self, folder: Path) -> None:
+        self._conf.benchmark_dir = str(folder)
 
     def resolve_range(self, spec: str) -> list[str]:
         with _as_our_errors():

@@ -13,6 +13,7 @@ from typing import Any
 
 from kernelwatch.asv_plugin import (
     comparing,
+    environment,
     layers,
     publisher,
     recording,
@@ -42,6 +43,11 @@ _MEASURING = ("continuous:Continuous", "find:Find", "asv_profiling:Profile", "ru
 # Of two patches of one target, the later runs first.
 PATCHES = [
     Patch(
+        "asv.environment:get_environment_class_by_name",
+        environment.class_by_name,
+        "`-E virtualenv` means the stacks, since asv's own would have no torch",
+    ),
+    Patch(
         "asv.commands.compare:Compare.run",
         comparing.choose_machine,
         "need no --machine, where there are several",
@@ -62,7 +68,7 @@ PATCHES = [
     Patch(
         "asv.benchmarks:Benchmarks.discover",
         selection.discover,
-        "check the stacks first, and apply the preset",
+        "find mistakes before a stack is made, and apply the preset",
     ),
     Patch(
         "asv.benchmarks:Benchmarks.save",
@@ -105,7 +111,7 @@ PATCHES = [
         Patch(
             f"asv.commands.{command}.run",
             storage.before_measuring,
-            "one measurement on a machine at a time",
+            "one measurement on a machine at a time, of any release, and saved on a signal",
         )
         for command in _MEASURING
     ),
@@ -154,6 +160,7 @@ INTERNALS = [
     ),
     Internal("asv.environment:Environment", "_global_env_vars", "passed on to each process"),
     Internal("asv.environment:Environment", "_set_commit_hash", "sets ASV_COMMIT"),
+    Internal("asv_runner.discovery", "list_benchmarks", "names the cases before there is a stack"),
     # Inside a stack, by measure/server.py.
     Internal("asv_runner.server", "time", "its `sleep` is replaced, since polling slows the case"),
     Internal(

@@ -22,6 +22,9 @@ _Pages = dict[str, bytes]
 @points.without_collecting()
 def publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
     repo, site = get_repo(conf), Path(conf.html_dir)
+    conf.branches = list(
+        dict.fromkeys([*conf.branches, *(row.axis for row in repo.releases.libraries)])
+    )
     prices = costs.load(repo.project)  # a mistake there must not cost the old site
     only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
     with _meanwhile(lambda: _pages(conf, repo.project, only, prices)) as wait:

@@ -19,7 +19,7 @@ from kernelwatch.analysis import timings
 from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.asv_plugin import resuming
 from kernelwatch.asv_plugin.environment import StackEnvironment
-from kernelwatch.asv_plugin.sampler import Sampler, cases_of
+from kernelwatch.asv_plugin.sampler import Sampler, cases_of, using
 from kernelwatch.asv_plugin.servers import Launch, Report
 from kernelwatch.asv_plugin.visits import Baselines, Visit
 from kernelwatch.errors import UserError
@@ -80,6 +80,8 @@ def run_benchmarks(
         )
     log.flush()
     cases, interrupted = cases_of(benchmarks), False
+    if isinstance(env, StackEnvironment):
+        cases = using(cases, releases.load(env.project).find(results.commit_hash))
     visit, name = _plan(benchmarks, env, results, cases, options)
     try:
         with progress.of_run(name) as tell:
@@ -110,7 +112,9 @@ def _plan(
     launch = Launch(benchmarks.benchmark_dir, options.get("launch_method"), attributes)
     flags = {key: bool(options.get(key)) for key in ("quick", "profile")}
     if not isinstance(env, StackEnvironment):
-        return Visit(Sampler(lambda _: env, launch, benchmarks), "", None, None, **flags), env.name
+        return Visit(
+            Sampler(lambda _: env, launch, benchmarks), "", None, None, library=None, **flags
+        ), env.name
     point, project = results.commit_hash, env.project
     paired, precision = None, _precision(env.cases_were_chosen, rounds)
     if not flags["quick"] and any(target.timed for case in cases for target in case.targets):
@@ -134,6 +138,7 @@ def _plan(
         point,
         paired,
         journal,
+        library=release.module if release and release.overlay else None,
         **flags,
     )
     return visit, release.name if release else point[:8]

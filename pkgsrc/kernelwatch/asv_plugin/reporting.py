@@ -15,7 +15,7 @@ from kernelwatch.measure.record import Reading
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.reporting import summaries, terminal
 from kernelwatch.reporting.text import how_taken
-from kernelwatch.results import pairings, points
+from kernelwatch.results import axes, pairings, points
 
 
 def log_result(
@@ -80,12 +80,13 @@ def _next_commands(conf: Any, measured: list[str]) -> list[str]:
         return []
     rows = releases.load(project)
     newest, name = rows.find(measured[0]), measured[0]
-    same_axis = [other for other in measured[1:] if bool(rows.find(other)) == bool(newest)]
+    axis = axes.of(newest)
+    same_axis = [other for other in measured[1:] if axes.of(rows.find(other)) == axis]
     if same_axis:
         return [f"Next: asv compare {same_axis[-1]} {name}, or asv publish for the site."]
     if newest:
-        at = rows.rows.index(newest)
-        earlier = spec = rows.rows[at - 1].name if at else ""
+        at = rows.axes[axis].index(newest)
+        earlier = spec = rows.axes[axis][at - 1].name if at else ""
     else:
         earlier = (vcs.git_object(project, f"{name}^") or "")[:8]
         spec = f"'{earlier}^!'"

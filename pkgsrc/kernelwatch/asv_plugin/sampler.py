@@ -15,8 +15,11 @@ from typing import Any
 from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.asv_plugin.interleaving import Interleaver
 from kernelwatch.asv_plugin.servers import Launch, Report, Server
+from kernelwatch.errors import UserError
+from kernelwatch.measure import libraries
 from kernelwatch.measure.interleaved import SERIES_SECONDS
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.project.releases import Release
 from kernelwatch.results import points
 
 _CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
@@ -29,20 +32,30 @@ def cases_of(benchmarks: Any) -> list[Case]:
         grid, ours = list(itertools.product(*entry["params"])), "metric" in entry
         timed = entry["type"] == "time" or (ours and entry["unit"] == "seconds")
         target = Target(name, entry["version"], entry["unit"], timed)
-        slow = entry.get("libraries", {}) if ours else {}
+        by_value = entry.get("libraries", {}) if ours else {}
         chosen = benchmarks.benchmark_selection.get(name)
         for index in range(len(grid)) if chosen is None or not entry["params"] else chosen:
             params = grid[index]
             named = dict(zip(entry["param_names"], points.plain(params), strict=False))
             on_cuda = ours and named.get("device") == "cuda"
+            modules = [by_value[value] for value in named.values() if value in by_value]
+            uses = [*modules, *filter(None, (libraries.of_module(m).needs for m in modules))]
+            if not entry.get("built_in"):
+                uses.append(libraries.ANY)
             # Importing a library may touch CUDA, after which a process cannot be forked.
-            values = () if on_cuda else named.values()
-            libraries = tuple(slow[value] for value in values if value in slow)
-            owner = name.rpartition(".")[0] if ours else name
-            grouped.setdefault((owner, Case((), params, index, libraries, on_cuda)), []).append(
-                target
-            )
+            slow = [] if on_cuda else [m for m in modules if m not in (libraries.ANY, "numpy")]
+            case = Case((), params, index, tuple(slow), on_cuda, tuple(uses))
+            grouped.setdefault((name.rpartition(".")[0] if ours else name, case), []).append(target)
     return [dataclasses.replace(case, targets=tuple(t)) for (_, case), t in grouped.items()]
+
+
+def using(cases: list[Case], release: Release | None) -> list[Case]:
+    """At a library's release, only the cases that may use it."""
+    if not release or not release.overlay:
+        return cases
+    if kept := [case for case in cases if case.may_use(release.module)]:
+        return kept
+    raise UserError(f"None of the selected cases uses {release.overlay.library.label}.")
 
 
 class Sampler:
@@ -62,10 +75,10 @@ class Sampler:
         self._apart: set[Case] = set()
 
     @contextlib.contextmanager
-    def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
+    def fresh(self, preloaded: Sequence[str]) -> Iterator[None]:
         """Each side's server starts when it is first needed, and ends with this block."""
         with tempfile.TemporaryDirectory() as scratch:
-            self._libraries, self._scratch = libraries, Path(scratch)
+            self._libraries, self._scratch = preloaded, Path(scratch)
             try:
                 yield
             finally:
@@ -99,7 +112,7 @@ class Sampler:
             functools.partial(server.measure, entries, case.index, flags, sides=len(sides))
             for server in servers
         ]
-        takes_turns = "metric" in entries[0] or wanted[0].timed
+        takes_turns = self.is_suite(case) or wanted[0].timed
         reports = None
         if takes_turns and case not in self._apart:
             # Starting CUDA takes a second. The sides may overlap in it if nothing is timed.
@@ -118,6 +131,9 @@ class Sampler:
                     self._apart.add(case)
         reports = reports or [call() for call in calls]
         return [{t: report.readings[t.benchmark] for t in wanted} for report in reports]
+
+    def is_suite(self, case: Case) -> bool:
+        return "metric" in self._entries(case.targets)[0]
 
     def _entries(self, targets: Sequence[Target]) -> list[dict[str, Any]]:
         return [self._definitions[target.benchmark] for target in targets]

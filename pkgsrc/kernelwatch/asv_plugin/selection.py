@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,12 @@ from typing import Any
 from asv.machine import Machine
 from asv.repo import get_repo
 
+from kernelwatch.asv_plugin import early_errors
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
+from kernelwatch.project import releases
 from kernelwatch.results import machines
 from kernelwatch.system import files
 
@@ -48,17 +52,29 @@ def discover(
     stock: Callable[..., Any], conf: Any, repo: Any, environments: Any, points: Any, **options: Any
 ) -> Any:
     settings.validate()
-    for environment in environments:
-        if isinstance(environment, StackEnvironment):
-            points = [repo.get_hash_from_name(point) for point in points]
-            for point in points:
-                runtime.check_prerequisites(repo.project, point)
-            environment.cases_were_chosen = bool(options.get("regex"))
-            # Here a failure ends the run; in asv's loop it would go on to make other stacks.
+    patterns = options.get("regex") or []
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    stacks = [env for env in environments if isinstance(env, StackEnvironment)]
+    project = repo.project if stacks else Path(conf.repo).absolute()
+    early_errors.check_syntax(Path(conf.benchmark_dir))
+    if stacks:
+        points = [p if runtime.is_interpreter(p) else repo.get_hash_from_name(p) for p in points]
+        points = points or [repo.get_hash_from_name("HEAD")]  # `asv check` names none
+        for point in points:
+            runtime.check_prerequisites(project, point)
+        if patterns not in ([], ["just-discover"]) and runtime.stack_to_make(project, points[0]):
+            early_errors.check_selection(project, Path(conf.benchmark_dir), patterns)
+        for environment in stacks:
+            environment.cases_were_chosen = bool(patterns)
             environment.select(points[0])
+        # After an error in a benchmark asv would try other points, and so make their stacks.
+        conf, points = copy.copy(conf), points[:1]
+        conf.branches = []
+    elif (project / releases.FILE_NAME).exists():
+        os.environ.update(runtime.for_working_tree(project))
     benchmarks = stock(conf, repo, environments, points, **options)
     if benchmarks:
-        _keep_preset(benchmarks, settings.preset(), chosen=bool(options.get("regex")))
+        _keep_preset(benchmarks, settings.preset(), chosen=bool(patterns))
     for benchmark in benchmarks.values():
         if "rounds" in benchmark:
             benchmark["rounds"] = 1  # pairs of processes take their place

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,10 +17,11 @@ from unittest import mock
 from asv.console import log
 from asv.results import Results
 
-from kernelwatch.asv_plugin import recording, resuming
+from kernelwatch.asv_plugin import early_errors, recording, resuming
+from kernelwatch.asv_plugin.repository import Timeline
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results import merging, points, quarantine
-from kernelwatch.system import files, machine_lock
+from kernelwatch.system import commands, files, machine_lock
 
 
 def before_reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
@@ -28,7 +30,12 @@ def before_reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **opti
 
 
 def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
-    with machine_lock.machine():
+    early_errors.check_patterns(options.get("bench") or options.get("benchmark"))
+    with (
+        machine_lock.machine(),
+        mock.patch.object(Timeline, "adds_rows", True),
+        commands.interrupted_by(signal.SIGTERM, signal.SIGUSR2),
+    ):
         results = Path(conf.results_dir)
         recording.begin(quarantine.set_aside_damaged(results))
         status = stock(conf, *arguments, **options)

@@ -34,7 +34,10 @@ class Baselines:
 
 
 class Visit:
-    """Without `baselines`, times are taken alone: once if `quick`, and else as a series."""
+    """Without `baselines`, times are taken alone: once if `quick`, and else as a series.
+
+    With a `library`, a case of users' code is dropped if it turns out not to import that module.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,9 @@ class Visit:
         *,
         quick: bool,
         profile: bool,
+        library: str | None,
     ) -> None:
+        self._library = library
         self._sampler, self._point, self._baselines = sampler, point, baselines
         self._journal, self._quick, self._profile = journal, quick, profile
         self._reports: dict[Case, Report] = {}
@@ -126,6 +131,8 @@ class Visit:
     def _check(self, case: Case) -> None:
         report = self._first_process(case)
         self._timings[case] = []
+        if self._is_unrelated(case, report):
+            return
         for target in case.targets:
             reading = report.readings[target.benchmark]
             if reading.reason == NO_CUDA:
@@ -145,6 +152,15 @@ class Visit:
                     )
                 )
         self._reports[case] = report
+
+    def _is_unrelated(self, case: Case, report: Report) -> bool:
+        """A plain benchmark does not tell what it imports, and a failure may be the import's."""
+        if not self._library or self._library in case.uses or not self._sampler.is_suite(case):
+            return False
+        return all(
+            self._library not in r.provenance and (r.value is not None or r.reason == NO_CUDA)
+            for r in report.readings.values()
+        )
 
     def _first_process(self, case: Case) -> Report:
         if self._is_skipped(case):

@@ -6,13 +6,16 @@ import contextlib
 import json
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
+from kernelwatch.project import new_history, release_names
+from kernelwatch.project.releases import Overlay
 from kernelwatch.reporting import check_reports, progress, terminal
 from kernelwatch.results import accepted, check_records
 from kernelwatch.results.check_records import Check, Verdict
@@ -20,8 +23,24 @@ from kernelwatch.system import commands, files, machine_lock
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
-    check = add("check", help="compare two commits or releases now; exit 1 for a regression")
+    check = add(
+        "check", help="compare two environments, releases or commits now; exit 1 for a regression"
+    )
     add_arguments(check)
+    check.add_argument(
+        "--script",
+        type=Path,
+        metavar="FILE",
+        help="time this file's bench_* functions, each of which returns the function to time",
+    )
+    check.add_argument(
+        "--hold",
+        action="append",
+        default=[],
+        type=_pin,
+        metavar="PACKAGE==VERSION",
+        help="give both sides this version, to see whether a change stays; may be repeated",
+    )
     check.add_argument(
         "--bisect", action="store_true", help="find each regression's first bad point"
     )
@@ -34,8 +53,19 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     accept.set_defaults(run=_accept)
 
 
+def _pin(text: str) -> Overlay:
+    wanted = release_names.parse(text) if "==" in text else None
+    if not wanted:
+        raise ArgumentTypeError(f"{text!r} is not like torch-geometric==2.6.1")
+    if wanted.distribution == "torch":
+        raise ArgumentTypeError("torch cannot be held; hold the other packages instead")
+    return Overlay(wanted.distribution, str(wanted.version))
+
+
 def _add_points(parser: ArgumentParser) -> None:
-    parser.add_argument("before", help="a commit, or a release such as torch-2.13.0")
+    parser.add_argument(
+        "before", help="a Python interpreter, a commit, or a release such as 2.13.0 or dgl-1.1.3"
+    )
     parser.add_argument("after")
     arguments.add_selection(parser)
 
@@ -46,7 +76,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_thresholds(parser)
     add = parser.add_argument
     add("--preset", choices=settings.PRESETS, help="default: quick, or `default` with -b")
-    add("--budget", type=arguments.positive, default=300, help="seconds to measure (default: 300)")
+    add(
+        "--budget",
+        type=arguments.positive,
+        help="seconds to measure (default: 300; 90 for a script)",
+    )
     add(
         "--risk",
         type=arguments.positive,
@@ -61,12 +95,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _check(options: Namespace) -> int:
-    root = project.root()
-    results = None if options.no_save else project.results_dir(root)
-    return run(root, results, options, bisect=options.bisect)
+    root = project.find_root()
+    results = project.results_dir(root) if root and not options.no_save else None
+    own = {key: getattr(options, key) for key in ("script", "bisect")}
+    return run(root or new_history.stand_in(), results, options, holds=options.hold, **own)
 
 
-def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = False) -> int:
+def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> int:
+    """`more` is the part of the request that a pack has no options for."""
     try:
         from kernelwatch.analysis import paired  # SciPy takes a second to import
         from kernelwatch.jobs import checking  # SciPy takes a second to import
@@ -79,7 +115,9 @@ def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = 
         files.require_writable(path)
     preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
     os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
-    rules = paired.Rules(arguments.thresholds(options), options.risk / 100, options.budget)
+    request = checking.Request(options.before, options.after, options.bench, **more)
+    budget = options.budget or (90 if request.script else 300)
+    rules = paired.Rules(arguments.thresholds(options), options.risk / 100, budget)
     with (
         machine_lock.machine(),
         contextlib.redirect_stdout(sys.stderr),
@@ -89,8 +127,7 @@ def run(root: Path, results: Path | None, options: Namespace, *, bisect: bool = 
         def tell(title: str, settled: int, total: int) -> None:
             show(f"{title}: {settled} of {total} settled; up to {rules.budget:g} s", settled, total)
 
-        checker = checking.Checker(root, results, rules, tell)
-        check = checker.check(options.before, options.after, options.bench, bisect=bisect)
+        check = checking.Checker(root, results, request, rules, tell).check()
 
     if options.markdown:
         options.markdown.write_text(check_reports.markdown(check), encoding="utf-8")
@@ -106,10 +143,18 @@ def _show(check: Check, options: Namespace) -> None:
     if options.json:
         print(json.dumps(check_records.encode(check), indent=1))
     else:
-        hidden = [Verdict.NOT_COMPARED, *([] if options.all else [Verdict.SAME])]
+        shows_all = options.all or getattr(options, "script", None)
+        hidden = [Verdict.NOT_COMPARED, *([] if shows_all else [Verdict.SAME])]
         rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
         terminal.print_table("", check_reports.HEADERS, rows)
-        print(*check_reports.gaps(check), check_reports.headline(check), sep="\n", flush=True)
+        terminal.print_lines(
+            [
+                *check_reports.gaps(check),
+                *check_reports.packages(check),
+                *([f"  {check.tell_apart}"] if check.tell_apart else []),
+                check_reports.headline(check),
+            ]
+        )
     for warning in check.warnings:
         commands.announce(f"warning: {warning}")
 

@@ -23,7 +23,8 @@ from kernelwatch.cli.errors import exit_status
 from kernelwatch.environments import extensions, interpreter, runtime, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
-from kernelwatch.project import manifest, releases
+from kernelwatch.measure.record import publishable
+from kernelwatch.project import manifest, release_names, releases
 from kernelwatch.results import bundles
 from kernelwatch.system import commands, files
 
@@ -41,7 +42,14 @@ def main(project: Path, arguments: Sequence[str]) -> int:
     if checking:
         check.add_arguments(parser)
     else:
-        add("--release", help="the release that this torch is (default: found from its version)")
+        add(
+            "--release",
+            action="append",
+            default=[],
+            help="the release that this torch is (default: found from its version), or a packed"
+            " library's; may be repeated",
+        )
+        add("--resume", type=Path, metavar="DIR", help="keep the work here, and go on from there")
         add(
             "--commit", action="append", default=[], help="measure a packed commit; may be repeated"
         )
@@ -52,13 +60,15 @@ def main(project: Path, arguments: Sequence[str]) -> int:
         )
         add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
     options = parser.parse_args(arguments[checking:])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a scheduler ends a job
-    return exit_status(lambda: _run(project, options, checking=checking))
+    with commands.interrupted_by(signal.SIGTERM, signal.SIGUSR2):  # how a scheduler ends a job
+        return exit_status(lambda: _run(project, options, checking=checking))
 
 
 def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
     output = options.output.absolute()
-    if output.exists():
+    resumable = not checking and options.resume
+    # What a run of this folder wrote before, it will write again with more.
+    if output.exists() and not (resumable and (project / "results").exists()):
         raise UserError(f"{output} exists. Move it, or name another file with -o.")
     files.require_writable(output)
     os.environ["KERNELWATCH_PYTHON"] = options.python
@@ -67,7 +77,9 @@ def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
     os.environ["KERNELWATCH_PYTHON"] = str(python)
     target = interpreter.probe(python)
     if checking:
-        options.commit, options.release = [options.before, options.after], None
+        names, rows = (options.before, options.after), releases.load(project)
+        options.release = [name for name in names if rows.find(name)]
+        options.commit = [name for name in names if not rows.find(name)]
     points = _points(project, packed, target, options)
     # A cluster's modules may provide torch through PYTHONPATH, which asv would drop.
     path = [os.environ.get("PYTHONPATH"), _extensions(project, packed, target, options.compile)]
@@ -75,7 +87,9 @@ def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
     try:
         if checking:
             return check.run(project, project / "results", options)
-        return _measure(project, points, options)
+        status = _measure(project, points, options)
+        (project / manifest.FINISHED).touch()
+        return status
     finally:
         bundle = bundles.collect(project / "results")
         if bundle.points or bundle.checks:
@@ -115,11 +129,13 @@ def _points(
             raise UserError(f"The commit {name} is not in this pack, which has: {known}.")
         points.append(commit.hash)
     rows = releases.load(project)
-    if options.release:
-        release = rows.require(options.release)
-        stacks.require_release(target.python, release)
+    for name in options.release:
+        found = release_names.read(project, rows, name)
+        release = found if isinstance(found, releases.Release) else rows.require(name)
+        if not release.overlay:
+            stacks.require_release(target.python, release)
         points.append(release.id)
-    elif not points:
+    if not points:
         points = [row.id for row in rows.rows if row.is_version(target.torch) and not row.label]
         if not points:
             raise UserError(
@@ -146,6 +162,10 @@ def _extensions(
         )
     except extensions.CompileDeclined:
         commands.announce("torch-sparse is left out; --compile builds it, once.")
+        return None
+    except extensions.NoWheel as failure:
+        commands.announce(f"torch-sparse is left out: {failure}.")
+        os.environ[runtime.NO_TORCH_SPARSE] = publishable(str(failure))
         return None
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:

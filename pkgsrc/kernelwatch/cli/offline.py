@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelwatch.cli import project
 from kernelwatch.environments import memray_builds
+from kernelwatch.errors import UserError
 from kernelwatch.jobs import packing
 from kernelwatch.results import bundles
 
@@ -28,7 +29,14 @@ def register(add: Callable[..., ArgumentParser]) -> None:
         default=[],
         type=_python_version,
         metavar="3.X",
-        help="the node's Python, if it is not this one, for counting CPU memory; may be repeated",
+        help="the node's Python, if it is not this one; may be repeated",
+    )
+    pack.add_argument(
+        "--library",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="carry a library's release, such as torch-geometric-2.6.1; may be repeated",
     )
     pack.set_defaults(run=_pack)
 
@@ -49,15 +57,23 @@ def _python_version(text: str) -> str:
 def _pack(options: Namespace) -> None:
     output = options.output
     revisions = options.commit or ["HEAD"]
+    root = project.root()
+    libraries = [project.release(root, name) for name in options.library]
+    if whole := [row.name for row in libraries if not row.overlay]:
+        raise UserError(f"{whole[0]} is a whole stack. A pack measures the torch of its node.")
     packing.pack(
-        project.root(),
+        root,
         output,
         revisions,
         with_sources=options.with_torch_sparse,
         pythons=options.python,
+        libraries=libraries,
     )
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).")
-    print(f"On the node, run: python {output.name}")
+    print(
+        f"On the node, run: python {output.name}"
+        + "".join(f" --release {row.name}" for row in libraries)
+    )
     pythons = ", ".join(sorted({memray_builds.HOST_PYTHON, *options.python}))
     print(f"It counts CPU memory on Python {pythons}; --python adds another.")
 

@@ -1,9 +1,13 @@
-"""The `__main__.py` of a pack: unpack to a temporary folder and run from there."""
+"""The `__main__.py` of a pack: unpack to a folder and run from there."""
 
+import argparse
+import hashlib
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
+
+_ARCHIVE = Path(__file__).parent
 
 
 def main() -> int:
@@ -11,13 +15,24 @@ def main() -> int:
         sys.exit(
             "Run this with Python 3.11 or later. To measure an older one, name it with --python."
         )
-    with tempfile.TemporaryDirectory(prefix="kernelwatch-pack-") as root:
-        with zipfile.ZipFile(Path(__file__).parent) as archive:
-            archive.extractall(root)
-        sys.path.insert(0, str(Path(root, "site")))
-        from kernelwatch.cli import node
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--resume", type=Path)
+    if kept := parser.parse_known_args()[0].resume:
+        # A folder for each pack, so that nothing of another is taken up or overwritten.
+        return _run(kept.absolute() / hashlib.sha256(_ARCHIVE.read_bytes()).hexdigest()[:12])
+    with tempfile.TemporaryDirectory(prefix="kernelwatch-pack-") as scratch:
+        return _run(Path(scratch))
 
-        return node.main(Path(root, "project"), sys.argv[1:])
+
+def _run(root: Path) -> int:
+    if not (root / "unpacked").exists():
+        with zipfile.ZipFile(_ARCHIVE) as archive:
+            archive.extractall(root)
+        (root / "unpacked").touch()
+    sys.path.insert(0, str(root / "site"))
+    from kernelwatch.cli import node
+
+    return node.main(root / "project", sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -7,8 +7,10 @@ from pathlib import Path
 from asv import util
 from asv.config import Config
 
+from kernelwatch.environments import new_rows
 from kernelwatch.errors import UserError
-from kernelwatch.project import releases, vcs
+from kernelwatch.project import release_names, releases, vcs
+from kernelwatch.project.releases import Release
 from kernelwatch.results import check_records, points, references
 from kernelwatch.system import commands
 
@@ -34,11 +36,23 @@ def results_dir(project: Path) -> Path:
 
 
 def point_id(project: Path, name: str) -> str:
-    release = releases.load(project).find(name)
+    rows = releases.load(project)
+    release = release_names.read(project, rows, name)
+    if isinstance(release, release_names.Wanted):
+        raise release_names.unlisted(release, rows)
     found = release.id if release else vcs.git_object(project, f"{name}^{{commit}}")
     if not found:
         raise UserError(f"{name} is neither a commit nor a row of {releases.FILE_NAME}.")
     return found
+
+
+def release(project: Path, name: str) -> Release:
+    """Its row is added if need be."""
+    rows = releases.load(project)
+    found = release_names.read(project, rows, name)
+    if isinstance(found, release_names.Wanted):
+        return new_rows.add(project, found)
+    return found or rows.require(name)
 
 
 def all_points(results: Path) -> list[points.Point]:

@@ -13,7 +13,7 @@ from kernelwatch.analysis import best_values, series
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import terminal
+from kernelwatch.reporting import next_steps, terminal
 from kernelwatch.reporting.text import case_label, quantity, ratio
 from kernelwatch.results import axes, points
 from kernelwatch.results.check_records import short
@@ -64,7 +64,8 @@ def _run(options: Namespace) -> None:
     checks, thresholds = project.stored_checks(results), arguments.thresholds(options)
     found = regressions.find(everything, chosen, checks, thresholds)
     if options.json:
-        print(json.dumps([dataclasses.asdict(one) for one in found], indent=1))
+        rows = [dataclasses.asdict(r) | {"tell_apart": next_steps.telling_apart(r)} for r in found]
+        print(json.dumps(rows, indent=1))
         return
     shown = found[: options.top] if options.top > 0 else found
     print(
@@ -117,6 +118,8 @@ def _describe(rank: int, found: Regression) -> str:
         "; ".join(filter(None, facts)),
         *(f"{title + ':':21}{_mark(mark, found.unit)}" for title, mark in marks),
     ]
+    if command := next_steps.telling_apart(found):
+        lines.append(f"{'without the others:':21}{command}")
     return "\n   ".join(map(terminal.printable, lines)) + "\n"
 
 

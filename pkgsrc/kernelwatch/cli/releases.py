@@ -1,31 +1,52 @@
-"""`kernelwatch releases`: the rows of the release axis."""
+"""`kernelwatch releases`: the rows of `releases.toml`."""
 
 from __future__ import annotations
 
+import dataclasses
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from pathlib import Path
 
 from kernelwatch.cli import project
-from kernelwatch.project import newest_release, releases
+from kernelwatch.environments import new_rows
+from kernelwatch.errors import UserError
+from kernelwatch.project import release_names, releases
+from kernelwatch.project.releases import Release
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
-    parser = add("releases", help="list the releases, or add torch's newest")
-    parser.add_argument(
-        "--add-newest", action="store_true", help="print the name of the row added, or nothing"
+    parser = add("releases", help="list the releases, or add one")
+    adding = parser.add_mutually_exclusive_group()
+    adding.add_argument("--add", metavar="NAME", help="such as torch-2.17.0rc1 or my-library-1.2")
+    adding.add_argument(
+        "--add-newest",
+        action="store_true",
+        help="add torch's newest, and print the name of the row added, or nothing",
     )
-    parser.add_argument(
-        "--index", default=newest_release.PYPI, help="where to look (default: PyPI)"
-    )
+    parser.add_argument("--index", help="the one place to take it from (default: pip's indexes)")
     parser.set_defaults(run=_run)
 
 
 def _run(options: Namespace) -> None:
     root = project.root()
-    rows = (
-        [newest_release.add(root, options.index)]
-        if options.add_newest
-        else releases.load(root).rows
-    )
+    rows: list[Release | None]
+    if options.add:
+        rows = [_add(root, options.add, options.index)]
+    elif options.add_newest:
+        rows = [new_rows.add_newest(root, options.index)]
+    else:
+        rows = [row for axis in releases.load(root).axes.values() for row in axis]
     for row in filter(None, rows):
         print(row.name)
+
+
+def _add(root: Path, name: str, index: str | None) -> Release:
+    wanted = release_names.parse(name)
+    if not wanted:
+        raise UserError(f"{name} is not a package and a version, such as torch-2.14.1.")
+    if index and wanted.row_in(releases.load(root)):
+        raise UserError(
+            f"{wanted.name} has a row already. Name another build with its local version, such as"
+            f" {wanted.name}+cu126, or edit the row."
+        )
+    return new_rows.add(root, dataclasses.replace(wanted, index=index or wanted.index))

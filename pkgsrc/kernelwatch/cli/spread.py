@@ -12,7 +12,7 @@ from kernelwatch.measure import settings
 from kernelwatch.system import commands
 
 # A whole node for each job, so that none times another's load.
-_DEFAULTS = {"exclusive": True, "time": 120}
+_DEFAULTS = {"exclusive": True, "time": 120, "requeue": True}
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:

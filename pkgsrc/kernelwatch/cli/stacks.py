@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.cli import project
-from kernelwatch.environments import extensions, interpreter, stacks
+from kernelwatch.environments import extensions, interpreter, overlays, stacks
 from kernelwatch.errors import UserError
-from kernelwatch.project import releases
+from kernelwatch.project import release_names, releases
 from kernelwatch.system import files
 
 
@@ -30,6 +30,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
     remove = actions.add_parser("remove", help="delete stacks; compiled wheels are kept")
     remove.add_argument("releases", nargs="*", help="such as torch-1.13.1; default: all")
+    remove.add_argument("--keep-pinned", action="store_true", help="spare the baseline's stack")
     remove.set_defaults(run=_remove)
 
 
@@ -59,31 +60,40 @@ def _list(options: Namespace) -> None:
 
 
 def _create(options: Namespace) -> None:
-    rows = releases.load(project.root())
-    release = rows.require(options.release) if options.release else rows.pinned
+    root = project.root()
+    release = (
+        project.release(root, options.release) if options.release else releases.load(root).pinned
+    )
     if release.interpreter:
         raise UserError(f"{release.name} is an interpreter of your own, and has no stack to make.")
     may_compile = stacks.compile_allowed()
     if not options.here:
         stack = stacks.Stack(release)
         stack.create()
-        stack.add_extensions(may_compile=may_compile)
+        stack.add_extensions(may_compile=may_compile, retry=True)
+        if release.overlay:
+            overlays.folder_of(release.overlay, stack.python)
         return
     python = Path(sys.executable)
     stacks.install_packages(python, release)
     if release.extensions:
         target = interpreter.probe(python)
-        wheels = extensions.wheels(target, release.extensions, may_compile=may_compile)
-        stacks.install_wheels(python, wheels, "--force-reinstall")
+        wheels = extensions.wheels(target, release.extensions, may_compile=may_compile, retry=True)
+        stacks.install_wheels(python, wheels, "--reinstall")
 
 
 def _remove(options: Namespace) -> None:
     cached = stacks.cached()
-    if unknown := set(options.releases) - set(map(_release_of, cached)):
+    names = {wanted.name if (wanted := release_names.parse(n)) else n for n in options.releases}
+    if unknown := names - set(map(_release_of, cached)):
         raise UserError(
             f"No stack of {', '.join(sorted(unknown))}; `kernelwatch stacks` lists them."
         )
+    spared = (
+        stacks.Stack(releases.load(project.root()).pinned).folder if options.keep_pinned else None
+    )
     for folder in cached:
-        if not options.releases or _release_of(folder) in options.releases:
+        if folder != spared and (not names or _release_of(folder) in names):
             stacks.remove(folder)
             print(f"Removed {folder}")
+    stacks.drop_downloads()

@@ -38,10 +38,12 @@ def build(archive: str, destination: str, jobs: int) -> None:
         def python(*arguments: str) -> str:
             env = {**os.environ, "MAX_JOBS": "1"}
             done = subprocess.run(
-                [sys.executable, *arguments], cwd=source, env=env, stdout=subprocess.PIPE, text=True
+                [sys.executable, *arguments], cwd=source, env=env, capture_output=True, text=True
             )
             if done.returncode:
-                sys.exit(done.stdout)
+                lines = (done.stdout + done.stderr).splitlines()
+                errors = [line for line in lines if "error" in line.lower()]
+                sys.exit("\n".join(errors[:10] + lines[-8:]))
             return done.stdout
 
         def build_module(index: int) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 from kernelwatch.environments.interpreter import Interpreter
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
+from kernelwatch.measure.record import publishable
 from kernelwatch.system import commands, files
 
 PYG_WHEELS = "https://data.pyg.org/whl"
@@ -18,8 +21,12 @@ _CORE_MINUTES = 12  # to compile one of the two packages for the CPU
 _BUILDER = Path(__file__).with_name("build_wheel.py")
 
 
-class CompileDeclined(UserError):
-    """There is no wheel, and the user has not allowed a compile."""
+class NoWheel(UserError):
+    """It costs only the backends that need this package. Its first line is stored as the reason."""
+
+
+class CompileDeclined(NoWheel):
+    """The user has not allowed a compile."""
 
 
 def wheels(
@@ -28,10 +35,12 @@ def wheels(
     *,
     may_compile: bool,
     sources: Path | None = None,
+    retry: bool = False,
 ) -> list[Path]:
     """One wheel for each `name==version`: from the cache, from PyG, or compiled.
 
-    Given `sources`, which holds a folder for each requirement, nothing is downloaded.
+    Given `sources`, which holds a folder for each requirement, nothing is downloaded. A compile
+    that has failed is tried again only with `retry`, since it takes minutes.
     """
     build = f"torch-{target.torch}-cuda{target.cuda}-gpu{target.gpu_arch}-{target.tag}"
     cache = files.cache_dir() / "wheels" / build
@@ -39,6 +48,9 @@ def wheels(
         missing = [item for item in requirements if not (cache / item).exists()]
         if sources is None:
             missing = [item for item in missing if not _download(target, item, cache / item)]
+        for log in (cache / f"{item}.failed" for item in missing):
+            if log.exists() and not retry:
+                raise _failure(log)
         if missing:
             names = " and ".join(missing)
             minutes = max(5, _CORE_MINUTES * len(missing) // hardware.usable_cores())
@@ -52,12 +64,36 @@ def wheels(
                 f" once; the wheels are kept in {cache}."
             )
         for item in missing:
-            with files.staged(cache / item) as folder, tempfile.TemporaryDirectory() as scratch:
-                if sources is None:
-                    download_source(target.python, item, Path(scratch))
-                archives = sources / item if sources else Path(scratch)
-                _compile(target, next(archives.glob("*.tar.gz")), folder)
+            _build(target, item, sources, cache)
     return [next((cache / item).glob("*.whl")) for item in requirements]
+
+
+def _build(target: Interpreter, requirement: str, sources: Path | None, cache: Path) -> None:
+    if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
+        raise NoWheel(f"compiling {requirement} needs a C++ compiler. Install g++ or set CXX")
+    log = cache / f"{requirement}.failed"
+    with files.staged(cache / requirement) as folder, tempfile.TemporaryDirectory() as scratch:
+        try:
+            if sources is None:
+                download_source(target.python, requirement, Path(scratch))
+        except UserError as error:
+            raise NoWheel(f"the source of {requirement} could not be fetched\n{error}") from None
+        archives = sources / requirement if sources else Path(scratch)
+        try:
+            _compile(target, next(archives.glob("*.tar.gz")), folder)
+        except UserError as error:
+            log.write_text(str(error))
+            raise _failure(log) from None
+    log.unlink(missing_ok=True)
+
+
+def _failure(log: Path) -> NoWheel:
+    lines = log.read_text().splitlines()
+    cause = next((line for line in lines if re.search(r"\berror\b|Error:", line)), lines[-1])
+    return NoWheel(
+        f"{log.stem} does not compile against this torch: {publishable(cause)}\n"
+        f"The log is {log}. `kernelwatch stacks create` tries again, as does deleting the log"
+    )
 
 
 def _download(target: Interpreter, requirement: str, destination: Path) -> bool:
@@ -69,10 +105,9 @@ def _download(target: Interpreter, requirement: str, destination: Path) -> bool:
     options = ["--no-deps", "--no-index", "--only-binary=:all:", "--retries=1", "--timeout=10"]
     try:
         with files.staged(destination) as folder:
+            options += ["--python-version", target.tag[2:].partition("-")[0], "-f", page]
             commands.run(
-                commands.pip(
-                    target.python, "download", *options, "-f", page, "-d", folder, requirement
-                ),
+                commands.pip(Path(sys.executable), "download", *options, "-d", folder, requirement),
                 f"download {requirement}",
             )
     except UserError:
@@ -91,8 +126,6 @@ def download_source(python: Path, requirement: str, folder: Path) -> None:
 
 
 def _compile(target: Interpreter, source: Path, destination: Path) -> None:
-    if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
-        raise UserError(f"Compiling {source.name} needs a C++ compiler. Install g++ or set CXX.")
     env = {
         "CFLAGS": os.environ.get("CFLAGS", "") + " -g0",
         "CXXFLAGS": os.environ.get("CXXFLAGS", "") + " -g0",

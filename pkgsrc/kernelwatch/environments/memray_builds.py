@@ -8,19 +8,19 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from kernelwatch.environments import installer, interpreter
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest
 from kernelwatch.system import commands, files
 
 HOST_PYTHON = "{}.{}".format(*sys.version_info)
 PACKED = "memray"  # in a pack, with a folder for each Python
-_PROBE = "import sys; print('%d.%d' % sys.version_info[:2])"
 
 
 @cache
 def for_interpreter(project: Path | None, python: Path) -> Path | None:
     """A folder to import it from. Without one, CPU memory is recorded as not installed."""
-    version = commands.run([python, "-S", "-c", _PROBE], f"start {python}").strip()
+    version = interpreter.version(python)
     if project and manifest.load(project):
         return project / PACKED / version
     try:
@@ -45,19 +45,8 @@ def for_version(version: str) -> Path:
 
 def _fetch(python: str, newest: str, folder: Path) -> None:
     commands.announce(f"fetching memray for Python {python}, to count CPU memory")
-    options = ["--no-deps", "--no-compile", "--only-binary=:all:", "--retries=1"]
+    options = ["--python", sys.executable, "--python-version", python, "--only-binary=:all:"]
     # Its last release for Python 3.8 imports rich, whose newer releases fail there.
     packages = [f"memray<={newest}", "rich<14"]
-    commands.run(
-        commands.pip(
-            Path(sys.executable),
-            "install",
-            *options,
-            "--python-version",
-            python,
-            "--target",
-            folder,
-            *packages,
-        ),
-        f"fetch memray for Python {python}",
-    )
+    purpose = f"fetch memray for Python {python}"
+    installer.pip("install", *options, "--no-deps", "--target", folder, *packages, purpose=purpose)

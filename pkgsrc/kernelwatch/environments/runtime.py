@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import hashlib
 import importlib.util
 import json
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.environments import extensions, memray_builds, source_builds, stacks
+from kernelwatch.environments import (
+    extensions,
+    interpreter,
+    memray_builds,
+    overlays,
+    source_builds,
+    stacks,
+)
 from kernelwatch.errors import UserError
-from kernelwatch.measure import settings
-from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.project import baselines, new_history, releases, user_files, vcs
-from kernelwatch.project.releases import Release
+from kernelwatch.measure import cards, settings
+from kernelwatch.measure.record import NoNumber, Outcome, publishable
+from kernelwatch.project import baselines, manifest, new_history, releases, user_files, vcs
+from kernelwatch.project.releases import Overlay, Release
 from kernelwatch.system import commands, files
 
 _Absent = dict[str, tuple[Outcome, str]]  # why a module cannot be imported
 BASELINE_PYTHON, BASELINE_MODULES = "KERNELWATCH_BASELINE_PYTHON", "KERNELWATCH_BASELINE_PYTHONPATH"
+NO_TORCH_SPARSE = "KERNELWATCH_NO_TORCH_SPARSE"  # set on a node, to the reason
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -57,11 +68,22 @@ def _interpreter_of(project: Path, row: Release) -> Path | None:
     return path.absolute()
 
 
-def check_prerequisites(project: Path, point: str) -> None:
+def is_interpreter(point: str) -> bool:
+    """A check may name a user's interpreter as a point, by its absolute path."""
+    return point.startswith("/")
+
+
+def stack_to_make(project: Path, point: str) -> stacks.Stack | None:
     rows = releases.load(project)
     row = rows.find(point) or rows.pinned
-    if not own_python() and not _interpreter_of(project, row):
-        stacks.Stack(row).check_prerequisites()
+    if is_interpreter(point) or own_python() or _interpreter_of(project, row):
+        return None
+    return None if stacks.Stack(row).ready else stacks.Stack(row)
+
+
+def check_prerequisites(project: Path, point: str) -> None:
+    if stack := stack_to_make(project, point):
+        stack.check_prerequisites()
 
 
 def stack_for(
@@ -71,51 +93,113 @@ def stack_for(
     if python := own_python() or _interpreter_of(project, row):
         if labelled or not own_python():
             stacks.require_release(python, row)
-        return StackInUse(python)
+        return StackInUse(python, lacking=os.environ.get(NO_TORCH_SPARSE, ""))
     stack = stacks.Stack(row)
     stack.create()
     try:
         stack.add_extensions(may_compile=stacks.compile_allowed(compiles))
-    except extensions.CompileDeclined as declined:
-        commands.announce(f"torch-sparse is left out: {declined}.")
-        return StackInUse(stack.python, lacking=str(declined))
+    except extensions.NoWheel as failure:
+        _announce_once(f"torch-sparse is left out of {row.stack_name}: {failure}.")
+        return StackInUse(stack.python, lacking=publishable(str(failure)))
     return StackInUse(stack.python, str(stack.extensions_dir))
 
 
-def prepare(project: Path, point: str) -> Runtime:
-    """Make what the point lacks. `point` is a commit's hash, a release's id or a baseline."""
+_announce_once = functools.cache(commands.announce)
+
+
+def prepare(
+    project: Path, point: str, holds: Sequence[Overlay] = (), *, compiles: bool = True
+) -> Runtime:
+    """Make what the point lacks, and put the packages of `holds` in front of its own.
+
+    `point` is a commit's hash, a release's id, a baseline or an interpreter.
+    """
     rows = releases.load(project)
-    release, package, baseline = rows.find(point), rows.package, baselines.split(point)
+    baseline = None if is_interpreter(point) else baselines.split(point)
+    release = rows.find(baseline[0] if baseline else point)
     path, env = [_harness(project / ".asv/harness")], user_files.environment(project)
     absent: _Absent = {}
-    if package != "tunedops":
+    if vcs.is_history(project):
+        held_still = rows.tunedops if release or is_interpreter(point) else point
+        path += _code_under_test(project, baseline[1] if baseline else held_still, env, absent)
+    elif not is_interpreter(point):
         path.append(_installed_tunedops(project / ".asv/harness", env))
 
-    revision = baseline[1] if baseline else rows.tunedops if release else point
-    if tree := vcs.tree_of(project, revision):
-        if package == "tunedops":
-            env[settings.TUNEDOPS_TREE] = tree[:12]
-        else:
-            env[settings.SUBJECT] = f"{package} {tree[:12]}"
-        try:
-            path.append(source_builds.build(project, tree))
-        except NoNumber as failure:
-            absent[package] = (failure.outcome, failure.reason)
+    if is_interpreter(point):
+        stack = StackInUse(Path(point), os.environ.get("PYTHONPATH", ""))
+    elif baseline and baseline[0] in baselines.OWN_PYTHONS:
+        stack = _own_baseline(baselines.OWN_PYTHONS[baseline[0]])
     else:
+        row = rows.require(baseline[0]) if baseline else release or rows.pinned
+        if row.label and (release or not own_python()):
+            env["SDK_VERSION"] = row.label
+        # A library's releases may be put over any torch, as on a node, which has only its own.
+        labelled = bool(release and not baseline and not row.overlay)
+        stack = stack_for(project, row, labelled=labelled, compiles=compiles)
+    own = [release.overlay] if release and release.overlay else []
+    for overlay in [*(h for h in holds if not overlays.is_installed(h, stack.python)), *own]:
+        path += _overlay(project, overlay, stack.python, absent)
+    watched = [*holds, *own]
+    env[settings.WATCHED] = " ".join(overlay.library.module for overlay in watched)
+    if any(overlay.library.module == "torch_sparse" for overlay in watched):
+        stack = dataclasses.replace(stack, lacking="")
+    return _runtime(project, stack, path, env, absent)
+
+
+def _code_under_test(
+    project: Path, revision: str, env: dict[str, str], absent: _Absent
+) -> list[Path]:
+    package, path = releases.load(project).package, []
+    if package != "tunedops":
+        path.append(_installed_tunedops(project / ".asv/harness", env))
+    if not (tree := vcs.tree_of(project, revision)):
         reason = f"this repository has no {package} at {revision[:12]}"
         absent[package] = (Outcome.NOT_INSTALLED, reason)
+        return path
+    if package == "tunedops":
+        env[settings.TUNEDOPS_TREE] = tree[:12]
+    else:
+        env[settings.SUBJECT] = f"{package} {tree[:12]}"
+    try:
+        path.append(source_builds.build(project, tree))
+    except NoNumber as failure:
+        absent[package] = (failure.outcome, failure.reason)
+    return path
 
-    if baseline and (variable := baselines.OWN_PYTHONS.get(baseline[0])):
-        if not (python := own_python(variable)):
-            raise UserError(f"{variable} is not set.")
-        stack = StackInUse(python)
-        if variable == BASELINE_PYTHON:
-            stack = StackInUse(python, os.environ.get(BASELINE_MODULES, ""), inherits_path=False)
-        return _runtime(project, stack, path, env, absent)
-    row = rows.require(baseline[0]) if baseline else release or rows.pinned
-    if row.label and (release or not own_python()):
-        env["SDK_VERSION"] = row.label
-    return _runtime(project, stack_for(project, row, labelled=bool(release)), path, env, absent)
+
+def _own_baseline(variable: str) -> StackInUse:
+    if not (python := own_python(variable)):
+        raise UserError(f"{variable} is not set.")
+    if variable == BASELINE_PYTHON:
+        return StackInUse(python, os.environ.get(BASELINE_MODULES, ""), inherits_path=False)
+    return StackInUse(python)
+
+
+def _overlay(project: Path, overlay: Overlay, python: Path, absent: _Absent) -> list[Path]:
+    if manifest.load(project):
+        version = interpreter.version(python)
+        folder = project / overlays.PACKED / overlay.name / version
+        if not folder.exists():
+            raise UserError(
+                f"This pack has no {overlay.name} for Python {version}. Make one with"
+                f" `kernelwatch pack --library {overlay.name} --python {version}`."
+            )
+        return [folder]
+    try:
+        return [overlays.folder_of(overlay, python)]
+    except extensions.NoWheel as failure:
+        _announce_once(f"{overlay.name} is left out: {failure}.")
+        absent[overlay.library.module] = (Outcome.NOT_INSTALLED, publishable(str(failure)))
+        return []
+
+
+def for_working_tree(project: Path) -> dict[str, str]:
+    """Variables for asv's own kinds of environment, which know nothing of a history's files."""
+    subject = project / releases.load(project).subject
+    path = [_harness(project / ".asv/harness"), _linked(project / ".asv/harness", [subject])]
+    entries = [*map(str, path), os.environ.get("ASV_PYTHONPATH", "")]
+    joined = os.pathsep.join(filter(None, entries))
+    return {**user_files.environment(project), "ASV_PYTHONPATH": joined, "PYTHONPATH": joined}
 
 
 def for_advice(project: Path | None, python: str | None, scratch: Path) -> Runtime:
@@ -142,6 +226,8 @@ def _runtime(
 ) -> Runtime:
     if stack.lacking:
         absent["torch_sparse"] = (Outcome.NOT_INSTALLED, stack.lacking)
+    env |= interpreter.variables(stack.python)
+    env[cards.ORDER] = os.environ.get(cards.ORDER, cards.BY_BUS)
     env |= dict.fromkeys(_THREAD_VARIABLES, str(settings.threads()))
     env[settings.MEMRAY] = str(memray_builds.for_interpreter(project, stack.python) or "")
     inherited = os.environ.get("ASV_PYTHONPATH", "") if stack.inherits_path else ""
@@ -173,7 +259,10 @@ def _installed_tunedops(parent: Path, env: dict[str, str]) -> Path:
 
 
 def _links(parent: Path, *names: str) -> Path:
-    packages = [package_dir(name) for name in names]
+    return _linked(parent, [package_dir(name) for name in names])
+
+
+def _linked(parent: Path, packages: list[Path]) -> Path:
     folder = parent / hashlib.sha256(repr(packages).encode()).hexdigest()[:12]
     with files.locked(folder.parent):
         if not folder.exists():

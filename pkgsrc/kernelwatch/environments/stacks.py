@@ -9,12 +9,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.environments import extensions, interpreter, pythons
+from kernelwatch.environments import extensions, installer, interpreter
 from kernelwatch.errors import UserError
-from kernelwatch.project.releases import Release
+from kernelwatch.project.releases import Release, distribution_of, same_release
 from kernelwatch.system import commands, files
 
-BUILD_TOOLS = ("setuptools", "wheel", "ninja")
+BUILD_TOOLS = ("setuptools", "wheel", "ninja", "pip")  # pip fetches the sources
 
 # A virtual environment cannot be renamed into place, so a file says that it is whole.
 _MARKER = "complete"
@@ -22,6 +22,10 @@ _MARKER = "complete"
 
 def stacks_dir() -> Path:
     return files.cache_dir() / "stacks"
+
+
+def overlays_dir() -> Path:
+    return files.cache_dir() / "overlays"
 
 
 def compile_allowed(by_default: bool = True) -> bool:
@@ -39,8 +43,8 @@ class Stack:
     def folder(self) -> Path:
         """Named after the row's content, so that an edited row gets a new stack."""
         row = self.release
-        content = repr((row.python, row.requirements, row.extensions))
-        return stacks_dir() / f"{row.name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+        content = repr((row.python, row.requirements, row.extensions, *row.indexes))
+        return stacks_dir() / f"{row.stack_name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
     @property
     def python(self) -> Path:
@@ -60,15 +64,15 @@ class Stack:
         if self.ready:
             return
         try:
-            pythons.find(self.release.python)
+            installer.find_python(self.release.python)
         except UserError as error:
-            raise UserError(f"{self.release.name}: {error}") from None
+            raise UserError(f"{self.release.stack_name}: {error}") from None
         stacks_dir().mkdir(parents=True, exist_ok=True)
         free_gb = (shutil.disk_usage(stacks_dir()).free + files.size_of(self.folder)) / 1e9
         if free_gb < self.release.disk_gb:
             raise UserError(
-                f"{self.release.name} needs {self.release.disk_gb:g} GB in {stacks_dir()}, and"
-                f" {free_gb:.1f} GB are free. Remove stacks with `kernelwatch stacks remove`,"
+                f"{self.release.stack_name} needs {self.release.disk_gb:g} GB in {stacks_dir()},"
+                f" and {free_gb:.1f} GB are free. Remove stacks with `kernelwatch stacks remove`,"
                 " or point KERNELWATCH_CACHE at a larger disk."
             )
 
@@ -78,14 +82,14 @@ class Stack:
                 return
             self.check_prerequisites()
             row = self.release
-            commands.announce(f"making the stack {row.name} (up to {row.disk_gb:g} GB)")
+            commands.announce(f"making the stack {row.stack_name} (up to {row.disk_gb:g} GB)")
             (self.folder / _MARKER).unlink(missing_ok=True)
             venv = self.folder / "venv"
             try:
-                commands.run(
-                    [pythons.find(row.python), "-I", "-m", "venv", "--clear", venv],
-                    f"create an environment for {row.name}",
-                )
+                shutil.rmtree(venv, ignore_errors=True)
+                base = installer.find_python(row.python)
+                purpose = f"create an environment for {row.stack_name}"
+                installer.uv("venv", "--no-project", "--python", base, venv, purpose=purpose)
                 install_packages(self.python, row)
                 require_release(self.python, row)
             except BaseException:
@@ -93,35 +97,42 @@ class Stack:
                 raise
             (self.folder / _MARKER).touch()
 
-    def add_extensions(self, *, may_compile: bool) -> None:
+    def add_extensions(self, *, may_compile: bool, retry: bool = False) -> None:
         with files.locked(self.folder):
             if self.extensions_dir.exists() or not self.release.extensions:
                 return
             target = interpreter.probe(self.python)
-            wheels = extensions.wheels(target, self.release.extensions, may_compile=may_compile)
+            wheels = extensions.wheels(
+                target, self.release.extensions, may_compile=may_compile, retry=retry
+            )
             with files.staged(self.extensions_dir) as folder:
                 install_wheels(self.python, wheels, "--target", folder)
 
 
 def install_packages(python: Path, release: Release) -> None:
-    tools = BUILD_TOOLS if release.extensions else ()
-    commands.run(
-        commands.pip(python, "install", *release.requirements, *tools),
-        f"install the packages of {release.name}",
-    )
+    purpose, own_places = f"install the packages of {release.stack_name}", dict(release.indexes)
+    requirements, places = [], installer.Places.usual()
+    for item in (*release.requirements, *(BUILD_TOOLS if release.extensions else ())):
+        requirement, own = installer.from_place(item, own_places.get(distribution_of(item)))
+        requirements.append(requirement)
+        if own:
+            # First and alone, or another index's build could be taken for it.
+            options: commands.Command = ["--python", python, "--no-deps", requirement]
+            installer.pip("install", *options, purpose=purpose, places=own)
+            places += own
+    installer.pip("install", "--python", python, *requirements, purpose=purpose, places=places)
 
 
 def install_wheels(python: Path, wheels: list[Path], *options: str | Path) -> None:
-    commands.run(
-        commands.pip(python, "install", "--no-deps", "--no-index", *options, *wheels),
-        f"install {', '.join(wheel.name for wheel in wheels)}",
-    )
+    purpose = f"install {', '.join(wheel.name for wheel in wheels)}"
+    arguments: commands.Command = ["--python", python, "--no-deps", *options, *wheels]
+    installer.pip("install", *arguments, purpose=purpose, places=installer.Places())
 
 
 def require_release(python: Path, release: Release) -> None:
     found = interpreter.probe(python).torch
-    if not release.is_version(found):
-        raise UserError(f"The label {release.name} is wrong: {python} has torch {found}.")
+    if not same_release(found, release.torch):
+        raise UserError(f"The label {release.stack_name} is wrong: {python} has torch {found}.")
 
 
 def is_complete(folder: Path) -> bool:
@@ -140,3 +151,10 @@ def remove(folder: Path) -> None:
         if (folder / "extensions").exists():
             (folder / "extensions").rename(tempfile.mkdtemp(dir=folder))
         shutil.rmtree(folder)
+
+
+def drop_downloads() -> None:
+    """uv's cache would keep a removed stack's files on the disk. Other stacks keep theirs."""
+    installer.uv("cache", "clean", "--quiet", purpose="empty uv's cache")
+    if not cached():
+        shutil.rmtree(overlays_dir(), ignore_errors=True)

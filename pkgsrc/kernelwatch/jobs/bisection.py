@@ -15,12 +15,14 @@ Compare = Callable[[str, str, Sequence[Comparison]], Sequence[Comparison]]
 
 def path_between(project: Path, before: str, after: str) -> list[str]:
     """Both ends, and each point between them at which the code under test changed."""
-    ids = [row.id for row in releases.load(project).rows]
-    if before in ids and after in ids and ids.index(before) < ids.index(after):
-        return ids[ids.index(before) : ids.index(after) + 1]
+    rows = releases.load(project)
+    for ids in ([row.id for row in axis] for axis in rows.axes.values()):
+        if before in ids and after in ids and ids.index(before) < ids.index(after):
+            return ids[ids.index(before) : ids.index(after) + 1]
     if manifest.load(project):
         raise UserError("A pack has no history to bisect. Check its commits pair by pair.")
-    if before == after or {before, after} & set(ids) or not vcs.has(project, after, before):
+    commits = all(vcs.knows(project, point) for point in (before, after))
+    if before == after or not commits or not vcs.has(project, after, before):
         raise UserError("--bisect needs two commits or two releases, the earlier one first.")
     span = ("--first-parent", "--ancestry-path", "--reverse", f"{before}..{after}")
     path, last = [before], vcs.tree_of(project, before)

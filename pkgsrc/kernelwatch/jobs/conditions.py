@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from kernelwatch.measure import hardware
+from kernelwatch.measure import cards
 from kernelwatch.results import provenance_diff
 
 _PAUSE, _EVERY = 0.1, 3.0  # seconds
@@ -44,7 +44,7 @@ class Watch:
         if time.monotonic() < self._next:
             return
         self._loads.append(self._load())
-        self._shared |= bool(hardware.gpu_processes(_of_visible_gpus("uuid")))
+        self._shared |= cards.is_shared()
         self._next = time.monotonic() + _EVERY
 
     def warnings(
@@ -52,7 +52,7 @@ class Watch:
         before: dict[str, str],
         after: dict[str, str],
         *,
-        on_release_axis: bool,
+        axis: str,
         throttled: bool = False,
     ) -> list[str]:
         """`before` and `after` are the provenance of the two sides. The cases themselves tell
@@ -75,7 +75,7 @@ class Watch:
                 "Another process was using the GPU. End it, or choose a free GPU with"
                 " CUDA_VISIBLE_DEVICES."
             )
-        for key in provenance_diff.unexpected(before, after, on_release_axis=on_release_axis):
+        for key in provenance_diff.conditions(before, after, axis):
             if key == "threads":
                 found.append(
                     f"The thread counts differ: {before[key]} before and {after[key]} after. Set"
@@ -85,13 +85,3 @@ class Watch:
             elif key in before and key in after:
                 found.append(f"{key} changed too, from {before[key]} to {after[key]}.")
         return found
-
-
-def _of_visible_gpus(field: str) -> Sequence[str]:
-    values = hardware.query_gpus(field)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None or not values:
-        return values
-    first = visible.split(",")[0].strip()  # the one that every case uses
-    ids = enumerate(hardware.query_gpus("uuid"))
-    return [values[i] for i, uuid in ids if first and (first == str(i) or uuid.startswith(first))]

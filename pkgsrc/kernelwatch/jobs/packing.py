@@ -11,11 +11,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch import suites
-from kernelwatch.environments import extensions, memray_builds, runtime, source_builds, stacks
+from kernelwatch.environments import (
+    extensions,
+    interpreter,
+    memray_builds,
+    overlays,
+    runtime,
+    source_builds,
+    stacks,
+)
 from kernelwatch.errors import UserError
 from kernelwatch.project import baselines, manifest, releases, user_files, vcs
+from kernelwatch.project.releases import Release
 from kernelwatch.results import accepted
-from kernelwatch.system import files
+from kernelwatch.system import commands, files
 
 # What asv imports when it creates no environment of its own.
 _DISTRIBUTIONS = "asv asv_runner packaging tabulate json5 importlib_metadata zipp lazy_importer"
@@ -30,8 +39,9 @@ def pack(
     *,
     with_sources: bool,
     pythons: Sequence[str] = (),
+    libraries: Sequence[Release] = (),
 ) -> None:
-    """CPU memory can be counted on this Python and on `pythons`, each given as "3.12"."""
+    """memray and the overlays of `libraries` are for this Python and `pythons`, such as "3.12"."""
     rows = releases.load(project)
     commits = [_describe(project, revision) for revision in revisions]
     baseline = baselines.commit(project)
@@ -53,6 +63,8 @@ def pack(
         for version in {memray_builds.HOST_PYTHON, *pythons}:
             memray = memray_builds.for_version(version)
             shutil.copytree(memray, packed / memray_builds.PACKED / version, ignore=_NO_CACHES)
+            for row in libraries:
+                _copy_overlay(project, row, version, packed)
         for tree in {commit.tunedops for commit in commits if commit.tunedops}:
             built = source_builds.build(project, tree) / rows.package
             shutil.copytree(built, packed / "subjects" / tree, ignore=_NO_CACHES)
@@ -69,6 +81,17 @@ def pack(
         archive = Path(scratch, "pack.pyz")
         zipapp.create_archive(root, archive, compressed=True)
         files.write_atomically(output, archive.read_bytes())
+
+
+def _copy_overlay(project: Path, row: Release, python: str, packed: Path) -> None:
+    assert row.overlay
+    stack = runtime.stack_for(project, row, compiles=False).python
+    other = python if python != interpreter.version(stack) else None
+    if other and row.overlay.library.compiled:
+        commands.announce(f"{row.name} is compiled for its stack, and left out for Python {other}")
+        return
+    folder = overlays.folder_of(row.overlay, stack, other)
+    shutil.copytree(folder, packed / overlays.PACKED / row.name / python, ignore=_NO_CACHES)
 
 
 def _describe(project: Path, revision: str) -> manifest.PackedCommit:

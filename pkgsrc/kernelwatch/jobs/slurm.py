@@ -12,18 +12,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import submitit
 
 from kernelwatch.asv_plugin.history import History
+from kernelwatch.asv_plugin.sampler import using
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import packing
-from kernelwatch.project import releases
+from kernelwatch.project import manifest, releases
 from kernelwatch.results import bundles
 from kernelwatch.system import commands
 
 _POLL_SECONDS = (1, 30)  # at first, and at the most
+_MOST_REQUEUES = 10
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,15 @@ class Task:
     env: dict[str, str]
     bundle: Path
 
+    @property
+    def work(self) -> Path:
+        """Where its pack keeps what it has measured, between the job's runs."""
+        return self.bundle.with_suffix("")
+
+    @property
+    def is_finished(self) -> bool:
+        return any(self.work.glob(f"*/project/{manifest.FINISHED}"))
+
 
 def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple[Path, list[Task]]:
     """A folder for this array, and a task for each point and suite.
@@ -41,13 +53,13 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
     """
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Run this on a Slurm cluster's login node.")
-    history, rows = History(project), releases.load(project)
+    history = History(project)
     points = list(dict.fromkeys(point for spec in ranges for point in history.resolve_range(spec)))
+    rows = releases.load(project)
     if not points:
         raise UserError(f"{' '.join(ranges)} holds no commit or release.")
     cases = history.cases(points, patterns)
-    suites = sorted({case.targets[0].benchmark.partition(".")[0] for case in cases})
-    if not suites:
+    if not cases:
         raise UserError(f"No benchmark matches {' or '.join(patterns)}.")
     (project / ".asv/spread").mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-"), dir=project / ".asv/spread"))
@@ -59,6 +71,7 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
         commits,
         with_sources=False,
         pythons=list(filter(None, pythons)),
+        libraries=[row for row in rows.libraries if row.id in points],
     )
     pinned = runtime.stack_for(project, rows.pinned)
     baseline = {
@@ -70,8 +83,9 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
         release = rows.find(point)
         name, axis = (release.name, "--release") if release else (point, "--commit")
         stack = runtime.stack_for(project, release or rows.pinned)
-        env = {**baseline, "PYTHONPATH": _modules(stack)}
-        for suite in suites:
+        env = {**baseline, "PYTHONPATH": _modules(stack), runtime.NO_TORCH_SPARSE: stack.lacking}
+        benchmarks = (case.targets[0].benchmark for case in using(cases, release))
+        for suite in sorted({benchmark.partition(".")[0] for benchmark in benchmarks}):
             bundle = folder / f"{name[:24]}-{point[:8]}-{suite}.json"
             chosen = [rf"--bench=^(?={re.escape(suite)}\.).*(?:{p})" for p in patterns or [""]]
             command = [sys.executable, folder / "node.pyz", "--python", stack.python, axis, name]
@@ -86,18 +100,33 @@ def _modules(stack: runtime.StackInUse) -> str:
     return os.pathsep.join(filter(None, [stack.modules, os.environ.get("PYTHONPATH")]))
 
 
-def _work(task: Task) -> None:
-    subprocess.run(task.command, env={**os.environ, **task.env})
+class _Work:
+    """Before the time limit, and on preemption, submitit calls `checkpoint` and requeues it."""
+
+    _running: ClassVar[list[subprocess.Popen[bytes]]] = []  # of the class, and so not pickled
+
+    def __call__(self, task: Task) -> None:
+        command = [*task.command, "--resume", str(task.work)]
+        with subprocess.Popen(command, env={**os.environ, **task.env}) as pack:
+            self._running.append(pack)
+            # Not `wait`, whose lock the signal's handler would find taken.
+            os.waitid(os.P_PID, pack.pid, os.WEXITED | os.WNOWAIT)
+
+    def checkpoint(self, task: Task) -> submitit.helpers.DelayedSubmission | None:
+        for pack in self._running:
+            pack.terminate()  # it writes its bundle
+            pack.wait()
+        return None if task.is_finished else submitit.helpers.DelayedSubmission(self, task)
 
 
 def run(folder: Path, tasks: Sequence[Task], options: dict[str, object]) -> list[Path]:
     """Submit, and wait until Slurm has done with the array. Return each task's log."""
-    executor = submitit.SlurmExecutor(folder=folder / "logs")
+    executor = submitit.SlurmExecutor(folder=folder / "logs", max_num_timeout=_MOST_REQUEUES)
     executor.update_parameters(
         job_name="kernelwatch", stderr_to_stdout=True, additional_parameters=options
     )
     try:
-        jobs = executor.map_array(_work, tasks)
+        jobs = executor.map_array(_Work(), tasks)
     except submitit.core.utils.FailedJobError as error:
         raise UserError(f"Slurm refused the jobs: {str(error).strip()}") from None
     array = jobs[0].job_id.partition("_")[0]
@@ -131,6 +160,13 @@ def merge(project: Path, results: Path, task: Task, log: Path, *, replace: bool)
     if not task.bundle.exists():
         raise UserError(f"it left no bundle. See {log}")
     try:
-        return bundles.merge_into(bundles.read(task.bundle), project, results, replace=replace)
+        changed = bundles.merge_into(bundles.read(task.bundle), project, results, replace=replace)
     except UserError as error:
         raise UserError(f"{error}\nIts bundle stays at {task.bundle}") from None
+    if task.is_finished:
+        shutil.rmtree(task.work)
+    else:
+        commands.announce(
+            f"{task.title} was cut short, and only some of its cases are in. See {log}"
+        )
+    return changed

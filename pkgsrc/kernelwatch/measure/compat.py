@@ -19,6 +19,9 @@ _OUT_OF_MEMORY = re.compile(
     r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
 )
 _UNSUPPORTED = re.compile(r"not implemented for|Could not run '|is not implemented")
+_NO_KERNELS = re.compile(
+    r"no kernel image is available|invalid device function|ARCH_MISMATCH|NoBinaryForGpu"
+)
 
 
 def preload() -> None:
@@ -65,6 +68,30 @@ def require_tunedops(device: torch.device | str, feature: str = "spmm") -> Any:
     return tunedops
 
 
+def gpu_toolkit() -> str:
+    hip = getattr(torch.version, "hip", None)
+    return f"ROCm {hip}" if hip else str(torch.version.cuda)
+
+
+def require_kernels_for_gpu() -> None:
+    """Binary code runs on later cards of its own major version, and PTX on any later card."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    card = torch.cuda.get_device_capability()
+    if built and not any(
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in built
+    ):
+        raise _no_kernels(f"compute capability {card[0]}.{card[1]}")
+
+
+def _no_kernels(detail: str) -> NoNumber:
+    return NoNumber(
+        Outcome.UNSUPPORTED,
+        f"this build of torch {torch.__version__} or of the library has no kernels for the GPU"
+        f" ({detail}); a row's `indexes` can name another build",
+    )
+
+
 def allow_tf32(allowed: bool) -> None:
     """Always say which: it was on by default until torch 1.12."""
     if allowed and torch.cuda.get_device_capability() < (8, 0):
@@ -90,6 +117,8 @@ def explain(error: BaseException) -> NoNumber:
     reason = publishable(f"{type(error).__name__}: {text}")
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
         return NoNumber(Outcome.OUT_OF_MEMORY, reason)
+    if lacking := _NO_KERNELS.search(text):
+        return _no_kernels(lacking[0])
     if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
         return NoNumber(Outcome.UNSUPPORTED, reason)
     return NoNumber(Outcome.CRASHED, reason)

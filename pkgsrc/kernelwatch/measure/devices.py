@@ -70,6 +70,7 @@ class Cuda(Device):
     def __init__(self) -> None:
         if not torch.cuda.is_available():
             raise NoNumber(Outcome.UNSUPPORTED, NO_CUDA)
+        compat.require_kernels_for_gpu()
         self._ballast = torch.zeros(compat.l2_bytes(), dtype=torch.float32, device="cuda")
 
     def flush_cache(self) -> None:

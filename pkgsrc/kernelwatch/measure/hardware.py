@@ -6,12 +6,12 @@ import math
 import os
 import platform
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Iterator
+
+from kernelwatch.measure import cards
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -40,13 +40,9 @@ def detect() -> Hardware:
         cpu = f"{info['model name']} f{info['cpu family']}m{info.get('model', '')}"
     else:
         cpu = f"{platform.machine()} {info.get('CPU implementer', '')} {info.get('CPU part', '')}"
-    gpus = query_gpus("name")
-    gpu = " + ".join(
-        name if gpus.count(name) == 1 else f"{gpus.count(name)}x {name}"
-        for name in sorted(set(gpus))
-    )
     ram = nominal_gigabytes(proc_bytes("/proc/meminfo", "MemTotal"))
-    return Hardware(platform.machine(), _plain(cpu), os.cpu_count() or 1, ram, _plain(gpu))
+    gpu = _plain(cards.description())
+    return Hardware(platform.machine(), _plain(cpu), os.cpu_count() or 1, ram, gpu)
 
 
 def _plain(text: str) -> str:
@@ -65,24 +61,6 @@ def cpu_info() -> dict[str, str]:
     first = _read(Path("/proc/cpuinfo")).split("\n\n")[0]
     pairs = (line.partition(":") for line in first.splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
-
-
-def query_gpus(field: str) -> list[str]:
-    """One value for each GPU, without initialising CUDA in this process."""
-    return _ask_nvidia_smi(f"--query-gpu={field}")
-
-
-def gpu_processes(uuids: Sequence[str]) -> int:
-    """How many processes are computing on these GPUs."""
-    return sum(uuid in uuids for uuid in _ask_nvidia_smi("--query-compute-apps=gpu_uuid"))
-
-
-def _ask_nvidia_smi(query: str) -> list[str]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    return [] if done.returncode else [line.strip() for line in done.stdout.splitlines()]
 
 
 def proc_bytes(path: str, field: str) -> int:

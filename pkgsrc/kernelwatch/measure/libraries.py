@@ -20,7 +20,8 @@ class Library:
     distribution: str  # its name for pip
     label: str  # its name in a sentence
     versions: str = ""  # those that the workloads are written for, as pip specifies them
-    peer: bool = False  # it has backends of its own, beside torch's
+    compiled: bool = False  # against one build of torch
+    needs: str = ""  # a library that does part of its work
 
 
 LIBRARIES = {
@@ -28,14 +29,24 @@ LIBRARIES = {
     for library in [
         Library("torch", "torch", "torch", ">=1.7.1"),
         Library("numpy", "numpy", "NumPy", ">=1.24"),
-        Library("dgl", "dgl", "DGL", ">=0.5.3", peer=True),
-        Library("torch_sparse", "torch-sparse", "torch-sparse", ">=0.6.8", peer=True),
-        Library("torch_scatter", "torch-scatter", "torch-scatter", ">=2.0.6"),
-        Library("torch_geometric", "torch-geometric", "PyG", ">=2.3", peer=True),
+        Library("scipy", "scipy", "SciPy", ">=1.10", needs="numpy"),
+        Library("dgl", "dgl", "DGL", ">=0.5.3"),
+        Library(
+            "torch_sparse",
+            "torch-sparse",
+            "torch-sparse",
+            ">=0.6.8",
+            compiled=True,
+            needs="torch_scatter",
+        ),
+        Library("torch_scatter", "torch-scatter", "torch-scatter", ">=2.0.6", compiled=True),
+        Library("pyg_lib", "pyg-lib", "pyg-lib", compiled=True),
+        Library("torch_geometric", "torch-geometric", "PyG", ">=2.3"),
         Library("cuda.bindings", "cuda-bindings", "cuda-bindings", ">=12.6"),
     ]
 }
-PEERS = tuple(library.module for library in LIBRARIES.values() if library.peer)
+OF_OPTIMIZERS = "torch._dynamo"  # the first optimizer imports it, which takes two seconds
+ANY = "*"  # in place of a module, for users' code, which may use any library
 
 
 def require_library(module: str, distribution: str | None = None) -> Any:
@@ -63,12 +74,24 @@ def require_module(name: str) -> Any:
         raise
 
 
+def of_distribution(name: str) -> Library:
+    """One that the table lacks is taken to import under its own name."""
+    known = (library for library in LIBRARIES.values() if library.distribution == name)
+    return next(known, Library(name.replace("-", "_"), name, name))
+
+
+def of_module(module: str) -> Library:
+    return LIBRARIES.get(module) or Library(module, module.replace("_", "-"), module)
+
+
 def label(module: str) -> str:
-    return LIBRARIES[module].label if module in LIBRARIES else module
+    return of_module(module).label
 
 
 def imported_versions() -> dict[str, str]:
-    return {name: _version(library) for name, library in LIBRARIES.items() if name in sys.modules}
+    watched = {name: of_module(name) for name in os.environ.get(settings.WATCHED, "").split()}
+    known = {**watched, **LIBRARIES}
+    return {name: _version(library) for name, library in known.items() if name in sys.modules}
 
 
 def _version(library: Library) -> str:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import torch
 
-from kernelwatch.measure import hardware, libraries, settings
+from kernelwatch.measure import cards, compat, libraries, settings
 
 # Raise this when what runs around a case changes enough to move its time. A series marks the step.
 _HARNESS = "3"
@@ -35,7 +35,7 @@ def collect(*, in_any_case: bool = False, with_blas: bool = True) -> dict[str, s
     if package in sys.modules or (in_any_case and package):
         found["subject"] = tree
     if torch.cuda.is_initialized():
-        found.update(cuda=str(torch.version.cuda), gpu=torch.cuda.get_device_name())
+        found.update(cuda=compat.gpu_toolkit(), gpu=torch.cuda.get_device_name())
         found.update(driver=_driver())
     if label := os.environ.get("SDK_VERSION"):
         found["sdk"] = label
@@ -53,4 +53,4 @@ def _blas() -> str:
 
 @lru_cache(maxsize=None)
 def _driver() -> str:
-    return next(iter(hardware.query_gpus("driver_version")), "unknown")
+    return cards.query("driver_version") or "unknown"

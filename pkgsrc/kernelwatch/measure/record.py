@@ -17,6 +17,7 @@ _PREFIX = "kernelwatch-readings: "
 NO_CUDA = "no CUDA device"
 PLAIN = ""  # in place of a metric, for a plain asv benchmark
 COUNTED = "counted allocations"  # the `method` of a memory reading
+UNCHECKED = "unchecked"  # a detail: why the result was not compared with a reference
 DEVICES = ("cpu", "cuda")
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 STANDARD_METRICS = (

@@ -29,6 +29,7 @@ TUNEDOPS_TREE = "KERNELWATCH_TUNEDOPS_TREE"
 SUBJECT = "KERNELWATCH_SUBJECT"  # a package other than tunedops, and its tree
 OWN_GRAPHS, OWN_BACKENDS = "KERNELWATCH_OWN_GRAPHS", "KERNELWATCH_OWN_BACKENDS"
 MEMRAY = "KERNELWATCH_MEMRAY"  # a folder with memray, for this interpreter
+WATCHED = "KERNELWATCH_WATCHED"  # further modules whose versions are recorded
 PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
 REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
 VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics

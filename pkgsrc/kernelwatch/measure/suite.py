@@ -20,7 +20,8 @@ class Suite:
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str]
     make_case: ClassVar[Callable[..., Case]]
-    # By a parameter's value, a library that is slow to import. Its cases are forked with it loaded.
+    # By a parameter's value, the module of the library that its cases use. They are forked with it
+    # loaded, and are measured on that library's axis.
     libraries: ClassVar[Mapping[str, str]] = {}
     timeout = 86400  # `isolation` enforces the real limit, and records why
 
@@ -102,9 +103,16 @@ def _for_suite(
         return method(*arguments)
 
     presets = "".join(((has and case.preset) or "-")[0] for has, case in zip(has_it, cases))
-    copy.__dict__.update(presets=presets, libraries=dict(suite.libraries))
+    built_in = all(_is_built_in(case) for case in cases)
+    copy.__dict__.update(presets=presets, libraries=dict(suite.libraries), built_in=built_in)
     if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__
         with contextlib.suppress(OSError, TypeError):  # a class that was typed at a prompt
             copy.__dict__["pretty_source"] = inspect.getsource(suite)
     return copy
+
+
+def _is_built_in(case: Case) -> bool:
+    """Then `libraries` names all that it uses."""
+    ours = type(case).__module__.startswith("kernelwatch.")
+    return ours and not getattr(case, "runs_users_code", False)

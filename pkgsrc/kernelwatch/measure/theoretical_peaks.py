@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from kernelwatch.measure import hardware
+from kernelwatch.measure import cards, hardware
 
 # For each multiprocessor, by compute capability, with dense tensor-core rates where they apply.
 _GPU_OPERATIONS = {
@@ -23,7 +23,7 @@ def operations_per_second(device: str, arithmetic: str) -> float | None:
     if device == "cuda":
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
         per_cycle = _GPU_OPERATIONS.get((gpu.major, gpu.minor), {}).get(arithmetic)
-        megahertz = next(iter(hardware.query_gpus("clocks.max.sm")), "")
+        megahertz = cards.query("clocks.max.sm") or ""
         if per_cycle and megahertz.isdigit():
             return float(gpu.multi_processor_count * int(megahertz) * 1e6 * per_cycle)
         return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FILE_NAME = "packed.json"
+FINISHED = "finished"  # a file beside it, once a run has measured all that it was asked to
 
 
 @dataclass(frozen=True)

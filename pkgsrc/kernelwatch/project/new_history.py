@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import shutil
@@ -12,14 +13,58 @@ from pathlib import Path
 from kernelwatch import suites
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases, vcs
+from kernelwatch.system import files
 
 _PACKAGE = Path(__file__).parents[1]
 _STARTER = Path(__file__).with_name("starter")
+WORKFLOWS = ("check.yml", "releases.yml")
+SOURCE_VARIABLE = "KERNELWATCH_SOURCE"
+_INSTALL = f"""\
+      - env:
+          SOURCE: ${{{{ vars.{SOURCE_VARIABLE} }}}}
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install --no-cache-dir "${{SOURCE:?set the variable {SOURCE_VARIABLE}}}"
+"""
 
 
 def shipped(name: str) -> Path:
     """A file of kernelwatch's own history: in the wheel, or at the root of the checkout."""
     return _STARTER / name if (_STARTER / name).exists() else _PACKAGE.resolve().parents[1] / name
+
+
+def stand_in() -> Path:
+    """Outside a history, a folder in the cache keeps the rows of the releases that are named."""
+    ours = shipped(releases.FILE_NAME).read_bytes()
+    folder = files.cache_dir() / "no-history" / hashlib.sha256(ours).hexdigest()[:8]
+    with files.locked(folder):
+        if not (folder / releases.FILE_NAME).exists():
+            files.write_atomically(folder / releases.FILE_NAME, ours)
+    return folder
+
+
+def add_workflows(folder: Path) -> list[Path]:
+    """kernelwatch's own, but installing it from where a variable of the repository says."""
+    package = releases.load(folder).subject
+    texts = {}
+    for name in WORKFLOWS:
+        text = shipped(f".github/workflows/{name}").read_text()
+        for ours, theirs in (
+            ("      - run: scripts/setup\n", _INSTALL),
+            (releases.TUNEDOPS, package),
+            ("""-b "'cpu', .*'tunedops'" """, f"-b '^(?!{_our_suites()})' "),
+        ):
+            text = text.replace(ours, theirs)
+        texts[folder / ".github/workflows" / name] = text
+    if taken := [str(path) for path in texts if path.exists()]:
+        raise UserError(f"{' and '.join(taken)} would be overwritten. Move them away first.")
+    for path, text in texts.items():
+        files.write_atomically(path, text.encode())
+    return list(texts)
+
+
+def _our_suites() -> str:
+    return "|".join(f"{suite.stem}[.]" for suite in sorted(suites.FOLDER.glob("[a-z]*.py")))
 
 
 def create(folder: Path) -> None:
@@ -52,7 +97,9 @@ def _fill(root: Path, name: str) -> None:
         '# That is the first commit, unless you name another here: baseline = "HASH"'
     )
     rows = re.sub(ours, theirs, shipped(releases.FILE_NAME).read_text())
-    (root / releases.FILE_NAME).write_text(rows.replace(" docs/usage.md describes the keys.", ""))
+    (root / releases.FILE_NAME).write_text(
+        rows.replace(" docs/releases.md describes the keys.", "")
+    )
 
 
 def _commit(root: Path) -> None:

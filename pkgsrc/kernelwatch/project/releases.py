@@ -2,26 +2,56 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import hashlib
 import re
 import tomllib
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from kernelwatch.errors import UserError
+from kernelwatch.measure import libraries
+from kernelwatch.measure.libraries import Library
 
 FILE_NAME = "releases.toml"
 FORMAT = 1
 TUNEDOPS = "pkgsrc/tunedops"
+RELEASES = "releases"  # torch's axis. A library's is named after its distribution
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """One package at one version, which is put in front of a stack's own."""
+
+    distribution: str
+    version: str
+    index: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.distribution}-{self.version}"
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.distribution}=={self.version}"
+
+    @property
+    def library(self) -> Library:
+        return libraries.of_distribution(self.distribution)
 
 
 @dataclass(frozen=True)
 class Release:
+    """A release of torch, or with an `overlay` one of a library, on the stack of that torch."""
+
     torch: str
     date: datetime.date
     python: str
@@ -30,14 +60,32 @@ class Release:
     disk_gb: float = 5.0
     interpreter: str | None = None  # the user's own, in place of a stack
     label: str | None = None  # tells it from PyPI's build
+    indexes: tuple[tuple[str, str], ...] = ()  # packages, each with the one place to take it from
+    overlay: Overlay | None = None
 
     @property
     def name(self) -> str:
-        return (
-            f"torch-{self.torch.partition('+')[0]}+{self.label}"
-            if self.label
-            else f"torch-{self.torch}"
-        )
+        return self.overlay.name if self.overlay else self.stack_name
+
+    @property
+    def stack_name(self) -> str:
+        if self.label:
+            return f"torch-{self.torch.partition('+')[0]}+{self.label}"
+        return f"torch-{self.torch}"
+
+    @property
+    def axis(self) -> str:
+        return self.overlay.distribution if self.overlay else RELEASES
+
+    @property
+    def version(self) -> str:
+        """Of the package that its axis moves."""
+        return self.overlay.version if self.overlay else self.torch
+
+    @property
+    def module(self) -> str:
+        """Of that package."""
+        return self.overlay.library.module if self.overlay else "torch"
 
     @property
     def id(self) -> str:
@@ -50,10 +98,14 @@ class Release:
 
     def is_version(self, found: str) -> bool:
         """Any build of the release matches (`+cu130`); a nightly or a candidate does not."""
-        try:
-            return Version(Version(found).public) == Version(Version(self.torch).public)
-        except InvalidVersion:
-            return False
+        return same_release(found, self.version)
+
+
+def same_release(one: str, other: str) -> bool:
+    try:
+        return Version(Version(one).public) == Version(Version(other).public)
+    except InvalidVersion:
+        return False
 
 
 @dataclass(frozen=True)
@@ -63,6 +115,14 @@ class Releases:
     tunedops: str  # the revision of the code under test that the release axis holds still
     subject: str = TUNEDOPS  # the folder of the package that is taken from each commit
     baseline: str | None = None  # the commit that times are paired with
+    libraries: tuple[Release, ...] = ()  # by library, and then oldest first
+
+    @property
+    def axes(self) -> dict[str, list[Release]]:
+        found: dict[str, list[Release]] = {}
+        for row in (*self.rows, *self.libraries):
+            found.setdefault(row.axis, []).append(row)
+        return found
 
     @property
     def package(self) -> str:
@@ -70,23 +130,30 @@ class Releases:
 
     def find(self, name: str) -> Release | None:
         """The row with this name, id or id prefix."""
-        for row in self.rows:
+        for row in (*self.rows, *self.libraries):
             if name == row.name or (len(name) >= 8 and row.id.startswith(name)):
                 return row
         return None
 
     @staticmethod
-    def name_of(point: str, torch: str, label: str | None) -> str | None:
-        """The name of the release with this id, if it is one of this torch version."""
-        rows = (
-            Release(torch.partition("+")[0], datetime.date.min, "", label=x) for x in (None, label)
+    def recognised(point: str, versions: Mapping[str, str]) -> Release | None:
+        """The release with this id, if it is one of those that a result's provenance names."""
+        torch = Release(versions.get("torch", "").partition("+")[0], datetime.date.min, "")
+        overlays = (
+            Overlay(libraries.of_module(module).distribution, version.partition("+")[0])
+            for module, version in versions.items()
         )
-        return next((row.name for row in rows if row.id == point), None)
+        rows = (
+            torch,
+            dataclasses.replace(torch, label=versions.get("sdk")),
+            *(dataclasses.replace(torch, overlay=overlay) for overlay in overlays),
+        )
+        return next((row for row in rows if row.id == point), None)
 
     def require(self, name: str) -> Release:
         if row := self.find(name):
             return row
-        known = ", ".join(row.name for row in self.rows)
+        known = ", ".join(row.name for row in (*self.rows, *self.libraries))
         raise UserError(f"{name} is not in {FILE_NAME}. Add a row for it, or use one of: {known}.")
 
 
@@ -105,7 +172,7 @@ def _parse(data: dict[str, Any]) -> Releases:
         data,
         "the top level",
         {"pinned": str, "release": list},
-        {"format": int, "tunedops": str, "subject": str, "baseline": str},
+        {"format": int, "tunedops": str, "subject": str, "baseline": str, "library": list},
     )
     if data.get("format", FORMAT) != FORMAT:
         raise ValueError(f"format {data['format']} needs a newer kernelwatch")
@@ -114,8 +181,15 @@ def _parse(data: dict[str, Any]) -> Releases:
         key=lambda row: (Version(row.torch), row.label or ""),
     )
     names = [row.name for row in rows]
-    for name in names:
-        if names.count(name) > 1:
+    of_libraries = sorted(
+        (
+            _parse_library(row, f"library {number}", dict(zip(names, rows, strict=True)))
+            for number, row in enumerate(data.get("library", []), 1)
+        ),
+        key=lambda row: (row.axis, Version(row.version)),
+    )
+    for name, count in Counter(row.name for row in (*rows, *of_libraries)).items():
+        if count > 1:
             raise ValueError(f"{name} has more than one row")
     if data["pinned"] not in names:
         raise ValueError(f"pinned is {data['pinned']!r}, which is none of: {', '.join(names)}")
@@ -125,20 +199,26 @@ def _parse(data: dict[str, Any]) -> Releases:
             f'subject must be the folder of a package, such as "src/model", not {subject!r}'
         )
     pinned = rows[names.index(data["pinned"])]
-    return Releases(
-        tuple(rows), pinned, data.get("tunedops", "HEAD"), subject, data.get("baseline")
-    )
+    held, baseline = data.get("tunedops", "HEAD"), data.get("baseline")
+    return Releases(tuple(rows), pinned, held, subject, baseline, tuple(of_libraries))
 
 
 def _parse_row(row: Any, where: str) -> Release:
-    if isinstance(row, dict) and {"interpreter", "label"} & row.keys():
+    if isinstance(row, dict) and "interpreter" in row:
         return _parse_own(row, where)
     check_fields(
         row,
         where,
         {"torch": str, "date": datetime.date, "python": str},
-        {"packages": list, "extensions": list, "disk_gb": (int, float)},
+        {
+            "packages": list,
+            "extensions": list,
+            "disk_gb": (int, float),
+            "indexes": dict,
+            "label": str,
+        },
     )
+    _check_label(row, where)
     if not re.fullmatch(r"3\.\d+", row["python"]):
         raise ValueError(f'{where}: python must look like "3.11", not {row["python"]!r}')
     lists = {key: tuple(row.get(key, ())) for key in ("packages", "extensions")}
@@ -151,17 +231,50 @@ def _parse_row(row: Any, where: str) -> Release:
     for requirement in lists["extensions"]:
         if not re.fullmatch(r"[\w.-]+==[\w.]+", requirement):
             raise ValueError(f"{where}: pin the extension {requirement!r} as name==version")
-    return Release(**{**row, **lists})
+    listed = {"torch", *map(distribution_of, lists["packages"])}
+    indexes = {canonicalize_name(name): place for name, place in row.get("indexes", {}).items()}
+    for name, place in indexes.items():
+        if name not in listed or not isinstance(place, str) or not place:
+            raise ValueError(
+                f"{where}: indexes.{name} must be an address or a path in quotes, for torch or for"
+                " one of the row's packages"
+            )
+    return Release(**{**row, **lists, "indexes": tuple(sorted(indexes.items()))})
+
+
+def distribution_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def _parse_library(row: Any, where: str, stacks: dict[str, Release]) -> Release:
+    required = {"name": str, "version": str, "date": datetime.date, "stack": str}
+    check_fields(row, where, required, {"index": str})
+    if row["stack"] not in stacks:
+        raise ValueError(
+            f"{where}: stack is {row['stack']!r}, which is none of: {', '.join(stacks)}"
+        )
+    try:
+        name = canonicalize_name(row["name"], validate=True)
+        overlay = Overlay(name, str(Version(row["version"])), row.get("index"))
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+    if name in ("torch", "main", RELEASES):
+        raise ValueError(f"{where}: name cannot be {name}, which has an axis already")
+    return dataclasses.replace(stacks[row["stack"]], date=row["date"], overlay=overlay)
+
+
+def _check_label(row: dict[str, Any], where: str) -> None:
+    if "label" in row and not re.fullmatch(r"\w+(\.\w+)*", row["label"], re.ASCII):
+        raise ValueError(
+            f"{where}: the label {row['label']!r} may hold only letters, digits, `_`, `.`"
+        )
 
 
 def _parse_own(row: dict[str, Any], where: str) -> Release:
     check_fields(
         row, where, {"torch": str, "date": datetime.date, "interpreter": str, "label": str}, {}
     )
-    if not re.fullmatch(r"\w+(\.\w+)*", row["label"], re.ASCII):
-        raise ValueError(
-            f"{where}: the label {row['label']!r} may hold only letters, digits, `_`, `.`"
-        )
+    _check_label(row, where)
     try:
         Version(row["torch"])
     except InvalidVersion as error:

@@ -19,6 +19,17 @@ def git_object(project: Path, name: str) -> str | None:
     return None if done.returncode else done.stdout.strip()
 
 
+def is_history(project: Path) -> bool:
+    """Or else the folder that stands in for one, with nothing but `releases.toml`."""
+    return (project / "asv.conf.json").exists()
+
+
+def knows(project: Path, name: str) -> bool:
+    if packed := manifest.load(project):
+        return packed.find(name) is not None
+    return is_history(project) and git_object(project, f"{name}^{{commit}}") is not None
+
+
 def has(project: Path, commit: str, ancestor: str) -> bool:
     """A commit has itself. No commit has one that this clone does not know."""
     command = ["git", "merge-base", "--is-ancestor", "--end-of-options", ancestor, commit]

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
+from kernelwatch.reporting import terminal
 from kernelwatch.reporting.text import case_label, quantity, ratio
 from kernelwatch.results import check_records
 from kernelwatch.results.check_records import Check, Comparison, Verdict
@@ -21,7 +22,7 @@ def headline(check: Check) -> str:
 
 
 def row(case: Comparison) -> list[str]:
-    notes = [case.note]
+    notes = [case.note, "" if case.checked else "result unchecked"]
     if case.accepted:
         notes.append(f"accepted: {case.accepted}")
     if case.first_bad:
@@ -45,12 +46,24 @@ def gaps(check: Check) -> list[str]:
     return [f"{count} not compared: {note}" for note, count in notes.items()]
 
 
+def packages(check: Check) -> list[str]:
+    """What differs between the two sides, and how to learn which of it matters."""
+    lines = [f"Packages that differ: {', '.join(check.packages)}."] if check.packages else []
+    if check.tell_apart:
+        first = check.packages[0].partition(" ")[0]
+        lines.append(f"To see whether a change comes from {first}, hold the others at one version:")
+    return lines
+
+
 def markdown(check: Check) -> str:
     failing = any(case.fails_the_gate for case in check.cases)
     unsure = [case for case in check.cases if case.verdict is Verdict.INCONCLUSIVE]
     title = "regression" if failing else "no regression found" if unsure else "no regression"
     lines = [f"### kernelwatch: {title}", "", _escaped(headline(check)), ""]
     lines += [f"> **Warning:** {_escaped(warning)}\n" for warning in check.warnings]
+    lines += [f"{_escaped(line)}\n" for line in packages(check)]
+    if check.tell_apart:
+        lines.append(f"    {terminal.printable(check.tell_apart)}\n")
     folded = (Verdict.INCONCLUSIVE, Verdict.SAME)
     lines += _table([c for c in check.cases if c.verdict not in (*folded, Verdict.NOT_COMPARED)])
     for verdict in folded:
@@ -103,6 +116,8 @@ def junit(check: Check, *, strict: bool) -> str:
     }
     for name, value in {"tests": len(check.cases), **totals, "time": check.seconds}.items():
         suite.set(name, str(value))
+    said = [*packages(check), *filter(None, [check.tell_apart])]
+    ElementTree.SubElement(suite, "system-out").text = _legal("\n".join(said))
     ElementTree.SubElement(suite, "system-err").text = _legal("\n".join(check.warnings))
     ElementTree.indent(suite)
     return (

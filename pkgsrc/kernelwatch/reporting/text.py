@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Reading
-from kernelwatch.results import pairings
+from kernelwatch.results import axes, pairings
 from kernelwatch.results.points import Cell, plain
 
 
@@ -68,3 +69,9 @@ def how_taken(reading: Reading) -> list[str]:
             notes.append("the machine was busy")
     flags = {"host_bound": "bound by the host", "throttled": "the GPU was throttled"}
     return notes + [text for key, text in flags.items() if reading.details.get(key)]
+
+
+def point_noun(axis: str) -> str:
+    if axis == axes.MAIN:
+        return "commit"
+    return f"{'torch' if axis == axes.RELEASES else libraries.of_distribution(axis).label} release"

@@ -88,8 +88,8 @@ def apply(
 def _includes(project: Path, point: str, earlier: str) -> bool:
     rows = releases.load(project)
     late, early = rows.find(point), rows.find(earlier)
-    if late and early:
-        return rows.rows.index(early) <= rows.rows.index(late)
+    if late and early and late.axis == early.axis:
+        return rows.axes[late.axis].index(early) <= rows.axes[late.axis].index(late)
     if late or early:
         return False
     return point == earlier if manifest.load(project) else vcs.has(project, point, earlier)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.project import vcs
-from kernelwatch.project.releases import Releases
+from kernelwatch.project import releases, vcs
+from kernelwatch.project.releases import Release, Releases
 from kernelwatch.results.points import Point
 
-RELEASES, MAIN = "releases", "main"
+RELEASES, MAIN = releases.RELEASES, "main"  # each library has an axis too
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,8 @@ Placer = Callable[[Point], Place | None]
 def by_date(point: Point) -> Place:
     """Without a repository. A release is known by its id, which follows from its version."""
     for _, _, cell in point.cells() if point.header["env_name"].startswith("kernelwatch") else ():
-        origin = cell.reading.provenance
-        if name := Releases.name_of(point.id, origin.get("torch", ""), origin.get("sdk")):
-            return Place(RELEASES, (point.header["date"], name), name)
+        if row := Releases.recognised(point.id, cell.reading.provenance):
+            return Place(row.axis, (point.header["date"], row.name), row.name)
     return Place(MAIN, (point.header["date"], point.id), point.id)
 
 
@@ -39,5 +38,16 @@ def by_history(project: Path, rows: Releases) -> Placer:
     """Commits that HEAD does not include are left out."""
     commits = vcs.git(project, "rev-list", "--topo-order", "--reverse", "HEAD").split()
     places = {commit: Place(MAIN, (at,), commit) for at, commit in enumerate(commits)}
-    places |= {row.id: Place(RELEASES, (at,), row.name) for at, row in enumerate(rows.rows)}
+    for axis, listed in rows.axes.items():
+        places |= {row.id: Place(axis, (at,), row.name) for at, row in enumerate(listed)}
     return lambda point: places.get(point.id)
+
+
+def of(row: Release | None) -> str:
+    """None stands for a commit."""
+    return row.axis if row else MAIN
+
+
+def between(before: Release | None, after: Release | None) -> str:
+    """Points of two axes are compared as two stacks are."""
+    return of(before) if of(before) == of(after) else RELEASES

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
+from kernelwatch.measure import libraries
 from kernelwatch.project import releases, vcs
 from kernelwatch.results import check_records, machines, merging, points, quarantine, references
 from kernelwatch.results.check_records import Check
@@ -128,9 +129,12 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
 def _check_label(point: str, origins: list[dict[str, str]], project: Path) -> None:
     """What the node really imported must be what the point claims to be."""
     if release := releases.load(project).find(point):
-        for found in {origin.get("torch", "unknown") for origin in origins}:
+        # A case that fails or is skipped may never import the library.
+        unknown = release.version if release.overlay else "unknown"
+        for found in {origin.get(release.module, unknown) for origin in origins}:
             if not release.is_version(found):
-                raise UserError(f"The label {release.name} is wrong: the node had torch {found}.")
+                had = f"{libraries.label(release.module)} {found}"
+                raise UserError(f"The label {release.name} is wrong: the node had {had}.")
     elif vcs.git_object(project, f"{point}^{{commit}}"):
         tree = vcs.tree_of(project, point) or ""
         package = releases.load(project).package

@@ -59,6 +59,7 @@ class Comparison:
     note: str = ""
     accepted: str | None = None  # the reason
     first_bad: tuple[str, ...] = ()  # from a bisection; several if it could not tell them apart
+    checked: bool = True  # its result was compared with a reference
 
     @property
     def name(self) -> str:
@@ -98,6 +99,8 @@ class Check:
     settings: dict[str, float]
     warnings: list[str]
     cases: list[Comparison]
+    packages: list[str] = dataclasses.field(default_factory=list)  # that differ, with both versions
+    tell_apart: str | None = None  # the command in which only the first of several does
 
     def tally(self) -> str:
         counts = Counter(case.word + " (accepted)" * bool(case.accepted) for case in self.cases)

@@ -4,38 +4,101 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from packaging.version import InvalidVersion, Version
+
+from kernelwatch.measure import libraries
+from kernelwatch.project import compatibility
+from kernelwatch.results.axes import MAIN, RELEASES
 from kernelwatch.results.points import Point
 
 Origin = dict[str, str]
 
-# What a release leaves as it is. Every other key is a part of its stack, as a user's library is.
-_BESIDE_THE_STACK = {"kernel", "threads", "harness", "tunedops", "subject", "gpu", "driver", "sdk"}
+# Every key that is in neither of these is a package's module.
+_CONDITIONS = {"kernel", "threads", "harness", "tunedops", "subject", "gpu", "driver", "sdk"}
+_OF_THE_STACK = {"python", "blas", "cuda"}
 
 
-def unexpected(before: Origin, after: Origin, *, on_release_axis: bool) -> list[str]:
-    """The keys that differ, apart from those that the axis moves."""
-    keys = before.keys() | after.keys()
-    if on_release_axis:
-        keys &= _BESIDE_THE_STACK
-    else:
+def packages(before: Origin, after: Origin) -> list[str]:
+    """The modules whose versions differ, with torch first and NumPy last."""
+    keys = before.keys() & after.keys()
+    if before.get("harness") == after.get("harness"):
+        # PyG uses its compiled helpers wherever they are installed.
+        keys |= {key for key in before.keys() ^ after.keys() if libraries.of_module(key).compiled}
+    moved = (key for key in keys - _CONDITIONS - _OF_THE_STACK if _differs(key, before, after))
+    return sorted(moved, key=lambda key: (key != "torch", key in ("numpy", "scipy"), key))
+
+
+def conditions(before: Origin, after: Origin, axis: str) -> list[str]:
+    """The keys that differ, apart from packages and from what comes with a point of this axis."""
+    keys = _CONDITIONS | ({"python"} if axis == RELEASES else _OF_THE_STACK)
+    if axis == MAIN:
         keys -= {"subject" if "subject" in after else "tunedops"}
-    return sorted(key for key in keys if before.get(key) != after.get(key))
+    return sorted(key for key in keys if _differs(key, before, after))
 
 
-def differences(before: Origin, after: Origin, *, on_release_axis: bool) -> list[str]:
-    keys = unexpected(before, after, on_release_axis=on_release_axis)
-    return [f"{key} {before.get(key, 'none')} → {after.get(key, 'none')}" for key in keys]
+def other_packages(before: Origin, after: Origin, axis: str) -> list[str]:
+    own = "torch" if axis == RELEASES else libraries.of_distribution(axis).module
+    return [key for key in packages(before, after) if key != own]
 
 
-def confounders(before: Point, after: Point, *, on_release_axis: bool) -> list[str]:
+def differences(before: Origin, after: Origin, axis: str) -> list[str]:
+    keys = other_packages(before, after, axis) + conditions(before, after, axis)
+    return [change(key, before, after) for key in keys]
+
+
+def change(key: str, before: Origin, after: Origin) -> str:
+    name = "Python" if key == "python" else libraries.label(key) if key not in _CONDITIONS else key
+    return f"{name} {before.get(key, 'none')} → {after.get(key, 'none')}"
+
+
+def holds(before: Origin, after: Origin) -> list[str]:
+    """Requirements under which only the first of the packages that differ still does."""
+    found = []
+    for key in packages(before, after)[1:]:
+        name = libraries.of_module(key).distribution
+        versions = [public for side in (before, after) if (public := _public(side.get(key, "")))]
+        torches = list(filter(None, (_public(side.get("torch", "")) for side in (before, after))))
+        usable = [v for v in versions if all(compatibility.runs(name, v, t) for t in torches)]
+        found += [f"{name}=={version}" for version in usable[:1]]
+    return found
+
+
+def _differs(key: str, before: Origin, after: Origin) -> bool:
+    old, new = before.get(key, ""), after.get(key, "")
+    if key == "python":  # a stack takes any patch release
+        return old.split(".")[:2] != new.split(".")[:2]
+    if libraries.of_module(key).compiled:  # its local version names the torch that it is built for
+        return _public(old) != _public(new)
+    return old != new
+
+
+def _public(version: str) -> str | None:
+    try:
+        return Version(version).public
+    except InvalidVersion:
+        return None
+
+
+def confounders(before: Point, after: Point, axis: str) -> list[str]:
     """Each difference in provenance, over the cases that have a number at both points."""
-    found: set[str] = set()
+    return sorted({text for pair in _shared(before, after) for text in differences(*pair, axis)})
+
+
+def common_origins(before: Point, after: Point) -> tuple[Origin, Origin]:
+    """Of the cases that have a number at both points."""
+    pairs = _shared(before, after)
+    return in_brief(old for old, _ in pairs), in_brief(new for _, new in pairs)
+
+
+def _shared(before: Point, after: Point) -> list[tuple[Origin, Origin]]:
+    pairs = []
     for name, params, new in after.cells():
         old = before.tables[name].cells.get(params) if name in before.tables else None
         if old and old.value is not None and new.value is not None:
-            was, now = old.reading.provenance, new.reading.provenance
-            found.update(differences(was, now, on_release_axis=on_release_axis))
-    return sorted(found)
+            pair = (old.reading.provenance, new.reading.provenance)
+            if pair not in pairs:
+                pairs.append(pair)
+    return pairs
 
 
 def origins(point: Point) -> Origin:

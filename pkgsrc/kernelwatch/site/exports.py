@@ -79,7 +79,7 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
         )
     cases: dict[tuple[str, Params], dict[str, Any]] = defaultdict(dict)
     for (benchmark, params), cells in cells_of(history).items():
-        found = _series(cells, origins, gaps, history.on_releases)
+        found = _series(cells, origins, gaps, history.axis)
         marked = {"steps": steps[benchmark, params]} if (benchmark, params) in steps else {}
         cases[names.suite_of(benchmark), params][benchmark.rpartition(".")[2]] = found | marked
     return {
@@ -92,7 +92,7 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
 
 
 def _series(
-    cells: list[Cell | None], origins: Numbering, gaps: Numbering, on_releases: bool
+    cells: list[Cell | None], origins: Numbering, gaps: Numbering, axis: str
 ) -> dict[str, Any]:
     """Lists with an entry for each point. One that would be all null is left out."""
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(cells))
@@ -119,10 +119,8 @@ def _series(
         if cell.calls is not None:
             notes.append(f"over {cell.calls} calls")
         if earlier is not None and earlier != reading.provenance:
-            moved = provenance_diff.differences(
-                earlier, reading.provenance, on_release_axis=on_releases
-            )
-            notes += [f"also changed: {change}" for change in moved]
+            moved = provenance_diff.differences(earlier, reading.provenance, axis)
+            notes += [f"also changed: {', '.join(moved)}"] if moved else []
         if notes:
             columns["notes"][at] = "; ".join(notes)
         earlier = reading.provenance

@@ -5,15 +5,14 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, size_of
-from kernelwatch.measure import libraries
+from kernelwatch.reporting import next_steps
 from kernelwatch.reporting.text import counted, listed, quantity, shown, times
-from kernelwatch.results import points, provenance_diff
-from kernelwatch.results.check_records import Comparison, short
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.check_records import Comparison
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import names
@@ -30,6 +29,7 @@ class Finding:
     status: str  # of an unpaired or checked timing: confirmed, unconfirmed or refuted
     link: str
     command: str  # that checks it
+    tell_apart: str | None  # the same without the other packages that changed
 
     @property
     def is_improvement(self) -> bool:
@@ -127,16 +127,9 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         " ".join(f"{sentence.rstrip('.')}." for sentence in sentences if sentence),
         status,
         names.case_link(history, lead.benchmark, lead.params),
-        _command(lead),
+        next_steps.check_of(lead),
+        next_steps.telling_apart(lead),
     )
-
-
-def _command(lead: Regression) -> str:
-    name = points.case_name(lead.benchmark, lead.params)
-    pattern = "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name) + "$"
-    # Parameters are full of single quotes, which read badly inside more of them.
-    quoted = shlex.quote(pattern) if re.search(r'["`!$\\]', name) else f'"{pattern}"'
-    return f"kernelwatch check {short(lead.before)} {short(lead.after)} --preset full -b {quoted}"
 
 
 def _headline(topic: str, lead: Regression, old: Cell, new: Cell) -> str:
@@ -185,10 +178,5 @@ def _besides(history: History, old: Cell, new: Cell) -> str:
         return ""
     if was == now:
         return "Nothing that it imports changed, so suspect the machine"
-    moved = [
-        f"{libraries.label(key)} {was[key]} → {now[key]}"
-        for key in libraries.PEERS
-        if history.on_releases and key in was and key in now and was[key] != now[key]
-    ]
-    moved += provenance_diff.differences(was, now, on_release_axis=history.on_releases)
+    moved = provenance_diff.differences(was, now, history.axis)
     return f"Also changed: {listed(moved)}" if moved else ""

@@ -14,7 +14,7 @@ from kernelwatch.analysis.regressions import Regression
 from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.project import releases
 from kernelwatch.project.costs import Costs
-from kernelwatch.reporting.text import times
+from kernelwatch.reporting.text import point_noun, times
 from kernelwatch.results import axes, check_records, machines
 from kernelwatch.results.points import Cell, Params, Point, Table, case_name, plain
 from kernelwatch.results.quantities import Thresholds
@@ -34,7 +34,7 @@ class History:
 
     @property
     def title(self) -> str:
-        return f"{'torch releases' if self.on_releases else 'commits'} on {self.machine}"
+        return f"{point_noun(self.axis)}s on {self.machine}"
 
     @property
     def on_releases(self) -> bool:

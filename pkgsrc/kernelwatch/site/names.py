@@ -6,6 +6,7 @@ import re
 import string
 from urllib.parse import urlencode
 
+from kernelwatch.measure import libraries
 from kernelwatch.results import points
 from kernelwatch.results.check_records import short
 from kernelwatch.results.points import Params
@@ -63,7 +64,10 @@ def _pairs(named: dict[str, str]) -> str:
 
 
 def point(name: str) -> str:
-    return name.replace("-", " ", 1) if name.startswith("torch-") else f"commit {short(name)}"
+    distribution, _, version = name.rpartition("-")
+    if not distribution:
+        return f"commit {short(name)}"
+    return f"{libraries.of_distribution(distribution).label} {version}"
 
 
 def device(snapshot: Snapshot) -> str:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.project.releases import Releases
-from kernelwatch.results import provenance_diff
+from kernelwatch.reporting.text import point_noun
+from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, Point, plain
 from kernelwatch.site import rendering
 
@@ -72,20 +73,18 @@ def render(
 ) -> str:
     """`stored` is in the order of the history."""
     sections = []
-    for machine, on_releases in itertools.product(
-        sorted({p.machine for p in stored}), (True, False)
+    for machine, axis in itertools.product(
+        sorted({p.machine for p in stored}), [*rows.axes, axes.MAIN]
     ):
-        series = [
-            p for p in stored if p.machine == machine and bool(rows.find(p.id)) == on_releases
-        ]
-        if not on_releases:
+        series = [p for p in stored if p.machine == machine and axes.of(rows.find(p.id)) == axis]
+        if axis == axes.MAIN:
             series = series[-_MOST_COMMITS:]
         if series:
             grids = [_grid(definition, series) for definition in definitions]
             sections.append(
                 Section(
                     machine,
-                    "torch releases" if on_releases else "latest commits",
+                    "Latest commits" if axis == axes.MAIN else f"{point_noun(axis)}s",
                     _columns(series, rows),
                     [grid for grid in grids if grid.rows or grid.skips],
                 )
@@ -97,11 +96,7 @@ def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:
     columns = []
     for before, point in zip([None, *series], series, strict=False):
         release = rows.find(point.id)
-        moved = (
-            provenance_diff.confounders(before, point, on_release_axis=bool(release))
-            if before
-            else []
-        )
+        moved = provenance_diff.confounders(before, point, axes.of(release)) if before else []
         columns.append(
             Column(release.name if release else point.id[:8], provenance_diff.origins(point), moved)
         )

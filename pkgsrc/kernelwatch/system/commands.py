@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,8 +38,12 @@ def run(
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    log: bool = False,
 ) -> str:
-    """Return the command's standard output, or raise with the end of all that it said."""
+    """Return the command's standard output, or raise with the end of all that it said.
+
+    With `log`, its standard error is returned too.
+    """
     try:
         done = subprocess.run(
             command,
@@ -53,7 +59,7 @@ def run(
     if done.returncode:
         lines = done.stdout.splitlines()[-10:] + done.stderr.splitlines()[-20:]
         raise UserError(f"Could not {purpose}:\n" + "\n".join(lines))
-    return done.stdout
+    return done.stdout + done.stderr if log else done.stdout
 
 
 def pip(python: Path, *arguments: str | Path) -> list[str | Path]:
@@ -62,3 +68,21 @@ def pip(python: Path, *arguments: str | Path) -> list[str | Path]:
     `-E` keeps pip from taking packages on PYTHONPATH for installed ones.
     """
     return [python, "-E", "-m", "pip", "--no-input", "--disable-pip-version-check", *arguments]
+
+
+@contextlib.contextmanager
+def interrupted_by(*signals: signal.Signals) -> Iterator[None]:
+    """They act as Ctrl-C, but once: a scheduler sends more while the results are being saved."""
+
+    def interrupt(*_: object) -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, interrupt) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) is interrupt:
+                signal.signal(number, handler)

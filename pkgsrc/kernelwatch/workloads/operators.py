@@ -57,6 +57,7 @@ class _OperatorCase:
         return self.suite.preset
 
     metrics = (*STANDARD_METRICS, "device_time")
+    runs_users_code = True
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         from kernelwatch.workloads.operator_steps import OperatorStepCase  # it imports torch

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 
 from kernelwatch.analysis.upgrades import WORSE, Difference, Effect
-from kernelwatch.reporting.text import counted, listed
+from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.site import findings, names
 from kernelwatch.site.blocks import Block
 from kernelwatch.site.findings import Finding
@@ -45,25 +46,52 @@ class Front:
 def build(site: Site) -> Front:
     compared = [history for history in site.histories if len(history.points) > 1]
     main = compared[0] if compared and compared[0].on_releases else None
+    stories = [_story(site, history) for history in compared]
+    newest = _with_newest_release(site, compared)
+    if main and newest and newest is not main:
+        stories[0] = _with_news_from(stories[compared.index(newest)], stories[0])
     return Front(
         _lead(site),
-        _newest(site, main) if main else None,
-        [_story(site, history) for history in compared],
+        _newest(site, newest) if newest else None,
+        stories,
         winners.blocks(site),
         reports.blocks(site, main) if main else [],
     )
 
 
+def _with_newest_release(site: Site, compared: list[History]) -> History | None:
+    """A new release may be measured on any machine, as a hosted runner's CPU varies."""
+    order = {row.name: at for at, row in enumerate(site.rows.rows)}
+    return max(
+        (history for history in compared if history.on_releases),
+        key=lambda history: [order[name] for name in list(history.points)[:-3:-1]],
+        default=None,
+    )
+
+
+def _with_news_from(other: Story, story: Story) -> Story:
+    """What another machine has seen in releases that this one has not measured."""
+
+    def news(found: list[Finding]) -> list[Finding]:
+        where = f" Measured on {other.history.machine}."
+        return [
+            dataclasses.replace(one, detail=one.detail + where)
+            for one in found
+            if one.lead.after not in story.history.points
+        ]
+
+    return dataclasses.replace(
+        story,
+        regressions=news(other.regressions) + story.regressions,
+        fixes=news(other.fixes) + story.fixes,
+    )
+
+
 def _lead(site: Site) -> str:
-    counts = [
-        counted(count, noun)
-        for noun, on_releases in (("torch release", True), ("commit", False))
-        if (
-            count := len(
-                {n for h in site.histories if h.on_releases == on_releases for n in h.points}
-            )
-        )
-    ]
+    names_by_axis: dict[str, set[str]] = {}
+    for history in site.histories:
+        names_by_axis.setdefault(history.axis, set()).update(history.points)
+    counts = [counted(len(found), point_noun(axis)) for axis, found in names_by_axis.items()]
     machines = counted(len({history.machine for history in site.histories}), "machine")
     return f"Time, peak memory and error of {listed(counts)}, on {machines}." if counts else ""
 
@@ -102,7 +130,7 @@ def _newest(site: Site, history: History) -> Newest:
     ]
     return Newest(
         f"{names.point(after)} against {names.point(before)}",
-        f"Of {counted(len(found), 'measurement')}: {listed(parts)}.",
+        f"Of {counted(len(found), 'measurement')} on {history.machine}: {listed(parts)}.",
         worse,
         names.upgrade_link(history, before, after),
     )

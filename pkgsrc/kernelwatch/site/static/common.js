@@ -60,7 +60,7 @@ function tag(status) {
 }
 
 function pointLabel(name) {
-  return name.startsWith("torch-") ? name.slice("torch-".length) : name.slice(0, 8);
+  return name.includes("-") ? name.slice(name.lastIndexOf("-") + 1) : name.slice(0, 8);
 }
 
 // The fragment holds the whole state of a page, so that its address can be shared.

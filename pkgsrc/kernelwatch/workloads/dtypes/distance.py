@@ -48,6 +48,7 @@ METHODS = {
     "vector_norm": _vector_norm,
     "tunedops": _tunedops,
 }
+LIBRARIES = {"numpy": "numpy"}  # by method
 
 
 @dataclass(frozen=True)

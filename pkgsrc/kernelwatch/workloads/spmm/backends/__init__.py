@@ -13,16 +13,18 @@ import pkgutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Callable
 
-from kernelwatch.measure import settings
+from kernelwatch.measure import libraries, settings
 from kernelwatch.workloads.spmm.matrix import Matrix
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_BUILT_IN = [module.name for module in pkgutil.iter_modules(__path__)]
 __path__ += filter(None, [os.environ.get(settings.OWN_BACKENDS)])
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
-# By backend, the library that is slow to import.
+# By backend, the library that it uses beside torch.
 LIBRARIES = {
+    **{name: libraries.ANY for name in NAMES if name not in _BUILT_IN},
     "dgl": "dgl",
     "pyg": "torch_geometric",
     "torch_sparse_spmm": "torch_sparse",

@@ -1,0 +1,72 @@
+"""Mistakes that must be found before a stack is made, since that downloads gigabytes."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+from kernelwatch.project import user_files
+from kernelwatch.results import points
+
+# The host has no torch. A grid is the same in every stack, so a stand-in serves to list it.
+_WITHOUT_TORCH = """
+import importlib.machinery, sys
+from unittest.mock import MagicMock
+from asv_runner import discovery
+
+class StandIns:
+    def find_spec(self, name, *_):
+        if name.partition(".")[0] == "torch":
+            return importlib.machinery.ModuleSpec(name, self, is_package=True)
+    def create_module(self, spec):
+        return MagicMock(__path__=[], __spec__=spec, __name__=spec.name)
+    def exec_module(self, module):
+        pass
+
+sys.meta_path.insert(0, StandIns())
+with open(sys.argv[2], "w") as listing:
+    discovery.list_benchmarks(sys.argv[1], listing)
+"""
+
+
+def check_patterns(patterns: Sequence[str] | str | None) -> None:
+    for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UserError(
+                f"{pattern!r} is not a regular expression: {error}. Write \\( for a parenthesis."
+            ) from None
+
+
+def check_syntax(folder: Path) -> None:
+    for path in sorted(folder.rglob("[!.]*.py")):
+        try:
+            compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            raise UserError(f"{path}, line {error.lineno}: {error.msg}") from None
+
+
+def check_selection(project: Path, folder: Path, patterns: Sequence[str]) -> None:
+    """Silent where the names cannot be known without the stack."""
+    with tempfile.NamedTemporaryFile("r") as listing:
+        command = [sys.executable, "-B", "-c", _WITHOUT_TORCH, str(folder.absolute()), listing.name]
+        env = {**os.environ, **user_files.environment(project)}
+        if subprocess.run(command, env=env, capture_output=True).returncode:
+            return
+        names = [
+            points.case_name(entry["name"], params)
+            for entry in json.load(listing)
+            for params in itertools.product(*entry["params"])
+        ]
+    if not any("Mock" in n or re.search(pattern, n) for n in names for pattern in patterns):
+        example = f" They are named like {names[0]}." if names else ""
+        raise UserError(f"No benchmark matches {' or '.join(patterns)}.{example}")

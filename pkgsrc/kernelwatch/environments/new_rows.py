@@ -1,0 +1,187 @@
+"""Giving a release its row of `releases.toml`, from what the index has."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from kernelwatch.environments import installer, package_index
+from kernelwatch.environments.installer import Places
+from kernelwatch.errors import UserError
+from kernelwatch.project import compatibility, release_names, releases, vcs
+from kernelwatch.project.release_names import Wanted
+from kernelwatch.project.releases import Release, Releases
+from kernelwatch.system import commands, files
+
+
+def add(project: Path, wanted: Wanted) -> Release:
+    with files.locked(project):
+        rows = releases.load(project)
+        if known := wanted.row_in(rows):
+            return known
+        if wanted.distribution == "torch":
+            table, fields = "release", _of_torch(wanted, rows)
+        else:
+            table, fields = "library", _of_library(wanted, rows)
+        path = project / releases.FILE_NAME
+        old = path.read_bytes()
+        text = "\n".join(["", "", f"[[{table}]]", *(f"{k} = {v}" for k, v in fields.items()), ""])
+        newline = "\r\n" if b"\r\n" in old else "\n"
+        files.write_atomically(path, old.rstrip() + text.replace("\n", newline).encode())
+        try:
+            row = wanted.row_in(releases.load(project))
+        except UserError:
+            files.write_atomically(path, old)
+            raise
+    assert row
+    pins = ", ".join([f"Python {row.python}", *row.packages])
+    what = f"on the stack of {row.stack_name}" if row.overlay else f"with {pins}"
+    if vcs.is_history(project):
+        what += f". Its row is now in {releases.FILE_NAME}; commit that with the results"
+    commands.announce(f"{row.name} is measured {what}.")
+    return row
+
+
+def add_newest(project: Path, index: str | None = None) -> Release | None:
+    """The index's newest final release of torch, if it is newer than all that are listed."""
+    listed = [Version(row.torch) for row in releases.load(project).rows if not row.label]
+    places = Places.only(index) if index else Places.usual()
+    available = set().union(*package_index.versions_by_python("torch", places).values())
+    if not available:
+        raise UserError("The index has no torch for this machine.")
+    finals = [Version(version.public) for version in available if not version.is_prerelease]
+    if not finals or (listed and max(finals) <= max(listed)):
+        return None
+    return add(project, Wanted("torch", max(finals), index))
+
+
+def _of_torch(wanted: Wanted, rows: Releases) -> dict[str, str]:
+    """The companions are those of the next later row, at no later versions than there."""
+    stacks = [row for row in rows.rows if not row.interpreter]
+    later = next((row for row in stacks if Version(row.torch) >= wanted.version), None)
+    model = later or (stacks[-1] if stacks else None)
+    version, python = _find(wanted, model.python if model else "3.11", any_python=True)
+    bounds = [
+        _bound(item, str(version), capped=bool(later)) for item in (model.packages if model else ())
+    ]
+    fields = {
+        "torch": json.dumps(str(version)),
+        "date": str(package_index.first_upload("torch", version, _places(wanted))),
+        "python": json.dumps(python),
+        "packages": json.dumps(_resolve(wanted, version, python, bounds)),
+        "disk_gb": f"{model.disk_gb if model else Release.disk_gb:g}",
+    }
+    if version != wanted.version:
+        fields["label"] = json.dumps(wanted.version.local)
+    if wanted.index:
+        fields["indexes"] = f"{{ torch = {json.dumps(wanted.index, ensure_ascii=False)} }}"
+    return fields
+
+
+def _bound(requirement: str, torch: str, *, capped: bool) -> str:
+    parsed, name = Requirement(requirement), releases.distribution_of(requirement)
+    if parsed.url or any(limit.operator != "==" for limit in parsed.specifier):
+        return requirement
+    limits = [f"<={pin.version.removesuffix('.*')}" for pin in parsed.specifier if capped]
+    if ceiling := compatibility.ceiling(name, torch):
+        limits.append(f"<{ceiling}")
+    extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
+    return name + extras + ",".join(limit.partition("+")[0] for limit in limits)
+
+
+def _resolve(wanted: Wanted, version: Version, python: str, bounds: list[str]) -> list[str]:
+    torch, own = installer.from_place(f"torch=={version}", wanted.index)
+    with tempfile.NamedTemporaryFile("w", suffix=".in") as listing:
+        listing.write("\n".join([torch, *bounds]))
+        listing.flush()
+        options = [
+            "--no-header",
+            "--no-annotate",
+            "--python-version",
+            python,
+            "--python",
+            sys.executable,
+        ]
+        resolved = installer.pip(
+            "compile",
+            *options,
+            *(f"--only-binary={releases.distribution_of(b)}" for b in bounds if "@" not in b),
+            listing.name,
+            purpose=f"find packages that go with {wanted.name}",
+            places=Places.usual() + own if own else None,
+        )
+    pins = dict(line.split("==") for line in resolved.splitlines() if "==" in line)
+    return [
+        f"{re.split('[<>=!~]', bound)[0]}=={pins[name]}" if name in pins else bound
+        for bound in bounds
+        for name in [releases.distribution_of(bound)]
+    ]
+
+
+def _of_library(wanted: Wanted, rows: Releases) -> dict[str, str]:
+    stack = _stack_of_axis(wanted, rows)
+    version, _ = _find(wanted, stack.python or "3.11", any_python=False)
+    fields = {
+        "name": json.dumps(wanted.distribution),
+        "version": json.dumps(str(wanted.version if wanted.version.local else version)),
+        "date": str(package_index.first_upload(wanted.distribution, version, _places(wanted))),
+        "stack": json.dumps(stack.stack_name),
+    }
+    if wanted.index:
+        fields["index"] = json.dumps(wanted.index, ensure_ascii=False)
+    return fields
+
+
+def _stack_of_axis(wanted: Wanted, rows: Releases) -> Release:
+    """That of the axis so far, or else one on which any version of the library runs."""
+    if known := rows.axes.get(wanted.axis):
+        return known[0]
+    order = [rows.pinned, *(row for row in reversed(rows.rows) if not row.interpreter)]
+    unlimited = (row for row in order if not compatibility.ceiling(wanted.distribution, row.torch))
+    return next(unlimited, rows.pinned)
+
+
+def _places(wanted: Wanted) -> Places:
+    return Places.only(wanted.index) if wanted.index else Places.usual()
+
+
+def _find(wanted: Wanted, python: str, *, any_python: bool) -> tuple[Version, str]:
+    """The version as the index spells it, and the nearest Python that it installs on."""
+    places, is_wheel = _places(wanted), (wanted.index or "").endswith(".whl")
+    sought = Version(wanted.version.public) if wanted.version.local == "wheel" else wanted.version
+
+    def among(available: set[Version]) -> Version | None:
+        builds = available if sought.local else {Version(v.public) for v in available}
+        return next((version for version in builds if version == sought), None)
+
+    if version := among(package_index.versions(wanted.distribution, python, places)):
+        return version, python
+    by_python = package_index.versions_by_python(wanted.distribution, places)
+    fitting = {other: version for other, found in by_python.items() if (version := among(found))}
+    if fitting and any_python:
+        order = sorted(fitting, key=lambda other: abs(int(other[2:]) - int(python[2:])))
+        for other in order:
+            with contextlib.suppress(UserError):
+                installer.find_python(other)
+                return fitting[other], other
+        return fitting[order[0]], order[0]
+    if fitting:
+        raise UserError(
+            f"{wanted.name} installs on Python {', '.join(fitting)}, and the stack of its axis has"
+            f" {python}. Give it a [[library]] row of {releases.FILE_NAME} with another `stack`."
+        )
+    if is_wheel:
+        raise UserError(f"{wanted.index} is not for this machine, or for Python 3.8 or later.")
+    available = {Version(v.public) for found in by_python.values() for v in found}
+    nearest = release_names.nearest(wanted.version, available)
+    raise UserError(
+        f"The index has no {wanted.name} for this machine."
+        + (f" The nearest are {nearest}." if nearest else " It has no other version either.")
+    )

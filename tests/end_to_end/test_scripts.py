@@ -1,0 +1,105 @@
+"""`kernelwatch check OLD NEW --script`, in a folder with no history and on a PATH with no git."""
+
+import importlib.metadata
+import json
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from support.projects import BIN, Project, only_index, write_wheel
+
+LAYERS = "__version__ = {version!r}\nWIDTH = {width}\n"
+SCRIPT = """\ufeff# -*- coding: utf-8 -*-
+import time
+import torch
+import layers
+from helper import ROWS
+
+def bench_step():
+    x = torch.ones(ROWS, layers.WIDTH)
+    def step():
+        time.sleep(layers.WIDTH * 1e-5)
+        return x + 1
+    return step
+
+def bench_gone():
+    assert layers.WIDTH < 500, "no longer there"
+    return lambda: None
+
+if __name__ == "__main__":
+    raise SystemExit("not to be run")
+"""
+
+
+def bare_environment(folder, version, width):
+    """torch, what it requires, and `layers`: no pip and no NumPy."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    needed = [Requirement(item) for item in importlib.metadata.requires("torch")]
+    for name in ("torch", "markupsafe", "mpmath", *(r.name for r in needed if not r.marker)):
+        for top in {file.parts[0] for file in importlib.metadata.files(name)} - {
+            "..",
+            "__pycache__",
+        }:
+            if not (site / top).exists():
+                (site / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
+    files = {"layers.py": LAYERS.format(version=version, width=width)}
+    wheel = write_wheel(folder.parent / "index", "layers", version, files)
+    subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, site], check=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("my work")
+    bare_environment(path / "old", "1.0", 100)
+    bare_environment(path / "new", "2.0", 1000)
+    (path / "my step.py").write_bytes(SCRIPT.replace("\n", "\r\n").encode())
+    (path / "helper.py").write_text("ROWS = 1000")
+    return Project(
+        path, {"PATH": str(BIN), "PYTHONDONTWRITEBYTECODE": "", **only_index(path / "index")}
+    )
+
+
+def check(folder, *arguments, status):
+    return folder.run("kernelwatch", "check", *arguments, status=status)
+
+
+def test_time_memory_and_an_error_with_its_line_and_side(folder):
+    before = set(folder.path.rglob("*"))
+    output = check(folder, "old", "new/bin/python", "--script", "my step.py", "--json", status=1)
+    assert set(folder.path.rglob("*")) == before
+    report = json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]
+    cases = {(case["benchmark"].split(".")[1], case["unit"]): case for case in report["cases"]}
+    time, memory = cases["bench_step", "seconds"], cases["bench_step", "bytes"]
+    assert (time["verdict"], memory["verdict"], time["checked"]) == ("slower", "slower", False)
+    assert (memory["before"], memory["after"]) == pytest.approx((4e5, 4e6), rel=0.02)
+    gone = cases["bench_gone", "seconds"]
+    assert gone["verdict"] == "broken"
+    assert gone["note"].startswith("after (new/bin/python), crashed: my step.py, line 15: Assert")
+    assert (
+        report["packages"] == ["layers 1.0 → 2.0"] and "numpy" not in report["after"]["provenance"]
+    )
+
+
+def test_holding_a_package_takes_its_part_away(folder):
+    options = ["--script", "my step.py", "-b", "step.track_peak", "--hold", "layers==1.0"]
+    output = check(folder, "old", "new", *options, status=0)
+    assert "1 same" in output and "Packages that differ" not in output
+
+
+@pytest.mark.parametrize(
+    ("text", "sides", "message"),
+    [
+        ("def bench_a(:", "old new", "bad.py, line 1: "),
+        ("\nimport nothing", "old new", "before (old): bad.py, line 2: ModuleNotFoundError"),
+        ("def step(): pass", "old new", "has no function whose name starts with bench_"),
+        ("", "old nowhere/python", "nowhere/python is neither a Python interpreter nor a release"),
+    ],
+)
+def test_a_mistake_is_named(folder, text, sides, message):
+    (folder.path / "bad.py").write_text(text)
+    assert message in check(folder, *shlex.split(sides), "--script", "bad.py", status=2)
