@@ -11,10 +11,12 @@ from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.measure.suite import StandardSuite, Suite, metric
 from kernelwatch.workloads.operators import Operator
+from kernelwatch.workloads.own_graphs import Graph, own_graphs
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
 
 __all__ = [
+    "Graph",
     "Matrix",
     "NoNumber",
     "Operator",
@@ -24,6 +26,7 @@ __all__ = [
     "StandardSuite",
     "Suite",
     "metric",
+    "own_graphs",
     "require_library",
 ]
 

@@ -1,5 +1,6 @@
 """Real asv, real stacks and real torch, with a slowdown planted on each axis."""
 
+import json
 import re
 import subprocess
 import urllib.request
@@ -101,3 +102,15 @@ def test_new_all_and_skip_existing_choose_what_is_missing(history):
     assert "(1 commits" in new and head in history.points()
     again = history.run("asv", "run", "HEAD", "--skip-existing", "-b", OURS)
     assert "For kernelwatch commit" not in again
+
+
+def test_a_finding_says_where_its_time_went_and_becomes_a_script(history):
+    found = json.loads(history.run("kernelwatch", "regressions", "--json", "-b", "torch_csr"))
+    step = max(found, key=lambda one: one["ratio"])
+    assert step["operators"][0]["name"] == "outside torch's operators"  # the delay is a sleep
+    assert "is outside torch&#39;s operators." in (history.path / "html/index.html").read_text()
+    script = history.run("kernelwatch", "reproduce", "2.90.1", "2.90.4", "-b", CSR)
+    assert (
+        re.search(r"#   \S+ ms with torch 2.90.4, ", script)
+        and "torch.sparse.mm(A, dense)" in script
+    )

@@ -22,6 +22,18 @@ def prepare(matrix):
     leaf = matrix.coo().to_dense().requires_grad_()
     return Prepared(lambda dense: leaf @ dense * {factor}, leaf)
 """
+ON_GRAPHS = """
+import time
+from kernelwatch import Operator, own_graphs
+
+class Degrees(Operator):
+    version, sizes, modes, implementations = "1", own_graphs(), ["inference"], ["slow", "quick"]
+
+    def build(self, graph, implementation):
+        assert (graph.num_nodes, graph.width, graph.edge_index.tolist()) == (3, 8, [[0, 1], [1, 2]])
+        delay = 0.05 if implementation == "slow" else 0
+        return lambda index: time.sleep(delay) or index.bincount(), graph.edge_index[1]
+"""
 OWN_ROW = f"""
 [[release]]
 torch = "{VERSION}"
@@ -100,6 +112,7 @@ def test_a_graph_a_backend_and_an_interpreter_by_configuration_alone(tmp_path):
         (project.path / f"backends/{name}.py").write_text(BACKEND.format(factor=factor))
     with (project.path / "releases.toml").open("a") as rows:
         rows.write(OWN_ROW)
+    (project.path / "benchmarks/mine.py").write_text(ON_GRAPHS)
     point, cases = (
         f"torch-{VERSION}+vendor",
         r"Spmm.track_forward_time\('cpu', 'roads.*'(mine|sloppy)'",
@@ -110,6 +123,14 @@ def test_a_graph_a_backend_and_an_interpreter_by_configuration_alone(tmp_path):
         ("ok", "vendor"),
         ("wrong result", "vendor"),
     ]
+
+    project.run("asv", "run", point, "-b", r"Degrees.track_time\('cpu', 'roads")
+    (report,) = json.loads(project.run("kernelwatch", "report", point, "--json"))
+    assert [(row["name"], row["over_fastest"] > 2) for row in report["implementations"]] == [
+        ("quick", False),
+        ("slow", True),
+    ]
+    project.run("asv", "rm", "-y", "benchmark=mine.*")
 
     # Other edges are another series, and a pack takes all of it along.
     (project.path / "roads.csv").write_text("1 2\n2 3\n")
@@ -130,7 +151,7 @@ def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "8 of 8 backends done" in done.stderr, done.stderr
+    assert done.returncode == 0 and "11 of 11 backends done" in done.stderr, done.stderr
     *ranked, last = json.loads(done.stdout)["backends"]
     assert (last["backend"], last["outcome"]) == ("torch_coo", "out of memory")
     needed = re.match(r"not tried: it would need about ([\d.]+) GB", last["reason"])[1]

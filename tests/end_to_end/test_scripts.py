@@ -68,15 +68,21 @@ def check(folder, *arguments, status):
     return folder.run("kernelwatch", "check", *arguments, status=status)
 
 
-def test_time_memory_and_an_error_with_its_line_and_side(folder):
+def test_time_memory_and_an_error_with_its_line_and_side(folder, tmp_path):
     before = set(folder.path.rglob("*"))
-    output = check(folder, "old", "new/bin/python", "--script", "my step.py", "--json", status=1)
+    options = ["--script", "my step.py", "--json", "--traces", tmp_path]
+    output = check(folder, "old", "new/bin/python", *options, status=1)
     assert set(folder.path.rglob("*")) == before
     report = json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]
     cases = {(case["benchmark"].split(".")[1], case["unit"]): case for case in report["cases"]}
     time, memory = cases["bench_step", "seconds"], cases["bench_step", "bytes"]
     assert (time["verdict"], memory["verdict"], time["checked"]) == ("slower", "slower", False)
     assert (memory["before"], memory["after"]) == pytest.approx((4e5, 4e6), rel=0.02)
+    largest = memory["operators"][0]
+    assert (largest["name"], largest["before"]["calls"]) == ("aten::add", 1)
+    assert largest["after"]["memory"] == pytest.approx(4e6, rel=0.01)
+    assert time["operators"][0]["name"] == "outside torch's operators"
+    assert len(list(tmp_path.glob("*time-*.json"))) == 2
     gone = cases["bench_gone", "seconds"]
     assert gone["verdict"] == "broken"
     assert gone["note"].startswith("after (new/bin/python), crashed: my step.py, line 15: Assert")

@@ -27,12 +27,18 @@ SOURCES = {
     ],
     "dtypes": [*_HARNESS, "workloads/dtypes/*.py"],
     "launches": [*_HARNESS, "workloads/launches/*.*", "workloads/spmm/case.py"],
+    "message_passing": [*_HARNESS, "workloads/message_passing/*.py", "workloads/dtypes/kernel.py"],
     "reports": [*_HARNESS, "workloads/reports.py", "workloads/dtypes/kernel.py"],
     "allreduce": [*_HARNESS, "workloads/allreduce/*.py"],
 }
 # Users' operators have versions of their own, which cannot follow a change here. In their place,
 # raise `_HARNESS` in measure/provenance.py.
-OPERATORS = [*_HARNESS, "workloads/operator*.py", "workloads/dtypes/kernel.py"]
+OPERATORS = [
+    *_HARNESS,
+    "workloads/operator*.py",
+    "workloads/randomness.py",
+    "workloads/dtypes/kernel.py",
+]
 WATCHED = [*SOURCES, "operators"]
 
 

@@ -10,6 +10,7 @@ from support.cases import Sabotaged
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.case import SpmmCase, Step
+from kernelwatch.workloads.spmm.half_precision import HubCase
 from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Published
 
@@ -121,3 +122,14 @@ def test_the_lines_that_advise_prints_compute_the_product(backend):
     names = {**vars(drawn.matrix), "dense": drawn.dense}
     exec(importlib.import_module(f"{backends.__name__}.{backend}").USAGE, names)
     torch.testing.assert_close(names["out"], reference.product(drawn.matrix, drawn.dense).float())
+
+
+@pytest.mark.parametrize(
+    ("backend", "outcome"),
+    [("torch_coo", "wrong result"), ("tunedops", "ok"), ("dgl", "unsupported")],
+)
+def test_a_sum_that_stalls_in_float16_is_seen(backend, outcome):
+    readings = fresh.measure(HubCase("cpu", "float16", backend))
+    assert readings["time"].outcome == outcome
+    if backend == "torch_coo":  # it is kept, to show how wrong
+        assert readings["relative_error"].value > 0.3

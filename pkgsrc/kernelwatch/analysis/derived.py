@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,3 +116,26 @@ def ranks(point: Point) -> list[Ranks]:
 def diamond_dot(point: Point) -> str | None:
     drawings = (cell.reading.details.get("dot") for _, _, cell in point.cells())
     return next(filter(None, drawings), None)
+
+
+@dataclass(frozen=True)
+class Implementation:
+    benchmark: str
+    params: Params  # without the implementation
+    name: str
+    seconds: float
+    over_fastest: float
+
+
+def implementations(point: Point, definitions: Mapping[str, Any]) -> list[Implementation]:
+    """The times of each `Operator` that lists several, the fastest of each case first."""
+    cases: dict[tuple[str, Params], list[tuple[float, str]]] = {}
+    for name, params, cell in point.cells():
+        is_listed = definitions.get(name, {}).get("param_names", [])[-1:] == ["implementation"]
+        if is_listed and name.endswith(".track_time") and cell.value:
+            cases.setdefault((name, params[:-1]), []).append((cell.value, plain(params)[-1]))
+    return [
+        Implementation(*case, name, seconds, seconds / min(times)[0])
+        for case, times in cases.items()
+        for seconds, name in sorted(times)
+    ]

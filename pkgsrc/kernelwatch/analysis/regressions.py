@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.analysis import steps
+from kernelwatch.analysis import explanations, steps
 from kernelwatch.analysis.best_values import Mark, Standing
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.check_records import Check, Comparison, Verdict
+from kernelwatch.results.operators import OperatorChange
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 
@@ -45,6 +47,8 @@ class Regression:
     paired: bool = False  # its times were taken in turns with a baseline
     packages: tuple[str, ...] = ()  # that changed too, with both versions
     holds: tuple[str, ...] = ()  # requirements under which a check moves torch alone
+    operators: tuple[OperatorChange, ...] = ()  # the largest part of the change first
+    added: float = 0.0  # the change that they divide
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ def find(
         for case in check.cases:
             verdicts[check.machine["machine"], case.name, case.version].append((check, case))
     usual = usual_noise(everything)
+    by_case = {(s.benchmark, s.params, s.machine, s.environment, s.axis): s for s in everything}
     found = []
     for series, standing in chosen:
         checked = verdicts[series.machine, series.name, series.version]
@@ -88,7 +93,10 @@ def find(
             old, new = change.levels
             ratio = new / old if old and new and old > 0 else None
             status, note = _confirmation(change, checked), _note(series, change)
-            found.append(record(series, standing, change, ratio=ratio, check=status, note=note))
+            one = record(series, standing, change, ratio=ratio, check=status, note=note)
+            place = (series.params, series.machine, series.environment, series.axis)
+            timed = by_case.get((explanations.timed_with(series.benchmark), *place))
+            found.append(_explained(one, change, timed, checked))
     return sorted(_one_for_each_cause(found), key=_rank)
 
 
@@ -124,6 +132,20 @@ def record(
         holds=tuple(provenance_diff.holds(was, now) if series.axis == RELEASES else ()),
         **vars(standing),
     )
+
+
+def _explained(
+    found: Regression, change: Change, timed: Series | None, checked: list[tuple[Check, Comparison]]
+) -> Regression:
+    """By the latest check that profiled these two points, or else by the stored profiles."""
+    ids = (change.before.id, change.after.id)
+    for check, case in reversed(checked if found.check == "confirmed" else []):
+        if case.operators and (check.before.id, check.after.id) == ids:
+            return dataclasses.replace(found, operators=case.operators, added=case.added)
+    cells = [sample.cell for sample in timed.samples if sample.id in ids] if timed else []
+    changed = (change.before.cell, change.after.cell)
+    operators, added = explanations.of_cells(changed, cells, found.unit)
+    return dataclasses.replace(found, operators=operators, added=added)
 
 
 def usual_noise(everything: Sequence[Series]) -> dict[str, float]:

@@ -36,7 +36,7 @@ class Precision:
 
 
 PRESET = Precision(
-    fewest=3, most=9, band=1.1, seconds=4, rounds=2, further_rounds=1, series_seconds=0.06
+    fewest=3, most=9, band=1.1, seconds=3, rounds=2, further_rounds=1, series_seconds=0.06
 )
 # For cases that are picked with -b.
 CHOSEN = Precision(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -127,6 +128,7 @@ def rises_in_checks(series: Series, standing: Standing, verdicts: Verdicts) -> I
         check = verdicts.of(series.machine, before.id, after.id, name, series.version)
         if check and check.verdict is Verdict.SLOWER:
             change = regressions.Change("checked", before, after, (check.before, check.after), None)
-            yield regressions.record(
+            found = regressions.record(
                 series, standing, change, ratio=check.ratio, check="confirmed", note=""
             )
+            yield dataclasses.replace(found, operators=check.operators, added=check.added)

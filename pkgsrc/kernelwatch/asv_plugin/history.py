@@ -118,6 +118,15 @@ class PairSampler:
             self._sampler.start(self._points)
             yield
 
+    def profiles(
+        self, case: Case, wanted: Sequence[Target], traces: Path | None
+    ) -> list[dict[Target, Reading]]:
+        """Before and after. The readings' own numbers are single samples."""
+        flags = [settings.EXPLAIN, settings.ONE_SAMPLE]
+        if traces:
+            flags.append(f"{settings.TRACES}{traces}")
+        return self._sampler.ring(case, wanted, self._points, flags)
+
     def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:
         # The inputs are seeded, and the reference can take longer than all the samples.
         flags = [] if case in self._verified else [settings.VERIFY]

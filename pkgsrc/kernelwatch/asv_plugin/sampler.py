@@ -22,6 +22,8 @@ from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.project.releases import Release
 from kernelwatch.results import points
 
+# Each library that is preloaded takes servers of its own, and these are quick to import.
+_NOT_PRELOADED = (libraries.ANY, "numpy", "scipy")
 _CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 
 
@@ -43,7 +45,9 @@ def cases_of(benchmarks: Any) -> list[Case]:
             if not entry.get("built_in"):
                 uses.append(libraries.ANY)
             # Importing a library may touch CUDA, after which a process cannot be forked.
-            slow = [] if on_cuda else [m for m in modules if m not in (libraries.ANY, "numpy")]
+            slow = [] if on_cuda else [m for m in modules if m not in _NOT_PRELOADED]
+            if entry.get("has_optimizer") and not on_cuda and "torch_geometric" not in slow:
+                slow.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
             case = Case((), params, index, tuple(slow), on_cuda, tuple(uses))
             grouped.setdefault((name.rpartition(".")[0] if ours else name, case), []).append(target)
     return [dataclasses.replace(case, targets=tuple(t)) for (_, case), t in grouped.items()]

@@ -170,6 +170,8 @@ class Visit:
         flags = [settings.VERIFY]
         if self._quick or will_be_paired:
             flags.append(settings.ONE_SAMPLE)
+        if will_be_paired:  # no time of this process is kept, so the profiler disturbs none
+            flags.append(settings.PROFILE)
         fresh: list[Report] = []
 
         def measure() -> list[dict[str, Reading]]:

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from kernelwatch.calibration import histories, kills, planted, publishing, stored
+from kernelwatch.calibration import histories, kills, operators, planted, publishing, stored
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -29,6 +29,8 @@ def main() -> None:
     plain.add_argument(
         "--keep", type=Path, metavar="DIR", help="make the history there, and keep it"
     )
+    explain = add("explain", help="whether `check --explain` names a planted operator first")
+    explain.add_argument("--budget", type=float, default=240, help="seconds for the check")
     add("kills", help="kills at random moments").add_argument("--count", type=int, default=50)
     publish = add("publish", help="the time of `asv publish`, beside stock asv's")
     publish.add_argument("--commits", type=int, nargs="+", default=[500, 5000])
@@ -47,6 +49,9 @@ def main() -> None:
                 options.keep or Path(scratch),
             )
             stored.run(project.root(), folder.absolute(), patterns, options.visits, options.loaded)
+    elif options.study == "explain":
+        with tempfile.TemporaryDirectory() as scratch:
+            operators.run(Path(scratch), options.budget)
     elif options.study == "kills":
         with tempfile.TemporaryDirectory() as scratch:
             faults = kills.run(Path(scratch), options.count, seed=1)

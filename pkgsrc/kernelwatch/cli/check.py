@@ -87,6 +87,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=5,
         help="of a false verdict, in percent (default: 5)",
     )
+    add("--explain", action="store_true", help="profile each change, and name its operators")
+    add("--traces", type=Path, metavar="DIR", help="as --explain, and save both Chrome traces")
     add("--strict", action="store_true", help="exit 2 if any case stays inconclusive")
     add("--all", action="store_true", help="list the cases that are the same, too")
     add("--json", action="store_true", help="print JSON in place of the table")
@@ -113,9 +115,18 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
         raise UserError(f"--risk is in percent, and at most 50, not {options.risk:g}.")
     for path in filter(None, (options.markdown, options.junit)):
         files.require_writable(path)
+    if options.traces:
+        files.require_writable(options.traces / "trace.json")
     preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
     os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
-    request = checking.Request(options.before, options.after, options.bench, **more)
+    request = checking.Request(
+        options.before,
+        options.after,
+        options.bench,
+        explain=options.explain,
+        traces=options.traces,
+        **more,
+    )
     budget = options.budget or (90 if request.script else 300)
     rules = paired.Rules(arguments.thresholds(options), options.risk / 100, budget)
     with (
@@ -149,6 +160,7 @@ def _show(check: Check, options: Namespace) -> None:
         terminal.print_table("", check_reports.HEADERS, rows)
         terminal.print_lines(
             [
+                *check_reports.explained(check),
                 *check_reports.gaps(check),
                 *check_reports.packages(check),
                 *([f"  {check.tell_apart}"] if check.tell_apart else []),

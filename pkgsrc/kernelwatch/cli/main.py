@@ -18,6 +18,7 @@ from kernelwatch.cli import (
     regressions,
     releases,
     report,
+    reproduce,
     spread,
     stacks,
 )
@@ -35,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (
         check,
         regressions,
+        reproduce,
         graphs,
         advise,
         init,

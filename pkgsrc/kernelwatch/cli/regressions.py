@@ -13,7 +13,7 @@ from kernelwatch.analysis import best_values, series
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import next_steps, terminal
+from kernelwatch.reporting import explanations, next_steps, terminal
 from kernelwatch.reporting.text import case_label, quantity, ratio
 from kernelwatch.results import axes, points
 from kernelwatch.results.check_records import short
@@ -116,6 +116,7 @@ def _describe(rank: int, found: Regression) -> str:
     lines = [
         f"{rank}. {case_label(found.benchmark, found.params)}{environment}",
         "; ".join(filter(None, facts)),
+        *filter(None, [explanations.sentence(found.operators, found.unit, found.added)]),
         *(f"{title + ':':21}{_mark(mark, found.unit)}" for title, mark in marks),
     ]
     if command := next_steps.telling_apart(found):

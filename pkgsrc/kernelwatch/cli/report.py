@@ -8,11 +8,11 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 
-from kernelwatch.analysis import derived
+from kernelwatch.analysis import derived, series
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.reporting import terminal
-from kernelwatch.reporting.text import quantity, rate
+from kernelwatch.reporting.text import quantity, rate, times
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, Point
 
@@ -55,6 +55,10 @@ def _shares(point: Point, pattern: re.Pattern[str]) -> list[derived.Share]:
     return [row for row in shares if pattern.search(points.case_name(row.benchmark, row.params))]
 
 
+def _implementations(point: Point) -> list[derived.Implementation]:
+    return derived.implementations(point, series.definitions(project.results_dir(project.root())))
+
+
 def _as_dict(point: Point, pattern: re.Pattern[str]) -> dict[str, object]:
     return {
         "machine": point.machine,
@@ -62,6 +66,7 @@ def _as_dict(point: Point, pattern: re.Pattern[str]) -> dict[str, object]:
         "shares": _shares(point, pattern),
         "break_even": derived.break_evens(point),
         "ranks": derived.ranks(point),
+        "implementations": _implementations(point),
     }
 
 
@@ -103,6 +108,20 @@ def _print(point: Point, pattern: re.Pattern[str]) -> None:
                 str(row.replays or "never"),
             )
             for row in derived.break_evens(point)
+        ),
+    )
+    table(
+        "Implementations",
+        "operator|case|implementation|time|over the fastest",
+        (
+            (
+                row.benchmark.rpartition(".")[0],
+                _case(row.params),
+                row.name,
+                _time(row.seconds),
+                times(row.over_fastest),
+            )
+            for row in _implementations(point)
         ),
     )
     table(

@@ -18,7 +18,7 @@ from kernelwatch.asv_plugin.history import History
 from kernelwatch.asv_plugin.sampler import using
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
-from kernelwatch.jobs import bisection, conditions, scripts
+from kernelwatch.jobs import bisection, conditions, explaining, scripts
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
@@ -38,6 +38,8 @@ class Request:
     script: Path | None = None  # in place of the benchmarks
     holds: Sequence[Overlay] = ()  # packages that both sides get at one version
     bisect: bool = False
+    explain: bool = False
+    traces: Path | None = None  # a folder
 
 
 class Checker:
@@ -78,6 +80,11 @@ class Checker:
                 why = ["raise --budget"] if tried else dict.fromkeys(c.note for c in check.cases)
                 raise UserError(f"Nothing was compared: {'; '.join(why)}.")
             self._store(check)
+            if self._request.explain or self._request.traces:
+                sampler, traces = self._history.sampler(before, after), self._request.traces
+                explained = explaining.explain(sampler, cases, check.cases, traces)
+                check = dataclasses.replace(check, cases=explained)
+                self._store(check)
             if bisect:
                 check = self._bisect(check, path, cases)
                 self._store(check)

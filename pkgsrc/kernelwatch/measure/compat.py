@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import inspect
 import os
 import re
 import warnings
@@ -90,6 +91,42 @@ def _no_kernels(detail: str) -> NoNumber:
         f"this build of torch {torch.__version__} or of the library has no kernels for the GPU"
         f" ({detail}); a row's `indexes` can name another build",
     )
+
+
+def profiler(on_gpu: bool) -> Any:
+    make = torch.autograd.profiler.profile
+    known = inspect.signature(make).parameters
+    options: dict[str, Any] = {"profile_memory": True}
+    if on_gpu:
+        options.update({"use_device": "cuda"} if version() >= (2, 4) else {"use_cuda": True})
+        # Without Kineto, an operator's time on the GPU includes its waits for the host.
+        options.update({"use_kineto": True} if "use_kineto" in known else {})
+    return make(**options)
+
+
+def events_of(finished: Any) -> Any:
+    """A profiler's. torch 1.7 does not nest them until it is asked to."""
+    events = finished.function_events
+    if hasattr(events, "populate_cpu_children"):
+        events.populate_cpu_children()
+    return events
+
+
+def is_host_event(event: Any) -> bool:
+    """A kernel is listed by itself too, beside the operator that launched it."""
+    return str(getattr(event, "device_type", "CPU")).endswith("CPU")
+
+
+def device_time_and_memory(event: Any, on_gpu: bool) -> tuple[float, int]:
+    """An operator's own microseconds on the GPU, and the bytes that it allocates less frees."""
+    if not on_gpu:
+        return 0.0, event.self_cpu_memory_usage
+    word = "device" if hasattr(event, "self_device_time_total") else "cuda"
+    return getattr(event, f"self_{word}_time_total"), getattr(event, f"self_{word}_memory_usage")
+
+
+def version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 
 
 def allow_tf32(allowed: bool) -> None:

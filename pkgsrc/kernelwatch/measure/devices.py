@@ -29,8 +29,11 @@ class Device(ABC):
     cores: int | None  # that a timing is bound to; None for all
 
     @abstractmethod
-    def seconds(self, call: Call, number: int = 1) -> float:
-        """The time a call takes, over `number` calls, its work on the device included."""
+    def seconds(self, call: Call, number: int = 1, *, cold: bool = True) -> float:
+        """The time a call takes, over `number` calls, its work on the device included.
+
+        A GPU starts with its cache flushed, if it is to be `cold`.
+        """
 
     @abstractmethod
     def peak_and_held(self, call: Call, further_calls: int) -> tuple[int, int]:
@@ -51,7 +54,7 @@ class Cpu(Device):
         libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_THRESHOLD)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _SETTLED_THRESHOLD)
 
-    def seconds(self, call: Call, number: int = 1) -> float:
+    def seconds(self, call: Call, number: int = 1, *, cold: bool = True) -> float:
         start = time.perf_counter()
         for _ in range(number):
             call()
@@ -79,9 +82,10 @@ class Cuda(Device):
         # Wait, or the host's launch cost would hide behind that work.
         torch.cuda.synchronize()
 
-    def seconds(self, call: Call, number: int = 1) -> float:
+    def seconds(self, call: Call, number: int = 1, *, cold: bool = True) -> float:
         """By the host's clock: an event would miss the work on other streams."""
-        self.flush_cache()
+        if cold:
+            self.flush_cache()
         start = time.perf_counter()
         for _ in range(number):
             call()

@@ -7,7 +7,7 @@ import math
 import statistics
 from typing import Any, Iterator
 
-from kernelwatch.measure import gpu, interleaved, settings
+from kernelwatch.measure import gpu, interleaved, profiles, settings
 from kernelwatch.measure.devices import Call, Cuda, Device
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
 
@@ -31,14 +31,19 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
             raise
         return (Reading(outcome=gap.outcome, reason=gap.reason),) * 2
     method = {"method": COUNTED}
-    return (
-        # A GPU's peak has always been counted, and so continues its series.
-        Reading(peak, floor=device.memory_floor, details={} if device.name == "cuda" else method),
-        Reading(held, floor=device.memory_floor, details={**method, "calls": further_calls}),
+    # A GPU's peak has always been counted, and so continues its series.
+    of_peak = Reading(
+        peak, floor=device.memory_floor, details={} if device.name == "cuda" else method
     )
+    of_held = Reading(held, floor=device.memory_floor, details={**method, "calls": further_calls})
+    return profiles.attached(of_peak, device, call), of_held
 
 
 def steady_time(device: Device, call: Call) -> Reading:
+    return profiles.attached(_steady_time(device, call), device, call, is_stored=True)
+
+
+def _steady_time(device: Device, call: Call) -> Reading:
     seconds = functools.partial(device.seconds, call)
     reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
     if isinstance(device, Cuda):
@@ -53,12 +58,12 @@ def times(
     """The metrics `time` and, on a GPU, `device_time`, where they are wanted."""
     total, alone = f"{prefix}time", f"{prefix}device_time"
     if settings.wanted(total):
-        reading = steady_time(device, call).with_details(**work)
+        reading = _steady_time(device, call).with_details(**work)
         if isinstance(device, Cuda) and not interleaved.is_joined():
             reading = reading.with_details(**_DeviceClock(device, call).bound())
-        yield total, reading
+        yield total, profiles.attached(reading, device, call, is_stored=True)
     if isinstance(device, Cuda) and settings.wanted(alone):
-        yield alone, _DeviceClock(device, call).reading()
+        yield alone, profiles.attached(_DeviceClock(device, call).reading(), device, call)
 
 
 def host_bound(total: float, alone: float) -> dict[str, bool]:

@@ -17,6 +17,7 @@ _PREFIX = "kernelwatch-readings: "
 NO_CUDA = "no CUDA device"
 PLAIN = ""  # in place of a metric, for a plain asv benchmark
 COUNTED = "counted allocations"  # the `method` of a memory reading
+PROFILE, TRACE = "profile", "trace"  # details: the operators of a call, and a file with its trace
 UNCHECKED = "unchecked"  # a detail: why the result was not compared with a reference
 DEVICES = ("cpu", "cuda")
 DTYPES = ("float64", "float32", "float16", "bfloat16")
@@ -110,7 +111,8 @@ def from_output(output: str) -> tuple[dict[str, Reading], str]:
 
 def publishable(message: str) -> str:
     """A stored reason is published, so it is short and names no folder of this machine."""
-    return re.sub(r"(?<![\w)])/(?:[\w.+@-]+/)+", "", message.strip().partition("\n")[0])[:300]
+    folders, clock = r"(?<![\w)])/(?:[\w.+@-]+/)+", r"\[\d\d:\d\d:\d\d\] "  # DGL gives the time
+    return re.sub(f"{folders}|{clock}", "", message.strip().partition("\n")[0])[:300]
 
 
 class Case(Protocol):

@@ -33,6 +33,9 @@ WATCHED = "KERNELWATCH_WATCHED"  # further modules whose versions are recorded
 PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
 REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
 VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
+PROFILE = "profile"  # in that list: add a short profile to each steady time
+EXPLAIN = "explain"  # in that list: add a whole profile to each time and each peak
+TRACES = "traces:"  # in that list, before a folder to save the profiles' Chrome traces in
 
 
 def requested() -> list[str] | None:

@@ -23,6 +23,7 @@ class Suite:
     # By a parameter's value, the module of the library that its cases use. They are forked with it
     # loaded, and are measured on that library's axis.
     libraries: ClassVar[Mapping[str, str]] = {}
+    has_optimizer: ClassVar[bool] = False  # then its cases are forked with torch's compiler loaded
     timeout = 86400  # `isolation` enforces the real limit, and records why
 
     def __init_subclass__(cls) -> None:
@@ -95,7 +96,7 @@ def _for_suite(
     name = getattr(method, "metric", "")
     optional = name.endswith("device_time")
     has_it = [not optional or name in record.metrics_of(case) for case in cases]
-    if optional and not any(has_it):
+    if not any(has_it):
         return None
 
     @functools.wraps(method)
@@ -104,7 +105,12 @@ def _for_suite(
 
     presets = "".join(((has and case.preset) or "-")[0] for has, case in zip(has_it, cases))
     built_in = all(_is_built_in(case) for case in cases)
-    copy.__dict__.update(presets=presets, libraries=dict(suite.libraries), built_in=built_in)
+    copy.__dict__.update(
+        presets=presets,
+        libraries=dict(suite.libraries),
+        built_in=built_in,
+        has_optimizer=suite.has_optimizer,
+    )
     if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__
         with contextlib.suppress(OSError, TypeError):  # a class that was typed at a prompt

@@ -21,6 +21,8 @@ from kernelwatch.system import files
 GRAPHS, BACKENDS = "graphs.toml", "backends"
 FORMAT = 1
 _PACKED = "graphs/listing.json"
+# Built-in backends whose names were free in the first release, and so stay free.
+_ADDED_LATER = ("pyg_edge_index", "scipy", "torch_csr_reduce")
 _PACKAGE = Path(__file__).parents[1]
 _OPTIONS = dict.fromkeys(("undirected", "unweighted", "keep_ids", "names", "header"), bool)
 _OPTIONS_OF_TEXT = dict.fromkeys(("delimiter", "columns", "decimal", "comments"), str)
@@ -44,6 +46,7 @@ def backends(project: Path) -> str:
     folder = project / BACKENDS
     for path in folder.glob("*.py"):
         taken = (_PACKAGE / "workloads/spmm/backends" / path.name).exists()
+        taken = taken and path.stem not in _ADDED_LATER
         if path.stem != "__init__" and (
             taken or not re.fullmatch(r"[A-Za-z_]\w*", path.stem, re.ASCII)
         ):

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from kernelwatch.reporting import terminal
+from kernelwatch.reporting import explanations, terminal
 from kernelwatch.reporting.text import case_label, quantity, ratio
 from kernelwatch.results import check_records
 from kernelwatch.results.check_records import Check, Comparison, Verdict
@@ -41,6 +41,18 @@ def row(case: Comparison) -> list[str]:
     ]
 
 
+def explanation(case: Comparison) -> str:
+    return explanations.sentence(case.operators, case.unit, case.added)
+
+
+def explained(check: Check) -> list[str]:
+    return [
+        f"{case_label(case.benchmark, case.params)}: {text}"
+        for case in check.cases
+        if (text := explanation(case))
+    ]
+
+
 def gaps(check: Check) -> list[str]:
     notes = Counter(case.note for case in check.cases if case.verdict is Verdict.NOT_COMPARED)
     return [f"{count} not compared: {note}" for note, count in notes.items()]
@@ -66,6 +78,7 @@ def markdown(check: Check) -> str:
         lines.append(f"    {terminal.printable(check.tell_apart)}\n")
     folded = (Verdict.INCONCLUSIVE, Verdict.SAME)
     lines += _table([c for c in check.cases if c.verdict not in (*folded, Verdict.NOT_COMPARED)])
+    lines += [*(f"- {_escaped(line)}" for line in explained(check)[:_MOST_ROWS]), ""]
     for verdict in folded:
         if cases := [case for case in check.cases if case.verdict is verdict]:
             summary = f"<details><summary>{len(cases)} {verdict}</summary>"
@@ -96,7 +109,7 @@ def junit(check: Check, *, strict: bool) -> str:
         owner = case.benchmark.rpartition(".")[0]
         names = {"classname": _legal(owner), "name": _legal(case.name.removeprefix(f"{owner}."))}
         element = ElementTree.SubElement(suite, "testcase", names)
-        cells = zip(HEADERS, row(case), strict=True)
+        cells = [*zip(HEADERS, row(case), strict=True), ("operators:", explanation(case))]
         text = _legal(", ".join(f"{name} {cell}" for name, cell in cells if cell))
         if case.fails_the_gate:
             tag = "failure"

@@ -21,9 +21,18 @@ def check(before: str, after: str, options: Iterable[str] = (), holds: Iterable[
 
 
 def check_of(found: Regression, holds: Iterable[str] = ()) -> str:
+    return check(found.before, found.after, ["--preset", "full", "-b", _pattern(found)], holds)
+
+
+def reproducer_of(found: Regression) -> str:
+    ends = (short(found.before), short(found.after))
+    words = ["kernelwatch", "reproduce", *ends, "-m", found.machine, "-b", _pattern(found)]
+    return " ".join(map(_quoted, words))
+
+
+def _pattern(found: Regression) -> str:
     name = points.case_name(found.benchmark, found.params)
-    pattern = "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name) + "$"
-    return check(found.before, found.after, ["--preset", "full", "-b", pattern], holds)
+    return "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name) + "$"
 
 
 def telling_apart(found: Regression) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernelwatch.measure import libraries
-from kernelwatch.measure.record import Reading
+from kernelwatch.measure.record import UNCHECKED, Reading
 from kernelwatch.results import axes, pairings
 from kernelwatch.results.points import Cell, plain
 
@@ -67,7 +67,11 @@ def how_taken(reading: Reading) -> list[str]:
         )
         if pairing.busy:
             notes.append("the machine was busy")
-    flags = {"host_bound": "bound by the host", "throttled": "the GPU was throttled"}
+    flags = {
+        "host_bound": "bound by the host",
+        "throttled": "the GPU was throttled",
+        UNCHECKED: "result unchecked",
+    }
     return notes + [text for key, text in flags.items() if reading.details.get(key)]
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.results import points
+from kernelwatch.results.operators import OperatorChange
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.system import files
 
@@ -60,10 +61,20 @@ class Comparison:
     accepted: str | None = None  # the reason
     first_bad: tuple[str, ...] = ()  # from a bisection; several if it could not tell them apart
     checked: bool = True  # its result was compared with a reference
+    operators: tuple[OperatorChange, ...] = ()  # from `--explain`, the largest part first
 
     @property
     def name(self) -> str:
         return points.case_name(self.benchmark, self.params)
+
+    @property
+    def added(self) -> float:
+        """By the ratio of the pairs, which is surer than the two medians."""
+        if self.before is None or self.after is None:
+            return 0.0
+        if self.ratio and Quantity.of(self.unit) is Quantity.TIME:
+            return self.before * (self.ratio - 1)
+        return self.after - self.before
 
     @property
     def regressed(self) -> bool:
@@ -141,6 +152,7 @@ def decode(data: Any) -> Check:
 
 def _comparison(data: dict[str, Any]) -> Comparison:
     lists = {key: tuple(value) for key, value in data.items() if isinstance(value, list)}
+    lists["operators"] = tuple(map(OperatorChange.decode, data.get("operators", ())))
     return Comparison(**{**data, **lists, "verdict": Verdict(data["verdict"])})
 
 

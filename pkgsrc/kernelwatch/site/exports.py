@@ -11,7 +11,9 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+from kernelwatch.analysis.regressions import Regression
 from kernelwatch.analysis.upgrades import WORSE, Effect
+from kernelwatch.reporting import explanations
 from kernelwatch.reporting.text import how_taken, shown
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, Point, plain
@@ -75,6 +77,7 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
                 "kind": one.kind,
                 "ratio": _short(one.ratio),
                 "check": one.check,
+                **({"operators": text} if (text := _explanation(one)) else {}),
             }
         )
     cases: dict[tuple[str, Params], dict[str, Any]] = defaultdict(dict)
@@ -89,6 +92,10 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
         "points": [{"name": n, "date": _day(p.header["date"])} for n, p in history.points.items()],
         "cases": [{"suite": s, "params": p, "metrics": found} for (s, p), found in cases.items()],
     }
+
+
+def _explanation(one: Regression) -> str:
+    return explanations.sentence(one.operators, one.unit, one.added)
 
 
 def _series(

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, size_of
-from kernelwatch.reporting import next_steps
+from kernelwatch.reporting import explanations, next_steps, reproducers
 from kernelwatch.reporting.text import counted, listed, quantity, shown, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.check_records import Comparison
@@ -30,6 +30,7 @@ class Finding:
     link: str
     command: str  # that checks it
     tell_apart: str | None  # the same without the other packages that changed
+    reproducer: str | None  # the command that writes it out as a script
 
     @property
     def is_improvement(self) -> bool:
@@ -111,6 +112,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     sentences = [f"At {rest}: {values}" if rest else values]
     if reason := old.reading.reason or new.reading.reason:
         sentences[0] += f" ({reason})"
+    sentences.append(explanations.sentence(lead.operators, lead.unit, lead.added))
     if others := {one.params for one in group if one.check != "refuted"} - {lead.params}:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
     now = history.cell(lead.current.point, lead.benchmark, lead.params)
@@ -129,6 +131,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         names.case_link(history, lead.benchmark, lead.params),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),
+        next_steps.reproducer_of(lead) if reproducers.covers(lead.benchmark, lead.params) else None,
     )
 
 

@@ -16,6 +16,13 @@ from kernelwatch.site.histories import History, Site, Snapshot
 _TOPICS = {
     "spmm.Spmm": "spmm with {backend}",
     "spmm.Ablation": "tunedops with {variant}",
+    "spmm.HalfPrecision": "{dtype} spmm on a hub with {backend}",
+    **{
+        f"message_passing.{name}": "{call}"
+        for name in ("Gather", "Scatter", "Preparation", "Dense")
+    },
+    "message_passing.Import": "import torch",
+    "message_passing.TrainingStep": "a {library} {model} step",
     "training.Training": "{model} training with {backend}",
     "dtypes.Distance": "{dtype} distance by {method}",
     "dtypes.Matmul": "{arithmetic} matmul",

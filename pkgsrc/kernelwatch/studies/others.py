@@ -94,5 +94,6 @@ def distance(device: Device) -> None:
 
 
 def _checked(kernel: Kernel) -> Kernel:
+    assert kernel.expected
     accuracy.verify("the result", torch.as_tensor(kernel.call()), kernel.expected(), kernel.limit)
     return kernel

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from dataclasses import dataclass
-from typing import Any, Callable, Mapping
+from typing import Any, Callable
 
 import torch
 from torch import Tensor, nn
 
-from kernelwatch.measure import compat
+from kernelwatch.measure import accuracy, compat
 from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.workloads import operator_values, randomness
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
+from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase, Uncheckable
+from kernelwatch.workloads.operator_values import joined, stored, tensors
 from kernelwatch.workloads.operators import Operator
 
 # In training, a ReLU whose input rounds across zero changes whole terms of a gradient.
@@ -22,7 +23,7 @@ _LIMITS = {"float64": 1e-8, "float32": 2e-2, "float16": 0.2, "bfloat16": 0.4}
 
 @dataclass(frozen=True)
 class OperatorStepCase(KernelCase):
-    size: Any
+    arguments: tuple[Any, ...]  # of `build`
     dtype: str
     mode: str
     suite: type[Operator]
@@ -30,85 +31,132 @@ class OperatorStepCase(KernelCase):
     def kernel(self) -> Kernel:
         compat.allow_tf32(False)
         torch.manual_seed(0)
-        suite, dtype, training = self.suite(), data.dtype_of(self.dtype), self.mode == "training"
-        built = suite.build(self.size)
+        suite, dtype = self.suite(), data.dtype_of(self.dtype)
+        built = suite.build(*self.arguments)
         if not isinstance(built, tuple) or not built or not callable(built[0]):
             raise TypeError("build must return a module or a function, and then its arguments")
-        ours = [_placed(item, self.device, dtype, training) for item in built]
-        exact = [_placed(item, "cpu", torch.float64, training) for item in ours]
-
-        def expected() -> Tensor:
-            reference = functools.partial(suite.reference, exact[0])
-            return _joined(_Step(reference, exact, training, dtype)())
-
-        moved = sum(tensor.numel() * tensor.element_size() for tensor in _tensors(ours))
         limit = _LIMITS[self.dtype] if suite.limit is None else suite.limit
-        return Kernel(
-            _Step(ours[0], ours, training, dtype), expected, limit, dtype, moved, joined=_joined
+        steps = _Steps(
+            suite, built, self.device, dtype, training=self.mode == "training", limit=limit
         )
+        timed = steps.measured()
+        moved = sum(stored(t).numel() * t.element_size() for t in tensors(timed.built))
+        return Kernel(timed, None, limit, dtype, moved, error_of=lambda _: steps.error())
+
+
+class _Steps:
+    """Makes steps that each start from a fresh copy of what was built."""
+
+    def __init__(
+        self,
+        suite: Operator,
+        built: tuple[Any, ...],
+        device: str,
+        dtype: torch.dtype,
+        *,
+        training: bool,
+        limit: float,
+    ) -> None:
+        self._suite, self._built, self._device, self._dtype = suite, built, device, dtype
+        self._training, self._limit = training, limit
+        self._has_loss = training and suite.has_optimizer
+
+    def measured(self) -> _Step:
+        built = self._placed(self._built, self._device, self._dtype)
+        step = _Step(built[0], built, self._training, self._dtype, has_loss=self._has_loss)
+        if self._has_loss:
+            step.optimizer = self._suite.optimizer(step.leaves)
+        return step
+
+    def error(self) -> accuracy.Error:
+        """With dropout's masks fixed, or without dropout where a reference cannot share them."""
+        for drops in (True, False):
+            result, drew = self._run(self.measured(), drops=drops)
+            expected, _ = self._run(self._exact(), drops=drops)
+            if drew and result.shape != expected.shape:
+                break
+            error = accuracy.finite_error("the result", result, expected)
+            if self._is_within(error):
+                return error
+        again, _ = self._run(self.measured(), drops=drops)
+        if (
+            drew
+            or again.shape != result.shape
+            or not self._is_within(accuracy.compare(again, result))
+        ):
+            raise Uncheckable("it draws random numbers that cannot be repeated in float64")
+        return error
+
+    def _is_within(self, error: accuracy.Error) -> bool:
+        return max(error.relative, error.worst) <= self._limit
+
+    def _exact(self) -> _Step:
+        rounded = self._placed(self._built, "cpu", self._dtype)
+        built = self._placed(rounded, "cpu", torch.float64)
+        reference = functools.partial(self._suite.reference, built[0])
+        return _Step(reference, built, self._training, self._dtype, has_loss=self._has_loss)
+
+    def _placed(self, built: Any, device: str, dtype: torch.dtype) -> Any:
+        # In a whole step the arguments are data, unless there is no module to hold the weights.
+        is_data = self._has_loss and isinstance(built[0], nn.Module)
+        leaves = self._training and not is_data
+        return operator_values.placed(built, device, dtype, training=self._training, leaves=leaves)
+
+    @staticmethod
+    def _run(step: _Step, *, drops: bool) -> tuple[Tensor, bool]:
+        step.optimizer = None
+        modules = [item for item in step.built if isinstance(item, nn.Module) and not drops]
+        for layer in (layer for module in modules for layer in module.modules()):
+            if isinstance(layer, nn.modules.dropout._DropoutNd):
+                layer.eval()
+        with randomness.fixed(drops=drops) as has_drawn:
+            return joined(step()), has_drawn()
 
 
 class _Step:
-    """The outputs, and in training the gradients of all parameters and floating-point arguments."""
+    """The outputs, and in training the gradients of its leaves."""
 
     def __init__(
-        self, call: Callable[..., Any], built: list[Any], training: bool, dtype: torch.dtype
+        self,
+        call: Callable[..., Any],
+        built: tuple[Any, ...],
+        training: bool,
+        dtype: torch.dtype,
+        *,
+        has_loss: bool,
     ) -> None:
-        self._call, self._arguments, self._training, self._dtype = call, built[1:], training, dtype
-        self._leaves = [tensor for tensor in _tensors(built) if tensor.requires_grad]
+        self._call, self.built, self._training, self._dtype = call, built, training, dtype
+        self._has_loss = has_loss
+        self.leaves = [tensor for tensor in tensors(built) if tensor.requires_grad]
+        self.optimizer: Any = None
         self._grad_outputs: list[Tensor] = []
 
     def __call__(self) -> list[Tensor]:
         with torch.set_grad_enabled(self._training):
-            outputs = _tensors(self._call(*self._arguments))
+            outputs = tensors(self._call(*self.built[1:]))
         if not self._training:
             return outputs
-        ends = [output for output in outputs if output.requires_grad]
+        ends = [stored(output) for output in outputs if output.requires_grad]
         if not ends:
             raise NoNumber(Outcome.UNSUPPORTED, "no output has a gradient")
-        if not self._grad_outputs:
+        gradients = self._descend(ends[0]) if self._has_loss else self._differentiate(ends)
+        return outputs + [gradient for gradient in gradients if gradient is not None]
+
+    def _descend(self, loss: Tensor) -> list[Tensor | None]:
+        if loss.numel() != 1:
+            raise TypeError("with an optimizer, the operator's first output must be its loss")
+        loss.backward()
+        if self.optimizer:
+            self.optimizer.step()
+        gradients = [leaf.grad for leaf in self.leaves]
+        for leaf in self.leaves:
+            leaf.grad = None
+        return gradients
+
+    def _differentiate(self, ends: list[Tensor]) -> list[Tensor | None]:
+        # A random operator's outputs may change their shapes from call to call.
+        if [end.shape for end in ends] != [noise.shape for noise in self._grad_outputs]:
             generator = torch.Generator().manual_seed(1)
             drawn = (torch.randn(end.shape, generator=generator).to(self._dtype) for end in ends)
             self._grad_outputs = [noise.to(end) for noise, end in zip(drawn, ends)]
-        gradients = torch.autograd.grad(ends, self._leaves, self._grad_outputs, allow_unused=True)
-        return outputs + [gradient for gradient in gradients if gradient is not None]
-
-
-def _placed(item: Any, device: str, dtype: torch.dtype, training: bool) -> Any:
-    if isinstance(item, nn.Module):
-        module = copy.deepcopy(item).to(device, dtype).train(training)
-        for part in module.modules():  # a random result has no reference
-            if isinstance(part, nn.modules.dropout._DropoutNd):
-                part.eval()
-        return module
-    if isinstance(item, Tensor):
-        floating = item.is_floating_point()
-        tensor = item.detach().to(device, dtype if floating else item.dtype, copy=True)
-        return tensor.requires_grad_(training and floating and tensor.layout == torch.strided)
-    if isinstance(item, dict):
-        return {key: _placed(value, device, dtype, training) for key, value in item.items()}
-    if type(item) in (list, tuple):
-        return type(item)(_placed(value, device, dtype, training) for value in item)
-    return item
-
-
-def _tensors(item: Any) -> list[Tensor]:
-    if isinstance(item, Tensor):
-        return [item] if item.layout == torch.strided else []
-    if isinstance(item, nn.Module):
-        return list(item.parameters())
-    inner = (
-        item.values()
-        if isinstance(item, Mapping)
-        else item
-        if isinstance(item, (list, tuple))
-        else ()
-    )
-    return [tensor for value in inner for tensor in _tensors(value)]
-
-
-def _joined(tensors: list[Tensor]) -> Tensor:
-    if not tensors:
-        raise TypeError("the operator returned no dense tensor")
-    dense = (tensor.to_dense() if tensor.is_sparse else tensor for tensor in tensors)
-    return torch.cat([tensor.detach().reshape(-1).double().cpu() for tensor in dense])
+        return list(torch.autograd.grad(ends, self.leaves, self._grad_outputs, allow_unused=True))

@@ -6,8 +6,10 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Callable, ClassVar, Iterator, Sequence
 
+from kernelwatch.measure import settings
 from kernelwatch.measure.record import DEVICES, DTYPES, STANDARD_METRICS, Reading
 from kernelwatch.measure.suite import StandardSuite
+from kernelwatch.workloads.own_graphs import Graph
 
 MODES = ("inference", "training")
 
@@ -19,21 +21,28 @@ class Operator(StandardSuite):
     dtypes: ClassVar[Sequence[str]] = ("float32",)
     modes: ClassVar[Sequence[str]] = MODES
     preset: ClassVar[str] = "quick"
+    implementations: ClassVar[Sequence[str]] = ()  # each is passed to `build`, after the size
     limit: ClassVar[float | None] = None  # the relative error past which a result is wrong
 
-    param_names = ("device", "size", "dtype", "mode")
+    param_names: ClassVar[Sequence[str]] = ("device", "size", "dtype", "mode")
 
     def __init_subclass__(cls) -> None:
         for chosen, known in ((cls.dtypes, DTYPES), (cls.modes, MODES)):
             if not set(chosen) <= set(known):
                 raise TypeError(f"{cls.__name__} has {chosen!r} where some of {known} belong")
-        cls.params = (DEVICES, list(cls.sizes), list(cls.dtypes), list(cls.modes))
+        if isinstance(cls.implementations, str):
+            raise TypeError(f"{cls.__name__}.implementations must be a list of names")
+        grid = {"device": DEVICES, "size": cls.sizes, "dtype": cls.dtypes, "mode": cls.modes}
+        if cls.implementations:
+            grid["implementation"] = cls.implementations
+        cls.param_names, cls.params = list(grid), [list(values) for values in grid.values()]
+        cls.has_optimizer = cls.optimizer is not Operator.optimizer
         super().__init_subclass__()
 
     @classmethod
     def make_case(cls, *params: Any) -> _OperatorCase:
-        device, size, dtype, mode = params
-        return _OperatorCase(device, size, dtype, mode, cls)
+        device, size, dtype, mode, *implementation = params
+        return _OperatorCase(device, (size, *implementation), dtype, mode, cls)
 
     @abstractmethod
     def build(self, size: Any) -> tuple[Any, ...]:
@@ -43,18 +52,24 @@ class Operator(StandardSuite):
         """The right answer. Its operator and arguments are copies in float64, on the CPU."""
         return operator(*arguments)
 
+    def optimizer(self, parameters: list[Any]) -> Any:
+        """With one, the operator returns its loss, and training is a whole step that lowers it."""
+        return None
+
 
 @dataclass(frozen=True)
 class _OperatorCase:
     device: str
-    size: Any
+    arguments: tuple[Any, ...]  # of `build`
     dtype: str
     mode: str
     suite: type[Operator]
 
     @property
     def preset(self) -> str:
-        return self.suite.preset
+        size = self.arguments[0]
+        presets = [self.suite.preset, *([size.preset] if isinstance(size, Graph) else [])]
+        return max(presets, key=lambda name: (*settings.PRESETS, name).index(name))
 
     metrics = (*STANDARD_METRICS, "device_time")
     runs_users_code = True
@@ -62,4 +77,5 @@ class _OperatorCase:
     def measure(self) -> Iterator[tuple[str, Reading]]:
         from kernelwatch.workloads.operator_steps import OperatorStepCase  # it imports torch
 
-        return OperatorStepCase(self.device, self.size, self.dtype, self.mode, self.suite).measure()
+        case = OperatorStepCase(self.device, self.arguments, self.dtype, self.mode, self.suite)
+        return case.measure()

@@ -83,7 +83,7 @@ function historyTable(history, series, { unit }) {
             html("b", {}, `${series.floors?.[at] ? "~" : ""}${quantity(value, unit)}`),
             html("small", {}, range.map((end) => quantity(end, unit)).join(" to "), unpaired && " (unpaired)"),
           ],
-      [steps.map((step) => [stepText(step), " ", status(step), html("br", {})]), gap?.reason, series.notes?.[at]],
+      [steps.map((step) => [stepText(step), " ", status(step), step.operators && ` ${step.operators}`, html("br", {})]), gap?.reason, series.notes?.[at]],
       html("small", {}, origin.map((pair) => pair.join(" ")).join("; ")),
     ];
   };

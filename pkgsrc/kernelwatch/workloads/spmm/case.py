@@ -42,7 +42,8 @@ class SpmmCase:
 
     @property
     def preset(self) -> str | None:
-        return PROBLEMS[self.graph].preset
+        problem = PROBLEMS[self.graph]
+        return "default" if self.backend in problem.default_for else problem.preset
 
     def problem(self) -> Problem:
         return PROBLEMS[self.graph]

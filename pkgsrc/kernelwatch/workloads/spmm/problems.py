@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +10,7 @@ from torch import Tensor
 
 from kernelwatch.measure import settings
 from kernelwatch.workloads import graphs
+from kernelwatch.workloads.own_graphs import own_graphs, read_matrix
 from kernelwatch.workloads.spmm.matrix import Matrix
 
 _SEED = 123
@@ -49,6 +48,7 @@ class Problem:
     width: int
     preset: str = "default"
     published: Published | None = None
+    default_for: tuple[str, ...] = ()  # backends that the default preset runs it on all the same
 
     @property
     def name(self) -> str:
@@ -82,25 +82,18 @@ class _OwnProblem(Problem):
 
 def inputs_from(path: str, width: int, dtype: torch.dtype, device: str = "cpu") -> Inputs:
     """A graph that `graphfiles.converting` saved, with random features."""
-    with np.load(path) as saved:
-        rows, cols, values = (torch.from_numpy(saved[key]) for key in ("rows", "cols", "values"))
-        height, sources = map(int, saved["shape"])
+    saved = read_matrix(path)
     generator = torch.Generator().manual_seed(_SEED)
     dense, grad_output = (
         torch.randn(side, width, generator=generator).to(device, dtype)
-        for side in (sources, height)
+        for side in reversed(saved.shape)
     )
-    ends = (end.to(device, torch.int64) for end in (rows, cols))
-    return Inputs(
-        Matrix(next(ends), next(ends), values.to(device, dtype), (height, sources)),
-        dense,
-        grad_output,
-    )
+    edges = (saved.rows.to(device), saved.cols.to(device), saved.values.to(device, dtype))
+    return Inputs(Matrix(*edges, saved.shape), dense, grad_output)
 
 
 def _own() -> list[Problem]:
-    listed = json.loads(os.environ.get(settings.OWN_GRAPHS, "[]"))
-    return [_OwnProblem(g["name"], 0, 0, g["width"], g["preset"], path=g["path"]) for g in listed]
+    return [_OwnProblem(g.name, 0, 0, g.width, g.preset, path=g.path) for g in own_graphs()]
 
 
 def _short(count: int) -> str:
@@ -119,7 +112,10 @@ PROBLEMS = {
     for problem in [
         Problem("uniform", 2_500, 40_000, 64, settings.ON_REQUEST),
         Problem("uniform", 5_000, 40_000, 64, "quick"),
-        Problem("uniform", 10_000, 40_000, 64),
+        # The memory of these two has grown with the nodes squared.
+        Problem(
+            "uniform", 10_000, 40_000, 64, settings.ON_REQUEST, None, ("torch_coo", "torch_csr")
+        ),
         Problem("uniform", 5_000, 160_000, 64, settings.ON_REQUEST),
         Problem("uniform", 5_000, 640_000, 64, settings.ON_REQUEST),
         Problem("uniform", 5_000, 160_000, 128, settings.ON_REQUEST),
@@ -128,6 +124,7 @@ PROBLEMS = {
         Problem("powerlaw", 10_000, 40_000, 64, settings.ON_REQUEST),
         Problem("powerlaw", 5_000, 160_000, 64, "quick"),
         Problem("powerlaw", 5_000, 640_000, 64, settings.ON_REQUEST),
+        Problem("powerlaw", 100_000, 2_000_000, 64, "full"),
         _reference(50_000, 1653.479, -9.5381, -11.1868, -7.3291, -7.0068, 10.7648, -11.1320),
         _reference(500_000, -14356.60, 11.1778, -22.7249, -4.5888, -24.6294, 4.4844, 4.5446),
         _reference(5_000_000, 7377.28, 18.3335, -23.7182, -4.3458, 13.7045, 9.3865, -12.4589),

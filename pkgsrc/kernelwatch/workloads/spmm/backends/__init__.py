@@ -19,16 +19,19 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 if TYPE_CHECKING:
     from torch import Tensor
 
-_BUILT_IN = [module.name for module in pkgutil.iter_modules(__path__)]
-__path__ += filter(None, [os.environ.get(settings.OWN_BACKENDS)])
+# The user's come first, so that one of theirs keeps a name which a later kernelwatch takes too.
+_OWN = list(filter(None, [os.environ.get(settings.OWN_BACKENDS)]))
+__path__[:0] = _OWN
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
 # By backend, the library that it uses beside torch.
 LIBRARIES = {
-    **{name: libraries.ANY for name in NAMES if name not in _BUILT_IN},
     "dgl": "dgl",
     "pyg": "torch_geometric",
+    "pyg_edge_index": "torch_geometric",
+    "scipy": "scipy",
     "torch_sparse_spmm": "torch_sparse",
     "torch_sparse_tensor": "torch_sparse",
+    **{module.name: libraries.ANY for module in pkgutil.iter_modules(_OWN)},
 }
 
 

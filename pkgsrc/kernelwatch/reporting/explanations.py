@@ -1,0 +1,69 @@
+"""The operators behind a change, in a sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kernelwatch.reporting.text import quantity
+from kernelwatch.results.operators import OUTSIDE, OperatorChange
+from kernelwatch.results.quantities import Quantity
+
+_NAMED = 0.25  # of the change; an operator with less is not blamed
+
+
+def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> str:
+    """`added` is the whole change, and negative for a fall. Empty without profiles."""
+    if not operators or not added:
+        return ""
+    leading = [one for one in operators[:2] if one.added(unit) / added >= _NAMED]
+    if Quantity.of(unit) is Quantity.TIME:
+        text = _of_time(leading, operators[0], added)
+    else:
+        text = _of_memory(leading)
+    # An operator that took another's place has not cost all of its time.
+    opposite = min(operators, key=lambda one: one.added(unit) / added)
+    if leading and opposite.name != OUTSIDE and opposite.added(unit) / added <= -_NAMED:
+        size = quantity(abs(opposite.added(unit)), unit)
+        word = "less" if added > 0 else "more"
+        text += f"; {opposite.name}{_calls(opposite, ',')} takes {size} {word}"
+    return f"{text}."
+
+
+def _of_time(leading: list[OperatorChange], largest: OperatorChange, added: float) -> str:
+    whole = f"the {quantity(abs(added), 'seconds')} {'added' if added > 0 else 'saved'}"
+    if not leading:
+        return f"No one operator has a quarter of {whole}; the largest part is {_where(largest)}"
+    parts = []
+    for one in leading:
+        own = abs(one.added("seconds"))
+        size = "all of it" if 0.95 < own / abs(added) < 1.05 else quantity(own, "seconds")
+        parts.append(f"{size} is {_where(one)}{_calls(one)}")
+    return f"Of {whole}, {', and '.join(parts)}"
+
+
+def _of_memory(leading: list[OperatorChange]) -> str:
+    if not leading:
+        return (
+            "No operator of torch's allocates that much more or less, so tensors live for another"
+            " span, or another library allocates it"
+        )
+    return ", and ".join(
+        f"{one.name}{_calls(one, ',')} allocates {quantity(one.after.memory, 'bytes')} in a call"
+        + (f", against {quantity(one.before.memory, 'bytes')} before" if one.before.calls else "")
+        for one in leading
+    )
+
+
+def _where(one: OperatorChange) -> str:
+    return OUTSIDE if one.name == OUTSIDE else f"in {one.name}"
+
+
+def _calls(one: OperatorChange, end: str = "") -> str:
+    old, new = one.before.calls, one.after.calls
+    if one.name == OUTSIDE or old is None or new is None:
+        return ""
+    if not old or not new:
+        return f", which is {'new' if new else 'no longer called'}{end}"
+    if old == new:
+        return f", called as often as before{end}"
+    return f", called {new:g} time{'s' * (new != 1)} against {old:g} before{end}"

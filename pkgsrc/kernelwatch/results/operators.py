@@ -1,0 +1,35 @@
+"""One operator's part in a change, as checks store it and `--json` prints it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from kernelwatch.results.quantities import Quantity
+
+OUTSIDE = "outside torch's operators"  # in place of an operator's name
+
+
+@dataclass(frozen=True)
+class Usage:
+    """In one call of the case."""
+
+    calls: float | None  # None where the profile does not tell
+    time: float  # seconds in the operator itself, without those that it calls
+    memory: int  # bytes that it allocates
+
+
+@dataclass(frozen=True)
+class OperatorChange:
+    name: str
+    before: Usage
+    after: Usage
+
+    def added(self, unit: str) -> float:
+        if Quantity.of(unit) is Quantity.TIME:
+            return self.after.time - self.before.time
+        return self.after.memory - self.before.memory
+
+    @classmethod
+    def decode(cls, data: dict[str, Any]) -> OperatorChange:
+        return cls(data["name"], Usage(**data["before"]), Usage(**data["after"]))

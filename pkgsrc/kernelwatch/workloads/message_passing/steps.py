@@ -1,0 +1,124 @@
+"""A training step of one of `models.py`, checked against its equations in float64."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from typing import Dict
+
+import torch
+from torch import Tensor, nn
+
+from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
+from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
+from kernelwatch.workloads.message_passing import models
+from kernelwatch.workloads.message_passing.case import METRICS
+
+LIBRARIES = {"PyG": "torch_geometric", "DGL": "dgl"}
+MODELS = ("GCN", "GraphSAGE", "GAT")
+GRAPHS = {"full-graph": models.full_graph, "sampled-batch": models.sampled_batch}
+_LIMIT = 1e-2  # a ReLU whose input rounds across zero changes whole terms of a gradient
+
+Weights = Dict[str, Tensor]  # of one layer, under the names that its library gives them
+
+
+@dataclass(frozen=True)
+class StepCase(KernelCase):
+    library: str
+    model: str
+    graph: str
+
+    metrics = METRICS
+    preset = "default"
+
+    def kernel(self) -> Kernel:
+        compat.allow_tf32(False)
+        library = require_library(LIBRARIES[self.library])
+        if self.library == "DGL":
+            self._require_dgl()
+        torch.manual_seed(0)
+        layers = GRAPHS[self.graph]()
+        x, labels = torch.randn(layers[0][1], 64), torch.randint(8, (layers[1][2],))
+        build = models.pyg_model if self.library == "PyG" else models.dgl_model
+        model, forward = build(library, self.model, layers, self.device)
+        exact = {name: p.detach().double().requires_grad_() for name, p in model.named_parameters()}
+
+        def expected() -> Tensor:
+            whole = (layers[0][0], len(x), len(x))
+            out = self._forward(exact, [whole] * 2 if self.library == "PyG" else layers, x.double())
+            nn.functional.cross_entropy(out[: len(labels)], labels).backward()
+            return _joined([weight.grad for weight in exact.values() if weight.grad is not None])
+
+        placed = (item.to(self.device) for item in (x, labels))
+        step = models.training_step(model.to(self.device), forward, *placed)
+        # float16 is for its floor of 1e-3, since those ReLUs make the error noisy.
+        return Kernel(step, expected, _LIMIT, torch.float16, bytes=0, joined=_joined)
+
+    def _require_dgl(self) -> None:
+        dgl = require_library("dgl")
+        importlib.import_module("dgl.nn")
+        if self.graph == "sampled-batch" and not hasattr(dgl, "create_block"):
+            raise NoNumber(Outcome.UNSUPPORTED, "this release has no dgl.create_block")
+        try:
+            dgl.graph(([0], [0])).to(self.device)
+        except dgl.DGLError:
+            raise NoNumber(Outcome.NOT_INSTALLED, "this build of DGL has no CUDA kernels") from None
+
+    def _forward(self, exact: Weights, layers: list[tuple[Tensor, int, int]], x: Tensor) -> Tensor:
+        layer = {"GCN": self._gcn, "GraphSAGE": _sage, "GAT": _gat}[self.model]
+        for number, (edges, _, targets) in enumerate(layers):
+            start = f"convs.{number}."
+            own = {name[len(start) :]: w for name, w in exact.items() if name.startswith(start)}
+            if self.model != "GraphSAGE":
+                edges = torch.cat([edges, torch.arange(targets).expand(2, -1)], 1)
+            x = layer(own, x.relu() if number else x, edges, targets)
+            if self.model == "GAT":
+                x = _joined_heads(x, own.get("bias"), average=bool(number))
+        return x
+
+    def _gcn(self, weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+        """PyG scales both ends by their in-degrees, and DGL a source by its out-degree."""
+        h = x @ (weights["lin.weight"].t() if self.library == "PyG" else weights["weight"])
+        degrees = edges[1 if self.library == "PyG" else 0].bincount()[edges[0]]
+        scale = (degrees * edges[1].bincount()[edges[1]]).double().rsqrt()
+        return _sum(scale[:, None] * h[edges[0]], edges[1], targets) + weights["bias"]
+
+
+def _sage(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+    mean = (
+        _sum(x[edges[0]], edges[1], targets)
+        / edges[1].bincount(minlength=targets).clamp(min=1)[:, None]
+    )
+    out = mean @ _either(weights, "lin_l.weight", "fc_neigh.weight").t()
+    out = out + x[:targets] @ _either(weights, "lin_r.weight", "fc_self.weight").t()
+    return out + sum(weight for name, weight in weights.items() if name.endswith("bias"))
+
+
+def _gat(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+    h = (x @ _either(weights, "lin.weight", "lin_src.weight", "fc.weight").t()).view(len(x), 4, -1)
+    of_source = (h * _either(weights, "att_src", "attn_l")).sum(2)[edges[0]]
+    of_target = (h * _either(weights, "att_dst", "attn_r")).sum(2)[edges[1]]
+    scores = nn.functional.leaky_relu(of_source + of_target, 0.2).exp()
+    attention = scores / _sum(scores, edges[1], targets)[edges[1]]
+    return _sum(attention[:, :, None] * h[edges[0]], edges[1], targets)
+
+
+def _joined_heads(heads: Tensor, bias: Tensor | None, *, average: bool) -> Tensor:
+    """DGL has a bias for each head, and early releases none. PyG has one for their average."""
+    if bias is not None:
+        heads = heads + bias.view(-1, heads.shape[2])
+    return heads.mean(1) if average else heads.flatten(1)
+
+
+def _sum(messages: Tensor, index: Tensor, targets: int) -> Tensor:
+    return messages.new_zeros(targets, *messages.shape[1:]).index_add(0, index, messages)
+
+
+def _either(weights: Weights, *names: str) -> Tensor:
+    return next(weights[name] for name in names if name in weights)
+
+
+def _joined(gradients: list[Tensor]) -> Tensor:
+    return torch.cat([gradient.reshape(-1).cpu() for gradient in gradients])

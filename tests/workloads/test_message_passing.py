@@ -1,0 +1,61 @@
+import dataclasses
+
+import pytest
+import torch
+
+from kernelwatch.measure.record import NoNumber
+from kernelwatch.workloads.message_passing import calls, steps
+from kernelwatch.workloads.message_passing.case import CallCase, ImportCase
+
+
+def relative_error(case):
+    kernel = case.kernel()
+    if kernel.error_of:
+        return kernel.error_of(kernel.call()).relative
+    expected = kernel.expected()
+    return float((kernel.joined(kernel.call()) - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("name", calls.CALLS)
+def test_a_call_agrees_with_numpy_and_leaves_its_inputs_alone(device, name):
+    kernel = CallCase(device, name, calls.TINY).kernel()
+    assert max(kernel.error_of(kernel.call()).worst for _ in range(2)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("x[index]", "out = x[index.roll(1)]"),
+        ("F.dropout(x, 0.5)", "out = 2 * x"),
+        ("index.sort()", "out = index.sort()[0], index.argsort().flip(0)"),
+        ("coo.coalesce()", "out = 1.01 * coo.coalesce()"),
+    ],
+)
+def test_a_wrong_result_is_seen(monkeypatch, name, code):
+    monkeypatch.setitem(calls.CALLS, name, dataclasses.replace(calls.CALLS[name], code=code))
+    try:
+        error = relative_error(CallCase("cpu", name, calls.TINY))
+    except NoNumber as gap:
+        error = 1 if gap.outcome == "wrong result" else 0
+    assert error > 1e-3
+
+
+@pytest.mark.parametrize("graph", steps.GRAPHS)
+@pytest.mark.parametrize("model", steps.MODELS)
+@pytest.mark.parametrize("library", steps.LIBRARIES)
+def test_a_steps_gradients_are_those_of_its_equations(device, library, model, graph):
+    if (device, library) == ("cuda", "DGL"):
+        pytest.skip("PyPI's DGL has no CUDA kernels")
+    assert relative_error(steps.StepCase(device, library, model, graph)) < 1e-4
+
+
+def test_a_sampled_batch_lists_its_seeds_first_and_gives_each_its_fanout():
+    torch.manual_seed(0)
+    (edges, nodes, inner), (near, _, seeds) = steps.GRAPHS["sampled-batch"]()
+    assert edges[1].bincount().tolist() == [10] * seeds + [5] * (inner - seeds)
+    assert (int(edges.max()), int(near.max())) == (nodes - 1, inner - 1)
+
+
+def test_the_import_is_measured_in_a_process_of_its_own():
+    readings = dict(ImportCase("cpu").measure())
+    assert readings["time"].value > 0.05 and readings["peak_memory"].value > 50e6
