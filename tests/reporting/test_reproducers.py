@@ -25,9 +25,9 @@ LIBRARIES = {"torch", "torch_geometric", "torch_sparse", "dgl", "scipy", "numpy"
 GRAPH = "uniform-n2.5k-e40k-w64"
 
 
-def script(benchmark, *params, remarks=()):
+def script(name, *params, remarks=()):
     return reproducers.script(
-        benchmark, tuple(map(repr, params)), DEFINITIONS[benchmark]["unit"], remarks
+        name, tuple(map(repr, params)), DEFINITIONS[name]["unit"], remarks
     )
 
 
@@ -37,13 +37,13 @@ def figure(text):
     return float(re.match(r"torch \S+: (\S+)", output.getvalue())[1])
 
 
-@pytest.mark.parametrize("benchmark", DEFINITIONS)
-def test_every_value_of_every_parameter_has_a_script_that_needs_only_its_library(benchmark):
-    grid = DEFINITIONS[benchmark]["params"]
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_every_value_of_every_parameter_has_a_script_that_needs_only_its_library(name):
+    grid = DEFINITIONS[name]["params"]
     for params in itertools.islice(
         zip(*map(itertools.cycle, grid), strict=False), max(map(len, grid))
     ):
-        text = reproducers.script(benchmark, params, DEFINITIONS[benchmark]["unit"], [])
+        text = reproducers.script(name, params, DEFINITIONS[name]["unit"], [])
         imports = [
             node
             for node in ast.walk(ast.parse(text))
@@ -57,9 +57,9 @@ def test_every_value_of_every_parameter_has_a_script_that_needs_only_its_library
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "params"),
+    ("name", "params"),
     [
-        *(("spmm.Spmm.track_forward_backward_error", (GRAPH, name)) for name in backends.NAMES),
+        *(("spmm.Spmm.track_forward_backward_error", (GRAPH, backend)) for backend in backends.NAMES),
         ("spmm.HalfPrecision.track_relative_error", ("float16", "tunedops")),
         *(
             ("message_passing.Gather.track_relative_error", (name, calls.TINY))
@@ -75,7 +75,7 @@ def test_every_value_of_every_parameter_has_a_script_that_needs_only_its_library
         ("reports.Report.track_relative_error", ("120229-row-norm",)),
     ],
 )
-def test_a_script_gives_the_right_result(device, benchmark, params):
+def test_a_script_gives_the_right_result(device, name, params):
     on_cpu_alone = {
         "dgl",
         "DGL",
@@ -84,9 +84,9 @@ def test_a_script_gives_the_right_result(device, benchmark, params):
         "torch_sparse_spmm",
         "torch_sparse_tensor",
     }
-    if device == "cuda" and (on_cpu_alone & set(params) or benchmark.startswith("reports")):
+    if device == "cuda" and (on_cpu_alone & set(params) or name.startswith("reports")):
         pytest.skip("not on a GPU")
-    assert figure(script(benchmark, device, *params)) < 1e-3
+    assert figure(script(name, device, *params)) < 1e-3
 
 
 @pytest.mark.parametrize("backend", ["torch_csr", *layers.PYG_PATHS, "tunedops_layers"])
@@ -110,7 +110,7 @@ def test_a_script_of_launches_runs(suite, work):
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "params", "least", "most"),
+    ("name", "params", "least", "most"),
     [
         ("spmm.Spmm.track_forward_backward_memory", ("uniform-n5k-e40k-w64", "torch_coo"), 95, 110),
         ("spmm.HalfPrecision.track_relative_error", ("float16", "torch_coo"), 0.3, 0.4),
@@ -118,9 +118,9 @@ def test_a_script_of_launches_runs(suite, work):
         ("allreduce.AllReduce.track_time", (2, "1x1024", "int64"), 0, 1e4),
     ],
 )
-def test_a_script_shows_its_finding_by_itself(tmp_path, benchmark, params, least, most):
+def test_a_script_shows_its_finding_by_itself(tmp_path, name, params, least, most):
     path = tmp_path / "report.py"
-    path.write_text(script(benchmark, "cpu", *params, remarks=["one\nraise SystemExit(3)"]))
+    path.write_text(script(name, "cpu", *params, remarks=["one\nraise SystemExit(3)"]))
     output = subprocess.check_output([sys.executable, "-I", path], text=True)
     assert least < float(re.search(r"^torch \S+: (\S+)", output, re.MULTILINE)[1]) < most
 

@@ -64,6 +64,9 @@ def test_every_backend_gives_every_metric(backend, device):
     if (backend, device) == ("dgl", "cuda"):  # PyPI has no CUDA build of DGL
         assert {reading.outcome for reading in readings.values()} == {Outcome.NOT_INSTALLED}
         return
+    if device == "cuda" and backend in ("scipy", "torch_csr_reduce"):
+        assert {reading.outcome for reading in readings.values()} == {Outcome.UNSUPPORTED}
+        return
     assert fresh.outcomes(readings) == {("ok", "")}
     output_bytes = 2500 * 64 * 4
     assert readings["forward_backward_memory"].value > output_bytes
