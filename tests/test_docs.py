@@ -54,7 +54,7 @@ def test_the_examples_of_extending_are_measured_by_asv(tmp_path):
     (project.path / "backends/dense.py").write_text(backend)
     (project.path / "backends/lacking.py").write_text(backend.replace('"torch"', '"no_such_one"'))
     (project.path / "backends/own.py").write_text(backend + 'require_library("zipp")')
-    cases = r"Attention.*'cpu', 128|Index|Spmm.*'cpu', 'uniform-n2.5k.*'(dense|lacking|own)'"
+    cases = r"Sage.*'cpu', 128|Index|Spmm.*'cpu', 'uniform-n2.5k.*'(dense|lacking|own)'"
     project.run("asv", "run", "HEAD", "--quick", "-b", cases)
     (point,) = project.points().values()
     outcomes = {(params[-1], cell.reading.outcome.value) for _, params, cell in point.cells()}

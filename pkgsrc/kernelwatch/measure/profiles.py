@@ -1,7 +1,7 @@
 """Where a call's time and memory go among torch's operators, by torch's profiler.
 
 A profile holds shares of the call's time and no seconds, since the machine's speed drifts and the
-profiler slows the call. docs/explaining.md has its form.
+profiler slows the call. docs/formats.md has its form.
 """
 
 from __future__ import annotations
