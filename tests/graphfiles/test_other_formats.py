@@ -68,6 +68,8 @@ WEIGHTED = {
         kind: lambda k=kind: saved(scipy.sparse.save_npz, scipy.sparse.coo_array(FULL).asformat(k))
         for kind in ("csr", "csc", "coo")
     },
+    "pt sparse": lambda: pt(torch.tensor(FULL).to_sparse()),
+    "mat": lambda: saved(scipy.io.savemat, {"A": FULL}),
     "prefix": lambda: prefixed(graph=FULL),
     "adj beside attr": lambda: prefixed(attr=np.eye(3), adj=FULL),
     "pt dict": lambda: pt(
@@ -135,7 +137,7 @@ def test_nothing_is_unpickled(path, tmp_path):
         (saved(np.save, INDEX / 2), "no index"),
         (prefixed(a=FULL, b=FULL), "several sparse matrices"),
         (saved(scipy.sparse.save_npz, scipy.sparse.dia_array(FULL)), "tocsr"),
-        (pt(torch.tensor(FULL).to_sparse()), "no edge indices"),
+        (pt(torch.ones(2, 2, 2).to_sparse()), "not two whole numbers"),
         (gzip.compress(b"1 2\n" * 99)[:-9], "cut short"),
         (b"", "no edges"),
     ],
@@ -147,7 +149,7 @@ def test_a_bad_file_is_refused_with_its_cause(path, data, message):
 
 
 @given(
-    name=st.sampled_from(["csr", "coo", "pt dict", "mtx array", "npy"]),
+    name=st.sampled_from(["csr", "coo", "pt dict", "pt sparse", "mtx array", "npy"]),
     at=st.floats(0, 1),
     byte=st.binary(max_size=2),
 )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelwatch.graphfiles.options import Options
+from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.reporting import terminal
 
 if TYPE_CHECKING:
@@ -24,15 +24,26 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "file", type=Path, help="an edge list, .mtx, .npz, .npy or .pt; may be gzipped"
+        "file", type=Path, help="an edge list, .mtx, .npz, .npy, .mat or .pt; may be gzipped"
     )
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--undirected", action="store_true", help="add each edge's missing reverse")
     parser.add_argument("--unweighted", action="store_true", help="take every value as 1")
+    parser.add_argument(
+        "--bipartite",
+        action=BooleanOptionalAction,
+        help="whether sources and targets are two sets of nodes, as users and items are",
+    )
+    parser.add_argument("--relation", help="of a PyG HeteroData, such as user,rates,item")
     add = parser.add_argument_group("edge lists").add_argument
     add("--keep-ids", action="store_true", help="use the ids as indices; do not renumber")
     add("--names", action="store_true", help="read ids as names, even those that look like numbers")
-    add("--delimiter", help="one character, `tab` or `space`")
+    add("--delimiter", help="its text, `tab` or `space`")
+    add(
+        "--adjacency",
+        choices=ADJACENCY,
+        help="each line is a node, and then its neighbours or its items",
+    )
     add("--header", action=BooleanOptionalAction, help="whether the first row is a header")
     add("--skip-lines", type=int, metavar="N", help="lines to skip at the top")
     add("--columns", metavar="SOURCE,TARGET[,WEIGHT]", help="by name, or by number from 1")

@@ -6,6 +6,7 @@ import io
 import math
 import tokenize
 import zipfile
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,16 @@ from numpy.typing import NDArray
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text, unpacking
 from kernelwatch.graphfiles.graph import Graph, Indices, as_indices, as_values, require_size
+from kernelwatch.graphfiles.options import Options
 
 MAGIC = b"\x93NUMPY"
 _ADJACENCY = ("adj_", "adj_matrix.", "adj.", "adjacency_")
+# The keys that people use, in an `.npz` and in a saved dict alike.
+EDGE_KEYS = ("edge_index", "edges", "edge_list", "edgelist", "links")
+_END_KEYS = "src dst,source target,sources targets,row col,rows cols,senders receivers,u v"
+WEIGHT_KEYS = ("edge_weight", "edge_weights", "weight", "weights", "values", "data", "w")
+COUNT_KEYS = ("num_nodes", "n_nodes", "number_of_nodes", "n_node", "num_nodes_list", "n", "N")
+FEATURE_KEYS = ("x", "node_feat", "node_features", "features", "feat", "pos", "batch")
 
 
 def load(data: bytes) -> NDArray[Any]:
@@ -41,13 +49,19 @@ def load(data: bytes) -> NDArray[Any]:
         raise UserError(f"it is no valid NumPy array: {error}") from None
 
 
-def from_npy(data: bytes) -> Graph:
-    return from_edge_index(load(data), None, None, "an edge index in .npy")
+def from_npy(data: bytes, options: Options) -> Graph:
+    return from_edge_index(load(data), None, "an edge index in .npy", bipartite=options.bipartite)
 
 
 def from_edge_index(
-    index: NDArray[Any], weights: NDArray[Any] | None, nodes: int | None, format: str
+    index: NDArray[Any],
+    weights: NDArray[Any] | None,
+    format: str,
+    counts: tuple[int | None, int | None] = (None, None),
+    *,
+    bipartite: bool | None,
 ) -> Graph:
+    """`counts` are the numbers of sources and of targets, where the file states them."""
     shape = index.shape
     if len(shape) != 2 or not {2, 3} & set(shape) or shape == (3, 3):
         raise UserError(
@@ -69,15 +83,54 @@ def from_edge_index(
     rows, cols = as_indices(index[:2], "ids")
     if weights is not None and (weights.size != len(rows) or weights.ndim > 2):
         raise UserError(f"it has {len(rows):,} edges, and weights of the shape {weights.shape}")
-    side = int(max(rows.max(initial=-1), cols.max(initial=-1))) + 1
-    if nodes is not None and nodes < side:
-        raise UserError(f"it has {nodes:,} nodes, and an edge at the node {side - 1:,}")
-    require_size(len(rows), (nodes or side,))
+    reached = [int(end.max(initial=-1)) + 1 for end in (rows, cols)]
+    sides = reached if bipartite else [max(reached)] * 2
+    for nodes, side in zip(counts, sides, strict=True):
+        if nodes is not None and nodes < side:
+            raise UserError(f"it has {nodes:,} nodes, and an edge at the node {side - 1:,}")
+    height, width = (nodes or side for nodes, side in zip(counts, sides, strict=True))
+    require_size(len(rows), (height, width))
     values = None if weights is None else as_values(weights.reshape(-1))
-    return Graph(rows, cols, values, (nodes or side,) * 2, format, notes)
+    return Graph(rows, cols, values, (height, width), format, notes, is_bipartite=bool(bipartite))
 
 
-def from_archive(archive: zipfile.ZipFile) -> Graph:
+def stated_count(array: NDArray[Any]) -> int:
+    if array.size != 1:
+        raise UserError(f"it holds {array.size:,} graphs, which share their ids. Save one alone")
+    return int(as_indices(array.reshape(1), "numbers of nodes")[0])
+
+
+def _from_keys(
+    keys: list[str], array: Callable[[str], NDArray[Any]], options: Options
+) -> Graph | None:
+    def first(names: Iterable[str]) -> NDArray[Any] | None:
+        return next((array(name) for name in names if name in keys), None)
+
+    index = first(keys if len(keys) == 1 else EDGE_KEYS)
+    for pair in map(str.split, _END_KEYS.split(",")):
+        if index is None and set(pair) <= set(keys):
+            index = np.stack([array(key).reshape(-1) for key in pair])
+    if index is None:
+        return None
+    count, features = first(COUNT_KEYS), None if options.bipartite else first(FEATURE_KEYS)
+    nodes = None if count is None or options.bipartite else stated_count(count)
+    # Features may be of the nodes, or of something else.
+    if (
+        nodes is None
+        and features is not None
+        and features.ndim
+        and len(features) > index.max(initial=0)
+    ):
+        nodes = len(features)
+    weights, edges = first(WEIGHT_KEYS), max(index.shape, default=0)
+    if weights is not None and weights.size != edges and "edge_weight" not in keys:
+        weights = None
+    return from_edge_index(
+        index, weights, "an edge index in .npz", (nodes, nodes), bipartite=options.bipartite
+    )
+
+
+def from_archive(archive: zipfile.ZipFile, options: Options) -> Graph:
     keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not keys:
         raise UserError(
@@ -93,9 +146,8 @@ def from_archive(archive: zipfile.ZipFile) -> Graph:
     prefixes = [
         p for p in prefixes if {p + "indptr", p + "row", p + "coords", p + "format"} & set(keys)
     ]
-    if not prefixes and "edge_index" in keys:
-        weights = array("edge_weight") if "edge_weight" in keys else None
-        return from_edge_index(array("edge_index"), weights, None, "an edge index in .npz")
+    if not prefixes and (edges := _from_keys(keys, array, options)):
+        return edges
     chosen = prefixes if len(prefixes) == 1 else [p for p in prefixes if p.lower() in _ADJACENCY]
     if len(chosen) != 1:
         found = "several sparse matrices, none named adj" if prefixes else "no sparse matrix"
@@ -105,12 +157,13 @@ def from_archive(archive: zipfile.ZipFile) -> Graph:
         )
     (prefix,) = chosen
     own = {key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
-    graph = _matrix(own, lambda key: array(prefix + key))
+    graph = matrix(own, lambda key: array(prefix + key), "a sparse matrix in .npz")
     graph.notes += [f"its keys start with {prefix!r}"] * bool(prefix)
     return graph
 
 
-def _matrix(keys: set[str], array: Any) -> Graph:
+def matrix(keys: set[str], array: Any, format: str) -> Graph:
+    """From arrays under SciPy's keys."""
     sides = array("shape")
     if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 0:
         raise UserError(f"its shape is {text.shown(str(sides))}, not two whole numbers")
@@ -143,7 +196,7 @@ def _matrix(keys: set[str], array: Any) -> Graph:
     if rows.max(initial=-1) >= shape[0] or cols.max(initial=-1) >= shape[1]:
         raise UserError("it has an index outside its shape of {} × {}".format(*shape))
     said = "" if "format" in keys else ", going by its keys and their lengths"
-    return Graph(rows, cols, values, shape, "a sparse matrix in .npz", [layout.upper() + said])
+    return Graph(rows, cols, values, shape, format, [layout.upper() + said])
 
 
 def _expanded(offsets: Indices, count: int, nnz: int) -> Indices:

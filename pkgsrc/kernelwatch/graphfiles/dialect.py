@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import roles
-from kernelwatch.graphfiles.options import Options
+from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.graphfiles.text import shown
 
 SPACE = " "  # any run of spaces and tabs
 _SEPARATORS = ("\t", ";", "|", ",", SPACE)
-_ALIASES = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
+ALIASES = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 _MARKERS = ("#", "%", "//")
 _SAMPLE_LINES, _LONGEST_LINE = 400, 2**16
 _TRAILING_COMMENT = re.compile(r'(?<=\S)[ \t]+#(?:[ \t][^"]*)?$')
@@ -26,6 +26,7 @@ _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 class Row:
     line: int
     fields: list[str]  # without the empty ones at its end
+    is_cut: bool = False  # it ends with a separator
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,15 @@ def sniff(data: bytes, options: Options) -> Dialect:
     if not lines:
         raise UserError("it holds no edges")
     separator = _separator([line for _, line in lines], options.delimiter)
-    rows = [Row(number, fields) for number, line in lines if (fields := split(line, separator))]
+    rows = [
+        Row(number, fields, line.endswith((separator.strip(" ") or "\t", "\t")))
+        for number, line in lines
+        if (fields := split(line, separator))
+    ]
     if not (later := rows[len(rows) // 2 :]):
         raise UserError("it holds no edges")
     width = Counter(len(row.fields) for row in reversed(later)).most_common(1)[0][0]
+    _require_no_lists(rows, width)
     if width < 2:
         raise UserError(
             f"line {later[-1].line} has one field, {shown(later[-1].fields[0])}, and an edge needs"
@@ -85,6 +91,24 @@ def sniff(data: bytes, options: Options) -> Dialect:
     return Dialect(separator, markers, width, rows[start], names, titles, numeric)
 
 
+def _require_no_lists(rows: list[Row], width: int) -> None:
+    """Each line starts with another node, and their lengths vary."""
+    lists = [[field.rstrip(":,") for field in row.fields] for row in rows]
+    heads, varying = (
+        {fields[0] for fields in lists},
+        sum(len(fields) != width for fields in lists[1:]),
+    )
+    numeric = all(field.isdecimal() for fields in lists for field in fields)
+    if len(heads) == len(lists) > 3 - numeric and 3 * varying > len(lists) - 1 + (not numeric):
+        others = {field for fields in lists for field in fields[1:]}
+        is_whole = len(rows) < _SAMPLE_LINES and 5 * len(others - heads) > len(others)
+        kinds = ADJACENCY[::-1] if is_whole or any(f[0] in f[1:] for f in lists) else ADJACENCY
+        raise UserError(
+            "its lines differ in length, as an adjacency list's do. Say what they list after their"
+            " first field with --adjacency {} or --adjacency {}".format(*kinds)
+        )
+
+
 def _markers(chosen: str | None) -> tuple[str, ...]:
     return _MARKERS if chosen is None else () if chosen in ("", "none") else (chosen,)
 
@@ -98,7 +122,7 @@ def _sample(data: bytes, markers: tuple[str, ...]) -> tuple[list[tuple[int, str]
         number, seen = number + data.count(b"\n", seen, match.start()), match.start()
         if match.end() - seen > _LONGEST_LINE:
             raise UserError(f"line {number} is far too long to be an edge")
-        line = unicodedata.normalize("NFC", match[0].decode(errors="backslashreplace"))
+        line = unicodedata.normalize("NFC", match[0].decode())
         if line.lstrip().startswith(markers):
             comments = [*comments[-20:], (number, line)] if not lines else comments
         elif line.strip(" \t,;|\"'"):
@@ -110,9 +134,9 @@ def _sample(data: bytes, markers: tuple[str, ...]) -> tuple[list[tuple[int, str]
 
 def _separator(lines: list[str], chosen: str | None) -> str:
     if chosen is not None:
-        chosen = _ALIASES.get(chosen, chosen)
+        chosen = ALIASES.get(chosen, chosen)
         if len(chosen.encode()) != 1 or chosen in '"\n\r':
-            raise UserError(f"--delimiter must be one character, `tab` or `space`, not {chosen!r}")
+            raise UserError(f"--delimiter cannot be {chosen!r}")
         return chosen
     later = lines[len(lines) // 2 :]
     spaced = [split(line, SPACE) for line in later]
@@ -127,7 +151,7 @@ def _separator(lines: list[str], chosen: str | None) -> str:
         if separator == "," and all(
             len(fields) > 2
             and is_number(fields[-1])
-            and not fields[-2].endswith(",")
+            and not any(field.endswith(",") for field in fields)
             and all(is_number(field) or "," not in field for field in fields)
             for fields in spaced
         ):
@@ -173,7 +197,8 @@ def _is_title(row: Row, width: int, numeric: bool) -> bool:
         return len(row.fields) != width
     # A header of a saved frame may be ",0,1". One number beside a word is a damaged edge.
     words = [not is_number(field) for field in row.fields]
-    return words[0] and (words[1] or len(words) != width or not row.fields[0])
+    is_frame = row.fields == ["", *map(str, range(len(words) - 1))]
+    return words[0] and (words[1] or is_frame or (len(words) != width and bool(row.fields[0])))
 
 
 def _commented_header(

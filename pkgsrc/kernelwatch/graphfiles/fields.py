@@ -11,14 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import roles
 from kernelwatch.graphfiles.graph import MOST, Indices, Values
 from kernelwatch.graphfiles.options import Options
 from kernelwatch.graphfiles.tables import Table
 from kernelwatch.graphfiles.text import shown
 
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
-_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?$"
+NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
 _FEW = 10**5  # names that people may have typed
 _AS_NAMES = "--names reads every id as a name"
@@ -28,16 +27,8 @@ def matches(column: Any, pattern: str) -> np.ndarray[Any, np.dtype[np.bool_]]:
     return np.asarray(pc.match_substring_regex(column, pattern), dtype=bool)
 
 
-def is_text(column: Any) -> bool:
-    return not matches(column[:1000], r"\d").any()
-
-
-def is_numeric(column: Any) -> bool:
-    return bool(matches(column, _NUMBER).all())
-
-
 def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> tuple[Indices, int]:
-    """The sources' numbers and then the targets', and how many nodes there are."""
+    """The numbers of these columns' nodes, one column after the other, and how many there are."""
     both = pa.chunked_array([chunk for at in ends for chunk in table.columns[at].chunks])
     ids = None if options.names else _plain_integers(both)
     if ids is None:
@@ -49,7 +40,7 @@ def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> 
         codes, distinct = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
 
         def complaint(bad: np.ndarray[Any, Any], problem: str) -> UserError:
-            row = int(bad[codes].reshape(2, -1).any(0).argmax())
+            row = int(bad[codes].reshape(len(ends), -1).any(0).argmax())
             code = next(code for code in codes[row :: len(table)] if bad[code])
             return UserError(
                 f"{table.where(row)} has the id {shown(distinct[code].as_py())}, {problem}"
@@ -57,7 +48,7 @@ def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> 
 
         if (empty := matches(distinct, "^$")).any():
             raise complaint(empty, "which is empty")
-        numeric = matches(distinct, _NUMBER)
+        numeric = matches(distinct, NUMBER)
         if options.names or numeric[codes].mean() <= 0.5:
             if options.keep_ids:
                 raise complaint(~numeric | options.names, "and --keep-ids needs numbers")
@@ -153,20 +144,20 @@ def weights(table: Table, at: int, decimal: str | None, notes: list[str]) -> Val
                 commas, "whose comma may separate thousands. Give the decimal mark with --decimal"
             )
         decimal = ","
-    cleaned = column
+    cleaned = pc.utf8_ltrim(column, "+")
     if decimal:
         other = "." if decimal == "," else ","
         grouped = rf"^[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{decimal}]\d*)?$"
         stray = points if decimal == "," else commas
         if stray.any() and (stray := stray & ~matches(column, grouped)).any():
             raise complaint(stray, f"which is no number with --decimal {decimal}")
-        cleaned = pc.replace_substring(pc.replace_substring(column, other, ""), ",", ".")
+        cleaned = pc.replace_substring(pc.replace_substring(cleaned, other, ""), ",", ".")
         notes += ["weights have decimal commas"] * (decimal == ",")
     try:
         values: Values = np.asarray(pc.cast(cleaned, pa.float64()))
         bad = ~np.isfinite(values)
     except pa.ArrowInvalid:
-        values, bad = np.zeros(0), ~matches(cleaned, _NUMBER)
+        values, bad = np.zeros(0), ~matches(cleaned, NUMBER)
     if bad.any() or not len(values):
         raise complaint(bad, "which is no finite number. --unweighted ignores the weights")
     return values
@@ -178,30 +169,3 @@ def counts_rows(column: Any) -> bool:
         return False
     ids = _plain_integers(column)
     return ids is not None and ids[0] <= 1 and bool((np.diff(ids) == 1).all())
-
-
-def by_content(table: Table, options: Options) -> list[int]:
-    """The source, the target and any weight, where no header names them."""
-    columns, width = table.columns, len(table.columns)
-    if width == 2:
-        return [0, 1]
-    counting = counts_rows(columns[0])
-    if width == 4 and counting:
-        return [1, 2, 3]
-    if width > 3:
-        raise roles.ambiguous(f"it has {width} columns and no header", None, width)
-    if counting and not is_numeric(columns[2][:100]) and not is_numeric(columns[1][:100]):
-        return [1, 2]
-    whole = (
-        [matches(column, r"^\d+$" if at else "").all() for at, column in enumerate(columns)]
-        if counting
-        else []
-    )
-    if counting and whole[1] == whole[2] and matches(columns[2], r"^\d+([.,]0*)?$").all():
-        raise roles.ambiguous("its first column counts the rows, and may be an index", None, 3)
-    if (
-        not options.unweighted
-        and matches(columns[2][:1000], r"^(9\d{8}|1\d{9}(\d{3})?)(\.\d+)?$").all()
-    ):
-        raise roles.ambiguous("its third column may hold times and not weights", None, 3)
-    return [0, 1, 2]

@@ -25,6 +25,8 @@ class Graph:
     shape: tuple[int, int]
     format: str
     notes: list[str] = field(default_factory=list)  # how the file was understood
+    is_bipartite: bool = False  # its rows and its columns are two sets of nodes
+    is_one_triangle: bool = False  # the file says that each edge stands for its reverse too
 
     def keys(self) -> Indices:
         return self.rows * self.shape[1] + self.cols

@@ -78,6 +78,8 @@ def _checked(body: bytes, nnz: int, numbers_each: int) -> bytes:
     if b"%" in body:
         body = re.sub(rb"%.*", b"", body)
     body = body.translate(_FORTRAN)
+    if b"+" in body:  # SciPy takes no sign before a number
+        body = re.sub(rb"(?<![eE])\+", b" ", body)
     if body.translate(None, b"0123456789eE+-. \t\n"):
         odd = re.search(rb"[^-+.0-9eE\s]\S*", body)
         where = (

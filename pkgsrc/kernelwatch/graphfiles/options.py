@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+ADJACENCY = ("nodes", "items")
+
 
 @dataclass(frozen=True)
 class Options:
-    """None leaves a choice to the file. All but the first two are for edge lists."""
+    """None leaves a choice to the file. Those from `keep_ids` on are for edge lists."""
 
     undirected: bool = False
     unweighted: bool = False
+    bipartite: bool | None = None
+    relation: str | None = None  # of a HeteroData
     keep_ids: bool = False
     names: bool = False
     delimiter: str | None = None
@@ -19,3 +23,4 @@ class Options:
     columns: str | None = None
     decimal: str | None = None
     comments: str | None = None
+    adjacency: str | None = None  # one of ADJACENCY: what each line lists after its node

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import struct
 import zipfile
 import zlib
@@ -12,26 +11,28 @@ from pathlib import Path
 import numpy as np
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import arrays, edge_lists, matrix_market, text, torch_files, unpacking
+from kernelwatch.graphfiles import (
+    arrays,
+    edge_lists,
+    foreign,
+    matlab,
+    matrix_market,
+    text,
+    torch_files,
+    unpacking,
+)
 from kernelwatch.graphfiles.graph import Graph, require_size
 from kernelwatch.graphfiles.options import Options
 
-_FOR_EVERY_FORMAT = ("undirected", "unweighted", "keep_ids")
+_FOR_EVERY_FORMAT = ("undirected", "unweighted", "keep_ids", "bipartite", "relation")
 _DAMAGE = (EOFError, RuntimeError, ValueError, struct.error, zipfile.BadZipFile, zlib.error)
-_OTHER_FORMATS = {
-    rb"\x80[\x02-\x05]": "a pickle, or a file of torch before 1.6, and is never loaded. Save the"
-    " edge index with torch.save or numpy.save",
-    rb"\x1f\x8b": "gzipped twice. Unpack it once",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, but not by gzip. Unpack it",
-    rb"(?s).{257}ustar": "a tar archive. Unpack it, and name the graph's own file",
-    rb"PAR1|\x89HDF|MATLAB 5|\xd0\xcf\x11\xe0": "in a binary format that is not read. Export an"
-    " edge list",
-}
 
 
 def read(path: Path, options: Options = Options()) -> Graph:  # noqa: B008
     try:
         graph = _parse(path, options)
+        if options.relation and not graph.format.endswith(".pt"):
+            raise UserError(f"--relation is for PyG's HeteroData, not {graph.format}")
         if not len(graph.rows):
             raise UserError("it holds no edges")
         if options.unweighted and graph.values is not None:
@@ -42,7 +43,7 @@ def read(path: Path, options: Options = Options()) -> Graph:  # noqa: B008
             raise UserError(
                 f"entry {at + 1:,} has the value {graph.values[at]}. --unweighted ignores values"
             )
-        return _mirrored(graph) if options.undirected else graph
+        return _mirrored(graph) if options.undirected or graph.is_one_triangle else graph
     except UserError as error:
         raise UserError(f"{path}: {error}.") from None
     except MemoryError:
@@ -55,24 +56,21 @@ def read(path: Path, options: Options = Options()) -> Graph:  # noqa: B008
 
 def _parse(path: Path, options: Options) -> Graph:
     data, gzipped = unpacking.content(path)
-    for magic, what in _OTHER_FORMATS.items():
-        if re.match(magic, data):
-            raise UserError(f"it is {what}")
+    foreign.refuse_binary(data)
     notes = ["gzipped"] * gzipped
     if data.startswith(arrays.MAGIC):
-        graph = arrays.from_npy(data)
+        graph = arrays.from_npy(data, options)
+    elif data.startswith(matlab.MAGIC):
+        graph = matlab.parse(data)
     elif data.startswith(b"PK\x03\x04"):
         archive = unpacking.open_zip(data, path.stat().st_size or len(data))
-        graph = (torch_files if torch_files.is_one(archive) else arrays).from_archive(archive)
+        reader = torch_files if torch_files.is_one(archive) else arrays
+        graph = reader.from_archive(archive, options)
     else:
-        data = text.as_utf8(data, notes)
+        data = text.as_utf8(data)
         if not matrix_market.is_one(data):
-            if ".mtx" in path.suffixes and options.header is None:
-                raise UserError(
-                    "it lacks the %%MatrixMarket line, which says whether it is symmetric. Add"
-                    " that, or read it as an edge list with --header"
-                )
-            return edge_lists.parse(data, options, notes)
+            foreign.refuse_text(data, has_columns=bool(options.columns))
+            return edge_lists.parse(data, options, notes, is_mtx=".mtx" in path.suffixes)
         graph = matrix_market.parse(data)
     for name, value in vars(options).items():
         if name not in _FOR_EVERY_FORMAT and value != getattr(Options, name):
@@ -81,10 +79,9 @@ def _parse(path: Path, options: Options) -> Graph:
 
 
 def _mirrored(graph: Graph) -> Graph:
-    if graph.shape[0] != graph.shape[1]:
-        raise UserError(
-            "--undirected needs a square matrix, and it is {} × {}".format(*graph.shape)
-        )
+    if graph.shape[0] != graph.shape[1] or graph.is_bipartite:
+        shape = "{} × {}".format(*graph.shape)
+        raise UserError(f"--undirected needs one set of nodes, and its {shape} are two")
     keys, reverse = np.sort(graph.keys()), graph.cols * graph.shape[1] + graph.rows
     lacking = keys[np.searchsorted(keys, reverse).clip(max=len(keys) - 1)] != reverse
     require_size(len(keys) + int(lacking.sum()))

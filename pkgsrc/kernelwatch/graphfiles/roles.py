@@ -11,11 +11,23 @@ from kernelwatch.graphfiles.text import shown
 MISSING = ("", "na", "n/a", "nan", "null", "none", "inf", "-inf")
 
 _NODE = r"(node|vertex|id|index|name|label)"
-_SOURCE = re.compile(rf"{_NODE}*(source|src|from|start|origin|row|citing){_NODE}*s?|{_NODE}+[1a]")
-_TARGET = re.compile(
-    rf"{_NODE}*(target|tgt|trg|dst|dest|destination|to|end|col|column|cited){_NODE}*s?|{_NODE}+[2b]"
+_SOURCE = re.compile(
+    rf"{_NODE}*(source|src|from|start|origin|row|citing|head|subject|sender){_NODE}*s?|{_NODE}+[1a]"
 )
-_WEIGHT = re.compile(r"(edge)?(weights?|values?|val|w|data)")
+_TARGET = re.compile(
+    rf"{_NODE}*(target|tgt|trg|dst|dest|destination|to|end|col|column|cited|tail|object|receiver"
+    rf"|recipient){_NODE}*s?|{_NODE}+[2b]"
+)
+# One of each makes two sets of nodes.
+_USER = re.compile(
+    rf"(u|user|customer|member|reviewer|author|student|actor|drug|playlist){_NODE}?s?"
+)
+_ITEM = re.compile(
+    r"(iid|item|movie|film|product|song|track|book|business|artist|paper|course|game|anime|tag"
+    rf"|asin|isbn|disease){_NODE}?s?"
+)
+_NO_END = re.compile(r"\w*time(stamp)?|ts|date|year|day|r|p|rel(ation)?(type|id|name)?|predicate")
+_WEIGHT = re.compile(r"(edge)?(weights?|values?|val|w|data|ratings?)")
 _INDEX = re.compile(r"|unnamed\d*|index|idx|(edge|row)?(id|no|nr|number)|row")
 _NO_WEIGHT = re.compile(r".*(time|stamp|date|year|type|label|class|relation|key|id)|ts?")
 
@@ -31,7 +43,12 @@ def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[int]:
 def is_header(fields: Sequence[str]) -> bool:
     """By its words alone. Nodes are often called node1 and node2, so those do not count."""
     words = [field for field in fields if not re.fullmatch(rf"{_NODE}[12ab]", _plain(field))]
-    return bool(_matching(_SOURCE, words) and _matching(_TARGET, words))
+    pairs = ((_SOURCE, _TARGET), (_USER, _ITEM))
+    return any(_matching(first, words) and _matching(second, words) for first, second in pairs)
+
+
+def are_two_sets(ends: Sequence[str]) -> bool:
+    return bool(_matching(_USER, ends) and _matching(_ITEM, ends))
 
 
 def is_weight(name: str) -> bool:
@@ -63,28 +80,41 @@ def by_names(names: Sequence[str], counting: bool) -> list[int]:
     source, target = (
         [at for at in _matching(p, names) if at >= indexed] for p in (_SOURCE, _TARGET)
     )
+    entities = _matching(_USER, names) + _matching(_ITEM, names)
+    aside = _matching(_WEIGHT, names) + _matching(_NO_END, names) * (len(names) - indexed > 2)
+    ends = [at for at in range(indexed, len(names)) if at not in aside]
     if len(source) == len(target) == 1:
         ends = source + target
-    elif len(names) - indexed <= 3 and (not indexed or counting or "id" not in _plain(names[0])):
-        if len(names) == 3 and not indexed and counting and not _matching(_WEIGHT, names):
-            raise ambiguous("its first column counts the rows, and may be an index", names, 3)
-        ends = [at for at in range(indexed, len(names)) if at not in _matching(_WEIGHT, names)][:2]
-    else:
-        ends = []
-    if len(ends) != 2:
-        raise ambiguous("its header does not say which columns are the two ends", names, len(names))
-    rest = [at for at in range(indexed, len(names)) if at not in ends]
+    elif len(entities) == 2 and are_two_sets(names):
+        ends = entities
+    elif (
+        len(ends) < 2
+        or len(ends) > 2 < len(names) - indexed - 1
+        or (indexed and not counting and "id" in _plain(names[0]))
+    ):
+        raise ambiguous("its header does not say which columns are the two ends", names, ends[:2])
+    elif len(ends) == len(names) == 3 and counting:
+        raise ambiguous("its first column counts the rows, and may be an index", names, [1, 2])
+    ends = ends[:2]
+    rest = [
+        at
+        for at in range(indexed, len(names))
+        if at not in ends and at not in _matching(_NO_END, names)
+    ]
     weights = [at for at in _matching(_WEIGHT, names) if at in rest]
     weights = weights or [at for at in rest if not _NO_WEIGHT.fullmatch(_plain(names[at]))]
     if len(weights) > 1:
-        raise ambiguous("several columns could be the weight", names, len(names))
+        raise ambiguous("several columns could be the weight", names, ends + weights[:1])
     return ends + weights
 
 
-def ambiguous(cause: str, names: Sequence[str] | None, width: int) -> UserError:
+def ambiguous(cause: str, names: Sequence[str] | int, likeliest: Sequence[int]) -> UserError:
+    """`names` is the number of columns, where they have none."""
+    guess = ",".join(str(at + 1) for at in (likeliest if len(likeliest) > 1 else (0, 1)))
+    listed = _listed(None, names) if isinstance(names, int) else _listed(names, len(names))
     return UserError(
-        f"{cause}. Give the source, the target and any weight with --columns, such as 1,2 or 2,3"
-        f" or 1,2,3; the columns are {_listed(names, width)}"
+        f"{cause}. Give the source, the target and any weight, most likely as --columns {guess};"
+        f" the columns are {listed}"
     )
 
 

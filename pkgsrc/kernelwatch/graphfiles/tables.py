@@ -18,6 +18,7 @@ from kernelwatch.graphfiles.dialect import SPACE, Dialect
 from kernelwatch.graphfiles.graph import require_memory
 
 _BYTES_A_FIELD = 80
+_TAG, _ERROR_CELL = rb"[#%/]*+\S", rb"#(N/A|NAME\?|[A-Z/0]+!)"  # may start an edge, not a comment
 
 
 @dataclass
@@ -39,14 +40,6 @@ def blank_lines(data: bytes, count: int) -> bytes:
     for _ in range(count):
         start = data.find(b"\n", start) + 1 or len(data)
     return b"".join([b"\n" * count, memoryview(data)[start:]]) if count else data
-
-
-def without_attribute_dicts(data: bytes) -> bytes:
-    """networkx ends each line with {} or {'weight': 2.5}."""
-    if b"{" not in data[: 2**16]:
-        return data
-    data = re.sub(rb"\{'weight': ([^,{}\n]+)\}$", rb"\1", data, flags=re.MULTILINE)
-    return re.sub(rb".\{\}$", b"", data, flags=re.MULTILINE)
 
 
 def read(data: bytes, form: Dialect) -> Table:
@@ -87,7 +80,7 @@ def _without_comments(data: bytes, form: Dialect) -> tuple[bytes, list[tuple[int
             spaced = before[-1:].isspace() and not comment[1:2].strip() and b'"' not in comment
             if comment[:1] != b"#" or not spaced:  # after an edge, only ` # ` starts one
                 continue
-        elif not form.numeric and len(edge_like) < 20 and comment.strip(b"#%/")[:1].strip():
+        elif len(edge_like) < 20 and re.match(_ERROR_CELL if form.numeric else _TAG, comment):
             edge_like.append((text.line_at(data, start), comment))
         pieces += [data[end:start], before.rstrip()]
         end = match.end()
@@ -111,8 +104,6 @@ def _single_spaced(data: bytes) -> bytes:
 
 def _parse(data: bytes, form: Dialect) -> list[Any]:
     names = [str(at) for at in range(form.width)]
-    if not data.isascii():
-        data = data.decode(errors="backslashreplace").encode()
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -135,7 +126,7 @@ def _parse(data: bytes, form: Dialect) -> list[Any]:
 
 def _ragged(data: bytes, form: Dialect) -> UserError:
     for number, match in enumerate(re.finditer(rb"(?m)^.*$", data), 1):
-        line = match[0].decode(errors="replace")
+        line = match[0].decode()
         if line.count('"') % 2:
             return UserError(f"line {number} has a quote that is not closed: {text.shown(line)}")
         plain = '"' not in line and line.count(form.separator) == form.width - 1
@@ -145,9 +136,10 @@ def _ragged(data: bytes, form: Dialect) -> UserError:
             and len(fields := dialect.split(line[: csv.field_size_limit()], form.separator))
             != form.width
         ):
+            flags = "--delimiter, --comments or --skip-lines"
+            flags = f"--skip-lines {number}" if number == form.first.line else flags
             return UserError(
                 f"line {number} has {len(fields)} fields where the others have {form.width}:"
-                f" {text.shown(line)}. Mend it, or settle how the file is read with --delimiter,"
-                " --comments or --skip-lines"
+                f" {text.shown(line)}. Mend it, or settle how the file is read with {flags}"
             )
     return UserError("its rows cannot be split into fields. Name the separator with --delimiter")

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import json
 
 import numpy as np
 
-from kernelwatch.errors import UserError
 
-
-def as_utf8(data: bytes, notes: list[str]) -> bytes:
-    """Bytes that are not UTF-8 may remain. Names are only ever compared with each other."""
-    encoding = json.detect_encoding(data)  # by a BOM, or by where the first zeros lie
-    if not encoding.startswith("utf-8"):
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeError:
-            raise UserError("it is neither text nor a format that is read") from None
-        notes.append(f"encoded in {encoding.upper()}")
-    if b"\0" in data:
-        raise UserError("it is neither text nor a format that is read")
-    data = data.removeprefix("\ufeff".encode()).removesuffix(b"\x1a")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data
+def as_utf8(data: bytes) -> bytes:
+    """A byte of another encoding stays as its escape. Names are only compared with each other."""
+    stream = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "backslashreplace")
+    return stream.read().removesuffix("\x1a").encode()
 
 
 def line_at(data: bytes, offset: int) -> int:

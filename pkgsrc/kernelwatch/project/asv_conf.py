@@ -1,0 +1,49 @@
+"""`asv.conf.json`, of which asv checks no value."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.config import Config
+
+from kernelwatch.errors import UserError
+
+FILE_NAME = "asv.conf.json"
+_TEXTS = ("project", "repo", "benchmark_dir", "env_dir", "results_dir", "html_dir")
+_LISTS = ("branches", "pythons", "plugins")
+
+
+def load(project: Path) -> Any:
+    try:
+        conf = Config.load(str(project / FILE_NAME))
+    except (
+        AttributeError,
+        OSError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        util.UserError,
+    ) as error:
+        raise UserError(f"{project / FILE_NAME} cannot be read: {error}") from None
+    check(conf)
+    return conf
+
+
+def check(conf: Any) -> None:
+    for key in _TEXTS:
+        if not _is_text(value := getattr(conf, key)):
+            raise UserError(f"{FILE_NAME}: {key} must be a text in quotes, not {value!r}.")
+    for key in _LISTS:
+        value = getattr(conf, key)
+        if not isinstance(value, list) or not all(item is None or _is_text(item) for item in value):
+            raise UserError(f"{FILE_NAME}: {key} must be a list of texts, not {value!r}.")
+    site = Path(conf.html_dir).resolve()
+    for key in ("repo", "results_dir", "benchmark_dir"):
+        if Path(getattr(conf, key)).resolve().is_relative_to(site):
+            raise UserError(f"{FILE_NAME}: html_dir holds {key}, which publishing would delete.")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value) and "\0" not in value

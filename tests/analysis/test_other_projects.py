@@ -1,0 +1,97 @@
+"""`kernelwatch regressions --results` on folders as plain asv writes them."""
+
+import json
+import random
+
+import pytest
+
+from kernelwatch.cli.main import main
+
+
+@pytest.fixture
+def regressions(tmp_path, capsys):
+    def run(series, *options, first_format=False):
+        """`series` maps (environment, benchmark) to its values, with None where it was not run."""
+        noise, results = random.Random(1), {}
+        for (environment, name), values in series.items():
+            for at, value in enumerate(values):
+                if value is not None:
+                    results.setdefault((environment, at), {})[name] = value * noise.uniform(
+                        0.99, 1.01
+                    )
+        (tmp_path / "box").mkdir(exist_ok=True)
+        for (environment, at), found in results.items():
+            data = {
+                "commit_hash": f"{at:02}".ljust(40, "a"),
+                "env_name": environment,
+                "date": 1e12 + at * 1e8,
+            }
+            data |= {"params": {"machine": "box"}, "python": "3", "requirements": {}}
+            if first_format:
+                tables = {
+                    n: {"result": [v], "params": [["1"]]} if n.endswith("b") else v
+                    for n, v in found.items()
+                }
+                data |= {"version": 1, "results": tables}
+            else:
+                rows = {name: [[value], []] for name, value in found.items()}
+                data |= {"version": 2, "result_columns": ["result", "params"], "results": rows}
+            (tmp_path / f"box/{at:02}-{environment}.json").write_text(json.dumps(data))
+        before = {path: path.read_bytes() for path in tmp_path.rglob("*.json")}
+        assert main(["regressions", "--results", str(tmp_path), *options]) == 0
+        assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.json")}
+        output = capsys.readouterr().out
+        return json.loads(output) if options else output
+
+    return run
+
+
+def steps(found):
+    return [
+        (one["after"][:2], round(one["ratio"], 1), (one["fixed_in"] or "")[:2]) for one in found
+    ]
+
+
+def test_asvs_first_format(regressions):
+    series = {("env", f"s.time_{name}"): [1] * 6 + [2] * 6 for name in "ab"}
+    assert steps(regressions(series, "--json", first_format=True)) == [("06", 2.0, "")] * 2
+
+
+def test_a_step_that_is_nearly_undone_is_fixed_and_its_rest_stands_alone(regressions):
+    rest, large = steps(
+        regressions({("env", "s.time_a"): [1] * 6 + [300] * 6 + [1.2] * 6}, "--json")
+    )
+    assert (rest, large[::2]) == (("12", 1.2, ""), ("06", "12"))
+
+
+def test_a_step_that_is_half_undone_stands(regressions):
+    (found,) = regressions({("env", "s.time_a"): [1] * 6 + [4] * 6 + [2] * 6}, "--json")
+    assert found["fixed_in"] is None
+
+
+@pytest.mark.parametrize("overshoot", [[5], [9, 4]])
+def test_a_step_that_overshoots_begins_at_its_first_bad_point(regressions, overshoot):
+    found = regressions({("env", "s.time_a"): [1] * 6 + overshoot + [2] * 7}, "--json")
+    assert (found[0]["before"][:2], found[0]["after"][:2]) == ("05", "06")
+
+
+def test_what_stands_comes_before_what_was_retired(regressions):
+    series = {
+        ("old", "s.time_gone"): [1, 1, 1, 50, 50, 50],
+        ("new", "s.time_a"): [1] * 12 + [3] * 8,
+    }
+    found = regressions(series, "--json")
+    assert [(one["benchmark"], one["retired"]) for one in found] == [
+        ("s.time_a", False),
+        ("s.time_gone", True),
+    ]
+
+
+def test_one_commit_is_told_once(regressions):
+    series = {("env", f"s.time_{n}"): [1] * 6 + [2 + n] * 6 for n in range(10)}
+    text = regressions(series | {("env", "s.time_other"): [1] * 3 + [1.5] * 9})
+    assert (
+        text.startswith("1. s.time_9")
+        and "; 6 more" in text
+        and "2 regressions, 2 not fixed" in text
+    )
