@@ -1,4 +1,4 @@
-"""Impossible values, wrong files and closed pipes. Nothing ends in a traceback, and nothing is lost."""
+"""Impossible values, wrong files and closed pipes: no traceback, and nothing lost."""
 
 import contextlib
 import dataclasses
@@ -37,8 +37,8 @@ FILES = {
     ),
     "graphs.toml": (
         user_files.graphs,
-        '[[graph]]\nname = "a"\nfile = "g"\nwidth = 1\nskip_lines = 0\ncolumns = "1,2"\ndelimiter = " "\n'
-        'comments = "#"\ndecimal = "."\nbipartite = true\npreset = "full"\n',
+        '[[graph]]\nname = "a"\nfile = "g"\nwidth = 1\nskip_lines = 0\ncolumns = "1,2"\n'
+        'delimiter = " "\ncomments = "#"\ndecimal = "."\nbipartite = true\npreset = "full"\n',
     ),
 }
 VALUES = [
@@ -193,7 +193,7 @@ def test_no_command_ends_in_a_traceback_on_a_wrong_file(copy, name, damage):
 def test_asvs_configuration_is_checked(copy, key, value):
     conf = json.loads((copy.path / "asv.conf.json").read_text())
     (copy.path / "asv.conf.json").write_text(json.dumps(conf | {key: value}))
-    assert f"asv.conf.json: {key} must be" in run("regressions")[1]
+    assert re.search(rf"asv\.conf\.json.*\b{key}\b", run("regressions")[1])
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_a_label_fits_any_build_of_its_release(found, matches):
         (GOOD.replace("torch-1.7.1", "torch-3"), "pinned is 'torch-3'"),
         (GOOD.replace("date = 2020-01-02", ""), "release 2 lacks date"),
         (GOOD + "pakages = []", "unknown key 'pakages'"),
-        (GOOD + 'packages = ["--index-url=x"]', "release 2: Expected"),
+        (GOOD + 'packages = ["--index-url=x"]', "release 2: packages: Expected"),
         (GOOD + 'extensions = ["torch-sparse"]', "as name==version"),
         ("format = 2\n" + GOOD, "needs a newer kernelwatch"),
         ("[[release", "releases.toml"),

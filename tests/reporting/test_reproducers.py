@@ -26,9 +26,7 @@ GRAPH = "uniform-n2.5k-e40k-w64"
 
 
 def script(name, *params, remarks=()):
-    return reproducers.script(
-        name, tuple(map(repr, params)), DEFINITIONS[name]["unit"], remarks
-    )
+    return reproducers.script(name, tuple(map(repr, params)), DEFINITIONS[name]["unit"], remarks)
 
 
 def figure(text):
@@ -59,7 +57,10 @@ def test_every_value_of_every_parameter_has_a_script_that_needs_only_its_library
 @pytest.mark.parametrize(
     ("name", "params"),
     [
-        *(("spmm.Spmm.track_forward_backward_error", (GRAPH, backend)) for backend in backends.NAMES),
+        *(
+            ("spmm.Spmm.track_forward_backward_error", (GRAPH, backend))
+            for backend in backends.NAMES
+        ),
         ("spmm.HalfPrecision.track_relative_error", ("float16", "tunedops")),
         *(
             ("message_passing.Gather.track_relative_error", (name, calls.TINY))

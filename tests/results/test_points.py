@@ -12,8 +12,9 @@ from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import merging, points, provenance_diff
 
+values = st.just(0.0) | st.floats(1e-99, 1e9)
 cells = st.one_of(
-    st.builds(number, st.floats(0, 1e9), one_sample=st.booleans(), torch=st.sampled_from("ab")),
+    st.builds(number, values, one_sample=st.booleans(), torch=st.sampled_from("ab")),
     st.builds(gap, st.sampled_from([o for o in Outcome if o is not Outcome.OK]), st.text()),
     st.just(points.Cell(8e6, Reading(12.0), {"stats_repeat": 3})),
 )

@@ -15,6 +15,7 @@ from support.browser import served, visit
 from support.projects import ROOT, Project
 from support.results import check_of, gap, number, point
 
+from kernelwatch.analysis import regressions
 from kernelwatch.asv_plugin import explorer
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs, releases
@@ -254,3 +255,26 @@ def test_a_new_release_leads_on_whichever_machine_measured_it(tmp_path):
     first, second = page.stories[0].regressions
     assert "with b rose 2× between torch 2.13.0" in first.headline and "on runner" in first.detail
     assert "with a rose 100×" in second.headline
+
+
+def test_a_matmul_and_its_ceiling_are_told_once(tmp_path):
+    suites = {
+        "dtypes.Matmul.track_peak_memory": ("256", "'float16'"),
+        "dtypes.Ceiling.track_peak_memory": ("'float16'",),
+    }
+    names = {"Matmul": ["device", "size", "arithmetic"], "Ceiling": ["device", "limit"]}
+    known = {
+        n: {"version": "1", "unit": "bytes", "param_names": names[n.split(".")[1]]} for n in suites
+    }
+    files.write_json(tmp_path / "benchmarks.json", known)
+    stored = [
+        Point(
+            point({}, row.id).header,
+            {n: Table("1", [], {("'cpu'", *p): number(value)}) for n, p in suites.items()},
+        )
+        for row, value in zip(ROWS, (1e7, 1e8), strict=False)
+    ]
+    site = histories.gather(ROOT, tmp_path, stored, "made up", costs.Costs())
+    (one,) = findings.of(site, site.histories[0])
+    assert "float16 matmul rose 10×" in one.headline and "1 more case" in one.detail
+    assert len(regressions.by_cause(site.changes)) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -14,13 +15,15 @@ from kernelwatch.analysis.best_values import Mark, Standing
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import provenance_diff
-from kernelwatch.results.axes import RELEASES
+from kernelwatch.results.axes import MAIN, RELEASES
 from kernelwatch.results.check_records import Check, Comparison, Verdict
 from kernelwatch.results.operators import OperatorChange
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 
 IMPROVEMENTS = ("fall", "repair")  # the kinds that mirror a step and a failure
+_NEARLY_UNDONE = 0.15  # of a step's logarithm may remain, which is then a step of its own
+_RETIRED_POINTS, _RETIRED_SHARE = 3, 0.1  # of its axis must lie after a series' last point
 _SOUGHT = {"failure": Verdict.BROKEN, "fall": Verdict.FASTER, "repair": Verdict.FIXED}
 
 
@@ -49,6 +52,7 @@ class Regression:
     holds: tuple[str, ...] = ()  # requirements under which a check moves torch alone
     operators: tuple[OperatorChange, ...] = ()  # the largest part of the change first
     added: float = 0.0  # the change that they divide
+    retired: bool = False  # its series ended long before its axis did
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,10 @@ def find(
     *,
     with_improvements: bool = False,
 ) -> list[Regression]:
-    """First those that stand and are not refuted; among them failures, then the largest.
+    """First those that stand, are still measured and are not refuted.
 
-    An improvement is `fixed_in` the point that undid it.
+    Among them failures come first, and then the largest. An improvement is `fixed_in` the point
+    that undid it.
     """
     verdicts: dict[tuple[object, ...], list[tuple[Check, Comparison]]] = defaultdict(list)
     for check in checks:
@@ -78,6 +83,7 @@ def find(
             verdicts[check.machine["machine"], case.name, case.version].append((check, case))
     usual = usual_noise(everything)
     by_case = {(s.benchmark, s.params, s.machine, s.environment, s.axis): s for s in everything}
+    dates = _dates(everything)
     found = []
     for series, standing in chosen:
         checked = verdicts[series.machine, series.name, series.version]
@@ -96,6 +102,11 @@ def find(
             one = record(series, standing, change, ratio=ratio, check=status, note=note)
             place = (series.params, series.machine, series.environment, series.axis)
             timed = by_case.get((explanations.timed_with(series.benchmark), *place))
+            later = len(dates[series.axis]) - bisect.bisect(
+                dates[series.axis], series.samples[-1].date
+            )
+            retired = later >= max(_RETIRED_POINTS, _RETIRED_SHARE * len(dates[series.axis]))
+            one = dataclasses.replace(one, retired=retired)
             found.append(_explained(one, change, timed, checked))
     return sorted(_one_for_each_cause(found), key=_rank)
 
@@ -134,6 +145,14 @@ def record(
     )
 
 
+def _dates(everything: Sequence[Series]) -> dict[str, list[int]]:
+    """Of the points of each axis, in order."""
+    found: dict[str, set[int]] = defaultdict(set)
+    for series in everything:
+        found[series.axis].update(sample.date for sample in series.samples)
+    return {axis: sorted(dates) for axis, dates in found.items()}
+
+
 def _explained(
     found: Regression, change: Change, timed: Series | None, checked: list[tuple[Check, Comparison]]
 ) -> Regression:
@@ -169,6 +188,34 @@ def _one_for_each_cause(found: list[Regression]) -> list[Regression]:
     return list(kept.values())
 
 
+def cause_of(found: Regression) -> tuple[object, ...]:
+    """Equal for changes that are told as one.
+
+    A commit is one cause. A release is many, so there only the same work counts as one.
+    """
+    suite = found.benchmark.rpartition(".")[0]
+    work: tuple[object, ...] = (suite, found.params)
+    if suite in ("dtypes.Matmul", "dtypes.Ceiling"):
+        work = ("matmul", found.params[:1], found.params[-1:])
+    if is_crash(found):
+        work = (found.note,)
+    where = (found.machine, found.axis, found.after, bool(found.fixed_in))
+    what = (found.kind.replace("newest", "step"), Quantity.of(found.unit))
+    return *where, *what, *(() if found.axis == MAIN else work)
+
+
+def is_crash(found: Regression) -> bool:
+    """Then its note is the error, which is the same for all that one cause has broken."""
+    return found.kind == "failure" and found.note.startswith(Outcome.CRASHED.value)
+
+
+def by_cause(ranked: Sequence[Regression]) -> list[list[Regression]]:
+    groups = defaultdict(list)
+    for one in ranked:
+        groups[cause_of(one)].append(one)
+    return list(groups.values())
+
+
 def size_of(found: Regression) -> float:
     # A doubled error matters about as much as a tenth more time.
     weight = 0.15 / (1 + ("squared" in found.unit)) if "error" in found.unit else 1
@@ -177,7 +224,14 @@ def size_of(found: Regression) -> float:
 
 def _rank(found: Regression) -> tuple[object, ...]:
     refuted = found.check == "refuted"
-    return bool(found.fixed_in), refuted, -size_of(found), found.benchmark, found.params
+    return (
+        bool(found.fixed_in),
+        found.retired,
+        refuted,
+        -size_of(found),
+        found.benchmark,
+        found.params,
+    )
 
 
 def _failures(series: Series) -> Iterator[Change]:
@@ -231,16 +285,20 @@ def _moves(
         levels = steps.levels(lifted, factor, usual=usual, repeatable=repeatable)
     for at, (old, new) in enumerate(itertools.pairwise(levels), 1):
         heights = (old.value - lift, new.value - lift)
-        # Undone: back to within the threshold, and more than half of the way.
-        middle = math.sqrt(old.value * new.value)
-        if new.value > old.value:
-            back = [x for x in levels[at:] if x.value <= min(old.value * factor, middle)]
-            kind = "newest" if samples[new.first] is series.samples[-1] else "step"
-        else:
-            back = [x for x in levels[at:] if x.value >= max(old.value / factor, middle)]
-            kind = "fall"
-        undone = samples[back[0].first] if back else None
+        # Undone: back to within the threshold and more than half of the way, or nearly all of it.
+        size, sign = abs(math.log(new.value / old.value)), 1 if new.value > old.value else -1
+        reach = max(min(math.log(factor), size / 2), _NEARLY_UNDONE * size)
+        left = [(x, sign * math.log(x.value / old.value)) for x in levels[at:]]
+        back = next((x for x, rest in left if rest <= reach), None)
+        kind = (
+            "fall" if sign < 0 else "newest" if samples[new.first] is series.samples[-1] else "step"
+        )
+        undone = samples[back.first] if back else None
         yield Change(kind, samples[old.last], samples[new.first], heights, undone)
+        if back and sign > 0 and back.value > old.value * factor and back.last > back.first:
+            gone = next((samples[x.first] for x, rest in left if rest <= math.log(factor)), None)
+            heights = (old.value - lift, back.value - lift)
+            yield Change("step", samples[old.last], samples[back.first], heights, gone)
 
 
 def _confirmation(change: Change, checked: list[tuple[Check, Comparison]]) -> str:

@@ -68,8 +68,16 @@ def levels(
             if level.first == level.last and (level.value > old.value) == (level.value > new.value)
         ]
         if repeatable or not lone:
-            return found
+            return found[:1] + [_with_overshoot(logs, *pair) for pair in itertools.pairwise(found)]
         kept = np.setdiff1d(kept, lone)
+
+
+def _with_overshoot(logs: Array, old: Level, new: Level) -> Level:
+    """Outliers just before a step, and on its side, are where it began."""
+    first, middle = new.first, math.log(old.value * new.value) / 2
+    while first - 1 > old.last and (logs[first - 1] > middle) == (new.value > old.value):
+        first -= 1
+    return Level(first, new.last, new.value)
 
 
 def _scatter(logs: Array) -> float:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from asv import util
 
 from kernelwatch.asv_plugin import environment, patches, repository
+from kernelwatch.system import pipes
 
 __all__ = ["environment", "repository", "setup"]  # importing registers their classes
 
@@ -18,4 +19,5 @@ def setup() -> None:
     for name, wanted in PINNED.items():
         if version(name) != wanted:
             raise util.UserError(f"kernelwatch needs {name}=={wanted}, not {version(name)}.")
+    pipes.outlast_readers()
     patches.apply()

@@ -25,7 +25,7 @@ from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
 from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.project import vcs
+from kernelwatch.project import asv_conf, vcs
 from kernelwatch.project.releases import Overlay
 
 
@@ -49,7 +49,7 @@ class History:
         with _as_our_errors():
             asv_plugin.setup()
             if vcs.is_history(project):
-                self._conf = Config.load(str(project / "asv.conf.json"))
+                self._conf = asv_conf.load(project)
             else:
                 self._conf = Config.from_json({"repo": ".", "benchmark_dir": str(suites.FOLDER)})
             self._conf.repo = str(project)
@@ -57,7 +57,9 @@ class History:
                 setattr(self._conf, key, str(project / getattr(self._conf, key)))
             self._repo = Timeline(str(project), "")
         self._repo.adds_rows = True
-        self._environment = StackEnvironment(self._conf, self._conf.pythons[0], {}, {})
+        self._environment = StackEnvironment(
+            self._conf, next(iter(self._conf.pythons), "3"), {}, {}
+        )
         self._environment.prepare = functools.partial(
             runtime.prepare, project, holds=holds, compiles=compiles
         )

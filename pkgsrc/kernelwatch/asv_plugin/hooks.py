@@ -22,7 +22,7 @@ def as_asv_errors() -> Iterator[None]:
         raise util.UserError(str(error)) from None
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
+            raise util.UserError(str(error)) from None
         raise util.UserError(
             f"The disk is full ({error}). The stored results are whole. Make room, and repeat the"
             " command."

@@ -153,7 +153,8 @@ INTERNALS = [
     Internal("asv.util", "_killpg_safe", "kills a fork server's process group"),
     Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
     Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),
-    Internal("asv.results:Results", "_results", "searched for infinite values"),
+    Internal("asv.results:Results", "_results", "searched for impossible values"),
+    Internal("asv.results:Results", "_stats", "searched for impossible values"),
     Internal("asv.results:Results", "_filename", "where asv has written the file that is merged"),
     Internal(
         "asv.environment:Environment", "_requirements", "read by asv before a subclass is set up"

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from asv.console import log
 from asv.repo import get_repo
@@ -14,7 +16,7 @@ from asv.repo import get_repo
 from kernelwatch.asv_plugin import explorer, storage
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs
-from kernelwatch.results import points
+from kernelwatch.results import axes, points
 
 _Pages = dict[str, bytes]
 
@@ -26,17 +28,42 @@ def publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **opti
         dict.fromkeys([*conf.branches, *(row.axis for row in repo.releases.libraries)])
     )
     prices = costs.load(repo.project)  # a mistake there must not cost the old site
+    place_of = axes.by_history(repo.project, repo.releases)
+    if missing := axes.missing_from_clone(repo.project, conf.kernelwatch_points, place_of):
+        raise UserError(f"{missing} Nothing was published.")
     only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
-    with _meanwhile(lambda: _pages(conf, repo.project, only, prices)) as wait:
+    with (
+        _replacing(conf, site) as new,
+        _meanwhile(lambda: _pages(conf, repo.project, only, prices)) as wait,
+    ):
         with storage.loading_once():
             status = stock(conf, range_spec, **options)
         log.info("Writing kernelwatch's pages")
         pages = wait()
-    explorer.adapt(site)
-    for name, content in pages.items():
-        (site / name).parent.mkdir(exist_ok=True)
-        (site / name).write_bytes(content)
+        explorer.adapt(new)
+        for name, content in pages.items():
+            (new / name).parent.mkdir(exist_ok=True)
+            (new / name).write_bytes(content)
     return status
+
+
+@contextlib.contextmanager
+def _replacing(conf: Any, site: Path) -> Iterator[Path]:
+    """asv starts by deleting its folder, so it is given another until the new site is whole."""
+    site = site.resolve()
+    if site.exists() and not site.is_dir():
+        raise UserError(f"html_dir is {site}, which is not a folder.")
+    new, old = (site.with_name(f".{site.name}.{age}.partial") for age in ("new", "old"))
+    try:
+        with mock.patch.object(conf, "html_dir", str(new)):
+            yield new
+        shutil.rmtree(old, ignore_errors=True)
+        if site.exists():
+            site.rename(old)
+        new.rename(site)
+    finally:
+        for folder in (new, old):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _pages(conf: Any, project: Path, only: list[str] | None, prices: costs.Costs) -> _Pages:

@@ -28,6 +28,7 @@ class Timeline(Repo):
         self.project = Path(url).absolute()
         with as_asv_errors():
             self.releases = releases.load(self.project)
+            vcs.require_revisions(self.project, of_hashes=self.adds_rows)
         if packed := manifest.load(self.project):
             self._commits: Any = PackedCommits(packed)
         elif not vcs.is_history(self.project):

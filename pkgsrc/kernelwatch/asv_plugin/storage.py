@@ -20,16 +20,19 @@ from asv.results import Results
 from kernelwatch.asv_plugin import early_errors, recording, resuming
 from kernelwatch.asv_plugin.repository import Timeline
 from kernelwatch.measure.record import Outcome
+from kernelwatch.project import asv_conf, vcs
 from kernelwatch.results import merging, points, quarantine
 from kernelwatch.system import commands, files, machine_lock
 
 
 def before_reading(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
+    asv_conf.check(conf)
     conf.kernelwatch_points = quarantine.set_aside_damaged(Path(conf.results_dir))
     return stock(conf, *arguments, **options)
 
 
 def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
+    asv_conf.check(conf)
     early_errors.check_patterns(options.get("bench") or options.get("benchmark"))
     with (
         machine_lock.machine(),
@@ -37,6 +40,7 @@ def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **op
         commands.interrupted_by(signal.SIGTERM, signal.SIGUSR2),
     ):
         results = Path(conf.results_dir)
+        vcs.set_merge_driver(Path(conf.repo).absolute(), results.absolute())
         recording.begin(quarantine.set_aside_damaged(results))
         status = stock(conf, *arguments, **options)
         resuming.finish()
@@ -48,9 +52,14 @@ def load_finite(stock: Callable[..., Any], path: str, machine_name: str | None =
     results = stock(path, machine_name=machine_name)
     for name, values in results._results.items():
         for index, value in enumerate(values or ()):
-            if isinstance(value, float) and math.isinf(value):
-                log.warning(f"{path}: an infinite result of {name} is taken as a failure")
-                values[index] = None
+            values[index] = points.measurable(value)
+            if value is not None and values[index] is None:
+                what = "an infinite" if value in (math.inf, -math.inf) else "an impossible"
+                log.warning(f"{path}: {what} result of {name} is taken as a failure")
+    for stats in results._stats.values():  # asv weighs each result by its interval
+        for index, entry in enumerate(stats or ()):
+            if entry and None in map(points.measurable, filter(None, entry.values())):
+                stats[index] = None
     return results
 
 

@@ -25,6 +25,12 @@ def positive(text: str) -> float:
     raise ArgumentTypeError(f"{text!r} is not a positive number")
 
 
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 on")
+    return int(text)
+
+
 def add_selection(parser: ArgumentParser) -> None:
     text = "a regular expression for benchmarks, as in asv; may be repeated"
     parser.add_argument("-b", "--bench", action="append", default=[], type=regex, help=text)

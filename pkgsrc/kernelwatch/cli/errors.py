@@ -8,14 +8,13 @@ from collections.abc import Callable
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import NoNumber
+from kernelwatch.system import pipes
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
+    pipes.outlast_readers()
     try:
         return command() or 0
-    except BrokenPipeError:
-        sys.stderr.close()  # the reader has what it wanted; Python would complain at exit
-        return 0
     except (UserError, NoNumber, OSError) as error:
         print(f"kernelwatch: {error}", file=sys.stderr)
         return 2

@@ -13,6 +13,7 @@ from kernelwatch.cli import (
     explorer,
     graphs,
     init,
+    merge_driver,
     offline,
     outcomes,
     regressions,
@@ -47,8 +48,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         report,
         offline,
         spread,
+        merge_driver,
     ):
         module.register(commands.add_parser)
     options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)
     run: Callable[[argparse.Namespace], int | None] = options.run
     return exit_status(lambda: run(options))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from asv import util
-from asv.config import Config
-
 from kernelwatch.environments import new_rows
 from kernelwatch.errors import UserError
-from kernelwatch.project import release_names, releases, vcs
+from kernelwatch.project import asv_conf, release_names, releases, vcs
 from kernelwatch.project.releases import Release
-from kernelwatch.results import check_records, points, references
+from kernelwatch.results import branches, check_records, points, references
 from kernelwatch.system import commands
 
 
@@ -22,6 +19,7 @@ def find_root() -> Path | None:
 
 def root() -> Path:
     if found := find_root():
+        vcs.require_revisions(found, of_hashes=False)
         return found
     raise UserError(
         "No asv.conf.json here or above. `kernelwatch init` starts a history repository."
@@ -29,10 +27,7 @@ def root() -> Path:
 
 
 def results_dir(project: Path) -> Path:
-    try:
-        return project / str(Config.load(str(project / "asv.conf.json")).results_dir)
-    except (util.UserError, ValueError) as error:
-        raise UserError(f"asv.conf.json cannot be read: {error}") from None
+    return project / str(asv_conf.load(project).results_dir)
 
 
 def point_id(project: Path, name: str) -> str:
@@ -56,7 +51,7 @@ def release(project: Path, name: str) -> Release:
 
 
 def all_points(results: Path) -> list[points.Point]:
-    stored = commands.readable(points.read_all(results))
+    stored = commands.readable(branches.read_all(results))
     references.settle(stored)  # a merge may have brought two references for one case
     return stored
 

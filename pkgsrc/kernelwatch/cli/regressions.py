@@ -14,7 +14,7 @@ from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
 from kernelwatch.reporting import explanations, next_steps, terminal
-from kernelwatch.reporting.text import case_label, quantity, ratio
+from kernelwatch.reporting.text import case_label, counted, quantity, ratio
 from kernelwatch.results import axes, points
 from kernelwatch.results.check_records import short
 from kernelwatch.system import commands
@@ -37,7 +37,10 @@ def register(add: Callable[..., ArgumentParser]) -> None:
         "--best", action="store_true", help="list every case's current and best values instead"
     )
     parser.add_argument(
-        "--top", type=int, default=20, help="regressions to show; 0 for all (default: 20)"
+        "--top",
+        type=arguments.count,
+        default=20,
+        help="regressions to show; 0 for all (default: 20)",
     )
     parser.add_argument("--json", action="store_true", help="all of them, as JSON")
     parser.set_defaults(run=_run)
@@ -63,28 +66,35 @@ def _run(options: Namespace) -> None:
         return
     checks, thresholds = project.stored_checks(results), arguments.thresholds(options)
     found = regressions.find(everything, chosen, checks, thresholds)
+    causes = regressions.by_cause(found)
     if options.json:
-        rows = [dataclasses.asdict(r) | {"tell_apart": next_steps.telling_apart(r)} for r in found]
+        numbers = {id(one): number for number, group in enumerate(causes, 1) for one in group}
+        rows = [
+            dataclasses.asdict(one)
+            | {"tell_apart": next_steps.telling_apart(one), "cause": numbers[id(one)]}
+            for one in found
+        ]
         print(json.dumps(rows, indent=1))
         return
-    shown = found[: options.top] if options.top > 0 else found
-    print(
-        *(_describe(rank, one) for rank, one in enumerate(shown, 1)),
-        sep="\n",
-        end="\n" * bool(shown),
-    )
-    standing = sum(not one.fixed_in for one in found)
-    rest = f" The first {len(shown)} are shown; --top 0 shows all." * (len(shown) < len(found))
+    shown = causes[: options.top or None]
+    for rank, group in enumerate(shown, 1):
+        print(_describe(rank, *group))
+    standing = sum(not group[0].fixed_in for group in causes)
+    rest = f" The first {len(shown)} are shown; --top 0 shows all." * (len(shown) < len(causes))
     comparable = sum(len(one.samples) > 1 for one, _ in chosen)
-    print(f"{len(found)} regressions, {standing} not fixed, in {comparable} series.{rest}")
+    total = counted(len(causes), "regression")
+    print(f"{total}, {standing} not fixed, in {comparable} series.{rest}")
 
 
 def _read(folder: Path | None) -> tuple[Path, list[series.Series]]:
     place_of: axes.Placer = axes.by_date
+    root = None
     if folder is None:
         root = project.root()
         folder, place_of = project.results_dir(root), axes.by_history(root, releases.load(root))
     stored = project.all_points(folder)
+    if root and (missing := axes.missing_from_clone(root, stored, place_of)):
+        commands.announce(f"{missing} Until then their results are left out.")
     built = [point for point in stored if not series.is_broken_build(point)]
     if len(built) < len(stored):
         newest = max(filter(series.is_broken_build, stored), key=lambda p: p.header["date"])
@@ -98,7 +108,7 @@ def _read(folder: Path | None) -> tuple[Path, list[series.Series]]:
     return folder, everything
 
 
-def _describe(rank: int, found: Regression) -> str:
+def _describe(rank: int, found: Regression, *others: Regression) -> str:
     values = [
         quantity(v, found.unit) for v in (found.value_before, found.value_after) if v is not None
     ]
@@ -108,6 +118,7 @@ def _describe(rank: int, found: Regression) -> str:
         f"{what} from {short(found.after)} on, after {short(found.before)}",
         "only at the newest point so far" * (found.kind == "newest"),
         f"fixed in {short(found.fixed_in)}" if found.fixed_in else "not fixed",
+        f"not measured since {short(found.current.point)}" * found.retired,
         "paired" if found.paired and found.check == "unchecked" else found.check,
         found.note,
     ]
@@ -119,6 +130,13 @@ def _describe(rank: int, found: Regression) -> str:
         *filter(None, [explanations.sentence(found.operators, found.unit, found.added)]),
         *(f"{title + ':':21}{_mark(mark, found.unit)}" for title, mark in marks),
     ]
+    if others:
+        named = [
+            case_label(one.benchmark, one.params) + (f" ({ratio(one.ratio)}×)" if one.ratio else "")
+            for one in others[:3]
+        ]
+        more = [f"{len(others) - 3} more, which --json lists"] * (len(others) > 3)
+        lines.append(f"{'moved with it:':21}{'; '.join(named + more)}")
     if command := next_steps.telling_apart(found):
         lines.append(f"{'without the others:':21}{command}")
     return "\n   ".join(map(terminal.printable, lines)) + "\n"

@@ -13,19 +13,13 @@ from kernelwatch.errors import UserError
 FILE_NAME = "asv.conf.json"
 _TEXTS = ("project", "repo", "benchmark_dir", "env_dir", "results_dir", "html_dir")
 _LISTS = ("branches", "pythons", "plugins")
+_UNREADABLE = (AttributeError, OSError, RecursionError, TypeError, ValueError, util.UserError)
 
 
 def load(project: Path) -> Any:
     try:
         conf = Config.load(str(project / FILE_NAME))
-    except (
-        AttributeError,
-        OSError,
-        RecursionError,
-        TypeError,
-        ValueError,
-        util.UserError,
-    ) as error:
+    except _UNREADABLE as error:
         raise UserError(f"{project / FILE_NAME} cannot be read: {error}") from None
     check(conf)
     return conf

@@ -43,7 +43,7 @@ def commit(project: Path) -> str:
         return (touching or vcs.git(project, "rev-list", "--max-parents=0", "HEAD")).split()[-1]
     if found := _hash(project, rows.baseline):
         return found
-    if vcs.git(project, "rev-parse", "--is-shallow-repository") == "true":
+    if vcs.is_shallow(project):
         return rows.baseline  # cases that need its code find another baseline
     raise UserError(
         f"{releases.FILE_NAME}: baseline is {rows.baseline!r}, which is no commit here."

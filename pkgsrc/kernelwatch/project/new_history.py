@@ -76,6 +76,7 @@ def create(folder: Path) -> None:
         _commit(Path(scratch))
         for path in list(Path(scratch).iterdir()):
             path.rename(folder / path.name)
+    vcs.set_merge_driver(folder.absolute(), folder.absolute() / "results")
 
 
 def _fill(root: Path, name: str) -> None:

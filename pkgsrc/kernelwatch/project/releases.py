@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import hashlib
+import math
 import re
 import tomllib
 from collections import Counter
@@ -163,7 +164,7 @@ def load(project: Path) -> Releases:
         return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except FileNotFoundError:
         raise UserError(f"No {FILE_NAME} in {project}. Run this in a history repository.") from None
-    except ValueError as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise UserError(f"{path}: {error}") from None
 
 
@@ -219,15 +220,27 @@ def _parse_row(row: Any, where: str) -> Release:
         },
     )
     _check_label(row, where)
-    if not re.fullmatch(r"3\.\d+", row["python"]):
-        raise ValueError(f'{where}: python must look like "3.11", not {row["python"]!r}')
+    if not re.fullmatch(r"3\.([89]|[1-9]\d)", row["python"]):
+        raise ValueError(
+            f'{where}: python must look like "3.11", from 3.8 on, not {row["python"]!r}'
+        )
+    if not 0 <= row.get("disk_gb", 0) < math.inf:
+        raise ValueError(f"{where}: disk_gb must be a number of gigabytes, not {row['disk_gb']}")
     lists = {key: tuple(row.get(key, ())) for key in ("packages", "extensions")}
-    try:
-        Version(row["torch"])
-        for requirement in lists["packages"] + lists["extensions"]:
-            Requirement(requirement)
-    except (InvalidRequirement, InvalidVersion, TypeError) as error:
-        raise ValueError(f"{where}: {error}") from None
+    _check_version(row, "torch", where)
+    named = {"torch": "torch"}
+    for key, requirement in ((key, item) for key, items in lists.items() for item in items):
+        try:
+            name = distribution_of(requirement)
+        except (InvalidRequirement, TypeError) as error:
+            raise ValueError(f"{where}: {key}: {error}") from None
+        # Two ranges may both hold, and markers may choose between two pins.
+        is_pin = "==" in requirement and ";" not in requirement
+        if is_pin and name in named:
+            raise ValueError(
+                f"{where}: {key} has {requirement!r}, and `{named[name]}` pins it already"
+            )
+        named |= {name: key} if is_pin else {}
     for requirement in lists["extensions"]:
         if not re.fullmatch(r"[\w.-]+==[\w.]+", requirement):
             raise ValueError(f"{where}: pin the extension {requirement!r} as name==version")
@@ -249,6 +262,7 @@ def distribution_of(requirement: str) -> str:
 def _parse_library(row: Any, where: str, stacks: dict[str, Release]) -> Release:
     required = {"name": str, "version": str, "date": datetime.date, "stack": str}
     check_fields(row, where, required, {"index": str})
+    _check_version(row, "version", where)
     if row["stack"] not in stacks:
         raise ValueError(
             f"{where}: stack is {row['stack']!r}, which is none of: {', '.join(stacks)}"
@@ -257,10 +271,19 @@ def _parse_library(row: Any, where: str, stacks: dict[str, Release]) -> Release:
         name = canonicalize_name(row["name"], validate=True)
         overlay = Overlay(name, str(Version(row["version"])), row.get("index"))
     except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
+        raise ValueError(f"{where}: name: {error}") from None
     if name in ("torch", "main", RELEASES):
         raise ValueError(f"{where}: name cannot be {name}, which has an axis already")
     return dataclasses.replace(stacks[row["stack"]], date=row["date"], overlay=overlay)
+
+
+def _check_version(row: dict[str, Any], key: str, where: str) -> None:
+    try:
+        Version(row[key])
+    except InvalidVersion as error:
+        raise ValueError(f"{where}: {error}, as its {key}") from None
+    if row["date"].year < 1970:
+        raise ValueError(f"{where}: date {row['date']} lies before 1970")
 
 
 def _check_label(row: dict[str, Any], where: str) -> None:
@@ -275,10 +298,9 @@ def _parse_own(row: dict[str, Any], where: str) -> Release:
         row, where, {"torch": str, "date": datetime.date, "interpreter": str, "label": str}, {}
     )
     _check_label(row, where)
-    try:
-        Version(row["torch"])
-    except InvalidVersion as error:
-        raise ValueError(f"{where}: {error}") from None
+    _check_version(row, "torch", where)
+    if not row["interpreter"].strip():
+        raise ValueError(f"{where}: interpreter is empty")
     return Release(**row, python="")
 
 
@@ -291,7 +313,9 @@ def check_fields(
     for key, value in table.items():
         if key not in kinds:
             raise ValueError(f"{where} has the unknown key {key!r}; known: {', '.join(kinds)}")
-        if not isinstance(value, kinds[key]):
+        # To Python, true is a number and a time is a date.
+        is_subtype = isinstance(value, bool | datetime.datetime) and kinds[key] is not bool
+        if is_subtype or not isinstance(value, kinds[key]):
             raise ValueError(
                 f"{where}: {key} = {value!r} has the wrong type"
                 " (versions go in quotes; dates and numbers do not)"

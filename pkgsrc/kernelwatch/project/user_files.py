@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles.options import Options
+from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.measure import settings
 from kernelwatch.project import manifest, releases
 from kernelwatch.system import files
@@ -24,8 +24,12 @@ _PACKED = "graphs/listing.json"
 # Built-in backends whose names were free in the first release, and so stay free.
 _ADDED_LATER = ("pyg_edge_index", "scipy", "torch_csr_reduce")
 _PACKAGE = Path(__file__).parents[1]
-_OPTIONS = dict.fromkeys(("undirected", "unweighted", "keep_ids", "names", "header"), bool)
-_OPTIONS_OF_TEXT = dict.fromkeys(("delimiter", "columns", "decimal", "comments"), str)
+_OPTIONS = dict.fromkeys(
+    ("undirected", "unweighted", "keep_ids", "names", "header", "bipartite"), bool
+)
+_OPTIONS_OF_TEXT = dict.fromkeys(
+    ("delimiter", "columns", "decimal", "comments", "relation", "adjacency"), str
+)
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ def _graph(project: Path, row: Any, where: str) -> OwnGraph:
         raise ValueError(f"{where}: the name {name!r} may hold only letters, digits, `.`, `_`, `-`")
     if width < 1 or preset not in settings.PRESETS:
         raise ValueError(f"{where}: width must be positive, and preset one of {settings.PRESETS}")
+    if row.get("adjacency", ADJACENCY[0]) not in ADJACENCY:
+        raise ValueError(f"{where}: adjacency must be one of {ADJACENCY}")
     converted = _converted(file, Options(**row))
     return OwnGraph(f"{name}-{converted.stem}-w{width}", str(converted), width, preset)
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
+from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases
-from kernelwatch.system import commands
+from kernelwatch.system import commands, files
 
 
 def git(project: Path, *arguments: str | Path) -> str:
@@ -42,3 +47,42 @@ def tree_of(project: Path, revision: str) -> str | None:
         commit = packed.find(revision)
         return commit.tunedops if commit else None
     return git_object(project, f"{revision}:{releases.load(project).subject}")
+
+
+def is_shallow(project: Path) -> bool:
+    return git(project, "rev-parse", "--is-shallow-repository") == "true"
+
+
+def set_merge_driver(project: Path, results: Path) -> None:
+    """git takes a driver only from a clone's own configuration, so each clone must be told."""
+    if (
+        manifest.load(project)
+        or not (project / ".git").exists()
+        or not results.is_relative_to(project)
+    ):
+        return
+    driver = f"{shlex.quote(sys.executable)} -m kernelwatch.cli.main merge-driver %O %A %B"
+    rule = f'"/{results.relative_to(project)}/**/*.json" merge=kernelwatch\n'
+    attributes = project / git(project, "rev-parse", "--git-path", "info/attributes")
+    known = attributes.read_text() if attributes.exists() else ""
+    with contextlib.suppress(OSError, UserError):  # without it, the next command joins the sides
+        if git(project, "config", "--default=", "merge.kernelwatch.driver") != driver:
+            git(project, "config", "merge.kernelwatch.driver", driver)
+        if rule not in known:
+            files.write_atomically(
+                attributes, "\n".join(filter(None, [known.rstrip(), rule])).encode()
+            )
+
+
+def require_revisions(project: Path, *, of_hashes: bool) -> None:
+    """Those that `releases.toml` names. A clone may lack a hash, until it comes to measuring."""
+    if manifest.load(project) or not (project / ".git").exists():
+        return
+    rows = releases.load(project)
+    for key, name in (("tunedops", rows.tunedops), ("baseline", rows.baseline)):
+        if name in (None, "HEAD") or knows(project, str(name)):
+            continue
+        if not re.fullmatch("[0-9a-f]{7,64}", str(name)) or (of_hashes and not is_shallow(project)):
+            raise UserError(
+                f"{project / releases.FILE_NAME}: {key} is {name!r}, which is no commit here."
+            )

@@ -27,7 +27,7 @@ def shown(cell: Cell, unit: str) -> str:
 
 
 def ratio(value: float) -> str:
-    return f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.3g}"
+    return f"{value:.2f}" if 0.1 <= value < 99.995 else f"{value:.3g}"
 
 
 def case_label(benchmark: str, params: tuple[str, ...]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,3 +51,14 @@ def of(row: Release | None) -> str:
 def between(before: Release | None, after: Release | None) -> str:
     """Points of two axes are compared as two stacks are."""
     return of(before) if of(before) == of(after) else RELEASES
+
+
+def missing_from_clone(project: Path, stored: Iterable[Point], place_of: Placer) -> str | None:
+    """What to tell the user, if a shallow clone hides commits that have results."""
+    hidden = {point.id for point in stored if not place_of(point)}
+    if not hidden or not vcs.is_shallow(project):
+        return None
+    return (
+        f"This clone is shallow, and lacks {len(hidden)} of the commits that have results. Run"
+        " `git fetch --unshallow`, or check out with `fetch-depth: 0` on GitHub."
+    )

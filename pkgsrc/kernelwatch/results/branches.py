@@ -30,17 +30,15 @@ def read_all(results: Path) -> Iterator[Point | UserError]:
 def union(ours: Point, theirs: Point, base: Point | None = None) -> Point:
     """Of two numbers for one case the later run's counts, and the other moves to `superseded`."""
     earlier, later = sorted((ours, theirs), key=_last_started)
-    news = {
-        name: _without(table, base and base.tables.get(name))
-        for name, table in later.tables.items()
-    }
+    common = base.tables if base else {}
+    news = {name: _without(table, common.get(name)) for name, table in later.tables.items()}
     joined = merging.merge(
         earlier, Point(later.header, {n: t for n, t in news.items() if t.cells})
     ).point
     joined.superseded += [entry for entry in later.superseded if entry not in joined.superseded]
     for side in (earlier, later):
         for name, table in side.tables.items():
-            lost = _without(table, base and base.tables.get(name))
+            lost = _without(table, common.get(name))
             for kept in [joined.tables.get(name), *(t for n, t in joined.superseded if n == name)]:
                 lost = _without(lost, kept)
             if any(cell.value is not None for cell in lost.cells.values()):

@@ -20,7 +20,7 @@ from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.results import pairings
+from kernelwatch.results import conflict_markers, pairings
 from kernelwatch.results.pairings import Pairing
 from kernelwatch.system import files
 
@@ -31,6 +31,9 @@ _STATS = [f"stats_{name}" for name in ("ci_99_a", "ci_99_b", "q_25", "q_75", "nu
 COLUMNS = ["result", "params", "version", "started_at", "duration", *_STATS, "samples", "profile"]
 _PER_CASE = [*_STATS, "samples"]
 _PER_TABLE = ["started_at", "duration", "profile"]
+
+_LAST_DATE = 1e14  # in milliseconds
+_LARGEST = 1e100  # its square, and its ratio to its inverse, are still numbers
 
 Params = tuple[str, ...]  # as asv writes them: the repr of each parameter
 
@@ -133,7 +136,8 @@ def read_definitions(results: Path) -> dict[str, Any]:
     """asv's benchmarks.json, which holds its format's `version` beside the benchmarks."""
     path = results / "benchmarks.json"
     try:
-        return {**json.loads(path.read_bytes())} if path.exists() else {}
+        sides = conflict_markers.sides(path.read_bytes()) if path.exists() else []
+        return {name: entry for side in sides for name, entry in {**json.loads(side)}.items()}
     except (TypeError, ValueError) as error:
         remedy = "`asv run -b just-discover` rewrites it."
         raise UserError(f"{path} cannot be read: {error}. {remedy}") from None
@@ -150,8 +154,12 @@ class Damaged(UserError):
 
 
 def read(path: Path) -> Point:
+    return parse(path.read_bytes(), path)
+
+
+def parse(content: bytes, path: Path) -> Point:
     try:
-        return decode(json.loads(path.read_bytes()))
+        return decode(json.loads(content))
     except (RecursionError, ValueError, UserError) as error:
         message = f"{path} cannot be read, and was left as it is: {error}"
         raise (
@@ -190,13 +198,11 @@ def decode(data: Any) -> Point:
     try:
         ours = data.get("kernelwatch", {"format": FORMAT, "notes": {}})
         if data["version"] == 1:
-            raise OtherFormat("it is in asv's old format, which `asv update` converts")
+            data = _from_asvs_first_format(data)
         if (data["version"], ours["format"]) != (ASV_FORMAT, FORMAT):
             raise OtherFormat("its format is not one that this kernelwatch knows; upgrade it")
         names = (data["commit_hash"], data["env_name"], data["params"]["machine"])
-        if not all(isinstance(name, str) for name in names) or not isinstance(
-            data["date"], int | float
-        ):
+        if not all(isinstance(name, str) for name in names) or not 0 <= data["date"] < _LAST_DATE:
             raise ValueError("its commit, environment, machine or date is malformed")
         origins = ours.get("provenance", [])
 
@@ -214,16 +220,38 @@ def decode(data: Any) -> Point:
         raise UserError(f"it is not a result file ({type(error).__name__}: {error})") from None
 
 
+def _from_asvs_first_format(data: dict[str, Any]) -> dict[str, Any]:
+    """There a result is a number, or a table of one list for each column."""
+    rows = {}
+    for name, old in data["results"].items():
+        table = old if isinstance(old, dict) else {"result": old}
+        result, grid = table.get("result"), table.get("params") or []
+        version = (data.get("benchmark_version") or {}).get(name)
+        rows[name] = [result if isinstance(result, list) or grid else [result], grid, version]
+    needs = (f"{name}{version or ''}" for name, version in sorted(data["requirements"].items()))
+    environment = data.get("env_name") or "-".join([f"py{data['python']}", *needs])
+    new = {"version": ASV_FORMAT, "env_name": environment, "result_columns": COLUMNS}
+    return {**data, **new, "results": rows}
+
+
+def measurable(value: Any) -> float | None:
+    """None for what no measurement gives and no statistic survives. NaN stays, as asv's skip."""
+    if not isinstance(value, int | float) or abs(value) > _LARGEST:
+        return None
+    return 0.0 if 0 < abs(value) < 1 / _LARGEST else value
+
+
 def _decode_table(row: dict[str, Any], notes: list[Any] | None, origins: list[Any]) -> Table:
     grid = row.get("params") or []
     cells = {}
     for index, params in enumerate(itertools.product(*grid)):
-        value = row["result"][index] if row.get("result") else None
-        note = notes[index] if notes else None
+        stored = row["result"][index] if row.get("result") else None
+        value, note = measurable(stored), notes[index] if notes else None
         if note is None and value is not None and math.isnan(value):
             continue
-        if value is not None and math.isinf(value):
-            reading = Reading(outcome=Outcome.WRONG, reason="the benchmark returned infinity")
+        if value is None and stored is not None:
+            reason = f"the benchmark returned {str(stored)[:40].replace('inf', 'infinity')}"
+            reading = Reading(outcome=Outcome.WRONG, reason=reason)
         elif note is not None:
             plain = {"outcome": "ok", "value": value if "outcome" not in note else None}
             if pairings.KEY in note.get("details", ()):
@@ -231,6 +259,10 @@ def _decode_table(row: dict[str, Any], notes: list[Any] | None, origins: list[An
             reading = Reading.from_dict(
                 {**plain, **note, "provenance": origins[note["provenance"]]}
             )
+            if reading.outcome is Outcome.OK and not (
+                _is_number(value) and _is_number(reading.value)
+            ):
+                reading = Reading(outcome=Outcome.WRONG, reason="no number was stored")
         elif value is None:
             reading = Reading(outcome=Outcome.CRASHED, reason="no reason was stored")
         else:
@@ -239,9 +271,17 @@ def _decode_table(row: dict[str, Any], notes: list[Any] | None, origins: list[An
         cells[params] = Cell(
             value if reading.outcome is Outcome.OK else None,
             reading,
-            {key: entry for key, entry in statistics.items() if entry is not None},
+            {
+                key: entry
+                for key, entry in statistics.items()
+                if (key == "samples" and entry) or _is_number(entry)
+            },
         )
     return Table(row.get("version"), grid, cells, {key: row.get(key) for key in _PER_TABLE})
+
+
+def _is_number(value: Any) -> bool:
+    return measurable(value) is not None and not math.isnan(value)
 
 
 def encode(point: Point) -> dict[str, Any]:

@@ -8,10 +8,11 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, size_of
+from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, is_crash, size_of
 from kernelwatch.reporting import explanations, next_steps, reproducers
 from kernelwatch.reporting.text import counted, listed, quantity, shown, times
 from kernelwatch.results import provenance_diff
+from kernelwatch.results.axes import MAIN
 from kernelwatch.results.check_records import Comparison
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity
@@ -44,6 +45,9 @@ def of(site: Site, history: History) -> list[Finding]:
         if history.holds(change) and not is_minor(change.benchmark):
             topic, _ = names.topic_and_rest(site, change.benchmark, change.params)
             direction = change.kind.replace("newest", "step")
+            if history.axis == MAIN or is_crash(change):  # one commit or one error is one cause
+                topic = change.note if is_crash(change) else ""
+            topic = re.sub(r"the ceiling of (\w*\d\d)", r"\1 matmul", topic)
             groups[topic, Quantity.of(change.unit), direction, change.after].append(change)
     found = [_finding(site, history, group) for group in groups.values()]
     found.sort(
@@ -93,7 +97,8 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         key=lambda one: (
             one.check == "refuted",
             bool(one.fixed_in),
-            one.benchmark.endswith("prepare_time"),
+            -list(history.points).index(one.before) if is_crash(one) else 0,  # the narrowest span
+            one.benchmark.endswith("prepare_time") or one.benchmark.startswith("dtypes.Ceiling"),
             -size_of(one),
             one.benchmark,
             one.params,
@@ -113,7 +118,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     if reason := old.reading.reason or new.reading.reason:
         sentences[0] += f" ({reason})"
     sentences.append(explanations.sentence(lead.operators, lead.unit, lead.added))
-    if others := {one.params for one in group if one.check != "refuted"} - {lead.params}:
+    if others := {_case(one) for one in group if one.check != "refuted"} - {_case(lead)}:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
     now = history.cell(lead.current.point, lead.benchmark, lead.params)
     comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
@@ -133,6 +138,10 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         next_steps.telling_apart(lead),
         next_steps.reproducer_of(lead) if reproducers.covers(lead.benchmark, lead.params) else None,
     )
+
+
+def _case(found: Regression) -> tuple[object, ...]:
+    return names.suite_of(found.benchmark), found.params
 
 
 def _headline(topic: str, lead: Regression, old: Cell, new: Cell) -> str:
