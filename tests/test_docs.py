@@ -107,5 +107,5 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
             text = (page.parent / path).read_text(errors="replace")
-            headings = re.findall(r"^#+ (.*)", text.lower().replace("'", ""), re.M)
+            headings = re.findall(r"^#+ (.*)", re.sub("['?`]", "", text.lower()), re.M)
             assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

@@ -17,7 +17,8 @@ def spmm(*arguments):
     time.sleep(0.05)
     return _fast(*arguments)
 """
-DELAYS = {"2.90.1": 0, "2.90.2": 0, "2.90.3": 0.05, "2.90.4": 0.05}
+# Every point sleeps, so that its interval is narrow on a busy machine too; asv weighs by it.
+DELAYS = {"2.90.1": 0.01, "2.90.2": 0.01, "2.90.3": 0.05, "2.90.4": 0.05}
 CSR, OURS = (rf"track_forward_time\({CASE}'{name}'\)" for name in ("torch_csr", "tunedops"))
 
 
@@ -27,6 +28,9 @@ def history(tmp_path_factory):
     for version, delay in DELAYS.items():
         write_torch(folder / "index", version, delay)
     project = Project.create(folder, list(DELAYS), **only_index(folder / "index"))
+    with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
+        module.write(SLOW_COMMIT.replace("0.05", "0.01").replace("_fast", "_plain"))
+    project.git("commit", "-qa", "--amend", "--no-edit")
     project.commit()
     with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
         module.write(SLOW_COMMIT)

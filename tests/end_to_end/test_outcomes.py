@@ -66,10 +66,11 @@ def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(pr
 
 
 def test_a_commit_that_does_not_compile_fails_only_tunedops(project):
-    (project.path / "pkgsrc/tunedops/kernels/cpu/broken.cpp").write_text("not C++")
+    for source in project.path.glob("pkgsrc/tunedops/kernels/cpu/*.cpp"):
+        source.write_text("not C++")
     project.commit()
     output = project.run(
-        "asv", "run", "HEAD", "-b", f"forward_time.{CASE}'(tunedops|torch_csr)", status=2
+        "asv", "run", "HEAD", "-b", f"forward_time.{CASE}'(tunedops|torch_csr)'", status=2
     )
     assert "crashed: tunedops does not compile at this commit" in output
     (point,) = project.points().values()

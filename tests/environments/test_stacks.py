@@ -41,6 +41,7 @@ def index(cache, tmp_path, monkeypatch):
 
 
 def test_a_failed_install_is_never_used_and_the_next_try_mends_it(index, capsys):
+    index.mkdir()
     stack = stacks.Stack(ROW)
     with pytest.raises(UserError, match=r"(?s)packages of torch-0\.1.*not found in the provided"):
         stack.create()

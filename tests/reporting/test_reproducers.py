@@ -32,7 +32,7 @@ def script(name, *params, remarks=()):
 def figure(text):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         exec(text, {"__name__": "script"})
-    return float(re.match(r"torch \S+: (\S+)", output.getvalue())[1])
+    return float(re.search(r"(?m)^torch \S+: (\S+)", output.getvalue())[1])
 
 
 @pytest.mark.parametrize("name", DEFINITIONS)

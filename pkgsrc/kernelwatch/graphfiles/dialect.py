@@ -8,6 +8,9 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import roles
 from kernelwatch.graphfiles.options import ADJACENCY, Options
@@ -20,6 +23,9 @@ _MARKERS = ("#", "%", "//")
 _SAMPLE_LINES, _LONGEST_LINE = 400, 2**16
 _TRAILING_COMMENT = re.compile(r'(?<=\S)[ \t]+#(?:[ \t][^"]*)?$')
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_ID = rb'(?:"[^"\n]*"|[^\s,;|"]+?)'
+_JOINER = rb"[ \t]*(?:::|-{1,2}>|=>|\xe2\x86\x92|(?<= )--(?= ))[ \t]*"
+_WEIGHT = rb"\{.*?['\"]weight['\"]: (?:np\.\w+\()?([^,(){}\n]+).*\}$"
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,29 @@ def split(line: str, separator: str) -> list[str]:
     while fields and not fields[-1]:
         fields.pop()
     return fields
+
+
+def as_rows(data: bytes) -> bytes:
+    """From `(0, 1)`, `0 -> 1`, `0::1` and networkx's `0 1 {'weight': 2}`, line for line."""
+    lines = re.findall(rb"(?m)^[ \t]*([^#%/\s].*)", data[: 2**16])
+    middle = lines[(len(lines) - 1) // 2] if lines else b""
+    if re.match(rb"\[?[(\[][^()\[\]]*,(?:[^()\[\]]|\w\([^()]*\))*[)\]](?:[\],]|\s*$)", middle):
+        data = re.sub(rb"(?<=[)\]]),[ \t]*(?=[(\[])", b"\n", data)  # a list on one line
+        data = re.sub(rb"(?m)^[ \t]*[(\[]+|[)\]]+,?[ \t]*$", b"", data)
+        data = re.sub(rb"(?m)(?:^|(?<=[ ,]))'([^'\n]*)'(?=,|$)", rb'"\1"', data)
+    elif re.match(_ID + _JOINER + _ID + rb"(?:%s|\s|;?$)" % _JOINER, middle):
+        data = re.sub(rb"(?m);[ \t]*$", b"", re.sub(_JOINER, b" ", data))
+    if b"{" in data[: 2**16]:
+        data = re.sub(rb"(?m),? ?.\{\}$", b"", re.sub(b"(?m)" + _WEIGHT, rb"\1", data))
+    return data
+
+
+def from_adjacency(data: bytes) -> tuple[bytes, NDArray[np.bool_]]:
+    """A row for each neighbour, and which rows are edges. One that is not keeps a lone node."""
+    lists = [re.findall(rb"[^\s,;:]+", line) for line in re.findall(rb"(?m)^[^#%\n]+", data)]
+    anyone = next((fields[1:2] for fields in lists if fields[1:]), [])
+    pairs = [(row[0], end, bool(row[1:])) for row in lists if row for end in row[1:] or anyone]
+    return b"\n".join(b"%s %s" % pair[:2] for pair in pairs), np.array([p[2] for p in pairs], bool)
 
 
 def sniff(data: bytes, options: Options) -> Dialect:

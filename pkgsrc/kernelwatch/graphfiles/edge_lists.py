@@ -8,7 +8,7 @@ import re
 import pyarrow.compute as pc
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import contents, dialect, fields, roles, spellings, tables
+from kernelwatch.graphfiles import contents, dialect, fields, roles, tables
 from kernelwatch.graphfiles.dialect import Dialect
 from kernelwatch.graphfiles.graph import Graph, Indices, require_size
 from kernelwatch.graphfiles.options import Options
@@ -26,7 +26,7 @@ def parse(data: bytes, options: Options, notes: list[str], *, is_mtx: bool = Fal
     is_mtx = is_mtx and options.skip_lines is None
     data, options = _as_rows(tables.blank_lines(data, options.skip_lines or 0), options)
     if options.adjacency:
-        data, is_edge = spellings.from_adjacency(data)
+        data, is_edge = dialect.from_adjacency(data)
         two_sets = options.adjacency == "items" or options.bipartite
         options = dataclasses.replace(options, bipartite=two_sets, header=False, delimiter=None)
     elif konect and options.bipartite is None:
@@ -76,7 +76,7 @@ def parse(data: bytes, options: Options, notes: list[str], *, is_mtx: bool = Fal
 def _as_rows(data: bytes, options: Options) -> tuple[bytes, Options]:
     """With a separator of one character, which is all that pyarrow takes."""
     if not options.delimiter:
-        return spellings.as_rows(data), options
+        return dialect.as_rows(data), options
     if len(options.delimiter) == 1 or options.delimiter in dialect.ALIASES:
         return data, options
     tabbed = data.replace(options.delimiter.encode(), b"\t")

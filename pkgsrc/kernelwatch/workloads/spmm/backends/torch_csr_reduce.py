@@ -10,7 +10,6 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 USAGE = """
 import torch
 A = torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape).to_sparse_csr()  # once
-A = torch.sparse_csr_tensor(A.crow_indices().int(), A.col_indices().int(), A.values(), shape)
 out = torch.sparse.mm(A, dense, reduce="sum")
 """
 
@@ -18,5 +17,7 @@ out = torch.sparse.mm(A, dense, reduce="sum")
 def prepare(matrix: Matrix) -> Prepared:
     if compat.version() < (2, 0):
         raise NoNumber(Outcome.UNSUPPORTED, "this release's torch.sparse.mm has no `reduce`")
-    leaf = matrix.csr(torch.int32).requires_grad_()
+    # With int32 indices, the gradient of Y is wrong once rows × columns passes 2³¹ (torch 2.13.0).
+    is_small = matrix.shape[0] * matrix.shape[1] < 2**31
+    leaf = matrix.csr(torch.int32 if is_small else torch.int64).requires_grad_()
     return Prepared(lambda dense: torch.sparse.mm(leaf, dense, reduce="sum"), leaf)
