@@ -70,9 +70,9 @@ def _key(side: Side, width: int, dtype: torch.dtype, backward: bool) -> str:
 
 def _load(path: Path) -> Trial | None:
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(_build.stored(path) or b"")
         return Trial(**{**data, "config": Config(**data["config"])})
-    except (OSError, ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError):
         return None  # it is only a cache
 
 

@@ -32,7 +32,9 @@ _FLAGS = (
     "-fopenmp",
     "-fvisibility=hidden",
     "-ffp-contract=fast",
+    "-Wno-psabi",
 )
+_CHECKSUM_BYTES = 32  # at the end of each file, where a loader ignores them
 
 # One library for each set of instructions, the best first. The machine that runs them picks.
 VARIANTS: dict[str, tuple[str, ...]] = {"generic": ()}
@@ -63,8 +65,21 @@ def store(path: Path, data: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
-            file.write(data)
+            file.write(data + _checksum(data))
         os.replace(file.name, path)
+
+
+def stored(path: Path) -> bytes | None:
+    """None if the file is missing or damaged. Loading a library that is cut short would crash."""
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if content[-_CHECKSUM_BYTES:] == _checksum(content[:-_CHECKSUM_BYTES]):
+            return content[:-_CHECKSUM_BYTES]
+    return None
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
 
 
 def cpu_field(name: str) -> str:
@@ -98,7 +113,7 @@ def library_name(variant: str) -> str:
 
 def build(folder: Path, variant: str) -> Path:
     library = folder / library_name(variant)
-    if library.exists():
+    if stored(library):
         return library
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(compiler[0]):
@@ -113,6 +128,9 @@ def build(folder: Path, variant: str) -> Path:
         )
         if done.returncode:
             raise Unavailable(f"the CPU kernels did not compile:\n{done.stderr}")
+        checksum = _checksum(Path(partial).read_bytes())
+        with open(partial, "ab") as file:
+            file.write(checksum)
         os.replace(partial, library)
     return library
 
@@ -120,7 +138,7 @@ def build(folder: Path, variant: str) -> Path:
 def find(variant: str, shipped: Path = PACKAGE) -> Path:
     """The library that came with the package, or one built now or earlier."""
     library = shipped / library_name(variant)
-    if library.exists():
+    if stored(library):
         return library
     try:
         return build(cache_dir(), variant)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 
 import torch
 from torch import Tensor
@@ -14,21 +15,34 @@ from tunedops._layout import Layout
 from tunedops._schedule import Schedule, Sweep, accumulator, schedule
 
 # In the order of `by_dtype` in kernels/cpu/vectors.h.
-_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _CHUNK_ELEMENTS = 2**16  # less is not worth handing to a thread
 _MOST_CHUNKS = 1024
+_in_fork: list[bool] = []
+os.register_at_fork(after_in_child=lambda: _in_fork.append(True))
+
+
+def threads() -> int:
+    """After a fork, OpenMP would wait for ever for threads that only the parent has."""
+    return 1 if _in_fork else torch.get_num_threads()
 
 
 class CpuKernels:
     def __init__(self) -> None:
         path = _build.find(_build.best_variant())
-        self._library = ctypes.CDLL(str(path))
-        pointer, integer = ctypes.c_void_p, ctypes.c_int64
-        self._library.sweep.argtypes = [*[pointer] * 7, integer]
-        self._library.distance.argtypes = [*[pointer] * 3, *[integer] * 6, ctypes.c_double]
+        self.library = ctypes.CDLL(str(path))
+        pointer, integer, real = ctypes.c_void_p, ctypes.c_int64, ctypes.c_double
+        self.library.sweep.argtypes = [*[pointer] * 7, integer]
+        self.library.distance.argtypes = [*[pointer] * 3, *[integer] * 6, real]
+        self.library.group.argtypes = [*[pointer] * 2, *[integer] * 3, *[pointer] * 3]
+        self.library.row_sums.argtypes = [*[pointer] * 6, integer]
+        self.library.row_extremes.argtypes = [*[pointer] * 5, integer]
+        self.library.row_extremes_backward.argtypes = [pointer] * 7
+        self.library.attend.argtypes = [*[pointer] * 6, real, real]
+        self.library.attend_backward.argtypes = [*[pointer] * 11, real, real]
 
     def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
-        return _Pass(self._library, layout, width, dtype, config)
+        return _Pass(self.library, layout, width, dtype, config)
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         out = a.new_empty(len(a))
@@ -36,10 +50,10 @@ class CpuKernels:
             *a.shape,
             a.stride(0),
             b.stride(0),
-            _DTYPES.index(a.dtype),
-            torch.get_num_threads(),
+            DTYPES.index(a.dtype),
+            threads(),
         )
-        if self._library.distance(a.data_ptr(), b.data_ptr(), out.data_ptr(), *sizes, p):
+        if self.library.distance(a.data_ptr(), b.data_ptr(), out.data_ptr(), *sizes, p):
             raise MemoryError("tunedops could not allocate its partial sums")
         return out
 
@@ -70,7 +84,7 @@ class _Pass:
             slots = gathered.new_empty((self._slots, self._shape[1]), dtype=wide)
         operands = list(map(address, (values, gathered, own, out, sddmm, slots)))
         for sweep in self._sweeps:
-            if self._run(sweep, *operands, torch.get_num_threads()):
+            if self._run(sweep, *operands, threads()):
                 raise MemoryError("tunedops could not allocate a thread's accumulators")
         return out, sddmm
 
@@ -96,7 +110,7 @@ def _describe(
         *map(address, (sweep.tasks, sweep.splits, chunks, plan.cols, plan.edges)),
         *(len(sweep.tasks), len(sweep.splits), len(chunks) - 1, len(plan.cols), width),
         *(
-            _DTYPES.index(dtype),
+            DTYPES.index(dtype),
             sweep.accumulate,
             config.vector,
             config.prefetch,

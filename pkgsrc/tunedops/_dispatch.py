@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import warnings
 from functools import lru_cache
 
@@ -30,6 +31,17 @@ def kernels_for(device: torch.device) -> Kernels:
         message = f"tunedops uses its slow fallback on {device.type}: {kernels.reason}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     return kernels
+
+
+def cpu_library() -> ctypes.CDLL:
+    kernels = _load("cpu")
+    if not isinstance(kernels, CpuKernels):
+        raise RuntimeError(f"this needs tunedops' compiled kernels: {fallback_reason()}")
+    return kernels.library
+
+
+def has_rowwise_kernels(device: torch.device) -> bool:
+    return device.type == "cpu" and isinstance(_load("cpu"), CpuKernels)
 
 
 @lru_cache(maxsize=None)

@@ -29,7 +29,7 @@ class Driver:
     def kernel(self, device: int, file: str, name: str, *defines: str) -> Kernel:
         key = (device, file, name, defines)
         if key not in self._kernels:
-            image = self._compiler.cubin(file, defines, torch.cuda.get_device_capability(device))
+            image = self._compiler.image(file, defines, torch.cuda.get_device_capability(device))
             context, module, function = c_void_p(), c_void_p(), c_void_p()
             self.call("cuDevicePrimaryCtxRetain", byref(context), device)
             self.call_in(context, "cuModuleLoadData", byref(module), image)

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import secrets
 import weakref
 
 import torch
 from torch import Tensor
 
 from tunedops._side import Side
+
+NOT_SAVED = (
+    "a tunedops plan lives in the process that made it, and cannot be part of an exported program."
+    " On the CPU, export a model that is given an edge_index"
+)
 
 
 class _Ticket(ctypes.Structure):
@@ -25,11 +31,13 @@ def issue(rows: Side, columns: Side) -> Tensor:
     if not hasattr(torch, "frombuffer"):  # such a torch has no compiler either
         return torch.empty(0)
     ticket = _Ticket()
-    ticket.number, ticket.sides = id(ticket), (rows, columns)
-    _issued[id(ticket)] = ticket
+    ticket.number, ticket.sides = secrets.randbits(63), (rows, columns)  # no other process's
+    _issued[ticket.number] = ticket
     with torch.inference_mode(False):  # or it could never be saved for a backward pass
         return torch.frombuffer(ticket, dtype=torch.int64)
 
 
 def redeem(handle: Tensor) -> tuple[Side, Side]:
-    return _issued[int(handle)].sides
+    if (ticket := _issued.get(int(handle))) is None:
+        raise RuntimeError(NOT_SAVED)
+    return ticket.sides

@@ -13,19 +13,35 @@ _SPAN_SAMPLES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """In int32. Within a row, the entries are sorted by column."""
+class Grouping:
+    """The edges, row after row, in int32."""
 
     offsets: Tensor  # row r owns the entries offsets[r] to offsets[r + 1]
     cols: Tensor
     edges: Tensor | None  # each entry's position among the caller's edges; None if it is its own
-    profile: Profile
+
+    def degrees(self) -> Tensor:
+        return self.offsets[1:] - self.offsets[:-1]
 
     def rows(self) -> Tensor:
-        return torch.repeat_interleave((self.offsets[1:] - self.offsets[:-1]).long())
+        return torch.repeat_interleave(self.degrees().long())
 
     def tensors(self) -> list[Tensor | None]:
         return [self.offsets, self.cols, self.edges]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout(Grouping):
+    """Within a row, the entries are sorted by column."""
+
+    profile: Profile
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Copies are pickled, since torch.multiprocessing moves what it sends to shared memory,
+        and bound passes hold the originals' addresses.
+        """
+        copies = (None if tensor is None else tensor.clone() for tensor in self.tensors())
+        return Layout, (*copies, self.profile)
 
 
 def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[Layout, Layout]:

@@ -11,7 +11,7 @@ from typing import Sequence
 
 import torch
 
-from tunedops._build import KERNELS, Unavailable, cache_dir, store
+from tunedops._build import KERNELS, Unavailable, cache_dir, store, stored
 
 
 class Compiler:
@@ -23,20 +23,38 @@ class Compiler:
         if self._version < (11, 1):
             raise Unavailable("the CUDA kernels need a torch built with CUDA 11.1 or later")
 
-    def cubin(self, file: str, defines: Sequence[str], capability: tuple[int, int]) -> bytes:
-        """Machine code for one GPU architecture, cached on disk."""
+    def image(self, file: str, defines: Sequence[str], capability: tuple[int, int]) -> bytes:
+        """Code for one GPU architecture, cached on disk.
+
+        A card that is newer than this NVRTC gets PTX, which its driver compiles.
+        """
+        wanted, known = 10 * capability[0] + capability[1], self._architectures()
+        nearest = max((number for number in known if number <= wanted), default=wanted)
+        kind, target = (
+            ("CUBIN", f"sm_{wanted}") if nearest == wanted else ("PTX", f"compute_{nearest}")
+        )
         sources = {path.name: path.read_bytes() for path in sorted((KERNELS / "cuda").iterdir())}
-        options = ["--std=c++17", "--gpu-architecture=sm_{}{}".format(*capability)]
+        options = ["--std=c++17", f"--gpu-architecture={target}"]
         options += [f"-D{define}" for define in defines]
         key = hashlib.sha256(repr((sources, file, options, self._version)).encode()).hexdigest()
-        path = cache_dir() / f"{key[:24]}.cubin"
-        if path.exists():
-            return path.read_bytes()
-        image = self._compile(file, sources, options)
-        store(path, image)
+        path = cache_dir() / f"{key[:24]}.{kind.lower()}"
+        if (image := stored(path)) is None:
+            image = self._compile(file, sources, options, kind)
+            store(path, image)
         return image
 
-    def _compile(self, file: str, sources: dict[str, bytes], options: list[str]) -> bytes:
+    def _architectures(self) -> list[int]:
+        if self._version < (11, 2):  # which cannot be asked
+            return [35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86]
+        count = ctypes.c_int()
+        self._library.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+        numbers = (ctypes.c_int * count.value)()
+        self._library.nvrtcGetSupportedArchs(numbers)
+        return list(numbers)
+
+    def _compile(
+        self, file: str, sources: dict[str, bytes], options: list[str], kind: str
+    ) -> bytes:
         program = ctypes.c_void_p()
         headers = {name.encode(): text for name, text in sources.items() if name != file}
         self._library.nvrtcCreateProgram(
@@ -52,7 +70,7 @@ class Compiler:
             if self._library.nvrtcCompileProgram(program, len(options), encoded):
                 log = self._fetch(program, "ProgramLog").decode(errors="replace")
                 raise RuntimeError(f"{file} did not compile:\n{log}")
-            return self._fetch(program, "CUBIN")
+            return self._fetch(program, kind)
         finally:
             self._library.nvrtcDestroyProgram(ctypes.byref(program))
 

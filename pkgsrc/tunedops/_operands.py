@@ -18,7 +18,7 @@ def check_operand(name: str, tensor: Tensor, device: torch.device | None = None)
     if tensor.dtype not in FLOATS:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
     if device is not None and tensor.device != device:
-        raise ValueError(f"{name} is on {tensor.device} and the plan is on {device}")
+        raise ValueError(f"{name} is on {tensor.device} and the graph is on {device}")
 
 
 # The imaginary part of a conjugate holds its numbers negated, behind a flag.
@@ -28,6 +28,10 @@ may_autocast: Callable[[], bool] = getattr(torch._C, "_is_any_autocast_enabled",
 
 def plain(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg() if is_negated(tensor) else tensor
+
+
+def contiguous(tensor: Tensor) -> Tensor:
+    return plain(tensor).contiguous()
 
 
 def autocast(values: Tensor | None, dense: Tensor) -> tuple[Tensor | None, Tensor]:

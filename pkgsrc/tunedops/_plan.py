@@ -65,18 +65,14 @@ def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:
     The edges may come in any order, and duplicates add up. Sorted by row and then column, they
     spare the forward pass a gather of the values.
     """
-    height, width = _checked_shape(shape)
-    _check_indices("rows", rows, height)
-    _check_indices("cols", cols, width)
-    if len(rows) != len(cols):
-        raise ValueError(f"rows has {len(rows)} entries and cols has {len(cols)}")
-    if rows.device != cols.device:
-        raise ValueError(f"rows is on {rows.device} and cols is on {cols.device}")
+    height, width = checked_shape(shape)
+    check_index_types(rows, cols)
+    check_index_bounds(rows, cols, (height, width))
     layouts = _layout.both_ways(rows.long(), cols.long(), height, width)
     return Plan(*(Side(layout, {}) for layout in layouts))
 
 
-def _checked_shape(shape: Sequence[int]) -> tuple[int, int]:
+def checked_shape(shape: Sequence[int]) -> tuple[int, int]:
     try:
         height, width = map(operator.index, shape)
     except (TypeError, ValueError):
@@ -86,14 +82,25 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, int]:
     return height, width
 
 
-def _check_indices(name: str, indices: Tensor, bound: int) -> None:
-    if not isinstance(indices, Tensor) or indices.dtype not in _INDEX_DTYPES:
-        found = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
-        raise TypeError(f"{name} must be a tensor of integers, not {found}")
-    if indices.dim() != 1:
-        raise ValueError(f"{name} must be a vector, not of shape {tuple(indices.shape)}")
-    if len(indices) > _MOST:
-        raise ValueError(f"{name} has {len(indices)} entries; the limit is 2^31 - 1")
-    for index in (int(indices.min()), int(indices.max())) if len(indices) else ():
-        if not 0 <= index < bound:
-            raise IndexError(f"{name} holds the index {index}, outside the shape's side of {bound}")
+def check_index_types(rows: Tensor, cols: Tensor) -> None:
+    for name, indices in (("rows", rows), ("cols", cols)):
+        if not isinstance(indices, Tensor) or indices.dtype not in _INDEX_DTYPES:
+            found = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
+            raise TypeError(f"{name} must be a tensor of integers, not {found}")
+        if indices.dim() != 1:
+            raise ValueError(f"{name} must be a vector, not of shape {tuple(indices.shape)}")
+        if len(indices) > _MOST:
+            raise ValueError(f"{name} has {len(indices)} entries; the limit is 2^31 - 1")
+    if len(rows) != len(cols):
+        raise ValueError(f"rows has {len(rows)} entries and cols has {len(cols)}")
+    if rows.device != cols.device:
+        raise ValueError(f"rows is on {rows.device} and cols is on {cols.device}")
+
+
+def check_index_bounds(rows: Tensor, cols: Tensor, shape: tuple[int, int]) -> None:
+    for name, indices, bound in zip(("rows", "cols"), (rows, cols), shape):
+        for index in (int(indices.min()), int(indices.max())) if len(indices) else ():
+            if not 0 <= index < bound:
+                raise IndexError(
+                    f"{name} holds the index {index}, outside the shape's side of {bound}"
+                )

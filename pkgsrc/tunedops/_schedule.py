@@ -55,7 +55,7 @@ def schedule(layout: Layout, config: Config, dtype: torch.dtype, piece: int) -> 
     widening = 1 if dtype == accumulator(dtype) else 2
     most_slots = max(_FEWEST_SLOTS, int(_SCRATCH_SHARE * height / widening))
     cols, edges = layout.cols, layout.edges
-    degrees = (layout.offsets[1:] - layout.offsets[:-1]).long()[None]
+    degrees = layout.degrees().long()[None]
     # Between panels the sums would be rounded to the output's half precision.
     if config.panels > 1 and widening == 1 and len(cols):
         panel = (cols.double() * (config.panels / layout.profile.sources)).long()

@@ -1,40 +1,42 @@
-"""The differentiable product."""
+"""The differentiable product: its checks, and the choice of its kernels."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Union
 
 import torch
 from torch import Tensor
 
-from tunedops import _passes, _traceable
+from tunedops import _edges, _messages, _traceable
+from tunedops import _traceable_messages as _traceable_messages  # it defines operators
+from tunedops._edges import Edges
 from tunedops._operands import FLOATS, autocast, check_operand, may_autocast
 from tunedops._plan import Plan
-from tunedops._side import Side
+from tunedops._product import product
+from tunedops._rowwise import EXTREMES
 
+REDUCTIONS = ("sum", "mean", "max", "min")
 _PLAIN_TENSORS, _STRIDED = (Tensor, torch.nn.Parameter), torch.strided
 
+AnyGraph = Union[Plan, Edges, Tensor]  # the tensor is a checked edge_index
 
-def spmm(plan: Plan, values: Tensor | None, dense: Tensor) -> Tensor:
-    """A @ dense. `values` follows the edges given to `plan`; None stands for all ones."""
-    compiling = _traceable.is_compiling()
-    if compiling or may_autocast() or not _surely_fit(plan, values, dense):
-        _check(plan, values, dense)
-        values, dense = autocast(values, dense)
-        if values is not None and values.dtype != dense.dtype:
-            raise TypeError(f"values is {values.dtype} and dense is {dense.dtype}")
-        if compiling:
-            return _traceable.product(plan._handle, plan.shape[0], values, dense)
-    if torch.is_grad_enabled() and (
-        dense.requires_grad or (values is not None and values.requires_grad)
-    ):
-        out: Tensor = _apply_product(plan._rows, plan._columns, values, dense)
-        return out
-    return _passes.product(plan._rows, values, dense)
+
+def spmm(plan: Plan, values: Tensor | None, dense: Tensor, reduce: str = "sum") -> Tensor:
+    """A @ dense. `values` follows the edges given to `plan`; None stands for all ones.
+
+    `reduce` may also be "mean", "max" or "min". With a `dense` of (sources, heads, channels),
+    `values` may be (edges, heads).
+    """
+    is_usual = reduce == "sum" and not _traceable.is_compiling() and not may_autocast()
+    if is_usual and _surely_fit(plan, values, dense):
+        return product(plan, values, dense)
+    if not isinstance(plan, Plan):
+        raise TypeError(f"plan must come from tunedops.plan, not be a {type(plan).__name__}")
+    return aggregate(plan, plan.shape[0], *checked(plan, values, dense, reduce), reduce)
 
 
 def _surely_fit(plan: Plan, values: Tensor | None, dense: Tensor) -> bool:
-    """`_check` for the usual call, without its messages and in a third of its time."""
+    """`checked` for the usual call, without its messages and in a third of its time."""
     if type(plan) is not Plan or type(dense) not in _PLAIN_TENSORS:
         return False
     shape, dtype = dense.shape, dense.dtype
@@ -51,74 +53,69 @@ def _surely_fit(plan: Plan, values: Tensor | None, dense: Tensor) -> bool:
     )
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any, rows: Side, columns: Side, values: Tensor | None, dense: Tensor
-    ) -> Tensor:
-        out = _passes.product(rows, values, dense)  # first, so that the device works meanwhile
-        context.sides = rows, columns
-        _, _, for_values, for_dense = context.needs_input_grad
-        context.save_for_backward(values if for_dense else None, dense if for_values else None)
-        return out
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (grad_output,) = gradients
-        rows, columns = context.sides
-        values, dense = context.saved_tensors
-        for_values, for_dense = context.needs_input_grad[2:]
-        if not torch.is_grad_enabled():
-            return (
-                None,
-                None,
-                *_passes.gradients(rows, columns, values, dense, grad_output, for_dense),
-            )
-        # The gradients are to be differentiated in turn, so they are two operators.
-        return (
-            None,
-            None,
-            _Sddmm.apply(rows, columns, grad_output, dense) if for_values else None,
-            _Product.apply(columns, rows, values, grad_output) if for_dense else None,
-        )
-
-
-# Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.
-_apply_product = super(torch.autograd.Function, _Product).apply
-
-
-class _Sddmm(torch.autograd.Function):
-    """For each edge, its row of `left` times its column's row of `right`."""
-
-    @staticmethod
-    def forward(context: Any, rows: Side, columns: Side, left: Tensor, right: Tensor) -> Tensor:
-        context.sides = rows, columns
-        context.save_for_backward(left, right)
-        return _passes.sddmm(rows, left, right)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (grad_output,) = gradients
-        rows, columns = context.sides
-        left, right = context.saved_tensors
-        for_left, for_right = context.needs_input_grad[2:]
-        return (
-            None,
-            None,
-            _Product.apply(rows, columns, grad_output, right) if for_left else None,
-            _Product.apply(columns, rows, grad_output, left) if for_right else None,
-        )
-
-
-def _check(plan: Plan, values: Tensor | None, dense: Tensor) -> None:
-    if not isinstance(plan, Plan):
-        raise TypeError(f"plan must come from tunedops.plan, not be a {type(plan).__name__}")
-    check_operand("dense", dense, plan.device)
-    if dense.dim() != 2 or dense.shape[0] != plan.shape[1]:
+def checked(
+    graph: AnyGraph, values: Tensor | None, dense: Tensor, reduce: str, *, casts: bool = True
+) -> tuple[Tensor | None, Tensor]:
+    """The operands, as autocast has them."""
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
+    check_operand("dense", dense, graph.device)
+    is_bare = isinstance(graph, Tensor)
+    if dense.dim() not in (2, 3) or not (is_bare or dense.shape[0] == graph.shape[1]):
+        sources = "sources" if is_bare else graph.shape[1]
         raise ValueError(
-            f"dense must have the shape ({plan.shape[1]}, width), not {tuple(dense.shape)}"
+            f"dense must have the shape ({sources}, width) or ({sources}, heads, channels),"
+            f" not {tuple(dense.shape)}"
         )
     if values is not None:
-        check_operand("values", values, plan.device)
-        if values.shape != (plan.nnz,):
-            raise ValueError(f"values must have the shape ({plan.nnz},), not {tuple(values.shape)}")
+        check_operand("values", values, graph.device)
+        nnz = graph.shape[1] if isinstance(graph, Tensor) else graph.nnz
+        if values.shape != (nnz,) and values.shape != (nnz, *dense.shape[1:-1]):
+            other = f" or ({nnz}, {dense.shape[1]})" if dense.dim() == 3 else ""
+            raise ValueError(
+                f"values must have the shape ({nnz},){other}, not {tuple(values.shape)}"
+            )
+    if casts:
+        values, dense = autocast(values, dense)
+    if values is not None and values.dtype != dense.dtype:
+        raise TypeError(f"values is {values.dtype} and dense is {dense.dtype}")
+    return values, dense
+
+
+def aggregate(
+    graph: AnyGraph, height: int, values: Tensor | None, dense: Tensor, how: str
+) -> Tensor:
+    """On checked operands."""
+    has_heads = values is not None and values.dim() == 2
+    if dense.dim() == 3 and not has_heads:  # all heads alike are one wide head
+        out = aggregate(graph, height, values, dense.flatten(1), how)
+        return out.view(height, *dense.shape[1:])
+    is_traced = _traceable.is_compiling() and dense.device.type == "cpu"
+    if isinstance(graph, Tensor) and not is_traced:
+        graph = _edges.of_edge_index(graph, height, len(dense))
+    if not has_heads and how not in EXTREMES:
+        if isinstance(graph, Edges) and graph.repays_a_plan():
+            graph = graph.plan
+        if isinstance(graph, Plan):
+            return _planned(graph, values, dense, how)
+    if not has_heads:
+        values, dense = None if values is None else values[:, None], dense[:, None]
+    if is_traced and not isinstance(graph, Edges):
+        stand_in = _traceable.handle_of(graph) if isinstance(graph, Plan) else graph
+        out = torch.ops.tunedops.reduce(stand_in, height, values, dense, how)[0]
+    else:
+        out = _messages.reduce(structure(graph), values, dense, how)
+    return out if has_heads else out.squeeze(1)
+
+
+def structure(graph: AnyGraph) -> _messages.Planned | Edges:
+    assert not isinstance(graph, Tensor)
+    return _messages.Planned.of(graph._rows, graph._columns) if isinstance(graph, Plan) else graph
+
+
+def _planned(plan: Plan, values: Tensor | None, dense: Tensor, how: str) -> Tensor:
+    if how == "mean" and dense.element_size() < 4:  # a sum or a degree may be too large for it
+        wide = None if values is None else values.float()
+        return _planned(plan, wide, dense.float(), how).to(dense.dtype)
+    out = (_traceable.product if _traceable.is_compiling() else product)(plan, values, dense)
+    return out if how == "sum" else out.div_(plan._rows.layout.degrees().clamp(min=1)[:, None])

@@ -8,15 +8,23 @@ import torch
 from torch import Tensor
 
 from tunedops import _handles, _passes
+from tunedops._plan import Plan
 
-_SUPPORTED = hasattr(getattr(torch, "library", None), "custom_op")
-
-
-is_compiling: Callable[[], bool] = torch.compiler.is_compiling if _SUPPORTED else bool
+SUPPORTED = hasattr(getattr(torch, "library", None), "custom_op")
 
 
-def product(handle: Tensor, height: int, values: Tensor | None, dense: Tensor) -> Tensor:
-    out: Tensor = torch.ops.tunedops.product(handle, height, values, dense)
+is_compiling: Callable[[], bool] = torch.compiler.is_compiling if SUPPORTED else bool
+_is_exporting: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_exporting", bool)
+
+
+def handle_of(plan: Plan) -> Tensor:
+    if _is_exporting():
+        raise RuntimeError(_handles.NOT_SAVED)
+    return plan._handle
+
+
+def product(plan: Plan, values: Tensor | None, dense: Tensor) -> Tensor:
+    out: Tensor = torch.ops.tunedops.product(handle_of(plan), plan.shape[0], values, dense)
     return out
 
 
@@ -70,24 +78,24 @@ def _backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     return None, None, found[0] if for_values else None, found[1] if for_dense else None
 
 
-def _define(name: str, function: Any, schema: str) -> Any:
+def define(name: str, function: Any, schema: str) -> Any:
     return torch.library.custom_op(f"tunedops::{name}", function, mutates_args=(), schema=schema)
 
 
-if _SUPPORTED:
-    _operator = _define(
+if SUPPORTED:
+    _operator = define(
         "product",
         _product,
         "(Tensor handle, SymInt height, Tensor? values, Tensor dense) -> Tensor",
     )
     _operator.register_fake(lambda _, height, __, dense: dense.new_empty(height, dense.shape[1]))
     _operator.register_autograd(_backward, setup_context=_save)
-    _define(
+    define(
         "gradients",
         _gradients,
         "(Tensor handle, Tensor? values, Tensor dense, Tensor grad_output, bool for_values,"
         " bool for_dense) -> (Tensor, Tensor)",
     ).register_fake(_gradient_shapes)
-    _define("distance", _passes.distance, "(Tensor a, Tensor b, float p) -> Tensor").register_fake(
+    define("distance", _passes.distance, "(Tensor a, Tensor b, float p) -> Tensor").register_fake(
         lambda a, b, p: a.new_empty(a.shape[0])
     )

@@ -1,121 +1,263 @@
-"""GCN and GIN layers. They match PyG's defaults, and load its layers' state dicts."""
+"""GCN, GIN, GraphSAGE and GAT layers. They take PyG's keywords, and load its layers' state dicts.
+
+Each takes an `edge_index` or a `Graph`.
+"""
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn import Linear, Parameter
 
-from tunedops._adjacency import check_edge_index, remembered
-from tunedops._plan import plan
-from tunedops._spmm import spmm
+from tunedops import _edges, _traceable
+from tunedops._adjacency import matmul
+from tunedops._convolutions import Features, Size, count_targets, gat, gcn_norm, pair, propagate
+from tunedops._graph import Graph
+from tunedops._plan import Plan
+from tunedops._spmm import REDUCTIONS, spmm
 
-__all__ = ["GCNConv", "GINConv", "Graph"]
-
-
-class Graph:
-    """An `edge_index`, planned once. Messages flow from its first row to its second.
-
-    A layer also takes the bare `edge_index`, and then checks on each call whether it has seen
-    those edges. `torch.compile` and CUDA graphs need a `Graph`.
-    """
-
-    def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
-        sources, targets = check_edge_index(edge_index)
-        shape = (num_nodes, num_nodes)
-        self._plain = plan(targets, sources, shape)
-        sources, targets = sources.long(), targets.long()
-
-        # GCN gives each node exactly one loop. A loop that the graph has keeps its weight (the
-        # last, of several); a new one points past the weights, where a 1 is appended.
-        edges = torch.arange(len(sources), device=sources.device)
-        nodes = torch.arange(num_nodes, device=sources.device)
-        is_loop = sources == targets
-        keys = (sources[is_loop] * len(edges) + edges[is_loop]).sort()[0]
-        looped, counts = sources[is_loop].unique(return_counts=True)
-        loop_edges = torch.full_like(nodes, len(edges))
-        loop_edges[looped] = keys[counts.cumsum(0) - 1] - looped * len(edges)
-        sources, targets = (torch.cat([end[~is_loop], nodes]) for end in (sources, targets))
-        order = (targets * num_nodes + sources).argsort()
-        self._sources, self._targets = sources[order].int(), targets[order].int()
-        self._weight_index = torch.cat([edges[~is_loop], loop_edges])[order].int()
-        self._looped = plan(self._targets, self._sources, shape)
-        # In float64, and in float32 for every narrower dtype.
-        ones = torch.ones(len(edges), dtype=torch.float64, device=edges.device)
-        self._unweighted = self._normalise(ones)
-        self._unweighted_single = self._unweighted.float()
-
-    def _normalise(self, edge_weight: Tensor) -> Tensor:
-        weights = torch.cat([edge_weight, edge_weight.new_ones(1)])[self._weight_index.long()]
-        degrees = spmm(self._looped, weights, weights.new_ones((self._looped.shape[0], 1)))[:, 0]
-        scale = degrees.masked_fill(degrees == 0, 1).rsqrt() * (degrees != 0)
-        return scale[self._sources.long()] * weights * scale[self._targets.long()]
-
-    def _gcn_values(self, edge_weight: Tensor | None, dtype: torch.dtype) -> Tensor:
-        if edge_weight is None:
-            return self._unweighted if dtype == torch.float64 else self._unweighted_single
-        if edge_weight.shape != (self._plain.nnz,):
-            raise ValueError(
-                f"edge_weight must have the shape ({self._plain.nnz},),"
-                f" not {tuple(edge_weight.shape)}"
-            )
-        return self._normalise(edge_weight)
+__all__ = ["GATConv", "GCNConv", "GINConv", "Graph", "SAGEConv"]
 
 
-def _as_graph(graph: Graph | Tensor, x: Tensor) -> Graph:
-    if isinstance(graph, Graph):
-        return graph
-    edge_index = check_edge_index(graph)
-    return remembered(("graph", len(x)), [edge_index], lambda: _lasting(edge_index, len(x)))
+class _Layer(torch.nn.Module):
+    aggr = "sum"  # for a layer that was pickled before it had one
+
+    def __init__(self, aggr: str, flow: str, *widths: int) -> None:
+        super().__init__()
+        if aggr not in ("add", *REDUCTIONS):
+            raise ValueError(f"aggr must be one of add, {', '.join(REDUCTIONS)}, not {aggr!r}")
+        if flow != "source_to_target":
+            raise ValueError(f"flow cannot be {flow!r}; pass edge_index.flip(0) instead")
+        if any(width < 0 for width in widths):
+            raise ValueError("in_channels must be known; or use tunedops.accelerate on PyG's layer")
+        self.aggr = "sum" if aggr == "add" else aggr
+
+    def _neighbours(self, x: Features, graph: Graph | Tensor, size: Size) -> Tensor:
+        found = _structure(graph)
+        return propagate(found, count_targets(x, size), None, pair(x)[0], self.aggr)
 
 
-def _lasting(edge_index: Tensor, num_nodes: int) -> Graph:
-    """One that a training step can use, even if an evaluation under some mode made it."""
-    with getattr(torch, "inference_mode", torch.set_grad_enabled)(False):
-        return Graph(edge_index, num_nodes)
+def _structure(graph: Graph | Tensor) -> Plan | Tensor:
+    return graph._plain if isinstance(graph, Graph) else _edges.check_edge_index(graph)
 
 
-class GCNConv(torch.nn.Module):
+def _either(graph: Graph | Tensor | None, edge_index: Graph | Tensor | None) -> Graph | Tensor:
+    given = edge_index if graph is None else graph
+    if given is None or (graph is not None and edge_index is not None):
+        raise TypeError("a layer takes one graph, as `graph` or as `edge_index`")
+    return given
+
+
+def _widths(in_channels: int | tuple[int, int]) -> tuple[int, int]:
+    return (in_channels, in_channels) if isinstance(in_channels, int) else in_channels
+
+
+class GCNConv(_Layer):
     """D^-½ (A + I) D^-½ X W + b, with the sparse product on the narrower side of W."""
 
-    def __init__(self, in_channels: int, out_channels: int, bias: bool = True) -> None:
-        super().__init__()
-        self.lin = torch.nn.Linear(in_channels, out_channels, bias=False)
-        self.bias = torch.nn.Parameter(torch.empty(out_channels)) if bias else None
+    improved, cached, add_self_loops, normalize = False, False, True, True
+    _cache: tuple[Graph | Tensor, Tensor | None] | None = None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        bias: bool = True,
+        *,
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        aggr: str = "add",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow, in_channels)
+        if add_self_loops and not normalize:
+            raise ValueError("add_self_loops needs normalize")
+        self.improved, self.cached, self.normalize = improved, cached, normalize
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        self.lin = Linear(in_channels, out_channels, bias=False)
+        self.bias = Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         torch.nn.init.xavier_uniform_(self.lin.weight)
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
+        self._cache = None
 
     def forward(
-        self, x: Tensor, graph: Graph | Tensor, edge_weight: Tensor | None = None
+        self,
+        x: Tensor,
+        graph: Graph | Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        edge_index: Graph | Tensor | None = None,
     ) -> Tensor:
-        graph = _as_graph(graph, x)
-        values = graph._gcn_values(edge_weight, x.dtype)
+        given = self._cache or (_either(graph, edge_index), edge_weight)
+        if self.cached and self.normalize:
+            self._cache = given
+        found, values = self._normalised(x, *given)
         lin, bias = self.lin, self.bias
-        widening = lin.in_features < lin.out_features
+        widening = lin.in_features < lin.out_features and self.aggr in ("sum", "mean")
         x = x if widening else lin(x)
-        out = spmm(graph._looped, values if values.dtype == x.dtype else values.to(x.dtype), x)
+        if values is not None and values.dtype != x.dtype:
+            values = values.to(x.dtype)
+        if isinstance(found, Plan):
+            out = spmm(found, values, x, self.aggr)
+        else:
+            out = matmul(found, x, values, reduce=self.aggr)
         if widening:
             return torch.nn.functional.linear(out, lin.weight, bias)
-        return out if bias is None else out.add_(bias)
+        if bias is None:
+            return out
+        return out.add_(bias) if self.aggr == "sum" else out + bias
+
+    def _normalised(
+        self, x: Tensor, graph: Graph | Tensor, weights: Tensor | None
+    ) -> tuple[Plan | Tensor, Tensor | None]:
+        if not self.normalize:
+            return _structure(graph), weights
+        # As in PyG, `improved` changes only a graph that has weights.
+        fill = 2.0 if self.improved and weights is not None else 1.0
+        is_usual = self.add_self_loops and fill == 1
+        if isinstance(graph, Tensor):
+            graph = index = _edges.check_edge_index(graph)
+            if is_usual and not _traceable.is_compiling():
+                edges = _edges.of_edge_index(index, len(x), len(x))
+                if edges.repays_a_plan():
+                    graph = edges.made("graph", lambda: Graph(index, len(x)))
+        if isinstance(graph, Graph):
+            if is_usual:
+                return graph._looped, graph._gcn_values(weights, x.dtype)
+            graph = graph._edge_index()
+        return gcn_norm(graph, weights, x, fill if self.add_self_loops else None)
 
 
-class GINConv(torch.nn.Module):
+class GINConv(_Layer):
     """nn((1 + eps) X + A X), with the sparse product at the input's width."""
 
     eps: Tensor
 
-    def __init__(self, nn: torch.nn.Module, eps: float = 0.0, train_eps: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        nn: torch.nn.Module,
+        eps: float = 0.0,
+        train_eps: bool = False,
+        *,
+        aggr: str = "add",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow)
         self.nn = nn
         if train_eps:
-            self.eps = torch.nn.Parameter(torch.tensor([float(eps)]))
+            self.eps = Parameter(torch.tensor([float(eps)]))
         else:
             self.register_buffer("eps", torch.tensor([float(eps)]))
 
-    def forward(self, x: Tensor, graph: Graph | Tensor) -> Tensor:
-        gathered = spmm(_as_graph(graph, x)._plain, None, x)
-        out: Tensor = self.nn(torch.addcmul(gathered, 1 + self.eps, x))
+    def forward(
+        self,
+        x: Features,
+        graph: Graph | Tensor | None = None,
+        size: Size = None,
+        *,
+        edge_index: Graph | Tensor | None = None,
+    ) -> Tensor:
+        gathered, own = self._neighbours(x, _either(graph, edge_index), size), pair(x)[1]
+        out: Tensor = self.nn(
+            gathered if own is None else torch.addcmul(gathered, 1 + self.eps, own)
+        )
         return out
+
+
+class SAGEConv(_Layer):
+    """lin_l(the neighbours' mean, or another `aggr`) + lin_r(X)."""
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        aggr: str = "mean",
+        normalize: bool = False,
+        root_weight: bool = True,
+        project: bool = False,
+        bias: bool = True,
+        *,
+        flow: str = "source_to_target",
+    ) -> None:
+        sources, targets = _widths(in_channels)
+        super().__init__(aggr, flow, sources, targets)
+        self.normalize = normalize
+        self.lin = Linear(sources, sources) if project else None
+        self.lin_l = Linear(sources, out_channels, bias=bias)
+        self.lin_r = Linear(targets, out_channels, bias=False) if root_weight else None
+
+    def reset_parameters(self) -> None:
+        for linear in filter(None, (self.lin, self.lin_l, self.lin_r)):
+            linear.reset_parameters()
+
+    def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
+        sources, targets = pair(x)
+        if self.lin is not None:
+            sources = self.lin(sources).relu()
+        out: Tensor = self.lin_l(self._neighbours((sources, targets), edge_index, size))
+        if self.lin_r is not None and targets is not None:
+            out = out + self.lin_r(targets)
+        return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
+
+
+class GATConv(_Layer):
+    """Graph attention, with no tensor of edges × features. It takes no edge features."""
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        add_self_loops: bool = True,
+        edge_dim: int | None = None,
+        fill_value: float | Tensor | str = "mean",  # of the loops' edge features
+        bias: bool = True,
+        residual: bool = False,
+        *,
+        aggr: str = "add",
+        flow: str = "source_to_target",
+    ) -> None:
+        sources, targets = _widths(in_channels)
+        super().__init__(aggr, flow, sources, targets)
+        if edge_dim is not None or self.aggr != "sum":
+            raise ValueError("this GATConv sums its messages, and takes no edge_dim; PyG's does")
+        self.heads, self.out_channels, self.concat = heads, out_channels, concat
+        self.negative_slope, self.dropout = negative_slope, dropout
+        self.add_self_loops = add_self_loops
+        inner, outer = heads * out_channels, out_channels * (heads if concat else 1)
+        is_shared = isinstance(in_channels, int)
+        self.lin = Linear(sources, inner, bias=False) if is_shared else None
+        self.lin_src = None if is_shared else Linear(sources, inner, bias=False)
+        self.lin_dst = None if is_shared else Linear(targets, inner, bias=False)
+        self.att_src = Parameter(torch.empty(1, heads, out_channels))
+        self.att_dst = Parameter(torch.empty(1, heads, out_channels))
+        self.res = Linear(targets, outer, bias=False) if residual else None
+        self.bias = Parameter(torch.empty(outer)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():  # Glorot's, by the last two sizes
+            bound = math.sqrt(6 / sum(parameter.shape[-2:])) if parameter.dim() > 1 else 0.0
+            torch.nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        edge_attr: Tensor | None = None,  # ignored, as by PyG without an edge_dim
+        size: Size = None,
+    ) -> Tensor:
+        if isinstance(edge_index, Graph) and self.add_self_loops:
+            return gat(self, x, edge_index._looped, size, adds_loops=False)
+        return gat(self, x, _structure(edge_index), size, adds_loops=self.add_self_loops)

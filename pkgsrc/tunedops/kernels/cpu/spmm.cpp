@@ -3,10 +3,10 @@
 //   sddmm[edge] = own[row] . gathered[col]
 // Each gathered row is read once for both.
 #include <omp.h>
-#include <sys/mman.h>
 
 #include <cstdlib>
 
+#include "pages.h"
 #include "vectors.h"
 
 namespace {
@@ -66,7 +66,7 @@ struct Worker {
       rows[i] = o.gathered + s.cols[entry + i] * s.width;
       values[i] = PRODUCT && o.values ? get(o.values + edge(entry + i)) : A(1);
     }
-    const auto gather = [&](int64_t k, int64_t at, bool overlaps) __attribute__((always_inline)) {
+    const auto gather = [&](int64_t k, int64_t at, bool overlaps) INLINED {
       V sum = {};
 #pragma GCC unroll 4
       for (int i = 0; i < K; ++i) {
@@ -109,7 +109,7 @@ struct Worker {
       const Task task = s.tasks[index];
       const int64_t start = task.row * s.width;
       if (!PRODUCT && task.begin == task.end) continue;
-      each_vector([&](int64_t k, int64_t at) __attribute__((always_inline)) {
+      each_vector([&](int64_t k, int64_t at) INLINED {
         if (PRODUCT) sums[k] = s.accumulate && task.slot < 0 ? load<L>(o.out + start + at) : V{};
         if (SDDMM) own[k] = task.begin < task.end ? load<L>(o.own + start + at) : V{};
       });
@@ -117,7 +117,7 @@ struct Worker {
       for (; entry + 4 <= task.end; entry += 4) step<4>(entry, sums, own, fresh);
       for (; entry < task.end; ++entry) step<1>(entry, sums, own, fresh);
       if (PRODUCT) {
-        each_vector([&](int64_t k, int64_t at) __attribute__((always_inline)) {
+        each_vector([&](int64_t k, int64_t at) INLINED {
           if (task.slot < 0) store<L>(o.out + start + at, sums[k]);
           else store<L>(o.slots + task.slot * s.width + at, sums[k]);
         });
@@ -156,17 +156,6 @@ Chunk<T> by_width(const Sweep& s, const Operands<T>& o) {
     }
   }
   return by_mode<T, L, 0>(o);
-}
-
-// The allocator maps a block this large afresh each time, and faulting it in by 4 kB pages can
-// take longer than the product. All of it is written, so large pages cost no more memory.
-void advise_huge_pages(void* block, int64_t bytes) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t page = 2 << 20;
-  if (!block || bytes < 32 << 20) return;
-  const uintptr_t first = ((uintptr_t)block + page - 1) & -page, end = ((uintptr_t)block + bytes) & -page;
-  madvise((void*)first, end - first, MADV_HUGEPAGE);
-#endif
 }
 
 template <class T>

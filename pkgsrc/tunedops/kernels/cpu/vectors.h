@@ -8,6 +8,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))  // for a lambda
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 #if defined(__AVX512F__)

@@ -1,0 +1,61 @@
+"""What `_rowwise.py` does, in plain torch, with a tensor of edges × features.
+
+It serves devices without those kernels, and second derivatives.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from tunedops._layout import Grouping
+from tunedops._rowwise import EXTREMES
+from tunedops._schedule import accumulator
+
+
+def reduce(graph: Grouping, values: Tensor | None, dense: Tensor, how: str) -> Tensor:
+    messages = dense[graph.cols.long()]
+    if values is not None:
+        messages = messages * _by_entry(graph, values)[..., None]
+    if how in EXTREMES:
+        return _extreme(graph, messages, how)
+    out = _sum(graph, messages.to(accumulator(dense.dtype)))
+    if how == "mean":
+        out = out / graph.degrees().clamp(min=1).view(-1, 1, 1)
+    return out.to(dense.dtype)
+
+
+def attend(
+    graph: Grouping,
+    source_scores: Tensor,
+    target_scores: Tensor,
+    dense: Tensor,
+    kept: Tensor | None,
+    slope: float,
+    rescale: float,
+) -> Tensor:
+    rows, cols, wide = graph.rows(), graph.cols.long(), accumulator(dense.dtype)
+    scores = source_scores.to(wide)[cols] + target_scores.to(wide)[rows]
+    scores = torch.nn.functional.leaky_relu(scores, slope)
+    weights = (scores - _extreme(graph, scores.detach(), "max")[rows]).exp()
+    weights = weights / _sum(graph, weights)[rows]
+    if kept is not None:
+        weights = weights * _by_entry(graph, kept) * rescale
+    return _sum(graph, weights[..., None] * dense[cols]).to(dense.dtype)
+
+
+def _by_entry(graph: Grouping, by_edge: Tensor) -> Tensor:
+    return by_edge[: len(graph.cols)] if graph.edges is None else by_edge[graph.edges.long()]
+
+
+def _zeros(graph: Grouping, messages: Tensor) -> Tensor:
+    return messages.new_zeros((len(graph.offsets) - 1, *messages.shape[1:]))
+
+
+def _sum(graph: Grouping, messages: Tensor) -> Tensor:
+    return _zeros(graph, messages).index_add(0, graph.rows(), messages)
+
+
+def _extreme(graph: Grouping, messages: Tensor, how: str) -> Tensor:
+    index = graph.rows().view(-1, *[1] * (messages.dim() - 1)).expand_as(messages)
+    return _zeros(graph, messages).scatter_reduce(0, index, messages, f"a{how}", include_self=False)

@@ -1,0 +1,129 @@
+"""Graphs that come as bare indices: grouped cheaply, and planned if they keep coming back."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from typing import Any, Callable, Sequence, TypeVar
+
+import torch
+from torch import Tensor
+
+from tunedops import _plan, _rowwise
+from tunedops._dispatch import has_rowwise_kernels
+from tunedops._layout import Grouping
+
+Made = TypeVar("Made")
+
+# A plan costs about what it saves in this many calls. A model's layers alone do not get there.
+CALLS_BEFORE_A_PLAN = 32
+
+_recent: deque[tuple[object, list[Tensor], Edges]] = deque(maxlen=4)
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+_is_deterministic = getattr(torch, "are_deterministic_algorithms_enabled", bool)
+
+
+class Edges:
+    """It owns its indices, and makes each of its forms when that is first needed."""
+
+    def __init__(self, rows: Tensor, cols: Tensor, shape: Sequence[int]) -> None:
+        self.shape = _plan.checked_shape(shape)
+        _plan.check_index_types(rows, cols)
+        self._rows, self._cols = rows.long().contiguous(), cols.long().contiguous()
+        self.nnz, self.device = len(rows), rows.device
+        self._calls = 0
+        self._made: dict[object, Any] = {}
+
+    def made(self, name: object, make: Callable[[], Made]) -> Made:
+        """So that a training step can use it, even if an evaluation under some mode made it."""
+        if name not in self._made:
+            with getattr(torch, "inference_mode", torch.set_grad_enabled)(False):
+                self._made[name] = make()
+        found: Made = self._made[name]
+        return found
+
+    def repays_a_plan(self) -> bool:
+        """Counts a call. A plan adds in another order, so its last bits differ."""
+        self._calls += 1
+        is_back = self._calls > CALLS_BEFORE_A_PLAN and not _is_deterministic()
+        return is_back or not has_rowwise_kernels(self.device)
+
+    @property
+    def plan(self) -> _plan.Plan:
+        return self.made("plan", lambda: _plan.plan(self._rows, self._cols, self.shape))
+
+    @property
+    def by_row(self) -> Grouping:
+        if not has_rowwise_kernels(self.device):
+            return self.plan._rows.layout
+        return self.made("rows", lambda: self._group(self._rows, self._cols, self.shape))
+
+    @property
+    def by_column(self) -> Grouping:
+        shape = self.shape[::-1]
+        return self.made("columns", lambda: self._group(self._cols, self._rows, shape))
+
+    def _group(self, rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Grouping:
+        grouping = _rowwise.group(rows, cols, *shape)
+        if grouping is None:
+            _plan.check_index_bounds(self._rows, self._cols, self.shape)
+        assert grouping is not None
+        return grouping
+
+    def with_loops(self, count: int) -> Edges:
+        """Without its own loops, and then with one on each of the first nodes, as in PyG."""
+
+        def make() -> Edges:
+            ends, is_kept = [self._rows, self._cols], self._rows != self._cols
+            if not is_kept.all():
+                kept = torch.where(is_kept)[0]
+                ends = [end.index_select(0, kept) for end in ends]
+            loops = torch.arange(count, device=self.device)
+            rows, cols = (torch.cat([end, loops]) for end in ends)
+            return Edges(rows, cols, self.shape)
+
+        return self.made(("loops", count), make)
+
+
+def of_edge_index(edge_index: Tensor, height: int, sources: int) -> Edges:
+    shape = (height, sources)
+    return remembered(("edges", shape), [edge_index], lambda own: Edges(own[1], own[0], shape))
+
+
+def check_edge_index(edge_index: Tensor) -> Tensor:
+    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+        raise TypeError("edge_index must be a strided tensor")
+    if edge_index.dim() != 2 or len(edge_index) != 2:
+        raise ValueError(
+            f"edge_index must have the shape (2, edges), not {tuple(edge_index.shape)}"
+        )
+    unwrap = getattr(edge_index, "as_tensor", None)  # PyG's EdgeIndex
+    return unwrap() if unwrap else edge_index
+
+
+def remembered(kind: object, indices: Sequence[Tensor], make: Callable[..., Edges]) -> Edges:
+    """What was made for equal indices lately, or what `make` makes of copies of these.
+
+    The contents are compared: an address or a version counter would miss some edits in place.
+    """
+    kind = (kind, [(index.device, index.dtype) for index in indices])
+    with _lock:
+        for position, entry in enumerate(_recent):
+            if entry[0] == kind and all(map(torch.equal, entry[1], indices)):
+                del _recent[position]
+                break
+        else:
+            copies = [index.clone(memory_format=torch.contiguous_format) for index in indices]
+            entry = (kind, copies, make(*copies))
+        _recent.appendleft(entry)
+    return entry[2]
+
+
+def clear_cache() -> None:
+    """Free the last four graphs that `matmul`, `attention` and the layers have met."""
+    with _lock:
+        _recent.clear()

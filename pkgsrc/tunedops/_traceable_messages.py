@@ -1,0 +1,140 @@
+"""The rowwise kernels as `torch.compile` and `torch.export` see them, from torch 2.4.
+
+`graph` is an `edge_index`, or a plan's handle.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunedops import _edges, _handles, _rowwise, _traceable
+from tunedops._messages import Planned
+from tunedops._rowwise import EXTREMES, SUMMARY_PARTS, Structure, padded_heads
+from tunedops._schedule import accumulator
+
+
+def _structure(graph: Tensor, height: int, sources: int, loops: int | None = None) -> Structure:
+    if graph.dim() == 1:
+        return Planned.of(*_handles.redeem(graph))
+    edges = _edges.of_edge_index(graph, height, sources)
+    return edges if loops is None else edges.with_loops(loops)
+
+
+def _reduce(
+    graph: Tensor, height: int, values: Tensor | None, dense: Tensor, how: str
+) -> tuple[Tensor, Tensor]:
+    return _rowwise.reduce(_structure(graph, height, len(dense)), values, dense, how, True)
+
+
+def _reduce_shapes(
+    graph: Tensor, height: int, values: Tensor | None, dense: Tensor, how: str
+) -> tuple[Tensor, Tensor]:
+    out = dense.new_empty((height, *dense.shape[1:]))
+    shape = out.shape if how in EXTREMES else (0,)
+    return out, dense.new_empty(shape, dtype=accumulator(dense.dtype))
+
+
+def _reduce_gradients(
+    graph: Tensor, values: Tensor | None, dense: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    grad_output = rest[2]
+    structure = _structure(graph, len(grad_output), len(dense))
+    return _rowwise.reduce_backward(structure, values, dense, *rest)
+
+
+def _reduce_gradient_shapes(
+    graph: Tensor, values: Tensor, dense: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    for_values = rest[-1]
+    shape = values.shape if for_values else (0, dense.shape[1])
+    return dense.new_empty(shape), dense.new_empty(dense.shape)
+
+
+def _save_reduce(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    graph, _, values, dense, ctx.how = inputs
+    ctx.save_for_backward(graph, values, dense, *(output if ctx.how in EXTREMES else (None, None)))
+
+
+def _reduce_backward(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    for_values = ctx.needs_input_grad[2]
+    of_values, of_dense = torch.ops.tunedops.reduce_gradients(
+        *ctx.saved_tensors, grad_output, ctx.how, for_values
+    )
+    return None, None, of_values if for_values else None, of_dense, None
+
+
+def _attend(
+    graph: Tensor, loops: int | None, sources: Tensor, targets: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    structure = _structure(graph, len(targets), len(sources), loops)
+    return _rowwise.attend(structure, sources, targets, *rest)
+
+
+def _attend_shapes(
+    graph: Tensor, loops: int | None, sources: Tensor, targets: Tensor, dense: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    height, heads = targets.shape
+    shape, wide = (height, SUMMARY_PARTS, padded_heads(heads)), accumulator(dense.dtype)
+    return dense.new_empty((height, *dense.shape[1:])), dense.new_empty(shape, dtype=wide)
+
+
+def _attend_gradients(
+    graph: Tensor, loops: int | None, sources: Tensor, summaries: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    structure = _structure(graph, len(summaries), len(sources), loops)
+    return _rowwise.attend_backward(structure, sources, summaries, *rest)
+
+
+def _attend_gradient_shapes(
+    graph: Tensor, loops: int | None, sources: Tensor, summaries: Tensor, dense: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    of_targets = sources.new_empty((summaries.shape[0], sources.shape[1]))
+    return sources.new_empty(sources.shape), of_targets, dense.new_empty(dense.shape)
+
+
+def _save_attend(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    graph, ctx.loops, sources, _, dense, kept, *ctx.options = inputs
+    out, summaries = output
+    ctx.save_for_backward(graph, sources, summaries, dense, out, kept)
+
+
+def _attend_backward(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    graph, *operands, kept = ctx.saved_tensors
+    found = torch.ops.tunedops.attend_gradients(
+        graph, ctx.loops, *operands, grad_output, kept, *ctx.options
+    )
+    return (None, None, *found, None, None, None)
+
+
+if _traceable.SUPPORTED:
+    _OPTIONS = "Tensor? kept, float slope, float rescale"
+    _operator = _traceable.define(
+        "reduce",
+        _reduce,
+        "(Tensor graph, SymInt height, Tensor? values, Tensor dense, str how) -> (Tensor, Tensor)",
+    )
+    _operator.register_fake(_reduce_shapes)
+    _operator.register_autograd(_reduce_backward, setup_context=_save_reduce)
+    _traceable.define(
+        "reduce_gradients",
+        _reduce_gradients,
+        "(Tensor graph, Tensor? values, Tensor dense, Tensor? out, Tensor? ties,"
+        " Tensor grad_output, str how, bool for_values) -> (Tensor, Tensor)",
+    ).register_fake(_reduce_gradient_shapes)
+    _operator = _traceable.define(
+        "attend",
+        _attend,
+        f"(Tensor graph, SymInt? loops, Tensor sources, Tensor targets, Tensor dense, {_OPTIONS})"
+        " -> (Tensor, Tensor)",
+    )
+    _operator.register_fake(_attend_shapes)
+    _operator.register_autograd(_attend_backward, setup_context=_save_attend)
+    _traceable.define(
+        "attend_gradients",
+        _attend_gradients,
+        "(Tensor graph, SymInt? loops, Tensor sources, Tensor summaries, Tensor dense, Tensor out,"
+        f" Tensor grad_output, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    ).register_fake(_attend_gradient_shapes)

@@ -1,0 +1,30 @@
+"""The real NVRTC, which needs no GPU."""
+
+import re
+
+import pytest
+
+from tunedops import _nvrtc
+
+DEFINES = ("ELEMENT=float", "VECTOR=4", "TEAM=32", "POWER=SQUARE")
+
+
+@pytest.fixture
+def image(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEDOPS_CACHE", str(tmp_path))
+    compiler = _nvrtc.Compiler("12")
+    return lambda capability: compiler.image("distance.cu", DEFINES, capability)
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx_for_the_newest_that_it_knows(image):
+    assert image((9, 0)).startswith(b"\x7fELF")
+    ptx = image((20, 0))
+    assert int(re.search(rb"\.target sm_(\d+)", ptx)[1]) >= 90
+    assert ptx.endswith(b"\0")  # the driver reads it as a C string
+
+
+def test_a_damaged_kernel_is_compiled_again(image, tmp_path):
+    whole = image((8, 0))
+    (cached,) = tmp_path.iterdir()
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert image((8, 0)) == whole
