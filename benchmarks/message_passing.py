@@ -13,7 +13,7 @@ class _Checked(Suite):
 
 
 class Gather(_Checked):
-    """The `call` itself, on the inputs of workloads/message_passing/calls.py."""
+    """The `call` itself, on the inputs in workloads/message_passing/calls.py."""
 
     version = "1"
     param_names = ("device", "call", "size")

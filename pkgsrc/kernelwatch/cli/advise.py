@@ -19,7 +19,7 @@ from kernelwatch.reporting import terminal
 from kernelwatch.reporting.text import quantity
 from kernelwatch.results.quantities import CLOSE
 from kernelwatch.system import commands, machine_lock
-from kernelwatch.workloads.advice.job import Job
+from kernelwatch.workloads.advice.job import LAYERS, Job
 
 _SECONDS, _AT_ELEMENTS = 12, 64e6  # for each backend; more for more nnz × width
 _BYTES_AN_ELEMENT = 32  # of the dense operands, with their float64 references
@@ -33,6 +33,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     option("--dtype", choices=DTYPES, default="float32")
     option("--device", choices=DEVICES, default="cpu")
     option("--mode", choices=("training", "inference"), default="training")
+    option("--layer", choices=LAYERS, help="rank the ways to run this layer of PyG's instead")
     option("--fixed-weights", action="store_true", help="in training, no gradient for the edges")
     option("--timeout", type=arguments.positive, metavar="SECONDS", help="for each backend")
     option(
@@ -69,7 +70,8 @@ def _advise(options: Namespace) -> None:
             options.device,
             training,
             options.fixed_weights,
-            seconds,
+            seconds * (3 if options.layer else 1),
+            options.layer or "",
         )
         with machine_lock.machine():
             stack = runtime.for_advice(project.find_root(), options.python, Path(scratch))
@@ -77,7 +79,7 @@ def _advise(options: Namespace) -> None:
     if options.json:
         asked = {
             key: getattr(options, key)
-            for key in ("width", "dtype", "device", "mode", "fixed_weights")
+            for key in ("width", "dtype", "device", "mode", "fixed_weights", "layer")
         }
         read = {"rows": shape[0], "cols": shape[1], "entries": nnz, "notes": notes}
         print(json.dumps({**read, **asked, **dataclasses.asdict(found)}, indent=1))
@@ -95,8 +97,9 @@ def _show(found: advice.Advice, options: Namespace) -> None:
         return "" if value is None else quantity(value, unit)
 
     gradients = " with fixed weights" * (options.fixed_weights and options.mode == "training")
+    subject = f" of {options.layer}" if options.layer else gradients
     terminal.print_table(
-        f"{options.mode.capitalize()}{gradients} at width {options.width}, in {options.dtype}, on"
+        f"{options.mode.capitalize()}{subject} at width {options.width}, in {options.dtype}, on"
         f" {options.device}; torch {found.provenance.get('torch')}",
         ("backend", "time", "× the best", "peak memory", "error", "preparation", "of bandwidth"),
         (
@@ -118,7 +121,7 @@ def _show(found: advice.Advice, options: Namespace) -> None:
     if ranked:
         close = [entry.backend for entry in ranked[1:] if (entry.seconds or 0) < CLOSE * best]
         tie = f" Within noise of it: {', '.join(close)}." * bool(close)
-        print(
-            f"\nUse {found.winner}.{tie} With tensors rows, cols, values and dense, and a shape:\n"
-        )
+        given = "tensors rows, cols, values and dense, and a shape"
+        given = "PyG's layer, x and edge_index" if options.layer else given
+        print(f"\nUse {found.winner}.{tie} With {given}:\n")
         print(*(f"    {line}".rstrip() for line in ranked[0].usage.splitlines()), sep="\n")

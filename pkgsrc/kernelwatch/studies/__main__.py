@@ -7,14 +7,15 @@ import torch
 
 from kernelwatch.cli.errors import exit_status
 from kernelwatch.measure import compat, devices, hardware
-from kernelwatch.studies import others, spmm
+from kernelwatch.studies import layers, others, spmm
+
+_OF_LAYERS = ("sampled", "gat", "sage_max", "sage_mean")
+_STUDIES = ("spmm", "decider", "ablation", "training", "distance", *_OF_LAYERS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m kernelwatch.studies")
-    parser.add_argument(
-        "study", nargs="+", choices=("spmm", "decider", "ablation", "training", "distance")
-    )
+    parser.add_argument("study", nargs="+", choices=_STUDIES)
     parser.add_argument("--device", choices=devices.NAMES, default="cpu")
     parser.add_argument(
         "--graphs",
@@ -31,7 +32,7 @@ def main() -> None:
         if study == "spmm":
             spmm.run(device, options.graphs)
         else:
-            getattr(others, study)(device)
+            getattr(layers if study in _OF_LAYERS else others, study)(device)
 
 
 if __name__ == "__main__":

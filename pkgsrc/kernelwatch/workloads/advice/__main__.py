@@ -15,7 +15,7 @@ import torch
 
 from kernelwatch.measure import compat, devices, isolation, meters, record, settings
 from kernelwatch.measure.record import NoNumber, Reading
-from kernelwatch.workloads.advice import case
+from kernelwatch.workloads.advice import case, layers
 from kernelwatch.workloads.advice.job import Job
 from kernelwatch.workloads.dtypes.ceilings import CeilingCase
 from kernelwatch.workloads.spmm import backends
@@ -42,6 +42,8 @@ class _Bandwidth:
 def main() -> None:
     isolation.die_with_parent()
     job, threads = Job(**json.loads(sys.argv[1])), torch.get_num_threads()
+    names = list(layers.USAGES if job.layer else backends.NAMES)
+    kind = layers.LayerCase if job.layer else case.AdviceCase
     torch.set_num_threads(1)  # a thread pool would not survive the forks
     compat.preload()
     compat.silence_notices()
@@ -51,19 +53,19 @@ def main() -> None:
 
     def tell(name: str, readings: dict[str, Reading]) -> None:
         plain = {metric: dataclasses.asdict(reading) for metric, reading in readings.items()}
-        print(json.dumps([name, len(backends.NAMES), plain]), file=pipe, flush=True)
+        print(json.dumps([name, len(names), plain]), file=pipe, flush=True)
 
     tell("", isolation.measure(_Bandwidth(job.device, threads)))
     inputs = case.rounded(inputs_from(job.graph, job.width, torch.float64), job)
-    expected = case.expected_of(inputs, job) if job.device == "cpu" else None
+    expected = case.expected_of(inputs, job) if job.device == "cpu" and not job.layer else None
     with contextlib.suppress(NoNumber):
         compat.require_tunedops("cpu")  # it may compile, as the others did when they were installed
     os.environ["KERNELWATCH_TIMEOUT"] = str(job.seconds)
 
     def measure(name: str) -> dict[str, Reading]:
-        return isolation.measure(case.AdviceCase(job, name, inputs, expected, threads))
+        return isolation.measure(kind(job, name, inputs, expected, threads))
 
-    for name in backends.NAMES:
+    for name in names:
         tell(name, measure(name))
     # Then the host may ask for further processes, which take turns. Each answers in a named pipe.
     for line in sys.stdin:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+LAYERS = ("gcn", "gin", "sage", "sage-max", "gat")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -14,3 +16,4 @@ class Job:
     training: bool
     fixed_weights: bool  # in training, no gradient for the matrix's values
     seconds: float  # for each backend
+    layer: str = ""  # one of LAYERS, in place of the bare product

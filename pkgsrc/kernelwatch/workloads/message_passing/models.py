@@ -44,6 +44,19 @@ def pyg_model(
     return model, lambda x: model(x, edge_index)[:seeds]
 
 
+def accelerated(
+    tunedops: Any, model: nn.Module, forward: Callable[[Tensor], Tensor], is_sampled: bool
+) -> Callable[[Tensor], Tensor]:
+    """A sampler gives a new graph at every step, so nothing may be kept of the last."""
+    tunedops.accelerate(model)
+
+    def afresh(x: Tensor) -> Tensor:
+        tunedops.clear_cache()
+        return forward(x)
+
+    return afresh if is_sampled else forward
+
+
 def dgl_model(
     dgl: Any, name: str, layers: list[tuple[Tensor, int, int]], device: str
 ) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:

@@ -16,7 +16,7 @@ from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 from kernelwatch.workloads.message_passing import models
 from kernelwatch.workloads.message_passing.case import METRICS
 
-LIBRARIES = {"PyG": "torch_geometric", "DGL": "dgl"}
+LIBRARIES = {"PyG": "torch_geometric", "DGL": "dgl", "PyG-tunedops": "torch_geometric"}
 MODELS = ("GCN", "GraphSAGE", "GAT")
 GRAPHS = {"full-graph": models.full_graph, "sampled-batch": models.sampled_batch}
 _LIMIT = 1e-2  # a ReLU whose input rounds across zero changes whole terms of a gradient
@@ -41,13 +41,18 @@ class StepCase(KernelCase):
         torch.manual_seed(0)
         layers = GRAPHS[self.graph]()
         x, labels = torch.randn(layers[0][1], 64), torch.randint(8, (layers[1][2],))
-        build = models.pyg_model if self.library == "PyG" else models.dgl_model
+        build = models.dgl_model if self.library == "DGL" else models.pyg_model
         model, forward = build(library, self.model, layers, self.device)
+        if self.library == "PyG-tunedops":
+            if self.device != "cpu":
+                raise NoNumber(Outcome.UNSUPPORTED, "tunedops.accelerate leaves a GPU to PyG")
+            tunedops = compat.require_tunedops(self.device, "accelerate")
+            forward = models.accelerated(tunedops, model, forward, self.graph == "sampled-batch")
         exact = {name: p.detach().double().requires_grad_() for name, p in model.named_parameters()}
 
         def expected() -> Tensor:
             whole = (layers[0][0], len(x), len(x))
-            out = self._forward(exact, [whole] * 2 if self.library == "PyG" else layers, x.double())
+            out = self._forward(exact, [whole] * 2 if self.library != "DGL" else layers, x.double())
             nn.functional.cross_entropy(out[: len(labels)], labels).backward()
             return _joined([weight.grad for weight in exact.values() if weight.grad is not None])
 
@@ -80,8 +85,8 @@ class StepCase(KernelCase):
 
     def _gcn(self, weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
         """PyG scales both ends by their in-degrees, and DGL a source by its out-degree."""
-        h = x @ (weights["lin.weight"].t() if self.library == "PyG" else weights["weight"])
-        degrees = edges[1 if self.library == "PyG" else 0].bincount()[edges[0]]
+        h = x @ (weights["lin.weight"].t() if self.library != "DGL" else weights["weight"])
+        degrees = edges[1 if self.library != "DGL" else 0].bincount()[edges[0]]
         scale = (degrees * edges[1].bincount()[edges[1]]).double().rsqrt()
         return _sum(scale[:, None] * h[edges[0]], edges[1], targets) + weights["bias"]
 

@@ -1,0 +1,112 @@
+"""One of PyG's layers on the user's graph: on an edge_index, on CSR, and accelerated."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from kernelwatch.measure import accuracy, compat, devices, interleaved, meters
+from kernelwatch.measure.libraries import require_library
+from kernelwatch.measure.record import NoNumber, Outcome, Reading
+from kernelwatch.workloads.advice.case import AdviceCase
+from kernelwatch.workloads.dtypes import data
+from kernelwatch.workloads.spmm.matrix import Matrix
+
+USAGES = {
+    "pyg_layer_edge_index": "out = layer(x, edge_index)",
+    "pyg_layer_csr": """
+from torch_geometric.utils import to_torch_csr_tensor
+adj_t = to_torch_csr_tensor(edge_index.flip(0), size=len(x))  # once
+out = layer(x, adj_t)""",
+    "tunedops_accelerate": """
+import tunedops
+layer = tunedops.accelerate(layer)  # once, or on the whole model
+out = layer(x, edge_index)""",
+}
+_CHECKED_EDGES = 100_000  # the reference holds several tensors of edges × width, in float64
+_LIMITS = {"float64": 1e-10, "float32": 1e-2, "float16": 0.1, "bfloat16": 0.3}
+
+
+class LayerCase(AdviceCase):
+    def measure(self) -> Iterator[tuple[str, Reading]]:
+        torch.set_num_threads(self.threads)
+        device, (edge_index, x, grad_output) = devices.open_device(self.job.device), self._graph()
+        torch.manual_seed(0)
+        layer = self._layer().to(x.dtype)
+        checks = not interleaved.is_joined()
+        if checks:
+            yield "error", Reading(self._error(layer, edge_index, x, grad_output))
+        calls: list[Callable[[], Tensor]] = []
+        operands = [tensor.to(device.name) for tensor in (edge_index, x, grad_output)]
+        seconds = device.seconds(lambda: calls.append(self._step_of(layer, *operands)))
+        first, later = device.seconds(calls[0]), device.seconds(calls[0])
+        if checks:
+            details = {"usage": USAGES[self.backend]}
+            yield "prepare_time", Reading(seconds + max(first - later, 0), details=details)
+            yield "one_time", Reading(later)
+            yield "memory", meters.peak_memory(device, calls[0])
+        yield "time", meters.steady_time(device, calls[0])
+
+    def _graph(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Without loops or weights. Two sets of nodes become one, the targets after the sources."""
+        matrix, dtype = self.inputs.matrix, data.dtype_of(self.job.dtype)
+        first = matrix.shape[0] if matrix.shape[0] != matrix.shape[1] else 0
+        edge_index = torch.stack([matrix.rows, matrix.cols + first])
+        shape = (first + matrix.shape[1], self.job.width)
+        generator = torch.Generator().manual_seed(0)
+        x, grad_output = (torch.randn(shape, generator=generator).to(dtype) for _ in range(2))
+        return edge_index[:, edge_index[0] != edge_index[1]], x, grad_output
+
+    def _layer(self) -> Any:
+        pyg, width = require_library("torch_geometric").nn, self.job.width
+        heads = 8 if width % 8 == 0 else 1
+        return {
+            "gcn": lambda: pyg.GCNConv(width, width),
+            "gin": lambda: pyg.GINConv(torch.nn.Linear(width, width)),
+            "sage": lambda: pyg.SAGEConv(width, width),
+            "sage-max": lambda: pyg.SAGEConv(width, width, aggr="max"),
+            "gat": lambda: pyg.GATConv(width, width // heads, heads=heads),
+        }[self.job.layer]()
+
+    def _error(self, layer: Any, edge_index: Tensor, x: Tensor, grad_output: Tensor) -> float:
+        some = edge_index[:, :: -(-edge_index.shape[1] // _CHECKED_EDGES) or 1]
+        operands = [tensor.to(self.job.device) for tensor in (some, x, grad_output)]
+        found = self._step_of(layer, *operands)()
+        exact = self._stepper(copy.deepcopy(layer).double(), some, x.double(), grad_output.double())
+        error = accuracy.finite_error("the result", found, exact())
+        if error.relative > _LIMITS[self.job.dtype]:
+            raise NoNumber(Outcome.WRONG, f"the relative error is {error.relative:.2g}")
+        return error.relative
+
+    def _step_of(
+        self, layer: Any, edge_index: Tensor, x: Tensor, grad_output: Tensor
+    ) -> Callable[[], Tensor]:
+        layer, graph = copy.deepcopy(layer).to(x.device), edge_index
+        if self.backend == "pyg_layer_csr":
+            ones = x.new_ones(edge_index.shape[1])
+            graph = Matrix(edge_index[1], edge_index[0], ones, (len(x), len(x))).csr(torch.int64)
+        elif self.backend == "tunedops_accelerate":
+            if x.device.type != "cpu":
+                raise NoNumber(Outcome.UNSUPPORTED, "tunedops.accelerate leaves a GPU to PyG")
+            compat.require_tunedops(x.device, "accelerate").accelerate(layer)
+        if self.job.layer == "gcn":
+            layer.cached = True
+        return self._stepper(layer, graph, x, grad_output)
+
+    def _stepper(
+        self, layer: Any, graph: Tensor, x: Tensor, grad_output: Tensor
+    ) -> Callable[[], Tensor]:
+        """The step returns the output, or in training the features' gradient."""
+        training = self.job.training
+        x = x.detach().requires_grad_(training)
+
+        def step() -> Tensor:
+            with torch.set_grad_enabled(training):
+                out: Tensor = layer(x, graph)
+            leaves = [x, *layer.parameters()]
+            return torch.autograd.grad(out, leaves, grad_output)[0] if training else out
+
+        return step
