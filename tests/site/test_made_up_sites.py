@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import itertools
 import re
 import shlex
 import subprocess
@@ -88,7 +89,9 @@ def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path):
     site = site_of(tmp_path, {(TIME, "g", "a"): STEP}, [checked("same", "g")])
     (story,) = front.build(site).stories
     assert not story.regressions and len(story.refuted) == 1
-    effects = {(d.before.name, d.after.name): d.effect for d in site.differences}
+    (series,) = site.series
+    compared = site.between(series, itertools.combinations(series.samples, 2))
+    effects = {(d.before.name, d.after.name): d.effect for d in compared}
     assert effects["torch-2.0.1", "torch-2.2.1"] == "no change found"
     assert effects["torch-2.0.1", "torch-2.5.1"] == "slower"
 

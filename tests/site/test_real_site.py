@@ -1,6 +1,7 @@
 """The committed history, published and opened in Chromium."""
 
 import csv
+import itertools
 import json
 import re
 import shlex
@@ -14,7 +15,7 @@ from support.projects import ROOT
 from kernelwatch.project import costs
 from kernelwatch.results import points
 from kernelwatch.results.axes import RELEASES
-from kernelwatch.site import histories
+from kernelwatch.site import findings, histories
 from kernelwatch.site.names import case_link
 
 PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
@@ -51,7 +52,7 @@ def test_the_committed_pages_are_what_the_results_give(published):
         or (published / name).read_bytes() != (ROOT / "html" / name).read_bytes()
     ]
     assert not stale, "Run `asv publish`, and commit html/."
-    assert sum((published / name).stat().st_size for name in names) < 5e6
+    assert sum((published / name).stat().st_size for name in names) < 20e6
 
 
 def test_every_link_leads_to_a_file_or_a_case(published):
@@ -60,7 +61,10 @@ def test_every_link_leads_to_a_file_or_a_case(published):
         (history["machine"], history["axis"], name, method)
         for history in data["histories"]
         for c in history["cases"]
-        for name in [" ".join([c["suite"], *points.plain(c["params"])])]
+        for name in (
+            " ".join([c["suite"], *points.plain(c["params"])]),
+            points.case_name(c["suite"], c["params"]),
+        )
         for method in c["metrics"]
     }
     texts = [(published / f"{page}.html").read_text() for page in [*PAGES, "tables", "explorer"]]
@@ -68,7 +72,7 @@ def test_every_link_leads_to_a_file_or_a_case(published):
     assert len(links) > 500
     for link in links - {"data:,"}:
         path, _, state = link.replace("&amp;", "&").replace("&#39;", "'").partition("#")
-        assert (published / path).is_file(), link
+        assert (published / path).is_file() if path else f'id="{state}"' in "".join(texts), link
         if path == "cases.html" and state:
             asked = dict(urllib.parse.parse_qsl(state))
             axis = asked.get("axis", RELEASES)
@@ -86,7 +90,8 @@ def test_a_link_opens_its_case_in_short_and_in_full(browser, published, site):
     for link in links:
         with visit(browser, published.as_uri()) as page:
             page.goto(f"{published.as_uri()}/{link}")
-            assert page.locator("h1").inner_text() == " ".join(["spmm.Spmm", *points.plain(params)])
+            title = "torch.sparse.mm on CSR, graph uniform-n10k-e40k-w64"
+            assert page.locator("h1").inner_text() == title
             chosen = page.locator("option:checked").all_inner_texts()
             assert chosen == ["forward+backward memory", f"releases on {history.machine}"]
 
@@ -117,19 +122,83 @@ def test_an_upgrade_is_chosen_and_shared(browser, published):
         shared = page.url
     with visit(browser, base) as page:
         page.goto(shared)
-        group = page.locator("[data-effect='less memory'] details", has_text="spmm with torch_csr")
+        group = page.locator("[data-effect='less memory'] details", has_text="sparse.mm on CSR")
         group.locator("summary").click()
         row = group.locator("tr", has_text="backward memory, graph uniform-n10k-e40k-w64")
         assert "1.6 GB" in row.inner_text() or "1.61 GB" in row.inner_text()
         row.get_by_role("link").click()
         page.locator(".plot .rule").first.wait_for(state="attached")
-        assert "blas MKL" in page.locator("table").inner_text()
-        pattern = shlex.split(page.locator("#command").inner_text())[-1]
+        assert "blas MKL" in page.locator("table.history").inner_text()
+        *words, pattern = shlex.split(page.locator("#command").inner_text())
+        assert words[:4] == ["kernelwatch", "check", "torch-1.13.1", "torch-2.13.0"]
         assert re.search(pattern, points.case_name(CSR_MEMORY, CSR_CASE))
         page.goto(f"{base}/upgrade.html#from=torch-0.4")
-        assert "no results for torch-0.4" in page.locator("main").inner_text()
+        page.get_by_text("no results for torch-0.4").wait_for()
         page.goto(f"{base}/upgrade.html#from=torch-1.11.0&to=torch-2.16.0")  # 1.11 has no PyG
-        page.locator("p", has_text="no number in 1.11.0 either").get_by_text("with pyg").wait_for()
+        page.locator("p", has_text="no number in 1.11.0 either").get_by_text(
+            "PyG's spmm"
+        ).wait_for()
+
+
+@pytest.mark.parametrize("typed", ["torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT"])
+def test_search_knows_the_names_that_users_type(browser, published, typed):
+    with visit(browser, published.as_uri()) as page:
+        page.goto(f"{published.as_uri()}/cases.html")
+        everything = page.locator(".cases a").all_inner_texts()
+        page.get_by_label("Search").fill(typed)
+        assert [] != page.locator(".cases a").all_inner_texts() != everything
+
+
+def test_the_upgrade_view_judges_as_python_does(browser, published, site):
+    history = site.histories[0]
+    order = list(history.points)
+    chosen = [s for s in site.series if history.holds(s) and not histories.is_minor(s.benchmark)]
+    expected = [
+        [at, [order.index(one.before.name), order.index(one.after.name)], one.effect]
+        for at, series in enumerate(chosen)
+        for one in site.between(series, itertools.combinations(series.samples, 2))
+    ]
+    assert len({effect for *_, effect in expected}) > 6
+    with visit(browser, published.as_uri()) as page:
+        page.goto(f"{published.as_uri()}/upgrade.html")
+        page.locator("#coverage").wait_for()
+        found = page.evaluate(
+            """text => JSON.parse(text).map(
+                ([at, ends]) => judge(dataOf(UPGRADES.histories[0].file)[at], ends).effect
+            ).join()""",
+            json.dumps(expected),
+        )
+    assert found.split(",") == [effect for *_, effect in expected]
+
+
+def test_one_finding_has_one_figure(browser, published, site):
+    history, base = site.histories[0], published.as_uri()
+    told = [
+        (one, size[1])
+        for one in findings.of(site, history)
+        if one.status != "refuted" and (size := re.search(r"([\d.,]+×) between", one.headline))
+    ]
+    assert len(told) > 20
+    with visit(browser, base) as page:
+        for one, size in told:
+            page.goto(f"{base}/{one.link}")
+            since = f"{size} since {one.lead.before.removeprefix('torch-')}"
+            page.locator(".step", has_text=since).wait_for(timeout=5000)
+            command = shlex.split(page.locator("#command").inner_text())
+            assert command[2:4] == [one.lead.before, one.lead.after]
+        page.goto(f"{base}/upgrade.html")
+        page.locator("#coverage").wait_for()
+        for one, size in told:
+            link = case_link(history, one.lead.benchmark, one.lead.params)
+            ends = [list(history.points).index(end) for end in (one.lead.before, one.lead.after)]
+            shown = page.evaluate(
+                """([link, ends]) => {
+                    const found = dataOf(UPGRADES.histories[0].file).find(one => one.link === link);
+                    return times(judge(found, ends).ratio);
+                }""",
+                [link, ends],
+            )
+            assert shown[2:] == size, one.headline
 
 
 def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):

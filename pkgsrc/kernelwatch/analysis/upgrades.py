@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -41,7 +41,7 @@ class Effect(StrEnum):
 
 
 WORSE = tuple(Effect)[:5]
-_RISE_AND_FALL = {
+RISE_AND_FALL = {
     Quantity.TIME: (Effect.SLOWER, Effect.FASTER),
     Quantity.MEMORY: (Effect.MORE_MEMORY, Effect.LESS_MEMORY),
     Quantity.ERROR: (Effect.LESS_ACCURATE, Effect.MORE_ACCURATE),
@@ -68,11 +68,19 @@ class Verdicts:
             for c in check.cases
             if c.verdict not in _OPEN
         }
+        self._ends = sorted({key[1:3] for key in self._found})
 
     def of(
         self, machine: str, before: str, after: str, case: str, version: str | None
     ) -> Comparison | None:
         return self._found.get((machine, before, after, case, version))
+
+    def of_series(self, series: Series) -> Iterator[tuple[Sample, Sample, Comparison]]:
+        samples = {sample.id: sample for sample in series.samples}
+        for before, after in self._ends:
+            check = self.of(series.machine, before, after, series.name, series.version)
+            if check and before in samples and after in samples:
+                yield samples[before], samples[after], check
 
 
 def noise_band(noise: float) -> float:
@@ -87,15 +95,33 @@ def smallest_step(old: Cell, new: Cell) -> float | None:
     return None
 
 
-def between_all(
-    series: Series, usual: float, verdicts: Verdicts, thresholds: Thresholds
+def unpaired_factor(series: Series, usual: float, thresholds: Thresholds) -> float:
+    """By which two of its numbers must differ, unless they are paired times."""
+    factor = thresholds.factor(series.unit)
+    if Quantity.of(series.unit).repeatable:
+        return factor
+    values = [value for _, value in regressions.by_basis(series).get("", []) if value > 0]
+    return max(factor, noise_band(steps.noise_of(values, usual)))
+
+
+def figure(old: Cell | None, new: Cell | None, check: Comparison | None) -> float | None:
+    """The size of a change, as every page gives it. A check's time is surer than two points."""
+    if check and check.ratio and not Quantity.of(check.unit).repeatable:
+        return check.ratio
+    before, after = (cell.value if cell and cell.value else 0 for cell in (old, new))
+    return after / before if before > 0 and after > 0 else None
+
+
+def between(
+    series: Series,
+    pairs: Iterable[tuple[Sample, Sample]],
+    usual: float,
+    verdicts: Verdicts,
+    thresholds: Thresholds,
 ) -> Iterator[Difference]:
-    """For each point and each later one, unless the case worked on neither."""
-    factor, quantity = thresholds.factor(series.unit), Quantity.of(series.unit)
-    if not quantity.repeatable:
-        values = [value for _, value in regressions.by_basis(series).get("", []) if value > 0]
-        factor = max(factor, noise_band(steps.noise_of(values, usual)))
-    (rise, fall), name = _RISE_AND_FALL[quantity], series.name
+    """Unless the case worked on neither side. site/static/upgrade.js judges in the same way."""
+    factor = unpaired_factor(series, usual, thresholds)
+    (rise, fall), name = RISE_AND_FALL[Quantity.of(series.unit)], series.name
     by_verdict = {
         Verdict.BROKEN: Effect.BROKEN,
         Verdict.FIXED: Effect.WORKING,
@@ -103,7 +129,7 @@ def between_all(
         Verdict.FASTER: fall,
         Verdict.SAME: Effect.NONE,
     }
-    for before, after in itertools.combinations(series.samples, 2):
+    for before, after in pairs:
         old, new = before.cell.value, after.cell.value
         if old is None and new is None:
             continue

@@ -154,6 +154,10 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
     first = " ".join(site.definitions[benchmark].param_names[1:-1])
     absent = {key[-1]: cell.reading.reason for key, cell in cells.items() if key[-1] not in columns}
     return [
-        Table(caption, [first, *columns], rows),
-        *(Text(f"No {name}: {reason}.") for name, reason in absent.items() if "time" in benchmark),
+        Table(caption, [first, *map(names.backend, columns)], rows),
+        *(
+            Text(f"Not measured: {names.backend(name)} ({reason}).")
+            for name, reason in absent.items()
+            if "time" in benchmark
+        ),
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from kernelwatch.site import exports, packing, rendering, tables
+from kernelwatch.site import exports, rendering, scripts, tables
 from kernelwatch.site.histories import Site
 from kernelwatch.site.pages import allreduce, dtypes, front, launches, machines, spmm
 
@@ -30,8 +30,7 @@ def files_of(site: Site) -> dict[str, bytes]:
 
     everything = exports.everything(site)
     texts["data/results.json"] = exports.to_json(everything)
-    texts["data/results.js"] = packing.script("RESULTS", everything)
-    texts["data/upgrades.js"] = packing.script("UPGRADES", exports.upgrades(site))
+    texts |= scripts.of_cases(site, everything) | scripts.of_upgrades(site)
     return {
         **{name: text.encode(errors="replace") for name, text in texts.items()},
         **{name: exports.to_csv(site, history) for name, history in downloads.items()},

@@ -12,11 +12,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from kernelwatch.analysis.regressions import Regression
-from kernelwatch.analysis.upgrades import WORSE, Effect
 from kernelwatch.reporting import explanations
-from kernelwatch.reporting.text import how_taken, shown
+from kernelwatch.reporting.text import how_taken
 from kernelwatch.results import provenance_diff
-from kernelwatch.results.points import Cell, Params, Point, plain
+from kernelwatch.results.points import Cell, Params, plain
 from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site
 
@@ -77,6 +76,8 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
                 "kind": one.kind,
                 "ratio": _short(one.ratio),
                 "check": one.check,
+                "from": order[one.before],
+                "figure": _short(site.figure_of(history, one)),
                 **({"operators": text} if (text := _explanation(one)) else {}),
             }
         )
@@ -89,7 +90,9 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
         "machine": history.machine,
         "hardware": history.hardware,
         "axis": history.axis,
-        "points": [{"name": n, "date": _day(p.header["date"])} for n, p in history.points.items()],
+        "points": [
+            {"name": n, "date": day_of(p.header["date"])} for n, p in history.points.items()
+        ],
         "cases": [{"suite": s, "params": p, "metrics": found} for (s, p), found in cases.items()],
     }
 
@@ -140,61 +143,8 @@ def _short(value: float | None) -> float | None:
     return int(rounded) if rounded is not None and rounded.is_integer() else rounded
 
 
-def _day(milliseconds: float) -> str:
+def day_of(milliseconds: float) -> str:
     return datetime.datetime.fromtimestamp(milliseconds / 1000, datetime.UTC).date().isoformat()
-
-
-def upgrades(site: Site) -> dict[str, Any]:
-    """For upgrade.js. A row is a case, its effect and, if a check decided it, that ratio or 0."""
-    effects, found = list(Effect), []
-    for history in site.histories:
-        if not history.on_releases or len(history.points) < 2:
-            continue
-        cases = Numbering()
-        pairs: dict[str, dict[str, Any]] = defaultdict(lambda: {"same": 0, "rows": []})
-        for one in site.differences:
-            if history.holds(one.series):
-                pair = pairs[f"{one.before.name} {one.after.name}"]
-                if one.effect is Effect.NONE:
-                    pair["same"] += 1
-                    continue
-                if one.effect is Effect.APART:
-                    pair["apart"] = pair.get("apart", 0) + 1
-                    continue
-                row = [cases((one.series.benchmark, one.series.params)), effects.index(one.effect)]
-                pair["rows"].append([*row, _short(one.check.ratio) or 0] if one.check else row)
-        listing = [_upgrade_case(site, history, *key) for key in cases.values]
-        found.append(
-            {
-                "machine": history.machine,
-                "points": list(history.points),
-                "noise": site.blind_spot(history),
-                "failing": {name: _failing(site, point) for name, point in history.points.items()},
-                "cases": listing,
-                "pairs": pairs,
-            }
-        )
-    return {"effects": effects, "worse": len(WORSE), "histories": found}
-
-
-def _failing(site: Site, point: Point) -> list[str]:
-    faults = ((name, params) for name, params, cell in point.cells() if cell.reading.outcome.faulty)
-    return sorted({names.topic_and_rest(site, *fault)[0] for fault in faults})
-
-
-def _upgrade_case(site: Site, history: History, benchmark: str, params: Params) -> dict[str, Any]:
-    topic, rest = names.topic_and_rest(site, benchmark, params)
-    cells = [history.cell(name, benchmark, params) for name in history.points]
-    unit = site.definitions[benchmark].unit
-    paired = [bool(cell and cell.pairing) for cell in cells]
-    return {
-        "topic": topic,
-        "label": ", ".join(filter(None, [names.metric(benchmark), rest])),
-        "link": names.case_link(history, benchmark, params),
-        "shown": [cell and shown(cell, unit) for cell in cells],
-        "values": [cell and _short(cell.value) for cell in cells],
-        **({"paired": paired} if any(paired) else {}),
-    }
 
 
 def csv_name(history: History) -> str:

@@ -110,9 +110,10 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     values = " → ".join(shown(cell, lead.unit) for cell in (old, new))
     headline = _headline(topic, lead, old, new)
     check = _paired_timing(site, history, lead)
-    if check and check.ratio and check.before and check.after:
+    if check and check.ratio and check.before:
         headline = _moved(topic, lead, check.ratio)
-        values = " → ".join(quantity(value, lead.unit) for value in (check.before, check.after))
+        ends = (check.before, check.before * check.ratio)
+        values = " → ".join(quantity(value, lead.unit) for value in ends)
         values += " in a paired check"
     sentences = [f"At {rest}: {values}" if rest else values]
     if reason := old.reading.reason or new.reading.reason:
@@ -133,7 +134,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         headline,
         " ".join(f"{sentence.rstrip('.')}." for sentence in sentences if sentence),
         status,
-        names.case_link(history, lead.benchmark, lead.params),
+        names.case_link(history, lead.benchmark, lead.params, lead.after),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),
         next_steps.reproducer_of(lead) if reproducers.covers(lead.benchmark, lead.params) else None,
@@ -177,8 +178,8 @@ def _since(lead: Regression) -> str:
 
 
 def _paired_timing(site: Site, history: History, lead: Regression) -> Comparison | None:
-    """Where a check has confirmed a timing, its figures are better than the stored ones."""
-    if lead.check != "confirmed" or Quantity.of(lead.unit).repeatable:
+    """Where a check has settled a timing, its figures are better than the stored ones."""
+    if Quantity.of(lead.unit).repeatable:
         return None
     return site.check_of(history, lead.before, lead.after, lead.benchmark, lead.params)
 

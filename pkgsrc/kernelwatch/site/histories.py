@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.analysis import best_values, regressions, series, upgrades
 from kernelwatch.analysis.regressions import Regression
+from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.project import releases
 from kernelwatch.project.costs import Costs
 from kernelwatch.reporting.text import point_noun, times
 from kernelwatch.results import axes, check_records, machines
-from kernelwatch.results.points import Cell, Params, Point, Table, case_name, plain
+from kernelwatch.results.points import Cell, Params, Point, case_name, plain
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.site.tables import Definition
 from kernelwatch.system import commands
@@ -48,7 +50,7 @@ class History:
         table = self.points[point].tables.get(benchmark)
         return table.cells.get(params) if table else None
 
-    def holds(self, one: series.Series | Regression) -> bool:
+    def holds(self, one: Series | Regression) -> bool:
         return (one.machine, one.axis) == (self.machine, self.axis)
 
 
@@ -90,7 +92,7 @@ class Site:
     rows: releases.Releases
     definitions: dict[str, Definition]
     histories: list[History]  # the longest history of releases comes first
-    series: list[series.Series]
+    series: list[Series]
     checks: list[check_records.Check]
     costs: Costs
 
@@ -136,17 +138,23 @@ class Site:
 
     @cached_property
     def differences(self) -> list[upgrades.Difference]:
-        """Between every two releases."""
-        chosen = [
-            one for one in self.series if one.axis == axes.RELEASES and not is_minor(one.benchmark)
-        ]
+        """Between each release of torch and the last one before it that has the case."""
+        chosen = (s for s in self.series if s.axis == axes.RELEASES and not is_minor(s.benchmark))
         return [
             difference
             for one in chosen
-            for difference in upgrades.between_all(
-                one, self.noise[one.machine], self.verdicts, Thresholds()
-            )
+            for difference in self.between(one, itertools.pairwise(one.samples))
         ]
+
+    def between(
+        self, one: Series, pairs: Iterable[tuple[Sample, Sample]]
+    ) -> Iterator[upgrades.Difference]:
+        return upgrades.between(one, pairs, self.noise[one.machine], self.verdicts, Thresholds())
+
+    def figure_of(self, history: History, change: Regression) -> float | None:
+        ends, case = (change.before, change.after), (change.benchmark, change.params)
+        old, new = (history.cell(point, *case) for point in ends)
+        return upgrades.figure(old, new, self.check_of(history, *ends, *case))
 
     def check_of(
         self, history: History, before: str, after: str, benchmark: str, params: Params
@@ -211,5 +219,7 @@ def _current(point: Point, definitions: dict[str, Definition]) -> Point:
     for name, table in sorted(point.tables.items()):
         if name in definitions and table.version in (None, definitions[name].version):
             cells = {k: cell for k, cell in table.cells.items() if cell.reading.reason != NO_CUDA}
-            tables[name] = Table(definitions[name].version, table.grid, cells)
+            tables[name] = dataclasses.replace(
+                table, version=definitions[name].version, cells=cells
+            )
     return Point(point.header, tables)

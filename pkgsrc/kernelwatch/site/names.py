@@ -14,15 +14,15 @@ from kernelwatch.site.histories import History, Site, Snapshot
 
 # By suite. Cases that differ only in the other parameters are reported together.
 _TOPICS = {
-    "spmm.Spmm": "spmm with {backend}",
+    "spmm.Spmm": "{backend}",
     "spmm.Ablation": "tunedops with {variant}",
-    "spmm.HalfPrecision": "{dtype} spmm on a hub with {backend}",
+    "spmm.HalfPrecision": "{backend} in {dtype}, on a hub",
     **{
         f"message_passing.{name}": "{call}"
         for name in ("Gather", "Scatter", "Preparation", "Dense")
     },
     "message_passing.Import": "import torch",
-    "message_passing.TrainingStep": "a {library} {model} step",
+    "message_passing.TrainingStep": "a training step of {library}'s {model}",
     "training.Training": "{model} training with {backend}",
     "dtypes.Distance": "{dtype} distance by {method}",
     "dtypes.Matmul": "{arithmetic} matmul",
@@ -33,6 +33,34 @@ _TOPICS = {
     "launches.Graph": "{work} as a graph",
     "allreduce.AllReduce": "all-reduce",
     "reports.Report": "{report}",
+}
+# As users type them.
+_BACKENDS = {
+    "torch_coo": "torch.sparse.mm on COO",
+    "torch_csr": "torch.sparse.mm on CSR",
+    "torch_csr_reduce": "torch.sparse.mm(reduce=) on CSR",
+    "torch_composed": "CSR @ dense with sampled_addmm",
+    "torch_sparse_spmm": "torch-sparse's spmm",
+    "torch_sparse_tensor": "torch-sparse's SparseTensor.matmul",
+    "dgl": "DGL's gspmm",
+    "pyg": "PyG's spmm",
+    "pyg_edge_index": "PyG's EdgeIndex.matmul",
+    "scipy": "SciPy's csr_matrix @ dense",
+    "tunedops": "tunedops.spmm",
+    "pyg_layers_csr": "PyG's layers on CSR",
+    "pyg_layers_edge_index": "PyG's layers on edge_index",
+    "pyg_layers_sparse_tensor": "PyG's layers on SparseTensor",
+    "tunedops_layers": "tunedops.nn",
+}
+_LAYERS = {"GCN": "GCNConv GraphConv", "GRAPHSAGE": "SAGEConv", "GAT": "GATConv", "GIN": "GINConv"}
+_LIBRARIES = {  # by the start of a parameter's value, in lower case
+    "pyg-tunedops": "tunedops",
+    "pyg": "PyG",
+    "dgl": "DGL",
+    "torch_sparse": "torch-sparse",
+    "scipy": "SciPy",
+    "numpy": "NumPy",
+    "tunedops": "tunedops",
 }
 _REPORTS = {
     "74167-csr-product": "a CSR product of 20 columns",
@@ -54,7 +82,7 @@ def metric(benchmark: str) -> str:
 
 
 def topic_and_rest(site: Site, benchmark: str, params: Params) -> tuple[str, str]:
-    """Such as "spmm with dgl" and "graph uniform-n5k-e40k-w64"."""
+    """Such as "DGL's gspmm" and "graph uniform-n5k-e40k-w64"."""
     named, suite = site.named(benchmark, params), suite_of(benchmark)
     on_gpu = " on the GPU" * (named.pop("device", None) == "cuda")
     template = _TOPICS.get(suite, "")
@@ -62,8 +90,31 @@ def topic_and_rest(site: Site, benchmark: str, params: Params) -> tuple[str, str
     if not template or not used <= named.keys():
         return suite + on_gpu, _pairs(named)
     rest = {key: value for key, value in named.items() if key not in used}
+    if "backend" in named:
+        unknown = f"spmm with {named['backend']}" if suite.startswith("spmm") else named["backend"]
+        named["backend"] = _BACKENDS.get(named["backend"], unknown)
     topic = template.format(**named)
     return _REPORTS.get(topic, topic) + on_gpu, _pairs(rest)
+
+
+def backend(name: str) -> str:
+    return _BACKENDS.get(name, name)
+
+
+def library(benchmark: str, params: Params) -> str:
+    """The one that a case uses beside torch, or torch itself."""
+    values = [value.lower() for value in points.plain(params)]
+    values += ["tunedops"] if benchmark.startswith("spmm.Ablation") else []
+    starts = (name for start, name in _LIBRARIES.items() for v in values if v.startswith(start))
+    return next(starts, "torch")
+
+
+def search_words(benchmark: str, params: Params) -> str:
+    """Other names under which a reader may look for a case."""
+    words = [_LAYERS.get(value.upper(), "") for value in points.plain(params)]
+    used = library(benchmark, params)
+    words += [used, "torch_geometric torch-geometric" if used == "PyG" else ""]
+    return " ".join(filter(None, words))
 
 
 def _pairs(named: dict[str, str]) -> str:
@@ -84,12 +135,22 @@ def device(snapshot: Snapshot) -> str:
     return f"CPU ({hardware.get('num_cpu', '?')} cores of {hardware.get('cpu', 'unknown')})"
 
 
+def hardware(history: History) -> str:
+    known = history.hardware
+    gpu = "" if known.get("gpu", "none") == "none" else f" with {known['gpu']}"
+    cpu = re.sub(r" f\d+m\d+$", "", known.get("cpu", "a CPU"))  # its family and model
+    return f"{known.get('num_cpu', '?')} cores of {cpu}{gpu}"
+
+
 def snapshot(one: Snapshot) -> str:
     return f"{device(one)}, {point(one.name)}"
 
 
-def case_link(history: History, benchmark: str, params: Params) -> str:
-    """There are thousands, so it leaves out what static/cases.js can do without."""
+def case_link(history: History, benchmark: str, params: Params, at: str = "") -> str:
+    """There are thousands, so it leaves out what static/cases.js can do without.
+
+    `at` is the point whose step the page is to repeat.
+    """
     suite, words = suite_of(benchmark), points.plain(params)
     simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
     return "cases.html#" + _query(
@@ -97,6 +158,7 @@ def case_link(history: History, benchmark: str, params: Params) -> str:
         machine=history.machine,
         **{} if history.on_releases else {"axis": history.axis},
         metric=benchmark.rpartition(".")[2],
+        **{"at": at} if at else {},
     )
 
 

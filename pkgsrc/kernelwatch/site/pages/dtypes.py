@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
-from kernelwatch.reporting.text import rate, times
+from kernelwatch.reporting.text import quantity, rate, times
 from kernelwatch.results.points import plain
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table, Text
@@ -35,12 +35,38 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     shares = derived.shares(snapshot.point)
     hint = "Shares of the limit take the ceilings."
     return [
+        _half_precision(snapshot),
         *_time_against_error(snapshot, _MATMUL, "matmul", fixed=1),
         *_time_against_error(snapshot, _DISTANCE, "distance", fixed=2),
         Table("Ceilings", ["limit", "measured", "on paper"], rows),
         *([] if rows else blocks.not_measured(hint, "asv run HEAD -b Ceiling")),
         *(_shares(site, snapshot, benchmark, shares) for benchmark in _KERNELS),
     ]
+
+
+def _half_precision(snapshot: Snapshot) -> Table:
+    """At the largest size that has all three dtypes."""
+    rows: list[list[Entry | str]] = []
+    dtypes = ("float16", "float32", "float64")
+    for suite, at in ((_MATMUL, 1), (_DISTANCE, 2)):
+        seconds, errors = (snapshot.cells(suite + name) for name in ("time", "relative_error"))
+        largest = {}
+        for key in sorted(seconds, key=lambda key: float(key[0])):
+            keys = [(*key[:at], dtype, *key[at + 1 :]) for dtype in dtypes]
+            is_whole = all(k in errors and k in seconds and seconds[k].value for k in keys)
+            if is_whole and key[1:at] in ((), ("2",)):
+                largest[key[at + 1 :]] = keys
+        for method, keys in largest.items():
+            half, *wider = (seconds[key].value or 0 for key in keys)
+            speeds = [
+                f"{times(other / half)} faster" if other > half else f"{times(half / other)} slower"
+                for other in wider
+            ]
+            title = f"distance by {method[0]}" if method else "matmul"
+            found = (Entry(quantity(errors[key].reading.value or 0, "")) for key in keys)
+            rows.append([f"{title}, size {keys[0][0]}", *speeds, *found])
+    headers = ["", "against float32", "against float64", *(f"error in {d}" for d in dtypes)]
+    return Table("What float16 gains and costs", headers, rows)
 
 
 def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) -> list[Block]:
@@ -104,8 +130,14 @@ def _gpu_against_cpu(site: Site) -> list[Block]:
                         " ".join([benchmark.split(".")[1].lower(), *key]),
                         *(blocks.entry(site, one, benchmark, key) for one in (cpu, gpu)),
                         times(slow / cell.value),
+                        _over_numpy(cpu, benchmark, key, cell.value),
                     ]
                 )
     note = f"{names.snapshot(gpu)}, against {names.snapshot(cpu)}. Transfers are not counted."
-    table = Table("", ["case", "CPU", "GPU", "the GPU's gain"], rows)
+    table = Table("", ["case", "CPU", "GPU", "the GPU's gain", "over NumPy"], rows)
     return [Section("GPU against CPU", [Text(note), table])]
+
+
+def _over_numpy(cpu: Snapshot, benchmark: str, key: tuple[str, ...], seconds: float) -> str:
+    cell = cpu.cells(benchmark).get((*key[:-1], "numpy"))
+    return times(cell.value / seconds) if cell and cell.value else ""

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from kernelwatch.analysis.upgrades import WORSE, Difference, Effect
 from kernelwatch.reporting.text import counted, listed, point_noun
-from kernelwatch.site import findings, names
+from kernelwatch.site import exports, findings, names
 from kernelwatch.site.blocks import Block
 from kernelwatch.site.findings import Finding
 from kernelwatch.site.histories import History, Site
-from kernelwatch.site.pages import reports, winners
+from kernelwatch.site.pages import overview, reports, winners
 
 HEADLINES = 6  # of regressions, and of fixes
 
@@ -41,6 +41,7 @@ class Front:
     stories: list[Story]
     winners: list[Block]
     reports: list[Block]
+    overview: overview.Overview | None
 
 
 def build(site: Site) -> Front:
@@ -56,6 +57,7 @@ def build(site: Site) -> Front:
         stories,
         winners.blocks(site),
         reports.blocks(site, main) if main else [],
+        overview.build(site, main) if main else None,
     )
 
 
@@ -92,8 +94,20 @@ def _lead(site: Site) -> str:
     for history in site.histories:
         names_by_axis.setdefault(history.axis, set()).update(history.points)
     counts = [counted(len(found), point_noun(axis)) for axis, found in names_by_axis.items()]
-    machines = counted(len({history.machine for history in site.histories}), "machine")
-    return f"Time, peak memory and error of {listed(counts)}, on {machines}." if counts else ""
+    if not counts:
+        return ""
+    kinds = {names.hardware(history): history.hardware for history in site.histories}
+    gpus = sorted({known.get("gpu", "none") for known in kinds.values()} - {"none"})
+    first = names.hardware(site.histories[0])
+    hardware = listed([first, *(gpu for gpu in gpus if gpu not in first)])
+    stored = (point for history in site.histories for point in history.points.values())
+    tables = (table for point in stored for table in point.tables.values())
+    started = [table.extras.get("started_at") or 0 for table in tables]
+    fresh = f" Last measured on {exports.day_of(max(started))}." if any(started) else ""
+    return (
+        "For people who train graph neural networks or use sparse PyTorch: the time, peak memory"
+        f" and error of their operations across {listed(counts)}, on {hardware}.{fresh}"
+    )
 
 
 def _story(site: Site, history: History) -> Story:

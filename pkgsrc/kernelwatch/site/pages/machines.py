@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
+from kernelwatch.analysis import derived
 from kernelwatch.project import costs
-from kernelwatch.reporting.text import times
+from kernelwatch.reporting.text import rate, times
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot, is_minor
@@ -47,10 +48,13 @@ def build(site: Site) -> Page:
         site.definitions.items(), key=lambda item: item[0] != _LEAD
     ):
         skip = is_minor(benchmark) or benchmark.endswith(_NOT_COMPARED)
+        skip = skip or benchmark.startswith("dtypes.Ceiling")  # each device does other work
         if definition.unit == "seconds" and not skip:
             table = _table(site, benchmark, columns, titles)
             title = f"{names.suite_of(benchmark)}: {names.metric(benchmark)}"
             found += [Section(title, [table], benchmark != _LEAD)] * bool(table.rows)
+    if (rates := _ceilings(columns, titles)).rows:
+        found.append(Section("Bandwidth and matmul rates", [rates], folded=True))
     return Page(
         "Machines",
         "Each machine is shown at the point that it shares with the most others. Where the points"
@@ -89,6 +93,25 @@ def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str
                 entry = Entry(entry.text, entry.link, "; ".join(asides), min(numbers) / value, best)
             rows[-1].append(entry)
     return Table("", ["case", *titles], rows)
+
+
+def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:
+    measured = [
+        {c.limit: c.measured for c in derived.ceilings(one.point) if c.device == one.device}
+        for one in columns
+    ]
+    rows: list[list[Entry | str]] = []
+    for limit in dict.fromkeys(limit for rates in measured for limit in rates):
+        values = [rates.get(limit) for rates in measured]
+        best = max(filter(None, values), default=1.0)
+        entries = (
+            Entry(rate(value, limit), bar=value / best, best=value == best)
+            if value
+            else Entry("not run", gap=True)
+            for value in values
+        )
+        rows.append([limit, *entries])
+    return Table("", ["limit", *titles], rows)
 
 
 def _for_cost(site: Site, snapshot: Snapshot, seconds: float) -> list[str]:

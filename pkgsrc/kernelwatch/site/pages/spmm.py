@@ -75,7 +75,7 @@ def _sweeps(snapshot: Snapshot, swept: str) -> list[Block]:
                 for graph in sorted(sizes, key=sizes.__getitem__)
                 if (cell := cells.get((graph, backend))) and not cell.reading.outcome.skipped
             ]
-            lines += [Line(backend, dots, style)] * bool(dots)
+            lines += [Line(names.backend(backend), dots, style)] * bool(dots)
         fixed = f"{shape.edges:,} edges" if swept == "nodes" else f"{shape.nodes:,} nodes"
         caption = f"Memory against {swept}: {shape.family}, {fixed}, width {shape.width}"
         if len(sizes) >= 3 and lines:

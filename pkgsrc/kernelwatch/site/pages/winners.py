@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from kernelwatch.reporting.text import listed, times
 from kernelwatch.results.quantities import CLOSE
-from kernelwatch.site import graph_names
+from kernelwatch.site import graph_names, names
 from kernelwatch.site.blocks import Block, Entry, Table, by_device
 from kernelwatch.site.histories import Site, Snapshot
 
@@ -76,11 +76,12 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
     tied = [backend for backend in ranked if means[backend] < CLOSE * means[ranked[0]]]
     asides = ["too close to call"] * (len(tied) > 1) + ["no other has a number"] * (len(means) == 1)
     if rest := ranked[len(tied) :]:
-        asides.append(f"next is {rest[0]}, at {times(means[rest[0]] / means[ranked[0]])}")
+        behind = times(means[rest[0]] / means[ranked[0]])
+        asides.append(f"next is {names.backend(rest[0])}, at {behind}")
     if len(shared) < len(keys):
         asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
-    others = [backend for backend in backends if backend not in tied]
-    text = listed(tied)
+    others = [names.backend(backend) for backend in backends if backend not in tied]
+    text = listed([names.backend(backend) for backend in tied])
     if len(tied) > max(_MOST_NAMED, len(others)):
         text = f"any but {listed(others)}" if others else "any"
     return Entry(text, aside="; ".join(asides))

@@ -20,16 +20,27 @@ function quoted(text) {
   return /["`!]|\$(?!$)|\\[\\$]|\\$/.test(text) ? `'${text.replaceAll("'", "'\\''")}'` : `"${text}"`;
 }
 
-function command(point, benchmark, params) {
+// On the two points of the step that was asked for, or else of the latest one.
+function command(history, series, benchmark, params, asked) {
   const pattern = `^${caseName(benchmark, params).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
-  const range = point.startsWith("torch-") ? point : `${point.slice(0, 12)}^!`;
+  const names = history.points.map(({ name }) => (name.includes("-") ? name : name.slice(0, 12)));
+  const place = (key) => history.points.findIndex(({ name }) => name === asked.get(key));
+  const run = names.map((_, at) => at).filter((at) => series.origins[at] != null);
+  const steps = series.steps ?? [];
+  const step = steps.find(({ at }) => at === place("at")) ?? (place("at") < 0 ? steps.at(-1) : null);
+  const to = step?.at ?? (run.includes(place("at")) ? place("at") : run.at(-1));
+  const from = place("from") >= 0 ? place("from") : (step?.from ?? run[run.indexOf(to) - 1]);
+  if (from !== undefined) {
+    return `kernelwatch check ${quoted(names[from])} ${quoted(names[to])} --preset full --explain -b ${quoted(pattern)}`;
+  }
+  const range = names[to].includes("-") ? names[to] : `${names[to]}^!`;
   return `KERNELWATCH_PRESET=full asv run ${quoted(range)} -b ${quoted(pattern)}`;
 }
 
 function stepText(step) {
   if (step.kind === "failure") return "▲ fails";
   if (step.kind === "repair") return "▼ repaired";
-  return step.ratio ? times(step.ratio) : step.kind === "fall" ? "▼" : "▲";
+  return step.figure ? times(step.figure) : step.kind === "fall" ? "▼" : "▲";
 }
 
 function historyChart(history, series, { metric, unit }) {
@@ -83,7 +94,7 @@ function historyTable(history, series, { unit }) {
             html("b", {}, `${series.floors?.[at] ? "~" : ""}${quantity(value, unit)}`),
             html("small", {}, range.map((end) => quantity(end, unit)).join(" to "), unpaired && " (unpaired)"),
           ],
-      [steps.map((step) => [stepText(step), " ", status(step), step.operators && ` ${step.operators}`, html("br", {})]), gap?.reason, series.notes?.[at]],
+      [steps.map((step) => [html("span", { class: "step" }, `${stepText(step)} since ${pointLabel(history.points[step.from].name)}`), " ", status(step), step.operators && ` ${step.operators}`, html("br", {})]), gap?.reason, series.notes?.[at]],
       html("small", {}, origin.map((pair) => pair.join(" ")).join("; ")),
     ];
   };
@@ -91,7 +102,11 @@ function historyTable(history, series, { unit }) {
   return table(["point", "value", "step or reason", "provenance"], rows, "prose history");
 }
 
-function showCase(holders, asked) {
+function showCase(listed, histories, asked) {
+  const name = caseName(listed.suite, listed.params);
+  const holders = histories.flatMap((history) =>
+    history.cases.filter((found) => caseName(found.suite, found.params) === name).map((found) => ({ history, found })),
+  );
   const axis = asked.get("axis") ?? "releases";
   const { history, found } =
     holders.find(({ history }) => history.machine === asked.get("machine") && history.axis === axis) ??
@@ -108,9 +123,9 @@ function showCase(holders, asked) {
   const metrics = benchmarks.map((name) => [name, RESULTS.benchmarks[name].metric]);
   const places = holders.map(({ history }, at) => [`${at}`, `${history.axis} on ${history.machine}`]);
   const here = `${holders.findIndex((holder) => holder.history === history)}`;
-  const newest = history.points.findLast((_, at) => series.origins[at] != null).name;
   return [
-    html("h1", {}, readable(found)),
+    html("h1", {}, listed.title),
+    html("p", { class: "lead" }, readable(found)),
     html(
       "form",
       {},
@@ -120,39 +135,36 @@ function showCase(holders, asked) {
     historyChart(history, series, definition),
     historyTable(history, series, definition),
     html("h2", {}, "Reproduce it"),
-    html("pre", { id: "command" }, command(newest, benchmark, found.params)),
+    html("p", { class: "note" }, "In a clone of this history, with kernelwatch installed as its README says:"),
+    html("pre", { id: "command" }, command(history, series, benchmark, found.params, asked)),
   ];
 }
 
-function showList(all) {
+function showList() {
   const list = html("ul", { class: "cases" });
-  const search = html("input", { type: "search", placeholder: "such as: csr powerlaw", input: update });
+  const search = html("input", { type: "search", placeholder: "such as: torch.sparse.mm CSR", input: update });
   function update() {
     const words = search.value.toLowerCase().split(/\s+/);
-    const matches = [...all]
-      .map(([name, [{ found }]]) => [name, readable(found)])
-      .filter(([, text]) => words.every((word) => text.toLowerCase().includes(word)));
-    const item = ([name, text]) => html("li", {}, html("a", { href: fragment({ case: name }) }, text));
+    const matches = RESULTS.cases.filter((one) => {
+      const text = `${one.title} ${readable(one)} ${one.words}`.toLowerCase();
+      return words.every((word) => text.includes(word));
+    });
+    const item = (one) => html("li", {}, html("a", { href: fragment({ case: caseName(one.suite, one.params) }) }, one.title));
     const rest = matches.length - MOST_LISTED;
     list.replaceChildren(...matches.slice(0, MOST_LISTED).map(item));
     if (rest > 0) list.append(html("li", {}, `and ${rest} more; search to narrow them down`));
     if (!matches.length) list.append(html("li", {}, "No case matches."));
   }
   update();
-  return [html("h1", {}, "Cases"), html("label", {}, `Search ${all.size} cases`, search), list];
-}
-
-const ALL = new Map();
-for (const history of RESULTS.histories) {
-  for (const found of history.cases) {
-    const name = caseName(found.suite, found.params);
-    ALL.set(name, [...(ALL.get(name) ?? []), { history, found }]);
-  }
+  return [html("h1", {}, "Cases"), html("label", {}, `Search ${RESULTS.cases.length} cases`, search), list];
 }
 
 route((asked) => {
   const name = asked.get("case");
-  const holders = ALL.get(name) ?? [...ALL.values()].find(([{ found }]) => readable(found) === name);
-  if (holders) return showCase(holders, asked);
-  return [name && html("p", { class: "card" }, `There are no results for ${name}.`), showList(ALL)];
+  const listed =
+    RESULTS.cases.find((one) => caseName(one.suite, one.params) === name) ??
+    RESULTS.cases.find((one) => readable(one) === name);
+  if (!listed) return [name && html("p", { class: "card" }, `There are no results for ${name}.`), showList()];
+  const histories = dataOf(listed.file);
+  return histories ? showCase(listed, histories, asked) : [];
 });

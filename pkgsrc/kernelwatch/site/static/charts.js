@@ -10,6 +10,10 @@ const MARKERS = [
   "M-1.5-5h3v3.5h3.5v3h-3.5v3.5h-3v-3.5h-3.5v-3h3.5z",
   "M-5 0l9-5v10z",
   "M0-6l1.6 4l4.2.2l-3.3 2.8l1.1 4.2l-3.6-2.4l-3.6 2.4l1.1-4.2l-3.3-2.8l4.2-.2z",
+  "M5 0l-9-5v10z",
+  "M-5-5h10l-10 10h10z",
+  "M-6-2h12v4h-12z",
+  "M-2-6h4v12h-4z",
 ];
 const DASHES = ["", "6 3", "2 3", "8 3 2 3"];
 const FRAME = { left: 62, right: 14, bottom: 44, plot: 220, row: 16 };
@@ -82,15 +86,20 @@ function axes(chart, x, y, box) {
   ];
 }
 
+// Lines with the same values would hide each other, so each is moved a little to the side.
+function aside(chart, line) {
+  return chart.joined && !chart.x.names ? 3 * (chart.lines.indexOf(line) - (chart.lines.length - 1) / 2) : 0;
+}
+
 function drawLine(chart, line, x, y, gapRows) {
   let pen = "M";
   const path = line.dots.map((dot) => {
-    const step = dot.y == null ? "" : `${pen}${x.at(dot.x)} ${y.at(dot.y)}`;
+    const step = dot.y == null ? "" : `${pen}${x.at(dot.x) + aside(chart, line)} ${y.at(dot.y)}`;
     pen = dot.y == null ? "M" : "L";
     return step;
   });
   const draw = (dot) => {
-    const across = x.at(dot.x);
+    const across = x.at(dot.x) + aside(chart, line);
     const value = dot.y == null ? null : quantity(dot.y, chart.y.unit);
     const place = chart.x.names?.[dot.x] ?? quantity(dot.x, chart.x.unit);
     const tip = svg("title", {}, [line.name, place, value, dot.note].filter(Boolean).join(", "));
@@ -109,20 +118,25 @@ function drawLine(chart, line, x, y, gapRows) {
   return lineGroup(line.style, stroke, line.dots.map(draw));
 }
 
-// Beside their dots, and each below the last if they would overlap.
+// Each in the nearest place that no marker and no other label has, with a line to its dot.
 function labels(dots, x, y, box) {
-  const placed = [];
+  const taken = dots.map((dot) => ({ left: x.at(dot.x) - 6, right: x.at(dot.x) + 6, top: y.at(dot.y) + 4 }));
   const draw = (dot) => {
-    const width = 6.5 * dot.note.length;
-    const flipped = x.at(dot.x) + 8 + width > box.right;
-    const left = flipped ? x.at(dot.x) - 8 - width : x.at(dot.x) + 8;
-    let top = y.at(dot.y) + 4;
-    const clashes = (other) =>
-      Math.abs(other.top - top) < 11 && left < other.right && other.left < left + width;
-    while (placed.some(clashes)) top += 2;
-    placed.push({ left, right: left + width, top });
-    const place = { x: left + flipped * width, y: top, "text-anchor": flipped ? "end" : "start" };
-    return svg("text", { ...place, class: "label" }, dot.note);
+    const [across, down, width] = [x.at(dot.x), y.at(dot.y), 6.5 * dot.note.length];
+    const places = Array.from({ length: 61 }, (_, at) => (at % 2 ? -1 : 1) * 4 * Math.ceil(at / 2)).flatMap((shift) =>
+      [across + 16, across - 16 - width].map((left) => ({ left, right: left + width, top: down + 4 + shift })),
+    );
+    const fits = ({ left, right, top }) =>
+      left > box.left && right < box.right + FRAME.right && top > box.top && top < box.bottom - 2 &&
+      !taken.some((other) => Math.abs(other.top - top) < 12 && left < other.right && other.left < right);
+    const place = places.find(fits) ?? places[0];
+    taken.push(place);
+    const flipped = place.left < across;
+    const end = flipped ? place.right : place.left;
+    return [
+      svg("path", { class: "leader", d: `M${across} ${down}L${end + (flipped ? 2 : -2)} ${place.top - 4}` }),
+      svg("text", { x: end, y: place.top, class: "label", "text-anchor": flipped ? "end" : "start" }, dot.note),
+    ];
   };
   return dots.filter((dot) => dot.note).sort((a, b) => b.y - a.y).map(draw);
 }
@@ -153,9 +167,9 @@ function plot(chart, width) {
     "svg",
     { width, height: box.height, role: "group", "aria-label": chart.caption },
     axes(chart, x, y, box),
+    !chart.joined && labels(numbers, x, y, box),
     chart.lines.map((line) => drawLine(chart, line, x, y, gapRows)),
     chart.marks.map(rule),
-    !chart.joined && labels(numbers, x, y, box),
   );
 }
 
@@ -171,6 +185,17 @@ function legend(chart) {
   return html("div", { class: "legend" }, samples, outcomes && html("span", {}, `✕ ${outcomes}`));
 }
 
+// For a reader with no mouse.
+function values(chart) {
+  const row = (line, dot) => [
+    [line.name, dot.y != null && dot.note].filter(Boolean).join(", "),
+    quantity(dot.x, chart.x.unit),
+    html(dot.link ? "a" : "span", { href: dot.link || null }, dot.y == null ? dot.note : quantity(dot.y, chart.y.unit)),
+  ];
+  const rows = chart.lines.flatMap((line) => line.dots.map((dot) => row(line, dot)));
+  return html("details", { class: "values" }, html("summary", {}, "Its values"), table(["", chart.x.label, chart.y.label], rows));
+}
+
 function drawChart(figure, chart) {
   const holder = html("div", { class: "plot" });
   figure.append(holder, legend(chart));
@@ -184,5 +209,6 @@ function drawChart(figure, chart) {
 }
 
 for (const data of document.querySelectorAll("figure.chart > script")) {
-  drawChart(data.parentElement, JSON.parse(data.textContent));
+  const chart = JSON.parse(data.textContent);
+  drawChart(data.parentElement, chart).append(values(chart));
 }

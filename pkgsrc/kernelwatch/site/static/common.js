@@ -63,11 +63,28 @@ function pointLabel(name) {
   return name.includes("-") ? name.slice(name.lastIndexOf("-") + 1) : name.slice(0, 8);
 }
 
+const DATA = new Map();
+
+// Each file of data/ calls this.
+function loaded(file, data) {
+  DATA.set(file, data);
+}
+
+// A file's data. If it is not here yet, there is none for now, and the page is shown again with it.
+function dataOf(file) {
+  if (!DATA.has(file)) {
+    DATA.set(file, null);
+    document.head.append(html("script", { src: file, load: () => dispatchEvent(new Event("hashchange")) }));
+  }
+  return DATA.get(file);
+}
+
 // The fragment holds the whole state of a page, so that its address can be shared.
 function route(show) {
+  let focused;
   const update = () => {
     const view = document.getElementById("view");
-    const focused = document.activeElement.name;
+    focused = document.activeElement.name ?? (view.hasChildNodes() ? undefined : focused);
     view.replaceChildren();
     fill(view, {}, show(new URLSearchParams(location.hash.slice(1))));
     [...view.querySelectorAll("select")].find((select) => select.name === focused)?.focus();

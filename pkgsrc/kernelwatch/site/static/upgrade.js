@@ -1,19 +1,36 @@
-// The upgrade view. analysis/upgrades.py has judged every two releases; this only lays them out.
+// The upgrade view: any two releases of torch or of a library, on one machine.
 "use strict";
 
 const TIMINGS = ["slower", "faster", "higher", "lower"];
 
+// As `between` in analysis/upgrades.py does. Null if the case worked on neither side.
+function judge(found, ends) {
+  const [before, after] = ends.map((end) => found.points[end]);
+  if (before?.value === undefined && after?.value === undefined) return null;
+  if (!before || !after) return { effect: "on one side" };
+  const [checkedEffect, checkedRatio] = found.checks?.[ends.join(" ")] ?? [];
+  if (checkedEffect) return { effect: checkedEffect, ratio: checkedRatio, checked: true };
+  if (before.value === undefined) return { effect: "newly working" };
+  if (after.value === undefined) return { effect: "broken" };
+  if (before.method !== after.method) return { effect: "not comparable" };
+  const bothPaired = Boolean(before.band && after.band);
+  const least = bothPaired ? Math.max(UPGRADES.paired, Math.sqrt(before.band * after.band)) : found.factor;
+  const [old, now] = [before, after].map((point) => point.judged ?? point.value);
+  const moved = Math.abs(now - old) > (least - 1) * Math.min(Math.abs(old), Math.abs(now));
+  const effect = moved ? found.effects[now > old ? 0 : 1] : "no change found";
+  const ratio = before.value > 0 && after.value > 0 ? after.value / before.value : null;
+  return { effect, ratio, bothPaired, least };
+}
+
 function topicBlock(topic, rows, effect, headers) {
   rows.sort((a, b) => b.size - a.size);
-  const confirmed = rows.filter((row) => row.checked !== undefined).length;
+  const confirmed = rows.filter((row) => row.checked).length;
   const unsure = (row) => TIMINGS.includes(effect) && !row.bothPaired;
   const cells = (row) => [
     html("a", { href: row.link }, row.label),
     ...row.texts,
     row.ratio ? times(row.ratio) : "",
-    row.checked === undefined
-      ? unsure(row) && tag("unconfirmed")
-      : [tag("confirmed"), " The change is the check's own."],
+    row.checked ? tag("confirmed") : unsure(row) && tag("unconfirmed"),
   ];
   const size = rows[0].ratio ? `, ${rows.length > 1 ? "up to " : ""}${times(rows[0].ratio)} ` : " ";
   const status = confirmed ? tag("confirmed") : rows.some(unsure) && tag("unconfirmed");
@@ -38,45 +55,74 @@ function effectBlock(effect, rows, headers) {
   );
 }
 
-function comparison(history, from, to) {
+function topicsOf(title, rows) {
+  const topics = [...new Set(rows.map((row) => row.topic))].sort();
+  return topics.length > 0 && html("details", {}, html("summary", {}, `${title} (${rows.length})`), html("p", { class: "note" }, topics.join("; ")));
+}
+
+// On which device the cases were compared, and how small a change could be seen.
+function coverage(history, compared) {
+  const devices = [compared.some((row) => !row.gpu) && "the CPU", compared.some((row) => row.gpu) && "the GPU"];
+  const smallest = [true, false].flatMap((paired) => {
+    const timed = compared.filter((row) => row.effects[0] === "slower" && row.bothPaired === paired);
+    const middle = timed.map((row) => row.least).sort((a, b) => a - b)[timed.length >> 1];
+    return middle ? `${times(middle).slice(2)} for ${timed.length} ${paired ? "paired" : "unpaired"} times` : [];
+  });
+  const onGpu = devices[1] ? "" : " Nothing here says how a GPU fares.";
+  return html(
+    "span",
+    { id: "coverage" },
+    compared.length ? `Compared on ${devices.filter(Boolean).join(" and ")} of a machine with ${history.hardware}.${onGpu}` : "Nothing could be compared.",
+    smallest.length > 0 && ` The smallest change that could be seen is typically ${smallest.join(", and ")}.`,
+  );
+}
+
+function comparison(history, cases, state) {
+  const { from, to } = state;
   const ends = [from, to].map((name) => history.points.indexOf(name));
   if (ends[0] >= ends[1]) {
-    const swapped = fragment({ machine: history.machine, from: to, to: from });
-    const link = ends[0] > ends[1] && html("a", { href: swapped }, "Swap them.");
+    const link = ends[0] > ends[1] && html("a", { href: fragment({ ...state, from: to, to: from }) }, "Swap them.");
     return html("p", { class: "card" }, "Choose a later release to upgrade to. ", link);
   }
-  const pair = history.pairs[`${from} ${to}`] ?? { same: 0, rows: [] };
-  const rows = pair.rows.map(([at, effect, checked]) => {
-    const found = history.cases[at];
-    const [before, after] = ends.map((end) => found.values[end]);
-    const ratio = checked || (before > 0 && after > 0 ? after / before : null);
-    const size = ratio ? Math.abs(Math.log(ratio)) : 0;
-    const [texts, bothPaired] = [ends.map((end) => found.shown[end]), found.paired?.[ends[1]]];
-    return { ...found, effect, checked, ratio, size, texts, bothPaired };
+  const rows = cases.flatMap((found) => {
+    const judged = judge(found, ends);
+    const size = judged?.ratio ? Math.abs(Math.log(judged.ratio)) : 0;
+    const link = `${found.link}&${new URLSearchParams({ from, at: to })}`;
+    return judged ? { ...found, ...judged, size, link, texts: ends.map((end) => found.points[end]?.shown) } : [];
   });
-  const headers = ["measurement", pointLabel(from), pointLabel(to), "change", "paired check"];
-  const column = (title, wanted) => {
-    const blocks = UPGRADES.effects.flatMap((effect, at) => {
-      const chosen = rows.filter((row) => row.effect === at);
-      return wanted(at) && chosen.length ? effectBlock(effect, chosen, headers) : [];
-    });
-    const none = html("p", { class: "note" }, "Nothing, beyond the noise.");
-    return [html("h2", {}, title), blocks.length ? blocks : none];
+  const isLeft = (row) => ["on one side", "not comparable"].includes(row.effect);
+  const [compared, left] = [rows.filter((row) => !isLeft(row)), rows.filter(isLeft)];
+  const [worse, better] = [UPGRADES.effects.slice(0, UPGRADES.worse), UPGRADES.effects.slice(UPGRADES.worse, -2)];
+  const among = (effects) => compared.filter((row) => effects.includes(row.effect));
+  const headers = ["measurement", pointLabel(from), pointLabel(to), "change", "checked directly"];
+  const column = (title, effects) => {
+    const blocks = effects.flatMap((effect) => (among([effect]).length ? effectBlock(effect, among([effect]), headers) : []));
+    return [html("h2", {}, title), blocks.length ? blocks : html("p", { class: "note" }, "Nothing, beyond the noise.")];
   };
-  const worse = rows.filter((row) => row.effect < UPGRADES.worse).length;
-  const counts = `${worse} worse, ${rows.length - worse} better, and ${pair.same} with no change found.`;
-  const apart = pair.apart && ` ${pair.apart} more were measured in different ways, and are not compared.`;
-  const link = fragment({ machine: history.machine, from, to });
-  const broken = rows.filter((row) => UPGRADES.effects[row.effect] === "broken");
-  const failing = history.failing[to].filter((topic) => !broken.some((row) => row.topic === topic));
+  const counts = `${among(worse).length} worse, ${among(better).length} better, and ${among(["no change found"]).length} with no change found.`;
+  const fails = ({ points, topic }) =>
+    points[ends[1]] && points[ends[1]].value === undefined && !among(["broken"]).some((row) => row.topic === topic);
+  const failing = [...new Set(cases.filter(fails).map(({ topic }) => topic))].sort();
   const anyway = `Some cases fail in ${pointLabel(to)} and have no number in ${pointLabel(from)} either`;
   return [
-    html("p", { class: "card" }, counts, apart, " ", html("a", { href: link }, "Link to this comparison")),
-    column("What gets worse", (at) => at < UPGRADES.worse),
+    html(
+      "p",
+      { class: "card" },
+      counts,
+      left.length > 0 && ` ${left.length} more could not be compared.`,
+      " ",
+      coverage(history, compared),
+      " ",
+      html("a", { href: fragment(state) }, "Link to this comparison"),
+    ),
+    column("What gets worse", worse),
     failing.length > 0 && html("p", {}, html("b", {}, `${anyway}: `), failing.join("; "), "."),
-    html("p", { class: "note" }, history.noise),
-    column("What gets better", (at) => at >= UPGRADES.worse),
-    html("p", { class: "note" }, "To compare the two on your own machine:"),
+    column("What gets better", better),
+    html("h2", {}, "What this covers"),
+    topicsOf("Compared", compared),
+    topicsOf("Not compared: measured on one release only", left.filter((row) => row.effect === "on one side")),
+    topicsOf("Not compared: measured in different ways", left.filter((row) => row.effect === "not comparable")),
+    html("p", { class: "note" }, "To compare the two on your own machine, or with --script step.py on your own code:"),
     html("pre", {}, `kernelwatch check ${from} ${to}`),
   ];
 }
@@ -87,26 +133,31 @@ route((asked) => {
     const hint = "No machine has two releases yet. Measure them, and publish again:";
     return [html("p", {}, hint), html("pre", {}, "asv run torch-2.11.0..torch-2.13.0")];
   }
-  const history = histories.find(({ machine }) => machine === asked.get("machine")) ?? histories[0];
-  const pick = (key, at) =>
-    history.points.includes(asked.get(key)) ? asked.get(key) : history.points.at(at);
-  const state = { machine: history.machine, from: pick("from", -2), to: pick("to", -1) };
+  const axis = histories.some((one) => one.axis === asked.get("axis")) ? asked.get("axis") : histories[0].axis;
+  const onAxis = histories.filter((one) => one.axis === axis);
+  const history = onAxis.find(({ machine }) => machine === asked.get("machine")) ?? onAxis[0];
+  const cases = dataOf(history.file);
+  if (!cases) return [];
+  const libraries = [...new Set(cases.map(({ library }) => library))].filter((name) => name !== "torch").sort();
+  const pick = (key, at) => (history.points.includes(asked.get(key)) ? asked.get(key) : history.points.at(at));
+  const using = [...libraries, "torch"].includes(asked.get("using")) ? asked.get("using") : "all";
+  const state = { machine: history.machine, axis, from: pick("from", -2), to: pick("to", -1), using };
   const unknown = Object.keys(state).filter((key) => asked.has(key) && asked.get(key) !== state[key]);
   const go = (key) => (value) =>
-    (location.hash = fragment(key === "machine" ? { machine: value } : { ...state, [key]: value }));
+    (location.hash = fragment(["machine", "axis"].includes(key) ? { axis, [key]: value } : { ...state, [key]: value }));
   const releases = history.points.map((name) => [name, pointLabel(name)]);
-  const machines = histories.map(({ machine }) => [machine, machine]);
+  const uses = [["all", "any library"], ["torch", "torch alone"], ...libraries.map((name) => [name, `torch and ${name}`])];
   return [
     html(
       "form",
       {},
+      chooser("Package", [...new Map(histories.map((one) => [one.axis, one.library]))], axis, go("axis")),
       chooser("From", releases, state.from, go("from")),
       chooser("To", releases, state.to, go("to")),
-      chooser("Machine", machines, state.machine, go("machine")),
+      chooser("I use", uses, using, go("using")),
+      chooser("Machine", onAxis.map(({ machine }) => [machine, machine]), state.machine, go("machine")),
     ),
-    unknown.map((key) =>
-      html("p", { class: "card" }, `There are no results for ${asked.get(key)}; this is ${state[key]}.`),
-    ),
-    comparison(history, state.from, state.to),
+    unknown.map((key) => html("p", { class: "card" }, `There are no results for ${asked.get(key)}; this is ${state[key]}.`)),
+    comparison(history, cases.filter(({ library }) => using === "all" || [using, "torch"].includes(library)), state),
   ];
 });
