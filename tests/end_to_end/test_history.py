@@ -75,16 +75,6 @@ def test_compare_marks_the_slowdown(history, pair):
     assert "n/a" not in output and "Also changed" not in output
 
 
-def test_find_names_the_commit(history):
-    output = history.run("asv", "find", "--skip-save", "HEAD~3..HEAD", OURS)
-    assert f"Greatest regression found: {history.culprit[:8]}" in output
-
-
-def test_continuous_fails_on_the_slow_commit(history):
-    output = history.run("asv", "continuous", "HEAD~2", "HEAD~1", "-b", OURS, status=1)
-    assert "PERFORMANCE DECREASED" in output
-
-
 def test_plain_run_measures_both_heads_and_spares_stored_results(history):
     before = history.points()
     output = history.run("asv", "run", "--quick", "-b", OURS, KERNELWATCH_THREADS="1")

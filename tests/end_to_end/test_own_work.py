@@ -64,9 +64,8 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path, route):
-    # An environment that has this one's libraries, but not its editable kernelwatch.
+def installed(source, tmp_path, route):
+    """The Python of an environment with this one's libraries, but not its editable kernelwatch."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     python = tmp_path / "env/bin/python"
     (site,) = (tmp_path / "env").glob("lib/*/site-packages")
@@ -76,6 +75,22 @@ def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path, rou
         pip(python, "wheel", "--no-deps", "-w", tmp_path, source)
         (requirement,) = tmp_path.glob("*.whl")
     pip(python, "install", "--no-deps", "--ignore-installed", requirement)
+    return python
+
+
+def test_an_install_from_git_has_the_files_of_the_wheel(source, tmp_path):
+    def files(route):
+        installed(source, tmp_path / route, route)
+        (site,) = (tmp_path / route).glob("env/lib/*/site-packages")
+        return {
+            path.relative_to(site) for path in site.glob("*/**/*") if "dist-info" not in str(path)
+        }
+
+    assert files("git") == files("wheel") != set()
+
+
+def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
+    python = installed(source, tmp_path, "wheel")
     kernelwatch, folder = tmp_path / "env/bin/kernelwatch", tmp_path / "my history"
     Project(tmp_path).run(kernelwatch, "init", folder, "--workflows")
     assert "not an empty folder" in Project(tmp_path).run(kernelwatch, "init", folder, status=2)

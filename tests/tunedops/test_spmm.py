@@ -180,7 +180,7 @@ def test_a_bad_graph_is_refused(rows, cols, shape, message):
         (None, torch.ones(3, 2), r"dense must have the shape \(4, width\)"),
         (None, torch.ones(4, 2, dtype=torch.int32), "not torch.int32"),
         (torch.ones(4).double(), torch.ones(4, 2), "values is torch.float64"),
-        (None, torch.ones(4, 2, device="meta"), "the plan is on cpu"),
+        (None, torch.ones(4, 2, device="meta"), "the graph is on cpu"),
     ],
 )
 def test_bad_operands_are_refused(values, dense, message):
