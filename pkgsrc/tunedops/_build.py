@@ -18,8 +18,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Iterable
 
 PACKAGE = Path(__file__).parent
 KERNELS = PACKAGE / "kernels"
@@ -35,6 +37,7 @@ _FLAGS = (
     "-Wno-psabi",
 )
 _CHECKSUM_BYTES = 32  # at the end of each file, where a loader ignores them
+_cores = threading.Semaphore(os.cpu_count() or 1)
 
 # One library for each set of instructions, the best first. The machine that runs them picks.
 VARIANTS: dict[str, tuple[str, ...]] = {"generic": ()}
@@ -111,6 +114,13 @@ def library_name(variant: str) -> str:
     return f"libtunedops-{platform.machine()}-{variant}-{digest('cpu')}.so"
 
 
+def _run_compiler(command: list[str]) -> None:
+    with _cores:
+        done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise Unavailable(f"the CPU kernels did not compile:\n{done.stderr}")
+
+
 def build(folder: Path, variant: str) -> Path:
     library = folder / library_name(variant)
     if stored(library):
@@ -119,15 +129,15 @@ def build(folder: Path, variant: str) -> Path:
     if not shutil.which(compiler[0]):
         raise NoCompiler("no C++ compiler was found; install g++ or set CXX")
     folder.mkdir(parents=True, exist_ok=True)
-    flags = [*_FLAGS, *(f"-m{feature}" for feature in VARIANTS[variant])]
-    sources = sorted(map(str, (KERNELS / "cpu").glob("*.cpp")))
+    command = [*compiler, *_FLAGS, *(f"-m{feature}" for feature in VARIANTS[variant])]
+    sources = sorted((KERNELS / "cpu").glob("*.cpp"))
     with tempfile.TemporaryDirectory(dir=folder, suffix=".partial") as scratch:
         partial = os.path.join(scratch, library.name)
-        done = subprocess.run(
-            [*compiler, *flags, *sources, "-o", partial], capture_output=True, text=True
-        )
-        if done.returncode:
-            raise Unavailable(f"the CPU kernels did not compile:\n{done.stderr}")
+        objects = [os.path.join(scratch, f"{source.stem}.o") for source in sources]
+        steps = ([*command, "-c", str(cpp), "-o", out] for cpp, out in zip(sources, objects))
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(_run_compiler, steps))
+        _run_compiler([*command, *objects, "-o", partial])
         checksum = _checksum(Path(partial).read_bytes())
         with open(partial, "ab") as file:
             file.write(checksum)
@@ -146,16 +156,16 @@ def find(variant: str, shipped: Path = PACKAGE) -> Path:
         return build(shipped, variant)
 
 
-def build_all(folder: Path) -> list[Path]:
+def build_all(folder: Path, variants: Iterable[str] = VARIANTS) -> list[Path]:
     """By way of the cache, since most commits leave the kernels as they were."""
     with ThreadPoolExecutor() as pool:
-        built = pool.map(functools.partial(find, shipped=folder), VARIANTS)
+        built = pool.map(functools.partial(find, shipped=folder), variants)
     return [path if path.parent == folder else Path(shutil.copy(path, folder)) for path in built]
 
 
 if __name__ == "__main__":
     try:
-        build_all(PACKAGE)
+        build_all(PACKAGE, [best_variant()] if "--this-cpu" in sys.argv else VARIANTS)
     except Unavailable as error:
         print(error, file=sys.stderr)
         sys.exit(3 if isinstance(error, NoCompiler) else 1)

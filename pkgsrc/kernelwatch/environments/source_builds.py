@@ -17,7 +17,7 @@ from kernelwatch.system import commands, files
 _NO_COMPILER = 3
 
 
-def build(project: Path, tree: str) -> Path:
+def build(project: Path, tree: str, *, for_any_cpu: bool = False) -> Path:
     """A folder to put on the module path. Raises NoNumber if the source does not compile."""
     package = releases.load(project).package
     folder = files.cache_dir() / "builds" / f"{tree}-{package}-{platform.machine()}"
@@ -25,8 +25,9 @@ def build(project: Path, tree: str) -> Path:
         if not folder.exists():
             with files.staged(folder) as partial:
                 _export(project, tree, partial / package)
-                if (partial / package / "_build.py").exists():
-                    _compile(partial / package / "_build.py", tree)
+                _compile(partial / package, f"(source tree {tree[:8]}), once", "--this-cpu")
+        if for_any_cpu:
+            _compile(folder / package, "for other CPUs too, unless that has been done")
     return folder
 
 
@@ -40,13 +41,13 @@ def _export(project: Path, tree: str, destination: Path) -> None:
             tar.extractall(destination, filter="data")
 
 
-def _compile(script: Path, tree: str) -> None:
-    commands.announce(
-        f"compiling the kernels of {script.parent.name} (source tree {tree[:8]}), once"
-    )
-    done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True)
+def _compile(package: Path, remark: str, *options: str) -> None:
+    if not (script := package / "_build.py").exists():
+        return
+    commands.announce(f"compiling the kernels of {package.name} {remark}")
+    done = subprocess.run([sys.executable, "-I", script, *options], capture_output=True, text=True)
     if done.returncode:
-        commands.announce(f"building {script.parent.name}: {done.stderr.strip()}")
+        commands.announce(f"building {package.name}: {done.stderr.strip()}")
     # Without a compiler the CUDA kernels still run, and the CPU cases record why they cannot.
     if done.returncode not in (0, _NO_COMPILER):
-        raise NoNumber(Outcome.CRASHED, f"{script.parent.name} does not compile at this commit")
+        raise NoNumber(Outcome.CRASHED, f"{package.name} does not compile at this commit")

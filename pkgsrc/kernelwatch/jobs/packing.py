@@ -66,7 +66,7 @@ def pack(
             for row in libraries:
                 _copy_overlay(project, row, version, packed)
         for tree in {commit.tunedops for commit in commits if commit.tunedops}:
-            built = source_builds.build(project, tree) / rows.package
+            built = source_builds.build(project, tree, for_any_cpu=True) / rows.package
             shutil.copytree(built, packed / "subjects" / tree, ignore=_NO_CACHES)
         for requirement in sources:
             stack = stacks.Stack(rows.pinned)
