@@ -26,7 +26,8 @@ from kernelwatch.site import building, exports, findings, histories
 from kernelwatch.site.pages import front, launches, winners
 from kernelwatch.system import files
 
-ROWS = releases.load(ROOT).rows
+ELEVEN = "1.7.1 1.9.0 1.11.0 1.13.1 2.0.1 2.2.1 2.5.1 2.8.0 2.11.0 2.13.0 2.16.0"
+ROWS = [row for row in releases.load(ROOT).rows if row.torch in ELEVEN.split()]
 TIME, MEMORY = (f"spmm.Spmm.track_forward_backward_{name}" for name in ("time", "memory"))
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></script>$(a)`b`"
 
@@ -110,6 +111,19 @@ def test_fixes_failures_and_the_newest_release(tmp_path):
     }
     newest = front.build(site).newest
     assert newest.summary.startswith("Of 3 measurements on box: 1 broken and 2 with no change")
+
+
+def test_one_error_is_told_once_and_leaves_room_for_other_news(tmp_path):
+    crash = [1e7] * 10 + ["crashed"]
+    series = {(TIME, "g", "a"): crash, (TIME, "h", "a"): crash, (MEMORY, "g", "b"): crash}
+    page = front.build(site_of(tmp_path, {**series, (MEMORY, "g", "c"): [1e7] * 10 + [1e8]}))
+    broken, _ = page.stories[0].regressions
+    assert broken.headline == "spmm with a stopped working between torch 2.13.0 and 2.16.0"
+    assert "The same error stops spmm with b." in broken.detail
+    assert page.newest.worse == [
+        "Broken: spmm with a and 1 more operation, by one error (3 measurements)",
+        "More memory: spmm with c (1 measurement)",
+    ]
 
 
 def test_a_fix_does_not_still_hold_where_the_case_fails(tmp_path):

@@ -20,6 +20,7 @@ from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site, is_minor
 
 _SLIGHT = math.log(1.25)
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ def of(site: Site, history: History) -> list[Finding]:
         if history.holds(change) and not is_minor(change.benchmark):
             topic, _ = names.topic_and_rest(site, change.benchmark, change.params)
             direction = change.kind.replace("newest", "step")
-            if history.axis == MAIN or is_crash(change):  # one commit or one error is one cause
-                topic = change.note if is_crash(change) else ""
             topic = re.sub(r"the ceiling of (\w*\d\d)", r"\1 matmul", topic)
-            groups[topic, Quantity.of(change.unit), direction, change.after].append(change)
+            if is_crash(change):  # one error is one cause, and so is one commit
+                topic, kind = change.note, None
+            else:
+                topic, kind = "" if history.axis == MAIN else topic, Quantity.of(change.unit)
+            groups[topic, kind, direction, change.after].append(change)
     found = [_finding(site, history, group) for group in groups.values()]
     found.sort(
         key=lambda one: (_standing(one), -size_of(one.lead), _is_side_suite(one), one.headline)
@@ -85,7 +88,7 @@ def _with_relatives(site: Site, one: Finding, found: list[Finding]) -> Finding:
         and (other.lead.after, other.lead.kind) == (one.lead.after, one.lead.kind)
         and _family(other) == _family(one)
     ]
-    more = f" Likewise {listed(topics)}." * (0 < len(topics) <= 3)
+    more = f" Likewise {listed(topics)}." * (0 < len(topics) <= _MOST_NAMED)
     return dataclasses.replace(one, detail=one.detail + more)
 
 
@@ -98,6 +101,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
             one.check == "refuted",
             bool(one.fixed_in),
             -list(history.points).index(one.before) if is_crash(one) else 0,  # the narrowest span
+            Quantity.of(one.unit).repeatable,
             one.benchmark.endswith("prepare_time") or one.benchmark.startswith("dtypes.Ceiling"),
             -size_of(one),
             one.benchmark,
@@ -119,7 +123,10 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     if reason := old.reading.reason or new.reading.reason:
         sentences[0] += f" ({reason})"
     sentences.append(explanations.sentence(lead.operators, lead.unit, lead.added))
-    if others := {_case(one) for one in group if one.check != "refuted"} - {_case(lead)}:
+    stopped = {names.topic_and_rest(site, one.benchmark, one.params)[0] for one in group} - {topic}
+    if is_crash(lead) and stopped:
+        sentences.append(f"The same error stops {_some(sorted(stopped))}")
+    elif others := {_case(one) for one in group if one.check != "refuted"} - {_case(lead)}:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
     now = history.cell(lead.current.point, lead.benchmark, lead.params)
     comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
@@ -139,6 +146,11 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         next_steps.telling_apart(lead),
         next_steps.reproducer_of(lead) if reproducers.covers(lead.benchmark, lead.params) else None,
     )
+
+
+def _some(topics: list[str]) -> str:
+    more = [counted(len(topics) - _MOST_NAMED, "more operation")] if topics[_MOST_NAMED:] else []
+    return listed([*topics[:_MOST_NAMED], *more])
 
 
 def _case(found: Regression) -> tuple[object, ...]:

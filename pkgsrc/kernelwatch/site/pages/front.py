@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelwatch.analysis.upgrades import WORSE, Difference, Effect
+from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.site import exports, findings, names
 from kernelwatch.site.blocks import Block
@@ -132,15 +134,10 @@ def _newest(site: Site, history: History) -> Newest:
     counts = Counter(one.effect for one in found)
     parts = [f"{counts[e]} {e}" for e in Effect if counts[e] and e is not Effect.NONE]
     parts.append(f"{counts[Effect.NONE]} with no change found")
-    topics: dict[tuple[Effect, str], list[Difference]] = {}
-    for effect in WORSE:
-        for one in (one for one in found if one.effect is effect):
-            topic, _ = names.topic_and_rest(site, one.series.benchmark, one.series.params)
-            topics.setdefault((effect, topic), []).append(one)
     worse = [
-        f"{effect.capitalize()}: {topic} ({counted(len(checked), 'measurement')}"
-        f"{_status(effect, checked)})"
-        for (effect, topic), checked in topics.items()
+        line
+        for effect in WORSE
+        for line in _worse(site, effect, [one for one in found if one.effect is effect])
     ]
     return Newest(
         f"{names.point(after)} against {names.point(before)}",
@@ -148,6 +145,22 @@ def _newest(site: Site, history: History) -> Newest:
         worse,
         names.upgrade_link(history, before, after),
     )
+
+
+def _worse(site: Site, effect: Effect, found: list[Difference]) -> Iterator[str]:
+    """A line for each operation, or for all those that one error has stopped."""
+    causes: dict[str, dict[str, list[Difference]]] = {}
+    for one in found:
+        topic, _ = names.topic_and_rest(site, one.series.benchmark, one.series.params)
+        reading = one.after.cell.reading
+        cause = reading.reason if reading.outcome is Outcome.CRASHED else topic
+        causes.setdefault(cause, {}).setdefault(topic, []).append(one)
+    for topics in causes.values():
+        first, *others = sorted(topics, key=lambda topic: -len(topics[topic]))
+        more = f" and {counted(len(others), 'more operation')}, by one error" if others else ""
+        told = [one for group in topics.values() for one in group]
+        count = counted(len(told), "measurement")
+        yield f"{effect.capitalize()}: {first}{more} ({count}{_status(effect, told)})"
 
 
 def _status(effect: Effect, found: list[Difference]) -> str:
