@@ -136,3 +136,13 @@ def test_a_sum_that_stalls_in_float16_is_seen(backend, outcome):
     assert readings["time"].outcome == outcome
     if backend == "torch_coo":  # it is kept, to show how wrong
         assert readings["relative_error"].value > 0.3
+
+
+def test_a_refusal_that_names_only_the_other_dtypes_is_no_crash(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("kernel.cc:32: Feature data can only be float32 or float64")  # DGL 1.0
+
+    monkeypatch.setattr(HubCase, "kernel", refuse)
+    with pytest.raises(NoNumber) as raised:
+        list(HubCase("cpu", "float16", "dgl").measure())
+    assert raised.value.outcome == "unsupported"

@@ -20,7 +20,7 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 
 LIMITS = {"float16": 2e-2, "bfloat16": 1e-1}
 NODES, HUB, OTHERS, WIDTH = 10_000, 6_500, 3, 64  # row 0 has the hub's entries, and the rest few
-_NO_SUCH_DTYPE = re.compile(r"half|float16|bfloat|data ?type|dtype", re.IGNORECASE)
+_NO_SUCH_DTYPE = re.compile(r"half|float16|bfloat|data ?type|dtype|can only be", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
