@@ -36,7 +36,7 @@ function topicBlock(topic, rows, effect, headers) {
   const status = confirmed ? tag("confirmed") : rows.some(unsure) && tag("unconfirmed");
   const share = confirmed > 0 && confirmed < rows.length && ` (${confirmed} of them)`;
   const count = `${rows.length} measurement${rows.length > 1 ? "s" : ""}`;
-  const summary = html("summary", {}, html("b", {}, topic), `: ${count}${size}`, status, share);
+  const summary = html("summary", {}, html("b", {}, topic), `: ${count}${size}`, status, share, rows[0].aside);
   return html("details", {}, summary, table(headers, rows.map(cells)));
 }
 
@@ -77,6 +77,14 @@ function coverage(history, compared) {
   );
 }
 
+// PyG is many times faster where its compiled helpers are installed, whichever torch it has.
+function loneHelpers(found, ends, names) {
+  const sides = ends.map((end) => found.points[end]);
+  if (sides.some((side) => side?.value === undefined) || sides[0].helpers === sides[1].helpers) return "";
+  const at = sides[0].helpers ? 0 : 1;
+  return ` (${sides[at].helpers} installed only for ${pointLabel(names[at])})`;
+}
+
 function comparison(history, cases, state) {
   const { from, to } = state;
   const ends = [from, to].map((name) => history.points.indexOf(name));
@@ -88,7 +96,8 @@ function comparison(history, cases, state) {
     const judged = judge(found, ends);
     const size = judged?.ratio ? Math.abs(Math.log(judged.ratio)) : 0;
     const link = `${found.link}&${new URLSearchParams({ from, at: to })}`;
-    return judged ? { ...found, ...judged, size, link, texts: ends.map((end) => found.points[end]?.shown) } : [];
+    const aside = loneHelpers(found, ends, [from, to]);
+    return judged ? { ...found, ...judged, size, link, aside, texts: ends.map((end) => found.points[end]?.shown) } : [];
   });
   const isLeft = (row) => ["on one side", "not comparable"].includes(row.effect);
   const [compared, left] = [rows.filter((row) => !isLeft(row)), rows.filter(isLeft)];

@@ -201,13 +201,29 @@ def test_one_finding_has_one_figure(browser, published, site):
             assert shown[2:] == size, one.headline
 
 
+def test_a_helper_that_one_stack_lacks_is_named_and_is_no_headline(browser, published, site):
+    found = findings.of(site, site.histories[0])
+    lost = "between torch 2.13.0 and 2.14.1, whose stack is without torch-scatter and torch-sparse"
+    ranks = [at for at, one in enumerate(found) if "EdgeIndex.matmul rose" in one.headline]
+    assert any(found[at].headline.endswith(lost) for at in ranks)
+    assert min(at for at in ranks if found[at].lead.after == "torch-2.14.1") > 20
+    with visit(browser, published.as_uri()) as page:
+        page.goto(f"{published.as_uri()}/index.html")
+        row = page.locator(".overview tr", has_text="PyG's EdgeIndex.matmul").first
+        assert "without torch-scatter and torch-sparse" in row.text_content()
+        page.goto(f"{published.as_uri()}/upgrade.html#from=torch-2.13.0&to=torch-2.14.1")
+        told = page.locator("[data-effect=slower] summary", has_text="EdgeIndex").first
+        assert "torch-sparse installed only for 2.13.0" in told.inner_text()
+
+
 def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
     wanted = ("reports.Report.track_held_memory", ("'cpu'", "'109445-backward-accumulated'"))
-    history = site.histories[0]
+    history = site.histories[1]  # its older releases have resident memory
+    changes = [change for change in site.changes if history.holds(change)]
     calls = [history.cell(f"torch-{v}", *wanted).reading.details for v in ("1.13.1", "2.0.1")]
     assert calls == [{"calls": 5}, {"calls": 10}]
-    assert not [c for c in site.changes if (c.benchmark, c.params) == wanted and c.ratio]
-    repairs = [c for c in site.changes if c.params == wanted[1] and c.kind == "repair"]
+    assert not [c for c in changes if (c.benchmark, c.params) == wanted and c.ratio]
+    repairs = [c for c in changes if c.params == wanted[1] and c.kind == "repair"]
     assert [(c.before, c.after) for c in repairs] == [("torch-1.11.0", "torch-1.13.1")]
 
 

@@ -28,6 +28,20 @@ def packages(before: Origin, after: Origin) -> list[str]:
     return sorted(moved, key=lambda key: (key != "torch", key in ("numpy", "scipy"), key))
 
 
+def helpers(origin: Origin) -> list[str]:
+    """The compiled packages that were in use, on whose presence PyG's speed depends."""
+    return [libraries.label(key) for key in sorted(origin) if libraries.of_module(key).compiled]
+
+
+def lone_helpers(before: Origin, after: Origin) -> str:
+    """Such as "without torch-sparse", where the later side has lost it."""
+    if before.get("harness") != after.get("harness"):
+        return ""
+    old, new = set(helpers(before)), set(helpers(after))
+    changes = (("without", old - new), ("with", new - old))
+    return ", ".join(f"{word} {' and '.join(sorted(names))}" for word, names in changes if names)
+
+
 def conditions(before: Origin, after: Origin, axis: str) -> list[str]:
     """The keys that differ, apart from packages and from what comes with a point of this axis."""
     keys = _CONDITIONS | ({"python"} if axis == RELEASES else _OF_THE_STACK)

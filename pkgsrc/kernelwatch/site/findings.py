@@ -33,6 +33,7 @@ class Finding:
     command: str  # that checks it
     tell_apart: str | None  # the same without the other packages that changed
     reproducer: str | None  # the command that writes it out as a script
+    is_confounded: bool  # only one side has a compiled helper, which is the likelier cause
 
     @property
     def is_improvement(self) -> bool:
@@ -67,7 +68,8 @@ def of(site: Site, history: History) -> list[Finding]:
 
 def _standing(one: Finding) -> tuple[bool, ...]:
     slight = size_of(one.lead) < _SLIGHT and not one.status
-    return one.status == "refuted", one.status == "unconfirmed", slight, bool(one.lead.fixed_in)
+    doubts = (one.status == "refuted", one.is_confounded, one.status == "unconfirmed")
+    return *doubts, slight, bool(one.lead.fixed_in)
 
 
 def _is_side_suite(one: Finding) -> bool:
@@ -119,6 +121,9 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         ends = (check.before, check.before * check.ratio)
         values = " → ".join(quantity(value, lead.unit) for value in ends)
         values += " in a paired check"
+    lone = provenance_diff.lone_helpers(old.reading.provenance, new.reading.provenance)
+    if is_confounded := bool(lone) and not is_crash(lead):
+        headline += f", whose stack is {lone}"
     sentences = [f"At {rest}: {values}" if rest else values]
     if reason := old.reading.reason or new.reading.reason:
         sentences[0] += f" ({reason})"
@@ -145,6 +150,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),
         next_steps.reproducer_of(lead) if reproducers.covers(lead.benchmark, lead.params) else None,
+        is_confounded,
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from kernelwatch.analysis import regressions, steps, upgrades
 from kernelwatch.analysis.series import Series
-from kernelwatch.reporting.text import shown
+from kernelwatch.reporting.text import listed, shown
+from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.site import names
@@ -98,6 +99,8 @@ def _upgrade_case(site: Site, history: History, one: Series) -> dict[str, Any]:
                 point["method"] = methods.setdefault(cell.basis, len(methods))
             if cell.pairing:
                 point["band"] = cell.pairing.band
+            if helpers := provenance_diff.helpers(cell.reading.provenance):
+                point["helpers"] = listed(helpers)
         found[order[sample.name]] = point
     checked = site.between(one, [pair[:2] for pair in site.verdicts.of_series(one)])
     checks = {

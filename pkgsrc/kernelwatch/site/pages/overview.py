@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis import upgrades
 from kernelwatch.analysis.upgrades import Difference, Effect
 from kernelwatch.reporting.text import times
+from kernelwatch.results import provenance_diff
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site
@@ -25,7 +26,7 @@ class Square:
     style: str
     link: str
     title: str
-    since: str  # the release that it is held against, unless that is the one just before
+    aside: str  # the release that it is held against, if not the one before; or what else differs
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,14 @@ def _figure(one: Difference) -> float | None:
     return upgrades.figure(one.before.cell, one.after.cell, one.check) if moved else None
 
 
+def _lone_helpers(one: Difference) -> str:
+    origins = (side.cell.reading.provenance for side in (one.before, one.after))
+    return provenance_diff.lone_helpers(*origins)
+
+
 def _movement(found: list[Difference]) -> float:
-    """A slowdown counts double."""
-    sizes = [math.log(_figure(one) or 1) for one in found]
+    """A slowdown counts double, and what a helper's coming or going explains does not count."""
+    sizes = [0 if _lone_helpers(one) else math.log(_figure(one) or 1) for one in found]
     return max(2 * max(sizes), -min(sizes))
 
 
@@ -94,5 +100,7 @@ def _square(history: History, one: Difference) -> Square:
     link = names.case_link(history, one.series.benchmark, one.series.params, one.after.name)
     order, before = list(history.points), names.point(one.before.name)
     skips = order.index(one.after.name) - order.index(one.before.name) > 1
-    since = before.split()[-1] if skips and one.effect is not Effect.NONE else ""
-    return Square(text, style, link, f"{one.effect} against {before}", since)
+    aside = f"since {before.split()[-1]}" if skips and one.effect is not Effect.NONE else ""
+    if ratio and (lone := _lone_helpers(one)):
+        style, aside = "same", f"{aside} {lone}".strip()
+    return Square(text, style, link, f"{one.effect} against {before}", aside)
