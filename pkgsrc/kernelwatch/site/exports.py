@@ -77,7 +77,7 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
                 "ratio": _short(one.ratio),
                 "check": one.check,
                 "from": order[one.before],
-                "figure": _short(site.figure_of(history, one)),
+                "figure": site.figure_of(history, one),  # rounding it twice could move a digit
                 **({"operators": text} if (text := _explanation(one)) else {}),
             }
         )
