@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import hashlib
 import os
 import sys
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import torch
 
@@ -39,7 +40,8 @@ class Compiler:
         key = hashlib.sha256(repr((sources, file, options, self._version)).encode()).hexdigest()
         path = cache_dir() / f"{key[:24]}.{kind.lower()}"
         if (image := stored(path)) is None:
-            image = self._compile(file, sources, options, kind)
+            with _locale_kept():
+                image = self._compile(file, sources, options, kind)
             store(path, image)
         return image
 
@@ -80,6 +82,18 @@ class Compiler:
         buffer = ctypes.create_string_buffer(size.value)
         getattr(self._library, f"nvrtcGet{what}")(program, buffer)
         return buffer.raw
+
+
+@contextlib.contextmanager
+def _locale_kept() -> Iterator[None]:
+    """NVRTC leaves its thread in the C locale, where `open` reads and writes only ASCII."""
+    uselocale = ctypes.CDLL(None).uselocale
+    uselocale.argtypes, uselocale.restype = [ctypes.c_void_p], ctypes.c_void_p
+    usual = uselocale(None)
+    try:
+        yield
+    finally:
+        uselocale(usual)
 
 
 def _strings(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:

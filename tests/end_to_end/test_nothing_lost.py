@@ -42,9 +42,9 @@ def project(tmp_path):
 
 def start(project, who):
     env = {**os.environ, **project.env, "WHO": who}
-    return subprocess.Popen(
-        [BIN / "asv", "run", "HEAD"], cwd=project.path, env=env, stdout=subprocess.DEVNULL
-    )
+    # A shell's background job ignores Ctrl-C, and so would all that it starts.
+    command = ["env", "--default-signal=INT", BIN / "asv", "run", "HEAD"]
+    return subprocess.Popen(command, cwd=project.path, env=env, stdout=subprocess.DEVNULL)
 
 
 def values(project):

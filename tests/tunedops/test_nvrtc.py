@@ -1,5 +1,6 @@
 """The real NVRTC, which needs no GPU."""
 
+import locale
 import re
 
 import pytest
@@ -28,3 +29,13 @@ def test_a_damaged_kernel_is_compiled_again(image, tmp_path):
     (cached,) = tmp_path.iterdir()
     cached.write_bytes(cached.read_bytes()[:100])
     assert image((8, 0)) == whole
+
+
+def test_compiling_leaves_the_locale_as_it_was(image):
+    usual = locale.setlocale(locale.LC_ALL)
+    locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+    try:
+        image((8, 0))
+        assert locale.getencoding() == "UTF-8"
+    finally:
+        locale.setlocale(locale.LC_ALL, usual)
