@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/workloads/fingerprints.json"
 _PACKAGE = ROOT / "pkgsrc/kernelwatch"
 _HARNESS = [
-    f"measure/{name}.py" for name in ("accuracy", "compat", "devices", "interleaved", "meters")
+    f"measure/{name}.py"
+    for name in ("accuracy", "compat", "devices", "heap", "interleaved", "meters")
 ]
 
 # By file in benchmarks/: the sources that give its numbers their meaning.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import time
 from abc import ABC, abstractmethod
@@ -10,16 +9,11 @@ from typing import Callable
 
 import torch
 
-from kernelwatch.measure import allocations, compat
+from kernelwatch.measure import allocations, compat, heap
 from kernelwatch.measure.record import DEVICES, NO_CUDA, NoNumber, Outcome
 
 NAMES = DEVICES
 Call = Callable[[], object]
-
-# glibc moves its thresholds with the sizes that a process has freed so far, which makes times
-# depend on what ran before. They are taken at the upper limit, where a long process settles.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_SETTLED_THRESHOLD = 32 * 2**20
 
 
 class Device(ABC):
@@ -50,9 +44,7 @@ class Cpu(Device):
     cores = None
 
     def __init__(self) -> None:
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_THRESHOLD)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _SETTLED_THRESHOLD)
+        heap.fix_thresholds()
 
     def seconds(self, call: Call, number: int = 1, *, cold: bool = True) -> float:
         start = time.perf_counter()

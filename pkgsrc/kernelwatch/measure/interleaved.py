@@ -6,18 +6,16 @@ Without a host the same loop runs alone, at the same pace.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import itertools
 import math
 import os
-import random
 import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Generic, Iterator, TypeVar
 
-from kernelwatch.measure import hardware, settings
+from kernelwatch.measure import hardware, heap, settings
 from kernelwatch.measure.record import Reading, time_reading
 
 # What a process says before it waits. DELAYED is a sample during which it had to wait for a core.
@@ -28,7 +26,6 @@ DISCARD, STOP, BUSY = 1, 2, 4
 SERIES_SECONDS = 0.25  # of work by each process, unless the host is in a hurry
 SLOW_SECONDS = 0.01  # such a call needs none before it to take the caches back
 _MOST_TURNS = 48
-_WARM_UP_CALLS, _WARM_UP_SECONDS = 6, 0.02
 _DELAYED_SHARE = 0.1
 
 _Sample = TypeVar("_Sample")
@@ -58,7 +55,7 @@ def join() -> None:
         _connection = socket.socket(socket.AF_UNIX)
         _connection.connect(f"{path}.socket")
         _say(JOIN)
-        _shuffle_heap()
+        heap.shuffle()
 
 
 def is_joined() -> bool:
@@ -110,14 +107,9 @@ def time_in_turns(
 
     Unless their `number` is given, quick calls are batched up to `batch_seconds`.
     """
-    deadline = time.perf_counter() + _WARM_UP_SECONDS
-    quickest, batch = seconds(1), number or 1
     if settings.one_sample():
-        return time_reading([quickest])
-    # The heap takes a few calls to stop growing, and each fresh page is a fault.
-    for _ in range(_WARM_UP_CALLS):
-        if time.perf_counter() < deadline:
-            quickest = min(quickest, seconds(1))
+        return time_reading([seconds(1)])
+    quickest, batch = heap.settle(lambda: seconds(1)), number or 1
 
     def sample() -> float:
         nonlocal quickest, batch
@@ -137,15 +129,6 @@ def _say(message: bytes) -> int:
         return 0
     _connection.sendall(message)
     return (_connection.recv(1) or bytes([STOP | BUSY]))[0]
-
-
-def _shuffle_heap() -> None:
-    """Where arrays lie against each other can move a small kernel by 5%, and every process of a
-    server would inherit the same places. This gives each its own, so that the pairs average it out.
-    """
-    draw, malloc = random.Random(), ctypes.CDLL(None).malloc
-    for _ in range(64):
-        malloc(int(2 ** draw.uniform(4, 17)))
 
 
 def _threads() -> list[int]:

@@ -1,0 +1,68 @@
+"""Brings glibc's heap to where a long-running process has it, before a call is timed.
+
+A fresh page costs a fault, which makes a call that only copies memory five times slower.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import random
+import time
+from typing import Callable
+
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
+_libc.free.argtypes = [ctypes.c_void_p]
+_libc.sbrk.argtypes = [ctypes.c_ssize_t]
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SETTLED_THRESHOLD = 32 * 2**20
+_CACHED_SIZES, _CACHED_BLOCKS = range(24, 1033, 16), 7  # what a thread's cache (tcache) holds
+_REST_CALLS, _REST_SECONDS = 7, 0.02  # the heap can rest for a few calls, and then grow again
+_MOST_CALLS, _MOST_SECONDS = 24, 0.15
+
+
+def fix_thresholds() -> None:
+    """glibc moves them with the sizes freed so far. These are their upper limits."""
+    _libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_THRESHOLD)
+    _libc.mallopt(_M_TRIM_THRESHOLD, 2 * _SETTLED_THRESHOLD)
+
+
+def shuffle() -> None:
+    """Where arrays lie against each other can move a small kernel by 5%, and every process of a
+    server would inherit the same places. This gives each its own, so that the pairs average it out.
+    """
+    draw = random.Random()
+    for _ in range(64):
+        _libc.malloc(int(2 ** draw.uniform(4, 17)))
+
+
+def settle(call: Callable[[], float]) -> float:
+    """Warm up until the heap is at rest. Each call returns its time, and so does this: the least.
+
+    Some calls never leave it at rest, hence the limits.
+    """
+    _fill_thread_cache()
+    times: list[float] = []
+    began = moved_at = time.perf_counter()
+    calls_at_rest = 0
+    while len(times) < _MOST_CALLS:
+        end = _libc.sbrk(0)
+        times.append(call())
+        now = time.perf_counter()
+        if _libc.sbrk(0) == end:
+            calls_at_rest += 1
+        else:
+            calls_at_rest, moved_at = 0, now
+        at_rest = calls_at_rest == _REST_CALLS or now - moved_at > _REST_SECONDS
+        if at_rest or now + min(times) > began + _MOST_SECONDS:
+            break
+    return min(times)
+
+
+def _fill_thread_cache() -> None:
+    """Aligning a tensor cuts slivers off its block. While the cache has room it keeps them, so the
+    freed block is too small for the next such tensor, and the heap grows for a dozen calls.
+    """
+    for block in [_libc.malloc(size) for size in _CACHED_SIZES for _ in range(_CACHED_BLOCKS)]:
+        _libc.free(block)
