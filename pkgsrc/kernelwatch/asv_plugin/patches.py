@@ -116,6 +116,9 @@ PATCHES = [
         for command in _MEASURING
     ),
     Patch(
+        "asv.util:get_multiprocessing_pool", storage.open_pool, "let `--parallel` end its workers"
+    ),
+    Patch(
         "asv.runner:log_benchmark_result", reporting.log_result, "print reasons, and no grid of n/a"
     ),
     Patch(

@@ -48,6 +48,23 @@ def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **op
         return status
 
 
+def open_pool(stock: Callable[..., Any], *arguments: Any) -> Any:
+    """A pool ends its workers with SIGTERM, and can wait for ever on one that has our handler.
+
+    Nothing is measured while a pool is open, so the signal has nothing to save.
+    """
+    handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    pool = stock(*arguments)
+    terminate = pool.terminate
+
+    def end() -> None:
+        terminate()
+        signal.signal(signal.SIGTERM, handler)
+
+    pool.terminate = end
+    return pool
+
+
 def load_finite(stock: Callable[..., Any], path: str, machine_name: str | None = None) -> Any:
     results = stock(path, machine_name=machine_name)
     for name, values in results._results.items():
