@@ -17,7 +17,15 @@ def spmm(*arguments):
     time.sleep(0.05)
     return _fast(*arguments)
 """
-# Every point sleeps, so that its interval is narrow on a busy machine too; asv weighs by it.
+# A call's time is what it has slept, however busy the other tests keep this machine.
+SLEEP_CLOCK = """
+import time, types
+from kernelwatch.measure import devices, interleaved
+slept = []
+time.sleep = lambda seconds, sleep=time.sleep: slept.append(seconds) or sleep(seconds)
+devices.time = types.SimpleNamespace(perf_counter=lambda: sum(slept))
+interleaved._DELAYED_SHARE = float("inf")
+"""
 DELAYS = {"2.90.1": 0.01, "2.90.2": 0.01, "2.90.3": 0.05, "2.90.4": 0.05}
 CSR, OURS = (rf"track_forward_time\({CASE}'{name}'\)" for name in ("torch_csr", "tunedops"))
 
@@ -30,6 +38,8 @@ def history(tmp_path_factory):
     project = Project.create(folder, list(DELAYS), **only_index(folder / "index"))
     with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
         module.write(SLOW_COMMIT.replace("0.05", "0.01").replace("_fast", "_plain"))
+    with (project.path / "benchmarks/__init__.py").open("a") as module:
+        module.write(SLEEP_CLOCK)
     project.git("commit", "-qa", "--amend", "--no-edit")
     project.commit()
     with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
@@ -38,7 +48,9 @@ def history(tmp_path_factory):
     project.commit()
     project.run("asv", "run", "torch-2.90.1..torch-2.90.3", "-b", CSR)
     project.run("asv", "run", "TAGS", "--skip-existing-commits", "-E", "virtualenv", "-b", CSR)
-    project.run("asv", "run", "some-branch", "-b", OURS, "--parallel", "2")
+    assert "Traceback" not in project.run(
+        "asv", "run", "some-branch", "-b", OURS, "--parallel", "2"
+    )
     project.run("asv", "publish")
     return project
 
@@ -49,7 +61,6 @@ def test_both_slowdowns_reach_the_regressions_data(history):
         (re.search(r"'(\w+)'\)", name)[1], params["branch"], hashes[str(jump[1])])
         for name, _, params, _, _, _, jumps in history.published("regressions.json")["regressions"]
         for jump in jumps
-        if jump[3] - jump[2] > 0.03  # asv also reports noise
     }
     release = releases.load(history.path).require("torch-2.90.3")
     assert found == {("torch_csr", "releases", release.id), ("tunedops", "main", history.culprit)}

@@ -42,8 +42,8 @@ sys.path.insert(0, {site!r})
 import torch
 del sys.path[0]
 torch.__version__ = {version!r}
-def delayed(*arguments, mm=torch.sparse.mm, sleep=time.sleep):
-    sleep({delay})
+def delayed(*arguments, mm=torch.sparse.mm, time=time):
+    time.sleep({delay})
     return mm(*arguments)
 torch.sparse.mm = delayed
 """
