@@ -54,6 +54,14 @@ def test_companions_are_resolved_for_the_release_and_pinned(project, name, numpy
     assert add(project, name) == row == releases.load(project).find(row.name)
 
 
+def test_a_release_without_a_wheel_is_found_unless_it_would_take_a_long_compile(project):
+    for name in ("torch_geometric-2.3.1", "numpy-1.21.0"):
+        (project / f"index/{name}.tar.gz").touch()
+    assert add(project, "torch-geometric-2.3.1").name == "torch-geometric-2.3.1"
+    with pytest.raises(UserError, match=r"no numpy-1\.21\.0 for this machine"):
+        add(project, "numpy-1.21.0")
+
+
 def test_the_newest_final_release_is_added_once_with_a_python_that_it_has(project):
     row = new_rows.add_newest(project)
     assert (row.name, row.python) == ("torch-2.9.1", "3.14")

@@ -26,7 +26,7 @@ _SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
 def versions(distribution: str, python: str, places: Places) -> set[Version]:
     """Those that install on this Python and this machine. uv has no command for this."""
     options = ["--json", "--pre", "--python-version", python, "--retries=1"]
-    if not libraries.of_distribution(distribution).compiled:
+    if libraries.of_distribution(distribution).wheels_only:
         options.append("--only-binary=:all:")
     env = {
         "PIP_NO_INDEX": str(not places.index),

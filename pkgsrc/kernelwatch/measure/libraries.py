@@ -22,15 +22,16 @@ class Library:
     versions: str = ""  # those that the workloads are written for, as pip specifies them
     compiled: bool = False  # against one build of torch
     needs: str = ""  # a library that does part of its work
+    wheels_only: bool = False  # its sources need more than pip to build
 
 
 LIBRARIES = {
     library.module: library
     for library in [
-        Library("torch", "torch", "torch", ">=1.7.1"),
-        Library("numpy", "numpy", "NumPy", ">=1.24"),
-        Library("scipy", "scipy", "SciPy", ">=1.10", needs="numpy"),
-        Library("dgl", "dgl", "DGL", ">=0.5.3"),
+        Library("torch", "torch", "torch", ">=1.7.1", wheels_only=True),
+        Library("numpy", "numpy", "NumPy", ">=1.24", wheels_only=True),
+        Library("scipy", "scipy", "SciPy", ">=1.10", needs="numpy", wheels_only=True),
+        Library("dgl", "dgl", "DGL", ">=0.5.3", wheels_only=True),
         Library(
             "torch_sparse",
             "torch-sparse",
