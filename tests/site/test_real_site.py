@@ -201,6 +201,16 @@ def test_one_finding_has_one_figure(browser, published, site):
             assert shown[2:] == size, one.headline
 
 
+def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, published):
+    base = published.as_uri()
+    with visit(browser, base) as page:
+        page.goto(f"{base}/index.html")
+        assert "2 cores of AMD EPYC, 2 cores of Intel Xeon, NVIDIA" in page.inner_text("main")
+        assert not re.search(r"CPU \(.*\), (PyG|DGL|NumPy) \d", page.text_content("main"))
+        page.goto(f"{base}/upgrade.html#from=dgl-1.0.4&to=dgl-1.1.3")
+        page.locator("[data-effect=slower] summary", has_text="DGL's gspmm").first.wait_for()
+
+
 def test_a_helper_that_one_stack_lacks_is_named_and_is_no_headline(browser, published, site):
     found = findings.of(site, site.histories[0])
     lost = "between torch 2.13.0 and 2.14.1, whose stack is without torch-scatter and torch-sparse"

@@ -175,10 +175,13 @@ class Site:
     def snapshots(self, prefix: Prefix) -> list[Snapshot]:
         """For each machine's devices, the point with the most numbers of these benchmarks.
 
-        The fullest of each kind of device comes first.
+        The fullest of each kind of device comes first. A library's releases are left out: they
+        have no other library's cases, so its backends would win unopposed.
         """
         best: dict[tuple[str, str], tuple[int, Snapshot]] = {}
         for snapshot in self.all_snapshots():
+            if snapshot.history.axis not in (axes.RELEASES, axes.MAIN):
+                continue
             key = (snapshot.history.machine, snapshot.device)
             if (count := snapshot.count(prefix)) > best.get(key, (0,))[0]:
                 best[key] = (count, snapshot)

@@ -139,6 +139,7 @@ def hardware(history: History) -> str:
     known = history.hardware
     gpu = "" if known.get("gpu", "none") == "none" else f" with {known['gpu']}"
     cpu = re.sub(r" f\d+m\d+$", "", known.get("cpu", "a CPU"))  # its family and model
+    cpu = re.sub(r"\((R|TM)\)| (Processor|CPU)| @.*", "", cpu)
     return f"{known.get('num_cpu', '?')} cores of {cpu}{gpu}"
 
 

@@ -100,8 +100,9 @@ def _lead(site: Site) -> str:
         return ""
     kinds = {names.hardware(history): history.hardware for history in site.histories}
     gpus = sorted({known.get("gpu", "none") for known in kinds.values()} - {"none"})
-    first = names.hardware(site.histories[0])
-    hardware = listed([first, *(gpu for gpu in gpus if gpu not in first)])
+    first, *others = kinds
+    cpus = [name for name in others if kinds[name].get("gpu", "none") == "none"]
+    hardware = listed([first, *cpus, *(gpu for gpu in gpus if gpu not in first)])
     stored = (point for history in site.histories for point in history.points.values())
     tables = (table for point in stored for table in point.tables.values())
     started = [table.extras.get("started_at") or 0 for table in tables]

@@ -142,7 +142,8 @@ route((asked) => {
     const hint = "No machine has two releases yet. Measure them, and publish again:";
     return [html("p", {}, hint), html("pre", {}, "asv run torch-2.11.0..torch-2.13.0")];
   }
-  const axis = histories.some((one) => one.axis === asked.get("axis")) ? asked.get("axis") : histories[0].axis;
+  const holdsAnEnd = ({ points }) => ["from", "to"].some((key) => points.includes(asked.get(key)));
+  const { axis } = histories.find((one) => one.axis === asked.get("axis")) ?? histories.find(holdsAnEnd) ?? histories[0];
   const onAxis = histories.filter((one) => one.axis === axis);
   const history = onAxis.find(({ machine }) => machine === asked.get("machine")) ?? onAxis[0];
   const cases = dataOf(history.file);
