@@ -10,7 +10,7 @@ function judge(found, ends) {
   if (!before || !after) return { effect: "on one side" };
   const [checkedEffect, checkedRatio] = found.checks?.[ends.join(" ")] ?? [];
   if (checkedEffect) return { effect: checkedEffect, ratio: checkedRatio, checked: true };
-  if (before.value === undefined) return { effect: "newly working" };
+  if (before.value === undefined) return after.wrong ? null : { effect: "newly working" };
   if (after.value === undefined) return { effect: "broken" };
   if (before.method !== after.method) return { effect: "not comparable" };
   const bothPaired = Boolean(before.band && after.band);

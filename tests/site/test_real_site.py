@@ -211,6 +211,21 @@ def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, publi
         page.locator("[data-effect=slower] summary", has_text="DGL's gspmm").first.wait_for()
 
 
+def test_a_wrong_result_is_not_newly_working(browser, published, site):
+    coo = ("'cpu'", "'float16'", "'torch_coo'")
+    assert (
+        site.histories[0].cell("torch-2.5.1", "spmm.HalfPrecision.track_relative_error", coo).value
+    )
+    assert not [
+        d for d in site.differences if (d.series.params, d.effect) == (coo, "newly working")
+    ]
+    base = published.as_uri()
+    with visit(browser, base) as page:
+        page.goto(f"{base}/upgrade.html#from=torch-geometric-2.4.0&to=torch-geometric-2.8.1")
+        working = page.locator("[data-effect='newly working']").inner_text()
+        assert "EdgeIndex.matmul" in working and "float16" not in working
+
+
 def test_a_helper_that_one_stack_lacks_is_named_and_is_no_headline(browser, published, site):
     found = findings.of(site, site.histories[0])
     lost = "between torch 2.13.0 and 2.14.1, whose stack is without torch-scatter and torch-sparse"
