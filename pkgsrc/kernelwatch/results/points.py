@@ -124,6 +124,10 @@ def case_name(benchmark: str, params: Params) -> str:
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
+def suite_of(benchmark: str) -> str:
+    return benchmark.rpartition(".")[0] or benchmark
+
+
 def plain(params: Params) -> tuple[str, ...]:
     """asv keeps the repr of each parameter."""
     return tuple(

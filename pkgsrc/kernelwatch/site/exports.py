@@ -15,7 +15,7 @@ from kernelwatch.analysis.regressions import Regression
 from kernelwatch.reporting import explanations
 from kernelwatch.reporting.text import how_taken
 from kernelwatch.results import provenance_diff
-from kernelwatch.results.points import Cell, Params, plain
+from kernelwatch.results.points import Cell, Params, plain, suite_of
 from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site
 
@@ -52,7 +52,7 @@ def everything(site: Site) -> dict[str, Any]:
         "format": FORMAT,
         "benchmarks": {
             name: {
-                "suite": names.suite_of(name),
+                "suite": suite_of(name),
                 "metric": names.metric(name),
                 "unit": definition.unit,
                 "version": definition.version,
@@ -85,7 +85,7 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
     for (benchmark, params), cells in cells_of(history).items():
         found = _series(cells, origins, gaps, history.axis)
         marked = {"steps": steps[benchmark, params]} if (benchmark, params) in steps else {}
-        cases[names.suite_of(benchmark), params][benchmark.rpartition(".")[2]] = found | marked
+        cases[suite_of(benchmark), params][benchmark.rpartition(".")[2]] = found | marked
     return {
         "machine": history.machine,
         "hardware": history.hardware,

@@ -14,7 +14,7 @@ from kernelwatch.reporting.text import counted, listed, quantity, shown, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
 from kernelwatch.results.check_records import Comparison
-from kernelwatch.results.points import Cell
+from kernelwatch.results.points import Cell, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site, is_minor
@@ -77,7 +77,7 @@ def _is_side_suite(one: Finding) -> bool:
 
 
 def _family(one: Finding) -> tuple[object, ...]:
-    suite = names.suite_of(one.lead.benchmark).replace("Ceiling", "Matmul")
+    suite = suite_of(one.lead.benchmark).replace("Ceiling", "Matmul")
     return suite, Quantity.of(one.lead.unit), one.lead.ratio is None
 
 
@@ -160,7 +160,7 @@ def _some(topics: list[str]) -> str:
 
 
 def _case(found: Regression) -> tuple[object, ...]:
-    return names.suite_of(found.benchmark), found.params
+    return suite_of(found.benchmark), found.params
 
 
 def _headline(topic: str, lead: Regression, old: Cell, new: Cell) -> str:

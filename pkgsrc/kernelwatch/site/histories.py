@@ -18,7 +18,7 @@ from kernelwatch.project import releases
 from kernelwatch.project.costs import Costs
 from kernelwatch.reporting.text import point_noun, times
 from kernelwatch.results import axes, check_records, machines
-from kernelwatch.results.points import Cell, Params, Point, case_name, plain
+from kernelwatch.results.points import Cell, Params, Point, case_name, plain, suite_of
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.site.tables import Definition
 from kernelwatch.system import commands
@@ -52,6 +52,16 @@ class History:
 
     def holds(self, one: Series | Regression) -> bool:
         return (one.machine, one.axis) == (self.machine, self.axis)
+
+    def is_wrong(self, one: Series, sample: Sample) -> bool:
+        """A wrong result keeps its error as a number, which must not pass for a working case."""
+        if Quantity.of(one.unit) is not Quantity.ERROR:
+            return False
+        prefix, tables = f"{suite_of(one.benchmark)}.", self.points[sample.name].tables
+        cells = (
+            table.cells.get(one.params) for name, table in tables.items() if name.startswith(prefix)
+        )
+        return any(cell and cell.reading.outcome is Outcome.WRONG for cell in cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,22 +159,13 @@ class Site:
     def between(
         self, one: Series, pairs: Iterable[tuple[Sample, Sample]]
     ) -> Iterator[upgrades.Difference]:
+        history = next(history for history in self.histories if history.holds(one))
         found = upgrades.between(one, pairs, self.noise[one.machine], self.verdicts, Thresholds())
         return (
             it
             for it in found
-            if it.effect is not upgrades.Effect.WORKING or not self.is_wrong(one, it.after)
+            if it.effect is not upgrades.Effect.WORKING or not history.is_wrong(one, it.after)
         )
-
-    def is_wrong(self, one: Series, sample: Sample) -> bool:
-        """A wrong result keeps its error as a number, which must not pass for a working case."""
-        if Quantity.of(one.unit) is not Quantity.ERROR:
-            return False
-        history = next(history for history in self.histories if history.holds(one))
-        suite, tables = one.benchmark.rpartition(".")[0], history.points[sample.name].tables
-        siblings = (table for name, table in tables.items() if name.startswith(f"{suite}."))
-        cells = (table.cells.get(one.params) for table in siblings)
-        return any(cell and cell.reading.outcome is Outcome.WRONG for cell in cells)
 
     def figure_of(self, history: History, change: Regression) -> float | None:
         ends, case = (change.before, change.after), (change.benchmark, change.params)

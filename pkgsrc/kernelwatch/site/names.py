@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from kernelwatch.measure import libraries
 from kernelwatch.results import points
 from kernelwatch.results.check_records import short
-from kernelwatch.results.points import Params
+from kernelwatch.results.points import Params, suite_of
 from kernelwatch.site.histories import History, Site, Snapshot
 
 # By suite. Cases that differ only in the other parameters are reported together.
@@ -70,10 +70,6 @@ _REPORTS = {
     "120229-row-norm": "the norm of one-element rows",
     "120229-row-norm-by-hand": "a row norm by square, sum and root",
 }
-
-
-def suite_of(benchmark: str) -> str:
-    return benchmark.rpartition(".")[0] or benchmark
 
 
 def metric(benchmark: str) -> str:

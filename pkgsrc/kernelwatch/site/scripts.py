@@ -95,7 +95,7 @@ def _upgrade_case(site: Site, history: History, one: Series) -> dict[str, Any]:
             point["value"] = cell.value
             if (judged := regressions.floored(cell, one.unit)) != cell.value:
                 point["judged"] = judged
-            if site.is_wrong(one, sample):
+            if history.is_wrong(one, sample):
                 point["wrong"] = True
             if cell.basis:
                 point["method"] = methods.setdefault(cell.basis, len(methods))

@@ -7,6 +7,7 @@ from collections import Counter
 from kernelwatch.analysis import derived
 from kernelwatch.project import costs
 from kernelwatch.reporting.text import rate, times
+from kernelwatch.results.points import suite_of
 from kernelwatch.site import blocks, names
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot, is_minor
@@ -51,7 +52,7 @@ def build(site: Site) -> Page:
         skip = skip or benchmark.startswith("dtypes.Ceiling")  # each device does other work
         if definition.unit == "seconds" and not skip:
             table = _table(site, benchmark, columns, titles)
-            title = f"{names.suite_of(benchmark)}: {names.metric(benchmark)}"
+            title = f"{suite_of(benchmark)}: {names.metric(benchmark)}"
             found += [Section(title, [table], benchmark != _LEAD)] * bool(table.rows)
     if (rates := _ceilings(columns, titles)).rows:
         found.append(Section("Bandwidth and matmul rates", [rates], folded=True))
