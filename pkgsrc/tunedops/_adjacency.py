@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from tunedops._edges import Edges, check_edge_index, remembered
+from tunedops._edges import BorrowedEdges, Edges, check_edge_index, is_borrowed, remembered
 from tunedops._spmm import AnyGraph, aggregate, checked
 
 
@@ -51,10 +51,12 @@ def _edges_of(matrix: Tensor) -> Edges:
     else:
         raise TypeError(f"adjacency must be COO, CSR or CSC, not {layout}")
 
-    def make(first: Tensor, second: Tensor) -> Edges:
+    def make(first: Tensor, second: Tensor, kind: type[Edges] = Edges) -> Edges:
         if not matrix.is_sparse:
-            first = torch.repeat_interleave((first[1:] - first[:-1]).long())
-        is_csc = layout.endswith("csc")
-        return Edges(second, first, shape) if is_csc else Edges(first, second, shape)
+            counts = (first[1:] - first[:-1]).long()
+            first = torch.repeat_interleave(counts, output_size=len(second))
+        return kind(second, first, shape) if layout.endswith("csc") else kind(first, second, shape)
 
+    if is_borrowed(matrix):
+        return make(indices[0], indices[1], BorrowedEdges)
     return remembered((layout, shape), indices, make)

@@ -42,7 +42,7 @@ def attend(
     _check(graph, source_scores, target_scores, dense, dropout)
     operands = (source_scores, target_scores.to(source_scores.dtype), dense)
     options = (float(slope), 1 / (1 - dropout) if dropout < 1 else 0.0)
-    if _traceable.is_compiling() and dense.device.type == "cpu":
+    if _traceable.is_compiling_for(dense.device):
         most = graph.nnz if isinstance(graph, Plan) else graph.shape[1] + (loops or 0)
         stand_in = _traceable.handle_of(graph) if isinstance(graph, Plan) else graph
         kept = _kept(most, dense, dropout)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from tunedops._layout import Grouping
-from tunedops._rowwise import EXTREMES
+from tunedops._operands import EXTREMES
 from tunedops._schedule import accumulator
 
 
 def reduce(graph: Grouping, values: Tensor | None, dense: Tensor, how: str) -> Tensor:
+    graph = graph.trimmed()
     messages = dense[graph.cols.long()]
     if values is not None:
         messages = messages * _by_entry(graph, values)[..., None]
@@ -34,6 +35,7 @@ def attend(
     slope: float,
     rescale: float,
 ) -> Tensor:
+    graph = graph.trimmed()
     rows, cols, wide = graph.rows(), graph.cols.long(), accumulator(dense.dtype)
     scores = source_scores.to(wide)[cols] + target_scores.to(wide)[rows]
     scores = torch.nn.functional.leaky_relu(scores, slope)

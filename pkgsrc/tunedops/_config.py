@@ -40,6 +40,7 @@ class Config:
     prefetch: int = 0  # CPU: how many entries ahead to ask for their rows
     huge_pages: bool = True  # CPU: ask for them where an output is large
     window: int = 0  # GPU: `sort_rows` keeps a row among this many neighbours; 0 is no limit
+    columns: int = 0  # GPU: a product takes this many at a time, from an aligned copy; 0 is no copy
 
     def __post_init__(self) -> None:
         for name, allowed in _ALLOWED.items():
@@ -56,6 +57,7 @@ _ALLOWED: dict[str, range | tuple[int, ...]] = {
     "unroll": (1, 2, 4, 8),
     "prefetch": range(257),
     "window": range(2**31),
+    "columns": range(2**31),
 }
 
 

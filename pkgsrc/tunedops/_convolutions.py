@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from tunedops._attention import attend
+from tunedops._edges import Edges
+from tunedops._operands import check_operand
 from tunedops._plan import Plan
 from tunedops._schedule import accumulator
 from tunedops._spmm import aggregate, checked
@@ -76,6 +78,15 @@ def gcn_norm(
     degrees = weights.new_zeros(nodes).index_add(0, targets, weights)
     scale = degrees.masked_fill(degrees == 0, 1).rsqrt() * (degrees != 0)
     return edge_index, scale.index_select(0, sources) * weights * scale.index_select(0, targets)
+
+
+def gcn_propagate(edges: Edges, x: Tensor, least_dtype: torch.dtype) -> Tensor:
+    """D^-½ (A + I) D^-½ x without edge weights, which needs no value for each edge."""
+    nodes, dtype = edges.shape[0], torch.promote_types(x.dtype, least_dtype)
+    check_operand("x", x, edges.device)
+    looped, wide = edges.with_loops(nodes), accumulator(dtype)
+    scale = looped.by_row.degrees().to(wide).rsqrt_().unsqueeze_(1)
+    return (aggregate(looped, nodes, None, x * scale, "sum") * scale).to(dtype)
 
 
 def gat(layer: Any, x: Features, graph: Plan | Tensor, size: Size, *, adds_loops: bool) -> Tensor:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 import struct
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 
 from tunedops._config import Config
 from tunedops._driver import Driver, Kernel
-from tunedops._kernels import address
+from tunedops._kernels import Pass, address
 from tunedops._layout import Layout
 from tunedops._schedule import accumulator, schedule
 
-_TYPES = {
+ELEMENTS = {
     torch.float32: "float",
     torch.float64: "double",
     torch.float16: "Half",
@@ -25,17 +26,18 @@ _BLOCK = 128
 _STEPS_A_LAUNCH = 16
 _MOST_LOADS = 4  # for each lane and row; a wider row takes several tiles
 _DISTANCE_BLOCK, _DISTANCE_BLOCKS = 256, 2048
-_pack_operands, _pack_distance = struct.Struct("6q").pack, struct.Struct("9qd").pack
+_pack_operands, _pack_distance = struct.Struct("8q").pack, struct.Struct("9qd").pack
 
 
 # On a small input the host's work outlasts the kernel's, so what a call repeats is kept short.
 class CudaKernels:
     def __init__(self) -> None:
-        self._driver = Driver()
+        self.driver = Driver()
         self._distance_plan = lru_cache(maxsize=256)(self._plan_distance)
 
-    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
-        return _Pass(self._driver, layout, width, dtype, config)
+    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> Pass:
+        kind = _SlicedPass if config.columns else _Pass
+        return kind(self.driver, layout, width, dtype, config)
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         shape, left, right = a.shape, a.data_ptr(), b.data_ptr()
@@ -73,10 +75,15 @@ class CudaKernels:
         parts = max(1, min(_DISTANCE_BLOCKS // rows, length // (4 * vector * _DISTANCE_BLOCK)))
         parts = 1 if team == 32 else parts
         power = "SQUARE" if p == 2 else "LARGEST" if p == math.inf else "GENERAL"
-        defines = (f"ELEMENT={_TYPES[dtype]}", f"VECTOR={vector}", f"TEAM={team}", f"POWER={power}")
+        defines = (
+            f"ELEMENT={ELEMENTS[dtype]}",
+            f"VECTOR={vector}",
+            f"TEAM={team}",
+            f"POWER={power}",
+        )
         return (
-            self._driver.kernel(device, "distance.cu", "distance", *defines),
-            self._driver.kernel(device, "distance.cu", "finish", *defines) if parts > 1 else None,
+            self.driver.kernel(device, "distance.cu", "distance", *defines),
+            self.driver.kernel(device, "distance.cu", "finish", *defines) if parts > 1 else None,
             -(-rows * parts * team // _DISTANCE_BLOCK),
             rows * parts * 8 // size,
             (rows, length, *strides, parts, p),
@@ -102,12 +109,12 @@ class _Pass:
         self._sddmm_are_wider, self._nnz = sddmm_dtype != dtype, layout.profile.nnz
         self._defines = (
             *(
-                f"ELEMENT={_TYPES[dtype]}",
-                f"SDDMM_ELEMENT={_TYPES[sddmm_dtype]}",
+                f"ELEMENT={ELEMENTS[dtype]}",
+                f"SDDMM_ELEMENT={ELEMENTS[sddmm_dtype]}",
                 f"VECTOR={vector}",
             ),
             *(f"LANES={config.lanes}", f"LOADS={-(-loads // tiles)}", f"UNROLL={config.unroll}"),
-            f"BLOCK={_BLOCK}",
+            *(f"BLOCK={_BLOCK}", f"SLICED={bool(config.columns):d}"),
         )
         self._kernels: dict[tuple[bool, bool], tuple[Kernel, Kernel]] = {}
 
@@ -134,8 +141,6 @@ class _Pass:
     def __call__(
         self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
     ) -> tuple[Tensor | None, Tensor | None]:
-        mode = (product, own is not None)
-        multiply, combine = self._kernels.get(mode) or self._compile(mode)
         if gathered.data_ptr() % self._alignment:
             gathered = gathered.clone()
         out = sddmm = None
@@ -155,16 +160,21 @@ class _Pass:
                 slots = gathered.new_empty(self._slots_size)
                 at_slots = slots.data_ptr()
         at_values = 0 if values is None else values.data_ptr()
+        width = self._shape[1]
         operands = _pack_operands(
-            at_values, gathered.data_ptr(), at_own, at_out, at_sddmm, at_slots
+            at_values, gathered.data_ptr(), at_own, at_out, at_sddmm, at_slots, width, width
         )
-        for blocks, splits, start in self._sweeps:
-            multiply.launch(blocks, _BLOCK, start + operands)
-            if splits and product:
-                combine.launch(splits, _BLOCK, start + operands)
+        self._launch((product, own is not None), operands)
         if sddmm is not None and self._sddmm_are_wider:
             sddmm = sddmm.to(gathered.dtype)
         return out, sddmm
+
+    def _launch(self, mode: tuple[bool, bool], operands: bytes) -> None:
+        multiply, combine = self._kernels.get(mode) or self._compile(mode)
+        for blocks, splits, start in self._sweeps:
+            multiply.launch(blocks, _BLOCK, start + operands)
+            if splits and mode[0]:
+                combine.launch(splits, _BLOCK, start + operands)
 
     def _compile(self, mode: tuple[bool, bool]) -> tuple[Kernel, Kernel]:
         defines = (*self._defines, f"PRODUCT={mode[0]:d}", f"SDDMM={mode[1]:d}")
@@ -177,3 +187,38 @@ class _Pass:
 
     def tensors(self) -> list[Tensor | None]:
         return self._schedule.tensors()
+
+
+class _SlicedPass(_Pass):
+    """A product a few columns at a time. Each slice is copied, so that it is aligned whatever the
+    width, and stays in L2 while every row gathers from it.
+    """
+
+    def __init__(
+        self, driver: Driver, layout: Layout, width: int, dtype: torch.dtype, config: Config
+    ) -> None:
+        super().__init__(driver, layout, config.columns, dtype, config)
+        self._bind_whole = partial(_Pass, driver, layout, width, dtype, replace(config, columns=0))
+        self._whole: _Pass | None = None
+
+    def __call__(
+        self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        if own is not None:  # every slice would add to every dot product
+            self._whole = self._whole or self._bind_whole()
+            return self._whole(values, gathered, own, product)
+        (height, columns), (sources, width) = self._shape, gathered.shape
+        out, slots = gathered.new_empty((height, width)), gathered.new_empty(self._slots_size)
+        padded = gathered.new_zeros((sources, columns))
+        for start in range(0, width, columns):
+            count = min(columns, width - start)
+            padded[:, :count] = gathered[:, start : start + count]
+            at_out = out.data_ptr() + start * out.element_size()
+            operands = _pack_operands(
+                address(values), address(padded), 0, at_out, 0, address(slots), count, width
+            )
+            self._launch((True, False), operands)
+        return out, None
+
+    def tensors(self) -> list[Tensor | None]:
+        return [*super().tensors(), *(self._whole.tensors() if self._whole else ())]

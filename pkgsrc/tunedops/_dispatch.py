@@ -11,6 +11,7 @@ import torch
 from tunedops._build import Unavailable
 from tunedops._cpu import CpuKernels
 from tunedops._cuda import CudaKernels
+from tunedops._driver import Driver
 from tunedops._fallback import Fallback
 from tunedops._kernels import Kernels
 
@@ -40,8 +41,15 @@ def cpu_library() -> ctypes.CDLL:
     return kernels.library
 
 
-def has_rowwise_kernels(device: torch.device) -> bool:
-    return device.type == "cpu" and isinstance(_load("cpu"), CpuKernels)
+def cuda_driver() -> Driver:
+    kernels = _load("cuda")
+    if not isinstance(kernels, CudaKernels):
+        raise RuntimeError(f"this needs tunedops' compiled kernels: {fallback_reason('cuda')}")
+    return kernels.driver
+
+
+def has_kernels(device: torch.device) -> bool:
+    return not isinstance(_load(device.type), Fallback)
 
 
 @lru_cache(maxsize=None)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections import deque
 from typing import Any, Callable, Sequence, TypeVar
 
 import torch
 from torch import Tensor
 
-from tunedops import _plan, _rowwise
-from tunedops._dispatch import has_rowwise_kernels
+from tunedops import _plan, _rowwise_cpu, _rowwise_cuda
+from tunedops._dispatch import has_kernels
 from tunedops._layout import Grouping
 
 Made = TypeVar("Made")
@@ -20,11 +21,15 @@ Made = TypeVar("Made")
 CALLS_BEFORE_A_PLAN = 32
 
 _recent: deque[tuple[object, list[Tensor], Edges]] = deque(maxlen=4)
+# Tensors on a GPU, each with its version and the number of calls that it has come to.
+_met: deque[tuple[weakref.ref[Tensor], int, int]] = deque(maxlen=4)
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 _is_deterministic = getattr(torch, "are_deterministic_algorithms_enabled", bool)
+_is_capturing = getattr(torch.cuda, "is_current_stream_capturing", bool)
+_is_inference: Callable[[Tensor], bool] = getattr(Tensor, "is_inference", lambda _: False)
 
 
 class Edges:
@@ -36,6 +41,7 @@ class Edges:
         self._rows, self._cols = rows.long().contiguous(), cols.long().contiguous()
         self.nnz, self.device = len(rows), rows.device
         self._calls = 0
+        self._is_planned = self.device.type != "cpu" or not has_kernels(self.device)
         self._made: dict[object, Any] = {}
 
     def made(self, name: object, make: Callable[[], Made]) -> Made:
@@ -50,7 +56,7 @@ class Edges:
         """Counts a call. A plan adds in another order, so its last bits differ."""
         self._calls += 1
         is_back = self._calls > CALLS_BEFORE_A_PLAN and not _is_deterministic()
-        return is_back or not has_rowwise_kernels(self.device)
+        return is_back or self._is_planned
 
     @property
     def plan(self) -> _plan.Plan:
@@ -58,17 +64,19 @@ class Edges:
 
     @property
     def by_row(self) -> Grouping:
-        if not has_rowwise_kernels(self.device):
+        if self._is_planned:
             return self.plan._rows.layout
         return self.made("rows", lambda: self._group(self._rows, self._cols, self.shape))
 
     @property
     def by_column(self) -> Grouping:
+        if self._is_planned:
+            return self.plan._columns.layout
         shape = self.shape[::-1]
         return self.made("columns", lambda: self._group(self._cols, self._rows, shape))
 
     def _group(self, rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Grouping:
-        grouping = _rowwise.group(rows, cols, *shape)
+        grouping = _rowwise_cpu.group(rows, cols, *shape)
         if grouping is None:
             _plan.check_index_bounds(self._rows, self._cols, self.shape)
         assert grouping is not None
@@ -89,8 +97,64 @@ class Edges:
         return self.made(("loops", count), make)
 
 
-def of_edge_index(edge_index: Tensor, height: int, sources: int) -> Edges:
+class BorrowedEdges(Edges):
+    """The caller's indices on a GPU, grouped for one call and its backward pass, with no wait."""
+
+    def __init__(
+        self, rows: Tensor, cols: Tensor, shape: Sequence[int], loops: int | None = None
+    ) -> None:
+        super().__init__(rows, cols, shape)
+        self.nnz += loops or 0  # the loops that it drops keep their numbers
+        _plan.check_count("the graph with its loops", self.nnz)
+        self._loops = loops
+        self._groupings: list[Grouping] = []
+        self._has_backward = torch.is_grad_enabled()
+
+    def repays_a_plan(self) -> bool:
+        return False
+
+    @property
+    def by_row(self) -> Grouping:
+        # Both ways at once takes half the launches, and the indices may change before backward.
+        return self._grouped(self._has_backward)[0]
+
+    @property
+    def by_column(self) -> Grouping:
+        return self._grouped(both=True)[1]
+
+    def _grouped(self, both: bool) -> list[Grouping]:
+        if len(self._groupings) < 1 + both:
+            self._groupings = _rowwise_cuda.group(
+                self._rows, self._cols, self.shape, self._loops, both
+            )
+        return self._groupings
+
+    def with_loops(self, count: int) -> Edges:
+        return BorrowedEdges(self._rows, self._cols, self.shape, count)
+
+
+def is_borrowed(graph: Tensor, may_plan: bool = True) -> bool:
+    """Counts a call. Comparing indices would wait for a GPU, so there a graph is not remembered
+    until the very same tensor has kept coming back.
+    """
+    if not graph.is_cuda or not has_kernels(graph.device) or _is_deterministic():
+        return False
+    version, calls = 0 if _is_inference(graph) else graph._version, 1
+    with _lock:
+        for position, (tensor, its_version, its_calls) in enumerate(_met):
+            if tensor() is graph:
+                calls += its_calls if its_version == version else 0
+                del _met[position]
+                break
+        _met.appendleft((weakref.ref(graph), version, calls))
+    return calls <= CALLS_BEFORE_A_PLAN or not may_plan or _is_capturing()
+
+
+def of_edge_index(edge_index: Tensor, height: int, sources: int, may_plan: bool = True) -> Edges:
     shape = (height, sources)
+    if is_borrowed(edge_index, may_plan):
+        cols, rows = edge_index.unbind()
+        return BorrowedEdges(rows, cols, shape)
     return remembered(("edges", shape), [edge_index], lambda own: Edges(own[1], own[0], shape))
 
 
@@ -127,3 +191,4 @@ def clear_cache() -> None:
     """Free the last four graphs that `matmul`, `attention` and the layers have met."""
     with _lock:
         _recent.clear()
+        _met.clear()

@@ -15,7 +15,7 @@ class Graph:
     """An `edge_index`, planned once. Messages flow from its first row to its second.
 
     A layer also takes the bare `edge_index`, and then checks on each call whether it has seen
-    those edges. On a GPU, `torch.compile` and CUDA graphs need a `Graph`.
+    those edges. That check, and the grouping of edges that are new, are spared by a `Graph`.
     """
 
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -28,6 +29,22 @@ class Grouping:
 
     def tensors(self) -> list[Tensor | None]:
         return [self.offsets, self.cols, self.edges]
+
+    def trimmed(self) -> Grouping:
+        """Without the dropped entries that may lie past the last row. It waits for the device."""
+        end = int(self.offsets[-1])
+        edges = None if self.edges is None else self.edges[:end]
+        return Grouping(self.offsets, self.cols[:end], edges)
+
+
+class Structure(Protocol):
+    """A graph's edges, grouped by target and by source."""
+
+    @property
+    def by_row(self) -> Grouping: ...
+
+    @property
+    def by_column(self) -> Grouping: ...
 
 
 @dataclass(frozen=True, eq=False)

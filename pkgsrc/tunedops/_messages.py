@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
 from tunedops import _composed, _rowwise
-from tunedops._dispatch import FallbackWarning, fallback_reason, has_rowwise_kernels
-from tunedops._layout import Grouping
-from tunedops._rowwise import EXTREMES, Structure
+from tunedops._dispatch import has_kernels, kernels_for
+from tunedops._layout import Grouping, Structure
+from tunedops._operands import EXTREMES
 from tunedops._side import Side
 
 
@@ -27,10 +26,10 @@ class Planned(NamedTuple):
 
 
 def reduce(graph: Structure, values: Tensor | None, dense: Tensor, how: str) -> Tensor:
-    if not _has_kernels(dense.device, f"{how} over heads" if how not in EXTREMES else how):
+    if not _has_kernels(dense.device):
         return _composed.reduce(graph.by_row, values, dense, how)
     if not needs_gradient(values, dense):
-        return _rowwise.reduce(graph, values, dense, how, False)[0]
+        return _rowwise.on(dense.device).reduce(graph, values, dense, how, False)[0]
     out: Tensor = _Reduce.apply(graph, values, dense, how)
     return out
 
@@ -45,24 +44,21 @@ def attend(
     rescale: float,
 ) -> Tensor:
     operands = (source_scores, target_scores, dense, kept, slope, rescale)
-    if not _has_kernels(dense.device, "attention"):
+    if not _has_kernels(dense.device):
         return _composed.attend(graph.by_row, *operands)
+    if not needs_gradient(source_scores, target_scores, dense):
+        return _rowwise.on(dense.device).attend(graph, *operands, False)[0]
     out: Tensor = _Attend.apply(graph, *operands)
     return out
 
 
-def needs_gradient(values: Tensor | None, dense: Tensor) -> bool:
-    is_wanted = dense.requires_grad or (values is not None and values.requires_grad)
-    return is_wanted and torch.is_grad_enabled()
+def needs_gradient(*operands: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in operands)
 
 
-def _has_kernels(device: torch.device, what: str) -> bool:
-    if has_rowwise_kernels(device):
-        return True
-    reason = fallback_reason(device) or f"it has no kernel for {what} there"
-    message = f"tunedops uses its slow fallback on {device.type}: {reason}"
-    warnings.warn(message, FallbackWarning, stacklevel=5)
-    return False
+def _has_kernels(device: torch.device) -> bool:
+    kernels_for(device)  # which warns if there are none
+    return has_kernels(device)
 
 
 class _Reduce(torch.autograd.Function):
@@ -70,7 +66,7 @@ class _Reduce(torch.autograd.Function):
     def forward(
         context: Any, graph: Structure, values: Tensor | None, dense: Tensor, how: str
     ) -> Tensor:
-        out, ties = _rowwise.reduce(graph, values, dense, how, True)
+        out, ties = _rowwise.on(dense.device).reduce(graph, values, dense, how, True)
         context.graph, context.how, context.dense_shape = graph, how, dense.shape
         if how in EXTREMES:
             context.save_for_backward(values, dense, out, ties)
@@ -90,7 +86,7 @@ class _Reduce(torch.autograd.Function):
                 lambda v, x: _composed.reduce(graph.by_row, v, x, how), (values, dense), grad_output
             )
             return None, *found, None
-        of_values, of_dense = _rowwise.reduce_backward(
+        of_values, of_dense = _rowwise.on(grad_output.device).reduce_backward(
             graph, values, dense, out, ties, grad_output, how, for_values
         )
         return None, of_values if for_values else None, of_dense, None
@@ -99,9 +95,11 @@ class _Reduce(torch.autograd.Function):
 class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, graph: Structure, *operands: Any) -> Tensor:
-        out, summaries = _rowwise.attend(graph, *operands)
-        context.graph, context.options = graph, operands[3:]
-        context.save_for_backward(*operands[:3], summaries, out)
+        sources, targets, dense, kept, slope, rescale = operands
+        kernels = _rowwise.on(dense.device)
+        out, summaries = kernels.attend(graph, sources, targets, dense, kept, slope, rescale, True)
+        context.graph, context.options = graph, (kept, slope, rescale)
+        context.save_for_backward(sources, targets, dense, summaries, out)
         return out
 
     @staticmethod
@@ -116,7 +114,7 @@ class _Attend(torch.autograd.Function):
                 grad_output,
             )
         else:
-            found = _rowwise.attend_backward(
+            found = _rowwise.on(dense.device).attend_backward(
                 graph, sources, summaries, dense, out, grad_output, *options
             )
         return (None, *found, None, None, None)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+EXTREMES = {"max": 1, "min": -1}  # the sign under which each is a maximum
 
 _PER_DEVICE_AUTOCAST = hasattr(torch, "get_autocast_dtype")  # from torch 2.4
 

@@ -89,12 +89,16 @@ def check_index_types(rows: Tensor, cols: Tensor) -> None:
             raise TypeError(f"{name} must be a tensor of integers, not {found}")
         if indices.dim() != 1:
             raise ValueError(f"{name} must be a vector, not of shape {tuple(indices.shape)}")
-        if len(indices) > _MOST:
-            raise ValueError(f"{name} has {len(indices)} entries; the limit is 2^31 - 1")
+        check_count(name, len(indices))
     if len(rows) != len(cols):
         raise ValueError(f"rows has {len(rows)} entries and cols has {len(cols)}")
     if rows.device != cols.device:
         raise ValueError(f"rows is on {rows.device} and cols is on {cols.device}")
+
+
+def check_count(name: str, entries: int) -> None:
+    if entries > _MOST:
+        raise ValueError(f"{name} has {entries} entries; the limit is 2^31 - 1")
 
 
 def check_index_bounds(rows: Tensor, cols: Tensor, shape: tuple[int, int]) -> None:

@@ -12,7 +12,7 @@ from torch_geometric.nn import MessagePassing as MessagePassing
 from tunedops import _convolutions, _traceable
 from tunedops._convolutions import Features, Size
 from tunedops._dispatch import fallback_reason
-from tunedops._edges import check_edge_index
+from tunedops._edges import check_edge_index, of_edge_index
 from tunedops._operands import FLOATS
 
 _REDUCTIONS = {
@@ -51,8 +51,8 @@ def status_of(layer: Any) -> str:
 
 
 def _obstacle_in_call(layer: Any, x: Tensor, edge_index: Any) -> str:
-    if x.device.type != "cpu":
-        return f"its input is on {x.device.type}, and its kernels are for the CPU"
+    if x.device.type not in ("cpu", "cuda"):
+        return f"there are no kernels for {x.device.type}"
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         return "its graph is a sparse matrix, and no edge_index"
     if x.dim() != 2 or x.layout != torch.strided or x.dtype not in FLOATS:
@@ -63,7 +63,7 @@ def _obstacle_in_call(layer: Any, x: Tensor, edge_index: Any) -> str:
         return obstacle_of(layer)
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
         return "it is under torch.jit.trace or a transform of torch.func"
-    return obstacle_of(layer) or fallback_reason() or ""
+    return obstacle_of(layer) or fallback_reason(x.device) or ""
 
 
 def _serves(layer: Any, x: Features, edge_index: Any, obstacle: str = "") -> bool:
@@ -102,7 +102,16 @@ class _Propagating(_Accelerated):
 
 
 class GCNConv(_Propagating, pyg.GCNConv):
-    pass
+    def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
+        """PyG's normalisation waits for a GPU, and the usual graph can do without it."""
+        is_usual = self.normalize and self.add_self_loops and not (self.cached or self.improved)
+        is_usual &= edge_weight is None and type(self.aggr_module) is pyg.aggr.SumAggregation
+        is_usual &= isinstance(x, Tensor) and not _traceable.is_compiling()
+        if not is_usual or not _serves(self, x, edge_index):
+            return super().forward(x, edge_index, edge_weight)
+        edges = of_edge_index(check_edge_index(edge_index), len(x), len(x))
+        out = _convolutions.gcn_propagate(edges, self.lin(x), x.dtype)
+        return out if self.bias is None else out + self.bias
 
 
 class GINConv(_Propagating, pyg.GINConv):

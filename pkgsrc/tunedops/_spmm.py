@@ -10,10 +10,9 @@ from torch import Tensor
 from tunedops import _edges, _messages, _traceable
 from tunedops import _traceable_messages as _traceable_messages  # it defines operators
 from tunedops._edges import Edges
-from tunedops._operands import FLOATS, autocast, check_operand, may_autocast
+from tunedops._operands import EXTREMES, FLOATS, autocast, check_operand, may_autocast
 from tunedops._plan import Plan
 from tunedops._product import product
-from tunedops._rowwise import EXTREMES
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 _PLAIN_TENSORS, _STRIDED = (Tensor, torch.nn.Parameter), torch.strided
@@ -90,7 +89,7 @@ def aggregate(
     if dense.dim() == 3 and not has_heads:  # all heads alike are one wide head
         out = aggregate(graph, height, values, dense.flatten(1), how)
         return out.view(height, *dense.shape[1:])
-    is_traced = _traceable.is_compiling() and dense.device.type == "cpu"
+    is_traced = _traceable.is_compiling_for(dense.device)
     if isinstance(graph, Tensor) and not is_traced:
         graph = _edges.of_edge_index(graph, height, len(dense))
     if not has_heads and how not in EXTREMES:

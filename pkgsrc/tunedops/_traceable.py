@@ -17,6 +17,12 @@ is_compiling: Callable[[], bool] = torch.compiler.is_compiling if SUPPORTED else
 _is_exporting: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_exporting", bool)
 
 
+def is_compiling_for(device: torch.device) -> bool:
+    """Whether this is being compiled for a device that has the rowwise kernels."""
+    is_nvidia = device.type == "cuda" and torch.version.cuda is not None
+    return is_compiling() and (device.type == "cpu" or is_nvidia)
+
+
 def handle_of(plan: Plan) -> Tensor:
     if _is_exporting():
         raise RuntimeError(_handles.NOT_SAVED)

@@ -11,22 +11,28 @@ import torch
 from torch import Tensor
 
 from tunedops import _edges, _handles, _rowwise, _traceable
+from tunedops._layout import Structure
 from tunedops._messages import Planned
-from tunedops._rowwise import EXTREMES, SUMMARY_PARTS, Structure, padded_heads
+from tunedops._operands import EXTREMES
 from tunedops._schedule import accumulator
 
 
-def _structure(graph: Tensor, height: int, sources: int, loops: int | None = None) -> Structure:
+def _structure(
+    graph: Tensor, height: int, sources: int, loops: int | None = None, kept: Tensor | None = None
+) -> Structure:
     if graph.dim() == 1:
         return Planned.of(*_handles.redeem(graph))
-    edges = _edges.of_edge_index(graph, height, sources)
+    # A plan numbers the edges after dropped loops in another way, which would move dropout's mask
+    # if it were made between the two passes.
+    edges = _edges.of_edge_index(graph, height, sources, may_plan=loops is None or kept is None)
     return edges if loops is None else edges.with_loops(loops)
 
 
 def _reduce(
     graph: Tensor, height: int, values: Tensor | None, dense: Tensor, how: str
 ) -> tuple[Tensor, Tensor]:
-    return _rowwise.reduce(_structure(graph, height, len(dense)), values, dense, how, True)
+    structure = _structure(graph, height, len(dense))
+    return _rowwise.on(dense.device).reduce(structure, values, dense, how, True)
 
 
 def _reduce_shapes(
@@ -42,7 +48,7 @@ def _reduce_gradients(
 ) -> tuple[Tensor, Tensor]:
     grad_output = rest[2]
     structure = _structure(graph, len(grad_output), len(dense))
-    return _rowwise.reduce_backward(structure, values, dense, *rest)
+    return _rowwise.on(dense.device).reduce_backward(structure, values, dense, *rest)
 
 
 def _reduce_gradient_shapes(
@@ -69,23 +75,25 @@ def _reduce_backward(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor |
 def _attend(
     graph: Tensor, loops: int | None, sources: Tensor, targets: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    structure = _structure(graph, len(targets), len(sources), loops)
-    return _rowwise.attend(structure, sources, targets, *rest)
+    dense, kept, slope, rescale = rest
+    structure = _structure(graph, len(targets), len(sources), loops, kept)
+    kernels = _rowwise.on(dense.device)
+    return kernels.attend(structure, sources, targets, dense, kept, slope, rescale, True)
 
 
 def _attend_shapes(
     graph: Tensor, loops: int | None, sources: Tensor, targets: Tensor, dense: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    height, heads = targets.shape
-    shape, wide = (height, SUMMARY_PARTS, padded_heads(heads)), accumulator(dense.dtype)
-    return dense.new_empty((height, *dense.shape[1:])), dense.new_empty(shape, dtype=wide)
+    height, summary = targets.shape[0], _rowwise.on(dense.device).summary_shape(*dense.shape[1:])
+    summaries = dense.new_empty((height, *summary), dtype=accumulator(dense.dtype))
+    return dense.new_empty((height, *dense.shape[1:])), summaries
 
 
 def _attend_gradients(
     graph: Tensor, loops: int | None, sources: Tensor, summaries: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    structure = _structure(graph, len(summaries), len(sources), loops)
-    return _rowwise.attend_backward(structure, sources, summaries, *rest)
+    structure = _structure(graph, len(summaries), len(sources), loops, kept=rest[3])
+    return _rowwise.on(sources.device).attend_backward(structure, sources, summaries, *rest)
 
 
 def _attend_gradient_shapes(

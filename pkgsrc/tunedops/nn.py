@@ -13,7 +13,16 @@ from torch.nn import Linear, Parameter
 
 from tunedops import _edges, _traceable
 from tunedops._adjacency import matmul
-from tunedops._convolutions import Features, Size, count_targets, gat, gcn_norm, pair, propagate
+from tunedops._convolutions import (
+    Features,
+    Size,
+    count_targets,
+    gat,
+    gcn_norm,
+    gcn_propagate,
+    pair,
+    propagate,
+)
 from tunedops._graph import Graph
 from tunedops._plan import Plan
 from tunedops._spmm import REDUCTIONS, spmm
@@ -107,6 +116,8 @@ class GCNConv(_Layer):
             values = values.to(x.dtype)
         if isinstance(found, Plan):
             out = spmm(found, values, x, self.aggr)
+        elif isinstance(found, _edges.Edges):
+            out = gcn_propagate(found, x, x.dtype)
         else:
             out = matmul(found, x, values, reduce=self.aggr)
         if widening:
@@ -117,7 +128,7 @@ class GCNConv(_Layer):
 
     def _normalised(
         self, x: Tensor, graph: Graph | Tensor, weights: Tensor | None
-    ) -> tuple[Plan | Tensor, Tensor | None]:
+    ) -> tuple[Plan | Tensor | _edges.Edges, Tensor | None]:
         if not self.normalize:
             return _structure(graph), weights
         # As in PyG, `improved` changes only a graph that has weights.
@@ -129,6 +140,8 @@ class GCNConv(_Layer):
                 edges = _edges.of_edge_index(index, len(x), len(x))
                 if edges.repays_a_plan():
                     graph = edges.made("graph", lambda: Graph(index, len(x)))
+                elif weights is None and self.aggr == "sum":
+                    return edges, None
         if isinstance(graph, Graph):
             if is_usual:
                 return graph._looped, graph._gcn_values(weights, x.dtype)

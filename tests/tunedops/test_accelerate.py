@@ -40,37 +40,40 @@ def step(layer, *arguments, **named):
     return out, torch.autograd.grad(out, leaves, out.detach().sin(), materialize_grads=True)
 
 
-def problem(nodes=30, width=6):
+def problem(nodes=30, device="cpu"):
     torch.manual_seed(1)
-    return torch.randn(nodes, width, requires_grad=True), torch.randint(nodes, (2, 4 * nodes))
+    x, index = torch.randn(nodes, 6), torch.randint(nodes, (2, 4 * nodes))
+    return x.to(device).requires_grad_(), index.to(device)
 
 
 @pytest.mark.parametrize("kind", OPTIONS)
 @given(data=st.data(), sources=st.integers(1, 9), edges=st.integers(0, 30), seed=st.integers(0, 99))
-def test_outputs_gradients_and_state_are_pygs(kind, data, sources, edges, seed):
+def test_outputs_gradients_and_state_are_pygs(device, kind, data, sources, edges, seed):
     torch.manual_seed(seed)
     options, named = data.draw(OPTIONS[kind]), {}
+    if device == "cuda":
+        options.pop("dropout", None)  # there the mask is not PyG's
     inputs = "one" if kind == "GCNConv" else data.draw(st.sampled_from(["one", "pair", "size"]))
     targets = sources if inputs == "one" else data.draw(st.integers(1, 9))
     widths = (5, 3) if inputs == "pair" and kind != "GINConv" and seed % 2 else (5, 5)
     x = tuple(
-        torch.randn(count, width, dtype=torch.float64).relu().requires_grad_()
+        torch.randn(count, width, dtype=torch.float64, device=device).relu().requires_grad_()
         for count, width in zip((sources, targets), widths, strict=True)
     )
-    index = torch.stack([torch.randint(count, (edges,)) for count in (sources, targets)])
+    index = torch.stack([torch.randint(count, (edges,)) for count in (sources, targets)]).to(device)
     arguments = [{"one": x[0], "pair": x, "size": (x[0], None)}[inputs], index]
     if inputs == "size":
         named["size"] = (sources, targets)
     if kind == "GCNConv" and seed % 2:
         # Of a node's several loops, PyG gives each the gradient of the last.
         arguments[1] = index = index.unique(dim=1)
-        arguments.append(torch.rand(index.shape[1], dtype=torch.float64, requires_grad=True))
+        arguments.append(torch.rand(index.shape[1]).to(x[0]).requires_grad_())
 
     def make(library):
         first = (
             [torch.nn.Linear(5, 4)] if kind == "GINConv" else [widths if widths[1] < 5 else 5, 7]
         )
-        return getattr(library, kind)(*first, **options).double()
+        return getattr(library, kind)(*first, **options).to(device, torch.float64)
 
     theirs, ours = make(pyg), make(tunedops.nn)
     for parameter in theirs.parameters():
@@ -91,14 +94,14 @@ def test_outputs_gradients_and_state_are_pygs(kind, data, sources, edges, seed):
 MODELS = {"GCN": {}, "GIN": {}, "GraphSAGE": {"aggr": "max"}, "GAT": {"heads": 2}}
 
 
-def pair_of(name):
-    theirs = getattr(pyg, name)(6, 8, num_layers=2, **MODELS[name])
+def pair_of(name, device):
+    theirs = getattr(pyg, name)(6, 8, num_layers=2, **MODELS[name]).to(device)
     return tunedops.accelerate(copy.deepcopy(theirs)), theirs
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_stays_itself_through_copies_and_autocast(name):
-    (ours, theirs), (x, index) = pair_of(name), problem()
+def test_a_model_stays_itself_through_copies_and_autocast(device, name):
+    (ours, theirs), (x, index) = pair_of(name, device), problem(device=device)
     assert repr(ours) == repr(theirs)
     signatures = (inspect.signature(model.convs[0].forward) for model in (ours, theirs))
     assert len({tuple(signature.parameters) for signature in signatures}) == 1
@@ -106,8 +109,8 @@ def test_a_model_stays_itself_through_copies_and_autocast(name):
         tunedops.clear_cache()
         found = step(model, x, EdgeIndex(index, sparse_size=(30, 30)))
         torch.testing.assert_close(found, step(theirs, x, index), rtol=1e-4, atol=1e-4)
-        assert tunedops._edges._recent
-    with torch.autocast("cpu", torch.bfloat16):
+        assert tunedops._edges._recent or tunedops._edges._met
+    with torch.autocast(device, torch.bfloat16):
         torch.testing.assert_close(ours(x, index), theirs(x, index), rtol=0.05, atol=0.05)
 
 
@@ -122,13 +125,13 @@ def test_an_optimizer_made_before_trains_the_accelerated_model():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_compiles_whole_for_graphs_of_any_size(name):
+def test_a_model_compiles_whole_for_graphs_of_any_size(device, name):
     torch.compiler.reset()
-    ours, theirs = pair_of(name)
+    ours, theirs = pair_of(name, device)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
         for nodes in (30, 17):
-            found, expected = (step(model, *problem(nodes)) for model in (compiled, theirs))
+            found, expected = (step(model, *problem(nodes, device)) for model in (compiled, theirs))
             torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 

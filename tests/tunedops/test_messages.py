@@ -11,15 +11,15 @@ import tunedops
 from tunedops import _edges
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::tunedops.FallbackWarning"
+    "ignore::DeprecationWarning", "error::tunedops.FallbackWarning"
 )
 REDUCTIONS = ["sum", "mean", "max", "min"]
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 problems = {
     "shape": st.tuples(st.integers(1, 9), st.integers(1, 9)),
-    "edges": st.sampled_from([0, 1, 7, 40, 200]),
+    "edges": st.sampled_from([0, 1, 7, 40, 200, 1500]),
     "heads": st.sampled_from([1, 2, 5, 8]),
-    "channels": st.sampled_from([1, 3, 4, 7, 8, 16, 21, 41]),
+    "channels": st.sampled_from([1, 3, 4, 7, 8, 16, 21, 41, 150, 520]),
     "dtype": st.sampled_from(list(TOLERANCES)),
     "planned": st.booleans(),
     "seed": st.integers(0, 999),
@@ -45,7 +45,11 @@ def attended(index, sources, targets, dense, slope=0.2, dropout=0.0):
 
     scores = torch.nn.functional.leaky_relu(sources[index[0]] + targets[index[1]], slope)
     weights = softmax(scores, index[1], num_nodes=len(targets))
-    weights = torch.nn.functional.dropout(weights, dropout)
+    if weights.is_cuda and 0 < dropout < 1:  # where torch's own dropout draws another mask
+        kept = weights.new_empty(weights.shape, dtype=torch.bool).bernoulli_(1 - dropout)
+        weights = weights * kept / (1 - dropout)
+    else:
+        weights = torch.nn.functional.dropout(weights, dropout)
     return scattered(index, len(targets), weights, dense, "sum")
 
 
@@ -61,7 +65,7 @@ def assert_as_in_float64(ours, theirs, *operands):
     exact = with_gradients(theirs, *(None if x is None else x.double() for x in operands))
     for found, expected in zip(with_gradients(ours, *operands), exact, strict=True):
         assert found.dtype == operands[-1].dtype
-        scale = max([8.0, *expected.abs().flatten().tolist()])
+        scale = max(8.0, expected.abs().max().item() if expected.numel() else 0)
         torch.testing.assert_close(
             found.double(), expected, rtol=0, atol=TOLERANCES[found.dtype] * scale
         )
@@ -92,40 +96,41 @@ def test_a_reduction_is_torchs_with_its_ties_and_empty_rows(
 
 @given(**problems, slope=st.sampled_from([0.2, 0, -1]), dropout=st.sampled_from([0, 0.4, 1]))
 def test_attention_is_pygs_with_its_mask(
-    shape, edges, heads, channels, dtype, planned, seed, slope, dropout
+    device, shape, edges, heads, channels, dtype, planned, seed, slope, dropout
 ):
-    index = graph_of(shape, edges, seed)
+    index = graph_of(shape, edges, seed, device)
     graph = tunedops.plan(index[1], index[0], shape) if planned else index
     sizes = [(shape[1], heads), (shape[0], heads), (shape[1], heads, channels)]
     assert_as_in_float64(
         lambda *own: tunedops.attention(graph, *own, negative_slope=slope, dropout=dropout),
         lambda *own: attended(index, *own, slope, dropout),
-        *(torch.randn(size).to(dtype) for size in sizes),
+        *(torch.randn(size).to(device, dtype) for size in sizes),
     )
 
 
 @pytest.mark.parametrize("scale", [30, 1e4, 1e30])
-def test_attention_takes_scores_of_any_size(scale):
-    index = graph_of((9, 9), 60, 1)
+def test_attention_takes_scores_of_any_size(device, scale):
+    index = graph_of((9, 9), 60, 1, device)
     operands = scale * torch.randn(9, 2), torch.zeros(9, 2), torch.randn(9, 2, 8)
+    operands = [operand.to(device) for operand in operands]
     assert_as_in_float64(
         lambda *own: tunedops.attention(index, *own), lambda *own: attended(index, *own), *operands
     )
 
 
 @pytest.mark.parametrize("how", ["max", "min"])
-def test_an_extreme_keeps_infinities_and_nans(how):
+def test_an_extreme_keeps_infinities_and_nans(device, how):
     index = torch.stack([torch.arange(60), torch.arange(60) // 20])
     dense = torch.randn(60, 1, 9)
     dense[3, 0, 0], dense[20:40, 0, 1], dense[41, 0, 2] = torch.nan, -torch.inf, torch.inf
-    found = tunedops.matmul(index, dense, height=3, reduce=how)
+    found = tunedops.matmul(index.to(device), dense.to(device), height=3, reduce=how).cpu()
     torch.testing.assert_close(found, scattered(index, 3, None, dense, how), equal_nan=True)
 
 
 @pytest.mark.parametrize("planned", [False, True])
-def test_the_mean_of_a_hub_does_not_overflow_in_float16(planned):
-    index = torch.zeros(2, 70_000, dtype=torch.int64)
-    dense = torch.full((1, 8), 100.0, dtype=torch.float16)
+def test_the_mean_of_a_hub_does_not_overflow_in_float16(device, planned):
+    index = torch.zeros(2, 70_000, dtype=torch.int64, device=device)
+    dense = torch.full((1, 8), 100.0, dtype=torch.float16, device=device)
     if planned:
         assert torch.equal(tunedops.spmm(tunedops.plan(*index, (1, 1)), None, dense, "mean"), dense)
     else:
@@ -133,17 +138,18 @@ def test_the_mean_of_a_hub_does_not_overflow_in_float16(planned):
 
 
 @pytest.mark.parametrize("how", [*REDUCTIONS, "attention"])
-def test_second_derivatives(how):
-    index = graph_of((4, 4), 9, 1).unique(dim=1)
+def test_second_derivatives(device, how):
+    index = graph_of((4, 4), 9, 1, device).unique(dim=1)
     sizes = [(4, 2), (4, 2)] if how == "attention" else [(index.shape[1], 2)]
-    leaves = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in [*sizes, (4, 2, 3)]]
+    options = {"dtype": torch.float64, "device": device, "requires_grad": True}
+    leaves = [torch.randn(size, **options) for size in [*sizes, (4, 2, 3)]]
 
     def function(*own):
         if how == "attention":
             return tunedops.attention(index, *own)
         return tunedops.matmul(index, own[1], own[0], reduce=how)
 
-    assert torch.autograd.gradgradcheck(function, leaves)
+    assert torch.autograd.gradgradcheck(function, leaves, nondet_tol=1e-12 * (device != "cpu"))
     loss = function(*leaves).sin().sum()
     plain, traced = (
         torch.autograd.grad(loss, leaves, retain_graph=True, create_graph=c) for c in (False, True)
@@ -202,7 +208,7 @@ def test_bad_operands_are_named(call, error, words):
 
 
 @pytest.mark.parametrize("planned", [False, True])
-def test_they_compile_without_a_graph_break(planned):
+def test_they_compile_without_a_graph_break(device, planned):
     def everything(graph, index, values, scores, dense):
         out = tunedops.attention(graph, scores, scores.cos(), dense)
         for how in REDUCTIONS:
@@ -216,9 +222,10 @@ def test_they_compile_without_a_graph_break(planned):
     torch.compiler.reset()
     compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")
     for nodes in (30, 20):
-        index = graph_of((nodes, nodes), 5 * nodes, 1)
+        index = graph_of((nodes, nodes), 5 * nodes, 1, device)
         graph = tunedops.plan(index[1], index[0], (nodes, nodes)) if planned else index
         operands = torch.randn(5 * nodes, 2), torch.randn(nodes, 2), torch.randn(nodes, 2, 5)
+        operands = [operand.to(device) for operand in operands]
         found = (
             with_gradients(functools.partial(function, graph, index), *operands)
             for function in (compiled, everything)

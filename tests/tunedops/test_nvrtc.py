@@ -2,10 +2,12 @@
 
 import locale
 import re
+from types import SimpleNamespace
 
 import pytest
+import torch
 
-from tunedops import _nvrtc
+from tunedops import _nvrtc, _rowwise_cuda
 
 DEFINES = ("ELEMENT=float", "VECTOR=4", "TEAM=32", "POWER=SQUARE")
 
@@ -39,3 +41,14 @@ def test_compiling_leaves_the_locale_as_it_was(image):
         assert locale.getencoding() == "UTF-8"
     finally:
         locale.setlocale(locale.LC_ALL, usual)
+
+
+@pytest.mark.parametrize("name", _rowwise_cuda._KERNELS)
+def test_each_rowwise_kernel_compiles_with_the_state_that_the_host_expects(monkeypatch, name):
+    compiler = _nvrtc.Compiler("12")
+    driver = SimpleNamespace(kernel=lambda _, file, __, *flags: compiler.image(file, flags, (8, 0)))
+    monkeypatch.setattr(_rowwise_cuda, "cuda_driver", lambda: driver)
+    for dtype, channels, flag in [(torch.bfloat16, 520, True), (torch.float64, 3, False)]:
+        bound = _rowwise_cuda._bind.__wrapped__(name, "run", 0, dtype, channels, flag, flag)
+        assert bound.kernel.startswith(b"\x7fELF")
+    assert compiler.image("group.cu", (), (8, 0)).startswith(b"\x7fELF")

@@ -10,7 +10,7 @@ from kernelwatch.measure import compat, devices, hardware
 from kernelwatch.studies import layers, others, spmm
 
 _OF_LAYERS = ("sampled", "gat", "sage_max", "sage_mean")
-_STUDIES = ("spmm", "decider", "ablation", "training", "distance", *_OF_LAYERS)
+_STUDIES = ("spmm", "wide", "decider", "ablation", "training", "distance", *_OF_LAYERS)
 
 
 def main() -> None:
@@ -31,6 +31,8 @@ def main() -> None:
     for study in options.study:
         if study == "spmm":
             spmm.run(device, options.graphs)
+        elif study == "wide":
+            spmm.wide(device)
         else:
             getattr(layers if study in _OF_LAYERS else others, study)(device)
 

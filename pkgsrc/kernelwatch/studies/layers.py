@@ -19,31 +19,63 @@ from kernelwatch.workloads.graphs import FAMILIES
 
 # In each list, the kernels were not tuned on the second half. Keep it so.
 # Targets, neighbours of each, sources and width; no neighbours stands for a GCN layer.
-_SAMPLED = [
-    (1_024, 10, 9_000, 256),
-    (11_000, 15, 110_000, 128),
-    (20_000, 0, 20_000, 64),
-    (4_096, 25, 60_000, 100),
-    (30_000, 5, 120_000, 64),
-    (512, 15, 7_000, 602),
-]
+_SAMPLED = {
+    "cpu": [
+        (1_024, 10, 9_000, 256),
+        (11_000, 15, 110_000, 128),
+        (20_000, 0, 20_000, 64),
+        (4_096, 25, 60_000, 100),
+        (30_000, 5, 120_000, 64),
+        (512, 15, 7_000, 602),
+    ],
+    "cuda": [
+        (1_024, 10, 9_000, 256),
+        (120_000, 10, 600_000, 100),
+        (100_000, 0, 100_000, 64),
+        (11_000, 15, 110_000, 128),
+        (40_000, 25, 300_000, 64),
+        (512, 15, 7_000, 602),
+    ],
+}
 # Family, nodes, edges and width.
-_WHOLE = [
-    ("powerlaw", 20_000, 300_000, 128),
-    ("powerlaw", 50_000, 1_500_000, 128),
-    ("uniform", 10_000, 400_000, 64),
-    ("communities", 40_000, 600_000, 64),
-    ("powerlaw", 8_000, 500_000, 256),
-    ("blocks", 60_000, 500_000, 96),
-]
-_LARGE = [
-    ("powerlaw", 50_000, 1_500_000, 128),
-    ("powerlaw", 100_000, 4_000_000, 64),
-    ("uniform", 60_000, 3_000_000, 64),
-    ("communities", 170_000, 2_300_000, 128),
-    ("powerlaw", 30_000, 3_000_000, 100),
-    ("uniform", 200_000, 4_000_000, 32),
-]
+_WHOLE = {
+    "cpu": [
+        ("powerlaw", 20_000, 300_000, 128),
+        ("powerlaw", 50_000, 1_500_000, 128),
+        ("uniform", 10_000, 400_000, 64),
+        ("communities", 40_000, 600_000, 64),
+        ("powerlaw", 8_000, 500_000, 256),
+        ("blocks", 60_000, 500_000, 96),
+    ],
+    "cuda": [
+        ("powerlaw", 169_000, 2_300_000, 128),
+        ("powerlaw", 233_000, 20_000_000, 128),
+        ("uniform", 100_000, 4_000_000, 64),
+        ("communities", 400_000, 6_000_000, 64),
+        ("powerlaw", 80_000, 5_000_000, 256),
+        ("blocks", 600_000, 5_000_000, 96),
+    ],
+}
+_LARGE = {
+    "cpu": [
+        ("powerlaw", 50_000, 1_500_000, 128),
+        ("powerlaw", 100_000, 4_000_000, 64),
+        ("uniform", 60_000, 3_000_000, 64),
+        ("communities", 170_000, 2_300_000, 128),
+        ("powerlaw", 30_000, 3_000_000, 100),
+        ("uniform", 200_000, 4_000_000, 32),
+    ],
+    "cuda": [
+        ("powerlaw", 169_000, 2_300_000, 128),
+        ("powerlaw", 233_000, 20_000_000, 128),
+        ("uniform", 300_000, 15_000_000, 64),
+        ("communities", 700_000, 10_000_000, 128),
+        ("powerlaw", 150_000, 15_000_000, 100),
+        ("uniform", 1_000_000, 20_000_000, 32),
+    ],
+}
+_Shapes = dict[str, list[tuple[str, int, int, int]]]
+_CALLS_TO_SETTLE = 33  # tunedops then has planned the graph, as in any training run
 _GRAPHS_IN_TURN = 6  # more than tunedops remembers
 
 
@@ -51,7 +83,7 @@ def sampled(device: Device) -> None:
     """A new graph at every step, so PyG's CSR is made in every step too."""
     pyg, score = require_library("torch_geometric").nn, race.Score(device, "tunedops")
     race.header("targets × neighbours, sources, width", "tunedops ms", "PyG ms", "ratio")
-    for targets, neighbours, sources, width in _SAMPLED:
+    for targets, neighbours, sources, width in _SAMPLED[device.name]:
         layer = pyg.SimpleConv("mean") if neighbours else pyg.GCNConv(width, width)
         calls = _sampled_calls(layer.to(device.name), device, targets, neighbours, sources, width)
         name = f"{targets:,} × {neighbours}, {sources:,}" if neighbours else f"GCN, {targets:,}"
@@ -108,11 +140,11 @@ def sage_mean(device: Device) -> None:
 
 
 def _on_whole_graphs(
-    device: Device, title: str, shapes: list[tuple[str, int, int, int]], make: Callable[[int], Any]
+    device: Device, title: str, shapes: _Shapes, make: Callable[[int], Any]
 ) -> None:
     score = race.Score(device, "tunedops")
     race.header(title, "tunedops ms", "PyG ms", "ratio", "peak MB: ours / that peer's")
-    for family, nodes, edges, width in shapes:
+    for family, nodes, edges, width in shapes[device.name]:
         drawn = torch.from_numpy(np.stack(FAMILIES[family](np.random.RandomState(0), nodes, edges)))
         keys = (drawn[1] * nodes + drawn[0])[drawn[0] != drawn[1]].unique()
         index = torch.stack([keys % nodes, keys // nodes]).to(device.name)
@@ -131,16 +163,20 @@ def _whole_calls(layer: Any, x: Tensor, index: Tensor) -> Iterator[tuple[str, Ca
         return _with_backward(lambda: function(x, graph), x, layer, tuple(x.shape))
 
     size = (len(x), len(x))
-    yield "tunedops", step(_accelerated(layer), index)
+    ours = step(_accelerated(layer), index)
+    for _ in range(_CALLS_TO_SETTLE * (x.is_cuda or layer.aggr == "mean")):
+        ours()
+    yield "tunedops", ours
     yield "compiled", step(_compiled(layer), index)
-    if not layer.fuse:  # GAT makes the same messages from any format
+    # With more numbers in its messages, eager PyG is far behind and takes many gigabytes.
+    if index.shape[1] * x.shape[1] < (5e8 if x.is_cuda else 1e8):
         yield "eager", step(layer, index)
+    if not layer.fuse:  # GAT makes the same messages from any format
         return
-    yield "CSR", step(layer, _csr(index, size))
+    if not x.is_cuda or layer.aggr != "max":  # which torch lacks for CSR on a GPU
+        yield "CSR", step(layer, _csr(index, size))
     sparse = require_library("torch_sparse").SparseTensor
     yield "SparseTensor", step(layer, sparse(index[1], None, index[0], None, size).fill_cache_())
-    if index.shape[1] * x.shape[1] < 1e8:  # on more it is far behind, and takes gigabytes
-        yield "eager", step(layer, index)
 
 
 def _compiled(layer: Any) -> Any:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import tunedops
 from kernelwatch.measure import accuracy
@@ -32,6 +33,16 @@ TABLES = {
         Problem("powerlaw", 2_400_000, 60_000_000, 128),
     ],
 }
+# Nodes and width. The decider was not fitted to the last three.
+_WIDE = [
+    (233_000, 41),
+    (233_000, 128),
+    (233_000, 602),
+    (233_000, 256),
+    (150_000, 75),
+    (400_000, 330),
+]
+_WIDE_EDGES = {"cpu": 2_000_000, "cuda": 100_000_000}
 _FILE_WIDTH = 64
 _TEMPORARY_LIMIT = 1e9  # a peer whose temporaries pass this is far from the fastest
 
@@ -44,6 +55,32 @@ def run(device: Device, files: Sequence[Path]) -> None:
     with ThreadPoolExecutor() as pool:
         drawn = list(pool.map(lambda problem: problem.inputs(device.name), problems))
     _compare(device, zip((problem.name for problem in problems), drawn))
+
+
+def wide(device: Device) -> None:
+    """Forward on long rows, against torch's int32 CSR, which on a GPU is cuSPARSE."""
+    score = race.Score(device, "tunedops")
+    race.header("nodes, edges, width", "tunedops ms", "torch ms", "ratio")
+    for nodes, width in _WIDE:
+        torch.manual_seed(0)
+        drawn = nodes * torch.rand(2, _WIDE_EDGES[device.name], device=device.name) ** 2
+        rows, cols = torch.randperm(nodes, device=device.name)[drawn.long().clamp(max=nodes - 1)]
+        keys = (rows * nodes + cols).unique()
+        calls = _forward_calls(keys // nodes, keys % nodes, nodes, width)
+        accuracy.verify("the output", calls["tunedops"](), calls["CSR"]().double(), 1e-4)
+        name = f"{nodes:,}, {len(keys):,}, {width}"
+        race.row(name, *score.cells("forward", race.race(device, calls)))
+    score.summarise()
+
+
+def _forward_calls(
+    rows: Tensor, cols: Tensor, nodes: int, width: int
+) -> dict[str, Callable[[], Tensor]]:
+    values, dense = (torch.randn(size, device=rows.device) for size in [rows.shape, (nodes, width)])
+    offsets = torch._convert_indices_from_coo_to_csr(rows, nodes, out_int32=True)
+    csr = torch.sparse_csr_tensor(offsets, cols.int(), values, (nodes, nodes))
+    plan = tunedops.plan(rows, cols, (nodes, nodes))
+    return {"tunedops": lambda: tunedops.spmm(plan, values, dense), "CSR": lambda: csr @ dense}
 
 
 def _from_file(path: Path, device: str) -> Inputs:

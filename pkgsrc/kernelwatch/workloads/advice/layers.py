@@ -8,11 +8,12 @@ from typing import Any, Callable, Iterator
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, compat, devices, interleaved, meters
+from kernelwatch.measure import accuracy, devices, interleaved, meters
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.workloads.advice.case import AdviceCase
 from kernelwatch.workloads.dtypes import data
+from kernelwatch.workloads.message_passing.models import require_accelerate
 from kernelwatch.workloads.spmm.matrix import Matrix
 
 USAGES = {
@@ -89,9 +90,7 @@ class LayerCase(AdviceCase):
             ones = x.new_ones(edge_index.shape[1])
             graph = Matrix(edge_index[1], edge_index[0], ones, (len(x), len(x))).csr(torch.int64)
         elif self.backend == "tunedops_accelerate":
-            if x.device.type != "cpu":
-                raise NoNumber(Outcome.UNSUPPORTED, "tunedops.accelerate leaves a GPU to PyG")
-            compat.require_tunedops(x.device, "accelerate").accelerate(layer)
+            require_accelerate(x.device.type).accelerate(layer)
         if self.job.layer == "gcn":
             layer.cached = True
         return self._stepper(layer, graph, x, grad_output)

@@ -9,6 +9,10 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, nn
 
+from kernelwatch.measure import compat
+from kernelwatch.measure.libraries import require_library
+from kernelwatch.measure.record import NoNumber, Outcome
+
 
 def full_graph() -> list[tuple[Tensor, int, int]]:
     """For each layer: its edges, and its numbers of sources and of targets."""
@@ -42,6 +46,19 @@ def pyg_model(
     model = getattr(torch_geometric.nn, name)(64, 64, num_layers=2, out_channels=8, **options)
     edge_index, seeds = layers[0][0].to(device), layers[1][2]
     return model, lambda x: model(x, edge_index)[:seeds]
+
+
+def require_accelerate(device: str) -> Any:
+    """tunedops, if at this commit its `accelerate` does not leave this device to PyG."""
+    tunedops, pyg = (
+        compat.require_tunedops(device, "accelerate"),
+        require_library("torch_geometric"),
+    )
+    probe = tunedops.accelerate(pyg.nn.GINConv(nn.Identity())).to(device)
+    probe(torch.ones(1, 1, device=device), torch.zeros(2, 1, dtype=torch.long, device=device))
+    if (status := tunedops.accelerated(probe)[""]) != "accelerated":
+        raise NoNumber(Outcome.UNSUPPORTED, f"this commit's layers are {status}")
+    return tunedops
 
 
 def accelerated(

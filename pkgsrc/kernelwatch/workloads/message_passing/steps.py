@@ -44,9 +44,7 @@ class StepCase(KernelCase):
         build = models.dgl_model if self.library == "DGL" else models.pyg_model
         model, forward = build(library, self.model, layers, self.device)
         if self.library == "PyG-tunedops":
-            if self.device != "cpu":
-                raise NoNumber(Outcome.UNSUPPORTED, "tunedops.accelerate leaves a GPU to PyG")
-            tunedops = compat.require_tunedops(self.device, "accelerate")
+            tunedops = models.require_accelerate(self.device)
             forward = models.accelerated(tunedops, model, forward, self.graph == "sampled-batch")
         exact = {name: p.detach().double().requires_grad_() for name, p in model.named_parameters()}
 

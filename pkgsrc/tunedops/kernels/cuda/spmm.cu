@@ -3,6 +3,7 @@
 //   SDDMM:    sddmm[edge] = own[row] . gathered[col], stored as SDDMM_ELEMENT
 // A team of LANES threads spans a row, with LOADS vectors each, and gathers UNROLL rows at once.
 // A short row has one team. A piece of a long row has all the teams of a block of BLOCK threads.
+// With SLICED, `gathered` is a padded copy of some columns, and `out` points at the first of them.
 #include "numbers.cuh"
 
 struct Arguments {
@@ -13,6 +14,7 @@ struct Arguments {
   T* out;
   SDDMM_ELEMENT* sddmm;
   Wide* slots;
+  i64 out_width, out_pitch;  // with SLICED: the slice's real columns, and those of a whole row
 };
 
 constexpr int kTeams = BLOCK / LANES, kWarps = BLOCK / 32, kStep = LANES * VECTOR;
@@ -46,6 +48,13 @@ __device__ inline void write(const Arguments& a, int4 task, i64 at, const Wide (
     for (int j = 0; j < VECTOR; ++j) a.slots[task.w * a.width + at + j] = sums[j];
     return;
   }
+  if (SLICED) {  // the output's rows need not be aligned
+    T* target = a.out + task.x * a.out_pitch + at;
+#pragma unroll
+    for (int j = 0; j < VECTOR; ++j)
+      if (at + j < a.out_width) narrow(target[j], a.accumulate ? sums[j] + widen(target[j]) : sums[j]);
+    return;
+  }
   T* target = a.out + task.x * a.width + at;
   Pack pack = {};
   if (a.accumulate) pack = load_once(target);
@@ -72,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) multiply(const Arguments a) 
     Pack own[LOADS] = {};
 #pragma unroll
     for (int k = 0; k < LOADS; ++k) {
-      inside[k] = start + k * kStep < a.width;
+      inside[k] = start + k * kStep < (SLICED ? a.out_width : a.width);
       if (SDDMM && inside[k] && first < end) own[k] = load_once(a.own + task.x * a.width + start + k * kStep);
     }
 
@@ -134,15 +143,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK) combine(const Arguments a) {
   for (i64 tile = 0; tile < a.width; tile += 32) {
     const i64 k = tile + lane;
     Wide sum = 0;
-    if (k < a.width) {
+    if (k < a.out_width) {
 #pragma unroll 8
       for (int slot = split.y + warp; slot < split.z; slot += kWarps) sum += a.slots[slot * a.width + k];
     }
     shared[warp][lane] = sum;
     __syncthreads();
-    if (warp == 0 && k < a.width) {
+    if (warp == 0 && k < a.out_width) {
       for (int other = 1; other < kWarps; ++other) sum += shared[other][lane];
-      T& target = a.out[split.x * a.width + k];
+      T& target = a.out[split.x * a.out_pitch + k];
       narrow(target, a.accumulate ? sum + widen(target) : sum);
     }
     __syncthreads();

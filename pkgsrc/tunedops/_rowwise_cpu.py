@@ -1,0 +1,146 @@
+"""`Rowwise` on a CPU."""
+
+from __future__ import annotations
+
+import ctypes
+
+import torch
+from torch import Tensor
+
+from tunedops import _cpu
+from tunedops._dispatch import cpu_library
+from tunedops._kernels import address
+from tunedops._layout import Grouping, Structure
+from tunedops._operands import EXTREMES, contiguous
+from tunedops._schedule import accumulator
+
+_SUMMARY_PARTS = 4  # `kParts` in kernels/cpu/attention.cpp
+
+
+def group(rows: Tensor, cols: Tensor, height: int, sources: int) -> Grouping | None:
+    """From contiguous int64 indices, by counting. None if one lies outside the shape."""
+    offsets = rows.new_zeros(height + 2, dtype=torch.int32)
+    placed, edges = (rows.new_empty(len(rows), dtype=torch.int32) for _ in range(2))
+    given, results = map(address, (rows, cols)), map(address, (offsets, placed, edges))
+    status = cpu_library().group(*given, len(rows), height, sources, *results)
+    return None if status < 0 else Grouping(offsets[:-1], placed, None if status else edges)
+
+
+def reduce(
+    graph: Structure, values: Tensor | None, dense: Tensor, how: str, for_backward: bool
+) -> tuple[Tensor, Tensor]:
+    rows = graph.by_row
+    out = dense.new_empty((len(rows.offsets) - 1, *dense.shape[1:]))
+    counts_ties = for_backward and how in EXTREMES
+    ties = dense.new_empty(out.shape if counts_ties else (0,), dtype=accumulator(dense.dtype))
+    if how in EXTREMES:
+        _call("row_extremes", [rows], values, dense, out, ties, EXTREMES[how], like=dense)
+    else:
+        _call("row_sums", [rows], values, dense, None, out, None, how == "mean", like=dense)
+    return out, ties
+
+
+def reduce_backward(
+    graph: Structure,
+    values: Tensor | None,
+    dense: Tensor | None,
+    out: Tensor | None,
+    ties: Tensor | None,
+    grad_output: Tensor,
+    how: str,
+    for_values: bool,
+) -> tuple[Tensor, Tensor]:
+    columns = graph.by_column
+    of_dense = grad_output.new_empty((len(columns.offsets) - 1, *grad_output.shape[1:]))
+    of_values = grad_output.new_zeros((len(columns.cols) * for_values, grad_output.shape[1]))
+    if how in EXTREMES:
+        assert ties is not None
+        operands = (values, dense, out, grad_output / ties, of_dense, of_values)
+        _call("row_extremes_backward", [columns], *operands, like=of_dense)
+        return of_values, of_dense
+    if how == "mean":
+        degrees = graph.by_row.degrees().clamp(min=1).to(accumulator(grad_output.dtype))
+        grad_output = (grad_output / degrees.view(-1, 1, 1)).to(grad_output.dtype)
+    operands = (values, grad_output, dense, of_dense, of_values)  # type: ignore[assignment]
+    _call("row_sums", [columns], *operands, False, like=of_dense)
+    return of_values, of_dense
+
+
+def attend(
+    graph: Structure,
+    source_scores: Tensor,
+    target_scores: Tensor,
+    dense: Tensor,
+    kept: Tensor | None,
+    slope: float,
+    rescale: float,
+    for_backward: bool,
+) -> tuple[Tensor, Tensor]:
+    scores, (height, heads) = _padded(source_scores, dense), target_scores.shape
+    summaries = scores.new_zeros((height, *summary_shape(*dense.shape[1:])))
+    summaries[:, 0, :heads] = target_scores
+    out = dense.new_empty((height, *dense.shape[1:]))
+    _call("attend", [graph.by_row], scores, summaries, dense, out, kept, slope, rescale, like=dense)
+    return out, summaries
+
+
+def attend_backward(
+    graph: Structure,
+    source_scores: Tensor,
+    summaries: Tensor,
+    dense: Tensor,
+    out: Tensor,
+    grad_output: Tensor,
+    kept: Tensor | None,
+    slope: float,
+    rescale: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    rows, scores = graph.by_row, _padded(source_scores, dense)
+    of_dense, of_sources = dense.new_empty(dense.shape), torch.zeros_like(scores)
+    of_edges = scores.new_empty((len(rows.cols), 1, scores.shape[1]))
+    of_targets = scores.new_zeros((len(out), scores.shape[1]))
+    if dense.numel():
+        operands = (scores, summaries.clone(), dense, out, grad_output)
+        results = (of_dense, of_sources, of_edges)
+        both = [rows, graph.by_column]
+        _call("attend_backward", both, *operands, *results, kept, slope, rescale, like=dense)
+        edges = rows.edges
+        if edges is None:
+            edges = torch.arange(len(of_edges), dtype=torch.int32, device="cpu")
+        own = Grouping(rows.offsets, edges, None)
+        _call("row_sums", [own], None, of_edges, None, of_targets, None, False, like=of_edges)
+    heads, dtype = dense.shape[1], source_scores.dtype
+    of_sources, of_targets = (x[:, :heads].to(dtype).contiguous() for x in (of_sources, of_targets))
+    return of_sources, of_targets, of_dense
+
+
+def summary_shape(heads: int, channels: int) -> tuple[int, ...]:
+    return _SUMMARY_PARTS, _padded_heads(heads)
+
+
+def _padded_heads(heads: int) -> int:
+    return (heads + 3) // 4 * 4
+
+
+def _padded(scores: Tensor, dense: Tensor) -> Tensor:
+    heads = scores.shape[1]
+    wide = scores.to(accumulator(dense.dtype))
+    return torch.nn.functional.pad(wide, (0, _padded_heads(heads) - heads)).contiguous()
+
+
+def _call(
+    name: str, groupings: list[Grouping], *operands: Tensor | float | None, like: Tensor
+) -> None:
+    """`like` gives the heads, the channels and the dtype. An empty tensor is a null pointer."""
+    _, heads, channels = like.shape
+    if not heads * channels:
+        return
+    shape = (heads, channels, _cpu.DTYPES.index(like.dtype), _cpu.threads())
+    described = [  # `struct Rows` in kernels/cpu/rows.h
+        (ctypes.c_int64 * 8)(*map(address, one.tensors()), len(one.offsets) - 1, *shape)
+        for one in groupings
+    ]
+    held = [contiguous(item) if isinstance(item, Tensor) else item for item in operands]
+    arguments = [item.data_ptr() if isinstance(item, Tensor) else item for item in held]
+    if getattr(cpu_library(), name)(*described, *arguments):
+        raise MemoryError("tunedops could not allocate a thread's accumulators")
