@@ -52,7 +52,7 @@ def attend(
     if isinstance(graph, Plan):
         found = graph
     else:
-        found = _edges.of_edge_index(graph, len(target_scores), len(dense))
+        found = _edges.of_edge_index(graph, len(target_scores), len(dense), by_edge=dropout > 0)
         found = found if loops is None else found.with_loops(loops)
     kept = _kept(found.nnz, dense, dropout)
     return _messages.attend(_spmm.structure(found), *operands, kept, *options)

@@ -22,7 +22,7 @@ def reduce(graph: Grouping, values: Tensor | None, dense: Tensor, how: str) -> T
         return _extreme(graph, messages, how)
     out = _sum(graph, messages.to(accumulator(dense.dtype)))
     if how == "mean":
-        out = out / graph.degrees().clamp(min=1).view(-1, 1, 1)
+        out = out / graph.degrees().clamp(min=1).view(-1, *[1] * (out.dim() - 1))
     return out.to(dense.dtype)
 
 

@@ -122,6 +122,7 @@ class _Pass:
         # A second launch, to combine a split row, costs as much as some dozen steps of a block.
         piece = teams * max(config.group, _STEPS_A_LAUNCH * config.unroll)
         self._schedule = plan = schedule(layout, config, dtype, piece)
+        edges = None if config.columns else plan.edges  # for slices, the values are put in order
         self._slots_size = plan.slots * width * max(4 // size, 1)  # in elements of `dtype`
         self._sweeps = [
             (
@@ -129,7 +130,7 @@ class _Pass:
                 len(sweep.splits),
                 struct.pack(  # the start of `struct Arguments` in kernels/cuda/spmm.cu
                     "8q",
-                    *map(address, (sweep.tasks, sweep.splits, plan.cols, plan.edges)),
+                    *map(address, (sweep.tasks, sweep.splits, plan.cols, edges)),
                     *(sweep.pieces, len(sweep.tasks), width, sweep.accumulate),
                 ),
             )
@@ -209,6 +210,8 @@ class _SlicedPass(_Pass):
             return self._whole(values, gathered, own, product)
         (height, columns), (sources, width) = self._shape, gathered.shape
         out, slots = gathered.new_empty((height, width)), gathered.new_empty(self._slots_size)
+        if values is not None and self._schedule.edges is not None:
+            values = values.index_select(0, self._schedule.edges)
         padded = gathered.new_zeros((sources, columns))
         for start in range(0, width, columns):
             count = min(columns, width - start)

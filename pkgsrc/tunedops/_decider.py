@@ -22,6 +22,8 @@ _L2_SHARE = 24e6  # bytes of one operand that stay cached beside the others
 _GROUP_BYTES = 175e3  # the best group is about the root of a pass's gathered bytes over this
 _BYTES_AN_ENTRY_REPAYS = 40  # of the row, which each further panel reads and writes again
 _MOST_GPU_PANELS = 16
+_GATHERS_THAT_REPAY_A_COPY = 24  # of each row of the dense matrix
+_SLICED_BYTES = 5e8  # a smaller pass ends before the host has launched its copies
 
 
 def decide(
@@ -84,12 +86,17 @@ def _for_gpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
     typical = 1.25 * profile.degree / panels if profile.height * lanes >= _THREADS / 4 else 0
     group = min(512, _power_of_two(max(16, math.sqrt(gathered / _GROUP_BYTES), typical)))
     sort_rows, window, why = _row_order(profile, row_bytes, panels, sddmm)
+    columns, why_columns = _columns(profile, width, size, sddmm)
+    if columns:
+        vector = 16 // size
+        loads = columns // vector
+        lanes, unroll = min(16, _power_of_two(loads)), 2 if size >= 4 else 4
+    config = Config(group, vector, panels, lanes=lanes, unroll=unroll)
     return Decision(
-        Config(
-            group, vector, panels, lanes=lanes, unroll=unroll, sort_rows=sort_rows, window=window
-        ),
+        dataclasses.replace(config, sort_rows=sort_rows, window=window, columns=columns),
         (
-            f"vector {vector}: the widest load that divides a row of {width}",
+            f"columns {columns}: {why_columns}",
+            f"vector {vector}: the widest load that divides a row of {columns or width}",
             f"lanes {lanes}: a row is {loads} loads, and {32 // lanes} rows share a warp",
             f"unroll {unroll}: as many gathers in flight as leave room for enough warps",
             f"group {group}: a longer row would hold up the pass, and gets a whole block",
@@ -97,6 +104,23 @@ def _for_gpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
             f"panels {panels}: they pay where long rows scatter their gradients beyond L2",
         ),
     )
+
+
+def _columns(profile: Profile, width: int, size: int, sddmm: bool) -> tuple[int, str]:
+    row_bytes = width * size
+    gathers = profile.nnz / max(profile.sources, profile.height, 1)
+    if sddmm or gathers < _GATHERS_THAT_REPAY_A_COPY or profile.nnz * row_bytes < _SLICED_BYTES:
+        return 0, "a copy of the dense matrix pays only in a large product of long rows"
+    is_aligned = row_bytes % 16 == 0
+    if not is_aligned and 64 < row_bytes <= 512:
+        return -(-row_bytes // 32) * 32 // size, "a padded copy allows the widest loads"
+    overflows = profile.sources * row_bytes > 4 * _L2_SHARE and profile.span > _LOCAL_SPAN
+    if row_bytes >= 512 and (overflows or not is_aligned):
+        if profile.sources * 512 <= 1.5 * _L2_SHARE:
+            return 512 // size, "each slice is aligned, and stays in L2"
+        if profile.sources * 256 <= 5 * _L2_SHARE:
+            return 256 // size, "each slice is aligned, and most of it stays in L2"
+    return 0, "a slice of the dense matrix would be no quicker to gather from"
 
 
 def _lanes(profile: Profile, loads: int, row_bytes: int, sddmm: bool) -> int:
@@ -148,7 +172,7 @@ def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) ->
     """The space that `autotune` searches. The decider's own choice comes first."""
     space: dict[str, list[int]]
     if on_gpu:
-        widest = min(32, _power_of_two(width / decided.vector))
+        widest = min(32, _power_of_two((decided.columns or width) / decided.vector))
         space = {
             "lanes": sorted({max(1, widest // share) for share in (1, 2, 4)}),
             "unroll": [1, 2, 4, 8],
@@ -156,6 +180,7 @@ def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) ->
             "panels": sorted({1, 2, 4, 2 * decided.panels}),
             "sort_rows": [False, True],
             "window": [0, 1024],
+            "columns": sorted({0, decided.columns}),
         }
     else:
         space = {"prefetch": [0, 4, 8, 16, 32], "panels": [1, 2, 3, 4, 6, 8]}

@@ -39,7 +39,7 @@ class Edges:
         self.shape = _plan.checked_shape(shape)
         _plan.check_index_types(rows, cols)
         self._rows, self._cols = rows.long().contiguous(), cols.long().contiguous()
-        self.nnz, self.device = len(rows), rows.device
+        self.nnz, self.device = rows.shape[0], rows.device
         self._calls = 0
         self._is_planned = self.device.type != "cpu" or not has_kernels(self.device)
         self._made: dict[object, Any] = {}
@@ -98,15 +98,23 @@ class Edges:
 
 
 class BorrowedEdges(Edges):
-    """The caller's indices on a GPU, grouped for one call and its backward pass, with no wait."""
+    """The caller's indices on a GPU, grouped for one call and its backward pass, with no wait.
+
+    `by_edge` says whether there will be values or a mask to look up.
+    """
 
     def __init__(
-        self, rows: Tensor, cols: Tensor, shape: Sequence[int], loops: int | None = None
+        self,
+        rows: Tensor,
+        cols: Tensor,
+        shape: Sequence[int],
+        by_edge: bool = True,
+        loops: int | None = None,
     ) -> None:
         super().__init__(rows, cols, shape)
         self.nnz += loops or 0  # the loops that it drops keep their numbers
         _plan.check_count("the graph with its loops", self.nnz)
-        self._loops = loops
+        self._loops, self._by_edge = loops, by_edge
         self._groupings: list[Grouping] = []
         self._has_backward = torch.is_grad_enabled()
 
@@ -125,12 +133,12 @@ class BorrowedEdges(Edges):
     def _grouped(self, both: bool) -> list[Grouping]:
         if len(self._groupings) < 1 + both:
             self._groupings = _rowwise_cuda.group(
-                self._rows, self._cols, self.shape, self._loops, both
+                self._rows, self._cols, self.shape, self._loops, both, self._by_edge
             )
         return self._groupings
 
     def with_loops(self, count: int) -> Edges:
-        return BorrowedEdges(self._rows, self._cols, self.shape, count)
+        return BorrowedEdges(self._rows, self._cols, self.shape, self._by_edge, count)
 
 
 def is_borrowed(graph: Tensor, may_plan: bool = True) -> bool:
@@ -150,18 +158,20 @@ def is_borrowed(graph: Tensor, may_plan: bool = True) -> bool:
     return calls <= CALLS_BEFORE_A_PLAN or not may_plan or _is_capturing()
 
 
-def of_edge_index(edge_index: Tensor, height: int, sources: int, may_plan: bool = True) -> Edges:
+def of_edge_index(
+    edge_index: Tensor, height: int, sources: int, *, by_edge: bool = True, may_plan: bool = True
+) -> Edges:
     shape = (height, sources)
     if is_borrowed(edge_index, may_plan):
         cols, rows = edge_index.unbind()
-        return BorrowedEdges(rows, cols, shape)
+        return BorrowedEdges(rows, cols, shape, by_edge)
     return remembered(("edges", shape), [edge_index], lambda own: Edges(own[1], own[0], shape))
 
 
 def check_edge_index(edge_index: Tensor) -> Tensor:
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         raise TypeError("edge_index must be a strided tensor")
-    if edge_index.dim() != 2 or len(edge_index) != 2:
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         raise ValueError(
             f"edge_index must have the shape (2, edges), not {tuple(edge_index.shape)}"
         )

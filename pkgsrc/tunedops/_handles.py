@@ -13,7 +13,7 @@ from tunedops._side import Side
 
 NOT_SAVED = (
     "a tunedops plan lives in the process that made it, and cannot be part of an exported program."
-    " On the CPU, export a model that is given an edge_index"
+    " Export a model that is given an edge_index"
 )
 
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tunedops import _composed, _rowwise
-from tunedops._dispatch import has_kernels, kernels_for
+from tunedops._dispatch import kernels_for
+from tunedops._fallback import Fallback
 from tunedops._layout import Grouping, Structure
 from tunedops._operands import EXTREMES
 from tunedops._side import Side
@@ -30,7 +31,7 @@ def reduce(graph: Structure, values: Tensor | None, dense: Tensor, how: str) -> 
         return _composed.reduce(graph.by_row, values, dense, how)
     if not needs_gradient(values, dense):
         return _rowwise.on(dense.device).reduce(graph, values, dense, how, False)[0]
-    out: Tensor = _Reduce.apply(graph, values, dense, how)
+    out: Tensor = _apply_reduce(graph, values, dense, how)
     return out
 
 
@@ -48,7 +49,7 @@ def attend(
         return _composed.attend(graph.by_row, *operands)
     if not needs_gradient(source_scores, target_scores, dense):
         return _rowwise.on(dense.device).attend(graph, *operands, False)[0]
-    out: Tensor = _Attend.apply(graph, *operands)
+    out: Tensor = _apply_attend(graph, *operands)
     return out
 
 
@@ -57,8 +58,7 @@ def needs_gradient(*operands: Tensor | None) -> bool:
 
 
 def _has_kernels(device: torch.device) -> bool:
-    kernels_for(device)  # which warns if there are none
-    return has_kernels(device)
+    return not isinstance(kernels_for(device), Fallback)  # of which that call warns
 
 
 class _Reduce(torch.autograd.Function):
@@ -89,7 +89,7 @@ class _Reduce(torch.autograd.Function):
         of_values, of_dense = _rowwise.on(grad_output.device).reduce_backward(
             graph, values, dense, out, ties, grad_output, how, for_values
         )
-        return None, of_values if for_values else None, of_dense, None
+        return None, of_values, of_dense, None
 
 
 class _Attend(torch.autograd.Function):
@@ -118,6 +118,11 @@ class _Attend(torch.autograd.Function):
                 graph, sources, summaries, dense, out, grad_output, *options
             )
         return (None, *found, None, None, None)
+
+
+# Past the Python wrapper, as in _product.py.
+_apply_reduce = super(torch.autograd.Function, _Reduce).apply
+_apply_attend = super(torch.autograd.Function, _Attend).apply
 
 
 def _differentiable_gradients(

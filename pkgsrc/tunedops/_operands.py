@@ -35,6 +35,11 @@ def contiguous(tensor: Tensor) -> Tensor:
     return plain(tensor).contiguous()
 
 
+def heads_and_channels(dense: Tensor) -> tuple[int, int]:
+    shape = dense.shape
+    return shape[1] if len(shape) == 3 else 1, shape[-1]
+
+
 def autocast(values: Tensor | None, dense: Tensor) -> tuple[Tensor | None, Tensor]:
     """As torch does for a matmul: down to the autocast dtype, unless float64."""
     dtype = _autocast_dtype(dense.is_cuda)

@@ -89,8 +89,8 @@ def check_index_types(rows: Tensor, cols: Tensor) -> None:
             raise TypeError(f"{name} must be a tensor of integers, not {found}")
         if indices.dim() != 1:
             raise ValueError(f"{name} must be a vector, not of shape {tuple(indices.shape)}")
-        check_count(name, len(indices))
-    if len(rows) != len(cols):
+        check_count(name, indices.shape[0])
+    if rows.shape != cols.shape:
         raise ValueError(f"rows has {len(rows)} entries and cols has {len(cols)}")
     if rows.device != cols.device:
         raise ValueError(f"rows is on {rows.device} and cols is on {cols.device}")

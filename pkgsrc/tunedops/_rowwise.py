@@ -1,6 +1,7 @@
 """What a device's kernels provide that take a graph row by row, outside autograd.
 
-A dense operand is (nodes, heads, channels), and values are (edges, heads). All are checked.
+A dense operand is (nodes, heads, channels), and values are (edges, heads). A reduction also takes
+both without their heads. All are checked.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from tunedops._layout import Structure
 class Rowwise(Protocol):
     def reduce(
         self, graph: Structure, values: Tensor | None, dense: Tensor, how: str, for_backward: bool
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor | None]:
         """The result, and the number of messages that tie for each extreme, if that is needed."""
 
     def reduce_backward(
@@ -30,8 +31,8 @@ class Rowwise(Protocol):
         grad_output: Tensor,
         how: str,
         for_values: bool,
-    ) -> tuple[Tensor, Tensor]:
-        """The gradients of the values, empty unless asked for, and of the dense operand."""
+    ) -> tuple[Tensor | None, Tensor]:
+        """The gradients of the values, if asked for, and of the dense operand."""
 
     def attend(
         self,

@@ -11,7 +11,7 @@ from tunedops import _cpu
 from tunedops._dispatch import cpu_library
 from tunedops._kernels import address
 from tunedops._layout import Grouping, Structure
-from tunedops._operands import EXTREMES, contiguous
+from tunedops._operands import EXTREMES, contiguous, heads_and_channels
 from tunedops._schedule import accumulator
 
 _SUMMARY_PARTS = 4  # `kParts` in kernels/cpu/attention.cpp
@@ -28,11 +28,11 @@ def group(rows: Tensor, cols: Tensor, height: int, sources: int) -> Grouping | N
 
 def reduce(
     graph: Structure, values: Tensor | None, dense: Tensor, how: str, for_backward: bool
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor | None]:
     rows = graph.by_row
     out = dense.new_empty((len(rows.offsets) - 1, *dense.shape[1:]))
     counts_ties = for_backward and how in EXTREMES
-    ties = dense.new_empty(out.shape if counts_ties else (0,), dtype=accumulator(dense.dtype))
+    ties = out.new_empty(out.shape, dtype=accumulator(out.dtype)) if counts_ties else None
     if how in EXTREMES:
         _call("row_extremes", [rows], values, dense, out, ties, EXTREMES[how], like=dense)
     else:
@@ -49,10 +49,12 @@ def reduce_backward(
     grad_output: Tensor,
     how: str,
     for_values: bool,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor | None, Tensor]:
     columns = graph.by_column
     of_dense = grad_output.new_empty((len(columns.offsets) - 1, *grad_output.shape[1:]))
-    of_values = grad_output.new_zeros((len(columns.cols) * for_values, grad_output.shape[1]))
+    of_values = (
+        of_dense.new_zeros((len(columns.cols), *of_dense.shape[1:-1])) if for_values else None
+    )
     if how in EXTREMES:
         assert ties is not None
         operands = (values, dense, out, grad_output / ties, of_dense, of_values)
@@ -60,7 +62,8 @@ def reduce_backward(
         return of_values, of_dense
     if how == "mean":
         degrees = graph.by_row.degrees().clamp(min=1).to(accumulator(grad_output.dtype))
-        grad_output = (grad_output / degrees.view(-1, 1, 1)).to(grad_output.dtype)
+        degrees = degrees.view(-1, *[1] * (grad_output.dim() - 1))
+        grad_output = (grad_output / degrees).to(grad_output.dtype)
     operands = (values, grad_output, dense, of_dense, of_values)  # type: ignore[assignment]
     _call("row_sums", [columns], *operands, False, like=of_dense)
     return of_values, of_dense
@@ -132,7 +135,7 @@ def _call(
     name: str, groupings: list[Grouping], *operands: Tensor | float | None, like: Tensor
 ) -> None:
     """`like` gives the heads, the channels and the dtype. An empty tensor is a null pointer."""
-    _, heads, channels = like.shape
+    heads, channels = heads_and_channels(like)
     if not heads * channels:
         return
     shape = (heads, channels, _cpu.DTYPES.index(like.dtype), _cpu.threads())

@@ -15,12 +15,13 @@ from tunedops._dispatch import cuda_driver
 from tunedops._driver import Kernel
 from tunedops._kernels import address
 from tunedops._layout import Grouping, Layout, Structure
-from tunedops._operands import EXTREMES, contiguous
+from tunedops._operands import EXTREMES, contiguous, heads_and_channels
 from tunedops._schedule import accumulator
 
 _BLOCK, _GROUP_BLOCK = 128, 256
 # A longer piece would hold up the end of a pass, and more of them would take more memory.
-_SHORTEST_PIECE, _MOST_PIECES = 128, 2**15
+_SHORTEST_PIECE, _MOST_PIECES = 128, 2**16
+_SHORT_ROW = 4  # entries
 _SUMMARY = 4  # numbers in `struct Summary` of kernels/cuda/attention.cu
 # Each kernel's file, and the vectors and the single numbers in a thread's state.
 _KERNELS = {
@@ -33,32 +34,35 @@ _KERNELS = {
     "Backward": ("attention.cu", 1, 1),
 }
 # `struct Rows` in kernels/cuda/rows.cuh, and the `Arguments` or `Operands` of the other files.
-_pack_rows, _pack_group = struct.Struct("9q").pack, struct.Struct("9q").pack
+_pack_rows, _pack_group = struct.Struct("9q").pack, struct.Struct("12q").pack
 _pack_reduce, _pack_attention = struct.Struct("7qd").pack, struct.Struct("12q2d").pack
 
 
 def group(
-    rows: Tensor, cols: Tensor, shape: tuple[int, int], loops: int | None, both: bool
+    rows: Tensor, cols: Tensor, shape: tuple[int, int], loops: int | None, both: bool, by_edge: bool
 ) -> list[Grouping]:
     """By row, and with `both` by column too, from contiguous int64 indices.
 
     With `loops`, the graph's own lie past the last row, and that many new ones follow its edges.
+    Without `by_edge`, nothing will be looked up by edge, and the edges' positions are not kept.
     """
-    (height, sources), nnz = shape, len(rows)
+    (height, sources), nnz = shape, rows.shape[0]
     total = nnz + (loops or 0)
     offsets = rows.new_zeros(height + 3 + (sources + 3) * both, dtype=torch.int32)
-    placed = offsets.new_empty((4 if both else 2, total))
+    placed = [offsets.new_empty(total) for _ in range(1 + both)]
+    edges = [offsets.new_empty(total) if by_edge else None for _ in placed]
     if total:
         count, place = _grouping_kernels(rows.get_device())
         blocks, given = -(-total // _GROUP_BLOCK), (rows.data_ptr(), cols.data_ptr())
-        rest = (placed.data_ptr(), nnz, height, sources, both, -1 if loops is None else loops)
-        count.launch(blocks, _GROUP_BLOCK, _pack_group(*given, offsets.data_ptr(), *rest))
-        offsets = offsets.cumsum(0, dtype=torch.int32)
-        place.launch(blocks, _GROUP_BLOCK, _pack_group(*given, offsets.data_ptr(), *rest))
-    parts = placed.unbind()
-    groupings = [Grouping(offsets[: height + 1], parts[0], parts[1])]
+        results = map(address, (placed[0], placed[-1], edges[0], edges[-1]))
+        rest = (*results, nnz, height, sources, both, -1 if loops is None else loops)
+        arguments = _pack_group(*given, offsets.data_ptr(), *rest)
+        count.launch(blocks, _GROUP_BLOCK, arguments)
+        offsets.cumsum_(0)
+        place.launch(blocks, _GROUP_BLOCK, arguments)
+    groupings = [Grouping(offsets[: height + 1], placed[0], edges[0])]
     if both:
-        groupings.append(Grouping(offsets[height + 3 : -2], parts[2], parts[3]))
+        groupings.append(Grouping(offsets[height + 3 : -2], placed[1], edges[1]))
     return groupings
 
 
@@ -70,12 +74,12 @@ def _grouping_kernels(device: int) -> tuple[Kernel, Kernel]:
 
 def reduce(
     graph: Structure, values: Tensor | None, dense: Tensor, how: str, for_backward: bool
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor | None]:
     rows, dense = graph.by_row, _aligned(dense)
     values = None if values is None else contiguous(values)
     out = dense.new_empty((rows.offsets.shape[0] - 1, *dense.shape[1:]))
     counts_ties = for_backward and how in EXTREMES
-    ties = dense.new_empty(out.shape if counts_ties else (0,), dtype=accumulator(dense.dtype))
+    ties = out.new_empty(out.shape, dtype=accumulator(out.dtype)) if counts_ties else None
     pointers = map(address, (values, dense, None, out, None, ties, None))
     name = "Extreme" if how in EXTREMES else how.title()
     _run(name, rows, out, _pack_reduce(*pointers, EXTREMES.get(how, 1)), values is not None, False)
@@ -91,15 +95,15 @@ def reduce_backward(
     grad_output: Tensor,
     how: str,
     for_values: bool,
-) -> tuple[Tensor, Tensor]:
-    columns, (_, heads, channels) = graph.by_column, grad_output.shape
+) -> tuple[Tensor | None, Tensor]:
+    columns, row_shape = graph.by_column, grad_output.shape[1:]
     values = None if values is None else contiguous(values)
     own = None if dense is None else _aligned(dense)
-    of_dense = grad_output.new_empty((columns.offsets.shape[0] - 1, heads, channels))
-    of_values = grad_output.new_zeros(
-        (columns.cols.shape[0] * for_values, heads), dtype=accumulator(grad_output.dtype)
-    )
-    shares = row_offsets = None
+    of_dense = grad_output.new_empty((columns.offsets.shape[0] - 1, *row_shape))
+    of_values = shares = row_offsets = None
+    if for_values:
+        wide = accumulator(of_dense.dtype)
+        of_values = of_dense.new_zeros((columns.cols.shape[0], *row_shape[:-1]), dtype=wide)
     if how in EXTREMES:
         assert out is not None and ties is not None
         name, gathered, shares = "ExtremeGradient", _aligned(out), _aligned(grad_output / ties)
@@ -109,7 +113,7 @@ def reduce_backward(
         name, gathered = "Sum", _aligned(grad_output)
     pointers = map(address, (values, gathered, own, of_dense, of_values, shares, row_offsets))
     _run(name, columns, of_dense, _pack_reduce(*pointers, 1), values is not None, for_values)
-    return of_values.to(grad_output.dtype), of_dense
+    return None if of_values is None else of_values.to(of_dense.dtype), of_dense
 
 
 def summary_shape(heads: int, channels: int) -> tuple[int, ...]:
@@ -163,7 +167,9 @@ def attend_backward(
     )
     drops = kept is not None
     if out.numel():
-        first = _bind("Backward", "targets", out.get_device(), out.dtype, channels, drops, False)
+        first = _bind(
+            "Backward", "targets", out.get_device(), out.dtype, channels, drops, False, False
+        )
         rows = _pack_rows(0, 0, 0, 0, height, heads, channels, 0, 0)
         first.launch(height * heads, rows + operands)
     _run("Backward", graph.by_column, of_dense, operands, drops, False)
@@ -191,38 +197,56 @@ class _Bound(NamedTuple):
 
 @lru_cache(maxsize=None)
 def _bind(
-    name: str, entry: str, device: int, dtype: torch.dtype, channels: int, by_edge: bool, more: bool
+    name: str,
+    entry: str,
+    device: int,
+    dtype: torch.dtype,
+    channels: int,
+    by_edge: bool,
+    more: bool,
+    is_sparse: bool,
 ) -> _Bound:
     """`more` is for the kernel's second result: DOTS, or FOR_BACKWARD."""
     file, state_vectors, state_numbers = _KERNELS[name]
     size = torch.finfo(dtype).bits // 8
     vector = math.gcd(channels, 16 // size)
-    lanes = min(32, 1 << (channels // vector - 1).bit_length())
+    lanes, unroll = _team(name, channels // vector, is_sparse)
     all_loads = -(-channels // (vector * lanes))
     tiles = -(-all_loads // min(4, 16 // vector))  # more would not fit a thread's registers
     loads = -(-all_loads // tiles)
     state = state_vectors * loads * vector + state_numbers
     defines = (
         *(f"KERNEL={name}", f"ELEMENT={ELEMENTS[dtype]}", f"VECTOR={vector}", f"LANES={lanes}"),
-        *(f"LOADS={loads}", f"UNROLL={_unroll(name, loads)}", f"BLOCK={_BLOCK}", f"STATE={state}"),
+        *(f"LOADS={loads}", f"UNROLL={unroll}", f"BLOCK={_BLOCK}", f"STATE={state}"),
         *(f"BY_EDGE={by_edge:d}", f"DOTS={more:d}", f"FOR_BACKWARD={more:d}"),
     )
     kernel = cuda_driver().kernel(device, file, entry, *defines)
     return _Bound(kernel, lanes, tiles * lanes * state * max(size, 4))
 
 
-def _unroll(name: str, loads: int) -> int:
-    return 4 if loads == 1 else 2
+def _team(name: str, vectors: int, is_sparse: bool) -> tuple[int, int]:
+    """The lanes for a head of so many vectors, and the entries that they gather at once."""
+    full = 1 << (vectors - 1).bit_length()
+    if name == "ExtremeGradient":
+        share, unroll = (2, 1) if is_sparse else (1, 2)
+    elif is_sparse:  # its time goes into starting rows, and more of them share a warp
+        share, unroll = 4, 1
+    elif name == "Backward" or (name == "Forward" and full == 2):  # each lane repeats the softmax
+        share, unroll = 2, 1
+    else:
+        share, unroll = 1, 4 if full <= 32 else 2
+    return max(1, min(32, full // share)), unroll
 
 
 def _run(
     name: str, rows: Grouping, out: Tensor, operands: bytes, by_edge: bool, more: bool
 ) -> None:
-    height, heads, channels = out.shape
+    height, (heads, channels) = out.shape[0], heads_and_channels(out)
     if not height * heads * channels:
         return
-    bound = _bind(name, "run", out.get_device(), out.dtype, channels, by_edge, more)
     nnz = rows.cols.shape[0]
+    is_sparse = nnz < _SHORT_ROW * height
+    bound = _bind(name, "run", out.get_device(), out.dtype, channels, by_edge, more, is_sparse)
     piece = max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
     graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
     sizes, slots = (height, heads, channels, piece), None

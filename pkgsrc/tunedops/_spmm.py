@@ -91,20 +91,17 @@ def aggregate(
         return out.view(height, *dense.shape[1:])
     is_traced = _traceable.is_compiling_for(dense.device)
     if isinstance(graph, Tensor) and not is_traced:
-        graph = _edges.of_edge_index(graph, height, len(dense))
+        graph = _edges.of_edge_index(graph, height, dense.shape[0], by_edge=values is not None)
     if not has_heads and how not in EXTREMES:
         if isinstance(graph, Edges) and graph.repays_a_plan():
             graph = graph.plan
         if isinstance(graph, Plan):
             return _planned(graph, values, dense, how)
-    if not has_heads:
-        values, dense = None if values is None else values[:, None], dense[:, None]
     if is_traced and not isinstance(graph, Edges):
         stand_in = _traceable.handle_of(graph) if isinstance(graph, Plan) else graph
-        out = torch.ops.tunedops.reduce(stand_in, height, values, dense, how)[0]
-    else:
-        out = _messages.reduce(structure(graph), values, dense, how)
-    return out if has_heads else out.squeeze(1)
+        reduced: Tensor = torch.ops.tunedops.reduce(stand_in, height, values, dense, how)[0]
+        return reduced
+    return _messages.reduce(structure(graph), values, dense, how)
 
 
 def structure(graph: AnyGraph) -> _messages.Planned | Edges:

@@ -14,7 +14,6 @@ SUPPORTED = hasattr(getattr(torch, "library", None), "custom_op")
 
 
 is_compiling: Callable[[], bool] = torch.compiler.is_compiling if SUPPORTED else bool
-_is_exporting: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_exporting", bool)
 
 
 def is_compiling_for(device: torch.device) -> bool:
@@ -24,7 +23,8 @@ def is_compiling_for(device: torch.device) -> bool:
 
 
 def handle_of(plan: Plan) -> Tensor:
-    if _is_exporting():
+    # Some releases of dynamo, such as 2.11's, take `is_exporting()` for true in every compile.
+    if getattr(torch.compiler, "_is_exporting_flag", False):
         raise RuntimeError(_handles.NOT_SAVED)
     return plan._handle
 

@@ -32,7 +32,9 @@ def _reduce(
     graph: Tensor, height: int, values: Tensor | None, dense: Tensor, how: str
 ) -> tuple[Tensor, Tensor]:
     structure = _structure(graph, height, len(dense))
-    return _rowwise.on(dense.device).reduce(structure, values, dense, how, True)
+    out, ties = _rowwise.on(dense.device).reduce(structure, values, dense, how, True)
+    # An operator cannot return None.
+    return out, dense.new_empty(0, dtype=accumulator(dense.dtype)) if ties is None else ties
 
 
 def _reduce_shapes(
@@ -48,14 +50,15 @@ def _reduce_gradients(
 ) -> tuple[Tensor, Tensor]:
     grad_output = rest[2]
     structure = _structure(graph, len(grad_output), len(dense))
-    return _rowwise.on(dense.device).reduce_backward(structure, values, dense, *rest)
+    of_values, of_dense = _rowwise.on(dense.device).reduce_backward(structure, values, dense, *rest)
+    return dense.new_empty(0) if of_values is None else of_values, of_dense
 
 
 def _reduce_gradient_shapes(
     graph: Tensor, values: Tensor, dense: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor]:
     for_values = rest[-1]
-    shape = values.shape if for_values else (0, dense.shape[1])
+    shape = values.shape if for_values else (0,)
     return dense.new_empty(shape), dense.new_empty(dense.shape)
 
 

@@ -137,7 +137,7 @@ class GCNConv(_Layer):
         if isinstance(graph, Tensor):
             graph = index = _edges.check_edge_index(graph)
             if is_usual and not _traceable.is_compiling():
-                edges = _edges.of_edge_index(index, len(x), len(x))
+                edges = _edges.of_edge_index(index, len(x), len(x), by_edge=False)
                 if edges.repays_a_plan():
                     graph = edges.made("graph", lambda: Graph(index, len(x)))
                 elif weights is None and self.aggr == "sum":

@@ -30,7 +30,9 @@ def test_choices_follow_the_input():
 
     assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]
     assert config(GPU, 8, torch.float16).vector == 8
-    assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024).lanes == 32
+    assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024, sddmm=True).lanes == 32
+    assert [config(GPU, width).columns for width in (7, 41, 64, 1024)] == [0, 48, 0, 64]
+    assert config(GPU, 41, sddmm=True).columns == config(GPU, 1024, span=0.001).columns == 0
     scattered, local = config(GPU, 64, skew=5), config(GPU, 64, skew=5, span=0.01)
     assert scattered.sort_rows and local.sort_rows and local.window > 0 == scattered.window
     assert not config(GPU, 16, span=0.01, sddmm=True).sort_rows

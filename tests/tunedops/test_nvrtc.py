@@ -49,6 +49,6 @@ def test_each_rowwise_kernel_compiles_with_the_state_that_the_host_expects(monke
     driver = SimpleNamespace(kernel=lambda _, file, __, *flags: compiler.image(file, flags, (8, 0)))
     monkeypatch.setattr(_rowwise_cuda, "cuda_driver", lambda: driver)
     for dtype, channels, flag in [(torch.bfloat16, 520, True), (torch.float64, 3, False)]:
-        bound = _rowwise_cuda._bind.__wrapped__(name, "run", 0, dtype, channels, flag, flag)
+        bound = _rowwise_cuda._bind.__wrapped__(name, "run", 0, dtype, channels, flag, flag, flag)
         assert bound.kernel.startswith(b"\x7fELF")
     assert compiler.image("group.cu", (), (8, 0)).startswith(b"\x7fELF")

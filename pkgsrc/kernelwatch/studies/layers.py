@@ -108,7 +108,7 @@ def _sampled_calls(
         turns = itertools.cycle(graphs)
         return _with_backward(lambda: function(next(turns)), x, layer, (targets, width))
 
-    compiled, ours = _compiled(layer), _accelerated(layer)
+    compiled, ours = _compiled(layer, dynamic=True), _accelerated(layer)
     if not neighbours:
         return {
             "tunedops": step(lambda index: ours(x, index)),
@@ -146,8 +146,9 @@ def _on_whole_graphs(
     race.header(title, "tunedops ms", "PyG ms", "ratio", "peak MB: ours / that peer's")
     for family, nodes, edges, width in shapes[device.name]:
         drawn = torch.from_numpy(np.stack(FAMILIES[family](np.random.RandomState(0), nodes, edges)))
+        drawn = drawn.to(device.name)
         keys = (drawn[1] * nodes + drawn[0])[drawn[0] != drawn[1]].unique()
-        index = torch.stack([keys % nodes, keys // nodes]).to(device.name)
+        index = torch.stack([keys % nodes, keys // nodes])
         x = torch.randn(nodes, width, device=device.name, requires_grad=True)
         calls = dict(_whole_calls(make(width).to(device.name), x, index))
         times = _checked_race(device, calls)
@@ -167,7 +168,7 @@ def _whole_calls(layer: Any, x: Tensor, index: Tensor) -> Iterator[tuple[str, Ca
     for _ in range(_CALLS_TO_SETTLE * (x.is_cuda or layer.aggr == "mean")):
         ours()
     yield "tunedops", ours
-    yield "compiled", step(_compiled(layer), index)
+    yield "compiled", step(_compiled(layer, dynamic=False), index)
     # With more numbers in its messages, eager PyG is far behind and takes many gigabytes.
     if index.shape[1] * x.shape[1] < (5e8 if x.is_cuda else 1e8):
         yield "eager", step(layer, index)
@@ -179,9 +180,9 @@ def _whole_calls(layer: Any, x: Tensor, index: Tensor) -> Iterator[tuple[str, Ca
     yield "SparseTensor", step(layer, sparse(index[1], None, index[0], None, size).fill_cache_())
 
 
-def _compiled(layer: Any) -> Any:
+def _compiled(layer: Any, *, dynamic: bool) -> Any:
     torch.compiler.reset()
-    return torch.compile(layer, dynamic=True)
+    return torch.compile(layer, dynamic=dynamic)
 
 
 def _csr(index: Tensor, size: tuple[int, int]) -> Tensor:

@@ -50,10 +50,8 @@ def pyg_model(
 
 def require_accelerate(device: str) -> Any:
     """tunedops, if at this commit its `accelerate` does not leave this device to PyG."""
-    tunedops, pyg = (
-        compat.require_tunedops(device, "accelerate"),
-        require_library("torch_geometric"),
-    )
+    tunedops = compat.require_tunedops(device, "accelerate")
+    pyg = require_library("torch_geometric")
     probe = tunedops.accelerate(pyg.nn.GINConv(nn.Identity())).to(device)
     probe(torch.ones(1, 1, device=device), torch.zeros(2, 1, dtype=torch.long, device=device))
     if (status := tunedops.accelerated(probe)[""]) != "accelerated":

@@ -65,7 +65,9 @@ struct Forward {
     state.largest = score;
   }
 
-  __device__ void add(int, int, const Message& message) {
+  __device__ void follow(int, Message&) const {}
+
+  __device__ void add(int, const Message& message) {
     const Wide sum = message.score + own_score, score = sum > 0 ? sum : sum * slope;
     raise_to(score);
     const Wide weight = exponential(score - state.largest), kept = BY_EDGE ? weight * message.kept : weight;
@@ -124,7 +126,9 @@ struct Backward {
     if (BY_EDGE) message.kept = a.kept[team.of_head(edge)];
   }
 
-  __device__ void add(int, int, const Message& message) {
+  __device__ void follow(int, Message&) const {}
+
+  __device__ void add(int, const Message& message) {
     const Summary& target = message.target;
     const Wide sum = own_score + target.score, score = sum > 0 ? sum : sum * slope;
     const Wide weight = exponential(score - target.largest) * target.inverse_total;

@@ -5,7 +5,8 @@ typedef long long i64;
 struct Arguments {
   const i64 *rows, *cols;
   int* offsets;  // height + 3 zeros, and with `both` sources + 3 more
-  int* placed;   // the columns and the edges of each grouping
+  int *placed_cols, *placed_rows;
+  int *edges_by_row, *edges_by_column;  // null if they are not wanted
   i64 nnz, height, sources, both;
   i64 loops;  // unless negative, the edges' own loops are dropped, and this many are added
 };
@@ -55,9 +56,9 @@ extern "C" __global__ void place(const Arguments a) {
   const int in_row = claim<true>(a.offsets + 1, edge.row);
   const int in_column = a.both ? claim<true>(a.offsets + a.height + 4, edge.col) : 0;
   if (edge.number >= edge.total) return;
-  a.placed[in_row] = edge.col;
-  a.placed[edge.total + in_row] = edge.number;
+  a.placed_cols[in_row] = edge.col;
+  if (a.edges_by_row) a.edges_by_row[in_row] = edge.number;
   if (!a.both) return;
-  a.placed[2 * edge.total + in_column] = edge.row;
-  a.placed[3 * edge.total + in_column] = edge.number;
+  a.placed_rows[in_column] = edge.row;
+  if (a.edges_by_column) a.edges_by_column[in_column] = edge.number;
 }

@@ -19,13 +19,14 @@ struct Weighted {
   struct Message {
     Pack row[LOADS];
     T value;
-    int first, last;  // of the column's own entries
   };
 
   __device__ void fetch(int col, int edge, Message& message) const {
     team.gather(a.gathered, col, message.row);
     if (BY_EDGE) message.value = a.values[team.of_head(edge)];
   }
+
+  __device__ void follow(int, Message&) const {}
 
   __device__ Wide weight(const Message& message) const { return BY_EDGE ? widen(message.value) : 1; }
 
@@ -44,7 +45,7 @@ struct Sum : Weighted {
     if (DOTS && has_entries) team.gather(a.own, row, own);
   }
 
-  __device__ void add(int, int edge, const Message& message, Wide scale = 1) {
+  __device__ void add(int edge, const Message& message, Wide scale = 1) {
     const Wide factor = weight(message) * scale;
     Wide dot = 0;
     EACH_LOAD(k) EACH_ELEMENT(j) {
@@ -67,8 +68,15 @@ struct Mean : Sum {
   __device__ void finish(int row, int degree) const { team.store(a.out, row, state.sums, Wide(1) / max(degree, 1)); }
 };
 
+__device__ inline float reciprocal(float x) { return __fdividef(1, x); }
+__device__ inline double reciprocal(double x) { return 1 / x; }
+
 struct MeanGradient : Sum {
   using Sum::Sum;
+
+  struct Message : Sum::Message {
+    int first, last;  // of the target's entries
+  };
 
   __device__ void fetch(int col, int edge, Message& message) const {
     Sum::fetch(col, edge, message);
@@ -76,8 +84,8 @@ struct MeanGradient : Sum {
     message.last = __ldg(a.row_offsets + col + 1);
   }
 
-  __device__ void add(int col, int edge, const Message& message) {
-    Sum::add(col, edge, message, Wide(1) / (message.last - message.first));
+  __device__ void add(int edge, const Message& message) {
+    Sum::add(edge, message, reciprocal(Wide(message.last - message.first)));
   }
 };
 
@@ -95,7 +103,7 @@ struct Extreme : Weighted {
     best = x > best || x != x ? x : best;
   }
 
-  __device__ void add(int, int, const Message& message) {
+  __device__ void add(int, const Message& message) {
     EACH_LOAD(k) EACH_ELEMENT(j) meet(k, j, sign * rounded(message, message.row[k].at[j]), 1);
   }
 
@@ -120,18 +128,28 @@ struct ExtremeGradient : Sum {
     if (has_entries) team.gather(a.own, row, own);
   }
 
-  __device__ void add(int col, int edge, const Message& message) {
-    Wide dot = 0;
+  struct Message : Sum::Message {
+    WidePack shares[LOADS];
+  };
+
+  __device__ bool won(const Message& message, int k, int j) const {
+    return rounded(message, own[k].at[j]) == widen(message.row[k].at[j]);
+  }
+
+  __device__ void follow(int col, Message& message) const {
     EACH_LOAD(k) {
-      bool won[VECTOR], any = false;
-      EACH_ELEMENT(j) any |= won[j] = rounded(message, own[k].at[j]) == widen(message.row[k].at[j]);
-      if (!any || !team.holds(k)) continue;
-      const WidePack shares = *(const WidePack*)(a.ties + team.at(col, k));
-      EACH_ELEMENT(j) {
-        const Wide share = won[j] ? shares.at[j] : 0;
-        state.sums[k][j] += weight(message) * share;
-        dot += widen(own[k].at[j]) * share;
-      }
+      bool any = false;
+      EACH_ELEMENT(j) any |= won(message, k, j);
+      message.shares[k] = any && team.holds(k) ? *(const WidePack*)(a.ties + team.at(col, k)) : WidePack{};
+    }
+  }
+
+  __device__ void add(int edge, const Message& message) {
+    Wide dot = 0;
+    EACH_LOAD(k) EACH_ELEMENT(j) {
+      if (!won(message, k, j)) continue;
+      state.sums[k][j] += weight(message) * message.shares[k].at[j];
+      dot += widen(own[k].at[j]) * message.shares[k].at[j];
     }
     if (DOTS) team.add_up(a.of_values + team.of_head(edge), dot);
   }

@@ -86,7 +86,8 @@ __device__ inline int row_of(const Rows& g, int entry) {
 }
 
 // A Reduction has a `state` of STATE numbers. It can `fetch` an entry's message from its column and
-// edge, `add` that, `merge` another state, and `finish` a row of some degree.
+// edge, `follow` that with loads that depend on it, `add` it, `merge` another state, and `finish` a row
+// of some degree.
 template <class Reduction, class Operands>
 __device__ inline void reduce_rows(const Rows& g, const Operands& operands) {
   typedef decltype(Reduction::state) State;
@@ -114,8 +115,9 @@ __device__ inline void reduce_rows(const Rows& g, const Operands& operands) {
         edges[i] = BY_EDGE && g.edges ? __ldg(g.edges + at) : at;
       }
       UNROLLED for (int i = 0; i < UNROLL; ++i) reduction.fetch(cols[i], edges[i], messages[i]);
+      UNROLLED for (int i = 0; i < UNROLL; ++i) reduction.follow(cols[i], messages[i]);
       UNROLLED for (int i = 0; i < UNROLL; ++i)
-        if (entry + i < end) reduction.add(cols[i], edges[i], messages[i]);
+        if (entry + i < end) reduction.add(edges[i], messages[i]);
     }
     const i64 tiles = (g.channels + kTile - 1) / kTile, stride = g.heads * tiles * LANES;
     State* slots = (State*)g.slots + (team.head * tiles + team.tile / kTile) * LANES + team.lane;
@@ -125,7 +127,7 @@ __device__ inline void reduce_rows(const Rows& g, const Operands& operands) {
     }
     if (is_long) {
       const int last = (row_end - 1) / piece;
-#pragma unroll 2
+#pragma unroll(sizeof(State) <= 20 ? 4 : 2)
       for (int slot = row_begin / piece; slot < last; ++slot) reduction.merge(slots[slot * stride]);
     }
     reduction.finish(row, row_end - row_begin);
