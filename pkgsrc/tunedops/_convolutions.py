@@ -80,13 +80,18 @@ def gcn_norm(
     return edge_index, scale.index_select(0, sources) * weights * scale.index_select(0, targets)
 
 
-def gcn_propagate(edges: Edges, x: Tensor, least_dtype: torch.dtype) -> Tensor:
-    """D^-½ (A + I) D^-½ x without edge weights, which needs no value for each edge."""
+def gcn_propagate(
+    edges: Edges, x: Tensor, least_dtype: torch.dtype, bias: Tensor | None = None
+) -> Tensor:
+    """D^-½ (A + I) D^-½ x + bias without edge weights, which needs no value for each edge."""
     nodes, dtype = edges.shape[0], torch.promote_types(x.dtype, least_dtype)
     check_operand("x", x, edges.device)
+    dtype = dtype if bias is None else torch.promote_types(dtype, bias.dtype)
     looped, wide = edges.with_loops(nodes), accumulator(dtype)
     scale = looped.by_row.degrees().to(wide).rsqrt_().unsqueeze_(1)
-    return (aggregate(looped, nodes, None, x * scale, "sum") * scale).to(dtype)
+    sums = aggregate(looped, nodes, None, x * scale, "sum")
+    out = sums * scale if bias is None else torch.addcmul(bias, sums, scale)
+    return out.to(dtype)
 
 
 def gat(layer: Any, x: Features, graph: Plan | Tensor, size: Size, *, adds_loops: bool) -> Tensor:

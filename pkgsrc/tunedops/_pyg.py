@@ -110,8 +110,7 @@ class GCNConv(_Propagating, pyg.GCNConv):
         if not is_usual or not _serves(self, x, edge_index):
             return super().forward(x, edge_index, edge_weight)
         edges = of_edge_index(check_edge_index(edge_index), len(x), len(x), by_edge=False)
-        out = _convolutions.gcn_propagate(edges, self.lin(x), x.dtype)
-        return out if self.bias is None else out + self.bias
+        return _convolutions.gcn_propagate(edges, self.lin(x), x.dtype, self.bias)
 
 
 class GINConv(_Propagating, pyg.GINConv):

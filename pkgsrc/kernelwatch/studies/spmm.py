@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import tunedops
-from kernelwatch.measure import accuracy
+from kernelwatch.measure import accuracy, compat
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import NoNumber
 from kernelwatch.studies import race
@@ -143,12 +143,14 @@ def _contenders(inputs: Inputs) -> tuple[dict[str, Step], dict[str, Step]]:
         if name == "torch_sparse_spmm" and gathered > _TEMPORARY_LIMIT:
             continue
         try:
-            step = forward[name] = Step(backends.load(name)(matrix), inputs)
-        except NoNumber as gap:
-            if name == "tunedops" or not gap.outcome.skipped:
+            step = Step(backends.load(name)(matrix), inputs)
+            out = step.forward()
+        except (NoNumber, NotImplementedError) as gap:
+            if name == "tunedops" or not compat.explain(gap).outcome.skipped:
                 raise
             continue
-        accuracy.verify(f"{name}'s output", step.forward(), expected, 1e-4)
+        accuracy.verify(f"{name}'s output", out, expected, 1e-4)
+        forward[name] = step
         if name not in square or 4 * math.prod(matrix.shape) <= _TEMPORARY_LIMIT:
             training[name] = step
     training["tunedops"].verify_training(expected)

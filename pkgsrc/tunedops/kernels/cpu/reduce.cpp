@@ -42,6 +42,13 @@ int sum(const Rows& g, const T* values, const T* gathered, const T* own, T* out,
     std::fill_n(weights, kBlock * g.heads, A(1));
     for (int64_t r = first; r < end; ++r) {
       const int64_t begin = g.offsets[r], stop = g.offsets[r + 1];
+      const A scale = mean && begin < stop ? A(1) / (stop - begin) : A(1);
+      if (!sddmm && stop - begin <= kShortRow) {  // as most of a sampled graph's sources have
+        for (int64_t entry = begin; entry < stop; ++entry) prefetch_ahead(g, entry, gathered, width);
+        if (values) load_weights(g, begin, stop - begin, values, 1, weights);
+        row.write_short(gathered, g.cols + begin, stop - begin, weights, scale, out + r * width);
+        continue;
+      }
       if (sddmm && begin < stop) row.hold(own + r * width);
       for (int64_t entry = begin; entry < stop; entry += kBlock) {
         const int64_t entries = std::min<int64_t>(kBlock, stop - entry);
@@ -54,8 +61,7 @@ int sum(const Rows& g, const T* values, const T* gathered, const T* own, T* out,
           row.template add<false>(gathered, g.cols + entry, entries, weights, dots, g.heads);
         }
       }
-      const A scale = mean && begin < stop ? A(1) / (stop - begin) : A(1);
-      row.flush(out ? out + r * width : nullptr, [&](int64_t) { return scale; });
+      row.flush(out + r * width, [&](int64_t) { return scale; });
     }
   });
 }
@@ -171,6 +177,13 @@ EXPORT int group(const int64_t* rows, const int64_t* cols, int64_t nnz, int64_t 
     return 1;
   }
   for (int64_t edge = 0; edge < nnz; ++edge) {
+    // The places are scattered, and the wait for each would be most of the work.
+    if (edge + 32 < nnz) __builtin_prefetch(offsets + rows[edge + 32] + 1, 1);
+    if (edge + 16 < nnz) {
+      const int32_t ahead = offsets[rows[edge + 16] + 1];
+      __builtin_prefetch(placed_cols + ahead, 1);
+      __builtin_prefetch(edges + ahead, 1);
+    }
     const int32_t entry = offsets[rows[edge] + 1]++;
     placed_cols[entry] = cols[edge];
     edges[entry] = edge;
@@ -178,7 +191,7 @@ EXPORT int group(const int64_t* rows, const int64_t* cols, int64_t nnz, int64_t 
   return 0;
 }
 
-// With `sddmm`, also own[row] . gathered[col] for each edge and head. `out` may be null.
+// With `sddmm`, also own[row] . gathered[col] for each edge and head.
 EXPORT int row_sums(const Rows* g, const void* values, const void* gathered, const void* own, void* out,
                     void* sddmm, int64_t mean) {
   return by_shape(*g, [&](auto* tag, auto lanes) {

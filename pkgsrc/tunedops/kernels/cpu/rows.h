@@ -20,6 +20,7 @@ struct Rows {
 };
 
 constexpr int kBlock = 8;  // entries that are taken together
+constexpr int kShortRow = 5;
 
 INLINE void prefetch(const void* start, int64_t bytes) {
   const int64_t wanted = std::min<int64_t>(bytes, 1024);
@@ -119,7 +120,7 @@ struct Row {
     for (int64_t head = 0; head < heads; ++head) {
       const A scale = factor(head);
       each_of(head, [&](int64_t k, int64_t at, bool) INLINED {
-        if (out) store<L>(out + at, sums[k] * scale);
+        store<L>(out + at, sums[k] * scale);
         sums[k] = V{};
       });
     }
@@ -135,7 +136,36 @@ struct Row {
     for (; i < entries; ++i) step<1, DOTS>(gathered, cols + i, weights + i * stride, dots + i * stride, stride);
   }
 
+  // A whole row of at most kShortRow entries, straight from the gathered rows to the output.
+  INLINE void write_short(const T* gathered, const int32_t* cols, int64_t entries, const A* weights, A scale, T* out) const {
+    switch (entries) {
+      case 0: return write<0>(gathered, cols, weights, scale, out);
+      case 1: return write<1>(gathered, cols, weights, scale, out);
+      case 2: return write<2>(gathered, cols, weights, scale, out);
+      case 3: return write<3>(gathered, cols, weights, scale, out);
+      case 4: return write<4>(gathered, cols, weights, scale, out);
+      default: return write<kShortRow>(gathered, cols, weights, scale, out);
+    }
+  }
+
  private:
+  template <int K>
+  INLINE void write(const T* gathered, const int32_t* cols, const A* weights, A scale, T* out) const {
+    const Row self = *this;
+    const T* rows[K + 1];
+    for (int i = 0; i < K; ++i) rows[i] = gathered + cols[i] * heads * channels;
+    for (int64_t head = 0; head < self.heads; ++head) {
+      A weight[K + 1];
+      for (int i = 0; i < K; ++i) weight[i] = weights[i * self.heads + head];
+      self.each_of(head, [&](int64_t, int64_t at, bool) INLINED {
+        V sum = {};
+#pragma GCC unroll 5
+        for (int i = 0; i < K; ++i) sum += weight[i] * load<L>(rows[i] + at);
+        store<L>(out + at, sum * scale);
+      });
+    }
+  }
+
   template <int K, bool DOTS>
   INLINE void step(const T* gathered, const int32_t* cols, const A* weights, A* dots, int64_t stride) {
     const Row self = *this;  // a copy, which no store can be feared to change
