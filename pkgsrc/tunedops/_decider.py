@@ -127,8 +127,12 @@ def _lanes(profile: Profile, loads: int, row_bytes: int, sddmm: bool) -> int:
     full = _power_of_two(loads)
     if 16 <= full <= 64 and loads <= 0.75 * full:
         lanes = full // 4  # a quarter of a full team would idle; these take three loads each
-    elif sddmm and (8 if profile.span <= _LOCAL_SPAN else 16) <= full <= 32:
-        lanes = full // 2  # a smaller team adds up a dot product in fewer steps
+    elif (
+        sddmm
+        and row_bytes == 16 * loads
+        and (8 if profile.span <= _LOCAL_SPAN else 16) <= full <= 32
+    ):
+        lanes = full // 2  # fewer steps for a dot product, which only the widest loads repay
     elif full == 8 and row_bytes < 32:
         lanes = 4  # the whole row is one sector of memory
     else:

@@ -147,7 +147,9 @@ def is_borrowed(graph: Tensor, may_plan: bool = True) -> bool:
     """
     if not graph.is_cuda or not has_kernels(graph.device) or _is_deterministic():
         return False
-    version, calls = 0 if _is_inference(graph) else graph._version, 1
+    if _is_inference(graph):  # it has no version, so a refilled buffer would be planned every time
+        return True
+    version, calls = graph._version, 1
     with _lock:
         for position, (tensor, its_version, its_calls) in enumerate(_met):
             if tensor() is graph:

@@ -69,6 +69,8 @@ def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:
     check_index_types(rows, cols)
     check_index_bounds(rows, cols, (height, width))
     layouts = _layout.both_ways(rows.long(), cols.long(), height, width)
+    if rows.is_cuda:
+        torch.cuda.synchronize(rows.device)  # its first use may come on another stream
     return Plan(*(Side(layout, {}) for layout in layouts))
 
 

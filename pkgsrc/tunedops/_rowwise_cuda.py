@@ -203,14 +203,14 @@ def _bind(
     dtype: torch.dtype,
     channels: int,
     by_edge: bool,
-    more: bool,
-    is_sparse: bool,
+    has_extra: bool,
+    has_short_rows: bool,
 ) -> _Bound:
-    """`more` is for the kernel's second result: DOTS, or FOR_BACKWARD."""
+    """`has_extra` asks for the kernel's second result: DOTS, or FOR_BACKWARD."""
     file, state_vectors, state_numbers = _KERNELS[name]
     size = torch.finfo(dtype).bits // 8
     vector = math.gcd(channels, 16 // size)
-    lanes, unroll = _team(name, channels // vector, is_sparse)
+    lanes, unroll = _team(name, channels // vector, has_short_rows)
     all_loads = -(-channels // (vector * lanes))
     tiles = -(-all_loads // min(4, 16 // vector))  # more would not fit a thread's registers
     loads = -(-all_loads // tiles)
@@ -218,18 +218,18 @@ def _bind(
     defines = (
         *(f"KERNEL={name}", f"ELEMENT={ELEMENTS[dtype]}", f"VECTOR={vector}", f"LANES={lanes}"),
         *(f"LOADS={loads}", f"UNROLL={unroll}", f"BLOCK={_BLOCK}", f"STATE={state}"),
-        *(f"BY_EDGE={by_edge:d}", f"DOTS={more:d}", f"FOR_BACKWARD={more:d}"),
+        *(f"BY_EDGE={by_edge:d}", f"DOTS={has_extra:d}", f"FOR_BACKWARD={has_extra:d}"),
     )
     kernel = cuda_driver().kernel(device, file, entry, *defines)
     return _Bound(kernel, lanes, tiles * lanes * state * max(size, 4))
 
 
-def _team(name: str, vectors: int, is_sparse: bool) -> tuple[int, int]:
+def _team(name: str, vectors: int, has_short_rows: bool) -> tuple[int, int]:
     """The lanes for a head of so many vectors, and the entries that they gather at once."""
     full = 1 << (vectors - 1).bit_length()
     if name == "ExtremeGradient":
-        share, unroll = (2, 1) if is_sparse else (1, 2)
-    elif is_sparse:  # its time goes into starting rows, and more of them share a warp
+        share, unroll = (2, 1) if has_short_rows else (1, 2)
+    elif has_short_rows:  # its time goes into starting rows, and more of them share a warp
         share, unroll = 4, 1
     elif name == "Backward" or (name == "Forward" and full == 2):  # each lane repeats the softmax
         share, unroll = 2, 1
@@ -239,14 +239,16 @@ def _team(name: str, vectors: int, is_sparse: bool) -> tuple[int, int]:
 
 
 def _run(
-    name: str, rows: Grouping, out: Tensor, operands: bytes, by_edge: bool, more: bool
+    name: str, rows: Grouping, out: Tensor, operands: bytes, by_edge: bool, has_extra: bool
 ) -> None:
     height, (heads, channels) = out.shape[0], heads_and_channels(out)
     if not height * heads * channels:
         return
     nnz = rows.cols.shape[0]
-    is_sparse = nnz < _SHORT_ROW * height
-    bound = _bind(name, "run", out.get_device(), out.dtype, channels, by_edge, more, is_sparse)
+    has_short_rows = nnz < _SHORT_ROW * height
+    bound = _bind(
+        name, "run", out.get_device(), out.dtype, channels, by_edge, has_extra, has_short_rows
+    )
     piece = max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
     graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
     sizes, slots = (height, heads, channels, piece), None

@@ -33,6 +33,7 @@ def test_choices_follow_the_input():
     assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024, sddmm=True).lanes == 32
     assert [config(GPU, width).columns for width in (7, 41, 64, 1024)] == [0, 48, 0, 64]
     assert config(GPU, 41, sddmm=True).columns == config(GPU, 1024, span=0.001).columns == 0
+    assert config(GPU, 64, sddmm=True).lanes == 8 < config(GPU, 30, sddmm=True).lanes
     scattered, local = config(GPU, 64, skew=5), config(GPU, 64, skew=5, span=0.01)
     assert scattered.sort_rows and local.sort_rows and local.window > 0 == scattered.window
     assert not config(GPU, 16, span=0.01, sddmm=True).sort_rows

@@ -59,6 +59,16 @@ def test_a_graph_that_keeps_coming_back_is_planned_and_a_hidden_edit_is_noticed(
     torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))
 
 
+def test_a_buffer_that_is_refilled_in_inference_mode_is_never_planned():
+    ours, theirs, x, index = problem("max")
+    with torch.inference_mode():
+        buffer = index.clone()
+        for turn in range(_edges.CALLS_BEFORE_A_PLAN + 1):
+            out = ours(x, buffer.copy_(index.roll(turn)))
+        torch.testing.assert_close(out, theirs(x, buffer))
+    assert not _edges._recent
+
+
 def test_indices_may_be_overwritten_before_the_backward_pass():
     ours, theirs, x, index = problem("gat")
     expected, out = step(theirs, x, index), ours(x, index)

@@ -48,6 +48,13 @@ def test_randomness_is_fixed_where_it_can_be_and_hides_no_fault(device, function
     assert verdict(kernel_of(lambda: (function, torch.randn(300)), device)) == expected
 
 
+def test_two_random_results_that_agree_by_chance_are_not_called_wrong():
+    draws = iter([1.0, 2.0, 1.0, 2.0, 1.0, 3.0])  # measured and exact, twice, and then the repeats
+    assert (
+        verdict(kernel_of(lambda: (lambda x: x * next(draws), torch.ones(3)), "cpu")) == "unchecked"
+    )
+
+
 def test_a_reference_without_dropout_is_held_against_a_run_without():
     kernel = kernel_of(
         lambda: (nn.Dropout2d(), torch.randn(2, 9, 3, 3)), reference=lambda self, _, x: x * 1

@@ -19,6 +19,7 @@ from kernelwatch.workloads.operators import Operator
 
 # In training, a ReLU whose input rounds across zero changes whole terms of a gradient.
 _LIMITS = {"float64": 1e-8, "float32": 2e-2, "float16": 0.2, "bfloat16": 0.4}
+_REPEATS = 5  # of a result that looks wrong, since two random ones can agree by chance
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,10 @@ class _Steps:
             error = accuracy.finite_error("the result", result, expected)
             if self._is_within(error):
                 return error
-        again, _ = self._run(self.measured(), drops=drops)
-        if (
-            drew
-            or again.shape != result.shape
-            or not self._is_within(accuracy.compare(again, result))
+        repeats = (self._run(self.measured(), drops=drops)[0] for _ in range(_REPEATS))
+        if drew or not all(
+            again.shape == result.shape and self._is_within(accuracy.compare(again, result))
+            for again in repeats
         ):
             raise Uncheckable("it draws random numbers that cannot be repeated in float64")
         return error
