@@ -65,7 +65,8 @@ def _install(
     purpose, usual = f"install {overlay.name}", Places.usual()
     target: list[str | Path] = ["--python", python, "--no-deps", "--target", folder]
     if for_python:
-        target += ["--python-version", for_python, "--only-binary=:all:"]
+        # Source is built by this Python, and uv refuses the result unless it suits that one too.
+        target += ["--python-version", for_python]
     installer.pip("install", *target, requirement, purpose=purpose, places=own)
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as held:
         held.write(f"torch=={installed['torch']}" if "torch" in installed else "")
