@@ -125,14 +125,14 @@ def _columns(profile: Profile, width: int, size: int, sddmm: bool) -> tuple[int,
 
 def _lanes(profile: Profile, loads: int, row_bytes: int, sddmm: bool) -> int:
     full = _power_of_two(loads)
+    if profile.span <= _LOCAL_SPAN:
+        halving_pays = full >= 8
+    else:  # scattered gathers need the widest loads to keep half of the lanes busy
+        halving_pays = full >= 16 and row_bytes == 16 * loads
     if 16 <= full <= 64 and loads <= 0.75 * full:
         lanes = full // 4  # a quarter of a full team would idle; these take three loads each
-    elif (
-        sddmm
-        and row_bytes == 16 * loads
-        and (8 if profile.span <= _LOCAL_SPAN else 16) <= full <= 32
-    ):
-        lanes = full // 2  # fewer steps for a dot product, which only the widest loads repay
+    elif sddmm and halving_pays and full <= 32:
+        lanes = full // 2  # a smaller team adds up a dot product in fewer steps
     elif full == 8 and row_bytes < 32:
         lanes = 4  # the whole row is one sector of memory
     else:

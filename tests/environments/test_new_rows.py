@@ -1,7 +1,11 @@
+import shutil
+import sys
+from pathlib import Path
+
 import pytest
 from support.projects import PYTHON, Project, only_index, releases_toml, write_wheel
 
-from kernelwatch.environments import installer, new_rows, package_index, stacks
+from kernelwatch.environments import installer, new_rows, overlays, package_index, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.project import release_names, releases
 
@@ -60,6 +64,33 @@ def test_a_release_without_a_wheel_is_found_unless_it_would_take_a_long_compile(
     assert add(project, "torch-geometric-2.3.1").name == "torch-geometric-2.3.1"
     with pytest.raises(UserError, match=r"no numpy-1\.21\.0 for this machine"):
         add(project, "numpy-1.21.0")
+
+
+COPYING_BACKEND = """
+import glob, shutil
+
+def build_wheel(folder, *_):
+    (wheel,) = glob.glob("*.whl")
+    shutil.copy(wheel, folder)
+    return wheel
+"""
+
+
+@pytest.mark.parametrize("tag", ["py3", f"cp{PYTHON.replace('.', '')}"])
+def test_source_is_built_for_a_nodes_python_only_if_it_suits_that_too(project, tag):
+    source = project / "pure-1"
+    write_wheel(source, "pure", "1", {"pure.py": ""}, python=tag)
+    (source / "backend.py").write_text(COPYING_BACKEND)
+    (source / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
+    shutil.make_archive(project / "index/pure-1", "gztar", project, source.name)
+    given = releases.Overlay("pure", "1"), Path(sys.executable), "3.14"
+    if tag == "py3":
+        assert (overlays.folder_of(*given) / "pure.py").exists()
+    else:
+        with pytest.raises(UserError, match="not compatible with the target Python"):
+            overlays.folder_of(*given)
 
 
 def test_the_newest_final_release_is_added_once_with_a_python_that_it_has(project):
