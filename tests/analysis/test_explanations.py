@@ -58,6 +58,14 @@ def test_an_operator_that_went_is_named_but_one_that_was_only_cut_off_is_not_cal
     )
 
 
+def test_a_part_that_exceeds_the_whole_is_accounted_for():
+    old, new = profile(0.75, put=[1, 0.25, 0]), profile(0.2, put=[1, 0.8, 0])
+    assert told(old, new, (4e-3, 5e-3)) == (
+        "Of the 1 ms added, 3 ms is in put, called as often as before;"
+        " the rest of the call takes 2 ms less."
+    )
+
+
 def test_memory_names_who_allocates_or_says_that_none_does():
     old, new = profile(mm=[1, 1, 10**6]), profile(mm=[1, 1, 5 * 10**6])
     assert "mm, called as often as before, allocates 5 MB in a call, against 1 MB" in told(

@@ -9,6 +9,7 @@ from kernelwatch.results.operators import OUTSIDE, OperatorChange
 from kernelwatch.results.quantities import Quantity
 
 _NAMED = 0.25  # of the change; an operator with less is not blamed
+_ROUNDING = 0.05  # of the change; a part this close to the whole is all of it
 
 
 def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> str:
@@ -22,10 +23,13 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
         text = _of_memory(leading)
     # An operator that took another's place has not cost all of its time.
     opposite = min(operators, key=lambda one: one.added(unit) / added)
+    word = "less" if added > 0 else "more"
+    excess = sum(one.added(unit) for one in leading) - added
     if leading and opposite.name != OUTSIDE and opposite.added(unit) / added <= -_NAMED:
         size = quantity(abs(opposite.added(unit)), unit)
-        word = "less" if added > 0 else "more"
         text += f"; {opposite.name}{_calls(opposite, ',')} takes {size} {word}"
+    elif Quantity.of(unit) is Quantity.TIME and excess / added >= _ROUNDING:
+        text += f"; the rest of the call takes {quantity(abs(excess), unit)} {word}"
     return f"{text}."
 
 
@@ -36,7 +40,7 @@ def _of_time(leading: list[OperatorChange], largest: OperatorChange, added: floa
     parts = []
     for one in leading:
         own = abs(one.added("seconds"))
-        size = "all of it" if 0.95 < own / abs(added) < 1.05 else quantity(own, "seconds")
+        size = "all of it" if abs(own / abs(added) - 1) < _ROUNDING else quantity(own, "seconds")
         parts.append(f"{size} is {_where(one)}{_calls(one)}")
     return f"Of {whole}, {', and '.join(parts)}"
 
