@@ -274,6 +274,49 @@ def test_a_new_release_leads_on_whichever_machine_measured_it(tmp_path):
     assert "with a rose 100×" in second.headline
 
 
+def on_two_machines(folder, benchmark, values, other_values):
+    """The box has measured every other release, and the runner 1.13.1 to 2.5.1."""
+    box = site_of(folder, {(benchmark, "g", "a"): values})
+    runner = site_of(folder, {(benchmark, "g", "a"): other_values}, machine="runner")
+    first, second = (list(site.histories[0].points.values()) for site in (box, runner))
+    return histories.gather(ROOT, folder, first[::2] + second[3:7], "made up", costs.Costs())
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "other_values", "narrowed"),
+    [
+        (MEMORY, [1e7] * 5 + [1e9] * 6, True),
+        (MEMORY, [1e9] * 5 + [1e7] * 6, False),  # the other way
+        (MEMORY, [1e7] * 4 + [1e9] * 7, False),  # in other releases
+        (TIME, [1e7] * 5 + [1e9] * 6, False),  # unpaired and unchecked
+    ],
+)
+def test_another_machine_narrows_a_step_down(tmp_path, benchmark, other_values, narrowed):
+    site = on_two_machines(tmp_path, benchmark, [1e7] * 5 + [1e9] * 6, other_values)
+    (one,) = findings.of(site, site.histories[0])
+    assert one.headline.endswith("between torch 2.0.1 and 2.5.1")
+    assert ("another machine" in one.detail) == narrowed
+    assert ("it moved between torch 2.0.1 and 2.2.1." in one.detail) == narrowed
+
+
+def test_the_upgrade_view_finds_the_machine_that_has_a_release(tmp_path, browser):
+    site = on_two_machines(tmp_path, MEMORY, [1e7] * 11, [1e7] * 6 + [1e9] * 5)
+    for name, content in building.files_of(site).items():
+        files.write_atomically(tmp_path / name, content)
+    address = (tmp_path / "upgrade.html").as_uri()
+    with visit(browser, tmp_path.as_uri()) as page:
+        page.goto(f"{address}#from=torch-2.0.1&to=torch-2.5.1")
+        page.get_by_text("0 worse").wait_for()
+        offered = page.locator("select[name=From] option").all_inner_texts()
+        assert offered == "1.7.1 1.11.0 1.13.1 2.0.1 2.2.1 2.5.1 2.11.0 2.16.0".split()  # noqa: SIM905
+        page.locator("select[name=From]").select_option("torch-2.2.1")
+        page.get_by_text("box has not measured both releases; this is runner.").wait_for()
+        page.get_by_text("1 worse").wait_for()
+        page.locator("select[name=To]").select_option("torch-2.16.0")
+        apart = "No machine has measured both torch-2.2.1 and torch-2.16.0; this is torch-2.5.1."
+        page.get_by_text(apart).wait_for()
+
+
 def test_a_matmul_and_its_ceiling_are_told_once(tmp_path):
     suites = {
         "dtypes.Matmul.track_peak_memory": ("256", "'float16'"),

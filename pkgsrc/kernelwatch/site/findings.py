@@ -46,13 +46,12 @@ def of(site: Site, history: History) -> list[Finding]:
     for change in site.changes:
         if history.holds(change) and not is_minor(change.benchmark):
             topic, _ = names.topic_and_rest(site, change.benchmark, change.params)
-            direction = change.kind.replace("newest", "step")
             topic = re.sub(r"the ceiling of (\w*\d\d)", r"\1 matmul", topic)
             if is_crash(change):  # one error is one cause, and so is one commit
                 topic, kind = change.note, None
             else:
                 topic, kind = "" if history.axis == MAIN else topic, Quantity.of(change.unit)
-            groups[topic, kind, direction, change.after].append(change)
+            groups[topic, kind, _direction(change), change.after].append(change)
     found = [_finding(site, history, group) for group in groups.values()]
     found.sort(
         key=lambda one: (_standing(one), -size_of(one.lead), _is_side_suite(one), one.headline)
@@ -135,12 +134,10 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
     now = history.cell(lead.current.point, lead.benchmark, lead.params)
     comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
-    sentences += [_since(lead) if comparable or lead.fixed_in else "", _besides(history, old, new)]
+    sentences += [_narrowed(site, lead), _since(lead) if comparable or lead.fixed_in else ""]
+    sentences.append(_besides(history, old, new))
     sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
-    timing = lead.kind not in ("failure", "repair") and not Quantity.of(lead.unit).repeatable
-    status = (
-        lead.check if lead in conclusive else "unconfirmed" if timing and not lead.paired else ""
-    )
+    status = lead.check if lead in conclusive else "unconfirmed" if _is_unconfirmed(lead) else ""
     return Finding(
         lead,
         headline,
@@ -181,6 +178,36 @@ def _moved(topic: str, lead: Regression, ratio: float, hedge: str = "") -> str:
 
 def _when(lead: Regression) -> str:
     return f"between {names.point(lead.before)} and {names.point(lead.after).split()[-1]}"
+
+
+def _narrowed(site: Site, lead: Regression) -> str:
+    """Another machine may have measured releases that lie between the two."""
+    if lead.axis == MAIN:
+        return ""
+    order = [row.name for row in site.rows.axes[lead.axis]]
+    span = order[order.index(lead.before) : order.index(lead.after) + 1]
+    inside = [
+        other
+        for other in site.changes
+        if (other.benchmark, other.params) == (lead.benchmark, lead.params)
+        and other.machine != lead.machine
+        and _direction(other) == _direction(lead)
+        and other.check != "refuted"
+        and not _is_unconfirmed(other)
+        and {other.before, other.after} <= set(span)
+        and (other.before, other.after) != (lead.before, lead.after)
+    ]
+    spans = list(dict.fromkeys(map(_when, sorted(inside, key=lambda one: span.index(one.after)))))
+    return f"On another machine it moved {listed(spans)}" if spans else ""
+
+
+def _direction(change: Regression) -> str:
+    return change.kind.replace("newest", "step")
+
+
+def _is_unconfirmed(change: Regression) -> bool:
+    is_timing = change.kind not in ("failure", "repair") and not Quantity.of(change.unit).repeatable
+    return is_timing and not change.paired and change.check != "confirmed"
 
 
 def _since(lead: Regression) -> str:

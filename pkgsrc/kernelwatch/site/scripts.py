@@ -56,7 +56,8 @@ def of_cases(site: Site, everything: dict[str, Any]) -> dict[str, str]:
 
 def of_upgrades(site: Site) -> dict[str, str]:
     """A list of the histories of releases, and a file for each, which upgrade.js judges."""
-    files, listing = {}, []
+    files = {}
+    listing: list[dict[str, Any]] = []
     for history in site.histories:
         if history.axis == MAIN or len(history.points) < 2:
             continue
@@ -73,11 +74,16 @@ def of_upgrades(site: Site) -> dict[str, str]:
                 "file": file,
             }
         )
+    measured = {name for history in listing for name in history["points"]}
     index = {
         "effects": list(upgrades.Effect),
         "worse": len(upgrades.WORSE),
         "paired": steps.PAIRED_FACTOR,
         "histories": listing,
+        "releases": {
+            axis: [row.name for row in rows if row.name in measured]
+            for axis, rows in site.rows.axes.items()
+        },
     }
     return {**files, "data/upgrades.js": f"const UPGRADES = {to_json(index)};"}
 
