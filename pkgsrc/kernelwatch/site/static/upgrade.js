@@ -159,7 +159,7 @@ route((asked) => {
   const { histories } = UPGRADES;
   if (!histories.length) {
     const hint = "No machine has two releases yet. Measure them, and publish again:";
-    return [html("p", {}, hint), html("pre", {}, "asv run torch-2.11.0..torch-2.13.0")];
+    return [html("p", {}, hint), html("pre", {}, "asv run torch-2.12.1..torch-2.13.0")];
   }
   const holdsAnEnd = ({ points }) => ["from", "to"].some((key) => points.includes(asked.get(key)));
   const { axis } = histories.find((one) => one.axis === asked.get("axis")) ?? histories.find(holdsAnEnd) ?? histories[0];
