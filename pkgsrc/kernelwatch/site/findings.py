@@ -197,8 +197,11 @@ def _narrowed(site: Site, lead: Regression) -> str:
         and {other.before, other.after} <= set(span)
         and (other.before, other.after) != (lead.before, lead.after)
     ]
-    spans = list(dict.fromkeys(map(_when, sorted(inside, key=lambda one: span.index(one.after)))))
-    return f"On another machine it moved {listed(spans)}" if spans else ""
+    if not inside:
+        return ""
+    narrowest = min(inside, key=lambda one: span.index(one.after) - span.index(one.before))
+    spans = dict.fromkeys(_when(one) for one in inside if one.machine == narrowest.machine)
+    return f"On another machine it changed {listed(list(spans))}"
 
 
 def _direction(change: Regression) -> str:
