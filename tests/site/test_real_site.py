@@ -252,6 +252,12 @@ def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
     assert [(c.before, c.after) for c in repairs] == [("torch-1.11.0", "torch-1.13.1")]
 
 
+def test_a_paired_step_that_a_check_left_open_is_unconfirmed(site):
+    history = next(one for one in site.histories if "f26m2" in one.machine)
+    (one,) = (one for one in findings.of(site, history) if one.lead.check == "inconclusive")
+    assert one.lead.paired and one.status == "unconfirmed"
+
+
 def test_downloads_hold_the_stored_numbers(published, site):
     history = site.histories[0]
     stored = history.cell("torch-1.13.1", CSR_MEMORY, CSR_CASE).value

@@ -210,7 +210,8 @@ def _direction(change: Regression) -> str:
 
 def _is_unconfirmed(change: Regression) -> bool:
     is_timing = change.kind not in ("failure", "repair") and not Quantity.of(change.unit).repeatable
-    return is_timing and not change.paired and change.check != "confirmed"
+    is_trusted = change.check == "confirmed" or (change.paired and change.check != "inconclusive")
+    return is_timing and not is_trusted
 
 
 def _since(lead: Regression) -> str:
