@@ -136,16 +136,35 @@ function comparison(history, cases, state) {
   ];
 }
 
+// The machine that was asked for, unless another has measured more of the two releases. `from` counts for more.
+function historyFor(candidates, asked) {
+  const fit = ({ points, machine }) =>
+    4 * points.includes(asked.get("from")) + 2 * points.includes(asked.get("to")) + (machine === asked.get("machine"));
+  return candidates.reduce((best, one) => (fit(one) > fit(best) ? one : best));
+}
+
+// Why the page shows another `key` than the one that was asked for.
+function substitution(key, asked, state, candidates) {
+  const [wanted, shown] = [asked.get(key), state[key]];
+  if (key === "machine" && candidates.some(({ machine }) => machine === wanted)) {
+    return `${wanted} has not measured both releases; this is ${shown}.`;
+  }
+  if (key === "to" && UPGRADES.releases[state.axis].includes(wanted)) {
+    return `No machine has measured both ${state.from} and ${wanted}; this is ${shown}.`;
+  }
+  return `There are no results for ${wanted}; this is ${shown}.`;
+}
+
 route((asked) => {
   const { histories } = UPGRADES;
   if (!histories.length) {
     const hint = "No machine has two releases yet. Measure them, and publish again:";
-    return [html("p", {}, hint), html("pre", {}, "asv run torch-2.11.0..torch-2.13.0")];
+    return [html("p", {}, hint), html("pre", {}, "asv run torch-2.12.1..torch-2.13.0")];
   }
   const holdsAnEnd = ({ points }) => ["from", "to"].some((key) => points.includes(asked.get(key)));
   const { axis } = histories.find((one) => one.axis === asked.get("axis")) ?? histories.find(holdsAnEnd) ?? histories[0];
   const onAxis = histories.filter((one) => one.axis === axis);
-  const history = onAxis.find(({ machine }) => machine === asked.get("machine")) ?? onAxis[0];
+  const history = historyFor(onAxis, asked);
   const cases = dataOf(history.file);
   if (!cases) return [];
   const libraries = [...new Set(cases.map(({ library }) => library))].filter((name) => name !== "torch").sort();
@@ -155,7 +174,7 @@ route((asked) => {
   const unknown = Object.keys(state).filter((key) => asked.has(key) && asked.get(key) !== state[key]);
   const go = (key) => (value) =>
     (location.hash = fragment(["machine", "axis"].includes(key) ? { axis, [key]: value } : { ...state, [key]: value }));
-  const releases = history.points.map((name) => [name, pointLabel(name)]);
+  const releases = UPGRADES.releases[axis].map((name) => [name, pointLabel(name)]);
   const uses = [["all", "any library"], ["torch", "torch alone"], ...libraries.map((name) => [name, `torch and ${name}`])];
   return [
     html(
@@ -167,7 +186,7 @@ route((asked) => {
       chooser("I use", uses, using, go("using")),
       chooser("Machine", onAxis.map(({ machine }) => [machine, machine]), state.machine, go("machine")),
     ),
-    unknown.map((key) => html("p", { class: "card" }, `There are no results for ${asked.get(key)}; this is ${state[key]}.`)),
+    unknown.map((key) => html("p", { class: "card" }, substitution(key, asked, state, onAxis))),
     comparison(history, cases.filter(({ library }) => using === "all" || [using, "torch"].includes(library)), state),
   ];
 });
