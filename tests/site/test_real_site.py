@@ -140,7 +140,9 @@ def test_an_upgrade_is_chosen_and_shared(browser, published):
         ).wait_for()
 
 
-@pytest.mark.parametrize("typed", ["torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT"])
+@pytest.mark.parametrize(
+    "typed", ["torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT", "tunedops.accelerate"]
+)
 def test_search_knows_the_names_that_users_type(browser, published, typed):
     with visit(browser, published.as_uri()) as page:
         page.goto(f"{published.as_uri()}/cases.html")

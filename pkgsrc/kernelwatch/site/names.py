@@ -89,6 +89,8 @@ def topic_and_rest(site: Site, benchmark: str, params: Params) -> tuple[str, str
     if "backend" in named:
         unknown = f"spmm with {named['backend']}" if suite.startswith("spmm") else named["backend"]
         named["backend"] = _BACKENDS.get(named["backend"], unknown)
+    if named.get("library") == "PyG-tunedops":
+        named["library"], template = "PyG", f"{template} after tunedops.accelerate"
     topic = template.format(**named)
     return _REPORTS.get(topic, topic) + on_gpu, _pairs(rest)
 
