@@ -89,7 +89,8 @@ def test_source_is_built_for_a_nodes_python_only_if_it_suits_that_too(project, t
     if tag == "py3":
         assert (overlays.folder_of(*given) / "pure.py").exists()
     else:
-        with pytest.raises(UserError, match="not compatible with the target Python"):
+        wrapped = r"not\s+compatible\s+with\s+the\s+target\s+Python"  # uv wraps its lines
+        with pytest.raises(UserError, match=wrapped):
             overlays.folder_of(*given)
 
 
