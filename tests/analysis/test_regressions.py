@@ -134,13 +134,17 @@ def test_the_latest_conclusive_check_of_the_same_points_decides(tmp_path, listed
             ((0, 9), "slower", {}, "unchecked"),
             ((4, 5), "slower", {"version": "0"}, "unchecked"),
             ((4, 5), "inconclusive", {}, "inconclusive"),
+            ((4, 5), "inconclusive", {"interval": (0.9, 1.5)}, "inconclusive"),
+            ((4, 5), "inconclusive", {"interval": (0.9, 1.4)}, "refuted"),  # under half of the step
+            ((4, 5), "slower", {}, "confirmed"),
+            ((4, 5), "inconclusive", {"interval": (0.9, 1.1)}, "confirmed"),
             ((4, 5), "same", {}, "refuted"),
             ((0, 9), "slower", {"first_bad": (commit(5),)}, "confirmed"),
             ((4, 5), "inconclusive", {}, "confirmed"),
         ]
     ):
         check = check_of([verdict], *map(commit, ends), **changes)
-        check_records.write(dataclasses.replace(check, finished=f"2026010{day}T0Z"), tmp_path)
+        check_records.write(dataclasses.replace(check, finished=f"202601{day:02}T0Z"), tmp_path)
         assert listed()[0]["check"] == status
 
 

@@ -14,14 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.browser import served, visit
 from support.projects import ROOT, Project
-from support.results import check_of, gap, number, point
+from support.results import check_of, gap, number, paired, point
 
 from kernelwatch.analysis import regressions
 from kernelwatch.asv_plugin import explorer
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs, releases
 from kernelwatch.results import check_records, points
-from kernelwatch.results.points import Point, Table
+from kernelwatch.results.points import Cell, Point, Table
 from kernelwatch.site import building, exports, findings, histories
 from kernelwatch.site.pages import front, launches, winners
 from kernelwatch.system import files
@@ -39,12 +39,14 @@ def define(results, units, names=("device", "graph", "backend"), **more):
 
 
 def site_of(folder, series, checks=(), machine="box", prices=None):
-    """`series` maps (benchmark, graph, backend) to a value or an outcome for each release."""
+    """`series` maps (benchmark, graph, backend) to a value, outcome or cell for each release."""
     define(folder, {TIME: "seconds", MEMORY: "bytes"})
     stored = [Point(point({}, row.id, machine=machine).header, {}) for row in ROWS]
     for (benchmark, *case), values in series.items():
         for row, one, value in zip(ROWS, stored, values, strict=False):
-            cell = gap(value) if isinstance(value, str) else number(value)
+            cell = value
+            if not isinstance(value, Cell):
+                cell = gap(value) if isinstance(value, str) else number(value)
             reading = dataclasses.replace(cell.reading, provenance={"torch": row.torch})
             table = one.tables.setdefault(benchmark, Table("1", [], {}))
             table.cells[tuple(map(repr, ["cpu", *case]))] = dataclasses.replace(
@@ -56,9 +58,9 @@ def site_of(folder, series, checks=(), machine="box", prices=None):
     return histories.gather(ROOT, folder, stored, "made up", prices or costs.Costs())
 
 
-def checked(verdict, graph):
+def checked(verdict, graph, **changes):
     params = tuple(map(repr, ["cpu", graph, "a"]))
-    return check_of([verdict], ROWS[4].id, ROWS[5].id, benchmark=TIME, params=params)
+    return check_of([verdict], ROWS[4].id, ROWS[5].id, benchmark=TIME, params=params, **changes)
 
 
 STEP = [1e-3] * 5 + [2e-3] * 6
@@ -80,14 +82,24 @@ def test_cases_that_move_together_are_one_sentence(tmp_path, verdict, status):
     assert re.search(shlex.split(one.command)[-1], points.case_name(TIME, one.lead.params))
 
 
+@pytest.mark.parametrize(("verdicts", "status"), [([], ""), (["inconclusive"], "unconfirmed")])
+def test_a_paired_step_is_trusted_unless_a_check_left_it_open(tmp_path, verdicts, status):
+    values = [paired(value / STEP[0], STEP[0]) for value in STEP]
+    site = site_of(tmp_path, {(TIME, "g", "a"): values}, [checked(one, "g") for one in verdicts])
+    (one,) = front.build(site).stories[0].regressions
+    assert one.lead.paired and one.status == status
+
+
 def test_a_rise_that_only_a_check_has_seen_is_told(tmp_path):
     site = site_of(tmp_path, {(TIME, "g", "a"): [1.0] * 11}, [checked("slower", "g")])
     (one,) = front.build(site).stories[0].regressions
     assert "rose 2×" in one.headline and one.status == "confirmed" and "still" not in one.detail
 
 
-def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path):
-    site = site_of(tmp_path, {(TIME, "g", "a"): STEP}, [checked("same", "g")])
+@pytest.mark.parametrize("verdict", ["same", "inconclusive"])
+def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path, verdict):
+    check = checked(verdict, "g", ratio=1.02, interval=(0.94, 1.11))
+    site = site_of(tmp_path, {(TIME, "g", "a"): STEP}, [check])
     (story,) = front.build(site).stories
     assert not story.regressions and len(story.refuted) == 1
     (series,) = site.series
@@ -95,6 +107,30 @@ def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path):
     effects = {(d.before.name, d.after.name): d.effect for d in compared}
     assert effects["torch-2.0.1", "torch-2.2.1"] == "no change found"
     assert effects["torch-2.0.1", "torch-2.5.1"] == "slower"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "ratio", "interval", "found"),
+    [
+        ("slower", 3, (2, 4), "a rise of 3×"),
+        ("faster", 0.25, (0.2, 0.3), "a fall of 4×"),
+        ("same", 1, (0.98, 1.02), "no such change"),
+        ("inconclusive", 1, (0.9, 1.1), "no such change"),
+        ("inconclusive", 1.3, (0.9, 1.9), None),
+    ],
+)
+def test_another_machines_check_is_told_and_decides_nothing(
+    tmp_path, verdict, ratio, interval, found
+):
+    check = checked(verdict, "g", ratio=ratio, interval=interval)
+    machine = {"machine": "other", "cpu": "Intel(R) Xeon(R) Processor f6m167", "num_cpu": "2"}
+    site = site_of(
+        tmp_path, {(TIME, "g", "a"): STEP}, [dataclasses.replace(check, machine=machine)]
+    )
+    (one,) = front.build(site).stories[0].regressions
+    assert "rose 2×" in one.headline and one.status == "unconfirmed"
+    told = re.findall(r"another machine, 2 cores of Intel Xeon, found (.*?)\.(?: |$)", one.detail)
+    assert told == ([found] if found else [])
 
 
 def test_fixes_failures_and_the_newest_release(tmp_path):

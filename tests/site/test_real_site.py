@@ -254,10 +254,24 @@ def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
     assert [(c.before, c.after) for c in repairs] == [("torch-1.11.0", "torch-1.13.1")]
 
 
-def test_a_paired_step_that_a_check_left_open_is_unconfirmed(site):
+def test_a_step_far_outside_an_inconclusive_check_is_refuted_everywhere(site):
     history = next(one for one in site.histories if "f26m2" in one.machine)
-    (one,) = (one for one in findings.of(site, history) if one.lead.check == "inconclusive")
-    assert one.lead.paired and one.status == "unconfirmed"
+    (one,) = (one.lead for one in findings.of(site, history) if one.status == "refuted")
+    assert "amax" in one.params[1] and one.after == "torch-2.16.0"
+    (difference,) = (
+        it
+        for it in site.differences
+        if history.holds(it.series)
+        and (it.series.benchmark, it.series.params) == (one.benchmark, one.params)
+        and it.after.name == one.after
+    )
+    assert difference.check.verdict == "inconclusive" and difference.effect == "no change found"
+
+
+def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
+    found = findings.of(site, site.histories[0])
+    (one,) = (one for one in found if "F.dropout" in one.headline and "and 2.0.1" in one.headline)
+    assert "fell" in one.headline and "Intel Xeon, found no such change" in one.detail
 
 
 def test_downloads_hold_the_stored_numbers(published, site):

@@ -308,12 +308,28 @@ def _confirmation(change: Change, checked: list[tuple[Check, Comparison]]) -> st
         exact = (check.before.id, check.after.id) == (change.before.id, change.after.id)
         if not exact and case.first_bad != (change.after.name,):
             continue
-        if case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
-            status = "inconclusive" if status == "unchecked" else status
-        else:
-            sought = _SOUGHT.get(change.kind, Verdict.SLOWER)
-            status = "confirmed" if case.verdict is sought else "refuted"
+        if case.verdict not in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
+            status = "confirmed" if bears_out(case, change.kind) else "refuted"
+        elif status in ("unchecked", "inconclusive"):
+            refuted = exact and rules_out(case, change.before.cell, change.after.cell)
+            status = "refuted" if refuted else "inconclusive"
     return status
+
+
+def bears_out(check: Comparison, kind: str) -> bool:
+    return check.verdict is _SOUGHT.get(kind, Verdict.SLOWER)
+
+
+def rules_out(check: Comparison, old: Cell, new: Cell) -> bool:
+    """A check that is too wide to say "same" still refutes a step if it allows under half of it."""
+    if check.verdict is not Verdict.INCONCLUSIVE or Quantity.of(check.unit) is not Quantity.TIME:
+        return False
+    if not (check.interval and old.value and new.value) or old.basis != new.basis:
+        return False
+    (low, high), ratio = check.interval, new.value / old.value
+    if max(ratio, 1 / ratio) < steps.PAIRED_FACTOR:
+        return False
+    return high < math.sqrt(ratio) if ratio > 1 else low > math.sqrt(ratio)
 
 
 def _note(series: Series, change: Change) -> str:

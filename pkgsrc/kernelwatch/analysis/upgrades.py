@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -55,32 +56,44 @@ class Difference:
     before: Sample
     after: Sample
     effect: Effect
-    check: Comparison | None  # the latest conclusive one of these two points, which decides
+    check: Comparison | None  # of these two points, if one decides
 
 
 class Verdicts:
-    """The latest conclusive check of each case between each two points."""
+    """The checks of each case between each two points."""
 
     def __init__(self, checks: Sequence[Check]) -> None:
-        self._found = {
-            (check.machine["machine"], check.before.id, check.after.id, c.name, c.version): c
-            for check in checks
-            for c in check.cases
-            if c.verdict not in _OPEN
-        }
-        self._ends = sorted({key[1:3] for key in self._found})
+        self.machines = {check.machine["machine"]: check.machine for check in checks}
+        self._found: dict[tuple[str | None, ...], list[Comparison]] = defaultdict(list)
+        for check in checks:
+            where = (check.machine["machine"], check.before.id, check.after.id)
+            for case in check.cases:
+                self._found[*where, case.name, case.version].append(case)
+        self._ends = sorted({(check.before.id, check.after.id) for check in checks})
 
     def of(
-        self, machine: str, before: str, after: str, case: str, version: str | None
+        self,
+        machine: str,
+        ends: tuple[str, str],
+        case: str,
+        version: str | None,
+        cells: tuple[Cell | None, Cell | None],
     ) -> Comparison | None:
-        return self._found.get((machine, before, after, case, version))
+        """The latest that is conclusive, or else that rules out the step between the cells."""
+        checks, (old, new) = self._found.get((machine, *ends, case, version), []), cells
+        deciding = [check for check in checks if check.verdict not in _OPEN] or [
+            check for check in checks if old and new and regressions.rules_out(check, old, new)
+        ]
+        return deciding[-1] if deciding else None
 
-    def of_series(self, series: Series) -> Iterator[tuple[Sample, Sample, Comparison]]:
+    def between(self, series: Series, before: Sample, after: Sample) -> Comparison | None:
+        ends, cells = (before.id, after.id), (before.cell, after.cell)
+        return self.of(series.machine, ends, series.name, series.version, cells)
+
+    def checked_pairs(self, series: Series) -> Iterator[tuple[Sample, Sample]]:
         samples = {sample.id: sample for sample in series.samples}
-        for before, after in self._ends:
-            check = self.of(series.machine, before, after, series.name, series.version)
-            if check and before in samples and after in samples:
-                yield samples[before], samples[after], check
+        pairs = ((samples[a], samples[b]) for a, b in self._ends if a in samples and b in samples)
+        return (pair for pair in pairs if self.between(series, *pair))
 
 
 def noise_band(noise: float) -> float:
@@ -121,19 +134,20 @@ def between(
 ) -> Iterator[Difference]:
     """Unless the case worked on neither side. site/static/upgrade.js judges in the same way."""
     factor = unpaired_factor(series, usual, thresholds)
-    (rise, fall), name = RISE_AND_FALL[Quantity.of(series.unit)], series.name
+    rise, fall = RISE_AND_FALL[Quantity.of(series.unit)]
     by_verdict = {
         Verdict.BROKEN: Effect.BROKEN,
         Verdict.FIXED: Effect.WORKING,
         Verdict.SLOWER: rise,
         Verdict.FASTER: fall,
         Verdict.SAME: Effect.NONE,
+        Verdict.INCONCLUSIVE: Effect.NONE,  # it decides only by ruling the step out
     }
     for before, after in pairs:
         old, new = before.cell.value, after.cell.value
         if old is None and new is None:
             continue
-        if check := verdicts.of(series.machine, before.id, after.id, name, series.version):
+        if check := verdicts.between(series, before, after):
             effect = by_verdict[check.verdict]
         elif old is None or new is None:
             effect = Effect.WORKING if old is None else Effect.BROKEN
@@ -149,9 +163,8 @@ def between(
 
 def rises_in_checks(series: Series, standing: Standing, verdicts: Verdicts) -> Iterator[Regression]:
     """Between neighbours. A check sees what the noise of stored points hides."""
-    name = series.name
     for before, after in itertools.pairwise(series.samples):
-        check = verdicts.of(series.machine, before.id, after.id, name, series.version)
+        check = verdicts.between(series, before, after)
         if check and check.verdict is Verdict.SLOWER:
             change = regressions.Change("checked", before, after, (check.before, check.after), None)
             found = regressions.record(

@@ -6,14 +6,15 @@ import dataclasses
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, is_crash, size_of
+from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, bears_out, is_crash, size_of
 from kernelwatch.reporting import explanations, next_steps, reproducers
 from kernelwatch.reporting.text import counted, listed, quantity, shown, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
-from kernelwatch.results.check_records import Comparison
+from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.points import Cell, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import names
@@ -135,7 +136,7 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     now = history.cell(lead.current.point, lead.benchmark, lead.params)
     comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
     sentences += [_narrowed(site, lead), _since(lead) if comparable or lead.fixed_in else ""]
-    sentences.append(_besides(history, old, new))
+    sentences += [*_checked_elsewhere(site, history, lead), _besides(history, old, new)]
     sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
     status = lead.check if lead in conclusive else "unconfirmed" if _is_unconfirmed(lead) else ""
     return Finding(
@@ -202,6 +203,20 @@ def _narrowed(site: Site, lead: Regression) -> str:
     narrowest = min(inside, key=lambda one: span.index(one.after) - span.index(one.before))
     spans = dict.fromkeys(_when(one) for one in inside if one.machine == narrowest.machine)
     return f"On another machine it changed {listed(list(spans))}"
+
+
+def _checked_elsewhere(site: Site, history: History, lead: Regression) -> Iterator[str]:
+    """A step can belong to one kind of CPU, so these neither confirm nor refute it."""
+    case = (lead.before, lead.after, lead.benchmark, lead.params)
+    for name, machine in sorted(site.verdicts.machines.items()):
+        if name == history.machine or not (check := site.check_of(history, *case, name)):
+            continue
+        if check.verdict in (Verdict.SLOWER, Verdict.FASTER) and check.ratio:
+            way = "rise" if check.verdict is Verdict.SLOWER else "fall"
+            found = f"a {way} of {times(max(check.ratio, 1 / check.ratio))}"
+        else:
+            found = "the same" if bears_out(check, lead.kind) else "no such change"
+        yield f"A check on another machine, {names.hardware(machine)}, found {found}"
 
 
 def _direction(change: Regression) -> str:

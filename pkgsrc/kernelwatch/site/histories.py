@@ -173,12 +173,19 @@ class Site:
         return upgrades.figure(old, new, self.check_of(history, *ends, *case))
 
     def check_of(
-        self, history: History, before: str, after: str, benchmark: str, params: Params
+        self,
+        history: History,
+        before: str,
+        after: str,
+        benchmark: str,
+        params: Params,
+        machine: str | None = None,
     ) -> check_records.Comparison | None:
-        """The latest conclusive one between two points of this history."""
+        """The one that decides between two points of this history, on its machine by default."""
         ids = (history.points[before].id, history.points[after].id)
         name, version = case_name(benchmark, params), self.definitions[benchmark].version
-        return self.verdicts.of(history.machine, *ids, name, version)
+        cells = (history.cell(before, benchmark, params), history.cell(after, benchmark, params))
+        return self.verdicts.of(machine or history.machine, ids, name, version, cells)
 
     def named(self, benchmark: str, params: Params) -> dict[str, str]:
         return dict(zip(self.definitions[benchmark].param_names, plain(params), strict=False))

@@ -133,8 +133,7 @@ def device(snapshot: Snapshot) -> str:
     return f"CPU ({hardware.get('num_cpu', '?')} cores of {hardware.get('cpu', 'unknown')})"
 
 
-def hardware(history: History) -> str:
-    known = history.hardware
+def hardware(known: dict[str, str]) -> str:
     gpu = "" if known.get("gpu", "none") == "none" else f" with {known['gpu']}"
     cpu = re.sub(r" f\d+m\d+$", "", known.get("cpu", "a CPU"))  # its family and model
     cpu = re.sub(r"\((R|TM)\)| (Processor|CPU)| @.*", "", cpu)

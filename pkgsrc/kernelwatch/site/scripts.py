@@ -67,7 +67,7 @@ def of_upgrades(site: Site) -> dict[str, str]:
         listing.append(
             {
                 "machine": history.machine,
-                "hardware": names.hardware(history),
+                "hardware": names.hardware(history.hardware),
                 "axis": history.axis,
                 "library": names.point(next(iter(history.points))).rpartition(" ")[0],
                 "points": list(history.points),
@@ -110,7 +110,7 @@ def _upgrade_case(site: Site, history: History, one: Series) -> dict[str, Any]:
             if helpers := provenance_diff.helpers(cell.reading.provenance):
                 point["helpers"] = listed(helpers)
         found[order[sample.name]] = point
-    checked = site.between(one, [pair[:2] for pair in site.verdicts.of_series(one)])
+    checked = site.between(one, site.verdicts.checked_pairs(one))
     checks = {
         f"{order[it.before.name]} {order[it.after.name]}": [
             it.effect,

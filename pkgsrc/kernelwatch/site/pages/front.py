@@ -98,7 +98,7 @@ def _lead(site: Site) -> str:
     counts = [counted(len(found), point_noun(axis)) for axis, found in names_by_axis.items()]
     if not counts:
         return ""
-    kinds = {names.hardware(history): history.hardware for history in site.histories}
+    kinds = {names.hardware(history.hardware): history.hardware for history in site.histories}
     gpus = sorted({known.get("gpu", "none") for known in kinds.values()} - {"none"})
     first, *others = kinds
     cpus = [name for name in others if kinds[name].get("gpu", "none") == "none"]

@@ -58,7 +58,7 @@ def _slower_product(site: Site, history: History) -> _Answer:
     if not values.keys() >= set(ends):
         return "unknown", "it needs both 1.9.0 and 1.11.0"
     check = site.check_of(history, *ends, _TIME, _params(case))
-    if not check or not check.ratio:
+    if not check or not check.ratio or check.verdict is Verdict.INCONCLUSIVE:
         stored = values[ends[1]] / values[ends[0]]
         return "unknown", f"1.11.0 took {stored:.2f}× as long, which no check has settled"
     answer = "yes" if check.verdict is Verdict.SLOWER else "no"
