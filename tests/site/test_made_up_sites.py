@@ -101,7 +101,12 @@ def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path, verdict):
     check = checked(verdict, "g", ratio=1.02, interval=(0.94, 1.11))
     site = site_of(tmp_path, {(TIME, "g", "a"): STEP}, [check])
     (story,) = front.build(site).stories
-    assert not story.regressions and len(story.refuted) == 1
+    (one,) = story.refuted
+    assert not story.regressions and "seemed to rise 2× between" in one.headline
+    assert one.detail == (
+        "At graph g: 1 ms → 2 ms, but a paired check found a ratio of 0.94 to 1.11."
+    )
+    assert site.figure_of(site.histories[0], one.lead) == 2
     (series,) = site.series
     compared = site.between(series, itertools.combinations(series.samples, 2))
     effects = {(d.before.name, d.after.name): d.effect for d in compared}

@@ -257,7 +257,7 @@ def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
 def test_a_step_far_outside_an_inconclusive_check_is_refuted_everywhere(site):
     history = next(one for one in site.histories if "f26m2" in one.machine)
     (one,) = (one.lead for one in findings.of(site, history) if one.status == "refuted")
-    assert "amax" in one.params[1] and one.after == "torch-2.16.0"
+    assert "amax" in one.params[1] and one.after == "torch-2.16.0" and not one.operators
     (difference,) = (
         it
         for it in site.differences

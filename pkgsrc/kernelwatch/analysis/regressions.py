@@ -157,6 +157,8 @@ def _explained(
     found: Regression, change: Change, timed: Series | None, checked: list[tuple[Check, Comparison]]
 ) -> Regression:
     """By the latest check that profiled these two points, or else by the stored profiles."""
+    if found.check == "refuted":
+        return found
     ids = (change.before.id, change.after.id)
     for check, case in reversed(checked if found.check == "confirmed" else []):
         if case.operators and (check.before.id, check.after.id) == ids:

@@ -86,7 +86,7 @@ def _with_relatives(site: Site, one: Finding, found: list[Finding]) -> Finding:
         names.topic_and_rest(site, other.lead.benchmark, other.lead.params)[0]
         for other in found
         if other is not one
-        and other.status != "refuted"
+        and "refuted" not in (one.status, other.status)
         and (other.lead.after, other.lead.kind) == (one.lead.after, one.lead.kind)
         and _family(other) == _family(one)
     ]
@@ -115,8 +115,10 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     topic, rest = names.topic_and_rest(site, lead.benchmark, lead.params)
     values = " → ".join(shown(cell, lead.unit) for cell in (old, new))
     headline = _headline(topic, lead, old, new)
-    check = _paired_timing(site, history, lead)
-    if check and check.ratio and check.before:
+    check, is_refuted = _paired_timing(site, history, lead), lead.check == "refuted"
+    if check and check.interval and is_refuted:
+        values += ", but a paired check found a ratio of {:.2f} to {:.2f}".format(*check.interval)
+    elif check and check.ratio and check.before:
         headline = _moved(topic, lead, check.ratio)
         ends = (check.before, check.before * check.ratio)
         values = " → ".join(quantity(value, lead.unit) for value in ends)
@@ -135,8 +137,9 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
     now = history.cell(lead.current.point, lead.benchmark, lead.params)
     comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
-    sentences += [_narrowed(site, lead), _since(lead) if comparable or lead.fixed_in else ""]
-    sentences += [*_checked_elsewhere(site, history, lead), _besides(history, old, new)]
+    if not is_refuted:
+        sentences += [_narrowed(site, lead), _since(lead) if comparable or lead.fixed_in else ""]
+        sentences += [*_checked_elsewhere(site, history, lead), _besides(history, old, new)]
     sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
     status = lead.check if lead in conclusive else "unconfirmed" if _is_unconfirmed(lead) else ""
     return Finding(
@@ -173,7 +176,10 @@ def _headline(topic: str, lead: Regression, old: Cell, new: Cell) -> str:
 
 
 def _moved(topic: str, lead: Regression, ratio: float, hedge: str = "") -> str:
-    size = f"rose {hedge}{times(ratio)}" if ratio > 1 else f"fell {hedge}{times(1 / ratio)}"
+    rose, fell = (
+        ("seemed to rise", "seemed to fall") if lead.check == "refuted" else ("rose", "fell")
+    )
+    size = f"{rose} {hedge}{times(ratio)}" if ratio > 1 else f"{fell} {hedge}{times(1 / ratio)}"
     return f"The {names.metric(lead.benchmark)} of {topic} {size} {_when(lead)}"
 
 

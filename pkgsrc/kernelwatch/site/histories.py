@@ -170,7 +170,8 @@ class Site:
     def figure_of(self, history: History, change: Regression) -> float | None:
         ends, case = (change.before, change.after), (change.benchmark, change.params)
         old, new = (history.cell(point, *case) for point in ends)
-        return upgrades.figure(old, new, self.check_of(history, *ends, *case))
+        check = None if change.check == "refuted" else self.check_of(history, *ends, *case)
+        return upgrades.figure(old, new, check)
 
     def check_of(
         self,
