@@ -304,25 +304,33 @@ def _moves(
 
 
 def _confirmation(change: Change, checked: list[tuple[Check, Comparison]]) -> str:
-    """By the latest check that was conclusive: of these two points, or bisected to the second."""
-    status = "unchecked"
-    for check, case in checked:
-        exact = (check.before.id, check.after.id) == (change.before.id, change.after.id)
-        if not exact and case.first_bad != (change.after.name,):
-            continue
-        if case.verdict not in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
-            status = "confirmed" if bears_out(case, change.kind) else "refuted"
-        elif status in ("unchecked", "inconclusive"):
-            refuted = exact and rules_out(case, change.before.cell, change.after.cell)
-            status = "refuted" if refuted else "inconclusive"
-    return status
+    """By the checks of these two points, and those that were bisected to the second."""
+    ids = (change.before.id, change.after.id)
+    cases = [
+        case
+        for check, case in checked
+        if (check.before.id, check.after.id) == ids or case.first_bad == (change.after.name,)
+    ]
+    if decisive := deciding_check(cases, change.before.cell, change.after.cell):
+        return "confirmed" if bears_out(decisive, change.kind) else "refuted"
+    return "inconclusive" if cases else "unchecked"
+
+
+def deciding_check(
+    checks: Sequence[Comparison], old: Cell | None, new: Cell | None
+) -> Comparison | None:
+    """The latest that is conclusive, or else that rules out the step between the cells."""
+    deciding = [check for check in checks if check.conclusive]
+    if not deciding and old and new:
+        deciding = [check for check in checks if _rules_out(check, old, new)]
+    return deciding[-1] if deciding else None
 
 
 def bears_out(check: Comparison, kind: str) -> bool:
     return check.verdict is _SOUGHT.get(kind, Verdict.SLOWER)
 
 
-def rules_out(check: Comparison, old: Cell, new: Cell) -> bool:
+def _rules_out(check: Comparison, old: Cell, new: Cell) -> bool:
     """A check that is too wide to say "same" still refutes a step if it allows under half of it."""
     if check.verdict is not Verdict.INCONCLUSIVE or Quantity.of(check.unit) is not Quantity.TIME:
         return False

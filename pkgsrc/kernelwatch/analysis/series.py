@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class Series:
     axis: str
     samples: list[Sample] = field(default_factory=list)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return points.case_name(self.benchmark, self.params)
 

@@ -21,7 +21,6 @@ from kernelwatch.results.quantities import Quantity, Thresholds
 # Of the difference of two points. An upgrade compares hundreds of times, and a shared machine's
 # noise has long tails.
 _DEVIATIONS = 3.5
-_OPEN = (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED)
 
 
 class Effect(StrEnum):
@@ -79,12 +78,8 @@ class Verdicts:
         version: str | None,
         cells: tuple[Cell | None, Cell | None],
     ) -> Comparison | None:
-        """The latest that is conclusive, or else that rules out the step between the cells."""
-        checks, (old, new) = self._found.get((machine, *ends, case, version), []), cells
-        deciding = [check for check in checks if check.verdict not in _OPEN] or [
-            check for check in checks if old and new and regressions.rules_out(check, old, new)
-        ]
-        return deciding[-1] if deciding else None
+        checks = self._found.get((machine, *ends, case, version), [])
+        return regressions.deciding_check(checks, *cells)
 
     def between(self, series: Series, before: Sample, after: Sample) -> Comparison | None:
         ends, cells = (before.id, after.id), (before.cell, after.cell)

@@ -15,7 +15,6 @@ from kernelwatch.reporting import check_reports, reproducers
 from kernelwatch.reporting.explanations import sentence
 from kernelwatch.reporting.text import case_label, quantity, shown
 from kernelwatch.results import machines
-from kernelwatch.results.check_records import Verdict
 from kernelwatch.results.points import Cell, Params, case_name
 from kernelwatch.system import files
 
@@ -108,7 +107,7 @@ def _figure(cell: Cell, unit: str) -> str:
 def _checked(results: Path, ends: tuple[str, ...]) -> Iterator[_Finding]:
     for check in project.stored_checks(results):
         for case in check.cases if (check.before.id, check.after.id) == ends else ():
-            if case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
+            if not case.conclusive:
                 continue
             values = (
                 case.before,

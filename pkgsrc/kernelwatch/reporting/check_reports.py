@@ -115,7 +115,7 @@ def junit(check: Check, *, strict: bool) -> str:
             tag = "failure"
         elif case.verdict is Verdict.INCONCLUSIVE and strict:
             tag = "error"
-        elif case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED):
+        elif not case.conclusive:
             tag = "skipped"
         else:
             ElementTree.SubElement(element, "system-out").text = text

@@ -77,6 +77,10 @@ class Comparison:
         return self.after - self.before
 
     @property
+    def conclusive(self) -> bool:
+        return self.verdict not in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARED)
+
+    @property
     def regressed(self) -> bool:
         return self.verdict in (Verdict.BROKEN, Verdict.SLOWER)
 

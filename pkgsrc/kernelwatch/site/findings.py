@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, bears_out, is_crash, size_of
-from kernelwatch.reporting import explanations, next_steps, reproducers
+from kernelwatch.reporting import explanations, next_steps, reproducers, text
 from kernelwatch.reporting.text import counted, listed, quantity, shown, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
@@ -117,7 +117,8 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
     headline = _headline(topic, lead, old, new)
     check, is_refuted = _paired_timing(site, history, lead), lead.check == "refuted"
     if check and check.interval and is_refuted:
-        values += ", but a paired check found a ratio of {:.2f} to {:.2f}".format(*check.interval)
+        low, high = map(text.ratio, check.interval)
+        values += f", but a paired check found a ratio of {low} to {high}"
     elif check and check.ratio and check.before:
         headline = _moved(topic, lead, check.ratio)
         ends = (check.before, check.before * check.ratio)
@@ -135,9 +136,11 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         sentences.append(f"The same error stops {_some(sorted(stopped))}")
     elif others := {_case(one) for one in group if one.check != "refuted"} - {_case(lead)}:
         sentences.append(f"{counted(len(others), 'more case')} moved with it")
-    now = history.cell(lead.current.point, lead.benchmark, lead.params)
-    comparable = now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
     if not is_refuted:
+        now = history.cell(lead.current.point, lead.benchmark, lead.params)
+        comparable = (
+            now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
+        )
         sentences += [_narrowed(site, lead), _since(lead) if comparable or lead.fixed_in else ""]
         sentences += [*_checked_elsewhere(site, history, lead), _besides(history, old, new)]
     sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
