@@ -40,12 +40,31 @@ def test_dropout_is_timed_as_it_trains(device):
         (lambda x: x[torch.randperm(len(x))[:9]], "right"),
         (lambda x: x * torch.randn_like(x), "unchecked"),
         (lambda x: x[torch.rand_like(x) < 0.5], "unchecked"),
-        (lambda x: x * np.random.default_rng().random(), "unchecked"),
         (lambda x: functional.dropout(x) + (x.dtype == torch.float32), "wrong"),
     ],
 )
 def test_randomness_is_fixed_where_it_can_be_and_hides_no_fault(device, function, expected):
     assert verdict(kernel_of(lambda: (function, torch.randn(300)), device)) == expected
+
+
+@pytest.mark.parametrize("noise", [0.05, 10.0])
+def test_noise_from_an_operators_own_generator_is_never_stored_as_its_error(noise):
+    generator = np.random.default_rng(0)
+    kernel = kernel_of(lambda: (lambda x: x * (1 + noise * generator.random()), torch.ones(3)))
+    assert {verdict(kernel) for _ in range(100)} == {"unchecked"}
+
+
+def test_two_random_results_that_agree_by_chance_are_not_called_checked(device):
+    draws = iter([5.0, 1.0, 1.01, 2.0])  # the timed call, measured, exact, and exact again
+    kernel = kernel_of(lambda: (lambda x: x * next(draws), torch.ones(3)), device)
+    assert verdict(kernel) == "unchecked"
+
+
+def test_a_steady_error_within_the_limit_is_kept(device):
+    kernel = kernel_of(
+        lambda: (lambda x: x * 1.01, torch.ones(3)), device, reference=lambda self, _, x: x * 1
+    )
+    assert kernel.error_of(kernel.call()).worst == pytest.approx(0.01, rel=1e-3)
 
 
 def test_two_random_results_that_agree_by_chance_are_not_called_wrong():

@@ -20,6 +20,8 @@ from kernelwatch.workloads.operators import Operator
 # In training, a ReLU whose input rounds across zero changes whole terms of a gradient.
 _LIMITS = {"float64": 1e-8, "float32": 2e-2, "float16": 0.2, "bfloat16": 0.4}
 _REPEATS = 5  # of a result that looks wrong, since two random ones can agree by chance
+_ROUNDING = 1e-5  # two runs of a reference that draws nothing differ by less, even in float32
+_UNREPEATABLE = "it draws random numbers that cannot be repeated in float64"
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,21 @@ class _Steps:
                 break
             error = accuracy.finite_error("the result", result, expected)
             if self._is_within(error):
+                if error.worst > _ROUNDING and not self._reference_repeats(expected, drops=drops):
+                    raise Uncheckable(_UNREPEATABLE)
                 return error
         repeats = (self._run(self.measured(), drops=drops)[0] for _ in range(_REPEATS))
         if drew or not all(
             again.shape == result.shape and self._is_within(accuracy.compare(again, result))
             for again in repeats
         ):
-            raise Uncheckable("it draws random numbers that cannot be repeated in float64")
+            raise Uncheckable(_UNREPEATABLE)
         return error
+
+    def _reference_repeats(self, expected: Tensor, *, drops: bool) -> bool:
+        """If not, a small error is the distance between two draws that happened to lie close."""
+        again, _ = self._run(self._exact(), drops=drops)
+        return again.shape == expected.shape and accuracy.compare(again, expected).worst < _ROUNDING
 
     def _is_within(self, error: accuracy.Error) -> bool:
         return max(error.relative, error.worst) <= self._limit
