@@ -1,7 +1,10 @@
 import os
+import random
+import sys
 import tempfile
 from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -33,6 +36,15 @@ def _own_environment():
     """A command that runs in this process sets variables for its children."""
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _same_draws():
+    """A test draws the same numbers on every run, whichever tests ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
