@@ -1,5 +1,7 @@
 """What real models have: randomness, optimizers, sparse tensors and PyG's containers."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -54,8 +56,16 @@ def test_noise_from_an_operators_own_generator_is_never_stored_as_its_error(nois
     assert {verdict(kernel) for _ in range(100)} == {"unchecked"}
 
 
+def test_a_sampler_with_its_own_generator_is_unchecked_whatever_it_keeps():
+    generator = np.random.default_rng(0)
+    kernel = kernel_of(
+        lambda: (lambda x: x[torch.tensor(generator.random(300) < 0.5)], torch.randn(300))
+    )
+    assert {verdict(kernel) for _ in range(30)} == {"unchecked"}
+
+
 def test_two_random_results_that_agree_by_chance_are_not_called_checked(device):
-    draws = iter([5.0, 1.0, 1.01, 2.0])  # the timed call, measured, exact, and exact again
+    draws = itertools.count(1.0, 0.001)
     kernel = kernel_of(lambda: (lambda x: x * next(draws), torch.ones(3)), device)
     assert verdict(kernel) == "unchecked"
 
@@ -68,10 +78,11 @@ def test_a_steady_error_within_the_limit_is_kept(device):
 
 
 def test_two_random_results_that_agree_by_chance_are_not_called_wrong():
-    draws = iter([1.0, 2.0, 1.0, 2.0, 1.0, 3.0])  # measured and exact, twice, and then the repeats
-    assert (
-        verdict(kernel_of(lambda: (lambda x: x * next(draws), torch.ones(3)), "cpu")) == "unchecked"
+    draws = iter([1.0, 1.0, 1.0, 1.0, 3.0])  # the timed call, two checks, and then the repeats
+    kernel = kernel_of(
+        lambda: (lambda x: x * next(draws), torch.ones(3)), reference=lambda self, _, x: x * 2
     )
+    assert verdict(kernel) == "unchecked"
 
 
 def test_a_reference_without_dropout_is_held_against_a_run_without():

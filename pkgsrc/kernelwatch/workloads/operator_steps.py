@@ -21,7 +21,6 @@ from kernelwatch.workloads.operators import Operator
 _LIMITS = {"float64": 1e-8, "float32": 2e-2, "float16": 0.2, "bfloat16": 0.4}
 _REPEATS = 5  # of a result that looks wrong, since two random ones can agree by chance
 _ROUNDING = 1e-5  # two runs of a reference that draws nothing differ by less, even in float32
-_UNREPEATABLE = "it draws random numbers that cannot be repeated in float64"
 
 
 @dataclass(frozen=True)
@@ -76,25 +75,23 @@ class _Steps:
         for drops in (True, False):
             result, drew = self._run(self.measured(), drops=drops)
             expected, _ = self._run(self._exact(), drops=drops)
-            if drew and result.shape != expected.shape:
-                break
+            # The limit cannot tell rounding from two draws that lie close; a second reference can.
+            is_random = not _agree(result, expected) and not _agree(
+                self._run(self._exact(), drops=drops)[0], expected
+            )
+            if is_random or (drew and result.shape != expected.shape):
+                continue
             error = accuracy.finite_error("the result", result, expected)
             if self._is_within(error):
-                if error.worst > _ROUNDING and not self._reference_repeats(expected, drops=drops):
-                    raise Uncheckable(_UNREPEATABLE)
                 return error
         repeats = (self._run(self.measured(), drops=drops)[0] for _ in range(_REPEATS))
-        if drew or not all(
+        is_steady = (
             again.shape == result.shape and self._is_within(accuracy.compare(again, result))
             for again in repeats
-        ):
-            raise Uncheckable(_UNREPEATABLE)
+        )
+        if drew or is_random or not all(is_steady):
+            raise Uncheckable("it draws random numbers that cannot be repeated in float64")
         return error
-
-    def _reference_repeats(self, expected: Tensor, *, drops: bool) -> bool:
-        """If not, a small error is the distance between two draws that happened to lie close."""
-        again, _ = self._run(self._exact(), drops=drops)
-        return again.shape == expected.shape and accuracy.compare(again, expected).worst < _ROUNDING
 
     def _is_within(self, error: accuracy.Error) -> bool:
         return max(error.relative, error.worst) <= self._limit
@@ -120,6 +117,10 @@ class _Steps:
                 layer.eval()
         with randomness.fixed(drops=drops) as has_drawn:
             return joined(step()), has_drawn()
+
+
+def _agree(actual: Tensor, expected: Tensor) -> bool:
+    return actual.shape == expected.shape and accuracy.compare(actual, expected).worst <= _ROUNDING
 
 
 class _Step:
