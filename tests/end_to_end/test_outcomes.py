@@ -1,5 +1,6 @@
 """What asv alone would reduce to `null`, or choke on."""
 
+import gc
 import json
 import sys
 
@@ -10,6 +11,8 @@ from support.projects import CASE, Project
 PLAIN = """
 def track_infinite(): return float("inf")
 def track_fine(): return 3
+def track_collector():
+    import gc; return gc.isenabled() and gc.get_threshold()[0]
 def track_raising(): raise KeyError("planted")
 def time_sleeping():
     import time; time.sleep(30)
@@ -49,11 +52,15 @@ def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(pr
     assert {name: outcome for name, (outcome, _) in found.items()} == {
         "track_infinite": "wrong result",
         "track_fine": "ok",
+        "track_collector": "ok",
         "track_raising": "crashed",
         "time_sleeping": "timed out",
         "time_it": "unsupported",
     }
     assert "planted" in found["track_raising"][1] and "not today" in found["time_it"][1]
+    (point,) = project.points().values()
+    values = {name: cell.value for name, _, cell in point.cells()}
+    assert values["plain.track_collector"] == gc.get_threshold()[0]  # though its server's is not
 
     (file,) = project.path.glob("results/*/*-py3.json")
     assert "Infinity" not in file.read_text()

@@ -84,7 +84,7 @@ class StackEnvironment(Environment):
     def run(self, args: list[str], **options: Any) -> Any:
         prepared = self.runtime
         env = {**options.pop("env", os.environ), **self._global_env_vars, **prepared.env}
-        if args[1:2] in (["run_server"], ["run"]):
+        if args[1:2] in (["run_server"], ["run"], ["discover"]):
             args = [*_LAUNCHER, *args]
         return util.check_output([str(prepared.python), *args], env=env, **options)
 

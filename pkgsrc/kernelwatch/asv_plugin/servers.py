@@ -17,10 +17,11 @@ from typing import Any
 
 from asv import runner, util
 
+from kernelwatch.environments import interpreter
 from kernelwatch.measure import record, settings
 from kernelwatch.measure.record import Outcome, Reading
 
-_PROVENANCE = (
+_PROVENANCE = interpreter.QUICK_START + (
     "import json; from kernelwatch.measure import provenance;"
     " print(json.dumps(provenance.collect(in_any_case=True)))"
 )

@@ -149,7 +149,8 @@ def _extensions(
     project: Path, packed: manifest.Manifest, target: interpreter.Interpreter, may_compile: bool
 ) -> str | None:
     """A folder with torch-sparse, if the interpreter lacks it and the pack can provide it."""
-    installed = subprocess.run([target.python, "-c", "import torch_sparse"], capture_output=True)
+    code = interpreter.QUICK_START + "import torch_sparse"
+    installed = subprocess.run([target.python, "-c", code], capture_output=True)
     if installed.returncode == 0:
         return None
     if not packed.extensions:

@@ -15,6 +15,10 @@ from packaging.utils import canonicalize_name
 from kernelwatch.errors import UserError
 from kernelwatch.system import commands, files
 
+# Begins code that imports torch and measures nothing. Python's search for cycles, during that
+# import and at exit, would take a third of its time.
+QUICK_START = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
+
 _PROBE = """
 import json, sys, sysconfig, torch
 gpu = torch.cuda.is_available()
@@ -65,7 +69,7 @@ def bytecode_elsewhere() -> dict[str, str]:
 
 def probe(python: Path) -> Interpreter:
     output = commands.run(
-        [python, "-c", _PROBE], f"import torch in {python}", env=variables(python)
+        [python, "-c", QUICK_START + _PROBE], f"import torch in {python}", env=variables(python)
     )
     return Interpreter(python, **json.loads(output.splitlines()[-1]))
 

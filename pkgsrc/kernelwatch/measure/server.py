@@ -6,9 +6,11 @@ This is the one use of asv-runner's internals that must run inside a stack. The 
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import runpy
 import signal
@@ -20,6 +22,7 @@ from kernelwatch.measure import interleaved, record
 
 _PR_SET_PDEATHSIG = 1
 _BATCH_SECONDS = 0.001
+_RARE_COLLECTIONS = 50_000  # new objects between two; with the usual 700, imports take 20% longer
 
 
 def die_with_parent() -> None:
@@ -41,12 +44,12 @@ def main() -> None:
     from asv_runner import server
     from asv_runner.benchmarks.time import TimeBenchmark
 
-    # Should the host be killed, no case may go on beside the next run's.
-    pid = os.getpid()
-    if "run_server" in sys.argv:
+    if sys.argv[2] != "run":  # which measures in this very process
         os.register_at_fork(
-            after_in_child=lambda: die_with_parent() if os.getppid() == pid else None
+            after_in_child=functools.partial(_start_case, os.getpid(), gc.get_threshold()[0])
         )
+        gc.set_threshold(_RARE_COLLECTIONS)
+        atexit.register(gc.freeze)
     # It looks for its child's end a thousand times a second. Beside a case on as many threads as
     # cores, that slows small kernels by a quarter and makes them three times as noisy.
     server.time = SimpleNamespace(**{**vars(server.time), "sleep": _until_a_child_ends})
@@ -56,6 +59,13 @@ def main() -> None:
     del sys.argv[0]
     sys.path[0] = os.path.dirname(sys.argv[0])  # as for any script; it takes this out again
     runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def _start_case(server_pid: int, usual_threshold: int) -> None:
+    if os.getppid() == server_pid:
+        die_with_parent()  # should the host be killed, no case may go on beside the next run's
+        gc.freeze()  # or the case would pay for the collections that the server put off
+        gc.set_threshold(usual_threshold)
 
 
 def _until_a_child_ends(_: float) -> None:
