@@ -148,6 +148,23 @@ def test_the_latest_conclusive_check_of_the_same_points_decides(tmp_path, listed
         assert listed()[0]["check"] == status
 
 
+@pytest.mark.parametrize(("verdict", "refuted"), [("faster", False), ("same", True)])
+def test_a_fix_is_no_surer_than_its_check(tmp_path, listed, capsys, verdict, refuted):
+    store(tmp_path, [1] * 5 + [2] * 5 + [1] * 5)
+    check_records.write(check_of([verdict], commit(9), commit(10)), tmp_path)
+    (found,) = listed()
+    assert (found["fixed_in"], found["fix_refuted"]) == (commit(10), refuted)
+    main(["regressions", "--results", str(tmp_path)])
+    assert ("a check refuted that fix" in " ".join(capsys.readouterr().out.split())) == refuted
+
+
+def test_refuting_what_a_fix_left_does_not_refute_the_fix(tmp_path, listed):
+    store(tmp_path, [1] * 5 + [8] * 5 + [1.3] * 5)
+    check_records.write(check_of(["same"], commit(4), commit(10)), tmp_path)
+    found = [(one["check"], one["fixed_in"], one["fix_refuted"]) for one in listed()]
+    assert found == [("refuted", None, False), ("unchecked", commit(10), False)]
+
+
 @pytest.mark.parametrize("arguments", [[], ["-m", "nowhere"], ["-b", "nothing"]])
 def test_having_nothing_to_read_is_an_error(tmp_path, arguments):
     if arguments:

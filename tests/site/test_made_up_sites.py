@@ -90,6 +90,13 @@ def test_a_paired_step_is_trusted_unless_a_check_left_it_open(tmp_path, verdicts
     assert one.lead.paired and one.status == status
 
 
+def test_a_refuted_fix_is_not_told_as_a_fix(tmp_path):
+    values = [paired(ratio, 1e-3) for ratio in [1, 1, 2, 2, 2, 1, 1, 1, 1, 1, 1]]
+    site = site_of(tmp_path, {(TIME, "g", "a"): values}, [checked("same", "g")])
+    (one,) = front.build(site).stories[0].regressions
+    assert "It seemed to be fixed in torch 2.2.1, but a paired check refuted that." in one.detail
+
+
 def test_a_rise_that_only_a_check_has_seen_is_told(tmp_path):
     site = site_of(tmp_path, {(TIME, "g", "a"): [1.0] * 11}, [checked("slower", "g")])
     (one,) = front.build(site).stories[0].regressions

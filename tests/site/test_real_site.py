@@ -268,6 +268,13 @@ def test_a_step_far_outside_an_inconclusive_check_is_refuted_everywhere(site):
     assert difference.check.verdict == "inconclusive" and difference.effect == "no change found"
 
 
+def test_a_fix_that_another_machine_did_not_find_is_doubted(site):
+    history = next(one for one in site.histories if "f26m2" in one.machine)
+    found = findings.of(site, history)
+    (one,) = (one for one in found if "amax" in one.headline and "and 2.3.1" in one.headline)
+    assert "seems to be fixed in torch 2.13.0, but a check on another machine" in one.detail
+
+
 def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
     found = findings.of(site, site.histories[0])
     (one,) = (one for one in found if "F.dropout" in one.headline and "and 2.0.1" in one.headline)

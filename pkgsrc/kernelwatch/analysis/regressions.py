@@ -53,6 +53,7 @@ class Regression:
     operators: tuple[OperatorChange, ...] = ()  # the largest part of the change first
     added: float = 0.0  # the change that they divide
     retired: bool = False  # its series ended long before its axis did
+    fix_refuted: bool = False  # a check did not find the change at `fixed_in`
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ def find(
             for numbers in by_basis(series).values()
             for change in _moves(series, numbers, factor, usual[series.machine])
         )
-        for change in (*_failures(series), *moves):
+        changes = [*_failures(series), *moves]
+        refuted = [one for one in changes if _confirmation(one, checked) == "refuted"]
+        for change in changes:
             if change.kind in IMPROVEMENTS and not with_improvements:
                 continue
             old, new = change.levels
@@ -106,7 +109,11 @@ def find(
                 dates[series.axis], series.samples[-1].date
             )
             retired = later >= max(_RETIRED_POINTS, _RETIRED_SHARE * len(dates[series.axis]))
-            one = dataclasses.replace(one, retired=retired)
+            fix_refuted = any(
+                step.after is change.fixed and are_opposite(step.kind, change.kind)
+                for step in refuted
+            )
+            one = dataclasses.replace(one, retired=retired, fix_refuted=fix_refuted)
             found.append(_explained(one, change, timed, checked))
     return sorted(_one_for_each_cause(found), key=_rank)
 
@@ -204,6 +211,10 @@ def cause_of(found: Regression) -> tuple[object, ...]:
     where = (found.machine, found.axis, found.after, bool(found.fixed_in))
     what = (found.kind.replace("newest", "step"), Quantity.of(found.unit))
     return *where, *what, *(() if found.axis == MAIN else work)
+
+
+def are_opposite(kind: str, other: str) -> bool:
+    return (kind in IMPROVEMENTS) != (other in IMPROVEMENTS)
 
 
 def is_crash(found: Regression) -> bool:

@@ -118,6 +118,7 @@ def _describe(rank: int, found: Regression, *others: Regression) -> str:
         f"{what} from {short(found.after)} on, after {short(found.before)}",
         "only at the newest point so far" * (found.kind == "newest"),
         f"fixed in {short(found.fixed_in)}" if found.fixed_in else "not fixed",
+        "a check refuted that fix" * found.fix_refuted,
         f"not measured since {short(found.current.point)}" * found.retired,
         "paired" if found.paired and found.check == "unchecked" else found.check,
         found.note,

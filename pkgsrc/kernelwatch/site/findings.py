@@ -9,7 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelwatch.analysis.regressions import IMPROVEMENTS, Regression, bears_out, is_crash, size_of
+from kernelwatch.analysis.regressions import (
+    IMPROVEMENTS,
+    Regression,
+    are_opposite,
+    bears_out,
+    is_crash,
+    size_of,
+)
 from kernelwatch.reporting import explanations, next_steps, reproducers, text
 from kernelwatch.reporting.text import counted, listed, quantity, shown, times
 from kernelwatch.results import provenance_diff
@@ -141,8 +148,12 @@ def _finding(site: Site, history: History, group: list[Regression]) -> Finding:
         comparable = (
             now is None or None in (now.value, old.value, new.value) or now.basis == new.basis
         )
-        sentences += [_narrowed(site, lead), _since(lead) if comparable or lead.fixed_in else ""]
-        sentences += [*_checked_elsewhere(site, history, lead), _besides(history, old, new)]
+        sentences += [_narrowed(site, lead), *_checked_elsewhere(site, history, lead)]
+        if lead.fixed_in:
+            sentences.append(_undone(site, history, lead, lead.fixed_in))
+        elif comparable:
+            sentences.append(_since(lead))
+        sentences.append(_besides(history, old, new))
     sentences += ["A paired check was inconclusive"] * (lead.check == "inconclusive")
     status = lead.check if lead in conclusive else "unconfirmed" if _is_unconfirmed(lead) else ""
     return Finding(
@@ -214,18 +225,25 @@ def _narrowed(site: Site, lead: Regression) -> str:
     return f"On another machine it changed {listed(list(spans))}"
 
 
+def _other_checks(
+    site: Site, history: History, step: Regression
+) -> Iterator[tuple[str, Comparison]]:
+    """Of other machines, each with its hardware."""
+    case = (step.before, step.after, step.benchmark, step.params)
+    for name, machine in sorted(site.verdicts.machines.items()):
+        if name != history.machine and (check := site.check_of(history, *case, name)):
+            yield names.hardware(machine), check
+
+
 def _checked_elsewhere(site: Site, history: History, lead: Regression) -> Iterator[str]:
     """A step can belong to one kind of CPU, so these neither confirm nor refute it."""
-    case = (lead.before, lead.after, lead.benchmark, lead.params)
-    for name, machine in sorted(site.verdicts.machines.items()):
-        if name == history.machine or not (check := site.check_of(history, *case, name)):
-            continue
+    for hardware, check in _other_checks(site, history, lead):
         if check.verdict in (Verdict.SLOWER, Verdict.FASTER) and check.ratio:
             way = "rise" if check.verdict is Verdict.SLOWER else "fall"
             found = f"a {way} of {times(max(check.ratio, 1 / check.ratio))}"
         else:
             found = "the same" if bears_out(check, lead.kind) else "no such change"
-        yield f"A check on another machine, {names.hardware(machine)}, found {found}"
+        yield f"A check on another machine, {hardware}, found {found}"
 
 
 def _direction(change: Regression) -> str:
@@ -238,10 +256,26 @@ def _is_unconfirmed(change: Regression) -> bool:
     return is_timing and not is_trusted
 
 
+def _undone(site: Site, history: History, lead: Regression, point: str) -> str:
+    """That is a step too, and no surer than its checks."""
+    claim = f"{'undone' if lead.kind in IMPROVEMENTS else 'fixed'} in {names.point(point)}"
+    if lead.fix_refuted:
+        return f"It seemed to be {claim}, but a paired check refuted that"
+    place = (lead.machine, lead.benchmark, lead.params, point)
+    is_missed_elsewhere = any(
+        not bears_out(check, step.kind)
+        for step in site.changes
+        if (step.machine, step.benchmark, step.params, step.after) == place
+        and are_opposite(step.kind, lead.kind)
+        and step.check != "confirmed"
+        for _, check in _other_checks(site, history, step)
+    )
+    if is_missed_elsewhere:
+        return f"It seems to be {claim}, but a check on another machine did not find that"
+    return claim[0].upper() + claim[1:]
+
+
 def _since(lead: Regression) -> str:
-    if lead.fixed_in:
-        verb = "Undone" if lead.kind in IMPROVEMENTS else "Fixed"
-        return f"{verb} in {names.point(lead.fixed_in)}"
     now = lead.current
     known = lead.kind != "checked" and (now.value is None) == (lead.kind == "failure")
     if not known or now.point == lead.after:
