@@ -22,7 +22,7 @@ from kernelwatch.measure import interleaved, record
 
 _PR_SET_PDEATHSIG = 1
 _BATCH_SECONDS = 0.001
-_RARE_COLLECTIONS = 50_000  # new objects between two; with the usual 700, imports take 20% longer
+_RARE_COLLECTIONS = 50_000  # new objects between two; the usual 700 slow torch's import
 
 
 def die_with_parent() -> None:
