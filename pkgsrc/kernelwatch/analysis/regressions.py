@@ -94,14 +94,14 @@ def find(
             for numbers in by_basis(series).values()
             for change in _moves(series, numbers, factor, usual[series.machine])
         )
-        changes = [*_failures(series), *moves]
-        refuted = [one for one in changes if _confirmation(one, checked) == "refuted"]
-        for change in changes:
+        judged = [(one, _confirmation(one, checked)) for one in (*_failures(series), *moves)]
+        refuted = [one for one, status in judged if status == "refuted"]
+        for change, status in judged:
             if change.kind in IMPROVEMENTS and not with_improvements:
                 continue
             old, new = change.levels
             ratio = new / old if old and new and old > 0 else None
-            status, note = _confirmation(change, checked), _note(series, change)
+            note = _note(series, change)
             one = record(series, standing, change, ratio=ratio, check=status, note=note)
             place = (series.params, series.machine, series.environment, series.axis)
             timed = by_case.get((explanations.timed_with(series.benchmark), *place))
