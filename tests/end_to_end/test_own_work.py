@@ -175,9 +175,9 @@ def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
     assert all(e["error"] < 1e-6 and e["share"] > 0 and e["prepare_seconds"] > 0 for e in ranked)
 
 
-def test_advice_ranks_the_ways_to_run_a_layer(tmp_path):
+def test_advice_ranks_the_ways_to_run_a_layer(tmp_path, device):
     (tmp_path / "g").write_text("".join(f"{n % 500} {n * 7 % 499}\n" for n in range(2_000)))
-    options = ["--json", "--layer", "sage", "--width", "8"]
+    options = ["--json", "--layer", "sage", "--width", "8", "--device", device]
     output = subprocess.check_output([BIN / "kernelwatch", "advise", "g", *options], cwd=tmp_path)
     found = {entry["backend"]: entry for entry in json.loads(output)["backends"]}
     assert set(found) == {"pyg_layer_edge_index", "pyg_layer_csr", "tunedops_accelerate"}
