@@ -44,9 +44,8 @@ def cases_of(benchmarks: Any) -> list[Case]:
             uses = [*modules, *filter(None, (libraries.of_module(m).needs for m in modules))]
             if not entry.get("built_in"):
                 uses.append(libraries.ANY)
-            # Importing a library may touch CUDA, after which a process cannot be forked.
-            slow = [] if on_cuda else [m for m in modules if m not in _NOT_PRELOADED]
-            if entry.get("has_optimizer") and not on_cuda and "torch_geometric" not in slow:
+            slow = [module for module in modules if module not in _NOT_PRELOADED]
+            if entry.get("has_optimizer") and "torch_geometric" not in slow:
                 slow.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
             case = Case((), params, index, tuple(slow), on_cuda, tuple(uses))
             grouped.setdefault((name.rpartition(".")[0] if ours else name, case), []).append(target)
@@ -72,8 +71,8 @@ class Sampler:
     ) -> None:
         self._environment_of, self._launch, self._definitions = environment_of, launch, definitions
         self._interleaver = Interleaver(series_seconds)
-        self._servers: dict[tuple[str, int], Server] = {}
-        self._libraries: Sequence[str] = ()
+        self._servers: dict[tuple[str, int, tuple[str, ...]], Server] = {}
+        self._libraries: tuple[str, ...] = ()
         self._scratch = Path()
         self._in_turns: set[tuple[Case, str]] = set()
         self._apart: set[Case] = set()
@@ -82,21 +81,28 @@ class Sampler:
     def fresh(self, preloaded: Sequence[str]) -> Iterator[None]:
         """Each side's server starts when it is first needed, and ends with this block."""
         with tempfile.TemporaryDirectory() as scratch:
-            self._libraries, self._scratch = preloaded, Path(scratch)
+            self._libraries, self._scratch = tuple(preloaded), Path(scratch)
             try:
                 yield
             finally:
                 while self._servers:
                     self._servers.popitem()[1].close()
 
-    def start(self, sides: Sequence[str]) -> list[Server]:
+    def start(self, sides: Sequence[str], *, for_cuda: bool = False) -> list[Server]:
+        """If importing a library starts CUDA, each process on a GPU has to import it itself."""
+        servers = self._start(sides, self._libraries)
+        if for_cuda and any(server.started_cuda for server in servers):
+            return self._start(sides, ())
+        return servers
+
+    def _start(self, sides: Sequence[str], preloaded: tuple[str, ...]) -> list[Server]:
         """A point that is named twice gets two servers."""
-        keys = [(side, sides[:at].count(side)) for at, side in enumerate(sides)]
+        keys = [(side, sides[:at].count(side), preloaded) for at, side in enumerate(sides)]
         new = [key for key in keys if key not in self._servers]
         for key in new:
             request = self._scratch / str(len(self._servers))
             self._servers[key] = Server(
-                self._environment_of(key[0]), self._launch, request, self._libraries
+                self._environment_of(key[0]), self._launch, request, preloaded
             )
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda key: self._servers[key].import_benchmarks(), new))
@@ -105,13 +111,13 @@ class Sampler:
     def alone(
         self, case: Case, point: str, flags: Sequence[str], *, profile: bool = False
     ) -> Report:
-        (server,) = self.start([point])
+        (server,) = self.start([point], for_cuda=case.needs_cuda)
         return server.measure(self._entries(case.targets), case.index, flags, profile=profile)
 
     def ring(
         self, case: Case, wanted: Sequence[Target], sides: Sequence[str], flags: Sequence[str] = ()
     ) -> list[dict[Target, Reading]]:
-        servers, entries = self.start(sides), self._entries(wanted)
+        servers, entries = self.start(sides, for_cuda=case.needs_cuda), self._entries(wanted)
         calls = [
             functools.partial(server.measure, entries, case.index, flags, sides=len(sides))
             for server in servers

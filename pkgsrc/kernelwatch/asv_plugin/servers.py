@@ -63,10 +63,12 @@ class Server:
         self._spawner = runner.get_spawner(seen, launch.folder, launch.method)
         self._spawner.interrupt()  # or `close` would log how the server ended
         self._import_failure: str | None = None
+        self.started_cuda = False  # then no process that it forks can use a GPU
 
     def import_benchmarks(self) -> None:
         imported, output = self._spawner.preimport()
         self._import_failure = None if imported else output
+        self.started_cuda = record.STARTED_CUDA in output
 
     def kill(self) -> None:
         if process := getattr(self._spawner, "server_proc", None):

@@ -15,6 +15,7 @@ from typing import Any, Iterator, Protocol, Sequence
 _PREFIX = "kernelwatch-readings: "
 
 NO_CUDA = "no CUDA device"
+STARTED_CUDA = "kernelwatch: an import has started CUDA"  # a fork server's word to the host
 PLAIN = ""  # in place of a metric, for a plain asv benchmark
 COUNTED = "counted allocations"  # the `method` of a memory reading
 PROFILE, TRACE = "profile", "trace"  # details: the operators of a call, and a file with its trace
