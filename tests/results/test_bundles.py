@@ -34,6 +34,8 @@ def test_a_conflict_is_refused_with_the_difference(project):
     before = project.snapshot()
     with pytest.raises(UserError, match=r"track_it\(a\): 1 here, 2 in the bundle"):
         merge(project, release_point(project, 2.0))
+    with pytest.raises(UserError, match="1 in both, but from different runs"):
+        merge(project, release_point(project, torch="1.0+cu2"))
     with pytest.raises(UserError, match="version 1 here, 2 in the bundle"):
         merge(project, release_point(project, version="2"))
     assert project.snapshot() == before

@@ -98,11 +98,8 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
             for name in sorted(measured & known.keys())
             if known[name]["version"] != (offered := bundle.definitions[name]["version"])
         ]
-        conflicts += [
-            f"{clash.case}: {_brief(clash.stored)} here, {_brief(clash.offered)} in the bundle"
-            for merge in merges
-            for clash in merge.replaced
-        ]
+        clashes = (clash for merge in merges for clash in merge.replaced)
+        conflicts += map(_told, sorted(clashes, key=_reads_the_same))
         if conflicts and not replace:
             raise UserError(
                 f"The bundle conflicts with {len(conflicts)} stored results, so nothing was"
@@ -153,6 +150,16 @@ def _covers(known: Any, offered: Any) -> bool:
         return False
     pairs = zip(known["params"], offered["params"], strict=False)
     return all(set(ours) >= set(theirs) for ours, theirs in pairs)
+
+
+def _reads_the_same(clash: merging.Clash) -> bool:
+    return _brief(clash.stored) == _brief(clash.offered)
+
+
+def _told(clash: merging.Clash) -> str:
+    if _reads_the_same(clash):
+        return f"{clash.case}: {_brief(clash.stored)} in both, but from different runs"
+    return f"{clash.case}: {_brief(clash.stored)} here, {_brief(clash.offered)} in the bundle"
 
 
 def _brief(cell: Cell) -> str:
