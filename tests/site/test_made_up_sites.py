@@ -202,6 +202,14 @@ def test_a_backend_does_not_lose_for_not_having_been_run(tmp_path):
     assert found.text == "a" and "1 of 2 graphs" in found.aside
 
 
+@pytest.mark.parametrize(("rival", "doubted"), [(number(2), True), (paired(1, 2), False)])
+def test_a_ranking_of_paired_and_unpaired_times_is_doubted(tmp_path, rival, doubted):
+    site = site_of(tmp_path, {(TIME, "g", "a"): [paired(1, 1)], (TIME, "g", "b"): [rival]})
+    pages = building.files_of(site)
+    for name in ("index.html", "spmm.html"):
+        assert ("only some of these times are paired" in str(pages[name])) == doubted
+
+
 def test_a_backend_that_ran_alone_wins_nothing(tmp_path):
     assert not winners.blocks(site_of(tmp_path, {(TIME, "g", "a"): [1]}))
 

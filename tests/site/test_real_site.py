@@ -17,6 +17,7 @@ from kernelwatch.results import points
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.site import findings, histories
 from kernelwatch.site.names import case_link
+from kernelwatch.site.pages import front
 
 PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
@@ -279,6 +280,12 @@ def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
     found = findings.of(site, site.histories[0])
     (one,) = (one for one in found if "F.dropout" in one.headline and "and 2.0.1" in one.headline)
     assert "fell" in one.headline and "Intel Xeon, found no such change" in one.detail
+
+
+def test_the_public_reports_are_judged_where_they_ran_on_most_releases(site):
+    (table,) = front.build(site).reports
+    assert len(table.rows) == 5
+    assert all("f25m17" in answer.link for *_, answer in table.rows)
 
 
 def test_downloads_hold_the_stored_numbers(published, site):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from kernelwatch.reporting.text import shown, times
+from kernelwatch.results.points import Cell
 from kernelwatch.site import names
 from kernelwatch.site.histories import Prefix, Site, Snapshot
 
@@ -130,6 +131,12 @@ def entry(site: Site, snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) 
     return Entry(text, link(snapshot, benchmark, key), gap=cell.value is None)
 
 
+def doubts(cells: Iterable[Cell]) -> list[str]:
+    """About a ratio of these. A machine's speed may have changed between the two kinds of run."""
+    kinds = {bool(cell.pairing) for cell in cells if cell.value is not None}
+    return ["doubtful: only some of these times are paired"] if len(kinds) > 1 else []
+
+
 def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -> list[Block]:
     """The last parameter across the columns, each against the lowest of its row."""
     cells = snapshot.cells(benchmark)
@@ -141,7 +148,7 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
         keys = [(*start, column) for column in columns]
         values = {key: value for key in keys if key in cells and (value := cells[key].value)}
         least = min(values.values(), default=1)
-        rows.append([" ".join(start)])
+        rows.append(["; ".join([" ".join(start), *doubts(cells[key] for key in values)])])
         for key in keys:
             found = entry(site, snapshot, benchmark, key)
             if key in values:

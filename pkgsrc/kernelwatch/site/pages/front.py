@@ -58,7 +58,7 @@ def build(site: Site) -> Front:
         _newest(site, newest) if newest else None,
         stories,
         winners.blocks(site),
-        reports.blocks(site, main) if main else [],
+        reports.blocks(site, [history for history in compared if history.on_releases]),
         overview.build(site, main) if main else None,
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kernelwatch.reporting.text import listed, quantity, times
 from kernelwatch.results.check_records import Verdict
@@ -19,10 +19,13 @@ _MUCH_SLOWER = 3
 _Answer = tuple[str, str]  # yes, no or unknown, and why
 
 
-def blocks(site: Site, history: History) -> list[Block]:
+def blocks(site: Site, histories: Sequence[History]) -> list[Block]:
+    """Each is judged on the machine that has run it on the most releases."""
     rows: list[list[Entry | str]] = []
     for issue, claim, benchmark, case, judge in _REPORTS:
-        if _values(history, benchmark, case):
+        having = [history for history in histories if _values(history, benchmark, case)]
+        if having:
+            history = max(having, key=lambda one: len(_values(one, benchmark, case)))
             answer, why = judge(site, history)
             link = names.case_link(history, benchmark, _params(case))
             rows.append([f"pytorch#{issue}", claim, Entry(answer, link, why)])

@@ -93,7 +93,8 @@ def _ablation(snapshot: Snapshot) -> list[Block]:
         if not cell or not cell.value or not whole or not whole.value:
             return Entry(cell.reading.outcome.value if cell and whole else "not run", gap=True)
         link = blocks.link(snapshot, benchmark, (graph, variant))
-        return Entry(f"{cell.value / whole.value:.2f}×", link, shown(cell, "seconds"))
+        aside = "; ".join([shown(cell, "seconds"), *blocks.doubts([cell, whole])])
+        return Entry(f"{cell.value / whole.value:.2f}×", link, aside)
 
     columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
     return [

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kernelwatch.reporting.text import listed, times
 from kernelwatch.results.quantities import CLOSE
 from kernelwatch.site import graph_names, names
-from kernelwatch.site.blocks import Block, Entry, Table, by_device
+from kernelwatch.site.blocks import Block, Entry, Table, by_device, doubts
 from kernelwatch.site.histories import Site, Snapshot
 
 SUITES = ("spmm.Spmm", "training.Training")
@@ -80,6 +80,7 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
         asides.append(f"next is {names.backend(rest[0])}, at {behind}")
     if len(shared) < len(keys):
         asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
+    asides += doubts(cell for key, cell in cells.items() if key[:-1] in shared)
     others = [names.backend(backend) for backend in backends if backend not in tied]
     text = listed([names.backend(backend) for backend in tied])
     if len(tied) > max(_MOST_NAMED, len(others)):
