@@ -23,6 +23,7 @@ PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
 CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
 CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
+ZEN_3, ZEN_4, ZEN_5 = "f25m1-", "f25m17-", "f26m2-"
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="publishing needs a clone")
 
@@ -35,6 +36,20 @@ def git(*arguments):
 def site():
     stored = list(points.read_all(ROOT / "results"))
     return histories.gather(ROOT, ROOT / "results", stored, "kernelwatch", costs.Costs())
+
+
+def releases_on(site, machine):
+    return next(one for one in site.histories if machine in one.machine)
+
+
+def test_one_machine_has_every_release_paired(site):
+    history = site.histories[0]
+    minors = {".".join(name.split(".")[:2]) for name in history.points}
+    older = {f"torch-1.{minor}" for minor in (7, 9, 11, 13)}
+    assert minors >= older | {f"torch-2.{minor}" for minor in range(17)}
+    case = ("spmm.Spmm.track_forward_time", ("'cpu'", "'uniform-n5k-e40k-w64'", "'torch_coo'"))
+    cells = [history.cell(name, *case) for name in history.points]
+    assert len({cell.pairing.scale for cell in cells}) == 1
 
 
 def test_the_committed_pages_are_what_the_results_give(published):
@@ -214,6 +229,15 @@ def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, publi
         page.locator("[data-effect=slower] summary", has_text="DGL's gspmm").first.wait_for()
 
 
+def test_an_upgrade_of_pyg_leads_from_the_cpu_to_the_gpu(browser, published):
+    base = published.as_uri()
+    with visit(browser, base) as page:
+        page.goto(f"{base}/upgrade.html#from=torch-geometric-2.6.1&to=torch-geometric-2.8.1")
+        page.get_by_text("Nothing here says how a GPU fares").wait_for()
+        page.locator("#elsewhere a", has_text="H200").click()
+        page.locator("#coverage", has_text="Compared on the GPU").wait_for()
+
+
 def test_a_wrong_result_is_not_newly_working(browser, published, site):
     coo = ("'cpu'", "'float16'", "'torch_coo'")
     assert (
@@ -246,7 +270,7 @@ def test_a_helper_that_one_stack_lacks_is_named_and_is_no_headline(browser, publ
 
 def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
     wanted = ("reports.Report.track_held_memory", ("'cpu'", "'109445-backward-accumulated'"))
-    history = site.histories[1]  # its older releases have resident memory
+    history = releases_on(site, ZEN_3)  # its older releases have resident memory
     changes = [change for change in site.changes if history.holds(change)]
     calls = [history.cell(f"torch-{v}", *wanted).reading.details for v in ("1.13.1", "2.0.1")]
     assert calls == [{"calls": 5}, {"calls": 10}]
@@ -256,7 +280,7 @@ def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
 
 
 def test_a_step_far_outside_an_inconclusive_check_is_refuted_everywhere(site):
-    history = next(one for one in site.histories if "f26m2" in one.machine)
+    history = releases_on(site, ZEN_5)
     (one,) = (one.lead for one in findings.of(site, history) if one.status == "refuted")
     assert "amax" in one.params[1] and one.after == "torch-2.16.0" and not one.operators
     (difference,) = (
@@ -270,14 +294,14 @@ def test_a_step_far_outside_an_inconclusive_check_is_refuted_everywhere(site):
 
 
 def test_a_fix_that_another_machine_did_not_find_is_doubted(site):
-    history = next(one for one in site.histories if "f26m2" in one.machine)
+    history = releases_on(site, ZEN_5)
     found = findings.of(site, history)
     (one,) = (one for one in found if "amax" in one.headline and "and 2.3.1" in one.headline)
     assert "seems to be fixed in torch 2.13.0, but a check on another machine" in one.detail
 
 
 def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
-    found = findings.of(site, site.histories[0])
+    found = findings.of(site, releases_on(site, ZEN_4))
     (one,) = (one for one in found if "F.dropout" in one.headline and "and 2.0.1" in one.headline)
     assert "fell" in one.headline and "Intel Xeon, found no such change" in one.detail
 
@@ -285,7 +309,7 @@ def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
 def test_the_public_reports_are_judged_where_they_ran_on_most_releases(site):
     (table,) = front.build(site).reports
     assert len(table.rows) == 5
-    assert all("f25m17" in answer.link for *_, answer in table.rows)
+    assert all(ZEN_4 in answer.link for *_, answer in table.rows)
 
 
 def test_downloads_hold_the_stored_numbers(published, site):
