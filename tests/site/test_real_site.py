@@ -309,7 +309,18 @@ def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
 def test_the_public_reports_are_judged_where_they_ran_on_most_releases(site):
     (table,) = front.build(site).reports
     assert len(table.rows) == 5
-    assert all(ZEN_4 in answer.link for *_, answer in table.rows)
+    assert all("amd-epyc" in answer.link for *_, answer in table.rows)
+
+
+def test_a_large_power_law_graph_has_a_backend_on_a_cpu_and_on_a_gpu(site):
+    answers = {
+        section.title.split()[0]: row[1:]
+        for section in front.build(site).winners
+        for row in section.blocks[1].rows
+        if not section.folded and row[0].startswith("large power-law")
+    }
+    assert set(answers) == {"CPU", "GPU"}
+    assert all("next is" in entry.aside for row in answers.values() for entry in row)
 
 
 def test_downloads_hold_the_stored_numbers(published, site):

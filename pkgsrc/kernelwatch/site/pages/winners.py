@@ -35,16 +35,29 @@ def _has_rivals(snapshot: Snapshot) -> bool:
     return len({key[-1] for key, cell in cells if cell.value}) > 1
 
 
-def _tables(_: Site, snapshot: Snapshot) -> list[Block]:
+def _kinds(snapshot: Snapshot) -> dict[str, list[tuple[str]]]:
     kinds = defaultdict(list)
     for graph in dict.fromkeys(key[0] for name in _SPMM for key in snapshot.cells(name)):
         shape = graph_names.shape_of(graph)
         size = "large" if shape and shape.nodes >= _LARGE else "small"
         kinds[f"{size} {shape.family} graphs" if shape else graph].append((graph,))
-    rows: list[list[Entry | str]] = [
-        [kind, *(winner(snapshot, benchmark, keys) for benchmark in _SPMM)]
-        for kind, keys in kinds.items()
-    ]
+    return kinds
+
+
+def _spmm_rows(site: Site, snapshot: Snapshot) -> list[list[Entry | str]]:
+    """A device's first section, which is the open one, also has the kinds that only others ran."""
+    alike = [s for s in site.snapshots(SUITES) if s.device == snapshot.device and _has_rivals(s)]
+    is_first = alike[0].history is snapshot.history
+    rows: dict[str, list[Entry | str]] = {}
+    for one in alike if is_first else [snapshot]:
+        where = "" if one.history is snapshot.history else f", on {one.history.machine}"
+        for kind, keys in _kinds(one).items():
+            if kind not in rows:
+                rows[kind] = [kind + where, *(winner(one, name, keys) for name in _SPMM)]
+    return list(rows.values())
+
+
+def _tables(site: Site, snapshot: Snapshot) -> list[Block]:
     headers = ["spmm on", "fastest inference", "fastest training", "least memory in training"]
     networks: list[list[Entry | str]] = [
         [
@@ -54,7 +67,7 @@ def _tables(_: Site, snapshot: Snapshot) -> list[Block]:
         for model, graph in dict.fromkeys(key[:2] for key in snapshot.cells(_TRAINING[0]))
     ]
     return [
-        Table("", headers, rows, prose=True),
+        Table("", headers, _spmm_rows(site, snapshot), prose=True),
         Table("", ["a training step of", "fastest", "least memory"], networks, prose=True),
     ]
 
