@@ -85,6 +85,18 @@ function loneHelpers(found, ends, names) {
   return ` (${sides[at].helpers} installed only for ${pointLabel(names[at])})`;
 }
 
+// They may have other cases, or a GPU, and a step can belong to one kind of CPU.
+function otherMachines(state) {
+  const others = UPGRADES.histories.filter(
+    ({ machine, points }) => machine !== state.machine && points.includes(state.from) && points.includes(state.to),
+  );
+  const links = others.map(({ machine, hardware }, at) => [
+    at > 0 && "; ",
+    html("a", { href: fragment({ ...state, machine }) }, `${hardware} (${machine})`),
+  ]);
+  return links.length > 0 && html("p", { id: "elsewhere", class: "note" }, "The same upgrade on other machines, whose cases and steps can differ: ", links, ".");
+}
+
 function comparison(history, cases, state) {
   const { from, to } = state;
   const ends = [from, to].map((name) => history.points.indexOf(name));
@@ -124,6 +136,7 @@ function comparison(history, cases, state) {
       " ",
       html("a", { href: fragment(state) }, "Link to this comparison"),
     ),
+    otherMachines(state),
     column("What gets worse", worse),
     failing.length > 0 && html("p", {}, html("b", {}, `${anyway}: `), failing.join("; "), "."),
     column("What gets better", better),
