@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import importlib
 import inspect
 import os
 import re
 import warnings
-from typing import Any
+from typing import Any, Callable, Iterator
+from unittest import mock
 
 import torch
 
@@ -16,6 +19,7 @@ from kernelwatch.measure import settings
 from kernelwatch.measure.libraries import require_module as require_module
 from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
+_CUDA_ERROR_NOT_INITIALIZED = 3
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
 )
@@ -32,6 +36,47 @@ def preload() -> None:
     for name in os.environ.get(settings.PRELOAD, "").split():
         with contextlib.suppress(Exception):  # the case imports it again, and records the failure
             require_module(name)
+
+
+@contextlib.contextmanager
+def without_starting_cuda() -> Iterator[None]:
+    """Meanwhile torch answers without CUDA what libraries ask it on import, as PyG does."""
+    name = "PYTORCH_NVML_BASED_CUDA_CHECK"  # for `torch.cuda.is_available()`
+    was_set = name in os.environ
+    os.environ.setdefault(name, "1")
+    show = functools.partial(_in_a_fork, torch.__config__.show)
+    try:
+        with mock.patch.object(torch.__config__, "show", show):
+            yield
+    finally:
+        if not was_set:
+            del os.environ[name]
+
+
+def has_started_cuda() -> bool:
+    """If so, no fork of this process can use a GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    status = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    return bool(status != _CUDA_ERROR_NOT_INITIALIZED)
+
+
+def _in_a_fork(ask: Callable[[], str]) -> str:
+    reading, writing = os.pipe()
+    child = os.fork()
+    if not child:
+        try:
+            with open(writing, "w") as pipe:
+                pipe.write(ask())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        answer = pipe.read()
+    os.waitpid(child, 0)
+    return answer
 
 
 def silence_notices() -> None:

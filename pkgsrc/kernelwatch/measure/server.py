@@ -33,13 +33,13 @@ def die_with_parent() -> None:
 def preload() -> None:
     """In the fork server, import once what every case of a suite would import."""
     if "run_server" in sys.argv:
-        from kernelwatch.measure import allocations, compat, cuda_start, isolation, meters  # noqa: F401
+        from kernelwatch.measure import allocations, compat, isolation, meters  # noqa: F401
 
-        with cuda_start.avoided():
+        with compat.without_starting_cuda():
             compat.preload()
         with contextlib.suppress(Exception):  # a case that needs it records the failure
             allocations.load_memray()
-        if cuda_start.has_happened():
+        if compat.has_started_cuda():
             print(record.STARTED_CUDA, flush=True)
 
 
