@@ -121,7 +121,7 @@ def test_what_people_write(entries, content, expected):
         ),
         ("9 2 1\n2 9 nan\n", "line 2.*--unweighted", {"unweighted": True}, [(1, 0, 1), (0, 1, 1)]),
         ("1:2\n", "one field.*--delimiter", {"delimiter": ":"}, [(0, 1, 1)]),
-        ("1 2 3\n1 2\n2 1\n", "line 1 has 3 fields", {"skip_lines": 1}, [(0, 1, 1), (1, 0, 1)]),
+        ("2 2 2\n1 2\n2 1\n", "line 1.*--skip-lines 1", {"skip_lines": 1}, [(0, 1, 1), (1, 0, 1)]),
     ],
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(

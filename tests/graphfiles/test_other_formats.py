@@ -132,7 +132,7 @@ def test_nothing_is_unpickled(path, tmp_path):
         (BANNER + "3 3 2\n1 1 1\n", "promises 2 entries"),
         (BANNER + "3 3 1\n1 1 1,5\n", "line 3 holds ',5'"),
         (BANNER + "%\n3 3 1\n4 1 1\n", "Line 4.*out of bounds"),
-        (saved(np.save, np.eye(4)), r"shape \(4, 4\)"),
+        (saved(np.save, np.eye(4, 5)), r"shape \(4, 5\)"),
         (saved(np.save, -INDEX), "no index"),
         (saved(np.save, INDEX / 2), "no index"),
         (prefixed(a=FULL, b=FULL), "several sparse matrices"),

@@ -2,11 +2,14 @@
 
 import io
 import json
+import pickle
 import random
 import re
 import shlex
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import scipy.io
 import scipy.sparse
@@ -56,6 +59,15 @@ def matrix():
 
 def sparse():
     return torch.sparse_coo_tensor(INDEX, torch.full((len(EDGES),), 1.5), (24, 24)).coalesce()
+
+
+def table(cells, head=None, index=None):
+    rows = [[*([index(at)] if index else []), *row] for at, row in enumerate(cells.tolist())]
+    return "".join(",".join(map(str, row)) + "\n" for row in [*filter(None, [head]), *rows])
+
+
+def parquet(**columns):
+    return saved(lambda stream: pyarrow.parquet.write_table(pa.table(columns), stream))
 
 
 def pyg(kind):
@@ -126,6 +138,31 @@ FORMS = {
     "neighbours": (lists(EDGES, nodes=[24]), (25, 25, *GRAPH[2:])),
     "neighbours after a colon": (lists(EDGES, "{}: {}", ", "), GRAPH),
     "a user's items": (lists(RATINGS[3:]), (5, 9, 17, 17)),
+    "unknown words and a time": (lines("{a},{b},1.5,{t}", head="Von,Nach,Kosten,Zeit"), WEIGHTED),
+    "a dense matrix": (lambda: table(matrix().toarray()), WEIGHTED),
+    "zeros and ones": ("0 1 0 1\n1 0 0 0\n0 1 0 1\n1 0 0 0\n", (4, 4, 6, 6)),
+    "three nodes": ("0,1,1\n1,0,0\n1,0,0\n", (3, 3, 4, 4)),
+    "three edges": ("1,2,3\n0,1,2\n2,0,4\n", (3, 3, 3, 9)),
+    "a matrix under numbers": (lambda: table(matrix().toarray(), [*range(24)]), WEIGHTED),
+    "a frame": (lambda: table(matrix().toarray(), ["", *range(24)], int), WEIGHTED),
+    "sensors": (
+        lambda: table(matrix().toarray(), ["", *range(700, 724)], lambda at: 700 + at),
+        WEIGHTED,
+    ),
+    "named rows": (
+        lambda: table(matrix().toarray(), ["id", *map("s{}".format, range(24))], "s{}".format),
+        WEIGHTED,
+    ),
+    "a dense npy": (lambda: saved(np.save, matrix().toarray()), WEIGHTED),
+    "parquet": (lambda: parquet(weight=matrix().data, dst=INDEX[1], src=INDEX[0]), WEIGHTED),
+    "parquet from pandas": (
+        lambda: parquet(**{"0": INDEX[0], "1": INDEX[1], "__index_level_0__": INDEX[0] + 7}),
+        GRAPH,
+    ),
+    "parquet of names": (
+        lambda: parquet(user=[f"u{a}" for a, _ in RATINGS], item=[b for _, b in RATINGS]),
+        ITEMS,
+    ),
     "npz edges": (lambda: saved(np.savez, edges=INDEX.T), GRAPH),
     "npz ends": (
         lambda: saved(np.savez, src=INDEX[0], dst=INDEX[1], weight=matrix().data),
@@ -181,6 +218,27 @@ def test_the_right_graph_at_once_or_with_the_first_flag(inspect, name):
     assert found == expected
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        table(np.eye(9, 14, dtype=int)),
+        table(np.random.RandomState(0).rand(30, 6).round(2)),
+        "0,1,0.5\n1,2\n2,0,2\n1,0,3\n",
+        "0 1\n1 2 0.5\n2 0 2\n1 0 3\n",
+        "source,target,weight\n0,1,\n1,2,0.5\n2,0,2\n",
+    ],
+)
+def test_no_reading_is_advised_where_none_is_likely(inspect, content):
+    refusal = inspect("graph", content)
+    assert isinstance(refusal, str)
+    assert not re.search(r"--columns \d|--skip-lines|--adjacency", refusal)
+
+
+def test_any_table_is_a_matrix_when_asked(inspect):
+    assert inspect("a", table(np.eye(9, 14)), "--matrix") == (9, 14, 9, 9)
+    assert "different orders" in inspect("a", ",a,b,c\nb,0,1,0\na,1,0,0\nc,0,0,1\n")
+
+
 def test_bipartite_is_asked_for_on_any_list_and_cannot_be_mirrored(inspect):
     assert inspect("a", lines("{a} {b}", RATINGS), "--bipartite") == ITEMS
     assert inspect("a", saved(np.save, np.array(RATINGS)), "--bipartite") == (6, 10, 20, 20)
@@ -201,7 +259,11 @@ def test_bipartite_is_asked_for_on_any_list_and_cannot_be_mirrored(inspect):
         ("*Vertices 2\n1 a\n2 b\n*Edges\n1 2\n", "Pajek"),
         ("c a remark\np edge 2 1\ne 1 2\n", "DIMACS"),
         ("4 3\n2 3 4\n1\n1\n1\n", "METIS"),
-        (b"PAR1\0\0", "Parquet"),
+        (b"PAR1\0\0", "no valid Parquet"),
+        ("# a path\n0 2\n1 {'weight': 2}\n3 {}\n1 1\n2 {}\n2 0\n3 0\n", "multi-line adjacency"),
+        *((pickle.dumps([["a", "b"], {"a": 0}], protocol), "a pickle") for protocol in range(6)),
+        ("source,target,weight\n0,1,\n1,2,0.5\n2,0,2\n", "line 2 has an empty weight"),
+        ('a,b\n"c,d\nb,a\na,c\n', "line 2 has a quote"),
         ("\t20\n20\t30\n30\t10\n40\t10\n", "line 1"),
         ("1,2\n#N/A,3\n3,1\n", "line 2"),
         ("20\t\n20\t30\n30\t10\n40\t10\n", "line 1"),

@@ -24,7 +24,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "file", type=Path, help="an edge list, .mtx, .npz, .npy, .mat or .pt; may be gzipped"
+        "file", type=Path, help="text, .mtx, .npz, .npy, .mat, .pt or .parquet; may be gzipped"
     )
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--undirected", action="store_true", help="add each edge's missing reverse")
@@ -35,9 +35,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="whether sources and targets are two sets of nodes, as users and items are",
     )
     parser.add_argument("--relation", help="of a PyG HeteroData, such as user,rates,item")
-    add = parser.add_argument_group("edge lists").add_argument
+    add = parser.add_argument_group("text and Parquet").add_argument
     add("--keep-ids", action="store_true", help="use the ids as indices; do not renumber")
     add("--names", action="store_true", help="read ids as names, even those that look like numbers")
+    add("--matrix", action=BooleanOptionalAction, help="whether the table is a whole matrix")
     add("--delimiter", help="its text, `tab` or `space`")
     add(
         "--adjacency",

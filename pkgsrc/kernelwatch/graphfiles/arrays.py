@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import io
-import math
 import tokenize
 import zipfile
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text, unpacking
-from kernelwatch.graphfiles.graph import Graph, Indices, as_indices, as_values, require_size
+from kernelwatch.graphfiles.graph import Graph, as_indices, as_values, from_scipy, require_size
 from kernelwatch.graphfiles.options import Options
 
 MAGIC = b"\x93NUMPY"
@@ -29,23 +29,13 @@ FEATURE_KEYS = ("x", "node_feat", "node_features", "features", "feat", "pos", "b
 
 
 def load(data: bytes) -> NDArray[Any]:
-    """Nothing is allocated on the header's word."""
-    stream = io.BytesIO(data)
     try:
-        first = npy.read_magic(stream) == (1, 0)
-        shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-            stream
-        )
-        if dtype.hasobject:
-            raise UserError("it holds pickled objects, which are never loaded")
-        count = math.prod(shape)
-        if count < 0 or count * dtype.itemsize > len(data) - stream.tell():
-            raise UserError(
-                f"its header claims {count:,} numbers, and it is only {len(data):,} bytes"
-            )
-        flat = np.frombuffer(data, dtype, count, stream.tell())
-        return flat.reshape(shape, order="F" if fortran else "C")
+        return npy.read_array(io.BytesIO(data), allow_pickle=False)
+    except MemoryError:
+        raise UserError("its header claims more numbers than fit in memory") from None
     except (OverflowError, SyntaxError, TypeError, ValueError, tokenize.TokenError) as error:
+        if "allow_pickle" in str(error):
+            raise UserError("it holds pickled objects, which are never loaded") from None
         raise UserError(f"it is no valid NumPy array: {error}") from None
 
 
@@ -63,6 +53,8 @@ def from_edge_index(
 ) -> Graph:
     """`counts` are the numbers of sources and of targets, where the file states them."""
     shape = index.shape
+    if len(shape) == 2 and shape[0] == shape[1] > 3:
+        return from_scipy(as_values(index), format.replace("an edge index", "a dense matrix"), [])
     if len(shape) != 2 or not {2, 3} & set(shape) or shape == (3, 3):
         raise UserError(
             f"its array has the shape {shape}, and an edge index has (2, edges) or (edges, 2)."
@@ -175,33 +167,20 @@ def matrix(keys: set[str], array: Any, format: str) -> Graph:
         layout = "csc" if array("indptr").size == shape[1] + 1 != shape[0] + 1 else "csr"
     else:
         layout = "coo"
-    if layout in ("csr", "csc"):
-        minor = as_indices(array("indices"), "indices")
-        major = _expanded(
-            as_indices(array("indptr"), "offsets"), shape[layout == "csc"], minor.size
-        )
-        rows, cols = (major, minor) if layout == "csr" else (minor, major)
-    elif layout == "coo":
-        ends = array("coords") if "coords" in keys else [array("row"), array("col")]
-        if np.ndim(ends[0] if isinstance(ends, list) else ends) == 0 or len(ends) != 2:
-            raise UserError("its coordinates are not those of a matrix")
-        rows, cols = (as_indices(end, "indices") for end in ends)
-    else:
+    if layout not in ("csr", "csc", "coo"):
         raise UserError(f"its format is {text.shown(layout)}. Convert it with .tocsr() and save it")
-    values = as_values(array("data")) if "data" in keys else None
-    if rows.ndim != 1 or {cols.shape, rows.shape if values is None else values.shape} != {
-        rows.shape
-    }:
-        raise UserError("its indices and its values are not vectors of one length")
-    if rows.max(initial=-1) >= shape[0] or cols.max(initial=-1) >= shape[1]:
-        raise UserError("it has an index outside its shape of {} × {}".format(*shape))
+    names = ("row", "col") if layout == "coo" else ("indices", "indptr")
+    parts = array("coords") if "coords" in keys else map(array, names)
+    try:
+        index = tuple(as_indices(part, "indices") for part in parts)
+        values = as_values(array("data")) if "data" in keys else np.ones(index[0].shape)
+        given = (values, index) if layout == "coo" else (values, *index)
+        found = getattr(scipy.sparse, f"{layout}_array")(given, shape=shape)
+        if layout != "coo":
+            found.check_format(full_check=True)
+    except (LookupError, TypeError, ValueError) as error:
+        raise UserError(f"its arrays are no matrix in {layout.upper()} ({error})") from None
+    if found.nnz != len(values):
+        raise UserError(f"its indptr ends at {found.nnz:,}, and it has {len(values):,} values")
     said = "" if "format" in keys else ", going by its keys and their lengths"
-    return Graph(rows, cols, values, shape, format, [layout.upper() + said])
-
-
-def _expanded(offsets: Indices, count: int, nnz: int) -> Indices:
-    require_size(nnz)
-    valid = offsets.shape == (count + 1,) and (offsets[0], offsets[-1]) == (0, nnz)
-    if not valid or (np.diff(offsets) < 0).any():
-        raise UserError(f"its indptr should be {count + 1:,} offsets that rise from 0 to {nnz:,}")
-    return np.repeat(np.arange(count), np.diff(offsets))
+    return from_scipy(found, format, [layout.upper() + said], weighted="data" in keys)

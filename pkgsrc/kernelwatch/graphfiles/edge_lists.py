@@ -8,103 +8,110 @@ import re
 import pyarrow.compute as pc
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import contents, dialect, fields, roles, tables
-from kernelwatch.graphfiles.dialect import Dialect
-from kernelwatch.graphfiles.graph import Graph, Indices, require_size
+from kernelwatch.graphfiles import contents, dense, fields, roles, rows, tables
+from kernelwatch.graphfiles.graph import Graph, require_size
 from kernelwatch.graphfiles.options import Options
 from kernelwatch.graphfiles.tables import Table
-from kernelwatch.graphfiles.text import shown
+from kernelwatch.graphfiles.text import is_number, shown
 
 _SEPARATORS = {" ": "spaces or tabs", "\t": "tabs", ",": "commas", ";": "semicolons"}
 _KONECT = re.compile(rb"% *(bip|a?sym)\b")
 
 
-def parse(data: bytes, options: Options, notes: list[str], *, is_mtx: bool = False) -> Graph:
-    if not 0 <= (options.skip_lines or 0) <= len(data):
-        raise UserError(f"--skip-lines cannot be {options.skip_lines} for this file")
-    konect, is_edge = _KONECT.match(data), None
-    is_mtx = is_mtx and options.skip_lines is None
-    data, options = _as_rows(tables.blank_lines(data, options.skip_lines or 0), options)
+def from_parquet(data: bytes, options: Options, notes: list[str]) -> Graph:
+    table = tables.from_parquet(data)
+    graph = dense.parse(table, options, notes) or _edges(table, options, notes)
+    return dataclasses.replace(graph, format=f"{graph.format} in Parquet")
+
+
+def from_text(data: bytes, options: Options, notes: list[str], *, is_mtx: bool = False) -> Graph:
+    found, konect = rows.read(data, options), _KONECT.match(data)
+    notes.append(
+        f"fields are separated by {_SEPARATORS.get(found.separator, repr(found.separator))}"
+    )
     if options.adjacency:
-        data, is_edge = dialect.from_adjacency(data)
+        table, is_edge = tables.from_lists(found)
         two_sets = options.adjacency == "items" or options.bipartite
-        options = dataclasses.replace(options, bipartite=two_sets, header=False, delimiter=None)
-    elif konect and options.bipartite is None:
+        graph = _edges(table, dataclasses.replace(options, bipartite=two_sets), notes)
+        return dataclasses.replace(graph, rows=graph.rows[is_edge], cols=graph.cols[is_edge])
+    table = tables.from_rows(found, options, notes)
+    has_titles = len(table) < len(found)
+    del found
+    if konect and options.bipartite is None:
         options = dataclasses.replace(options, bipartite=konect[1] == b"bip")
-    form = dialect.sniff(data, options)
-    table = tables.read(data, form)
+    if not konect and (matrix := dense.parse(table, options, notes)):
+        return matrix
+    table.names = _names(table, options)
+    if options.header is None and not konect:
+        if is_mtx and options.skip_lines is None:  # which would say whether it is symmetric
+            is_sized = has_titles or tables.are_counts(table[0], len(table) - 1)
+            raise _header_or_not("it lacks the %%MatrixMarket line", is_sized)
+        _require_sure_first_row(table)
+    graph = _edges(table, options, notes)
+    graph.is_one_triangle = bool(konect and konect[1] == b"sym" and not graph.is_bipartite)
+    return graph
+
+
+def _edges(table: Table, options: Options, notes: list[str]) -> Graph:
     require_size(len(table))
-    notes.append(f"fields are separated by {_SEPARATORS.get(form.separator, repr(form.separator))}")
-    _require_true_comments(table, form, options)
-    _require_true_titles(table, form, notes)
-    names = _header(table, form, options)
-    used = _columns(table, names, options)[: 2 if options.unweighted else 3]
+    names, columns = table.names, table.columns
+    used = contents.chosen(table, options)[: 2 if options.unweighted else 3]
     parts = dict(zip(used, ("the source", "the target", "the weight"), strict=False))
-    labels = [shown(name) for name in names or ()] or range(1, form.width + 1)
+    labels = [shown(name) for name in names or ()] or range(1, len(columns) + 1)
     notes.append(
         "columns: " + ", ".join(f"{n} is {parts.get(at, 'ignored')}" for at, n in enumerate(labels))
     )
-    if names and not form.numeric and options.header is None:
-        repeats = pc.and_(*(pc.equal(table.columns[at], names[at]) for at in used[:2]))
+    if names and options.header is None and not is_number(names[used[0]]):
+        repeats = pc.and_(*(pc.equal(columns[at], names[at]) for at in used[:2]))
         if (row := pc.index(repeats, True).as_py()) >= 0:
-            raise UserError(f"{table.where(row)} repeats the header. Remove it, or pass --header")
-
+            raise UserError(f"{table.where(row)} repeats the header. Remove it")
     bipartite = options.bipartite
     if bipartite is None:
         bipartite = roles.are_two_sets([names[at] for at in used[:2]] if names else [])
     groups = [used[:1], used[1:2]] if bipartite else [used[:2]]
     numbers, counts = zip(*(fields.nodes(table, g, options, notes) for g in groups), strict=True)
-    rows, cols = numbers if bipartite else numbers[0].reshape(2, -1)
-    values = fields.weights(table, used[2], options.decimal, notes) if used[2:] else None
-    if options.header is None and not konect:
-        has_counts = not names and _starts_with_counts(table, rows, cols, counts[0])
-        if is_mtx:  # which would say whether it is symmetric
-            raise _header_or_not(
-                "it lacks the %%MatrixMarket line", bool(has_counts or form.titles)
-            )
-        if has_counts:
-            raise _header_or_not(f"{table.where(0)} could be the numbers of nodes and edges", True)
-    if is_edge is not None:
-        rows, cols = rows[is_edge], cols[is_edge]
+    sources, targets = numbers if bipartite else numbers[0].reshape(2, -1)
+    values = fields.weights(columns[used[2]], table.where, options, notes) if used[2:] else None
     one_set = "one set of nodes; for users and items, pass --bipartite"
     notes.append(f"sources and targets are {'two sets of nodes' if bipartite else one_set}")
-    shape = (counts[0], counts[-1])
-    is_symmetric = bool(konect and konect[1] == b"sym" and not bipartite)
-    return Graph(rows, cols, values, shape, "an edge list", notes, bipartite, is_symmetric)
+    return Graph(
+        sources, targets, values, (counts[0], counts[-1]), "an edge list", notes, bipartite
+    )
 
 
-def _as_rows(data: bytes, options: Options) -> tuple[bytes, Options]:
-    """With a separator of one character, which is all that pyarrow takes."""
-    if not options.delimiter:
-        return dialect.as_rows(data), options
-    if len(options.delimiter) == 1 or options.delimiter in dialect.ALIASES:
-        return data, options
-    tabbed = data.replace(options.delimiter.encode(), b"\t")
-    return tabbed, dataclasses.replace(options, delimiter="tab")
+def _names(table: Table, options: Options) -> list[str] | None:
+    """One for each column, if the file has them."""
+    names, width = table.names, len(table.columns)
+    if not names or len(names) >= width:
+        return names and names[:width]
+    if len(names) == width - 1 and fields.counts_rows(table.columns[0]):
+        return ["", *names]  # R gives its row names no header
+    if options.columns or options.header or not roles.is_header(names):
+        return None
+    cause = f"its header has {len(names)} names and its rows have {width} fields"
+    raise roles.ambiguous(f"{cause}, as when a decimal comma is not quoted", width, None)
 
 
-def _columns(table: Table, names: list[str] | None, options: Options) -> list[int]:
-    columns = table.columns
-    if options.columns:
-        return roles.chosen(options.columns, names, len(columns))
+def _require_sure_first_row(table: Table) -> None:
+    """An edge has a node that occurs again, and a header has none."""
+    first, line, names = table[0], table.where(0), table.names
     if names:
-        used = roles.by_names(names, fields.counts_rows(columns[0]))
-        likeliest = contents.likeliest(columns)
-        is_known = roles.is_header(names) or any(map(roles.is_weight, names))
-        if used[:2] == [0, 1] != likeliest[:2] and not is_known:
-            raise roles.ambiguous("its header does not name the two ends", names, likeliest)
-        is_remark = used[2:] and contents.is_text(columns[used[2]])
-        return used[:2] if is_remark and not roles.is_weight(names[used[2]]) else used
-    if contents.is_rated(columns) and options.bipartite is None:
-        # Ids that two sets share meet by chance, and within one set a node seldom rates itself.
-        has_loops = pc.any(pc.equal(*columns[:2])).as_py()
-        overlap = pc.any(pc.is_in(columns[0], columns[1].combine_chunks())).as_py()
-        flags = ["--bipartite", "--no-bipartite"][:: 1 if has_loops or not overlap else -1]
-        raise UserError(
-            "it has two ids, a value and a time. Say whether the ids are of two sets, as users and"
-            " items are, with {} or {}".format(*flags)
-        )
-    return contents.chosen(columns, unweighted=options.unweighted, bipartite=options.bipartite)
+        words = [name for name in names[:2] if name and not is_number(name)]
+        if not roles.is_header(names) and len(names) < 5 and any(map(table.holds, words)):
+            raise _header_or_not(f"the row above {line} could be an edge", False)
+    elif len(table) > 3 and first == list("01234")[: len(first)]:
+        recurs = any(table.holds(field, 1) for field in first)
+        if pc.index(table.columns[2][1:], "2").as_py() < 0 if first[2:] else not recurs:
+            raise _header_or_not(f"{line} could be the header that pandas writes", True)
+    elif len(table) > 3 and tables.are_counts(first[: 2 + (first[0] == first[1])], len(table) - 1):
+        distinct = {one for column in table.columns[:2] for one in column[1:].unique().tolist()}
+        stated = int(first[0])
+        is_largest = all(not one.isdecimal() or int(one) <= stated for one in distinct)
+        if is_largest or abs(len(distinct) - stated) <= 2:
+            raise _header_or_not(f"{line} could be the numbers of nodes and edges", True)
+    elif len(table) > 1 and not any(is_number(field) or table.holds(field, 1) for field in first):
+        is_wordy = all(re.fullmatch(r"[\w .-]+", field) for field in first)
+        raise _header_or_not(f"{line}, {shown(' '.join(first))}, could be an edge", is_wordy)
 
 
 def _header_or_not(doubt: str, is_likely: bool) -> UserError:
@@ -112,81 +119,3 @@ def _header_or_not(doubt: str, is_likely: bool) -> UserError:
     return UserError(
         "{}. Say whether its first row is a header with {} or {}".format(doubt, *flags)
     )
-
-
-def _occurs(table: Table, field: str, start: int = 0) -> bool:
-    return any(pc.index(column[start:], field).as_py() >= 0 for column in table.columns[:3])
-
-
-def _require_true_comments(table: Table, form: Dialect, options: Options) -> None:
-    """Nodes can be hashtags."""
-    for line, comment in table.comments if options.comments is None else ():
-        row = dialect.split(comment.decode(errors="replace"), form.separator)
-        if len(row) == form.width and not roles.is_header(row):
-            raise UserError(
-                f"line {line}, {shown(comment)}, could be a comment or an edge. Say which with"
-                f" --comments '{comment[:1].decode()}' or --comments none"
-            )
-
-
-def _require_true_titles(table: Table, form: Dialect, notes: list[str]) -> None:
-    for title in form.titles:
-        text = shown(form.separator.join(title.fields))
-        is_cut = title.is_cut and form.numeric
-        if (
-            (is_cut or not form.numeric)
-            and not form.names
-            and all(_occurs(table, f) for f in title.fields[:2])
-        ):
-            raise UserError(
-                f"line {title.line}, {text}, has {len(title.fields)} fields where the others have"
-                f" {form.width}. Mend it, or pass --skip-lines {title.line}"
-            )
-        notes.append(f"line {title.line}, {text}, is skipped as a title")
-
-
-def _header(table: Table, form: Dialect, options: Options) -> list[str] | None:
-    """A name for each column, if the file has them."""
-    names = form.names
-    if names is None and options.header is None:
-        _require_first_edge(table, form)
-    if names is None or len(names) == form.width:
-        return names
-    if len(names) == form.width - 1 and fields.counts_rows(table.columns[0]):
-        return ["", *names]  # R gives its row names no header
-    if len(names) > form.width:
-        return names[: form.width]
-    if options.columns or options.header or not roles.is_header(names):
-        return None
-    raise roles.ambiguous(
-        f"its header has {len(names)} names and its rows have {form.width} fields, as when a"
-        " decimal comma is not quoted",
-        form.width,
-        [0, 1],
-    )
-
-
-def _require_first_edge(table: Table, form: Dialect) -> None:
-    """The first row may be a header after all, if nothing in it occurs again."""
-    first, line = form.first.fields, f"line {form.first.line}"
-    is_pandas = len(table) > 3 and first == list("01234")[: form.width]
-    if form.numeric and not is_pandas:
-        return
-    recurs = any(_occurs(table, field, 1) for field in first)
-    if is_pandas:
-        is_odd = pc.index(table.columns[2][1:], "2").as_py() < 0 if first[2:] else not recurs
-        if is_odd:
-            raise _header_or_not(f"{line} could be the header that pandas writes", True)
-    if len(table) > 1 and not recurs and not any(map(dialect.is_number, first)):
-        is_wordy = all(re.fullmatch(r"[\w .-]+", field) for field in first)
-        row = shown(form.separator.join(first))
-        raise _header_or_not(f"{line}, {row}, could be an edge", is_wordy)
-
-
-def _starts_with_counts(table: Table, rows: Indices, cols: Indices, count: int) -> bool:
-    first = [column[0].as_py() for column in table.columns]
-    if len(table) <= 3 or not all(field.isdecimal() and len(field) < 19 for field in first):
-        return False
-    nodes, edges = int(first[0]), int(first[-1] if first[0] == first[1] else first[1])
-    largest = rows[0] >= max(rows[1:].max(), cols[1:].max()) or count - 2 <= nodes <= count
-    return edges == len(table) - 1 and bool(largest)

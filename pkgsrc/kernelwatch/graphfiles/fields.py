@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -14,29 +14,20 @@ from kernelwatch.errors import UserError
 from kernelwatch.graphfiles.graph import MOST, Indices, Values
 from kernelwatch.graphfiles.options import Options
 from kernelwatch.graphfiles.tables import Table
-from kernelwatch.graphfiles.text import shown
+from kernelwatch.graphfiles.text import matches, shown
 
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
-NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?$"
+_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
-_FEW = 10**5  # names that people may have typed
 _AS_NAMES = "--names reads every id as a name"
-
-
-def matches(column: Any, pattern: str) -> np.ndarray[Any, np.dtype[np.bool_]]:
-    return np.asarray(pc.match_substring_regex(column, pattern), dtype=bool)
 
 
 def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> tuple[Indices, int]:
     """The numbers of these columns' nodes, one column after the other, and how many there are."""
-    both = pa.chunked_array([chunk for at in ends for chunk in table.columns[at].chunks])
+    both = pa.chunked_array([table.columns[at] for at in ends])
     ids = None if options.names else _plain_integers(both)
     if ids is None:
-        with ThreadPoolExecutor() as pool:
-            halves = pool.map(
-                lambda at: pc.dictionary_encode(table.columns[at]).combine_chunks(), ends
-            )
-        encoded = pa.chunked_array(list(halves)).combine_chunks()  # under one dictionary
+        encoded = pc.dictionary_encode(both).combine_chunks()
         codes, distinct = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
 
         def complaint(bad: np.ndarray[Any, Any], problem: str) -> UserError:
@@ -47,16 +38,15 @@ def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> 
             )
 
         if (empty := matches(distinct, "^$")).any():
-            raise complaint(empty, "which is empty")
-        numeric = matches(distinct, NUMBER)
+            raise complaint(empty, "which is empty. Mend it")
+        numeric = matches(distinct, _NUMBER)
         if options.names or numeric[codes].mean() <= 0.5:
             if options.keep_ids:
                 raise complaint(~numeric | options.names, "and --keep-ids needs numbers")
             notes.append(f"{len(distinct):,} named nodes, numbered as they first appear")
-            if len(distinct) <= _FEW and (alike := _alike(distinct)):
-                notes.append(
-                    f"{alike:,} names differ from another only in case or form; all are kept"
-                )
+            folded = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(distinct, "NFKC")), ". ")
+            if alike := len(distinct) - len(pc.unique(folded)):
+                notes.append(f"{alike:,} names differ from another only in case or form")
             return codes, len(distinct)
         if not numeric.all():
             raise complaint(~numeric, f"where the others are numbers. Mend it; {_AS_NAMES}")
@@ -64,22 +54,13 @@ def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> 
     return _numbered(ids, options, notes)
 
 
-def _alike(names: Any) -> int:
-    folded = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(names, "NFKC")), ". ")
-    return len(names) - len(pc.unique(folded))
-
-
 def _plain_integers(both: Any) -> Indices | None:
     """The quick way, for the usual file."""
-    lengths = pc.binary_length(both)
-    padded = pc.and_(pc.starts_with(both, "0"), pc.greater(lengths, 1))
-    if (
-        pc.all(pc.ascii_is_decimal(both)).as_py()
-        and not pc.any(padded).as_py()
-        and pc.max(lengths).as_py() < 19
-    ):
-        return np.asarray(pc.cast(both, pa.int64()))
-    return None
+    try:
+        ids = pc.cast(both, pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return np.asarray(ids) if ids.cast(both.type).equals(both) else None  # 007 may be a name
 
 
 def _spelled_integers(distinct: Any, options: Options, complaint: Any) -> Indices:
@@ -119,22 +100,21 @@ def _numbered(ids: Indices, options: Options, notes: list[str]) -> tuple[Indices
         used[ids - least] = True
         numbers = (np.cumsum(used) - 1)[ids - least]
     else:
-        encoded = pc.dictionary_encode(pa.array(ids))
-        numbers = encoded.dictionary.to_numpy().argsort().argsort()[encoded.indices.to_numpy()]
+        numbers = np.unique(ids, return_inverse=True)[1]
     count = int(numbers.max()) + 1
     notes.append(f"{count:,} distinct ids, renumbered from 0 in rising order")
     return numbers, count
 
 
-def weights(table: Table, at: int, decimal: str | None, notes: list[str]) -> Values:
-    column = table.columns[at]
+def weights(column: Any, where: Callable[[int], str], options: Options, notes: list[str]) -> Values:
+    decimal = options.decimal
     commas, points = (np.asarray(pc.match_substring(column, mark), dtype=bool) for mark in ",.")
 
     def complaint(bad: np.ndarray[Any, Any], problem: str) -> UserError:
         row = int(bad.argmax())
-        return UserError(
-            f"{table.where(row)} has the weight {shown(column[row].as_py())}, {problem}"
-        )
+        text = column[row].as_py()
+        what = f"the weight {shown(text)}" if text else "an empty weight"
+        return UserError(f"{where(row)} has {what}, {problem}")
 
     if decimal not in (None, ".", ","):
         raise UserError(f"--decimal is . or , and not {decimal!r}")
@@ -157,15 +137,13 @@ def weights(table: Table, at: int, decimal: str | None, notes: list[str]) -> Val
         values: Values = np.asarray(pc.cast(cleaned, pa.float64()))
         bad = ~np.isfinite(values)
     except pa.ArrowInvalid:
-        values, bad = np.zeros(0), ~matches(cleaned, NUMBER)
+        values, bad = np.zeros(0), ~matches(cleaned, _NUMBER)
     if bad.any() or not len(values):
-        raise complaint(bad, "which is no finite number. --unweighted ignores the weights")
+        raise complaint(bad, "which is no finite number. Mend it; --unweighted ignores all weights")
     return values
 
 
 def counts_rows(column: Any) -> bool:
     """0, 1, 2, ... or 1, 2, 3, ..."""
-    if len(column) < 2 or not matches(column[:100], r"^\d+$").all():
-        return False
-    ids = _plain_integers(column)
-    return ids is not None and ids[0] <= 1 and bool((np.diff(ids) == 1).all())
+    ids = _plain_integers(column) if len(column) > 1 and column[0].as_py() in ("0", "1") else None
+    return ids is not None and bool((np.diff(ids) == 1).all())

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import pickletools
 import re
 
 from kernelwatch.errors import UserError
 
 _EXPORT = "which is not read. Export an edge list"
 _BINARY = {
-    rb"\x80[\x02-\x05]": "a pickle, or a file of torch before 1.6, and is never loaded. Save the"
-    " edge index with torch.save or numpy.save",
     rb"\x1f\x8b": "gzipped twice. Unpack it once",
     rb"BZh\d1AY": "compressed by bzip2. Unpack it",
     rb"\xfd7zXZ": "compressed by xz. Unpack it",
@@ -18,7 +18,6 @@ _BINARY = {
     rb"(?s).{257}ustar": "a tar archive. Unpack it, and name the graph's own file",
     rb"MATLAB 7\.3": "a MATLAB 7.3 file, which is HDF5 and not read. Save it with -v7",
     rb"\x89HDF": f"an HDF5 file, {_EXPORT}",
-    rb"PAR1": f"a Parquet file, {_EXPORT}",
     rb"ARROW1|FEA1": f"an Arrow or Feather file, {_EXPORT}",
     rb"\xd0\xcf\x11\xe0": f"an Excel 97 workbook, {_EXPORT}",
     rb"SQLite format 3": f"an SQLite database, {_EXPORT}",
@@ -36,6 +35,8 @@ _TEXT = {
     _COMMENTS + rb"(?:(?:Creator|Version) .*\s+)*graph\s*\[": f"GML, {_EXPORT}",
     _COMMENTS + rb'(strict\s+)?(di)?graph\b[\w "]*\s*\{': f"Graphviz DOT, {_EXPORT}",
     rb"(?i)" + _COMMENTS + rb"\*(network|vertices)\b": f"a Pajek file, {_EXPORT}",
+    rb"(?s)(.*?\n)??[^\s,]+[ ,\t]\d+\n[^\s,]+[ ,\t]\{": "a multi-line adjacency list of networkx,"
+    " which is not read. Save the graph with write_edgelist",
     rb"nodedef>": f"a GDF file, {_EXPORT}",
     rb">>(graph|sparse)6<<": f"graph6 or sparse6, {_EXPORT}",
     rb"(?i)(.*\n){2}[rcpi][suhzr][ae] +\d+ +\d+ +\d+.*\n *\(\d*i": "in the Harwell-Boeing or"
@@ -48,6 +49,20 @@ _HEAD = 2**14
 
 def refuse_binary(data: bytes) -> None:
     _refuse(_BINARY, data)
+    if re.match(rb"\x80[\x02-\x05]", data) or (data.endswith(b".") and _is_old_pickle(data)):
+        raise UserError(
+            "it is a pickle, or a file of torch before 1.6, and is never loaded. Save the edge"
+            " index with torch.save or numpy.save"
+        )
+
+
+def _is_old_pickle(data: bytes) -> bool:
+    """Its first two protocols have no signature. Disassembling one runs nothing of it."""
+    try:
+        *_, (_, _, end) = itertools.islice(pickletools.genops(data), _HEAD)
+    except ValueError:
+        return False
+    return (end or 0) >= min(len(data), _HEAD) - 1
 
 
 def refuse_text(data: bytes, *, has_columns: bool) -> None:

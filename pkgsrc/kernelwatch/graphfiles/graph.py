@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from kernelwatch.errors import UserError
@@ -30,6 +32,14 @@ class Graph:
 
     def keys(self) -> Indices:
         return self.rows * self.shape[1] + self.cols
+
+
+def from_scipy(matrix: Any, format: str, notes: list[str], *, weighted: bool = True) -> Graph:
+    """From a sparse matrix, or from a dense one without its zeros."""
+    coo = scipy.sparse.coo_array(matrix)
+    require_size(coo.nnz, coo.shape)
+    ends = (coo.row.astype(np.int64), coo.col.astype(np.int64))
+    return Graph(*ends, as_values(coo.data) if weighted else None, coo.shape, format, notes)
 
 
 def require_size(nnz: int, shape: tuple[int, ...] = ()) -> None:

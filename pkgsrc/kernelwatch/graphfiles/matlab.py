@@ -13,47 +13,29 @@ import scipy.sparse
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text
-from kernelwatch.graphfiles.graph import Graph, as_values, require_memory, require_size
+from kernelwatch.graphfiles.graph import Graph, from_scipy, require_memory
 
 MAGIC = b"MATLAB 5"
 _ADJACENCY = ("a", "adj", "adjacency", "network", "net", "graph", "w", "homo")
+_DAMAGE = (IndexError, OSError, OverflowError, TypeError, ValueError, scipy.io.matlab.MatReadError)
 
 
 def parse(data: bytes) -> Graph:
     try:
         listed = scipy.io.whosmat(io.BytesIO(data))
-        require_memory(
-            sum(
-                8 * math.prod(shape)
-                for _, shape, kind in listed
-                if kind not in ("sparse", "logical")
-            )
-        )
+        dense = (shape for _, shape, kind in listed if kind not in ("sparse", "logical"))
+        require_memory(8 * sum(map(math.prod, dense)))
         found = dict(_matrices("", scipy.io.loadmat(io.BytesIO(data), simplify_cells=True)))
-    except (
-        IndexError,
-        OSError,
-        OverflowError,
-        TypeError,
-        ValueError,
-        scipy.io.matlab.MatReadError,
-    ) as error:
+    except _DAMAGE as error:
         raise UserError(f"it is no valid MATLAB file ({error})") from None
     named = [name for name in found if name.rpartition(".")[2].lower() in _ADJACENCY]
     chosen = named or [name for name in found if scipy.sparse.issparse(found[name])] or list(found)
     if len(chosen) != 1:
-        what = (
-            f"the matrices {text.shown(', '.join(chosen))}"
-            if chosen
-            else "no sparse or square matrix"
-        )
+        what = f"the matrices {text.shown(', '.join(chosen))}" if chosen else "no square matrix"
         raise UserError(f"it holds {what}. Save the one matrix alone, or name it A")
     matrix = scipy.sparse.csc_array(found[chosen[0]])
     matrix.check_format(full_check=True)
-    require_size(matrix.nnz, matrix.shape)
-    coo, notes = matrix.tocoo(), [f"the matrix {text.shown(chosen[0])}"]
-    ends = (coo.row.astype(np.int64), coo.col.astype(np.int64))
-    return Graph(*ends, as_values(coo.data), coo.shape, "a matrix in .mat", notes)
+    return from_scipy(matrix, "a matrix in .mat", [f"the matrix {text.shown(chosen[0])}"])
 
 
 def _matrices(name: str, value: Any) -> Iterator[tuple[str, Any]]:

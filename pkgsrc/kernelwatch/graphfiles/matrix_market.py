@@ -7,11 +7,10 @@ import re
 
 import numpy as np
 import scipy.io
-import scipy.sparse
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text
-from kernelwatch.graphfiles.graph import Graph, as_values, require_size
+from kernelwatch.graphfiles.graph import Graph, from_scipy, require_size
 
 _BANNER = re.compile(rb"\s*%+\s*MatrixMarket\b(.*)\n", re.IGNORECASE)
 _COMMENTS_AND_SIZE = re.compile(rb"(?:[ \t]*(?:%.*)?\n)*+(.*)\n?")
@@ -50,15 +49,14 @@ def parse(data: bytes) -> Graph:
     kind = f"{layout} {'pattern' if field == 'pattern' else 'real'} {symmetry}"
     start = f"%%MatrixMarket matrix {kind}\n".encode() + b" ".join(head[1].split()) + b"\n"
     try:
-        matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(start + body + b"\n")))
+        matrix = scipy.io.mmread(io.BytesIO(start + body + b"\n"))
     except (OverflowError, ValueError) as error:
         raise UserError(f"it is no valid Matrix Market file: {str(error).rstrip('.')}") from None
     notes = [f"{layout}, {field}, {symmetry}"]
     notes += ["the other triangle is filled in"] * (symmetry != "general")
     notes += ["its zeros are left out"] * (not sparse)
-    rows, cols = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
-    values = None if field == "pattern" and symmetry != "skew-symmetric" else as_values(matrix.data)
-    return Graph(rows, cols, values, (height, width), "Matrix Market", notes)
+    weighted = field != "pattern" or symmetry == "skew-symmetric"
+    return from_scipy(matrix, "Matrix Market", notes, weighted=weighted)
 
 
 def _kind(words: list[str]) -> tuple[str, str, str]:

@@ -17,6 +17,7 @@ class Options:
     relation: str | None = None  # of a HeteroData
     keep_ids: bool = False
     names: bool = False
+    matrix: bool | None = None  # the table is a whole matrix, and no list of edges
     delimiter: str | None = None
     header: bool | None = None
     skip_lines: int | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import dataclasses
 import struct
 import zipfile
@@ -46,6 +47,8 @@ def read(path: Path, options: Options = Options()) -> Graph:  # noqa: B008
         return _mirrored(graph) if options.undirected or graph.is_one_triangle else graph
     except UserError as error:
         raise UserError(f"{path}: {error}.") from None
+    except csv.Error as error:
+        raise UserError(f"{path}: it cannot be split into fields ({error}).") from None
     except MemoryError:
         raise UserError(f"{path}: there is not enough memory to read it.") from None
     except _DAMAGE as error:
@@ -58,6 +61,8 @@ def _parse(path: Path, options: Options) -> Graph:
     data, gzipped = unpacking.content(path)
     foreign.refuse_binary(data)
     notes = ["gzipped"] * gzipped
+    if data.startswith(b"PAR1"):
+        return edge_lists.from_parquet(data, options, notes)
     if data.startswith(arrays.MAGIC):
         graph = arrays.from_npy(data, options)
     elif data.startswith(matlab.MAGIC):
@@ -70,7 +75,7 @@ def _parse(path: Path, options: Options) -> Graph:
         data = text.as_utf8(data)
         if not matrix_market.is_one(data):
             foreign.refuse_text(data, has_columns=bool(options.columns))
-            return edge_lists.parse(data, options, notes, is_mtx=".mtx" in path.suffixes)
+            return edge_lists.from_text(data, options, notes, is_mtx=".mtx" in path.suffixes)
         graph = matrix_market.parse(data)
     for name, value in vars(options).items():
         if name not in _FOR_EVERY_FORMAT and value != getattr(Options, name):

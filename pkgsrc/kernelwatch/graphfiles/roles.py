@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles.text import shown
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "inf", "-inf")
+MISSING = ("na", "n/a", "nan", "null", "none", "inf", "-inf")
 
 _NODE = r"(node|vertex|id|index|name|label)"
 _SOURCE = re.compile(
@@ -73,8 +73,8 @@ def chosen(text: str, names: Sequence[str] | None, width: int) -> list[int]:
     return found
 
 
-def by_names(names: Sequence[str], counting: bool) -> list[int]:
-    """`counting` says whether the first column counts the rows."""
+def by_names(names: Sequence[str], counting: bool, advised: Sequence[int] | None) -> list[int]:
+    """`counting` says whether the first column counts the rows; `advised` goes by the contents."""
     indexed = len(names) > 2 and bool(_INDEX.fullmatch(_plain(names[0])))
     indexed &= _plain(names[0]) != "row" or len(_matching(_SOURCE, names)) > 1
     source, target = (
@@ -92,7 +92,9 @@ def by_names(names: Sequence[str], counting: bool) -> list[int]:
         or len(ends) > 2 < len(names) - indexed - 1
         or (indexed and not counting and "id" in _plain(names[0]))
     ):
-        raise ambiguous("its header does not say which columns are the two ends", names, ends[:2])
+        likeliest = ends[:2] if len(ends) > 1 and (advised or len(names) < 6) else None
+        likeliest = list(advised) if advised and advised[:2] == likeliest else likeliest
+        raise ambiguous("its header does not say which columns are the two ends", names, likeliest)
     elif len(ends) == len(names) == 3 and counting:
         raise ambiguous("its first column counts the rows, and may be an index", names, [1, 2])
     ends = ends[:2]
@@ -108,13 +110,17 @@ def by_names(names: Sequence[str], counting: bool) -> list[int]:
     return ends + weights
 
 
-def ambiguous(cause: str, names: Sequence[str] | int, likeliest: Sequence[int]) -> UserError:
+def ambiguous(cause: str, names: Sequence[str] | int, likeliest: Sequence[int] | None) -> UserError:
     """`names` is the number of columns, where they have none."""
-    guess = ",".join(str(at + 1) for at in (likeliest if len(likeliest) > 1 else (0, 1)))
     listed = _listed(None, names) if isinstance(names, int) else _listed(names, len(names))
+    if not likeliest:
+        return UserError(
+            f"{cause}, and no reading is likely. The columns are {listed}. If it lists edges, name"
+            " their columns with --columns; if the table is a whole matrix, pass --matrix"
+        )
     return UserError(
-        f"{cause}. Give the source, the target and any weight, most likely as --columns {guess};"
-        f" the columns are {listed}"
+        f"{cause}. Give the source, the target and any weight, most likely as --columns"
+        f" {','.join(str(at + 1) for at in likeliest)}; the columns are {listed}"
     )
 
 

@@ -1,145 +1,182 @@
-"""The rows of an edge list as columns of text, each row traceable to its line."""
+"""Columns of text with their names: from rows below any titles and header, or from Parquet."""
 
 from __future__ import annotations
 
-import csv
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+import pyarrow.parquet
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import dialect, text
-from kernelwatch.graphfiles.dialect import SPACE, Dialect
-from kernelwatch.graphfiles.graph import require_memory
+from kernelwatch.graphfiles import roles
+from kernelwatch.graphfiles.graph import BYTES_AN_ENTRY, Indices, require_memory
+from kernelwatch.graphfiles.options import ADJACENCY, Options
+from kernelwatch.graphfiles.rows import SAMPLE, SPACE, Rows, split
+from kernelwatch.graphfiles.text import is_number, shown
 
-_BYTES_A_FIELD = 80
-_TAG, _ERROR_CELL = rb"[#%/]*+\S", rb"#(N/A|NAME\?|[A-Z/0]+!)"  # may start an edge, not a comment
+_MOST_TITLES = 30
+_TAG, _ERROR_CELL = r"[#%/]*+\S", r"#(N/A|NAME\?|[A-Z/0]+!)"  # may start an edge, not a comment
 
 
 @dataclass
 class Table:
-    columns: list[Any]  # Arrow's chunked arrays of strings
-    data: bytes  # a line for each row, and empty lines for all else
-    comments: list[tuple[int, bytes]]  # line numbers and texts of those that could be edges
+    columns: list[Any]  # Arrow's arrays of strings
+    names: list[str] | None
+    lines: Indices | None = None  # of its rows, in a text
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def __getitem__(self, row: int) -> list[str]:
+        return [column[row].as_py() for column in self.columns]
+
     def where(self, row: int) -> str:
-        return f"line {text.line_of_row(self.data, row)}"
+        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+    def holds(self, field: str, start: int = 0) -> bool:
+        return any(pc.index(column[start:], field).as_py() >= 0 for column in self.columns[:3])
 
 
-def blank_lines(data: bytes, count: int) -> bytes:
-    """Empty the first lines, so that the others keep their numbers."""
-    start = 0
-    for _ in range(count):
-        start = data.find(b"\n", start) + 1 or len(data)
-    return b"".join([b"\n" * count, memoryview(data)[start:]]) if count else data
-
-
-def read(data: bytes, form: Dialect) -> Table:
-    data, comments = _without_comments(data, form)
-    data = blank_lines(data, form.first.line - 1)
-    require_memory(_BYTES_A_FIELD * form.width * data.count(b"\n"))
-    separator = re.escape(form.separator.encode())
-    if form.separator == SPACE:
-        data = _single_spaced(data)
-    elif b'"' in data and b' "' in data:
-        data = re.sub(rb'(?m)(^|%s) +"' % separator, rb'\1"', data)
+def from_parquet(data: bytes) -> Table:
     try:
-        return Table(_parse(data, form), data, comments)
-    except _Ragged:
-        # Rows of separators alone, and separators at the ends of lines.
-        data = re.sub(rb'(?:%s(?:"")?|[ \t])++$' % separator, b"", data, flags=re.MULTILINE)
-        data = data.replace(b'\n""\n', b"\n\n")
-    try:
-        return Table(_parse(data, form), data, comments)
-    except _Ragged:
-        raise _ragged(data, form) from None
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        plain = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
+        names = [name for name in plain if not name.startswith("__index_level_")]  # pandas' own
+        require_memory(BYTES_AN_ENTRY * file.metadata.num_rows * len(names))
+        columns = [column.cast(pa.large_string()).fill_null("") for column in file.read(names)]
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"it is no valid Parquet file ({error})") from None
+    if len(names) < 2 or not len(columns[0]):
+        raise UserError("it holds no two columns of ids")
+    return Table([column.combine_chunks() for column in columns], names)
 
 
-class _Ragged(Exception):
-    pass
-
-
-def _without_comments(data: bytes, form: Dialect) -> tuple[bytes, list[tuple[int, bytes]]]:
-    markers = [re.escape(marker.encode()) for marker in form.markers if marker.encode() in data]
-    if not markers:
-        return data, []
-    pieces, end = [], 0
-    edge_like: list[tuple[int, bytes]] = []
-    for match in re.finditer(rb"(?:%s)[^\n]*" % b"|".join(markers), data):
-        start = data.rfind(b"\n", 0, match.start()) + 1
-        before, comment = data[start : match.start()], match[0]
-        if before.strip():
-            spaced = before[-1:].isspace() and not comment[1:2].strip() and b'"' not in comment
-            if comment[:1] != b"#" or not spaced:  # after an edge, only ` # ` starts one
-                continue
-        elif len(edge_like) < 20 and re.match(_ERROR_CELL if form.numeric else _TAG, comment):
-            edge_like.append((text.line_at(data, start), comment))
-        pieces += [data[end:start], before.rstrip()]
-        end = match.end()
-    return b"".join([*pieces, data[end:]]), edge_like
-
-
-def _single_spaced(data: bytes) -> bytes:
-    """One space between fields and none around them. Within quotes, all stay."""
-    if not any(odd in data for odd in (b"\t", b"  ", b"\n ", b" \n")) and data == data.strip(b" "):
-        return data
-    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8).copy()
-    gap = (codes == ord(" ")) | (codes == ord("\t"))
-    if b'"' in data:
-        gap &= ~np.logical_xor.accumulate(codes == ord('"'))
-    codes[gap] = ord(" ")
-    keep = ~(gap & np.roll(gap, 1))
-    codes, gap = codes[keep], gap[keep]
-    ends = codes == ord("\n")
-    return bytes(codes[~(gap & (np.roll(ends, 1) | np.roll(ends, -1)))][1:].tobytes())
-
-
-def _parse(data: bytes, form: Dialect) -> list[Any]:
-    names = [str(at) for at in range(form.width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
-            pyarrow.csv.ParseOptions(delimiter=form.separator),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+def from_rows(rows: Rows, options: Options, notes: list[str]) -> Table:
+    """Most rows of the file's beginning tell what an edge looks like."""
+    head = [rows[at] for at in range(min(len(rows), SAMPLE, 4 + 10**5 // rows.widths.max()))]
+    later = head[len(head) // 2 :]
+    width = Counter(map(len, reversed(later))).most_common(1)[0][0]
+    _require_no_lists(head, width)
+    if width < 2:
+        raise UserError(
+            f"{rows.quoted(len(head) - 1)} has one field, and an edge needs two. If another sign"
+            " separates them, name it with --delimiter"
         )
-    except pa.ArrowInvalid:
-        raise _Ragged from None
-    padded = b" " in data and (form.separator != SPACE or b'"' in data)
-    padded |= (b"\t" in data and form.separator != "\t") or not data.isascii()
-    columns = [pc.utf8_trim_whitespace(c) if padded else c for c in table.columns]
-    if not data.isascii():  # é may be one character or two
-        columns = [pc.utf8_normalize(column, "NFC") for column in columns]
-    broken = b'"' in data and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns)
-    if broken or pc.any(pc.equal(columns[-1], "")).as_py():
-        raise _Ragged
-    return columns
-
-
-def _ragged(data: bytes, form: Dialect) -> UserError:
-    for number, match in enumerate(re.finditer(rb"(?m)^.*$", data), 1):
-        line = match[0].decode()
-        if line.count('"') % 2:
-            return UserError(f"line {number} has a quote that is not closed: {text.shown(line)}")
-        plain = '"' not in line and line.count(form.separator) == form.width - 1
-        if (
-            line
-            and not plain
-            and len(fields := dialect.split(line[: csv.field_size_limit()], form.separator))
-            != form.width
-        ):
-            flags = "--delimiter, --comments or --skip-lines"
-            flags = f"--skip-lines {number}" if number == form.first.line else flags
-            return UserError(
-                f"line {number} has {len(fields)} fields where the others have {form.width}:"
-                f" {text.shown(line)}. Mend it, or settle how the file is read with {flags}"
+    numeric = [
+        2 * sum(is_number("".join(row[at : at + 1])) for row in later) > len(later)
+        and not (options.names and at < 2)
+        for at in range(width)
+    ]
+    start, header = _start(head, numeric, rows.separator, options)
+    if start == len(rows):
+        raise UserError("it holds a header and no edges")
+    ragged = np.flatnonzero((rows.widths[start:] > width) | (rows.lengths[start:] < width))
+    if len(ragged):
+        at = start + int(ragged[0])
+        counts = at == start and are_counts(rows[at], len(rows) - at - 1)
+        raise UserError(
+            f"{rows.quoted(at)} has {rows.widths[at]} fields where the others have {width}. "
+            + (f"It looks like sizes; pass --skip-lines {rows.lines[at]}" if counts else "Mend it")
+        )
+    columns = [rows.fields.take(rows.starts[start:] + at) for at in range(width)]
+    table = Table(columns, header or _commented_header(rows, start, width), rows.lines[start:])
+    for at, row in enumerate(head[: start - bool(header)]):
+        could_be_an_edge = rows.lengths[at] > 1 and all(map(table.holds, row[:2]))
+        if could_be_an_edge and not table.names:
+            raise UserError(f"{rows.quoted(at)} is neither a whole edge nor a title. Mend it")
+        notes.append(f"{rows.quoted(at)} is skipped as a title")
+    for line, comment in rows.comments[:SAMPLE] if options.comments is None else ():
+        row = split(comment[:1000], rows.separator)
+        is_edge = len(row) == width and not roles.is_header(row)
+        if is_edge and re.match(_ERROR_CELL if all(numeric[:2]) else _TAG, comment):
+            raise UserError(
+                f"line {line}, {shown(comment)}, could be a comment or an edge. Say which with"
+                f" --comments '{comment[:1]}' or --comments none"
             )
-    return UserError("its rows cannot be split into fields. Name the separator with --delimiter")
+    return table
+
+
+def are_counts(row: list[str], edges: int) -> bool:
+    """Of nodes and edges, or of rows, columns and entries."""
+    return len(row) < 4 and all(map(str.isdecimal, row)) and row[-1] == str(edges)
+
+
+def _start(
+    head: list[list[str]], numeric: list[bool], separator: str, options: Options
+) -> tuple[int, list[str] | None]:
+    """The position of the first edge, and any header."""
+    if options.header is not None:
+        return int(options.header), head[0] if options.header else None
+    width, above = len(numeric), head[: _MOST_TITLES if options.skip_lines is None else 1]
+
+    numbered = list(
+        map(str, range(width - 1))
+    )  # as pandas heads a frame's columns, after its index
+    frames = [["", *numbered], numbered] if width > 3 or not numeric[1] else [["", *numbered]]
+
+    def has_numbers(row: list[str]) -> bool:
+        """Where the edges have them. A missing weight counts."""
+        cells = enumerate(zip(row, numeric, strict=False))
+        return any(
+            wanted and (is_number(cell) or (at > 1 and cell.lower() in roles.MISSING))
+            for at, (cell, wanted) in cells
+        )
+
+    def is_edge(row: list[str]) -> bool:
+        if all(numeric[:2]) and len(row) != width:
+            return len(row) > 1 and all(map(is_number, row[:2]))
+        return len(row) == width and (has_numbers(row) or not any(numeric))
+
+    def fits(row: list[str]) -> bool:
+        """R names no index, and last columns may be empty. Among spaces, more is a sentence."""
+        return max(2, width - 1) <= len(row) and (len(row) <= width or separator != SPACE)
+
+    for at, row in enumerate(above):
+        if fits(row) and (roles.is_header(row[:width]) or row in frames):
+            return at + 1, row
+        if all(numeric[:2]) and is_edge(row):
+            break
+    start = next((at for at, row in enumerate(head) if is_edge(row)), 0)
+    last = head[start - 1] if 0 < start <= len(above) else []
+    is_header = any(numeric) and len(last) in (width, max(2, width - 1)) and not has_numbers(last)
+    is_header &= len(last) == width or all(numeric[1:])
+    return (start, last) if is_header else (start * (options.skip_lines is None), None)
+
+
+def _commented_header(rows: Rows, start: int, width: int) -> list[str] | None:
+    above = [text for line, text in rows.comments[:SAMPLE] if line < rows.lines[start]]
+    texts = (text[:1000].lstrip("#%/ \t") for text in reversed(above))
+    found = (split(text, between) for text in texts for between in (rows.separator, SPACE))
+    return next((row for row in found if len(row) == width and roles.is_header(row)), None)
+
+
+def _require_no_lists(head: list[list[str]], width: int) -> None:
+    """Each line starts with another node, and their lengths vary."""
+    lists = [[field.rstrip(":,") for field in row] for row in head if row]
+    heads, varying = {row[0] for row in lists}, sum(len(row) != width for row in lists[1:])
+    numeric = all(field.isdecimal() for row in lists for field in row)
+    if len(heads) == len(lists) > 3 - numeric and 3 * varying > len(lists) - 1 + (not numeric):
+        others = {field for row in lists for field in row[1:]}
+        is_whole = len(head) < SAMPLE and 5 * len(others - heads) > len(others)
+        kinds = ADJACENCY[::-1] if is_whole or any(f[0] in f[1:] for f in lists) else ADJACENCY
+        raise UserError(
+            "its lines differ in length, as an adjacency list's do. Say what they list after their"
+            " first field with --adjacency {} or --adjacency {}".format(*kinds)
+        )
+
+
+def from_lists(rows: Rows) -> tuple[Table, Any]:
+    """A row for each neighbour, and which rows are edges. One that is not keeps a lone node."""
+    owner = np.repeat(np.arange(len(rows)), rows.lengths)
+    is_edge = np.arange(len(owner)) != rows.starts[owner]
+    if not is_edge.any():
+        raise UserError("it holds no edges")
+    targets = np.where(is_edge, np.arange(len(owner)), is_edge.argmax())
+    kept = is_edge | (rows.lengths[owner] == 1)
+    columns = [rows.fields.take(at[kept]) for at in (rows.starts[owner], targets)]
+    return Table(columns, None, rows.lines[owner[kept]]), is_edge[kept]

@@ -44,10 +44,7 @@ def open_zip(data: bytes, packed_size: int) -> zipfile.ZipFile:
     size = sum(member.file_size for member in archive.infolist())
     _require_ratio(size, packed_size)
     require_memory(_COPIES * size)
-    if any(
-        m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        for m in archive.infolist()
-    ):
+    if {m.compress_type for m in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise UserError("it is a zip archive with another compression than NumPy's and torch's")
     return archive
 
