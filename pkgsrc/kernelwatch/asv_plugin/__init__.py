@@ -3,11 +3,13 @@
 `patches.py` lists that use, with the reasons.
 """
 
+import logging
 from importlib.metadata import version
 
 from asv import util
 
 from kernelwatch.asv_plugin import environment, patches, repository
+from kernelwatch.redaction import redacted
 from kernelwatch.system import pipes
 
 __all__ = ["environment", "repository", "setup"]  # importing registers their classes
@@ -20,4 +22,11 @@ def setup() -> None:
         if version(name) != wanted:
             raise util.UserError(f"kernelwatch needs {name}=={wanted}, not {version(name)}.")
     pipes.outlast_readers()
+    logging.getLogger().addFilter(_redact)
     patches.apply()
+
+
+def _redact(entry: logging.LogRecord) -> bool:
+    """asv logs what benchmarks and their imports have printed."""
+    entry.msg, entry.args = redacted(entry.getMessage()), None
+    return True

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import NoNumber
-from kernelwatch.system import pipes
+from kernelwatch.redaction import redacted
+from kernelwatch.system import commands, pipes
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
@@ -16,10 +17,10 @@ def exit_status(command: Callable[[], int | None]) -> int:
     try:
         return command() or 0
     except (UserError, NoNumber, OSError) as error:
-        print(f"kernelwatch: {error}", file=sys.stderr)
+        commands.announce(str(error))
         return 2
     except KeyboardInterrupt:
         return 130
     except Exception:  # Python would exit with 1, which means a regression
-        traceback.print_exc()
+        sys.stderr.write(redacted(traceback.format_exc()))
         return 2

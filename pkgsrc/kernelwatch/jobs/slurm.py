@@ -27,6 +27,7 @@ from kernelwatch.system import commands
 
 _POLL_SECONDS = (1, 30)  # at first, and at the most
 _MOST_REQUEUES = 10
+_SILENCE_SECONDS = 1800  # for which squeue may fail, as while its controller restarts
 
 
 @dataclass(frozen=True)
@@ -131,27 +132,46 @@ def run(folder: Path, tasks: Sequence[Task], options: dict[str, object]) -> list
         raise UserError(f"Slurm refused the jobs: {str(error).strip()}") from None
     array = jobs[0].job_id.partition("_")[0]
     commands.announce(f"submitted {len(jobs)} jobs as {array}; their bundles go to {folder}")
+    clusters = options.get("clusters") or options.get("cluster") or os.getenv("SBATCH_CLUSTERS")
+    where = [f"--clusters={clusters}"] if clusters else []
     try:
-        _wait(array, len(jobs))
+        _wait(array, where, len(jobs), folder)
     except KeyboardInterrupt:
         commands.announce("cancelling the jobs, and waiting for what they have measured")
-        commands.run(["scancel", array], "cancel the jobs")
-        _wait(array, len(jobs))
+        _ask("scancel", [*where, array], "cancel the jobs")
+        _wait(array, where, len(jobs), folder)
     return [job.paths.stdout for job in jobs]
 
 
-def _wait(array: str, total: int) -> None:
+def _ask(program: str, arguments: list[str], purpose: str) -> str:
+    """About the user's own jobs, without the filters that variables such as SQUEUE_STATES set."""
+    filters = dict.fromkeys(name for name in os.environ if name.startswith(f"{program.upper()}_"))
+    return commands.run([program, f"--user={os.getuid()}", *arguments], purpose, env=filters)
+
+
+def _wait(array: str, where: list[str], total: int, folder: Path) -> None:
     """By squeue: submitit asks sacct, which a cluster without accounting lacks."""
     pause, reported = float(_POLL_SECONDS[0]), total
+    failing_since = None
     while True:
-        asked = subprocess.run(
-            ["squeue", "-h", "-r", "-o", "%i", "-j", array], capture_output=True, text=True
-        )
-        left = len(asked.stdout.split())
-        if not left and (not asked.returncode or "Invalid job id" in asked.stderr):
-            return
-        if left and left != reported:
-            commands.announce(f"{total - (reported := left)} of {total} jobs have ended")
+        try:
+            listing = [*where, "--all", "--array", "--noheader", "--format=%F"]
+            left = _ask("squeue", listing, "ask Slurm for the jobs").split().count(array)
+        except UserError as error:
+            if failing_since is None:
+                failing_since = time.monotonic()
+                commands.announce(f"{error}\nTrying on for {_SILENCE_SECONDS / 60:g} minutes.")
+            if time.monotonic() - failing_since >= _SILENCE_SECONDS:
+                raise UserError(
+                    f"{error}\nThe jobs of {array} may still be running. Once they have ended,"
+                    f" merge each .json file of {folder} with `kernelwatch import`."
+                ) from None
+        else:
+            failing_since = None
+            if not left:
+                return
+            if left != reported:
+                commands.announce(f"{total - (reported := left)} of {total} jobs have ended")
         time.sleep(pause)
         pause = min(pause * 1.05, _POLL_SECONDS[1])
 

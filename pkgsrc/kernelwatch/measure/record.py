@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Iterator, Protocol, Sequence
 
+from kernelwatch.redaction import redacted
+
 # Starts the line of a benchmark's output that carries its readings to the host.
 _PREFIX = "kernelwatch-readings: "
 
@@ -57,9 +59,8 @@ class NoNumber(Exception):
     """Ends a case with an outcome for the metrics that it has not yet yielded."""
 
     def __init__(self, outcome: Outcome, reason: str) -> None:
-        super().__init__(outcome, reason)
-        self.outcome = outcome
-        self.reason = reason
+        self.outcome, self.reason = outcome, redacted(reason)
+        super().__init__(outcome, self.reason)
 
     def __str__(self) -> str:
         return f"{self.outcome.value}: {self.reason}"
@@ -75,6 +76,9 @@ class Reading:
     reason: str = ""
     details: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", redacted(self.reason))
 
     def for_asv(self) -> object:
         """As a `track_` method returns it. NaN is a skip and None a failure."""
@@ -113,7 +117,7 @@ def from_output(output: str) -> tuple[dict[str, Reading], str]:
 def publishable(message: str) -> str:
     """A stored reason is published, so it is short and names no folder of this machine."""
     folders, clock = r"(?<![\w)])/(?:[\w.+@-]+/)+", r"\[\d\d:\d\d:\d\d\] "  # DGL gives the time
-    return re.sub(f"{folders}|{clock}", "", message.strip().partition("\n")[0])[:300]
+    return re.sub(f"{folders}|{clock}", "", redacted(message).strip().partition("\n")[0])[:300]
 
 
 class Case(Protocol):

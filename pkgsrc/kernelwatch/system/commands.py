@@ -12,13 +12,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from kernelwatch.errors import UserError
+from kernelwatch.redaction import redacted
 
 Command = Sequence[str | Path]
 _Item = TypeVar("_Item")
 
 
+class Failed(UserError):
+    """A command ran and failed. The message has the end of what it said, and `output` all."""
+
+    def __init__(self, purpose: str, done: subprocess.CompletedProcess[str]) -> None:
+        lines = done.stdout.splitlines()[-10:] + done.stderr.splitlines()[-20:]
+        super().__init__(f"Could not {purpose}:\n" + "\n".join(lines))
+        self.status, self.output = done.returncode, redacted(done.stdout + done.stderr)
+
+
 def announce(message: str) -> None:
-    print(f"kernelwatch: {message}", file=sys.stderr, flush=True)
+    print(f"kernelwatch: {redacted(message)}", file=sys.stderr, flush=True)
 
 
 def readable(items: Iterable[_Item | UserError]) -> list[_Item]:
@@ -36,18 +46,19 @@ def run(
     command: Command,
     purpose: str,
     *,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     cwd: Path | None = None,
     log: bool = False,
 ) -> str:
     """Return the command's standard output, or raise with the end of all that it said.
 
-    With `log`, its standard error is returned too.
+    With `log`, its standard error is returned too. None in `env` takes a variable away.
     """
+    variables = {**os.environ, **(env or {})}
     try:
         done = subprocess.run(
             command,
-            env={**os.environ, **(env or {})},
+            env={name: value for name, value in variables.items() if value is not None},
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -57,8 +68,7 @@ def run(
     except OSError as error:
         raise UserError(f"Could not {purpose}: {error}") from None
     if done.returncode:
-        lines = done.stdout.splitlines()[-10:] + done.stderr.splitlines()[-20:]
-        raise UserError(f"Could not {purpose}:\n" + "\n".join(lines))
+        raise Failed(purpose, done)
     return done.stdout + done.stderr if log else done.stdout
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
-from kernelwatch.measure.record import STANDARD_METRICS, UNCHECKED, Outcome, Reading
+from kernelwatch.measure.record import STANDARD_METRICS, UNCHECKED, Outcome, Reading, publishable
 from kernelwatch.measure.settings import VERIFY, wanted
 
 
@@ -52,7 +52,7 @@ class KernelCase(ABC):
             try:
                 yield from _errors(kernel, results[0])
             except Uncheckable as why:
-                marks[UNCHECKED] = str(why)
+                marks[UNCHECKED] = publishable(str(why))
                 gap = Reading(outcome=Outcome.UNSUPPORTED, reason=f"unchecked: {why}")
                 yield from ((name, gap) for name in ("relative_error", "mean_squared_error"))
         results.clear()
