@@ -27,7 +27,7 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
     try:
         peak, held = device.peak_and_held(call, further_calls)
     except NoNumber as gap:
-        if gap.outcome is not Outcome.NOT_INSTALLED:
+        if not gap.outcome.skipped:
             raise
         return (Reading(outcome=gap.outcome, reason=gap.reason),) * 2
     method = {"method": COUNTED}
