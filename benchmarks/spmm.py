@@ -18,6 +18,7 @@ class Spmm(Suite):
     dgl                   dgl.ops.gspmm(graph, "mul", "sum", Y, values)
     pyg                   torch_geometric.utils.spmm(A, Y, "sum")
     pyg_edge_index        torch_geometric.EdgeIndex.matmul(Y, values)
+    pyg_torch_sparse      the same, with torch-sparse installed
     scipy                 scipy.sparse.csr_matrix @ Y
     tunedops              tunedops.spmm(plan, values, Y)
     """

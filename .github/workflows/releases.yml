@@ -17,7 +17,6 @@ jobs:
     permissions:
       contents: write
     env:
-      KERNELWATCH_COMPILE: "0"
     steps:
       - uses: actions/checkout@v4
         with:

@@ -87,3 +87,50 @@ def test_a_commit_that_does_not_compile_fails_only_tunedops(project):
 def test_a_wrong_label_stores_nothing(project):
     assert "The label torch-0.1 is wrong" in project.run("asv", "run", "torch-0.1", status=1)
     assert project.points() == {}
+
+
+LEAKY = """
+import os
+from kernelwatch import Operator
+
+def leak():
+    print("fetching", os.environ["HF_TOKEN"])
+    raise OSError(f"http://user:hunter2@host/a?token=hunter2 refused {os.environ['HF_TOKEN']}")
+
+def track_plain(): leak()
+
+class Step(Operator):
+    version = "1"
+    def inputs(self): leak()
+    def run(self): pass
+"""
+
+
+def test_a_secret_in_an_error_is_neither_kept_nor_shown(project):
+    (project.path / "benchmarks/leaky.py").write_text(LEAKY)
+    project.env["HF_TOKEN"] = "hf_hunter2"
+    run = {"status": 2, "shows_traceback": True}
+    said = project.run("asv", "run", "HEAD", "-e", "-b", "^leaky", **run)
+    assert "http://***@host" in said and "fetching ***" in said
+    said += project.run("asv", "publish")
+    said += project.run("kernelwatch", "check", "HEAD", "HEAD", "-b", "^leaky", "--json", **run)
+    (project.path / "benchmarks/leaky.py").write_text(LEAKY + "leak()")
+    said += project.run("asv", "run", "HEAD", "-b", "^leaky", status=1, shows_traceback=True)
+    kept = [*project.path.glob("results/**/*.*"), *project.path.glob("html/**/*.*")]
+    assert "hunter2" not in said
+    assert [path for path in kept if path.is_file() and b"hunter2" in path.read_bytes()] == []
+
+
+def test_pyg_sees_torch_sparse_only_where_a_case_names_it(project):
+    pytest.importorskip("torch_sparse")
+    project.run("asv", "run", "HEAD", "-b", f"forward_backward_memory.*{CASE}'pyg_")
+    rows = json.loads(project.run("kernelwatch", "outcomes", "HEAD", "--json"))
+    alone, helped = sorted(rows, key=lambda row: row["params"])
+    assert "torch_sparse" in helped["provenance"] and "torch_sparse" not in alone["provenance"]
+    assert alone["value"] > 3 * helped["value"]  # it gathers a row for each edge
+
+    asks = "def track_sees(): import torch_geometric.typing as t; return +t.WITH_TORCH_SPARSE"
+    for start, expected in (("", 0), ("import torch_sparse\n", 1)):
+        (project.path / "benchmarks/own.py").write_text(start + asks)
+        said = project.run("asv", "run", "HEAD", "--dry-run", "-b", "^own")
+        assert f"··· {expected}" in said

@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 import datetime
 import functools
@@ -6,10 +7,12 @@ import json
 import sys
 import tarfile
 import threading
+import zipfile
 from pathlib import Path
+from sysconfig import get_path
 
 import pytest
-from support.projects import PYTHON, only_index, releases_toml, write_wheel
+from support.projects import PYTHON, ROOT, only_index, releases_toml, write_wheel
 
 from kernelwatch.cli import main as cli
 from kernelwatch.environments import extensions, interpreter, runtime, stacks
@@ -114,21 +117,46 @@ def test_a_compile_is_announced_builds_every_module_and_is_cached(tmp_path, caps
     assert extensions.wheels(TARGET, ["pair==1"], may_compile=False) == wheels
 
 
+def test_torch_sparses_files_are_one_unit_and_no_overflow_wraps(tmp_path):
+    source = tmp_path / "torch_sparse-1"
+    (source / "torch_sparse").mkdir(parents=True)
+    (source / "torch_sparse/__init__.py").touch()
+    for name in "ab":
+        (source / f"{name}.cpp").write_text(
+            f'static int registry = 1; extern "C" int {name}(int n) {{ return n + registry > n; }}'
+        )
+    setup = TWO_MODULES.replace("pair", "torch_sparse").replace('"one.c"', 'f"{name}.cpp"')
+    (source / "setup.py").write_text(setup)
+    (tmp_path / "torch-sparse==1").mkdir()
+    with tarfile.open(tmp_path / "torch-sparse==1/torch_sparse-1.tar.gz", "w:gz") as archive:
+        archive.add(source, source.name)
+    (wheel,) = extensions.wheels(TARGET, ["torch-sparse==1"], may_compile=True, sources=tmp_path)
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    whole, empty = map(ctypes.CDLL, sorted(tmp_path.glob("site/torch_sparse/*.so")))
+    assert (whole.a(2**31 - 1), whole.b(0), hasattr(empty, "b")) == (1, 1, False)
+
+
+def test_every_row_has_torch_sparse():
+    rows = releases.load(ROOT).rows
+    assert all("torch-sparse" in " ".join(row.extensions) for row in rows)
+
+
 def test_a_failed_compile_costs_only_its_backend_and_is_not_repeated(tmp_path, monkeypatch, index):
     source = tmp_path / "pair-1"
-    source.mkdir()
+    (source / "pair").mkdir(parents=True)
     (source / "one.c").write_text("#error this torch is too new")
     (source / "setup.py").write_text(TWO_MODULES)
     tries = []
 
-    def download_source(python, requirement, folder):
+    def source_of(python, requirement):
         tries.append(requirement)
-        with tarfile.open(folder / "pair-1.tar.gz", "w:gz") as archive:
+        with tarfile.open(tmp_path / "pair-1.tar.gz", "w:gz") as archive:
             archive.add(source, source.name)
+        return tmp_path
 
-    monkeypatch.setattr(extensions, "download_source", download_source)
+    monkeypatch.setattr(extensions, "source_of", source_of)
+    monkeypatch.setattr(extensions, "_build_tools", lambda _: {"PYTHONPATH": get_path("purelib")})
     monkeypatch.setattr(interpreter, "probe", lambda python: TARGET)
-    monkeypatch.setattr(stacks, "BUILD_TOOLS", ())
     write_wheel(index, "torch", "0.1", {"torch.py": TINY_TORCH})
     (tmp_path / "releases.toml").write_text(
         releases_toml(["0.1"], extra='extensions = ["pair==1"]')

@@ -26,7 +26,7 @@ class Case:
     targets: tuple[Target, ...]
     params: tuple[str, ...]
     index: int  # in the grid
-    libraries: tuple[str, ...] = ()  # to import before it is forked, since that is slow
+    libraries: tuple[str, ...] = ()  # that it names, and that are imported before it is forked
     needs_cuda: bool = False
     uses: tuple[str, ...] = ()  # the modules that do its work; ANY for users' code
 

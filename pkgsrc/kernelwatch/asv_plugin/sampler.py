@@ -19,6 +19,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.measure import libraries
 from kernelwatch.measure.interleaved import SERIES_SECONDS
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.project import user_files
 from kernelwatch.project.releases import Release
 from kernelwatch.results import points
 
@@ -30,6 +31,8 @@ _CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 def cases_of(benchmarks: Any) -> list[Case]:
     """asv's selection, regrouped into what one process measures."""
     grouped: dict[tuple[str, Case], list[Target]] = {}
+    project, folder = Path(benchmarks._conf.repo), Path(benchmarks.benchmark_dir)
+    users_name_helpers = user_files.import_pyg_helpers(user_files.sources(project, folder))
     for name, entry in sorted(benchmarks.items()):
         grid, ours = list(itertools.product(*entry["params"])), "metric" in entry
         timed = entry["type"] == "time" or (ours and entry["unit"] == "seconds")
@@ -40,11 +43,13 @@ def cases_of(benchmarks: Any) -> list[Case]:
             params = grid[index]
             named = dict(zip(entry["param_names"], points.plain(params), strict=False))
             on_cuda = ours and named.get("device") == "cuda"
-            modules = [by_value[value] for value in named.values() if value in by_value]
-            uses = [*modules, *filter(None, (libraries.of_module(m).needs for m in modules))]
+            modules = " ".join(by_value.get(value, "") for value in named.values()).split()
+            uses = libraries.with_needs(modules)
             if not entry.get("built_in"):
                 uses.append(libraries.ANY)
             slow = [module for module in modules if module not in _NOT_PRELOADED]
+            if libraries.ANY in uses and users_name_helpers:
+                slow.append(libraries.ANY)
             if entry.get("has_optimizer") and "torch_geometric" not in slow:
                 slow.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
             case = Case((), params, index, tuple(slow), on_cuda, tuple(uses))
@@ -71,7 +76,7 @@ class Sampler:
     ) -> None:
         self._environment_of, self._launch, self._definitions = environment_of, launch, definitions
         self._interleaver = Interleaver(series_seconds)
-        self._servers: dict[tuple[str, int, tuple[str, ...]], Server] = {}
+        self._servers: dict[tuple[str, int, bool], Server] = {}
         self._libraries: tuple[str, ...] = ()
         self._scratch = Path()
         self._in_turns: set[tuple[Case, str]] = set()
@@ -90,19 +95,20 @@ class Sampler:
 
     def start(self, sides: Sequence[str], *, for_cuda: bool = False) -> list[Server]:
         """If importing a library starts CUDA, each process on a GPU has to import it itself."""
-        servers = self._start(sides, self._libraries)
+        servers = self._start(sides, preloads=True)
         if for_cuda and any(server.started_cuda for server in servers):
-            return self._start(sides, ())
+            return self._start(sides, preloads=False)
         return servers
 
-    def _start(self, sides: Sequence[str], preloaded: tuple[str, ...]) -> list[Server]:
+    def _start(self, sides: Sequence[str], *, preloads: bool) -> list[Server]:
         """A point that is named twice gets two servers."""
-        keys = [(side, sides[:at].count(side), preloaded) for at, side in enumerate(sides)]
+        keys = [(side, sides[:at].count(side), preloads) for at, side in enumerate(sides)]
         new = [key for key in keys if key not in self._servers]
         for key in new:
             request = self._scratch / str(len(self._servers))
+            env = self._environment_of(key[0])
             self._servers[key] = Server(
-                self._environment_of(key[0]), self._launch, request, preloaded
+                env, self._launch, request, self._libraries, preloads=preloads
             )
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda key: self._servers[key].import_benchmarks(), new))

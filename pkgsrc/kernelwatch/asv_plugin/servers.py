@@ -54,11 +54,17 @@ class _WithVariables:
 
 
 class Server:
-    def __init__(self, env: Any, launch: Launch, request: Path, libraries: Sequence[str]) -> None:
+    def __init__(
+        self, env: Any, launch: Launch, request: Path, libraries: Sequence[str], *, preloads: bool
+    ) -> None:
         self._env, self._launch, self._request = env, launch, request
         self.address = request.with_suffix(".socket")
         self._setup_caches: dict[str, tuple[str | None, str]] = {}
-        variables = {settings.REQUEST: str(request), settings.PRELOAD: " ".join(libraries)}
+        variables = {
+            settings.REQUEST: str(request),
+            settings.NAMED: " ".join(libraries),
+            settings.PRELOAD: " ".join(libraries) if preloads else "",
+        }
         seen = _WithVariables(env.run, {**env.env_vars, **variables})
         self._spawner = runner.get_spawner(seen, launch.folder, launch.method)
         self._spawner.interrupt()  # or `close` would log how the server ended

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import math
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,16 +17,18 @@ from kernelwatch.errors import UserError
 from kernelwatch.system import commands, files
 
 PYPI = "https://pypi.org/simple"
-# pip's setting, and the variables that tell uv the same.
-_VARIABLES = {
-    "cert": ["SSL_CERT_FILE"],
-    "client-cert": ["SSL_CLIENT_CERT"],
-    "constraint": ["UV_CONSTRAINT"],
-    "default-timeout": ["UV_HTTP_TIMEOUT"],
-    "timeout": ["UV_HTTP_TIMEOUT"],
-    "proxy": ["HTTP_PROXY", "HTTPS_PROXY"],
-    "trusted-host": ["UV_INSECURE_HOST"],
-}
+# All of uv's variables that can lead it to a package.
+_PLACE_VARIABLES = (
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX_URL",
+    "UV_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_FIND_LINKS",
+    "UV_TORCH_BACKEND",
+    "UV_OVERRIDE",
+    "UV_CONSTRAINT",
+    "UV_CONFIG_FILE",
+)
 _settings: dict[str, dict[str, str]] = {}
 
 
@@ -34,34 +38,46 @@ class Places:
 
     index: str | None = None
     extra_indexes: list[str] = field(default_factory=list)
-    links: list[str] = field(default_factory=list)  # pages or folders that list files
+    links: list[str] = field(default_factory=list)  # addresses of pages or folders that list files
+    is_exclusive: bool = False  # none that uv's own settings name is added
 
     @classmethod
     def usual(cls) -> Places:
         pip = pip_settings()
-        own = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-        # pip passes over a folder that is not there, and uv would stop.
-        links = [x for x in pip.get("find-links", "").split() if "://" in x or os.path.exists(x)]
-        if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+        listed = [*os.getenv("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]
+        links = list(filter(None, map(_address, filter(None, listed))))
+        if pip.get("no-index", "").lower() in ("1", "t", "true", "y", "yes", "on"):
             return cls(links=links)
-        index = own or pip.get("index-url") or PYPI
-        return cls(index, pip.get("extra-index-url", "").split(), links)
+        own = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+        extra = f"{os.getenv('UV_EXTRA_INDEX_URL', '')} {pip.get('extra-index-url', '')}"
+        return cls(own or pip.get("index-url") or PYPI, extra.split(), links)
 
     @classmethod
     def only(cls, place: str) -> Places:
         """An index, a page of links that ends in `.html`, a folder of wheels, or one wheel."""
+        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", place):
+            if name not in os.environ:
+                raise UserError(f"{place} needs the variable {name}, which is not set.")
         place = os.path.expanduser(os.path.expandvars(place))
-        if "://" in place:
-            return cls(links=[place]) if place.endswith((".html", ".htm")) else cls(place)
-        if not os.path.exists(place):
+        if "://" in place and not place.partition("?")[0].endswith((".html", ".htm")):
+            return cls(place, is_exclusive=True)
+        if not (address := _address(place)):
             raise UserError(f"{place} is neither an address nor a file or folder on this machine.")
-        path = Path(place).absolute()
-        return cls(links=[(path.parent if path.suffix == ".whl" else path).as_uri()])
+        is_wheel = place.endswith(".whl")
+        return cls(links=[address.rpartition("/")[0] if is_wheel else address], is_exclusive=True)
 
     def __add__(self, other: Places) -> Places:
         first, *others = [*filter(None, [self.index, other.index]), None]
-        extra = [*self.extra_indexes, *filter(None, others), *other.extra_indexes]
-        return Places(first, extra, self.links + other.links)
+        extra = [*filter(None, others), *other.extra_indexes, *self.extra_indexes]
+        return Places(first, extra, other.links + self.links)
+
+
+def _address(place: str) -> str | None:
+    """None for a folder that is not there, which pip passes over and at which uv would stop."""
+    if "://" in place:
+        return place
+    path = Path(place).expanduser()
+    return path.absolute().as_uri() if path.exists() else None
 
 
 def pip_settings() -> dict[str, str]:
@@ -85,7 +101,10 @@ def cache_dir() -> Path:
 
 
 def uv(
-    *arguments: str | Path, purpose: str, env: Mapping[str, str] | None = None, log: bool = False
+    *arguments: str | Path,
+    purpose: str,
+    env: Mapping[str, str | None] | None = None,
+    log: bool = False,
 ) -> str:
     """Its standard output, or with `log` all that it said."""
     try:
@@ -100,26 +119,40 @@ def pip(
     *arguments: str | Path, purpose: str, places: Places | None = None, log: bool = False
 ) -> str:
     """`uv pip`. Addresses go into variables, where other users cannot read their passwords."""
-    places, settings = places or Places.usual(), pip_settings()
-    env = {
-        # pip trusts the system's certificates, and takes the best match of all its indexes.
-        "UV_SYSTEM_CERTS": "1",
-        "UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match"),
-        **{
-            variable: " ".join(settings[name].split())
-            for name, variables in _VARIABLES.items()
-            for variable in variables
-            if settings.get(name) and not (variable[:3] == "UV_" and variable in os.environ)
-        },
-    }
+    places = places or Places.usual()
+    env: dict[str, str | None] = {**_pips_settings_for_uv()}
+    options = [] if places.index else ["--no-index"]
+    if places.is_exclusive:
+        env |= dict.fromkeys(_PLACE_VARIABLES)
+        options.append("--no-config")
     if places.index and places.index != PYPI:
         env["UV_DEFAULT_INDEX"] = places.index
-    if places.extra_indexes:
-        env["UV_EXTRA_INDEX_URL"] = " ".join(places.extra_indexes)
-    options = [f"--find-links={link}" for link in places.links]
-    if not places.index:
-        options.append("--no-index")
+    env["UV_EXTRA_INDEX_URL"] = " ".join(places.extra_indexes) or None
+    env["UV_FIND_LINKS"] = ",".join(link.replace(",", "%2C") for link in places.links) or None
     return uv("pip", *arguments, *options, purpose=purpose, env=env, log=log)
+
+
+def _pips_settings_for_uv() -> dict[str, str]:
+    """uv's own variables go first."""
+    pip = {name: " ".join(value.split()) for name, value in pip_settings().items()}
+    certificates = os.path.expanduser(pip.get("cert", ""))
+    timeout = pip.get("timeout") or pip.get("default-timeout")  # uv takes only whole seconds
+    found = {
+        # pip trusts the system's certificates, and takes the best match of all its indexes.
+        "UV_SYSTEM_CERTS": "1",
+        "UV_INDEX_STRATEGY": "unsafe-best-match",
+        "SSL_CERT_DIR" if os.path.isdir(certificates) else "SSL_CERT_FILE": certificates,
+        "SSL_CLIENT_CERT": os.path.expanduser(pip.get("client-cert", "")),
+        "UV_CONSTRAINT": pip.get("constraint"),
+        "UV_HTTP_TIMEOUT": timeout and str(math.ceil(float(timeout))),
+        "UV_INSECURE_HOST": pip.get("trusted-host"),
+        **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), pip.get("proxy")),
+    }
+    return {
+        name: value
+        for name, value in found.items()
+        if value and not (name.startswith("UV_") and name in os.environ)
+    }
 
 
 def from_place(requirement: str, place: str | None) -> tuple[str, Places | None]:

@@ -18,10 +18,12 @@ from kernelwatch.errors import UserError
 from kernelwatch.project import compatibility, release_names, releases, vcs
 from kernelwatch.project.release_names import Wanted
 from kernelwatch.project.releases import Release, Releases
+from kernelwatch.redaction import redacted
 from kernelwatch.system import commands, files
 
 
 def add(project: Path, wanted: Wanted) -> Release:
+    _require_no_secret(wanted.index)
     with files.locked(project):
         rows = releases.load(project)
         if known := wanted.row_in(rows):
@@ -51,15 +53,28 @@ def add(project: Path, wanted: Wanted) -> Release:
 
 def add_newest(project: Path, index: str | None = None) -> Release | None:
     """The index's newest final release of torch, if it is newer than all that are listed."""
+    _require_no_secret(index)
     listed = [Version(row.torch) for row in releases.load(project).rows if not row.label]
     places = Places.only(index) if index else Places.usual()
-    available = set().union(*package_index.versions_by_python("torch", places).values())
+    available: set[Version] = set()
+    for listing in package_index.versions_by_python("torch", places).values():
+        listing.require_complete()
+        available |= listing.versions
     if not available:
         raise UserError("The index has no torch for this machine.")
     finals = [Version(version.public) for version in available if not version.is_prerelease]
     if not finals or (listed and max(finals) <= max(listed)):
         return None
     return add(project, Wanted("torch", max(finals), index))
+
+
+def _require_no_secret(index: str | None) -> None:
+    if index and redacted(index) != index:
+        raise UserError(
+            f"The address {index} holds a secret, and would be written to {releases.FILE_NAME},"
+            " which is committed. Keep the secret in a variable, and name that in single quotes:"
+            " --index 'https://user:$INDEX_TOKEN@host/simple'"
+        )
 
 
 def _of_torch(wanted: Wanted, rows: Releases) -> dict[str, str]:
@@ -73,9 +88,10 @@ def _of_torch(wanted: Wanted, rows: Releases) -> dict[str, str]:
     ]
     fields = {
         "torch": json.dumps(str(version)),
-        "date": str(package_index.first_upload("torch", version, _places(wanted))),
+        "date": str(package_index.first_upload("torch", version, python, _places(wanted))),
         "python": json.dumps(python),
         "packages": json.dumps(_resolve(wanted, version, python, bounds)),
+        "extensions": json.dumps(model.extensions if model else ()),
         "disk_gb": f"{model.disk_gb if model else Release.disk_gb:g}",
     }
     if version != wanted.version:
@@ -127,11 +143,13 @@ def _resolve(wanted: Wanted, version: Version, python: str, bounds: list[str]) -
 
 def _of_library(wanted: Wanted, rows: Releases) -> dict[str, str]:
     stack = _stack_of_axis(wanted, rows)
-    version, _ = _find(wanted, stack.python or "3.11", any_python=False)
+    version, python = _find(wanted, stack.python or "3.11", any_python=False)
     fields = {
         "name": json.dumps(wanted.distribution),
         "version": json.dumps(str(wanted.version if wanted.version.local else version)),
-        "date": str(package_index.first_upload(wanted.distribution, version, _places(wanted))),
+        "date": str(
+            package_index.first_upload(wanted.distribution, version, python, _places(wanted))
+        ),
         "stack": json.dumps(stack.stack_name),
     }
     if wanted.index:
@@ -161,9 +179,12 @@ def _find(wanted: Wanted, python: str, *, any_python: bool) -> tuple[Version, st
         builds = available if sought.local else {Version(v.public) for v in available}
         return next((version for version in builds if version == sought), None)
 
-    if version := among(package_index.versions(wanted.distribution, python, places)):
+    listing = package_index.versions(wanted.distribution, python, places)
+    if version := among(listing.versions):
         return version, python
-    by_python = package_index.versions_by_python(wanted.distribution, places)
+    listing.require_complete()
+    listings = package_index.versions_by_python(wanted.distribution, places)
+    by_python = {other: listing.versions for other, listing in listings.items()}
     fitting = {other: version for other, found in by_python.items() if (version := among(found))}
     if fitting and any_python:
         order = sorted(fitting, key=lambda other: abs(int(other[2:]) - int(python[2:])))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import datetime
-import http.client
 import json
-import ssl
+import re
 import sys
-import urllib.request
+import tempfile
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
@@ -20,10 +21,25 @@ from kernelwatch.measure import libraries
 from kernelwatch.system import commands
 
 PYTHONS = [f"3.{minor}" for minor in range(8, 17)]
-_SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
+# pip takes any failure for an index without the package, and says so only in its verbose log.
+_FAILURE = re.compile(r"Could not fetch URL ((?:https?)://\S+): (?!404 )(.*) - skipping")
 
 
-def versions(distribution: str, python: str, places: Places) -> set[Version]:
+@dataclass(frozen=True)
+class Listing:
+    versions: set[Version]
+    failures: list[str]  # of the places that did not answer, and may have more
+
+    def require_complete(self) -> None:
+        """Before anything is concluded from a version's absence."""
+        if self.failures:
+            raise UserError(
+                "\n".join(["An index could not be asked:", *self.failures])
+                + "\nFor 401 or 403, check its address and your credentials. Otherwise try later."
+            )
+
+
+def versions(distribution: str, python: str, places: Places) -> Listing:
     """Those that install on this Python and this machine. uv has no command for this."""
     options = ["--json", "--pre", "--python-version", python, "--retries=1"]
     if libraries.of_distribution(distribution).wheels_only:
@@ -35,35 +51,50 @@ def versions(distribution: str, python: str, places: Places) -> set[Version]:
         "PIP_EXTRA_INDEX_URL": " ".join([*places.extra_indexes, " "]),
         "PIP_FIND_LINKS": " ".join([*places.links, " "]),
     }
-    command = commands.pip(Path(sys.executable), "index", "versions", *options, distribution)
+    command = commands.pip(Path(sys.executable), "index", "versions", "-vv", *options, distribution)
     try:
-        listing = commands.run(command, f"list the versions of {distribution}", env=env)
-    except UserError as error:
-        if "Retrying" in str(error) or "Could not fetch" in str(error):
+        said = commands.run(command, f"list the versions of {distribution}", env=env)
+        found = json.loads(said.splitlines()[-1])["versions"]
+    except commands.Failed as error:
+        said, found = error.output, []
+        if "No matching distribution" not in said:
             raise
-        return set()
-    return set(map(Version, json.loads(listing.splitlines()[-1])["versions"]))
+    failures = [f"{address}: {cause}" for address, cause in _FAILURE.findall(said)]
+    return Listing(set(map(Version, found)), failures)
 
 
-def versions_by_python(distribution: str, places: Places) -> dict[str, set[Version]]:
+def versions_by_python(distribution: str, places: Places) -> dict[str, Listing]:
     installer.pip_settings()  # once, and not in every thread
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda python: versions(distribution, python, places), PYTHONS)
         return dict(zip(PYTHONS, found, strict=True))
 
 
-def first_upload(distribution: str, version: Version, places: Places) -> datetime.date:
-    """Today, where the index does not tell."""
-    start = f"{distribution.replace('-', '_')}-{version.public}"
-    starts = (f"{start}-", f"{start}+", f"{start}.tar")
-    try:
-        request = urllib.request.Request(
-            f"{(places.index or '').rstrip('/')}/{distribution}/", headers={"Accept": _SIMPLE_JSON}
+def first_upload(distribution: str, version: Version, python: str, places: Places) -> datetime.date:
+    """Today, where the index keeps no such times, as a folder does not."""
+    with tempfile.TemporaryDirectory() as scratch:
+        wanted, lock = Path(scratch, "requirements.in"), Path(scratch, "pylock.toml")
+        wanted.write_text(f"{distribution}=={version}")
+        # Told its metadata, uv neither downloads the package nor builds it.
+        Path(scratch, "uv.toml").write_text(f'[[dependency-metadata]]\nname = "{distribution}"\n')
+        options = [
+            "--no-deps",
+            "--universal",
+            "--python",
+            sys.executable,
+            "--python-version",
+            python,
+        ]
+        installer.pip(
+            "compile",
+            *options,
+            f"--config-file={scratch}/uv.toml",
+            f"--output-file={lock}",
+            wanted,
+            purpose=f"ask when {distribution} {version} was released",
+            places=places,
         )
-        context = ssl.create_default_context(cafile=installer.pip_settings().get("cert"))
-        with urllib.request.urlopen(request, timeout=30, context=context) as response:
-            listed = json.load(response)["files"]
-        days = (file["upload-time"][:10] for file in listed if file["filename"].startswith(starts))
-        return datetime.date.fromisoformat(min(days))
-    except (LookupError, OSError, TypeError, ValueError, http.client.HTTPException):
-        return datetime.date.today()
+        packages = tomllib.loads(lock.read_text())["packages"]
+    files = (file for one in packages for file in [one.get("sdist", {}), *one.get("wheels", [])])
+    days = (file["upload-time"].date() for file in files if "upload-time" in file)
+    return min(days, default=datetime.date.today())

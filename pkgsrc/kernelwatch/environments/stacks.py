@@ -14,8 +14,6 @@ from kernelwatch.errors import UserError
 from kernelwatch.project.releases import Release, distribution_of, same_release
 from kernelwatch.system import commands, files
 
-BUILD_TOOLS = ("setuptools", "wheel", "ninja", "pip")  # pip fetches the sources
-
 # A virtual environment cannot be renamed into place, so a file says that it is whole.
 _MARKER = "complete"
 
@@ -43,7 +41,7 @@ class Stack:
     def folder(self) -> Path:
         """Named after the row's content, so that an edited row gets a new stack."""
         row = self.release
-        content = repr((row.python, row.requirements, row.extensions, *row.indexes))
+        content = repr((row.python, row.requirements, row.extensions, row.indexes))
         return stacks_dir() / f"{row.stack_name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
     @property
@@ -112,7 +110,7 @@ class Stack:
 def install_packages(python: Path, release: Release) -> None:
     purpose, own_places = f"install the packages of {release.stack_name}", dict(release.indexes)
     requirements, places = [], installer.Places.usual()
-    for item in (*release.requirements, *(BUILD_TOOLS if release.extensions else ())):
+    for item in release.requirements:
         requirement, own = installer.from_place(item, own_places.get(distribution_of(item)))
         requirements.append(requirement)
         if own:
@@ -120,13 +118,17 @@ def install_packages(python: Path, release: Release) -> None:
             options: commands.Command = ["--python", python, "--no-deps", requirement]
             installer.pip("install", *options, purpose=purpose, places=own)
             places += own
-    installer.pip("install", "--python", python, *requirements, purpose=purpose, places=places)
+    # Whatever uv's settings say, those builds stay.
+    options = ["--python", python, "--no-upgrade", "--no-reinstall", *requirements]
+    installer.pip("install", *options, purpose=purpose, places=places)
 
 
 def install_wheels(python: Path, wheels: list[Path], *options: str | Path) -> None:
     purpose = f"install {', '.join(wheel.name for wheel in wheels)}"
     arguments: commands.Command = ["--python", python, "--no-deps", *options, *wheels]
-    installer.pip("install", *arguments, purpose=purpose, places=installer.Places())
+    installer.pip(
+        "install", *arguments, purpose=purpose, places=installer.Places(is_exclusive=True)
+    )
 
 
 def require_release(python: Path, release: Release) -> None:

@@ -19,6 +19,7 @@ from kernelwatch.asv_plugin.sampler import using
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, conditions, explaining, scripts
+from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
@@ -55,7 +56,8 @@ class Checker:
         self._project, self._request = project, request
         self._rules, self._progress = rules, progress
         self._script = scripts.read(request.script) if request.script else None
-        self._history = History(project, request.holds, compiles=not request.script)
+        compiles = not self._script or self._script.imports_pyg_helpers
+        self._history = History(project, request.holds, compiles=compiles)
         self._machine = machines.describe()
         accepted.load(project)  # so that a damaged file costs no measurements
         self._ends = [self._history.resolve(name) for name in (request.before, request.after)]
@@ -104,7 +106,12 @@ class Checker:
         if not cases:
             raise UserError(f"No benchmark matches {' or '.join(self._request.patterns)}.")
         if self._script:
-            return [dataclasses.replace(case, libraries=self._script.preloaded) for case in cases]
+            # A user's own environment is measured as it is.
+            held = (hold.library.module in libraries.PYG_HELPERS for hold in self._request.holds)
+            sees_all = any(map(runtime.is_interpreter, self._ends)) or any(held)
+            named = [libraries.ANY] if sees_all or self._script.imports_pyg_helpers else []
+            preloaded = (*self._script.preloaded, *named)
+            return [dataclasses.replace(case, libraries=preloaded) for case in cases]
         before, after = map(self._row, self._ends)
         return using(cases, after) if axes.of(before) == axes.of(after) else cases
 

@@ -23,6 +23,7 @@ from kernelwatch.environments import (
 from kernelwatch.errors import UserError
 from kernelwatch.project import baselines, manifest, releases, user_files, vcs
 from kernelwatch.project.releases import Release
+from kernelwatch.redaction import without_credentials
 from kernelwatch.results import accepted
 from kernelwatch.system import commands, files
 
@@ -54,8 +55,9 @@ def pack(
         root = Path(scratch, "pack")
         packed = root / "project"
         shutil.copytree(project / "benchmarks", packed / "benchmarks", ignore=_NO_CACHES)
-        for name in ("asv.conf.json", releases.FILE_NAME):
-            shutil.copy(project / name, packed)
+        for name in ("asv.conf.json", releases.FILE_NAME):  # a node asks no index
+            text = (project / name).read_text(encoding="utf-8-sig")
+            (packed / name).write_text(without_credentials(text), encoding="utf-8")
         if (project / accepted.FILE_NAME).exists():
             shutil.copy(project / accepted.FILE_NAME, packed)
         user_files.pack(project, packed)
@@ -71,7 +73,8 @@ def pack(
         for requirement in sources:
             stack = stacks.Stack(rows.pinned)
             stack.create()
-            extensions.download_source(stack.python, requirement, packed / "sources" / requirement)
+            source = extensions.source_of(stack.python, requirement)
+            shutil.copytree(source, packed / "sources" / requirement)
         _copy_programs(root / "site")
         if rows.package != "tunedops":
             shutil.copytree(

@@ -14,6 +14,7 @@ from kernelwatch.environments import interpreter
 from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware, libraries, settings
+from kernelwatch.project import user_files
 from kernelwatch.system import commands
 
 _WORKLOAD = "kernelwatch.workloads.scripts"
@@ -23,6 +24,14 @@ _WORKLOAD = "kernelwatch.workloads.scripts"
 class Script:
     path: Path
     imports: tuple[str, ...]  # the top-level modules that it names
+
+    @property
+    def imports_pyg_helpers(self) -> bool:
+        """Itself, or through a neighbour that it imports."""
+        folder = self.path.parent
+        near = (path for name in self.imports for path in folder.glob(f"{name}/**/*.py"))
+        beside = (folder / f"{name}.py" for name in self.imports)
+        return user_files.import_pyg_helpers([self.path, *beside, *near])
 
     @property
     def preloaded(self) -> tuple[str, ...]:

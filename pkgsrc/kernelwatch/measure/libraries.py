@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import importlib.machinery
 import importlib.metadata
 import json
 import os
 import sys
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import Any, Callable, Collection
 
 from kernelwatch.measure import settings
 from kernelwatch.measure.record import NoNumber, Outcome
@@ -48,6 +51,8 @@ LIBRARIES = {
 }
 OF_OPTIMIZERS = "torch._dynamo"  # the first optimizer imports it, which takes two seconds
 ANY = "*"  # in place of a module, for users' code, which may use any library
+# PyG takes other paths, many times faster or slower, wherever it can import one of these.
+PYG_HELPERS = ("torch_scatter", "torch_sparse", "pyg_lib")
 
 
 def require_library(module: str, distribution: str | None = None) -> Any:
@@ -73,6 +78,46 @@ def require_module(name: str) -> Any:
         if f"{name}.".startswith(f"{error.name}."):
             raise NoNumber(Outcome.NOT_INSTALLED, f"{name} is not in this stack") from None
         raise
+
+
+def with_needs(modules: Collection[str]) -> list[str]:
+    return [*modules, *filter(None, (of_module(module).needs for module in modules))]
+
+
+def hide_helpers_from_pyg(named: Collection[str]) -> None:
+    """When this process imports PyG, that finds only the helpers that the case has named.
+
+    With ANY it finds all. Other code can still import them.
+    """
+    hidden = [name for name in PYG_HELPERS if name not in with_needs(named)]
+    if ANY not in named and not any(isinstance(one, _PygFinder) for one in sys.meta_path):
+        sys.meta_path.insert(0, _PygFinder(hidden))
+
+
+class _PygFinder:
+    def __init__(self, hidden: list[str]) -> None:
+        self._hidden = hidden
+
+    def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
+        if name != "torch_geometric":
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
+        loader: Any = spec and spec.loader
+        if loader:
+            loader.exec_module = functools.partial(self._execute, loader.exec_module)
+        return spec
+
+    def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        modules: dict[str, Any] = sys.modules
+        loaded = {name: modules[name] for name in self._hidden if name in modules}
+        modules.update(dict.fromkeys(self._hidden))  # None makes an import fail
+        try:
+            execute(module)
+        finally:
+            for name in self._hidden:
+                del modules[name]
+            modules.update(loaded)
 
 
 def of_distribution(name: str) -> Library:

@@ -18,7 +18,7 @@ import sys
 from types import SimpleNamespace
 from typing import Any, Callable
 
-from kernelwatch.measure import interleaved, record
+from kernelwatch.measure import interleaved, libraries, record, settings
 
 _PR_SET_PDEATHSIG = 1
 _BATCH_SECONDS = 0.001
@@ -32,6 +32,7 @@ def die_with_parent() -> None:
 @functools.lru_cache(maxsize=None)
 def preload() -> None:
     """In the fork server, import once what every case of a suite would import."""
+    _hide_unnamed_libraries()  # asv's own kinds of environment do not start in `main`
     if "run_server" in sys.argv:
         from kernelwatch.measure import allocations, compat, isolation, meters  # noqa: F401
 
@@ -43,10 +44,16 @@ def preload() -> None:
             print(record.STARTED_CUDA, flush=True)
 
 
+def _hide_unnamed_libraries() -> None:
+    if settings.NAMED in os.environ:
+        libraries.hide_helpers_from_pyg(os.environ[settings.NAMED].split())
+
+
 def main() -> None:
     from asv_runner import server
     from asv_runner.benchmarks.time import TimeBenchmark
 
+    _hide_unnamed_libraries()
     if sys.argv[2] != "run":  # which measures in this very process
         os.register_at_fork(
             after_in_child=functools.partial(_start_case, os.getpid(), gc.get_threshold()[0])

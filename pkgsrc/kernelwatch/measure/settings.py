@@ -31,6 +31,7 @@ OWN_GRAPHS, OWN_BACKENDS = "KERNELWATCH_OWN_GRAPHS", "KERNELWATCH_OWN_BACKENDS"
 MEMRAY = "KERNELWATCH_MEMRAY"  # a folder with memray, for this interpreter
 WATCHED = "KERNELWATCH_WATCHED"  # further modules whose versions are recorded
 PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
+NAMED = "KERNELWATCH_NAMED"  # the libraries that a server's cases name, preloaded or not
 REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
 VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
 PROFILE = "profile"  # in that list: add a short profile to each steady time
@@ -76,10 +77,9 @@ def preset() -> str:
 
 
 def threads() -> int:
-    for name in ("KERNELWATCH_THREADS", "OMP_NUM_THREADS"):
-        if count := _positive(name):
-            return math.ceil(count)
-    return hardware.usable_cores()
+    """OpenMP's variable may list a count for each level of nesting, the outermost first."""
+    count = _positive("KERNELWATCH_THREADS") or _positive("OMP_NUM_THREADS", of_a_list=True)
+    return math.ceil(count) if count else hardware.usable_cores()
 
 
 def time_limit() -> float:
@@ -104,12 +104,12 @@ def validate() -> None:
         setting()
 
 
-def _positive(name: str) -> float | None:
+def _positive(name: str, *, of_a_list: bool = False) -> float | None:
     text = os.environ.get(name)
     if not text:
         return None
     try:
-        value = float(text)
+        value = float(text.partition(",")[0] if of_a_list else text)
     except ValueError:
         value = math.nan
     if not 0 < value < math.inf:

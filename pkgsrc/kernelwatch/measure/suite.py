@@ -20,8 +20,8 @@ class Suite:
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str]
     make_case: ClassVar[Callable[..., Case]]
-    # By a parameter's value, the module of the library that its cases use. They are forked with it
-    # loaded, and are measured on that library's axis.
+    # By a parameter's value, the modules of the libraries that its cases use, with spaces between.
+    # They are forked with those loaded, and are measured on those libraries' axes.
     libraries: ClassVar[Mapping[str, str]] = {}
     has_optimizer: ClassVar[bool] = False  # then its cases are forked with torch's compiler loaded
     timeout = 86400  # `isolation` enforces the real limit, and records why

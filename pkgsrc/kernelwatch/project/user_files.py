@@ -8,13 +8,14 @@ import json
 import re
 import shutil
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles.options import ADJACENCY, Options
-from kernelwatch.measure import settings
+from kernelwatch.measure import libraries, settings
 from kernelwatch.project import manifest, releases
 from kernelwatch.system import files
 
@@ -22,10 +23,10 @@ GRAPHS, BACKENDS = "graphs.toml", "backends"
 FORMAT = 1
 _PACKED = "graphs/listing.json"
 # Built-in backends whose names were free in the first release, and so stay free.
-_ADDED_LATER = ("pyg_edge_index", "scipy", "torch_csr_reduce")
+_ADDED_LATER = ("pyg_edge_index", "pyg_torch_sparse", "scipy", "torch_csr_reduce")
 _PACKAGE = Path(__file__).parents[1]
 _OPTIONS = dict.fromkeys(
-    ("undirected", "unweighted", "keep_ids", "names", "header", "bipartite"), bool
+    ("undirected", "unweighted", "keep_ids", "names", "header", "bipartite", "matrix"), bool
 )
 _OPTIONS_OF_TEXT = dict.fromkeys(
     ("delimiter", "columns", "decimal", "comments", "relation", "adjacency"), str
@@ -58,6 +59,23 @@ def backends(project: Path) -> str:
                 f"Rename {path}: a backend needs a module's name that is not yet taken."
             )
     return str(folder) if folder.is_dir() else ""
+
+
+def sources(project: Path, benchmarks: Path) -> list[Path]:
+    """The files of a history's own code."""
+    folders = [benchmarks, project / BACKENDS]
+    if (project / releases.FILE_NAME).exists():
+        subject = releases.load(project).subject
+        own = [project / "subjects" if manifest.load(project) else project / subject]
+        folders += own if subject != releases.TUNEDOPS else []
+    return [path for folder in folders for path in folder.rglob("*.py")]
+
+
+def import_pyg_helpers(paths: Iterable[Path]) -> bool:
+    """Then PyG may use them in that code's cases."""
+    helpers = "|".join(libraries.PYG_HELPERS)
+    pattern = rf"(?m)(^\s*(from|import)\s+([\w. ]+,\s*)*|require_library\(.)({helpers})\b"
+    return any(re.search(pattern.encode(), path.read_bytes()) for path in paths if path.is_file())
 
 
 def graphs(project: Path) -> list[OwnGraph]:

@@ -45,6 +45,7 @@ _BACKENDS = {
     "dgl": "DGL's gspmm",
     "pyg": "PyG's spmm",
     "pyg_edge_index": "PyG's EdgeIndex.matmul",
+    "pyg_torch_sparse": "PyG's EdgeIndex.matmul with torch-sparse",
     "scipy": "SciPy's csr_matrix @ dense",
     "tunedops": "tunedops.spmm",
     "pyg_layers_csr": "PyG's layers on CSR",

@@ -10,7 +10,7 @@ from typing import Callable, Iterator
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, devices, interleaved, meters, settings
+from kernelwatch.measure import accuracy, devices, interleaved, libraries, meters, settings
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.workloads.advice.job import Job
 from kernelwatch.workloads.dtypes import data
@@ -59,6 +59,7 @@ class AdviceCase:
     def measure(self) -> Iterator[tuple[str, Reading]]:
         torch.set_num_threads(self.threads)
         job, device = self.job, devices.open_device(self.job.device)
+        libraries.hide_helpers_from_pyg(backends.LIBRARIES.get(self.backend, "").split())
         prepare = backends.load(self.backend)
         usage = getattr(sys.modules[prepare.__module__], "USAGE", None)
         if interleaved.is_joined():  # it has been checked, in a process before this one

@@ -16,7 +16,11 @@ from kernelwatch.workloads.spmm.matrix import Matrix
 Multiply = Callable[[Tensor], Tensor]
 PYG_PATHS = ("pyg_layers_csr", "pyg_layers_edge_index", "pyg_layers_sparse_tensor")
 NAMES = (*backends.NAMES, *PYG_PATHS, "tunedops_layers")
-LIBRARIES = {**backends.LIBRARIES, **dict.fromkeys(PYG_PATHS, "torch_geometric")}
+LIBRARIES = {
+    **backends.LIBRARIES,
+    **dict.fromkeys(PYG_PATHS, "torch_geometric"),
+    "pyg_layers_sparse_tensor": "torch_sparse torch_geometric",
+}
 
 
 @dataclass(frozen=True)

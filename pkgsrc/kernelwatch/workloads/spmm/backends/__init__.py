@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 _OWN = list(filter(None, [os.environ.get(settings.OWN_BACKENDS)]))
 __path__[:0] = _OWN
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
-# By backend, the library that it uses beside torch.
+# By backend, the libraries that it uses beside torch.
 LIBRARIES = {
     "dgl": "dgl",
     "pyg": "torch_geometric",
     "pyg_edge_index": "torch_geometric",
+    "pyg_torch_sparse": "torch_sparse torch_geometric",
     "scipy": "scipy",
     "torch_sparse_spmm": "torch_sparse",
     "torch_sparse_tensor": "torch_sparse",

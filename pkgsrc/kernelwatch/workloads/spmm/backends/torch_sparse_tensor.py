@@ -16,9 +16,13 @@ out = A.matmul(dense)
 """
 
 
-def prepare(matrix: Matrix) -> Prepared:
+def require_kernels(matrix: Matrix) -> None:
     if matrix.values.is_cuda and torch.ops.torch_sparse.cuda_version() == -1:
         raise NoNumber(Outcome.NOT_INSTALLED, "this build of torch-sparse has no CUDA kernels")
+
+
+def prepare(matrix: Matrix) -> Prepared:
+    require_kernels(matrix)
     ordered = matrix.coalesced()
     leaf = ordered.values.detach().requires_grad_()
     tensor = torch_sparse.SparseTensor(
