@@ -14,7 +14,7 @@ from support.projects import BIN, ROOT, Project
 from kernelwatch.cli import main
 from kernelwatch.project import costs, releases, user_files
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 IN_A_CLONE = (ROOT / ".git").exists()
 
 

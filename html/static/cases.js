@@ -51,18 +51,17 @@ function historyChart(history, series, { metric, unit }) {
     return { x, y, low: series.low?.[x], high: series.high?.[x], note, method: series.methods?.[x] ?? "" };
   });
   const methods = [...new Set(dots.filter((dot) => !dot.note).map((dot) => dot.method))];
-  const scales = methods.filter((method) => method.startsWith("paired")).length;
   const lines = (methods.length ? methods : [""]).map((method, style) => ({
-    name: (scales > 1 ? method : method.replace(/, scale.*/, "")) || (unit === "seconds" ? "unpaired" : "measured in an earlier way"),
+    name: method || (unit === "seconds" ? "unpaired" : "measured in an earlier way"),
     dots: dots.filter((dot) => (dot.note ? style === 0 : dot.method === method)),
     style,
   }));
-  const marks = (series.steps ?? []).filter((step) => step.check !== "refuted");
+  const marks = series.steps ?? [];
   const caption = [
-    series.low && "Whiskers span the middle half of the samples.",
+    series.low && "Whiskers span the middle half of the rounds.",
     series.floors && "Values under the noise floor (~) are drawn at the floor.",
     methods.length > 1 && "Points that were measured in different ways are not joined or compared.",
-    marks.length && "A dashed rule marks a step between two levels.",
+    marks.length && "A dashed rule marks a step.",
   ];
   const figure = html("figure", { class: "chart wide" });
   drawChart(figure, {
@@ -83,7 +82,7 @@ function historyTable(history, series, { unit }) {
     const [value, gap] = [series.values[at], RESULTS.gaps[series.gaps?.[at]]];
     const range = [series.low?.[at], series.high?.[at]].filter((end) => end != null);
     const unpaired = unit === "seconds" && !gap && !series.methods?.[at];
-    const status = (step) => (step.check === "unchecked" ? unpaired : true) && tag(step.check);
+    const status = (step) => step.check === "confirmed" && html("span", { class: "tag confirmed" }, "✓ checked directly");
     const steps = (series.steps ?? []).filter((step) => step.at === at);
     const origin = Object.entries(RESULTS.origins[series.origins[at]]);
     return [

@@ -4,9 +4,6 @@ These names are what benchmarks and backends are written with; docs/extending.md
 import on the host and in every stack (Python 3.8+), and torch is imported only once a case runs.
 """
 
-import sys
-
-from kernelwatch._aliases import MovedModules
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.measure.suite import StandardSuite, Suite, metric
@@ -29,5 +26,3 @@ __all__ = [
     "own_graphs",
     "require_library",
 ]
-
-sys.meta_path.insert(0, MovedModules())

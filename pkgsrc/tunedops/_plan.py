@@ -24,7 +24,7 @@ class Plan:
         self._handle = _handles.issue(rows, columns)
         self.profile: Profile = rows.layout.profile
         self.shape = (self.profile.height, self.profile.sources)
-        self.nnz = self.entries = self.profile.nnz  # `entries` is its name in earlier releases
+        self.nnz = self.profile.nnz
         self.device = rows.layout.cols.device
 
     @property

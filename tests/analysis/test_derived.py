@@ -12,7 +12,7 @@ from kernelwatch.results.points import Cell, Point, Table
 def point_of(*rows):
     point = Point({}, {})
     for name, case, seconds, details in rows:
-        table = point.tables.setdefault(name, Table("1", [], {}))
+        table = point.tables.setdefault(name, Table("1", "seconds", {}))
         table.cells["'cuda'", case] = Cell(seconds, Reading(seconds, details=details))
     return point
 

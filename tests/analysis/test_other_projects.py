@@ -91,7 +91,12 @@ def test_one_commit_is_told_once(regressions):
     series = {("env", f"s.time_{n}"): [1] * 6 + [2 + n] * 6 for n in range(10)}
     text = regressions(series | {("env", "s.time_other"): [1] * 3 + [1.5] * 9})
     assert (
-        text.startswith("1. s.time_9")
-        and "; 6 more" in text
+        text.startswith("1. The time of s.time_9 rose 11×")
+        and "9 more cases moved with it" in text
         and "2 regressions, 2 not fixed" in text
     )
+
+
+def test_a_series_that_flips_and_ends_where_it_began_has_no_regression(regressions):
+    values = [level for level in (10, 6, 10, 6, 10) for _ in range(5)]
+    assert regressions({("env", "s.time_a"): values}, "--json") == []

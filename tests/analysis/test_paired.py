@@ -1,21 +1,20 @@
 """The paired check on a simulated machine, with a fake clock."""
 
 import contextlib
-import math
 import random
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from support.results import setup
 
-from kernelwatch.analysis import evidence
 from kernelwatch.analysis.paired import PairedCheck, Rules
 from kernelwatch.analysis.sampling import Case, Target
-from kernelwatch.jobs import bisection
-from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.results.check_records import Comparison, Verdict
+from kernelwatch.jobs import bisection, check_results
+from kernelwatch.measure.record import Outcome, Reading, time_reading
+from kernelwatch.results import runs
+from kernelwatch.results.verdicts import Comparison, Verdict
 
 
 class Machine:
@@ -38,16 +37,20 @@ class Machine:
         self.now += 0.25
         self.log.append((side, case.index))
         found = self.read(side, case.index, self.random, self.now)
-        return dict.fromkeys(wanted, found if isinstance(found, Reading) else Reading(found))
+        turns = found if isinstance(found, Reading) else time_reading([found] * 8)
+        return dict.fromkeys(wanted, turns)
 
 
-def check(read, count=1, seed=0, unit="seconds", budget=120, same_stack=True):
+def check(read, count=1, seed=0, unit="seconds", budget=120, same_stack=True, risk=None):
     machine = Machine(read, seed)
     cases = [Case((Target("it", "1", unit),), (str(index),), index) for index in range(count)]
     options = {"shuffler": random.Random(seed), "clock": lambda: machine.now}
-    found = PairedCheck(
-        machine, cases, Rules(budget=budget), same_stack=same_stack, **options
-    ).run()
+    rules = Rules(budget=budget, risk=risk)
+    paired = PairedCheck(machine, cases, rules, same_stack=same_stack, **options)
+    paired.run()
+    rings = tuple(ring for found in paired.evidence for ring in found.rings("a", "b"))
+    run = runs.Run(runs.CHECK, 0, setup(), {}, rings)
+    found = check_results.verdicts(paired.evidence, [run], ("a", "b"), ("a", "b"))
     return sorted(found, key=lambda case: int(case.params[0])), machine
 
 
@@ -58,7 +61,7 @@ def hostile(side, index, random, now):
 
 def test_identical_code_on_a_hostile_machine_raises_no_alarm():
     runs = [check(hostile, 20, seed)[0] for seed in range(40)]
-    assert sum(any(case.regressed for case in run) for run in runs) <= 1
+    assert sum(any(case.verdict.is_worse for case in run) for run in runs) <= 1
 
 
 def test_a_planted_tenth_is_caught_and_gets_most_of_the_samples():
@@ -75,7 +78,7 @@ def test_only_open_cases_are_sampled_further_and_the_budget_holds():
         lambda side, index, random, _: random.lognormvariate(0, index), 2, budget=50
     )
     assert [case.verdict for case in found] == [Verdict.SAME, Verdict.INCONCLUSIVE]
-    assert found[0].pairs == 4 and found[1].pairs > 30
+    assert found[0].pairs <= 8 and found[1].pairs > 30
     assert 50 <= machine.now <= 53.5
     firsts = [entry[0] for entry in machine.log if len(entry) == 2][::2]
     assert 0.3 < np.mean(firsts) < 0.7 and machine.log.count(()) > 4
@@ -83,18 +86,18 @@ def test_only_open_cases_are_sampled_further_and_the_budget_holds():
 
 def test_what_the_budget_did_not_reach_is_inconclusive():
     found, _ = check(lambda *_: 1.0, 50, budget=10)
-    assert {case.verdict for case in found} == {Verdict.INCONCLUSIVE}
+    assert all(case.may_hide_a_slowdown for case in found)
+    found, _ = check(lambda *_: 1.0, 50, budget=check_results.needed_budget(found, 10))
+    assert not any(case.may_hide_a_slowdown for case in found)
 
 
-def test_more_cases_widen_each_interval():
-    def width(count):
-        values = iter([1.0, 1.01, 1.02] * 1000)
-        case = check(
-            lambda side, index, *_: next(values) * (1 + side) if index == 0 else 1.0, count
-        )
-        return case[0][0].interval[1] / case[0][0].interval[0]
+def test_the_budget_that_a_noisy_check_asks_for_settles_it():
+    def read(side, index, random, now):
+        return random.lognormvariate(0, 0.2)
 
-    assert width(20) > width(1) ** 1.5
+    budgets = [check_results.needed_budget(check(read, 4, n, budget=25)[0], 25) for n in range(10)]
+    again = [check(read, 4, seed, budget=budget)[0] for seed, budget in enumerate(budgets)]
+    assert sum(not any(case.may_hide_a_slowdown for case in found) for found in again) >= 9
 
 
 @pytest.mark.parametrize(
@@ -108,7 +111,6 @@ def test_more_cases_widen_each_interval():
         ("relative error", 2e-6, 3e-6, 1e-6, "same"),
         ("relative error", 0, 1e-4, 1e-6, "less accurate"),
         ("mean squared error", 1e-8, 3e-8, 1e-12, "same"),
-        ("seconds", 2, 1, 0, "faster"),
         ("count", 0, 3, 0, "higher"),
         ("count", 0, 0, 0, "same"),
         ("count", -2, -5, 0, "lower"),
@@ -126,10 +128,10 @@ def test_each_quantity_has_its_floor_and_threshold(unit, before, after, floor, w
         ("ok", "wrong result", False, "broken"),
         ("ok", "unsupported", False, "broken"),
         ("ok", "not installed", True, "broken"),
-        ("ok", "not installed", False, "not compared"),
-        ("not installed", "crashed", False, "not compared"),
+        ("ok", "not installed", False, "not comparable"),
+        ("not installed", "crashed", False, "not comparable"),
         ("crashed", "ok", True, "fixed"),
-        ("crashed", "timed out", True, "not compared"),
+        ("crashed", "timed out", True, "not comparable"),
     ],
 )
 def test_outcomes(before, after, same_stack, verdict):
@@ -141,24 +143,11 @@ def test_outcomes(before, after, same_stack, verdict):
     assert (case.verdict, "why" in case.note) == (verdict, True)
 
 
-def test_a_case_that_fails_once_is_not_the_same():
-    answers = iter([Reading(outcome=Outcome.CRASHED, reason="once")])
-    (case,), _ = check(lambda *_: next(answers, 1.0))
-    assert (case.verdict, case.note) == ("inconclusive", "at times crashed: once")
-
-
-@given(st.lists(st.floats(-1, 1), min_size=4, max_size=6, unique=True), st.floats(1e-3, 0.2))
-def test_an_untrimmed_interval_is_students(logs, risk):
-    low, _, high = evidence.interval(logs, risk)
-    expected = stats.ttest_1samp(logs, 0).confidence_interval(1 - risk)
-    assert [math.log(low), math.log(high)] == pytest.approx(list(expected), abs=1e-6)
-
-
-@pytest.mark.parametrize("count", [8, 15, 40])
-def test_a_trimmed_interval_covers_as_often_as_it_says(count):
-    samples = np.random.default_rng(count).standard_t(3, (2000, count)) / 20
-    misses = [not low < 1 < high for low, _, high in (evidence.interval(s, 0.05) for s in samples)]
-    assert 0.03 < np.mean(misses) < 0.065
+def test_a_case_that_fails_once_says_so_and_one_that_fails_twice_is_broken():
+    for count, verdict in ((1, "same"), (2, "broken")):
+        answers = iter([1.0, *[Reading(outcome=Outcome.CRASHED, reason="why")] * count])
+        (case,), _ = check(lambda side, *_, a=answers: next(a, 1.0) if side else 1.0)
+        assert case.verdict == verdict and "crashed: why" in case.note
 
 
 @given(st.integers(2, 40), st.data())

@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 import json
 
@@ -7,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.projects import ROOT
-from support.results import check_of, gap, number, point
+from support.results import BENCHMARK, checked, gap, number, paired, run_of
 
-from kernelwatch.analysis import steps
+from kernelwatch.analysis import change_points
 from kernelwatch.cli.main import main
-from kernelwatch.results import check_records, points
+from kernelwatch.results import store as storing
 
 NUMPY = ROOT.parent / "shared/data/numpy-asv/results"
 
 
 def rises(values):
-    levels = steps.levels(values, 1.05)
+    levels = change_points.levels(values, 1.05)
     return [new.first for old, new in itertools.pairwise(levels) if new.value > old.value]
 
 
@@ -38,7 +37,7 @@ def test_clear_steps_are_placed_exactly_at_any_scale(runs, scale):
     heights = np.cumprod([2 if up else 0.5 for _, up in runs])
     values = scale * np.repeat(heights, [length for length, _ in runs])
     values *= np.random.default_rng(len(values)).normal(1, 0.005, len(values))
-    found = steps.levels(values, 1.05)
+    found = change_points.levels(values, 1.05)
     assert [level.value / scale for level in found] == pytest.approx(heights, rel=0.03)
     starts = np.cumsum([0] + [length for length, _ in runs[:-1]])
     assert [level.first for level in found[1:]] == list(starts[1:])
@@ -55,10 +54,9 @@ def store(results, values, unit="seconds", machine="box", param="'cpu'", start=0
         json.dumps({"suite.track_it": definition, "version": 2})
     )
     for index, value in enumerate(values, start):
-        cell = gap(value) if isinstance(value, str) else number(value, **provenance)
-        made = point({param: cell}, commit(index), machine=machine)
-        made.header["date"] = index
-        points.write(made, results)
+        made = gap if isinstance(value, str) else paired if unit == "seconds" else number
+        found = {param: made(value, **provenance)}
+        storing.add(run_of(found, commit(index), machine=machine, date=index), results)
 
 
 @pytest.fixture
@@ -90,7 +88,8 @@ def test_steps_are_ranked_with_their_size_start_and_fix(tmp_path, listed):
         ([1, "crashed", "crashed", 1], "seconds", [("failure", 1)]),
         ([1, 1, "not installed"], "seconds", []),
         (["crashed", 1, 1], "seconds", []),
-        ([1, 1.3], "seconds", []),
+        ([1, 1.3], "seconds", [("newest", 1)]),
+        ([1, 1.03, 1.01], "seconds", []),
         ([1e8, 1.3e8], "bytes", [("newest", 1)]),
         ([1e8, 9e8, 1e8], "bytes", [("step", 1)]),
         ([0, 0, 4096], "bytes", []),
@@ -107,7 +106,7 @@ def test_failures_floors_and_short_series(tmp_path, listed, values, unit, expect
 def test_versions_are_never_joined_and_a_damaged_file_is_named(tmp_path, capsys):
     store(tmp_path, [9] * 6, start=6)
     for index in range(6):
-        points.write(point({"'cpu'": number(1)}, commit(index), version="0"), tmp_path)
+        storing.add(run_of({"'cpu'": paired(1)}, commit(index), version="0"), tmp_path)
     (tmp_path / "box/bad.json").write_text('{"version": 2, "results": {}}')
     assert main(["regressions", "--results", str(tmp_path), "--json"]) == 0
     output = capsys.readouterr()
@@ -119,7 +118,9 @@ def test_the_best_on_this_device_and_on_any(tmp_path, listed):
     store(tmp_path, [2, 2.01], machine="other", param="'cuda'", sdk="new", torch="2.1")
     (found,) = listed("-m", "box")
     marks = [found[key] for key in ("current", "best_here", "best_anywhere")]
-    assert [(m["value"], m["point"], m["torch"], m["device"], m["sdk"]) for m in marks] == [
+    assert [
+        (round(m["value"], 3), m["point"], m["torch"], m["device"], m["sdk"]) for m in marks
+    ] == [
         (8, commit(5), "2.0", "box cpu", "old"),
         (3.9, commit(1), "2.0", "box cpu", "old"),
         (2, commit(0), "2.1", "other cuda", "new"),
@@ -127,42 +128,60 @@ def test_the_best_on_this_device_and_on_any(tmp_path, listed):
     assert len(listed("--best")) == 2
 
 
-def test_the_latest_conclusive_check_of_the_same_points_decides(tmp_path, listed):
-    store(tmp_path, [1] * 5 + [2] * 5)
-    for day, (ends, verdict, changes, status) in enumerate(
-        [
-            ((0, 9), "slower", {}, "unchecked"),
-            ((4, 5), "slower", {"version": "0"}, "unchecked"),
-            ((4, 5), "inconclusive", {}, "inconclusive"),
-            ((4, 5), "inconclusive", {"interval": (0.9, 1.5)}, "inconclusive"),
-            ((4, 5), "inconclusive", {"interval": (0.9, 1.4)}, "refuted"),  # under half of the step
-            ((4, 5), "slower", {}, "confirmed"),
-            ((4, 5), "inconclusive", {"interval": (0.9, 1.1)}, "confirmed"),
-            ((4, 5), "same", {}, "refuted"),
-            ((0, 9), "slower", {"first_bad": (commit(5),)}, "confirmed"),
-            ((4, 5), "inconclusive", {}, "confirmed"),
-        ]
-    ):
-        check = check_of([verdict], *map(commit, ends), **changes)
-        check_records.write(dataclasses.replace(check, finished=f"202601{day:02}T0Z"), tmp_path)
-        assert listed()[0]["check"] == status
+def check(results, times):
+    ids = {commit(at): time for at, time in times.items()}
+    storing.add(checked(ids, (BENCHMARK, ("'cpu'",)), rounds=48), results)
 
 
-@pytest.mark.parametrize(("verdict", "refuted"), [("faster", False), ("same", True)])
-def test_a_fix_is_no_surer_than_its_check(tmp_path, listed, capsys, verdict, refuted):
-    store(tmp_path, [1] * 5 + [2] * 5 + [1] * 5)
-    check_records.write(check_of([verdict], commit(9), commit(10)), tmp_path)
-    (found,) = listed()
-    assert (found["fixed_in"], found["fix_refuted"]) == (commit(10), refuted)
-    main(["regressions", "--results", str(tmp_path)])
-    assert ("a check refuted that fix" in " ".join(capsys.readouterr().out.split())) == refuted
+def test_a_check_confirms_a_step_or_takes_it_back(tmp_path, listed):
+    store(tmp_path, [1, 1, 2, 2, 4])
+    assert [one["check"] for one in listed()] == ["unchecked"] * 2
+    check(tmp_path, {1: 1, 2: 2})
+    check(tmp_path, {3: 1, 4: 1})
+    assert [(one["after"], one["check"]) for one in listed()] == [(commit(2), "confirmed")]
 
 
-def test_refuting_what_a_fix_left_does_not_refute_the_fix(tmp_path, listed):
-    store(tmp_path, [1] * 5 + [8] * 5 + [1.3] * 5)
-    check_records.write(check_of(["same"], commit(4), commit(10)), tmp_path)
-    found = [(one["check"], one["fixed_in"], one["fix_refuted"]) for one in listed()]
-    assert found == [("refuted", None, False), ("unchecked", commit(10), False)]
+@pytest.mark.parametrize(
+    ("values", "states"),
+    [
+        ([1, 2, 2], ["present"]),
+        ([1, 2, 1.5], ["present"]),
+        ([1, 2, 1.5, 1], ["fixed"]),
+        ([1, 300, 1.2], ["present", "fixed"]),
+        ([10, 6, 10], ["present"]),
+        ([10, 6, 10, 6, 10], ["flips", "fixed"]),
+        ([6, 10, 6, 10, 6, 10], ["present", "fixed", "fixed"]),
+    ],
+)
+def test_whether_a_step_lasts_is_judged_against_the_last_good_point(
+    tmp_path, listed, values, states
+):
+    store(tmp_path, values)
+    assert [one["state"] for one in listed()] == states
+
+
+def test_a_point_that_is_too_noisy_to_tell_does_not_hide_a_step(tmp_path, listed):
+    store(tmp_path, [1])
+    storing.add(run_of({"'cpu'": paired(1.4, rounds=1)}, commit(1), date=1), tmp_path)
+    store(tmp_path, [2], start=2)
+    assert [(one["before"], one["after"]) for one in listed()] == [(commit(0), commit(2))]
+
+
+def test_from_and_to_give_the_regressions_between_two_points_as_they_stood(tmp_path, listed):
+    store(tmp_path, [1, 2, 2, 6, 6, 1])
+    found = listed("--from", commit(1)[:8], "--to", commit(4))
+    assert [(one["after"], one["state"]) for one in found] == [(commit(3), "present")]
+    for wrong in (["--from", "nowhere"], ["--from", commit(4), "--to", commit(1)]):
+        assert main(["regressions", "--results", str(tmp_path), *wrong]) == 2
+
+
+def test_one_cause_is_told_once_with_the_machines_that_saw_it(tmp_path, capsys):
+    store(tmp_path, [1, 1, 2, 2])
+    for at, value in ((0, 1), (3, 3)):
+        store(tmp_path, [value], machine="other", start=at)
+    assert main(["regressions", "--results", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert "1 regression," in text and "box: 2× between" in text and "other: 3× between" in text
 
 
 @pytest.mark.parametrize("arguments", [[], ["-m", "nowhere"], ["-b", "nothing"]])

@@ -1,16 +1,17 @@
 """Pairing on a simulated machine."""
 
 import contextlib
-import math
+import itertools
 import random
 
 import pytest
-from scipy import stats
+from support.results import points_of, setup
 
-from kernelwatch.analysis import ratios, steps, timings
+from kernelwatch.analysis import judge, timings
 from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.measure.record import Outcome, Reading, time_reading
-from kernelwatch.results import pairings
+from kernelwatch.results import runs
+from kernelwatch.results.quantities import Thresholds
 
 TARGET = Target("suite.track_time", "1", "seconds", timed=True)
 CASE = Case((TARGET,), ("1",), 0)
@@ -43,116 +44,92 @@ class Machine:
         return Reading(found.value, samples=found.samples, details=details, provenance={"is": side})
 
 
-def visit(machine, known=(), configured="base", precision=timings.CHOSEN):
-    candidates = timings.candidates(configured, known, "itself")
-    timing = timings.Timing(TARGET, Reading(1.0), known, candidates)
-    rounds = timings.Rounds(machine, "point", {CASE: [timing]}, precision)
-    rounds.take_round()
-    rounds.finish(())
-    reading = timing.reading()
-    return pairings.of(reading) or reading
+class History:
+    def __init__(self):
+        self.runs, self.names = [], (f"point {number}" for number in itertools.count())
+
+    def visit(self, machine, configured="base", precision=timings.CHOSEN, name=None):
+        name = name or next(self.names)
+        known = timings.known_baselines(points_of(*self.runs).values(), TARGET, CASE.params)
+        candidates = timings.candidates(configured, known, "itself")
+        timing = timings.Timing(TARGET, Reading(1.0), known, candidates)
+        rounds = timings.Rounds(machine, "point", {CASE: [timing]}, precision)
+        rounds.take_round()
+        rounds.finish(())
+        rings = tuple(timing.rings(name, CASE.params))
+        self.runs.append(runs.Run(runs.RUN, 0, setup(), {}, rings))
+        return self.cell(name)
+
+    def cell(self, name):
+        return points_of(*self.runs)[name].cell(TARGET.benchmark, CASE.params)
+
+    def compare(self, before, after):
+        points = points_of(*self.runs)
+        cells = (points[f"point {n}"].cell(TARGET.benchmark, CASE.params) for n in (before, after))
+        return judge.compare(*cells, TARGET.benchmark, "seconds", Thresholds())
 
 
 def test_pairs_that_agree_are_few_and_spread_over_servers_and_starting_sides():
     machine = Machine({"point": 3, "base": 2})
-    pairing = visit(machine)
-    assert (pairing.ratio, len(machine.rings), machine.servers) == (1.5, 5, 3)
+    ratio = History().visit(machine).pairing.ratio
+    assert (round(ratio, 3), len(machine.rings), machine.servers) == (1.5, 5, 3)
     assert {sides[0] for sides in machine.rings} == {"point", "base"}
-    assert min(pairing.baseline_times) <= pairing.reference < max(pairing.baseline_times)
 
 
 def test_only_pairs_that_disagree_get_more_and_they_end():
-    counts = [len(visit(Machine({"point": 1, "base": 1}, luck)).ratios) for luck in (0.04, 0.5)]
-    assert timings.CHOSEN.fewest < counts[0] <= counts[1] == timings.CHOSEN.most
+    cells = [History().visit(Machine({"point": 1, "base": 1}, luck)) for luck in (0.04, 0.5)]
+    few, many = (cell.pairing.rounds for cell in cells)
+    assert timings.CHOSEN.fewest < few <= many == timings.CHOSEN.most
 
 
 @pytest.mark.parametrize("precision", [timings.PRESET, timings.CHOSEN])
-def test_intervals_cover_the_truth_and_a_fifth_is_told_apart(precision):
-    def measured(cost, seed):
-        return visit(Machine({"point": cost, "base": 1}, 0.02, seed=seed), precision=precision)
+def test_a_fifth_is_told_apart_and_equal_times_are_not(precision):
+    verdicts = []
+    for seed in range(100):
+        history = History()
+        for at, cost in enumerate((1, 1, 1.2)):
+            machine = Machine({"point": cost, "base": 1}, 0.02, seed=3 * seed + at)
+            history.visit(machine, precision=precision)
+        verdicts.append([history.compare(0, other).verdict for other in (1, 2)])
+    assert sum(same.is_change for same, _ in verdicts) <= 1
+    assert sum(slower == "slower" for _, slower in verdicts) >= 95
 
-    same, slower = (
-        [measured(cost, 1000 * cost + seed) for seed in range(200)] for cost in (1, 1.2)
-    )
-    assert sum(low <= 1 <= high for low, high in (p.interval for p in same)) >= 190
-    assert sum(a.interval[1] < b.interval[0] for a, b in zip(same, slower, strict=True)) >= 190
 
-
-def test_a_stall_is_retried_and_never_becomes_the_stored_time():
-    costs = {"point": 5e-6, "base": 5e-6}
-    retried = visit(Machine(costs, busy_rings=3))
-    assert (retried.busy, len(retried.ratios)) == (False, 5) and retried.seconds < 1e-5
-    marked = visit(Machine(costs, busy_rings=99), known=[retried])
-    assert marked.busy and marked.band > 2 and marked.raw_seconds > 0.05
-    assert marked.seconds == retried.seconds
-    assert visit(Machine(costs), known=[visit(Machine(costs, busy_rings=99))]).seconds < 1e-5
+def test_a_stall_is_retried_and_never_becomes_the_time_that_is_shown():
+    costs, history = {"point": 5e-6, "base": 5e-6}, History()
+    retried = history.visit(Machine(costs, busy_rings=3))
+    assert not retried.pairing.busy and retried.value < 1e-5
+    marked = history.visit(Machine(costs, busy_rings=99, seed=1))
+    assert marked.pairing.busy and min(marked.values) > 0.05
+    assert marked.value == pytest.approx(retried.value, rel=1e-3)
+    assert history.compare(0, 1).verdict == "inconclusive"
+    history = History()
+    history.visit(Machine(costs, busy_rings=99))
+    assert history.visit(Machine(costs)).value < 1e-5
 
 
 def test_a_case_that_the_baseline_cannot_run_keeps_the_first_point_where_it_ran():
-    first = visit(Machine({"point": 2, "itself": 2}))
-    later = visit(Machine({"point": 6, "itself": 2}, seed=1), known=[first])
-    assert (first.baseline, later.scale, later.seconds) == (
-        "itself",
-        first.scale,
-        3 * first.seconds,
-    )
+    history = History()
+    history.visit(Machine({"point": 2, "itself": 2}))
+    history.visit(Machine({"point": 6, "itself": 2}, seed=1))
+    assert history.compare(0, 1).ratio == pytest.approx(3, rel=1e-3)
 
 
-def test_a_moved_baseline_is_bridged_once():
-    costs = {"point": 1, "base": 1, "moved": 4}
-    first = visit(Machine(costs))
-    second = visit(Machine(costs, seed=1), [first], "moved")
-    machine = Machine(costs, seed=2)
-    third = visit(machine, [second, first], "moved")
-    assert {p.scale for p in (second, third)} == {first.scale} and second.ratio == 0.25
-    assert [second.seconds, third.seconds] == pytest.approx([first.seconds] * 2)
-    assert third.bridges == second.bridges and {len(sides) for sides in machine.rings} == {2}
+def test_a_moved_baseline_takes_turns_with_the_earlier_one_once():
+    costs, history = {"point": 1, "base": 1, "moved": 4}, History()
+    machines = [Machine(costs, seed=seed) for seed in range(3)]
+    for machine, baseline in zip(machines, ("base", "moved", "moved"), strict=True):
+        history.visit(machine, baseline)
+    assert [max(map(len, machine.rings)) for machine in machines] == [2, 3, 2]
+    assert history.compare(0, 2).ratio == pytest.approx(1, rel=1e-3)
 
 
-def test_a_baseline_that_is_gone_starts_another_scale():
-    first = visit(Machine({"point": 1, "base": 1}))
-    assert visit(Machine({"point": 1, "moved": 4}), [first], "moved").scale != first.scale
+def test_times_are_not_compared_across_a_baseline_that_is_gone():
+    history = History()
+    history.visit(Machine({"point": 1, "base": 1}))
+    history.visit(Machine({"point": 1, "moved": 4}), "moved")
+    assert history.compare(0, 1).reason == "no rounds connect the two times"
 
 
 def test_a_time_that_no_side_can_pair_says_so():
-    assert visit(Machine({"point": 1})).details == {"one_sample": True}
-
-
-def test_students_quantile():
-    for freedom in range(4, 60):
-        assert ratios.student_99(freedom) == pytest.approx(stats.t.ppf(0.995, freedom), rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("values", "bands", "firsts"),
-    [
-        ([1, 1.11], [1.08, 1.08], [0, 1]),
-        ([1, 1.09], [1.02, 1.02], [0]),
-        ([1, 1.3], [1.08, 2.25], [0]),
-        ([1, 1, 1.2, 1, 1], [1.08] * 5, [0, 2, 3]),
-        ([1, 1.02, 1.4, 0.99, 1.3, 1.31], [1.08, 1.08, 2.25, 1.08, 1.08, 1.08], [0, 4]),
-    ],
-)
-def test_steps_among_paired_times(values, bands, firsts):
-    assert [level.first for level in steps.levels_of_paired(values, bands, 1.1)] == firsts
-
-
-def test_flat_paired_series_have_no_steps():
-    draw = random.Random(0)
-    flat = ([math.exp(draw.gauss(0, 0.015)) for _ in range(50)] for _ in range(100))
-    assert all(len(steps.levels_of_paired(values, [1.08] * 50, 1.1)) == 1 for values in flat)
-
-
-def test_a_baseline_is_known_by_its_code_and_threads_and_not_by_the_machines_updates():
-    origin = {"torch": "2", "python": "3.11.7", "threads": "2", "kernel": "6", "harness": "3"}
-    changes = {"python": "3.11.9", "kernel": "7", "harness": "4", "torch": "3", "threads": "1"}
-    same = [
-        timings.fingerprint({**origin, k: v}) == timings.fingerprint(origin)
-        for k, v in changes.items()
-    ]
-    assert same == [True, True, True, False, False]
-
-
-def test_a_sample_of_zero_from_a_coarse_timer_is_passed_over():
-    before, after = (time_reading(s).with_details(in_turns=True) for s in ([0, 1, 1], [2, 0, 2]))
-    assert ratios.of_pair(before, after).value == pytest.approx(2)
+    assert History().visit(Machine({"point": 1})).one_sample

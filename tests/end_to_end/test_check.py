@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -52,7 +53,7 @@ def test_bisecting_reporting_and_accepting(project):
     first, _, slow, _, broken, slower = project.commits
     files = ["--markdown", "out/a.md", "--junit", "out/a.xml"]
     output = project.run("kernelwatch", "check", first, broken, "--bisect", *files, status=1)
-    assert "1 broken, 1 slower, 1 not compared" in output and "ZeroDivisionError" in output
+    assert "1 broken, 1 slower, 1 not comparable" in output and "ZeroDivisionError" in output
     rows = (project.path / "out/a.md").read_text().splitlines()
     assert f"first bad: {slow[:8]} |" in next(row for row in rows if "cost" in row)
     assert f"first bad: {broken[:8]} |" in next(row for row in rows if "works" in row)
@@ -64,8 +65,9 @@ def test_bisecting_reporting_and_accepting(project):
     project.run("kernelwatch", "check", first, slower, "-b", "cost", status=1)
 
     project.run("asv", "run", f"{first}..{broken}", "-b", "works", status=2)
-    (found,) = json.loads(project.run("kernelwatch", "regressions", "--json"))
-    assert (found["kind"], found["after"], found["check"]) == ("failure", broken, "confirmed")
+    (found,) = json.loads(project.run("kernelwatch", "regressions", "--json", "-b", "works"))
+    assert (found["kind"], found["after"]) == ("failure", broken)
+    assert re.search(r"^\| \+ .* 2.0\d .*track_cost", project.run("asv", "compare", first, broken), re.M)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +86,15 @@ def test_errors_exit_with_2(project, arguments, message):
     assert message in project.run("kernelwatch", "check", *arguments, status=2)
 
 
+def test_a_check_that_has_not_ruled_out_a_slowdown_does_not_pass(project):
+    noisy = "import random\ndef track_noisy(): return random.SystemRandom().lognormvariate(0, 3)\n"
+    (path := project.path / "benchmarks/noisy.py").write_text(noisy)
+    options = ["-b", "noisy", "--budget", "8", "--risk", "0.0001"]
+    output = project.run("kernelwatch", "check", "HEAD", "HEAD", *options, status=2)
+    path.unlink()
+    assert "Verdict: inconclusive: 1 result" in output and "not ruled out. --budget " in output
+
+
 def test_two_packed_commits_are_checked_on_a_node_without_git(project, tmp_path):
     before, after = project.commits[1:3]
     project.run("kernelwatch", "pack", "--commit", before, "--commit", after)
@@ -92,9 +103,9 @@ def test_two_packed_commits_are_checked_on_a_node_without_git(project, tmp_path)
     options = {"cwd": tmp_path, "env": env, "capture_output": True, "text": True}
     done = subprocess.run([*command, "-b", "cost", "--json"], **options)
     assert done.returncode == 1, done.stderr
-    assert json.loads(done.stdout)["cases"][0]["ratio"] == pytest.approx(2 / 1.01)
+    assert json.loads(done.stdout)["cases"][0]["ratio"] == pytest.approx(2 / 1.01, rel=1e-3)
     bundle = tmp_path / "kernelwatch-bundle.json"
-    assert "Imported 1 results" in project.run("kernelwatch", "import", bundle)
+    assert "Imported 2 results" in project.run("kernelwatch", "import", bundle)
     assert "Nothing new" in project.run("kernelwatch", "import", bundle)
 
 

@@ -11,7 +11,7 @@ import sys
 import pytest
 from support.projects import Project
 
-from kernelwatch.results import pairings
+from kernelwatch.results import asv_files
 
 BENCHMARKS = """
 import os
@@ -40,8 +40,8 @@ class History(Project):
     def mark(self, before, after):
         """With the ratio, of the one row."""
         table = self.run("asv", "compare", before, after)
-        ((mark, ratio),) = re.findall(r"^\| (.) .*\| +~?([\d.]+) +\| plain", table, re.M)
-        return mark, pytest.approx(float(ratio), abs=0.01)
+        ((mark, ratio),) = re.findall(r"^\| (.) .*\| +~?(\S+) +\| plain", table, re.M)
+        return mark, ratio
 
     def steps(self):
         """Where kernelwatch and asv's own page each see a regression."""
@@ -52,6 +52,12 @@ class History(Project):
         return {
             one["after"] for one in json.loads(self.run("kernelwatch", "regressions", "--json"))
         }, theirs
+
+
+def exported(history, commit):
+    (path,) = history.path.glob(f"results/*/{commit[:8]}-*.json")
+    (row,) = asv_files.rows_of(json.loads(path.read_text())).values()
+    return row
 
 
 @pytest.fixture
@@ -81,23 +87,24 @@ def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(histor
         and f"asv compare {history.git('rev-parse', first + '^')[:8]}" in output
     )
     history.visit(same, 2.3)
-    assert history.mark(first, same) == (" ", 1)
+    assert history.mark(first, same) == (" ", "1.00")
     ((_, _, cell),) = history.points()[same].cells()
-    assert (cell.value, cell.pairing.raw_seconds) == pytest.approx((0.010, 0.023), rel=1e-3)
+    assert (cell.value, cell.values[0]) == pytest.approx((0.010, 0.023), rel=1e-3)
 
     moved = history.step(old=40)
     rows = history.path / "releases.toml"
     rows.write_text(f'baseline = "{moved}"\n' + rows.read_text())
     assert "so that is measured too" in history.visit(slower, 0.7)
-    assert history.mark(same, slower) == ("+", 1.2)
+    assert history.mark(same, slower) == ("+", "1.20")
     summary = history.run("asv", "compare", same, slower)
-    assert "1.20× slower: plain.time_old" in summary and "could see: 1.10×" in summary
+    assert "1.20× slower: plain.time_old" in summary
+    for options, mark in (("--factor=1.3", " "), ("--factor=1.1", "+"), ("--split", "+")):
+        assert f"| {mark}  " in history.run("asv", "compare", same, slower, options)
 
     history.visit(moved, 5, "--quick")
     assert history.mark(slower, moved)[0] == "x"
     ours, asvs = history.steps()
-    assert ours == {slower} and asvs <= ours
-    assert "shows a step from 1.10×" in (history.path / "html/index.html").read_text()
+    assert ours == asvs == {slower}
 
     rows.write_text(rows.read_text().replace(moved, "nope"))
     assert "baseline is 'nope'" in history.run("asv", "run", "HEAD", status=1)
@@ -118,7 +125,7 @@ def test_two_clones_merge_without_a_step_even_for_a_case_that_the_baseline_lacks
             pair[::-1] for pair in re.findall(r"^\| (.) .*\| plain.time_(\w+)", table, re.M)
         )
 
-    # Each clone has paired the new case with its own commit, until a run bridges the two.
+    # Each clone has paired the new case with its own commit, until one ring has both.
     assert marks(first, second) == {"old": " ", "new": "x"}
     third = history.step(old=10, new=6)
     history.visit(third, 3, case="plain")
@@ -127,17 +134,25 @@ def test_two_clones_merge_without_a_step_even_for_a_case_that_the_baseline_lacks
     assert history.steps()[0] == {third}
 
 
-def test_find_and_continuous_need_no_stored_reference(history):
+def test_find_and_continuous_give_the_judges_verdict(history):
     commits = [history.step(old=cost) for cost in (10, 10.0, 15, 15.0)]
     env = {"SLOWNESS": "1", "KERNELWATCH_PAIRS": "2"}
     found = history.run("asv", "find", "--skip-save", f"{commits[0]}^..HEAD", "time_old", **env)
     assert f"Greatest regression found: {commits[2][:8]}" in found and not history.points()
+    assert f"→ {commits[2][:8]}: plain.time_old is slower, by a ratio of 1.50" in found
     output = history.run("asv", "continuous", *commits[1:3], "-b", "old", status=1, **env)
     assert "PERFORMANCE DECREASED" in output and "1.5× slower" in output
 
     history.visit(commits[2], 1, "--append-samples", "-a", "rounds=2", KERNELWATCH_PAIRS="2")
     ((_, _, cell),) = history.points()[commits[2]].cells()
-    assert len(cell.pairing.ratios) == len(cell.statistics["samples"]) == 2 + 4
+    assert cell.pairing.rounds > 2 and len(exported(history, commits[2])["samples"][0]) > 2
+
+    history.run("asv", "rm", "-y", f"commit_hash={commits[1]}")
+    history.run("asv", "rm", "-y", "benchmark=plain.time_old")
+    assert not history.points()
+    history.visit(commits[3], 1)
+    assert list(history.points()) == [commits[3]]
+    assert len(list(history.path.glob("results/*/*-py3.json"))) == 1
 
 
 def test_an_operator_and_an_all_reduce_are_paired(tmp_path):
@@ -147,5 +162,4 @@ def test_an_operator_and_an_all_reduce_are_paired(tmp_path):
     assert "2 paired times" in project.run("asv", "run", "HEAD", "-b", cases)
     (point,) = project.points().values()
     for _, _, cell in point.cells():
-        assert pairings.of(cell.reading).baseline.startswith("own-python@")
-        assert cell.statistics["stats_ci_99_a"] < cell.value < cell.statistics["stats_ci_99_b"]
+        assert cell.pairing.baselines[0][0].startswith("own-python@")

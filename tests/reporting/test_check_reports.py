@@ -1,4 +1,3 @@
-import json
 from xml.etree import ElementTree
 
 import pytest
@@ -8,8 +7,7 @@ from markdown_it import MarkdownIt
 from support.results import check_of
 
 from kernelwatch.reporting import check_reports
-from kernelwatch.results import check_records
-from kernelwatch.results.check_records import Verdict
+from kernelwatch.results.verdicts import Verdict
 
 names = st.text("ab_*`|<>[]()&#\\!~\"'\n\x1b @:/", min_size=1, max_size=20)
 
@@ -22,15 +20,43 @@ def test_names_stay_text(name):
     assert {child.type for child in inline} == {"text"}
     assert inline[-1].content.replace("\u200b", "") == " ".join(f"x{name}x".split())
     assert ElementTree.fromstring(check_reports.junit(check, strict=False)).get("failures") == "1"
-    assert check_records.decode(json.loads(json.dumps(check_records.encode(check)))) == check
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_junit_never_passes_an_inconclusive_case(strict):
-    suite = ElementTree.fromstring(check_reports.junit(check_of(Verdict), strict=strict))
+    suite = ElementTree.fromstring(
+        check_reports.junit(check_of(Verdict, interval=(0.9, 1.2)), strict=strict)
+    )
     assert dict(zip(Verdict, (case[0].tag for case in suite.iter("testcase")), strict=True)) == {
         **dict.fromkeys(["broken", "slower"], "failure"),
         **dict.fromkeys(["fixed", "faster", "same"], "system-out"),
         "inconclusive": "error" if strict else "skipped",
-        "not compared": "skipped",
+        "not comparable": "skipped",
     }
+
+
+@pytest.mark.parametrize(
+    ("verdict", "changes", "heading", "errors"),
+    [
+        ("slower", {}, "1 regression", "0"),
+        ("inconclusive", {"interval": (0.9, 1.112)}, "nothing is more than 12% slower", "0"),
+        (
+            "inconclusive",
+            {"interval": (0.9, 1.3)},
+            "inconclusive: 1 result may be more than 25%",
+            "1",
+        ),
+        ("inconclusive", {"interval": None}, "inconclusive", "1"),
+        (
+            "inconclusive",
+            {"benchmark": "a.track_first_call_time"},
+            "no steady time was compared",
+            "0",
+        ),
+        ("faster", {"interval": (0.4, 0.6)}, "nothing is slower", "0"),
+    ],
+)
+def test_the_heading_says_what_was_ruled_out(verdict, changes, heading, errors):
+    check = check_of([verdict], **changes)
+    assert heading in check_reports.markdown(check).partition("\n")[0]
+    assert ElementTree.fromstring(check_reports.junit(check, strict=False)).get("errors") == errors

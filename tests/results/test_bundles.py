@@ -2,7 +2,7 @@ import json
 
 import pytest
 from support.projects import Project
-from support.results import cells_of, number, point
+from support.results import cells_of, number, run_of
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
@@ -15,7 +15,7 @@ def project(tmp_path):
 
 
 def merge(project, *offered, replace=False):
-    version = offered[0].tables["suite.track_it"].version
+    version = offered[0].rings[0].version
     definitions = {"suite.track_it": {"version": version, "params": [["a"]]}}
     path = project.path / "bundle.json"
     bundles.write(bundles.Bundle(definitions, list(offered)), path)
@@ -24,32 +24,31 @@ def merge(project, *offered, replace=False):
 
 
 def release_point(project, value=1.0, torch="1.0+cu1", **options):
-    return point(
+    return run_of(
         {"a": number(value, torch=torch)}, releases.load(project.path).pinned.id, **options
     )
 
 
-def test_a_conflict_is_refused_with_the_difference(project):
-    assert merge(project, release_point(project)) == 1
+def test_a_second_run_adds_evidence_and_another_version_is_refused(project):
+    first = release_point(project)
+    assert [merge(project, first) for _ in range(2)] == [1, 0]
+    assert merge(project, release_point(project, 2.0)) == 1
+    assert [cells_of(stored)["a"].values for stored in project.points().values()] == [(1, 2)]
     before = project.snapshot()
-    with pytest.raises(UserError, match=r"track_it\(a\): 1 here, 2 in the bundle"):
-        merge(project, release_point(project, 2.0))
-    with pytest.raises(UserError, match="1 in both, but from different runs"):
-        merge(project, release_point(project, torch="1.0+cu2"))
     with pytest.raises(UserError, match="version 1 here, 2 in the bundle"):
         merge(project, release_point(project, version="2"))
     assert project.snapshot() == before
-    assert merge(project, release_point(project, 2.0), replace=True) == 1
-    assert [cells_of(stored)["a"].value for stored in project.points().values()] == [2.0]
+    assert merge(project, release_point(project, 3.0, version="2"), replace=True) == 1
+    assert [cells_of(stored)["a"].value for stored in project.points().values()] == [3.0]
 
 
 def test_one_wrong_label_refuses_the_whole_bundle(project):
     head = project.git("rev-parse", "HEAD")
     for wrong, message in [
         (release_point(project, torch="1.1"), "torch-1.0 is wrong: the node had torch 1.1"),
-        (point({"a": number(1.0, tunedops="other")}, head), "another tunedops"),
-        (point({"a": number(1.0)}, "b" * 40), "neither a commit"),
-        (point({"a": number(1.0)}, "../../x"), "neither a commit's hash"),
+        (run_of({"a": number(1.0, tunedops="other")}, head), "another tunedops"),
+        (run_of({"a": number(1.0)}, "b" * 40), "neither a commit"),
+        (run_of({"a": number(1.0)}, "../../x"), "neither a commit's hash"),
         (release_point(project, machine="../out"), "may hold only letters"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -60,7 +59,7 @@ def test_one_wrong_label_refuses_the_whole_bundle(project):
 def test_other_hardware_cannot_take_a_machines_name(project):
     merge(project, release_point(project))
     other = release_point(project)
-    other.header["params"]["cpu"] = "faster"
+    other.setup["params"]["cpu"] = "faster"
     with pytest.raises(UserError, match="of other hardware"):
         merge(project, other)
 
@@ -70,7 +69,7 @@ def test_other_hardware_cannot_take_a_machines_name(project):
     [
         ('{"kernelwatch_bundle": 1, "bench', "cut short"),
         ("[]", "not a whole kernelwatch bundle"),
-        (json.dumps({"kernelwatch_bundle": 2}), "needs a newer kernelwatch"),
+        (json.dumps({"kernelwatch_bundle": 3}), "upgrade it"),
     ],
 )
 def test_what_is_no_bundle_is_named(text, message, tmp_path):

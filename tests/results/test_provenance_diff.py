@@ -26,9 +26,21 @@ def test_a_held_version_runs_beside_both_torches():
     ("before", "after", "listed"),
     [
         ({"torch_sparse": "0.6.18+pt22"}, {"torch_sparse": "0.6.18+pt25"}, []),
-        ({"torch_scatter": "2.1.2"}, {}, ["torch-scatter 2.1.2 → none"]),
+        ({"torch_sparse": "0.6.17"}, {"torch_sparse": "0.6.18"}, ["torch-sparse 0.6.17 → 0.6.18"]),
         ({"dgl": "1.1.3"}, {}, []),  # its import failed, which says nothing of its version
     ],
 )
-def test_a_compiled_helper_counts_by_its_presence_and_not_by_its_build(before, after, listed):
+def test_a_compiled_helper_counts_by_its_release_and_not_by_its_build(before, after, listed):
     assert provenance_diff.differences(before, after, "releases") == listed
+
+
+def test_a_baseline_is_known_by_its_code_and_threads_and_not_by_the_machines_updates():
+    origin = {"torch": "2", "python": "3.11.7", "threads": "2", "kernel": "6", "harness": "3"}
+    changes = {"python": "3.11.9", "kernel": "7", "harness": "4", "torch": "3", "threads": "1"}
+    others = [{**origin, key: value} for key, value in changes.items()]
+    same = [
+        provenance_diff.fingerprint(one) == provenance_diff.fingerprint(origin) for one in others
+    ]
+    assert (
+        same == [provenance_diff.agree(origin, one) for one in others] == [True] * 3 + [False] * 2
+    )

@@ -4,6 +4,11 @@ import pytest
 from support import browser as browsing
 from support.projects import BIN, ROOT
 
+from kernelwatch.cli.project import all_points
+from kernelwatch.project import costs
+from kernelwatch.results import store
+from kernelwatch.site import histories
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -17,3 +22,9 @@ def published(tmp_path_factory):
     site = tmp_path_factory.mktemp("served") / "sub-path"
     subprocess.run([BIN / "asv", "publish", "-o", site], cwd=ROOT, check=True, capture_output=True)
     return site
+
+
+@pytest.fixture(scope="session")
+def site():
+    stored, known = all_points(ROOT / "results"), store.definitions(ROOT / "results")
+    return histories.gather(ROOT, stored, known, "kernelwatch", costs.Costs())

@@ -1,8 +1,6 @@
 """What the pages say of histories whose truth is known."""
 
 import csv
-import dataclasses
-import itertools
 import re
 import shlex
 import subprocess
@@ -14,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.browser import served, visit
 from support.projects import ROOT, Project
-from support.results import check_of, gap, number, paired, point
+from support.results import checked, gap, number, paired, point, run_of
 
-from kernelwatch.analysis import regressions
+from kernelwatch.analysis.history import points_of
 from kernelwatch.asv_plugin import explorer
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs, releases
-from kernelwatch.results import check_records, points
-from kernelwatch.results.points import Cell, Point, Table
+from kernelwatch.results import points, runs, store
+from kernelwatch.results.points import Point
 from kernelwatch.site import building, exports, findings, histories
 from kernelwatch.site.pages import front, launches, winners
 from kernelwatch.system import files
@@ -38,111 +36,74 @@ def define(results, units, names=("device", "graph", "backend"), **more):
     files.write_json(results / "benchmarks.json", {**found, "version": 2})
 
 
-def site_of(folder, series, checks=(), machine="box", prices=None):
-    """`series` maps (benchmark, graph, backend) to a value, outcome or cell for each release."""
+def runs_of(series, machine="box"):
+    """`series` maps (benchmark, graph, backend) to a value, outcome or result for each release."""
+
+    def result(benchmark, value, row):
+        made = gap if isinstance(value, str) else paired if benchmark == TIME else number
+        return value if callable(value) else made(value, torch=row.torch)
+
+    tables = (
+        {
+            (benchmark, tuple(map(repr, ["cpu", *case]))): result(benchmark, values[at], row)
+            for (benchmark, *case), values in series.items()
+            if values[at:]
+        }
+        for at, row in enumerate(ROWS)
+    )
+    found = zip(ROWS, tables, strict=True)
+    return [run_of(table, row.id, machine=machine) for row, table in found if table]
+
+
+def gather(folder, stored, prices=None):
+    known = store.definitions(folder)
+    return histories.gather(
+        ROOT, points_of(stored, known), known, "made up", prices or costs.Costs()
+    )
+
+
+def site_of(folder, series, more=(), prices=None):
     define(folder, {TIME: "seconds", MEMORY: "bytes"})
-    stored = [Point(point({}, row.id, machine=machine).header, {}) for row in ROWS]
-    for (benchmark, *case), values in series.items():
-        for row, one, value in zip(ROWS, stored, values, strict=False):
-            cell = value
-            if not isinstance(value, Cell):
-                cell = gap(value) if isinstance(value, str) else number(value)
-            reading = dataclasses.replace(cell.reading, provenance={"torch": row.torch})
-            table = one.tables.setdefault(benchmark, Table("1", [], {}))
-            table.cells[tuple(map(repr, ["cpu", *case]))] = dataclasses.replace(
-                cell, reading=reading
-            )
-    for check in checks:
-        check_records.write(check, folder)
-    stored = [one for one in stored if one.tables]
-    return histories.gather(ROOT, folder, stored, "made up", prices or costs.Costs())
+    return gather(folder, [*runs_of(series), *more], prices)
 
 
-def checked(verdict, graph, **changes):
-    params = tuple(map(repr, ["cpu", graph, "a"]))
-    return check_of([verdict], ROWS[4].id, ROWS[5].id, benchmark=TIME, params=params, **changes)
+def check(ratio):
+    case = (TIME, tuple(map(repr, ["cpu", "g", "a"])))
+    return checked({ROWS[4].id: 1, ROWS[5].id: ratio}, case, rounds=64)
 
 
 STEP = [1e-3] * 5 + [2e-3] * 6
 
 
-@pytest.mark.parametrize(
-    ("verdict", "status"),
-    [(None, "unconfirmed"), ("inconclusive", "unconfirmed"), ("slower", "confirmed")],
-)
-def test_cases_that_move_together_are_one_sentence(tmp_path, verdict, status):
-    checks = [checked(verdict, "g")] if verdict else []
-    site = site_of(tmp_path, {(TIME, graph, "a"): STEP for graph in "gh"}, checks)
+def test_cases_that_move_together_are_one_sentence(tmp_path):
+    site = site_of(tmp_path, {(TIME, graph, "a"): STEP for graph in "gh"})
     (one,) = front.build(site).stories[0].regressions
     assert one.headline == (
         "The forward+backward time of spmm with a rose 2× between torch 2.0.1 and 2.2.1"
     )
-    assert one.status == status and "1 more case" in one.detail
-    assert ("1 s → 2 s in a paired check" if verdict == "slower" else "1 ms → 2 ms") in one.detail
-    assert re.search(shlex.split(one.command)[-1], points.case_name(TIME, one.lead.params))
+    assert "1 ms → 2 ms. Still present in torch 2.16.0. 1 more case" in one.detail
+    assert re.search(shlex.split(one.command)[-1], one.lead.series.name)
 
 
-@pytest.mark.parametrize(("verdicts", "status"), [([], ""), (["inconclusive"], "unconfirmed")])
-def test_a_paired_step_is_trusted_unless_a_check_left_it_open(tmp_path, verdicts, status):
-    values = [paired(value / STEP[0], STEP[0]) for value in STEP]
-    site = site_of(tmp_path, {(TIME, "g", "a"): values}, [checked(one, "g") for one in verdicts])
-    (one,) = front.build(site).stories[0].regressions
-    assert one.lead.paired and one.status == status
+def test_unpaired_times_have_no_step_until_a_check_has_paired_two(tmp_path):
+    series = {(TIME, "g", "a"): list(map(number, STEP))}
+    page = front.build(site_of(tmp_path, series))
+    assert not page.stories[0].regressions
+    assert {square.text for square in page.overview.leading[0][1]} == {"?"}
+    (one,) = front.build(site_of(tmp_path, series, [check(3)])).stories[0].regressions
+    assert "rose 3×" in one.headline and one.lead.is_direct and "Still" not in one.detail
 
 
-def test_a_refuted_fix_is_not_told_as_a_fix(tmp_path):
-    values = [paired(ratio, 1e-3) for ratio in [1, 1, 2, 2, 2, 1, 1, 1, 1, 1, 1]]
-    site = site_of(tmp_path, {(TIME, "g", "a"): values}, [checked("same", "g")])
-    (one,) = front.build(site).stories[0].regressions
-    assert "It seemed to be fixed in torch 2.2.1, but a paired check refuted that." in one.detail
+def test_a_step_that_a_check_does_not_find_is_on_no_page(tmp_path):
+    page = front.build(site_of(tmp_path, {(TIME, "g", "a"): STEP[:6]}, [check(1)]))
+    assert not page.stories[0].regressions and not page.newest.worse
+    assert page.overview.leading[0][1][-1].text == "="
 
 
-def test_a_rise_that_only_a_check_has_seen_is_told(tmp_path):
-    site = site_of(tmp_path, {(TIME, "g", "a"): [1.0] * 11}, [checked("slower", "g")])
-    (one,) = front.build(site).stories[0].regressions
-    assert "rose 2×" in one.headline and one.status == "confirmed" and "still" not in one.detail
-
-
-@pytest.mark.parametrize("verdict", ["same", "inconclusive"])
-def test_a_refuted_step_is_no_headline_and_no_upgrades_fault(tmp_path, verdict):
-    check = checked(verdict, "g", ratio=1.02, interval=(0.94, 1.11))
-    site = site_of(tmp_path, {(TIME, "g", "a"): STEP}, [check])
-    (story,) = front.build(site).stories
-    (one,) = story.refuted
-    assert not story.regressions and "seemed to rise 2× between" in one.headline
-    assert one.detail == (
-        "At graph g: 1 ms → 2 ms, but a paired check found a ratio of 0.94 to 1.11."
-    )
-    assert site.figure_of(site.histories[0], one.lead) == 2
-    (series,) = site.series
-    compared = site.between(series, itertools.combinations(series.samples, 2))
-    effects = {(d.before.name, d.after.name): d.effect for d in compared}
-    assert effects["torch-2.0.1", "torch-2.2.1"] == "no change found"
-    assert effects["torch-2.0.1", "torch-2.5.1"] == "slower"
-
-
-@pytest.mark.parametrize(
-    ("verdict", "ratio", "interval", "found"),
-    [
-        ("slower", 3, (2, 4), "a rise of 3×"),
-        ("faster", 0.25, (0.2, 0.3), "a fall of 4×"),
-        ("same", 1, (0.98, 1.02), "no such change"),
-        ("inconclusive", 1, (0.9, 1.1), "no such change"),
-        ("inconclusive", 1.3, (0.9, 1.9), None),
-    ],
-)
-def test_another_machines_check_is_told_and_decides_nothing(
-    tmp_path, verdict, ratio, interval, found
-):
-    check = checked(verdict, "g", ratio=ratio, interval=interval)
-    machine = {"machine": "other", "cpu": "Intel(R) Xeon(R) Processor f6m167", "num_cpu": "2"}
-    site = site_of(
-        tmp_path, {(TIME, "g", "a"): STEP}, [dataclasses.replace(check, machine=machine)]
-    )
-    (one,) = front.build(site).stories[0].regressions
-    assert "rose 2×" in one.headline and one.status == "unconfirmed"
-    told = re.findall(r"another machine, 2 cores of Intel Xeon, found (.*?)\.(?: |$)", one.detail)
-    assert told == ([found] if found else [])
+def test_a_square_shows_every_kind_of_step_of_its_operation(tmp_path):
+    series = {(TIME, "g", "a"): [1, 3], (TIME, "h", "a"): [1, 0.5], (MEMORY, "g", "a"): [1e7, 2e7]}
+    ((_, (square,)),) = front.build(site_of(tmp_path, series)).overview.leading
+    assert (square.text, sorted(square.asides)) == ("▲ 3×", ["▲ 2× memory", "▼ 2×"])
 
 
 def test_fixes_failures_and_the_newest_release(tmp_path):
@@ -156,9 +117,12 @@ def test_fixes_failures_and_the_newest_release(tmp_path):
         "The forward+backward memory of spmm with a fell 100× between torch 1.11.0 and 1.13.1",
         "spmm with b was repaired between torch 1.7.1 and 1.9.0",
         "spmm with b stopped working between torch 2.13.0 and 2.16.0",
+        "spmm with c began to work between torch 1.7.1 and 1.9.0",
     }
     newest = front.build(site).newest
-    assert newest.summary.startswith("Of 3 measurements on box: 1 broken and 2 with no change")
+    assert newest.summary.startswith(
+        "Of 3 measurements on box: 1 same, 1 broken and 1 inconclusive"
+    )
 
 
 def test_one_error_is_told_once_and_leaves_room_for_other_news(tmp_path):
@@ -177,7 +141,7 @@ def test_one_error_is_told_once_and_leaves_room_for_other_news(tmp_path):
 def test_a_fix_does_not_still_hold_where_the_case_fails(tmp_path):
     site = site_of(tmp_path, {(MEMORY, "g", "a"): [1e9] * 3 + [1e7] * 7 + ["crashed"]})
     (fix,) = front.build(site).stories[0].fixes
-    assert "fell 100×" in fix.headline and "still holds" not in fix.detail
+    assert "fell 100×" in fix.headline and "Still so in torch 2.13.0" in fix.detail
 
 
 def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
@@ -202,9 +166,9 @@ def test_a_backend_does_not_lose_for_not_having_been_run(tmp_path):
     assert found.text == "a" and "1 of 2 graphs" in found.aside
 
 
-@pytest.mark.parametrize(("rival", "doubted"), [(number(2), True), (paired(1, 2), False)])
+@pytest.mark.parametrize(("rival", "doubted"), [(number(2), True), (paired(2), False)])
 def test_a_ranking_of_paired_and_unpaired_times_is_doubted(tmp_path, rival, doubted):
-    site = site_of(tmp_path, {(TIME, "g", "a"): [paired(1, 1)], (TIME, "g", "b"): [rival]})
+    site = site_of(tmp_path, {(TIME, "g", "a"): [paired(1)], (TIME, "g", "b"): [rival]})
     pages = building.files_of(site)
     for name in ("index.html", "spmm.html"):
         assert ("only some of these times are paired" in str(pages[name])) == doubted
@@ -252,7 +216,7 @@ def test_bad_costs_are_refused(tmp_path, text, cause):
 @given(st.text("=+-@\t\r\n ,\"'a1", min_size=1, max_size=5))
 def test_no_cell_of_a_spreadsheet_is_a_formula(name):
     definition = histories.Definition(name, "1", name, ["case"])
-    one = Point({}, {name: Table("1", [], {(name,): number(1.0)})})
+    one = Point({}, {name: point({name: number(1.0)}).tables["suite.track_it"]})
     history = histories.History("box", "main", {"a": one})
     site = histories.Site("", None, {name: definition}, [history], [], [], costs.Costs())
     _, row = csv.reader(exports.to_csv(site, history).decode("utf-8-sig").splitlines(keepends=True))
@@ -284,9 +248,9 @@ def test_names_stay_text_on_every_page_and_in_the_explorer(tmp_path, browser):
     rows = releases.load(project.path).rows
     ids = [rows[0].id, rows[1].id, project.git("rev-parse", "HEAD")]
     for id, value in zip(ids, (1e7, 1e8, 1e7), strict=True):
-        one = point({param: number(value, sdk=f"{MARKUP}{id}")}, id)
-        one.header["params"].update(machine)
-        points.write(Point(one.header, {name: one.tables["suite.track_it"]}), results)
+        run = run_of({(name, (param,)): number(value, sdk=f"{MARKUP}{id}")}, id)
+        run.setup["params"].update(machine)
+        files.write_atomically(runs.path_of(run, results), runs.to_bytes(run))
     project.run("asv", "publish")
 
     def harmless():
@@ -320,10 +284,8 @@ def test_names_stay_text_on_every_page_and_in_the_explorer(tmp_path, browser):
 
 
 def test_a_new_release_leads_on_whichever_machine_measured_it(tmp_path):
-    usual = site_of(tmp_path, {(MEMORY, "g", "a"): [1e7] * 5 + [1e9] * 5}).histories[0]
-    runner = site_of(tmp_path, {(MEMORY, "g", "b"): [1e7] * 10 + [2e7]}, machine="runner")
-    stored = [*usual.points.values(), *list(runner.histories[0].points.values())[-2:]]
-    page = front.build(histories.gather(ROOT, tmp_path, stored, "made up", costs.Costs()))
+    runner = runs_of({(MEMORY, "g", "b"): [1e7] * 10 + [2e7]}, "runner")[-2:]
+    page = front.build(site_of(tmp_path, {(MEMORY, "g", "a"): [1e7] * 5 + [1e9] * 5}, runner))
     assert page.newest.title == "torch 2.16.0 against torch 2.13.0"
     first, second = page.stories[0].regressions
     assert "with b rose 2× between torch 2.13.0" in first.headline and "on runner" in first.detail
@@ -332,10 +294,9 @@ def test_a_new_release_leads_on_whichever_machine_measured_it(tmp_path):
 
 def on_two_machines(folder, benchmark, values, other_values):
     """The box has measured every other release, and the runner 1.13.1 to 2.5.1."""
-    box = site_of(folder, {(benchmark, "g", "a"): values})
-    runner = site_of(folder, {(benchmark, "g", "a"): other_values}, machine="runner")
-    first, second = (list(site.histories[0].points.values()) for site in (box, runner))
-    return histories.gather(ROOT, folder, first[::2] + second[3:7], "made up", costs.Costs())
+    box = runs_of({(benchmark, "g", "a"): values})
+    runner = runs_of({(benchmark, "g", "a"): other_values}, "runner")
+    return site_of(folder, {}, box[::2] + runner[3:7])
 
 
 @pytest.mark.parametrize(
@@ -344,15 +305,14 @@ def on_two_machines(folder, benchmark, values, other_values):
         (MEMORY, [1e7] * 5 + [1e9] * 6, True),
         (MEMORY, [1e9] * 5 + [1e7] * 6, False),  # the other way
         (MEMORY, [1e7] * 4 + [1e9] * 7, False),  # in other releases
-        (TIME, [1e7] * 5 + [1e9] * 6, False),  # unpaired and unchecked
     ],
 )
 def test_another_machine_narrows_a_step_down(tmp_path, benchmark, other_values, narrowed):
     site = on_two_machines(tmp_path, benchmark, [1e7] * 5 + [1e9] * 6, other_values)
     (one,) = findings.of(site, site.histories[0])
     assert one.headline.endswith("between torch 2.0.1 and 2.5.1")
-    assert ("another machine" in one.detail) == narrowed
-    assert ("it changed between torch 2.0.1 and 2.2.1." in one.detail) == narrowed
+    assert ("Also seen on" in one.detail) == narrowed
+    assert ("(100× between torch 2.0.1 and 2.2.1)." in one.detail) == narrowed
 
 
 def test_the_upgrade_view_finds_the_machine_that_has_a_release(tmp_path, browser):
@@ -384,13 +344,12 @@ def test_a_matmul_and_its_ceiling_are_told_once(tmp_path):
     }
     files.write_json(tmp_path / "benchmarks.json", known)
     stored = [
-        Point(
-            point({}, row.id).header,
-            {n: Table("1", [], {("'cpu'", *p): number(value)}) for n, p in suites.items()},
+        run_of(
+            {(name, ("'cpu'", *params)): number(value) for name, params in suites.items()}, row.id
         )
         for row, value in zip(ROWS, (1e7, 1e8), strict=False)
     ]
-    site = histories.gather(ROOT, tmp_path, stored, "made up", costs.Costs())
+    site = gather(tmp_path, stored)
     (one,) = findings.of(site, site.histories[0])
     assert "float16 matmul rose 10×" in one.headline and "1 more case" in one.detail
-    assert len(regressions.by_cause(site.changes)) == 1
+    assert len(site.stories) == 1

@@ -1,7 +1,6 @@
 """The committed history, published and opened in Chromium."""
 
 import csv
-import itertools
 import json
 import re
 import shlex
@@ -9,33 +8,27 @@ import subprocess
 import urllib.parse
 
 import pytest
+from support import agreement
 from support.browser import served, visit
-from support.projects import ROOT
+from support.projects import ROOT, Project
 
-from kernelwatch.project import costs
 from kernelwatch.results import points
 from kernelwatch.results.axes import RELEASES
-from kernelwatch.site import findings, histories
-from kernelwatch.site.names import case_link
+from kernelwatch.site import findings
+from kernelwatch.site.links import case_link
 from kernelwatch.site.pages import front
 
 PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
 CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
 CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
-ZEN_3, ZEN_4, ZEN_5 = "f25m1-", "f25m17-", "f26m2-"
+ZEN_3, ZEN_5 = "f25m1-", "f26m2-"
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="publishing needs a clone")
 
 
 def git(*arguments):
     return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).split()
-
-
-@pytest.fixture(scope="module")
-def site():
-    stored = list(points.read_all(ROOT / "results"))
-    return histories.gather(ROOT, ROOT / "results", stored, "kernelwatch", costs.Costs())
 
 
 def releases_on(site, machine):
@@ -49,7 +42,7 @@ def test_one_machine_has_every_release_paired(site):
     assert minors >= older | {f"torch-2.{minor}" for minor in range(17)}
     case = ("spmm.Spmm.track_forward_time", ("'cpu'", "'uniform-n5k-e40k-w64'", "'torch_coo'"))
     cells = [history.cell(name, *case) for name in history.points]
-    assert len({cell.pairing.scale for cell in cells}) == 1
+    assert len({cell.pairing.fit for cell in cells}) == 1
 
 
 def test_the_committed_pages_are_what_the_results_give(published):
@@ -167,26 +160,8 @@ def test_search_knows_the_names_that_users_type(browser, published, typed):
         assert [] != page.locator(".cases a").all_inner_texts() != everything
 
 
-def test_the_upgrade_view_judges_as_python_does(browser, published, site):
-    history = site.histories[0]
-    order = list(history.points)
-    chosen = [s for s in site.series if history.holds(s) and not histories.is_minor(s.benchmark)]
-    expected = [
-        [at, [order.index(one.before.name), order.index(one.after.name)], one.effect]
-        for at, series in enumerate(chosen)
-        for one in site.between(series, itertools.combinations(series.samples, 2))
-    ]
-    assert len({effect for *_, effect in expected}) > 6
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{published.as_uri()}/upgrade.html")
-        page.locator("#coverage").wait_for()
-        found = page.evaluate(
-            """text => JSON.parse(text).map(
-                ([at, ends]) => judge(dataOf(UPGRADES.histories[0].file)[at], ends).effect
-            ).join()""",
-            json.dumps(expected),
-        )
-    assert found.split(",") == [effect for *_, effect in expected]
+def test_a_step_is_listed_everywhere_or_nowhere(browser, published, site):
+    agreement.assert_one_answer(ROOT, published, site, browser)
 
 
 def test_one_finding_has_one_figure(browser, published, site):
@@ -194,29 +169,16 @@ def test_one_finding_has_one_figure(browser, published, site):
     told = [
         (one, size[1])
         for one in findings.of(site, history)
-        if one.status != "refuted" and (size := re.search(r"([\d.,]+×) between", one.headline))
+        if (size := re.search(r"([\d.,]+×) between", one.headline))
     ]
     assert len(told) > 20
     with visit(browser, base) as page:
         for one, size in told:
             page.goto(f"{base}/{one.link}")
-            since = f"{size} since {one.lead.before.removeprefix('torch-')}"
+            since = f"{size} since {one.lead.before.name.removeprefix('torch-')}"
             page.locator(".step", has_text=since).wait_for(timeout=5000)
             command = shlex.split(page.locator("#command").inner_text())
-            assert command[2:4] == [one.lead.before, one.lead.after]
-        page.goto(f"{base}/upgrade.html")
-        page.locator("#coverage").wait_for()
-        for one, size in told:
-            link = case_link(history, one.lead.benchmark, one.lead.params)
-            ends = [list(history.points).index(end) for end in (one.lead.before, one.lead.after)]
-            shown = page.evaluate(
-                """([link, ends]) => {
-                    const found = dataOf(UPGRADES.histories[0].file).find(one => one.link === link);
-                    return times(judge(found, ends).ratio);
-                }""",
-                [link, ends],
-            )
-            assert shown[2:] == size, one.headline
+            assert command[2:4] == [one.lead.before.name, one.lead.after.name]
 
 
 def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, published):
@@ -243,73 +205,47 @@ def test_a_wrong_result_is_not_newly_working(browser, published, site):
     assert (
         site.histories[0].cell("torch-2.5.1", "spmm.HalfPrecision.track_relative_error", coo).value
     )
-    assert not [
-        d for d in site.differences if (d.series.params, d.effect) == (coo, "newly working")
-    ]
+    assert not [step for step in site.steps if (step.series.params, step.kind) == (coo, "repair")]
     base = published.as_uri()
     with visit(browser, base) as page:
         page.goto(f"{base}/upgrade.html#from=torch-geometric-2.4.0&to=torch-geometric-2.8.1")
-        working = page.locator("[data-effect='newly working']").inner_text()
+        working = page.locator("[data-effect=fixed]").inner_text()
         assert "EdgeIndex.matmul" in working and "float16" not in working
-
-
-def test_a_helper_that_one_stack_lacks_is_named_and_is_no_headline(browser, published, site):
-    found = findings.of(site, site.histories[0])
-    lost = "between torch 2.13.0 and 2.14.1, whose stack is without torch-scatter and torch-sparse"
-    ranks = [at for at, one in enumerate(found) if "EdgeIndex.matmul rose" in one.headline]
-    assert any(found[at].headline.endswith(lost) for at in ranks)
-    assert min(at for at in ranks if found[at].lead.after == "torch-2.14.1") > 20
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{published.as_uri()}/index.html")
-        row = page.locator(".overview tr", has_text="PyG's EdgeIndex.matmul").first
-        assert "without torch-scatter and torch-sparse" in row.text_content()
-        page.goto(f"{published.as_uri()}/upgrade.html#from=torch-2.13.0&to=torch-2.14.1")
-        told = page.locator("[data-effect=slower] summary", has_text="EdgeIndex").first
-        assert "torch-sparse installed only for 2.13.0" in told.inner_text()
 
 
 def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
     wanted = ("reports.Report.track_held_memory", ("'cpu'", "'109445-backward-accumulated'"))
     history = releases_on(site, ZEN_3)  # its older releases have resident memory
-    changes = [change for change in site.changes if history.holds(change)]
-    calls = [history.cell(f"torch-{v}", *wanted).reading.details for v in ("1.13.1", "2.0.1")]
-    assert calls == [{"calls": 5}, {"calls": 10}]
-    assert not [c for c in changes if (c.benchmark, c.params) == wanted and c.ratio]
-    repairs = [c for c in changes if c.params == wanted[1] and c.kind == "repair"]
-    assert [(c.before, c.after) for c in repairs] == [("torch-1.11.0", "torch-1.13.1")]
+    cells = [history.cell(f"torch-{v}", *wanted) for v in ("1.13.1", "2.0.1")]
+    assert [cell.basis for cell in cells] == ["over 5 calls", "over 10 calls"]
+    steps = [step for step in site.steps if history.holds(step.series) and step.judged.ratio]
+    assert not [step for step in steps if (step.series.benchmark, step.series.params) == wanted]
 
 
-def test_a_step_far_outside_an_inconclusive_check_is_refuted_everywhere(site):
+def test_pyg_with_torch_sparse_makes_no_step_against_pyg_without(site):
+    def helped(step):
+        return {"torch_sparse" in s.cell.reading.provenance for s in (step.before, step.after)}
+
+    of_pyg = [step for step in site.steps if "'pyg_edge_index'" in step.series.params]
+    assert of_pyg and all(len(helped(step)) == 1 for step in of_pyg)
+
+
+def test_a_stored_step_that_a_long_check_did_not_find_is_none(site):
     history = releases_on(site, ZEN_5)
-    (one,) = (one.lead for one in findings.of(site, history) if one.status == "refuted")
-    assert "amax" in one.params[1] and one.after == "torch-2.16.0" and not one.operators
-    (difference,) = (
-        it
-        for it in site.differences
-        if history.holds(it.series)
-        and (it.series.benchmark, it.series.params) == (one.benchmark, one.params)
-        and it.after.name == one.after
-    )
-    assert difference.check.verdict == "inconclusive" and difference.effect == "no change found"
+    steps = (step for step in site.steps if history.holds(step.series))
+    assert not [s for s in steps if "amax" in s.series.name and s.after.name == "torch-2.16.0"]
 
 
-def test_a_fix_that_another_machine_did_not_find_is_doubted(site):
-    history = releases_on(site, ZEN_5)
-    found = findings.of(site, history)
-    (one,) = (one for one in found if "amax" in one.headline and "and 2.3.1" in one.headline)
-    assert "seems to be fixed in torch 2.13.0, but a check on another machine" in one.detail
-
-
-def test_a_step_that_only_one_kind_of_cpu_has_says_so(site):
-    found = findings.of(site, releases_on(site, ZEN_4))
-    (one,) = (one for one in found if "F.dropout" in one.headline and "and 2.0.1" in one.headline)
-    assert "fell" in one.headline and "Intel Xeon, found no such change" in one.detail
-
-
-def test_the_public_reports_are_judged_where_they_ran_on_most_releases(site):
+def test_the_public_reports_are_answered(site):
     (table,) = front.build(site).reports
-    assert len(table.rows) == 5
-    assert all("amd-epyc" in answer.link for *_, answer in table.rows)
+    assert [answer.text for *_, answer in table.rows] == ["yes", "no", "yes", "yes", "yes"]
+
+
+def test_the_summary_of_a_long_upgrade_fits_a_screen_and_leads_with_dropout():
+    lines = Project(ROOT).run("asv", "compare", "torch-1.13.1", "torch-2.13.0").splitlines()
+    summary = lines[len(lines) - lines[::-1].index("") :]
+    assert len(summary) <= 24 and summary[2].startswith("  15× slower: F.dropout")
+    assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)
 
 
 def test_a_large_power_law_graph_has_a_backend_on_a_cpu_and_on_a_gpu(site):

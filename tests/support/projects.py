@@ -10,7 +10,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.results import points
+from kernelwatch.cli.project import all_points
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -116,10 +116,10 @@ class Project:
         return done.stdout
 
     def points(self):
-        return {point.id: point for point in points.read_all(self.path / "results")}
+        return {point.id: point for point in all_points(self.path / "results")}
 
     def snapshot(self):
-        return {path: path.read_bytes() for path in self.path.glob("results/**/*.json")}
+        return {path: path.read_bytes() for path in self.path.glob("results/**/*.*")}
 
     def published(self, name):
         return json.loads((self.path / "html" / name).read_text())

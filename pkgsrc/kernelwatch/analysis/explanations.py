@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
-from kernelwatch.measure.record import PROFILE
+from kernelwatch.analysis.judge import Judgement
 from kernelwatch.results.operators import OUTSIDE, OperatorChange, Usage
-from kernelwatch.results.points import Cell
+from kernelwatch.results.points import Cell, Profile
 from kernelwatch.results.quantities import Quantity
 
-Profile = dict[str, Any]  # as `measure/profiles.py` writes it
 _MOST = 10
 
 
@@ -21,17 +19,26 @@ def timed_with(benchmark: str) -> str:
     return re.sub(r"(?:peak_|held_)?memory$|device_time$", "time", benchmark)
 
 
-def of_cells(
-    changed: tuple[Cell, Cell], timed: Sequence[Cell], unit: str
-) -> tuple[tuple[OperatorChange, ...], float]:
-    """By the profiles that are stored with the `timed` cells. Also the change that they divide."""
-    old, new = (cell.value for cell in changed)
-    profiles = [cell.reading.details[PROFILE] for cell in timed if PROFILE in cell.reading.details]
-    if old is None or new is None or len(profiles) < 2:
-        return (), 0.0
-    is_time = Quantity.of(unit) is Quantity.TIME
-    seconds = (old, new) if is_time else (timed[0].value or 0.0, timed[1].value or 0.0)
-    return between((profiles[:1], profiles[1:]), seconds, unit, rose=new > old), new - old
+def of(
+    judged: Judgement, ids: tuple[str, str], timed: Sequence[Cell], unit: str
+) -> tuple[OperatorChange, ...]:
+    """By the profiles of the changed cells, or else of the `timed` cells of the same call."""
+    old, new = judged.values
+    if not judged.before or not judged.after or old is None or new is None:
+        return ()
+    changed = [judged.before, judged.after]
+    cells = changed if all(cell.profiles for cell in changed) else timed
+    if len(cells) < 2:
+        return ()
+    times = [cell.value or 0.0 for cell in (changed if unit == "seconds" else timed)] or [0.0]
+    before, after = (_profiles(cell, frozenset(ids)) for cell in cells)
+    return between((before, after), (times[0], times[-1]), unit, rose=new > old)
+
+
+def _profiles(cell: Cell, ids: frozenset[str]) -> list[Profile]:
+    """Those taken beside the other point, or else alone. A check may have kept only a part."""
+    ranks = [2 if ring == ids else len(ring) == 1 for ring, _ in cell.profiles]
+    return [one for rank, (_, one) in zip(ranks, cell.profiles, strict=True) if rank == max(ranks)]
 
 
 def between(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import random
 import time
@@ -10,7 +11,6 @@ from dataclasses import dataclass, field
 
 from kernelwatch.analysis.evidence import Evidence
 from kernelwatch.analysis.sampling import Case, Sampler, Target
-from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.quantities import Thresholds
 
 _MOST_A_ROUND = 12  # pairs
@@ -20,7 +20,7 @@ _FEWEST_A_ROUND = 6  # over all cases, since starting a round's servers takes as
 @dataclass(frozen=True)
 class Rules:
     thresholds: Thresholds = field(default_factory=Thresholds)
-    risk: float = 0.05  # that any interval of the whole check misses its true ratio
+    risk: float | None = None  # for all of its intervals together, in place of that of each
     budget: float = 300  # seconds
 
 
@@ -61,10 +61,7 @@ class PairedCheck:
             _Trial(
                 case,
                 {
-                    target: Evidence(
-                        *(target.benchmark, case.params, target.version, target.unit),
-                        *(rules.thresholds.factor(target.unit), rules.risk, same_stack),
-                    )
+                    target: Evidence(target, case.params, rules.thresholds, same_stack)
                     for target in case.targets
                 },
             )
@@ -75,7 +72,7 @@ class PairedCheck:
     def evidence(self) -> list[Evidence]:
         return [found for trial in self._trials for found in trial.evidence.values()]
 
-    def run(self, after_each_pair: Callable[[], None] = lambda: None) -> list[Comparison]:
+    def run(self, after_each_pair: Callable[[], None] = lambda: None) -> None:
         """Rounds of all open cases alternate with rounds of those that look changed."""
         self._deadline, self._after_each_pair = self._clock() + self._rules.budget, after_each_pair
         for libraries, trials in self._open_groups().items():
@@ -86,17 +83,13 @@ class PairedCheck:
                 break
             for libraries, trials in groups.items():
                 self._round(trials, libraries, with_all=with_all)
-        order = list(Verdict)
-        return sorted(
-            (found.conclude() for found in self.evidence),
-            key=lambda case: (order.index(case.verdict), -(case.ratio or 0), case.name),
-        )
 
     def _share_the_risk(self) -> None:
         """Bonferroni's rule, over the benchmarks that can run here."""
         tested = [found for found in self.evidence if not found.settled]
-        for found in tested:
-            found.risk = self._rules.risk / len(tested)
+        for found in tested if self._rules.risk else ():
+            risk = (self._rules.risk or 0) / len(tested)
+            found.thresholds = dataclasses.replace(found.thresholds, risk=risk)
 
     def _open_groups(self) -> dict[tuple[str, ...], list[_Trial]]:
         groups: dict[tuple[str, ...], list[_Trial]] = {}

@@ -1,60 +1,95 @@
-"""From pairs of readings to a ratio and its interval. A pack runs this, so it needs no SciPy."""
+"""From the rounds of two sides to their ratio. A pack runs this, so it needs no SciPy."""
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelwatch.measure.record import Reading
+from kernelwatch.results.runs import Round, Stated
 
 # Standard deviations of a log ratio: of a turn where too few tell, of two processes' luck apart
-# from their turns, and of a pair that took none.
-_OF_A_TURN, _OF_PROCESSES, _WITHOUT_TURNS = 0.08, 0.02, 0.15
+# from their turns, of a round that took none, and the least of a round on a busy machine.
+_OF_A_TURN, _OF_PROCESSES, _WITHOUT_TURNS, _IF_BUSY = 0.08, 0.02, 0.15, 0.2
 _ENOUGH_TURNS = 4
-_FORESEEN_WEIGHT = 5  # pairs that the scatter foreseen from the turns counts for
+_FORESEEN_WEIGHT = 5  # rounds that the scatter foreseen from the turns counts for
+_MOST_FREEDOM = 200
+_LEAST_VARIANCE = 1e-10
 
 
 @dataclass(frozen=True)
-class Ratio:
-    value: float
-    scatter: float = _WITHOUT_TURNS  # the standard deviation that its logarithm should have
+class Estimate:
+    log: float
+    variance: float
+    freedom: float
+    rounds: int
+
+    def interval(self, risk: float) -> tuple[float, float, float]:
+        """The low end, the ratio and the high end."""
+        reach = student(int(min(self.freedom + 1e-6, _MOST_FREEDOM)), risk) * self.variance**0.5
+        ends = (self.log - reach, self.log, self.log + reach)
+        low, ratio, high = (math.exp(max(-200, min(200, end))) for end in ends)
+        return low, ratio, high
 
 
-def of_pair(before: Reading, after: Reading) -> Ratio:
-    """Where the two took turns, each sample is held against the one beside it."""
-    assert before.value and after.value
-    in_turns = before.details.get("in_turns") and after.details.get("in_turns")
-    turns = zip(before.samples, after.samples, strict=False) if in_turns else ()
+def of_round(before: Round, after: Round) -> tuple[float, float]:
+    """The log ratio, from each turn against the one beside it, and the scatter to expect of it."""
     # A coarse timer of the user's may read zero.
-    if not (logs := [math.log(b / a) for a, b in turns if a > 0 and b > 0]):
-        return Ratio(after.value / before.value)
+    logs = [math.log(b / a) for a, b in zip(before, after, strict=False) if a > 0 and b > 0]
+    if len(logs) < 2:
+        return math.log(statistics.median(after) / statistics.median(before)), _WITHOUT_TURNS
     middle, of_a_turn = statistics.median(logs), _OF_A_TURN
     if len(logs) >= _ENOUGH_TURNS:
         of_a_turn = 1.48 * statistics.median(abs(log - middle) for log in logs)
-    of_the_median = 1.25 * of_a_turn / math.sqrt(len(logs))
-    return Ratio(math.exp(middle), math.hypot(of_the_median, _OF_PROCESSES))
+    return middle, math.hypot(1.25 * of_a_turn / math.sqrt(len(logs)), _OF_PROCESSES)
 
 
-def estimate(ratios: Sequence[Ratio]) -> tuple[float, float, float]:
-    """The low end of the 99% interval, the 20% trimmed mean, and the high end.
+def of_rounds(rounds: Sequence[tuple[Round, Round]], *, busy: bool = False) -> Estimate:
+    """The 20% trimmed mean, so that a burst of load spoils one round and not the case.
 
-    A few pairs say little about their own scatter, so it is pooled with what their turns foresee.
+    A few rounds say little about their own scatter, so it is pooled with what their turns foresee.
     """
-    logs = sorted(math.log(ratio.value) for ratio in ratios)
-    count, cut = len(logs), len(logs) // 5
+    each = [of_round(*pair) for pair in rounds]
+    logs, count, cut = sorted(log for log, _ in each), len(each), len(each) // 5
     kept = logs[cut : count - cut]
     winsorised = [min(max(value, kept[0]), kept[-1]) for value in logs]
-    squares = statistics.pvariance(winsorised) * count * count / len(kept)
-    foreseen = statistics.median(ratio.scatter for ratio in ratios)
-    weight = 1 if foreseen == _WITHOUT_TURNS else _FORESEEN_WEIGHT  # that one is a mere guess
+    mean = statistics.fmean(winsorised)
+    squares = sum((value - mean) ** 2 for value in winsorised) * count / len(kept)
+    foreseen = statistics.median(scatter for _, scatter in each)
+    weight = 1 if foreseen == _WITHOUT_TURNS or count == 1 else _FORESEEN_WEIGHT  # a mere guess
     freedom = len(kept) - 1 + weight
-    scatter = math.sqrt((squares + weight * foreseen**2) / freedom)
-    reach, middle = student_99(freedom) * scatter / math.sqrt(count), statistics.fmean(kept)
-    return math.exp(middle - reach), math.exp(middle), math.exp(middle + reach)
+    variance = (squares + weight * max(foreseen, busy * _IF_BUSY) ** 2) / freedom / count
+    return Estimate(statistics.fmean(kept), variance, freedom, count)
 
 
-def student_99(freedom: float) -> float:
-    """The two-sided quantile: within 1% from four degrees of freedom on, and too high below."""
-    return 2.576 + 4.95 / (freedom - 1.6)
+def of_stated(stated: Stated) -> Estimate:
+    quantile = student(int(min(stated.freedom, _MOST_FREEDOM)), stated.risk)
+    variance = max((math.log(stated.high / stated.low) / 2 / quantile) ** 2, _LEAST_VARIANCE)
+    return Estimate(math.log(stated.ratio), variance, stated.freedom, stated.rounds)
+
+
+def quiet_time(times: Sequence[float]) -> float:
+    """Other work only ever adds to a time, so this is the lower quartile."""
+    return sorted(times)[len(times) // 4]
+
+
+@functools.cache
+def student(freedom: int, risk: float) -> float:
+    """The value that Student's t exceeds, either way, with this probability."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _within(max(freedom, 1), angle) < 1 - risk else (low, angle)
+    return math.sqrt(max(freedom, 1)) * math.tan(low)
+
+
+def _within(freedom: int, angle: float) -> float:
+    """P(|t| < √freedom · tan(angle)), which is a finite series in the angle's cosine."""
+    odd, cosine = freedom % 2, math.cos(angle)
+    term, total = cosine**odd, 0.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    return 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Reading
+from kernelwatch.results import provenance_diff, runs
+from kernelwatch.results.runs import Params, Ring
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,42 @@ def by_libraries(cases: Iterable[Case]) -> dict[tuple[str, ...], list[Case]]:
     for case in cases:
         groups.setdefault(case.libraries, []).append(case)
     return groups
+
+
+def rings_of(
+    target: Target,
+    params: Params,
+    rounds: Iterable[Mapping[str, Reading]],
+    baselines: Sequence[str] = (),
+) -> Iterator[Ring]:
+    """Rounds with the same working sides make one ring. Each failure of a point is its own."""
+    empty = Ring(target.benchmark, params, target.version, target.unit, ())
+    groups: dict[tuple[tuple[str, ...], bool], list[Mapping[str, Reading]]] = {}
+    failures = []
+    for one in rounds:
+        names = tuple(name for name, reading in one.items() if reading.value is not None)
+        is_busy = any(one[name].details.get("busy") for name in names)
+        groups.setdefault((names, is_busy), []).append(one)
+        failures += [(name, one[name]) for name in one if name not in (*names, *baselines)]
+    for (names, is_busy), found in groups.items():
+        if not set(names) <= set(baselines):
+            sides = (_side(name, [one[name] for one in found], name in baselines) for name in names)
+            yield dataclasses.replace(empty, sides=tuple(sides), busy=is_busy)
+    for name, reading in failures:
+        yield dataclasses.replace(empty, sides=(runs.side_of(name, [reading]),))
+
+
+def _side(name: str, readings: list[Reading], is_baseline: bool) -> runs.Side:
+    first = readings[0]
+    details = (
+        {} if is_baseline else {k: v for k, v in first.details.items() if k not in _OF_A_ROUND}
+    )
+    if any(reading.details.get("throttled") for reading in readings):
+        details["throttled"] = True
+    fingerprint = provenance_diff.fingerprint(first.provenance) if is_baseline else ""
+    return runs.side_of(
+        name, [dataclasses.replace(first, details=details), *readings[1:]], fingerprint
+    )
+
+
+_OF_A_ROUND = ("busy", "in_turns")

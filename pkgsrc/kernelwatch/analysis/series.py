@@ -1,11 +1,10 @@
-"""Stored results, regrouped into one ordered series for each case on each machine."""
+"""Points, regrouped into one ordered series for each case on each machine."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from kernelwatch.results import points
@@ -13,18 +12,17 @@ from kernelwatch.results.axes import Placer
 from kernelwatch.results.points import Cell, Params, Point
 
 _MANY = 10
-_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 
 
 @dataclass(frozen=True)
 class Sample:
     id: str
     name: str
-    date: int
+    position: int  # among all the points of its axis, on any machine
     cell: Cell
 
 
-@dataclass
+@dataclass(eq=False)
 class Series:
     benchmark: str
     params: Params
@@ -47,40 +45,29 @@ def is_broken_build(point: Point) -> bool:
     return len(cells) >= _MANY and all(c.value is None and not c.reading.provenance for c in cells)
 
 
-def definitions(results: Path) -> dict[str, Any]:
-    found = points.read_definitions(results)
-    return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
-
-
 def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) -> list[Series]:
-    """Of each benchmark's present version. Skipped cases and single samples are left out."""
+    """Of each benchmark's present version. Cases that could not be tried are left out."""
     placed = [(place, point) for point in stored if (place := place_of(point))]
     placed.sort(key=lambda pair: (pair[0].axis, pair[0].order))
     newest = {name: t.version for _, point in placed for name, t in point.tables.items()}
+    positions: dict[str, dict[str, int]] = {}
     found: dict[tuple[object, ...], Series] = {}
     for place, point in placed:
-        where = (point.machine, point.header["env_name"], place.axis)
+        where, order = (
+            (point.machine, point.environment, place.axis),
+            positions.setdefault(place.axis, {}),
+        )
+        position = order.setdefault(point.id, len(order))
         for name, table in point.tables.items():
             entry = known.get(name, {})
             version = entry.get("version", newest[name])
             if table.version not in (None, version):  # as in asv, none matches any
                 continue
             for params, cell in table.cells.items():
-                if cell.one_sample or points.is_unobtainable(name, cell):
+                if points.is_unobtainable(name, cell):
                     continue
                 if (key := (name, params, *where)) not in found:
-                    kind = name.rpartition(".")[2].partition("_")[0]
-                    unit = entry.get("unit") or _UNITS.get(kind, "")
                     names = entry.get("param_names", [])
-                    found[key] = Series(name, params, version, unit, names, *where)
-                found[key].samples.append(Sample(point.id, place.name, point.header["date"], cell))
-    kept = [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]
-    for one in kept:
-        one.samples = _over_equal_calls(one.samples)
-    return kept
-
-
-def _over_equal_calls(samples: list[Sample]) -> list[Sample]:
-    """Held memory of the earlier kind spans fewer calls where they are slow, and a leak grows."""
-    newest = next(filter(None, (sample.cell.calls for sample in reversed(samples))), None)
-    return [s for s in samples if s.cell.calls in (None, newest)] if newest else samples
+                    found[key] = Series(name, params, version, table.unit, names, *where)
+                found[key].samples.append(Sample(point.id, place.name, position, cell))
+    return [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]

@@ -1,171 +1,210 @@
-"""Where a series of measurements changes level. docs/verdicts.md explains the rules."""
+"""The changes along each series, and whether they have lasted. The judge decides both."""
 
 from __future__ import annotations
 
-import itertools
+import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
 
-import numpy as np
-import ruptures
-from numpy.typing import NDArray
-from scipy import special
+from kernelwatch.analysis import explanations, judge
+from kernelwatch.analysis.judge import Judgement
+from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.results import points
+from kernelwatch.results.operators import OperatorChange
+from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.verdicts import Verdict
 
-Array = NDArray[np.float64]
-
-_STEP_RISK = 0.001  # for all the places in a series together
-_NEWEST_RISK = 0.004  # and less, but more than elsewhere, for the few points before it
-# A short series says little about its own noise, so it is taken to have shown the usual twice.
-_USUAL_WEIGHT = 2
-_LEAST_USUAL, _USUAL_IF_REPEATABLE = 0.05, 0.005
-_ENOUGH_POINTS, _ENOUGH_SERIES = 8, 20  # to tell the noise
-PAIRED_FACTOR = 1.1  # asv's own; a smaller step among thousands of series would often be chance
-_NARROWEST_BAND = 1.01
-
-
-@dataclass(frozen=True)
-class Level:
-    first: int  # positions in the series; outliers between levels belong to neither
-    last: int
-    value: float
+_NEARLY_UNDONE = 0.15  # of a step's logarithm may remain, which is then a step of its own
+_MOST_SKIPPED = 2  # points that are too noisy to be told from either side of a step
+_RETIRED_POINTS, _RETIRED_SHARE = 3, 0.1  # of its axis must lie after a series' last point
+_OPPOSITE = {Verdict.SLOWER: Verdict.FASTER, Verdict.FASTER: Verdict.SLOWER}
 
 
-def usual_noise(timings: Iterable[Sequence[float]]) -> float:
-    """What to expect of a short series, from all those of its machine."""
-    found = [_scatter(np.log(values)) for values in timings if len(values) > 1 and min(values) > 0]
-    return (
-        max(float(np.median(found)), _LEAST_USUAL) if len(found) >= _ENOUGH_SERIES else _LEAST_USUAL
-    )
+class State(StrEnum):
+    """Of a step, at the newest point of its series."""
+
+    PRESENT = "present"
+    UNCLEAR = "unclear"  # the points after `as_of` cannot be told from the one before the step
+    FLIPS = "flips"  # the series goes to and fro, and ends where it began
+    UNDONE = "undone"
 
 
-def noise_of(values: Sequence[float], usual: float) -> float:
-    """A series' own scatter, where it is long enough to show more than the usual."""
-    return max(_scatter(np.log(values)), usual) if len(values) >= _ENOUGH_POINTS else usual
+@dataclass(frozen=True, eq=False)
+class Step:
+    series: Series
+    before: Sample
+    after: Sample
+    judged: Judgement
+    state: State
+    as_of: Sample  # the point that undid it, or else the newest that shows it
+    retired: bool = False  # its series ended long before its axis did
+    timed: Series | None = None  # the series that has the profiles of the same call
+
+    @property
+    def kind(self) -> str:
+        kinds = {Verdict.BROKEN: "failure", Verdict.FIXED: "repair", Verdict.FASTER: "fall"}
+        is_newest = self.after.id == self.series.samples[-1].id
+        return kinds.get(self.judged.verdict, "newest" if is_newest else "step")
+
+    @property
+    def stands(self) -> bool:
+        return self.state in (State.PRESENT, State.UNCLEAR)
+
+    @property
+    def is_direct(self) -> bool:
+        """Its two points have taken turns with each other, as in a check."""
+        pairing = self.judged.after and self.judged.after.pairing
+        return bool(pairing and self.before.id in pairing.partners)
+
+    @property
+    def size(self) -> float:
+        """For ranking. A doubled error matters about as much as a tenth more time."""
+        unit, ratio = self.series.unit, self.judged.ratio
+        weight = 0.15 / (1 + ("squared" in unit)) if "error" in unit else 1
+        return weight * abs(math.log(ratio)) if ratio else math.inf
+
+    @cached_property
+    def operators(self) -> tuple[OperatorChange, ...]:
+        ids = (self.before.id, self.after.id)
+        timed = [s.cell for s in self.timed.samples if s.id in ids] if self.timed else []
+        return explanations.of(self.judged, ids, timed, self.series.unit)
+
+    @property
+    def added(self) -> float:
+        old, new = self.judged.values
+        return 0.0 if old is None or new is None else new - old
 
 
-def levels(
-    values: Sequence[float], factor: float, *, usual: float = _LEAST_USUAL, repeatable: bool = False
-) -> list[Level]:
-    """The levels of a series of positive numbers. Neighbours differ by `factor` or more.
-
-    A lone point is an outlier, unless it ends the series or the numbers are repeatable.
-    """
-    logs = np.log(np.asarray(values, dtype=float))
-    usual = _USUAL_IF_REPEATABLE if repeatable else usual
-    noise = _scatter(logs) if len(logs) > 1 else usual
-    noise = max(noise if len(logs) >= _ENOUGH_POINTS else min(noise, usual), 0.002)
-    kept = np.arange(len(logs)) if repeatable else _without_spikes(logs, noise)
-    while True:
-        cuts = _prune(logs[kept], _propose(logs[kept], noise), math.log(factor), usual)
-        found = [
-            Level(int(kept[a]), int(kept[b - 1]), math.exp(np.median(logs[kept[a:b]])))
-            for a, b in itertools.pairwise(cuts)
+def find(everything: Sequence[Series], thresholds: Thresholds) -> list[Step]:
+    """For the better and for the worse."""
+    by_case = {(s.benchmark, s.params, s.machine, s.environment, s.axis): s for s in everything}
+    lengths: dict[str, int] = defaultdict(int)
+    for one in everything:
+        lengths[one.axis] = max(lengths[one.axis], one.samples[-1].position + 1)
+    found = []
+    for one, samples in _judgeable(everything, thresholds):
+        length, place = lengths[one.axis], (one.params, one.machine, one.environment, one.axis)
+        later = length - 1 - one.samples[-1].position
+        retired = later >= max(_RETIRED_POINTS, _RETIRED_SHARE * length)
+        timed = by_case.get((explanations.timed_with(one.benchmark), *place))
+        found += [
+            dataclasses.replace(step, retired=retired, timed=timed)
+            for step in _Walk(one, samples, thresholds).steps()
         ]
-        lone = [
-            level.first
-            for old, level, new in zip(found, found[1:], found[2:], strict=False)
-            if level.first == level.last and (level.value > old.value) == (level.value > new.value)
-        ]
-        if repeatable or not lone:
-            return found[:1] + [_with_overshoot(logs, *pair) for pair in itertools.pairwise(found)]
-        kept = np.setdiff1d(kept, lone)
+    return found
 
 
-def _with_overshoot(logs: Array, old: Level, new: Level) -> Level:
-    """Outliers just before a step, and on its side, are where it began."""
-    first, middle = new.first, math.log(old.value * new.value) / 2
-    while first - 1 > old.last and (logs[first - 1] > middle) == (new.value > old.value):
-        first -= 1
-    return Level(first, new.last, new.value)
+def _judgeable(
+    everything: Sequence[Series], thresholds: Thresholds
+) -> Iterator[tuple[Series, list[Sample]]]:
+    plain = defaultdict(list)
+    for one in everything:
+        if points.is_ours(one.environment):
+            yield one, one.samples
+        else:
+            plain[one.machine].append(one)
+    for found in plain.values():
+        from kernelwatch.analysis import change_points  # SciPy takes a second to import
+
+        usual = change_points.usual_noise(found)
+        for one in found:
+            yield one, change_points.levelled(one, thresholds.factor(one.unit), usual)
 
 
-def _scatter(logs: Array) -> float:
-    """The standard deviation, from the differences of neighbours; a step spoils only one."""
-    return float(np.median(np.abs(np.diff(logs)))) / (0.6745 * math.sqrt(2))
+class _Walk:
+    def __init__(self, series: Series, samples: list[Sample], thresholds: Thresholds) -> None:
+        self._series, self._samples, self._thresholds = series, samples, thresholds
+        self._numbers = [sample for sample in samples if sample.cell.value is not None]
 
+    def steps(self) -> Iterator[Step]:
+        yield from self._of_outcomes()
+        moves = list(self._of_numbers())
+        yield from (self._unless_flipping(step, moves) for step in moves)
 
-def _without_spikes(logs: Array, noise: float) -> NDArray[np.intp]:
-    """A spike is far from both neighbours, on the same side of them. The worst go first."""
-    kept = np.arange(len(logs))
-    while len(kept) > 2:
-        rises = np.diff(logs[kept])
-        heights = np.where(
-            rises[:-1] * rises[1:] < 0, np.minimum(abs(rises[:-1]), abs(rises[1:])), 0
+    def _compare(self, before: Sample, after: Sample) -> Judgement:
+        series = self._series
+        return judge.compare(
+            before.cell, after.cell, series.benchmark, series.unit, self._thresholds
         )
-        if heights.max() <= 3.5 * noise:
+
+    def _of_outcomes(self) -> Iterator[Step]:
+        found = []
+        last: dict[object, Sample] = {}
+        for sample in self._samples:
+            variant = sample.cell.reading.details.get(points.VARIANT)
+            before, last[variant] = last.get(variant, sample), sample
+            if (before.cell.value is None) != (sample.cell.value is None):
+                judged = self._compare(before, sample)
+                found += [(before, sample, judged, variant)] * judged.verdict.is_change
+        for at, (before, after, judged, variant) in enumerate(found):
+            undone = next((one[1] for one in found[at + 1 :] if one[3] == variant), None)
+            state = State.UNDONE if undone else State.PRESENT
+            yield Step(self._series, before, after, judged, state, undone or last[variant])
+
+    def _of_numbers(self) -> Iterator[Step]:
+        """Each number is held against the last one before it that tells anything about it."""
+        stepped: set[str] = set()
+        for at, after in enumerate(self._numbers):
+            skipped = 0
+            for back in range(at - 1, -1, -1):
+                before = self._numbers[back]
+                if not after.cell.basis and before.cell.basis == "" and self._is_time:
+                    break  # unpaired, as all the earlier ones may be
+                judged = self._compare(before, after)
+                if judged.verdict is Verdict.NOT_COMPARABLE:
+                    continue
+                if judged.verdict.is_change:
+                    stepped.add(after.id)
+                    yield from self._followed(before, after, judged, self._numbers[at + 1 :])
+                skipped += 1
+                is_open = judged.verdict is Verdict.INCONCLUSIVE and before.id not in stepped
+                if not is_open or skipped > _MOST_SKIPPED:
+                    break
+
+    @property
+    def _is_time(self) -> bool:
+        return self._series.unit == "seconds"
+
+    def _followed(
+        self, before: Sample, after: Sample, judged: Judgement, later: list[Sample]
+    ) -> Iterator[Step]:
+        state, as_of, way = State.PRESENT, after, judged.verdict
+        for at, sample in enumerate(later):
+            since = self._compare(before, sample)
+            if since.verdict is Verdict.NOT_COMPARABLE:
+                continue
+            went_back = self._compare(after, sample).verdict is _OPPOSITE[way]
+            is_slight = went_back and _share(since, judged) <= _NEARLY_UNDONE
+            if since.verdict in (way, Verdict.INCONCLUSIVE) and not (
+                is_slight or (went_back and since.verdict is not way)
+            ):
+                state, as_of = (
+                    (State.PRESENT, sample) if since.verdict is way else (State.UNCLEAR, as_of)
+                )
+                continue
+            state, as_of = State.UNDONE, sample
+            if since.verdict is way is Verdict.SLOWER:
+                yield from self._followed(before, sample, since, later[at + 1 :])
             break
-        # Of two in a row, the spike is the one that is further from its surroundings.
-        worst = int(heights.argmax()) + 1
-        middle = np.median(logs[kept[max(0, worst - 3) : worst + 4]])
-        near = [at for at in (worst - 1, worst, worst + 1) if 0 < at < len(kept) - 1]
-        near = [at for at in near if heights[at - 1] > 3.5 * noise]
-        kept = np.delete(kept, max(near, key=lambda at: abs(logs[kept[at]] - middle)))
-    return kept
+        yield Step(self._series, before, after, judged, state, as_of)
+
+    def _unless_flipping(self, step: Step, moves: list[Step]) -> Step:
+        if not step.stands or len(moves) < 4:
+            return step
+        has_flipped = any(
+            other.state is State.UNDONE
+            and other.judged.verdict is step.judged.verdict
+            and not self._compare(other.after, step.after).verdict.is_change
+            for other in moves
+        )
+        ends = self._compare(moves[0].before, self._numbers[-1]).verdict
+        is_back = ends in (Verdict.SAME, Verdict.INCONCLUSIVE)
+        return dataclasses.replace(step, state=State.FLIPS) if has_flipped and is_back else step
 
 
-def _propose(logs: Array, noise: float) -> list[int]:
-    """By PELT, generously, and always before the newest point."""
-    count = len(logs)
-    if count < 4:
-        return list(range(count + 1))
-    search = ruptures.KernelCPD(kernel="linear", min_size=1).fit((logs - logs.mean()) / noise)
-    return sorted({0, count - 1, *map(int, search.predict(pen=3 * math.log(count)))})
-
-
-def _prune(logs: Array, proposed: list[int], smallest: float, usual: float) -> list[int]:
-    """Take out the weakest cut until each passes a t-test and is large enough to matter."""
-    cuts, count = np.array(proposed), len(logs)
-    logs = logs - logs.mean()
-    sums = np.concatenate([[0], logs.cumsum()])
-    while len(cuts) > 2:
-        sizes = np.diff(cuts)
-        means = np.diff(sums[cuts]) / sizes
-        freedom = count - len(sizes) + _USUAL_WEIGHT
-        spread = (logs @ logs - sizes @ means**2 + _USUAL_WEIGHT * usual**2) / freedom
-        rises = np.abs(np.diff(means))
-        risks = np.maximum(_NEWEST_RISK / (count - cuts[1:-1]) ** 3, _STEP_RISK / (count - 1))
-        strength = rises / np.sqrt(spread * (1 / sizes[:-1] + 1 / sizes[1:]))
-        margins = strength / -special.stdtrit(freedom, risks)
-        failing = (margins < 1) | (rises < smallest)
-        if not failing.any():
-            break
-        cuts = np.delete(cuts, np.where(failing, margins, np.inf).argmin() + 1)
-    return [int(cut) for cut in cuts]
-
-
-def levels_of_paired(values: Sequence[float], bands: Sequence[float], factor: float) -> list[Level]:
-    """Each time has an interval of its own, whose ends lie a factor of `band` apart.
-
-    Neighbouring levels merge until they differ by `factor` and their intervals are apart, which for
-    two points is the rule of `asv compare`. So a lone point counts, if it is sure enough.
-    """
-    groups = [
-        _Group(at, at, math.log(value), (2 / math.log(max(band, _NARROWEST_BAND))) ** 2)
-        for at, (value, band) in enumerate(zip(values, bands, strict=True))
-    ]
-    margins = [_margin(*pair, factor) for pair in itertools.pairwise(groups)]
-    while margins and (weakest := min(margins)) <= 1:
-        at = margins.index(weakest)
-        a, b = groups[at : at + 2]
-        weight = a.weight + b.weight
-        groups[at : at + 2] = [
-            _Group(a.first, b.last, (a.log * a.weight + b.log * b.weight) / weight, weight)
-        ]
-        near = groups[max(at - 1, 0) : at + 2]
-        margins[max(at - 1, 0) : at + 2] = [
-            _margin(*pair, factor) for pair in itertools.pairwise(near)
-        ]
-    return [Level(group.first, group.last, math.exp(group.log)) for group in groups]
-
-
-@dataclass(frozen=True)
-class _Group:
-    first: int
-    last: int
-    log: float
-    weight: float  # one over the square of the interval's reach
-
-
-def _margin(a: _Group, b: _Group, factor: float) -> float:
-    return abs(b.log - a.log) / max(math.log(factor), a.weight**-0.5 + b.weight**-0.5)
+def _share(rest: Judgement, whole: Judgement) -> float:
+    return math.log(rest.ratio) / math.log(whole.ratio) if rest.ratio and whole.ratio else 1

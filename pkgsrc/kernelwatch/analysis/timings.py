@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
+import dataclasses
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.analysis import ratios
-from kernelwatch.analysis.ratios import Ratio
-from kernelwatch.analysis.sampling import Case, RingSampler, Target
-from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.results import pairings, references
-from kernelwatch.results.pairings import Bridge, Pairing
+from kernelwatch.analysis.sampling import Case, RingSampler, Target, rings_of
+from kernelwatch.measure.record import Reading
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.points import ONE_SAMPLE, Point
+from kernelwatch.results.runs import Params, Ring
 
 _RETRIES = 3  # of pairs taken on a busy machine
 _FIRST_CALLS_SHARE = 0.2  # of a case's time; as one sample a process, they would take all of it
-_BUSY_REACH = 1.5  # the least factor between a busy time and the ends of its interval
-# Both sides of a pair share these, so they do not tell one baseline from another.
-_SHARED = ("kernel", "driver", "sdk", "harness")
 
 
 @dataclass(frozen=True)
@@ -44,18 +41,20 @@ CHOSEN = Precision(
 )
 
 
-def fingerprint(provenance: Mapping[str, str]) -> str:
-    own = {key: value for key, value in provenance.items() if key not in _SHARED}
-    own["python"] = own.get("python", "").rpartition(".")[0]  # a stack takes any patch release
-    return hashlib.sha256(repr(sorted(own.items())).encode()).hexdigest()[:8]
-
-
 @dataclass(frozen=True)
-class Pair:
-    ratio: Ratio
-    seconds: float
-    baseline_seconds: float
-    busy: bool
+class Known:
+    """A baseline that a stored time of the case took turns with."""
+
+    name: str
+    fingerprint: str
+    basis: str  # equal for those that rings connect
+
+
+def known_baselines(points: Sequence[Point], target: Target, params: Params) -> list[Known]:
+    tables = (point.tables.get(target.benchmark) for point in points)
+    leading = (t.cells.get(params) for t in tables if t and t.version == target.version)
+    cells = (cell for first in leading if first for cell in (first, *first.others))
+    return [Known(*one, c.basis) for c in cells if c.pairing for one in c.pairing.baselines]
 
 
 @dataclass
@@ -64,128 +63,86 @@ class Timing:
 
     target: Target
     first: Reading  # from the process that checked the case
-    known: Sequence[Pairing]  # of this case on this machine
+    known: Sequence[Known]
     candidates: list[str]  # the first is the baseline; each that cannot run the case is dropped
-    appended_to: Pairing | None = None  # the point's stored pairs, with `--append-samples`
-    pairs: list[Pair] = field(default_factory=list)
-    fingerprint: str = ""
-    other: str | None = None  # an earlier baseline to build a bridge to
-    to_other: list[Ratio] = field(default_factory=list)
-    other_fingerprint: str = ""
+    rounds: list[tuple[Reading, dict[str, Reading]]] = field(default_factory=list)
+    other: str | None = None  # an earlier baseline, which connects the new times to the stored
     failure: Reading | None = None  # of the point itself
-    throttled: bool = False
-    number: int = 1  # calls a sample
 
     @property
     def sides(self) -> tuple[str, ...]:
         return (self.candidates[0], self.other) if self.other else (self.candidates[0],)
 
+    @property
+    def count(self) -> int:
+        return len(self.rounds)
+
     def missing(self, precision: Precision) -> int:
         """How many of the fewest pairs it still lacks. Busy ones are retried a few times."""
-        if self.failure or not self.candidates:
+        if not self.candidates:
             return 0
-        busy = sum(pair.busy for pair in self.pairs)
+        busy = self.count - len(self._quiet(self.candidates[0]))
         retries = 0 if precision.fewest == precision.most else min(busy, _RETRIES)
-        lacking = precision.fewest + retries - len(self.pairs)
-        return max(lacking, precision.fewest - len(self.to_other) if self.other else 0, 0)
+        with_other = sum(self.other in others for _, others in self.rounds)
+        return max(
+            precision.fewest + retries - self.count,
+            precision.fewest - with_other if self.other else 0,
+            0,
+        )
 
     def disagrees(self, precision: Precision) -> bool:
-        clean = [pair.ratio for pair in self.pairs if not pair.busy]
-        if self.failure or len(clean) < 2 or len(self.pairs) >= precision.most:
+        if not self.candidates or self.count >= precision.most:
             return False
-        intervals = (ratios.estimate(found) for found in (clean, self.to_other) if len(found) > 1)
+        found = (self._quiet(side) for side in self.sides)
+        intervals = (ratios.of_rounds(rounds).interval(0.01) for rounds in found if len(rounds) > 1)
         return any(high / low > precision.band for low, _, high in intervals)
 
-    def add(self, own: Reading, baseline: Reading, other: Reading | None = None) -> None:
-        if not own.value:
-            if not own.outcome.skipped and own.outcome is not Outcome.OK:
-                self.failure = own
-            self.candidates.clear()
-            return
-        if not baseline.value:
-            del self.candidates[0]
-            self.pairs, self.to_other, self.other, self.fingerprint = [], [], None, ""
-            return
-        busy = bool(own.details.get("busy") or baseline.details.get("busy"))
-        self.pairs.append(Pair(ratios.of_pair(baseline, own), own.value, baseline.value, busy))
-        self.number = own.number
-        self.throttled |= bool(own.details.get("throttled"))
-        if other and other.value:
-            self.to_other.append(ratios.of_pair(other, baseline))
-            self.other_fingerprint = fingerprint(other.provenance)
-        elif other:
-            self.other, self.to_other = None, []
-        if not self.fingerprint:
-            self.fingerprint = fingerprint(baseline.provenance)
-            self.other = self._unbridged()
+    def _quiet(self, side: str) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:
+        pairs = ((others[side], own) for own, others in self.rounds if side in others)
+        quiet = (pair for pair in pairs if not any(one.details.get("busy") for one in pair))
+        return [(_samples(baseline), _samples(own)) for baseline, own in quiet]
 
-    def _unbridged(self) -> str | None:
+    def add(self, own: Reading, *baselines: Reading) -> None:
+        if not own.value:
+            self.failure = own if own.value is None and not own.outcome.skipped else None
+            self.candidates.clear()
+        elif not baselines[0].value:
+            del self.candidates[0]
+            self.rounds, self.other = [], None
+        else:
+            found = {n: one for n, one in zip(self.sides, baselines, strict=True) if one.value}
+            self.rounds.append((own, found))
+            if self.count == 1:
+                self.other = self._unconnected(provenance_diff.fingerprint(baselines[0].provenance))
+            elif self.other not in found:
+                self.other = None
+
+    def _unconnected(self, fingerprint: str) -> str | None:
         """The most used baseline whose times could not be compared with this one's."""
-        scales = {old.scale for old in self.known if old.fingerprint == self.fingerprint}
-        tried = {self.candidates[0], *(bridge.baseline for bridge in self._bridges())}
-        apart = Counter(old.baseline for old in self.known if old.scale not in scales)
+        bases = {old.basis for old in self.known if old.fingerprint == fingerprint}
+        tried = {self.candidates[0], *(old.name for old in self.known if old.basis in bases)}
+        apart = Counter(old.name for old in self.known if old.basis not in bases)
         return next((name for name, _ in apart.most_common() if name not in tried), None)
 
-    def _bridges(self) -> list[Bridge]:
-        """Each new time repeats them, so that they outlive any point that is measured again."""
-        own = (old for old in self.known if old.fingerprint == self.fingerprint)
-        return list(dict.fromkeys(bridge for old in own for bridge in old.bridges))
+    def rings(self, point: str, params: Params) -> Iterator[Ring]:
+        def checked(own: Reading) -> Reading:
+            details = {**own.details, **self.first.details, "busy": own.details.get("busy")}
+            return dataclasses.replace(own, details=details, provenance=self.first.provenance)
 
-    def reading(self) -> Reading:
-        if self.failure:
-            return self.failure
-        if len(self.pairs) < 2 or not self.candidates:
-            return self.first.with_details(one_sample=True)
-        pairing = references.adopt(self._pairing(), self.known)
-        details = {**self.first.details, pairings.KEY: pairing.encode()}
-        if self.throttled:
-            details["throttled"] = True
-        return Reading(
-            pairing.seconds,
-            samples=[ratio * pairing.reference for ratio in pairing.ratios],
-            number=self.number,
-            details=details,
-            provenance=self.first.provenance,
-        )
-
-    def _pairing(self) -> Pairing:
-        pairs = list(self.pairs)
-        if (old := self.appended_to) and old.fingerprint == self.fingerprint:
-            stored = zip(old.ratios, old.times, old.baseline_times, strict=True)
-            pairs += [Pair(Ratio(ratio), own, base, old.busy) for ratio, own, base in stored]
-        clean = [pair for pair in pairs if not pair.busy]
-        busy = len(clean) < 2
-        pairs = pairs if busy else clean
-        low, ratio, high = ratios.estimate([pair.ratio for pair in pairs])
-        if busy:
-            low, high = min(low, ratio / _BUSY_REACH), max(high, ratio * _BUSY_REACH)
-        bridges = self._bridges()
-        if self.other and len(self.to_other) > 1:
-            factor = _short(ratios.estimate(self.to_other)[1])
-            bridges.append(Bridge(self.other, self.other_fingerprint, factor))
-        baseline_times = tuple(_short(pair.baseline_seconds) for pair in pairs)
-        return Pairing(
-            baseline=self.candidates[0],
-            fingerprint=self.fingerprint,
-            ratio=_short(ratio),
-            interval=(_short(low), _short(high)),
-            ratios=tuple(_short(pair.ratio.value) for pair in pairs),
-            times=tuple(_short(pair.seconds) for pair in pairs),
-            baseline_times=baseline_times,
-            reference=references.careful(baseline_times),
-            scale=self.fingerprint,
-            busy=busy,
-            bridges=tuple(bridges),
-        )
+        rounds = [{**others, point: checked(own)} for own, others in self.rounds]
+        rounds = rounds or [{point: self.first.with_details(**{ONE_SAMPLE: True})}]
+        rounds += [{point: self.failure}] if self.failure else []
+        baselines = [name for _, others in self.rounds for name in others]
+        return rings_of(self.target, params, rounds, baselines)
 
 
-def _short(value: float) -> float:
-    return float(f"{value:.5g}")
+def _samples(reading: Reading) -> tuple[float, ...]:
+    return tuple(reading.samples) or (reading.value or 0,)
 
 
-def candidates(configured: str, known: Sequence[Pairing], itself: str) -> list[str]:
+def candidates(configured: str, known: Sequence[Known], itself: str) -> list[str]:
     """A case that cannot run at the configured baseline keeps the first point where it ran."""
-    used = Counter(pairing.baseline for pairing in known)
+    used = Counter(one.name for one in known)
     return list(dict.fromkeys([configured, *(name for name, _ in used.most_common()), itself]))
 
 
@@ -226,7 +183,7 @@ class Rounds:
         """Of this round's pairs. Where the pairs disagree, a case gets as many again."""
         timings = self._open(case)
         missing = max((timing.missing(self._precision) for timing in timings), default=0)
-        taken = max((len(timing.pairs) for timing in timings), default=0)
+        taken = max((timing.count for timing in timings), default=0)
         return math.ceil(missing / rounds_left) or taken
 
     def _open(self, case: Case) -> list[Timing]:
@@ -251,7 +208,7 @@ class Rounds:
         for baselines, timings in groups.items():
             sides = [self._point, *baselines]
             # Each side starts in turn, since the first may find the machine in another state.
-            shift = (len(timings[0].pairs) + case.index) % len(sides)
+            shift = (timings[0].count + case.index) % len(sides)
             wanted = [timing.target for timing in timings]
             found = self._sampler.ring(case, wanted, sides[shift:] + sides[:shift])
             found = found[-shift:] + found[:-shift]

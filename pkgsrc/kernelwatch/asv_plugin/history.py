@@ -77,6 +77,19 @@ class History:
             raise UserError(f"{name} is neither a commit nor a release nor an interpreter here.")
         raise UserError(f"{name} is neither a Python interpreter nor a release, such as 2.13.0.")
 
+    @property
+    def environment(self) -> str:
+        return str(self._environment.name)
+
+    def setup(self, machine: dict[str, str]) -> dict[str, Any]:
+        """As `asv run` would describe it."""
+        python = self._environment.python
+        setup = {"params": {**machine, "python": python}, "python": python, "requirements": {}}
+        return {**setup, "env_name": self.environment, "env_vars": {}}
+
+    def date_of(self, point: str) -> int:
+        return self._repo.get_date(point)
+
     def runtime_of(self, point: str) -> Runtime:
         with _as_our_errors():
             return self._environment.at(point).runtime

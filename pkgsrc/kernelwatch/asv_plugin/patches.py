@@ -14,7 +14,6 @@ from typing import Any
 from kernelwatch.asv_plugin import (
     comparing,
     environment,
-    layers,
     publisher,
     recording,
     reporting,
@@ -49,13 +48,13 @@ PATCHES = [
     ),
     Patch(
         "asv.commands.compare:Compare.run",
-        comparing.choose_machine,
-        "need no --machine, where there are several",
+        comparing.compare,
+        "give the judge's verdicts, on the machine with the best evidence",
     ),
     Patch(
         "asv.commands.run:Run.run",
         selection.plan_run,
-        "store TAGS by their ids, and turn rounds into pairs",
+        "store TAGS by their ids, turn rounds into pairs, and end with a summary",
     ),
     Patch(
         "asv.machine:Machine.load",
@@ -86,27 +85,16 @@ PATCHES = [
     Patch(
         "asv.results:Results.load_data",
         recording.note_results_folder,
-        "learn where an interrupted run is to be saved",
+        "learn whether a run is to be saved, and where",
     ),
     Patch(
         "asv.commands.publish:Publish.run",
         publisher.publish,
         "add our pages; an OutputPublisher runs before asv has written its index",
     ),
-    Patch(
-        "asv.results:Results.save",
-        storage.save_merged,
-        "merge atomically, and lose no stored result",
-    ),
-    Patch(
-        "asv.results:Results.load",
-        storage.load_finite,
-        "one infinite result would hang `asv publish`",
-    ),
-    *(
-        Patch(f"asv.commands.{command}.run", storage.before_reading, "set damaged files aside")
-        for command in ("compare:Compare", "publish:Publish")
-    ),
+    Patch("asv.results:Results.save", storage.save, "store a run, and export it"),
+    Patch("asv.results:Results.rm", storage.remove, "`asv rm` must outlast the next export"),
+    Patch("asv.commands.find:Find.run", comparing.find, "end with the judge's verdict"),
     *(
         Patch(
             f"asv.commands.{command}.run",
@@ -116,25 +104,12 @@ PATCHES = [
         for command in _MEASURING
     ),
     Patch(
-        "asv.util:get_multiprocessing_pool", storage.open_pool, "let `--parallel` end its workers"
-    ),
-    Patch(
         "asv.runner:log_benchmark_result", reporting.log_result, "print reasons, and no grid of n/a"
-    ),
-    Patch(
-        "asv.commands.run:Run.run",
-        reporting.summarise_run,
-        "end with the failures' causes, and the next command",
     ),
     Patch(
         "asv.commands.compare:Compare.print_table",
         comparing.print_table,
-        "drop empty rows, give no verdict across methods, and summarise",
-    ),
-    Patch(
-        "asv.commands.publish:Publish.iter_results",
-        layers.split_by_method,
-        "never join two methods in one line of the explorer",
+        "give `continuous` the judge's verdicts",
     ),
 ]
 
@@ -147,18 +122,17 @@ INTERNALS = [
     Internal("asv.runner:ForkServer", "server_proc", "killed on an interruption"),
     Internal("asv.runner", "get_spawner", "replaced while asv's loop takes down what was measured"),
     Internal(
-        "asv.commands.compare", "_is_result_better", "the summary counts what the table marks"
+        "asv.graph:GraphSet", "detect_steps", "replaced by the judge's steps while publishing"
     ),
+    Internal("asv.graph:Graph", "_steps", "where those go"),
+    Internal("asv.plugins.regressions:Regressions", "_process_regression", "likewise replaced"),
+    Internal("asv.results:Results", "load", "cached while publishing"),
     Internal("asv.environment:Environment", "_default_benchmark_timeout", "for a plain benchmark"),
-    Internal(
-        "asv.results:Results", "_params", "an earlier method becomes a parameter of the graphs"
-    ),
     Internal("asv.util", "_killpg_safe", "kills a fork server's process group"),
     Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
     Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),
-    Internal("asv.results:Results", "_results", "searched for impossible values"),
-    Internal("asv.results:Results", "_stats", "searched for impossible values"),
-    Internal("asv.results:Results", "_filename", "where asv has written the file that is merged"),
+    Internal("asv.results:Results", "_python", "stored with a run"),
+    Internal("asv.results:Results", "_requirements", "stored with a run"),
     Internal(
         "asv.environment:Environment", "_requirements", "read by asv before a subclass is set up"
     ),

@@ -3,40 +3,63 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import multiprocessing
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from asv.console import log
+from asv.graph import GraphSet
+from asv.plugins.regressions import Regressions
 from asv.repo import get_repo
+from asv.results import Results
 
-from kernelwatch.asv_plugin import explorer, storage
+from kernelwatch.analysis import history
+from kernelwatch.asv_plugin import explorer
+from kernelwatch.asv_plugin.explorer_data import Explorer
 from kernelwatch.errors import UserError
-from kernelwatch.project import costs
-from kernelwatch.results import axes, points
+from kernelwatch.project import asv_conf, costs
+from kernelwatch.results import axes, store
 
 _Pages = dict[str, bytes]
 
 
-@points.without_collecting()
+@store.without_collecting()
 def publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
-    repo, site = get_repo(conf), Path(conf.html_dir)
+    from kernelwatch.site import building, histories  # they need what a pack does not carry
+
+    asv_conf.check(conf)
+    repo, results = get_repo(conf), Path(conf.results_dir)
     conf.branches = list(
         dict.fromkeys([*conf.branches, *(row.axis for row in repo.releases.libraries)])
     )
     prices = costs.load(repo.project)  # a mistake there must not cost the old site
-    place_of = axes.by_history(repo.project, repo.releases)
-    if missing := axes.missing_from_clone(repo.project, conf.kernelwatch_points, place_of):
+    known, place_of = store.definitions(results), axes.by_history(repo.project, repo.releases)
+    stored = history.points_of(store.read(results), known)
+    if missing := axes.missing_from_clone(repo.project, stored, place_of):
         raise UserError(f"{missing} Nothing was published.")
     only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
+    stored = [point for point in stored if only is None or point.id in only]
+    site = histories.gather(repo.project, stored, known, conf.project, prices)
+    revisions = repo.get_revisions({point.id for point in stored})
+    data = Explorer(stored, site.series, site.steps, known, revisions)
     with (
-        _replacing(conf, site) as new,
-        _meanwhile(lambda: _pages(conf, repo.project, only, prices)) as wait,
+        _replacing(conf, Path(conf.html_dir)) as new,
+        _meanwhile(lambda: building.files_of(site)) as wait,
+        tempfile.TemporaryDirectory() as scratch,
     ):
-        with storage.loading_once():
+        data.export(results, Path(scratch))
+        with (
+            mock.patch.object(conf, "results_dir", scratch),
+            mock.patch.object(GraphSet, "detect_steps", lambda *a, **_: data.detect_steps(a[0])),
+            mock.patch.object(Regressions, "_process_regression", data.list_regressions),
+            # It would read every file three times.
+            mock.patch.object(Results, "load", staticmethod(functools.cache(Results.load))),
+        ):
             status = stock(conf, range_spec, **options)
         log.info("Writing kernelwatch's pages")
         pages = wait()
@@ -64,14 +87,6 @@ def _replacing(conf: Any, site: Path) -> Iterator[Path]:
     finally:
         for folder in (new, old):
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _pages(conf: Any, project: Path, only: list[str] | None, prices: costs.Costs) -> _Pages:
-    from kernelwatch.site import building, histories  # they need what a pack does not carry
-
-    results = Path(conf.results_dir)
-    stored = [point for point in conf.kernelwatch_points if only is None or point.id in only]
-    return building.files_of(histories.gather(project, results, stored, conf.project, prices))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,8 @@ from asv import runner, util
 from asv.console import log
 from asv.results import Results
 
-from kernelwatch.analysis import timings
-from kernelwatch.analysis.sampling import Case, Target
+from kernelwatch.analysis import history, timings
+from kernelwatch.analysis.sampling import Case
 from kernelwatch.asv_plugin import resuming
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.sampler import Sampler, cases_of, using
@@ -24,43 +23,67 @@ from kernelwatch.asv_plugin.servers import Launch, Report
 from kernelwatch.asv_plugin.visits import Baselines, Visit
 from kernelwatch.errors import UserError
 from kernelwatch.measure import settings
-from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.measure.record import Outcome
 from kernelwatch.project import baselines, releases
 from kernelwatch.reporting import progress
-from kernelwatch.results import pairings, points, references
-from kernelwatch.results.pairings import Pairing
-from kernelwatch.results.points import Point
+from kernelwatch.results import runs, store
+from kernelwatch.results.points import Cell, Params, Point
+from kernelwatch.results.runs import Run
 from kernelwatch.system import commands
 
-Readings = dict[str, dict[int, Reading]]  # by benchmark, then by position in its grid
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """One point, by one command."""
+
+    name: str
+    run: Run
+    cells: dict[tuple[str, Params], Cell]  # a failure of this run, or else all the evidence
+    with_samples: bool
 
 
 @dataclasses.dataclass
-class Run:
-    """What one command has stored or measured so far."""
+class Command:
+    results: Path = Path()
+    measured: list[Measured] = dataclasses.field(default_factory=list)
 
-    # With those of `--dry-run` and `--skip-save`, which must share their references too.
-    pairings: dict[references.Key, list[Pairing]]
-    visits: list[tuple[str, dict[Case, Report]]] = dataclasses.field(default_factory=list)
+    def points(self, setup: dict[str, Any], *more: Run) -> list[Point]:
+        """With those of `--dry-run` and `--skip-save`."""
+        own = (one.run for one in self.measured)
+        known = store.in_order([*store.read(self.results, setup["params"]["machine"]), *own, *more])
+        here = [run for run in known if run.environment == setup["env_name"]]
+        return history.points_of(here, store.definitions(self.results))
 
 
-current = Run(defaultdict(list))
+current = Command()
 
 
-def begin(stored: list[Point]) -> None:
-    current.pairings, current.visits = references.by_case(stored), []
+def begin(results: Path) -> None:
+    current.results, current.measured = results, []
 
 
 def note_results_folder(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
-    """asv calls this only for results that it means to save."""
+    """asv calls this only for results that it means to save. It need not load the stored ones."""
     results.kernelwatch_folder = results_dir
-    stock(results, results_dir)
 
 
-def readings_of(results: Any) -> Readings | None:
-    """What this run has measured; None for results that were only loaded."""
-    readings: Readings | None = vars(results).get("kernelwatch_readings")
-    return readings
+def is_saved(results: Any) -> bool:
+    return "kernelwatch_folder" in vars(results)
+
+
+def measured(results: Any) -> Measured | None:
+    found: Measured | None = vars(results).get("kernelwatch_measured")
+    return found
+
+
+def setup_of(results: Any) -> dict[str, Any]:
+    return {
+        "params": {"machine": "", **results.params},
+        "python": results._python,
+        "requirements": results._requirements,
+        "env_name": results.env_name or "",
+        "env_vars": results.env_vars,
+    }
 
 
 def run_benchmarks(
@@ -93,8 +116,9 @@ def run_benchmarks(
             raise
         interrupted = True
     reports = visit.reports()
-    _remember(results, name, reports)
     if reports:
+        found = results.kernelwatch_measured = _measured(name, visit, results, options)
+        current.measured.append(found)
         _hand_over(stock, benchmarks, env, results, reports, options)
     if not interrupted:
         return results
@@ -118,20 +142,15 @@ def _plan(
     point, project = results.commit_hash, env.project
     paired, precision = None, _precision(env.cases_were_chosen, rounds)
     if not flags["quick"] and any(target.timed for case in cases for target in case.targets):
-        machine, folder = results.params["machine"], vars(results).get("kernelwatch_folder")
-        path = Path(folder or "", results._filename)
-        appends = folder and options.get("append_samples") and path.exists()
-        own = references.by_case([points.read(path)] if appends else [])
+        stored = current.points(setup_of(results))
         paired = Baselines(
             configured=_prepare_baseline(env, project),
             itself=baselines.at_point(project, point),
-            known=lambda target, case: current.pairings[_key(machine, target, case)],
-            appended_to=lambda target, case: next(iter(own[_key(machine, target, case)]), None),
+            known=lambda target, case: timings.known_baselines(stored, target, case.params),
             prepare=env.at,
             precision=precision,
         )
-    is_saved = "kernelwatch_folder" in vars(results)
-    journal = resuming.journal_of(env, launch, flags["quick"]) if is_saved else None
+    journal = resuming.journal_of(env, launch, flags["quick"]) if is_saved(results) else None
     release = releases.load(project).find(point)
     visit = Visit(
         Sampler(env.at, launch, benchmarks, precision.series_seconds),
@@ -146,7 +165,7 @@ def _plan(
 
 def _prepare_baseline(env: StackEnvironment, project: Path) -> str:
     baseline = baselines.configured(project)
-    if not current.visits:
+    if not current.measured:
         commands.announce(
             f"each time is taken in turns with the same case at the baseline, {baseline}"
         )
@@ -163,20 +182,21 @@ def _precision(chosen: bool, rounds: int) -> timings.Precision:
     )
 
 
-def _key(machine: str, target: Target, case: Case) -> references.Key:
-    return machine, target.benchmark, target.version, case.params
+def _measured(name: str, visit: Visit, results: Any, options: dict[str, Any]) -> Measured:
+    id, setup = results.commit_hash or "", setup_of(results)
+    run = Run(runs.RUN, runs.now(), setup, {id: results.date or 0}, tuple(visit.rings()))
+    (alone,) = history.points_of([run], {})
+    together = next(point for point in current.points(setup, run) if point.id == id)
+    cells = {}
+    for benchmark, params, cell in alone.cells():
+        known = together.cell(benchmark, params)
+        if cell.failed_too and not cell.pairing:
+            cell = Cell(None, cell.failed_too)
+        cells[benchmark, params] = known if cell.pairing and known and known.pairing else cell
+    return Measured(name, run, cells, any(map(options.get, ("record_samples", "append_samples"))))
 
 
-def _remember(results: Any, name: str, reports: dict[Case, Report]) -> None:
-    current.visits.append((name, reports))
-    for case, report in reports.items():
-        for target in case.targets:
-            if pairing := pairings.of(report.readings[target.benchmark]):
-                key = _key(results.params["machine"], target, case)
-                current.pairings[key].append(pairing)
-
-
-class _Measured(runner.Spawner):
+class _NoSpawner(runner.Spawner):
     """asv's loop starts nothing, since all has been measured."""
 
     def create_setup_cache(self, *_: Any) -> tuple[str, None]:
@@ -191,39 +211,39 @@ def _hand_over(
     reports: dict[Case, Report],
     options: dict[str, Any],
 ) -> None:
-    readings: Readings = defaultdict(dict)
     answers = {}
     for case, report in reports.items():
-        for at, (name, reading) in enumerate(report.readings.items()):
-            readings[name][case.index] = reading
-            is_plain = "metric" not in benchmarks[name]
-            answers[name, case.index] = _as_result(reading, report if at == 0 else None, is_plain)
+        for at, name in enumerate(report.readings):
+            cell, is_plain = (
+                results.kernelwatch_measured.cells[name, case.params],
+                "metric" not in benchmarks[name],
+            )
+            answers[name, case.index] = _as_result(cell, report if at == 0 else None, is_plain)
     untried = runner.BenchmarkResult([math.nan], [None], [None], 0, "", None)
 
     def answer(benchmark: Any, spawner: Any, index: int, **_: Any) -> Any:
         return answers.get((benchmark["name"], index), untried)
 
-    results.kernelwatch_readings = dict(readings)
     with (
         mock.patch.object(runner, "_run_benchmark_single_param", answer),
-        mock.patch.object(runner, "get_spawner", lambda env, folder, **_: _Measured(env, folder)),
+        mock.patch.object(runner, "get_spawner", lambda env, folder, **_: _NoSpawner(env, folder)),
     ):
         stock(
-            benchmarks.filter_out(benchmarks.keys() - readings.keys()),
+            benchmarks.filter_out(benchmarks.keys() - {name for name, _ in answers}),
             env,
             results=results,
             **options,
         )
 
 
-def _as_result(reading: Reading, report: Report | None, is_plain: bool) -> Any:
-    """What asv's runner would have made of this reading."""
-    sampled = bool(reading.samples)
+def _as_result(cell: Cell, report: Report | None, is_plain: bool) -> Any:
+    """What asv's runner would have made of it."""
+    reading = cell.failed_too or cell.reading
     timed_out = is_plain and reading.outcome is Outcome.TIMED_OUT
     return runner.BenchmarkResult(
-        result=[True if sampled else reading.for_asv()],
-        samples=[list(reading.samples) if sampled else None],
-        number=[reading.number if sampled else None],
+        result=[cell.reading.for_asv()],
+        samples=[None],
+        number=[None],
         errcode=util.TIMEOUT_RETCODE if timed_out else int(reading.outcome is Outcome.CRASHED),
         stderr=report.output if report else "",
         profile=report.profile if report else None,

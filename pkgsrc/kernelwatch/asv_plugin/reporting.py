@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,26 +10,24 @@ from asv import util
 from asv.console import log
 
 from kernelwatch.asv_plugin import recording
-from kernelwatch.measure.record import Reading
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.reporting import summaries, terminal
 from kernelwatch.reporting.text import how_taken
-from kernelwatch.results import axes, pairings, points
+from kernelwatch.results import axes, points
+from kernelwatch.results.points import Cell
 
 
 def log_result(
     stock: Callable[..., Any], results: Any, benchmark: Any, show_stderr: bool = False
 ) -> None:
-    name, grid = benchmark["name"], benchmark["params"]
-    readings = (recording.readings_of(results) or {}).get(name)
-    if not readings:
+    name, measured = benchmark["name"], recording.measured(results)
+    if not measured:
         stock(results, benchmark, show_stderr=show_stderr)
         return
-    cases, values = list(itertools.product(*grid)), results.get_result_value(name, grid)
     rows = [
-        (" ".join(points.plain(cases[index])), _text(values[index], reading, benchmark["unit"]))
-        for index, reading in sorted(readings.items())
-        if not reading.outcome.skipped
+        (" ".join(points.plain(params)), _text(cell, benchmark["unit"]))
+        for (owner, params), cell in measured.cells.items()
+        if owner == name and not cell.reading.outcome.skipped
     ]
     width = max((len(case) for case, _ in rows), default=0)
     lines = [f"{case:{width}}  {text}".lstrip() for case, text in rows]
@@ -42,35 +39,30 @@ def log_result(
             log.error(results.stderr[name])
 
 
-def _text(stored: float | None, reading: Reading, unit: str) -> str:
+def _text(cell: Cell, unit: str) -> str:
     """A gap's reason is told once, in the summary."""
 
     def show(value: float) -> str:
         return str(util.human_value(float(f"{value:.3g}"), unit))
 
+    stored, reading = cell.value, cell.reading
     if stored is None:
         return reading.outcome.value
     if reading.value is not None and reading.value < reading.floor:
         return f"{show(reading.value)} (stored as the floor, {show(stored)})"
-    if pairing := pairings.of(reading):
-        stored = pairing.seconds  # as it is saved; asv has taken the median of the pairs
-    return "  ".join([f"{show(stored):7}", "; ".join(how_taken(reading))]).rstrip()
+    return "  ".join([f"{show(stored):7}", "; ".join(how_taken(cell))]).rstrip()
 
 
 def summarise_run(stock: Callable[..., Any], conf: Any, *arguments: Any, **options: Any) -> Any:
     status = stock(conf, *arguments, **options)
     log.flush()
-    visits = recording.current.visits
-    for name, reports in visits:
-        results = [
-            (b, case.params, r)
-            for case, report in reports.items()
-            for b, r in report.readings.items()
-        ]
-        terminal.print_lines(["", *summaries.of_run(name, results)])
+    visits = recording.current.measured
+    for one in visits:
+        results = [(*case, cell) for case, cell in one.cells.items()]
+        terminal.print_lines(["", *summaries.of_run(one.name, results)])
     # `continuous` goes on by itself, and a pack says what to do with its bundle.
     if visits and not (options.get("dry_run") or "_returns" in options):
-        terminal.print_lines(_next_commands(conf, [name for name, _ in visits]))
+        terminal.print_lines(_next_commands(conf, [one.name for one in visits]))
     return status
 
 

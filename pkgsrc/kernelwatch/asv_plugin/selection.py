@@ -12,7 +12,7 @@ from typing import Any
 from asv.machine import Machine
 from asv.repo import get_repo
 
-from kernelwatch.asv_plugin import early_errors
+from kernelwatch.asv_plugin import early_errors, reporting
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
@@ -28,7 +28,8 @@ def plan_run(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **opt
     if "rounds" in (attributes := options.get("attribute") or {}):
         # Each round is to be one more set of pairs, all in one pass over the points.
         options["attribute"] = {**attributes, "rounds": 1, "pair_rounds": int(attributes["rounds"])}
-    return stock(conf, range_spec=range_spec, **options)
+    options["parallel"] = 1  # stacks are made one at a time, and nothing else is built
+    return reporting.summarise_run(stock, conf, range_spec=range_spec, **options)
 
 
 def load_machine(stock: Callable[..., Any], machine_name: str | None = None, **_: Any) -> Any:

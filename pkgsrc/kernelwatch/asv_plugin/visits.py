@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from asv import util
 
 from kernelwatch.analysis import timings
-from kernelwatch.analysis.sampling import Case, Target, by_libraries
-from kernelwatch.analysis.timings import Precision, Timing
+from kernelwatch.analysis.sampling import Case, Target, by_libraries, rings_of
+from kernelwatch.analysis.timings import Known, Precision, Timing
 from kernelwatch.asv_plugin import resuming
 from kernelwatch.asv_plugin.sampler import Sampler
 from kernelwatch.asv_plugin.servers import Report
@@ -19,7 +18,7 @@ from kernelwatch.measure import settings
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
 from kernelwatch.results import points
 from kernelwatch.results.journal import Journal
-from kernelwatch.results.pairings import Pairing
+from kernelwatch.results.runs import Ring
 from kernelwatch.system import commands
 
 
@@ -27,8 +26,7 @@ from kernelwatch.system import commands
 class Baselines:
     configured: str
     itself: str  # the point, as a baseline
-    known: Callable[[Target, Case], Sequence[Pairing]]
-    appended_to: Callable[[Target, Case], Pairing | None]
+    known: Callable[[Target, Case], Sequence[Known]]
     prepare: Callable[[str], object]  # raises if its stack cannot be made
     precision: Precision
 
@@ -84,15 +82,21 @@ class Visit:
             self._finished.update(group)
 
     def reports(self) -> dict[Case, Report]:
-        """Of the cases that have been checked, with their times as far as they have been paired."""
-        found = {}
+        """Of the cases that have been checked."""
+        return self._reports
+
+    def rings(self) -> Iterator[Ring]:
+        """With the times as far as they have been paired."""
         for case, report in self._reports.items():
-            paired = {timing.target.benchmark: timing.reading() for timing in self._timings[case]}
-            readings = {**report.readings, **paired}
-            if self._quick:
-                readings = {name: r.with_details(one_sample=True) for name, r in readings.items()}
-            found[case] = dataclasses.replace(report, readings=readings)
-        return found
+            paired = {timing.target: timing for timing in self._timings[case]}
+            for target in case.targets:
+                reading = report.readings[target.benchmark]
+                if target in paired:
+                    yield from paired[target].rings(self._point, case.params)
+                    continue
+                if self._quick and target.unit == "seconds":
+                    reading = reading.with_details(**{points.ONE_SAMPLE: True})
+                yield from rings_of(target, case.params, [{self._point: reading}])
 
     @contextlib.contextmanager
     def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
@@ -142,15 +146,7 @@ class Visit:
                 candidates = timings.candidates(
                     self._baselines.configured, known, self._baselines.itself
                 )
-                self._timings[case].append(
-                    Timing(
-                        target,
-                        reading,
-                        known,
-                        candidates,
-                        self._baselines.appended_to(target, case),
-                    )
-                )
+                self._timings[case].append(Timing(target, reading, known, candidates))
         self._reports[case] = report
 
     def _is_unrelated(self, case: Case, report: Report) -> bool:
@@ -192,7 +188,7 @@ class Visit:
             if self._is_skipped(case):
                 continue
             own = self._timings.get(case)
-            pairs = max((len(timing.pairs) for timing in own or ()), default=0)
+            pairs = max((timing.count for timing in own or ()), default=0)
             done, left = done + (own is not None) + 2 * pairs, left + (own is None)
             if not self._baselines or case in self._finished:
                 continue

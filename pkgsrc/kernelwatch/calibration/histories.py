@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from asv import step_detect
 
-from kernelwatch.analysis import series, steps
+from kernelwatch.analysis import change_points, series
 from kernelwatch.cli import project
-from kernelwatch.results import axes
+from kernelwatch.results import axes, store
 
 _FACTOR, _NOISE = 1.05, 0.03
 _NEAR = 2  # points by which two detectors may place one step apart
@@ -24,7 +24,7 @@ _NEAR = 2  # points by which two detectors may place one step apart
 
 def _ours(values: Sequence[float]) -> list[int]:
     """The first point after each rise."""
-    levels = steps.levels(values, _FACTOR)
+    levels = change_points.levels(values, _FACTOR)
     return [new.first for old, new in itertools.pairwise(levels) if new.value > old.value]
 
 
@@ -73,7 +73,7 @@ def real(results: Path) -> None:
 
     stored = [point for point in project.all_points(results) if not series.is_broken_build(point)]
     tally: Counter[str] = Counter()
-    for one in series.collect(stored, axes.by_date, series.definitions(results)):
+    for one in series.collect(stored, axes.by_date, store.definitions(results)):
         numbers = {s.name: s.cell.value for s in one.samples if s.cell.value is not None}
         identity = [one.benchmark, list(one.params), one.environment]
         ours = {

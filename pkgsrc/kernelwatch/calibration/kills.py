@@ -13,8 +13,9 @@ import sys
 import time
 from pathlib import Path
 
+from kernelwatch.cli import project
 from kernelwatch.project import new_history, vcs
-from kernelwatch.results import bundles, points
+from kernelwatch.results import bundles, runs
 
 # Quick cases and a stand-in for torch, so that most moments fall on kernelwatch's own work.
 _CASES = 12
@@ -68,19 +69,21 @@ class _History:
                 vcs.git(self.root, *identity, "commit", "--quiet", "--allow-empty", "-m", "A step")
             return ["asv", "run", "HEAD~2..HEAD"]
         bundle = bundles.collect(self.results)
-        ours = [point for point in bundle.points if not point.machine.startswith("node")][:8]
-        for point in ours:
-            point.header["params"]["machine"] = f"node{number}"
-        bundles.write(dataclasses.replace(bundle, points=ours), self.root / "bundle.json")
+        ours = [run for run in bundle.runs if not run.machine.startswith("node")][:8]
+        for run in ours:
+            run.setup["params"]["machine"] = f"node{number}"
+        bundles.write(dataclasses.replace(bundle, runs=ours), self.root / "bundle.json")
         return ["kernelwatch", "import", "bundle.json"]
 
     def stored(self) -> dict[str, object]:
         """Every result. Raises if any file is not whole."""
         for path in self.results.rglob("*.json"):
             json.loads(path.read_bytes())
+        for path in self.results.rglob("*.run"):
+            runs.decode(json.loads(path.read_bytes()))
         return {
             f"{point.machine} {point.id} {params}": cell.value
-            for point in map(points.read, points.paths(self.results))
+            for point in project.all_points(self.results)
             for _, params, cell in point.cells()
         }
 
@@ -112,7 +115,9 @@ def run(folder: Path, count: int, seed: int) -> list[str]:
         status, after = history.start(*command).wait(), history.stored()
         added = {
             "run": 2,
-            "import": len(bundles.read(history.root / "bundle.json").points),
+            "import": len(
+                {id for run in bundles.read(history.root / "bundle.json").runs for id in run.dates}
+            ),
             "publish": 0,
         }
         if status or len(after) != len(before) + added[kind] * _CASES or None in after.values():

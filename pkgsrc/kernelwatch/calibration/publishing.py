@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 import subprocess
 import sys
@@ -11,10 +10,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelwatch.asv_plugin import exporting
 from kernelwatch.measure.record import Reading
 from kernelwatch.project import new_history, releases, vcs
-from kernelwatch.results import machines, points
-from kernelwatch.results.points import Cell, Point, Table
+from kernelwatch.results import runs, store
+from kernelwatch.results.runs import Ring, Run, Side
 from kernelwatch.system import files
 
 _BENCHMARKS, _CASES = 20, 10
@@ -22,7 +22,7 @@ _MACHINE = {"machine": "made-up", "cpu": "none"}
 _STOCK = {"version": 1, "project": "stock", "repo": ".", "branches": ["main"]}
 
 
-def run(counts: Sequence[int], runs: int) -> None:
+def run(counts: Sequence[int], repeats: int) -> None:
     for count in counts:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
@@ -30,7 +30,7 @@ def run(counts: Sequence[int], runs: int) -> None:
             files.write_json(folder / "stock.json", _STOCK)
             pairs = [
                 (_seconds(folder, "stock.json"), _seconds(folder, "asv.conf.json"))
-                for _ in range(runs)
+                for _ in range(repeats)
             ]
         stock, ours = map(min, zip(*pairs, strict=True))
         print(
@@ -48,11 +48,10 @@ def _seconds(folder: Path, config: str) -> float:
 
 
 def make_history(folder: Path, count: int) -> None:
-    """Times with 3% noise, and about two steps in each series."""
+    """Three rounds of five turns with 3% noise, and about two steps in each series."""
     for name in ("asv.conf.json", releases.FILE_NAME):
         (folder / name).write_bytes(new_history.shipped(name).read_bytes())
     results, drawn = folder / "results", random.Random(0)
-    machines.register(_MACHINE, results)
     grid = [[str(case) for case in range(_CASES)]]
     shared = {"params": grid, "param_names": ["case"], "unit": "seconds", "type": "track"}
     names = [f"made_up.Suite{number}.track_time" for number in range(_BENCHMARKS)]
@@ -60,26 +59,24 @@ def make_history(folder: Path, count: int) -> None:
     files.write_json(results / "benchmarks.json", {**definitions, "version": 2})
     levels = {name: dict.fromkeys(grid[0], 1e-3) for name in names}
     for number, commit in enumerate(_commits(folder, count)):
-        tables = {}
+        rings = []
         for name, by_case in levels.items():
             for case in by_case:
                 by_case[case] *= drawn.choice((0.7, 1.4)) if drawn.random() < 2 / count else 1
-            tables[name] = Table(
-                "1",
-                grid,
-                {(k,): _cell(v * drawn.gauss(1, 0.03), commit) for k, v in by_case.items()},
-            )
-        header = {"commit_hash": commit, "env_name": "kernelwatch-py3", "date": 1000 * number}
-        header |= {"params": {**_MACHINE, "python": "3"}, "python": "3", "version": 2}
-        point = Point({**header, "requirements": {}, "env_vars": {}}, tables)
-        point.path(results).write_text(json.dumps(points.encode(point)))
+                origin = Reading(provenance={"torch": "0", "tunedops": commit[:12]})
+                baseline = Side("torch-0@0", Reading(), _rounds(1e-3, drawn), "0")
+                sides = (baseline, Side(commit, origin, _rounds(by_case[case], drawn)))
+                rings.append(Ring(name, (case,), "1", "seconds", sides))
+        setup = {"params": {**_MACHINE, "python": "3"}, "python": "3", "requirements": {}}
+        setup |= {"env_name": "kernelwatch-py3", "env_vars": {}}
+        store.add(Run(runs.RUN, number, setup, {commit: 1000 * number}, tuple(rings)), results)
+    exporting.refresh(results, _MACHINE["machine"])
 
 
-def _cell(seconds: float, commit: str) -> Cell:
-    ends = {"ci_99_a": 0.95, "q_25": 0.98, "q_75": 1.02, "ci_99_b": 1.05}
-    statistics = {f"stats_{name}": seconds * share for name, share in ends.items()}
-    reading = Reading(seconds, provenance={"torch": "0", "tunedops": commit[:12]})
-    return Cell(seconds, reading, {**statistics, "stats_number": 1, "stats_repeat": 10})
+def _rounds(seconds: float, drawn: random.Random) -> tuple[runs.Round, ...]:
+    return tuple(
+        tuple(round(seconds * drawn.gauss(1, 0.03), 8) for _ in range(5)) for _ in range(3)
+    )
 
 
 def _commits(folder: Path, count: int) -> list[str]:

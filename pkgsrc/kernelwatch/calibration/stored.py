@@ -105,8 +105,8 @@ def run(project: Path, folder: Path, patterns: Sequence[str], quiet: int, loaded
         )
         print(f"planted 20%: {caught} of {len(slowed)} marked; the median ratio is {size:.2f}")
     _asv(folder, "publish")
-    (smallest,) = re.findall(
-        r"a paired time typically shows a step from [\d.]+×",
+    smallest, *_ = re.findall(
+        r"half are known to within [\d.]+×",
         (folder / "html/index.html").read_text("utf-8"),
     )
     print(f"the site: {smallest}")
@@ -137,7 +137,7 @@ def _rows(folder: Path, pairs: Sequence[tuple[str, str]]) -> list[Row]:
     """As `asv compare` prints them, with its default factor."""
     tables = "".join(_asv(folder, "compare", *pair) for pair in pairs)
     cells = re.findall(
-        r"^\| ([-+ ]) +\|.*\| +~?([\d.]+) +\| (\S+_time.*?) *\|$", tables, re.MULTILINE
+        r"^\| ([-+ ]) +\|.*\| +~?([\d.e+-]+) +\| (\S+_time.*?) *\|$", tables, re.MULTILINE
     )
     return [Row(name, mark.strip(), float(ratio)) for mark, ratio, name in cells]
 

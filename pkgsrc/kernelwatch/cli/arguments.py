@@ -41,7 +41,7 @@ def selected(options: Namespace, name: str) -> bool:
 
 
 def add_thresholds(parser: ArgumentParser) -> None:
-    for name, default in vars(Thresholds()).items():
+    for name, default in Thresholds().rises.items():
         parser.add_argument(
             "--threshold" if name == "time" else f"--{name}-threshold",
             dest=f"{name}_threshold",
@@ -53,5 +53,5 @@ def add_thresholds(parser: ArgumentParser) -> None:
 
 
 def thresholds(options: Namespace) -> Thresholds:
-    given = {name: getattr(options, f"{name}_threshold") for name in vars(Thresholds())}
+    given = {name: getattr(options, f"{name}_threshold") for name in Thresholds().rises}
     return Thresholds(**{name: percent / 100 for name, percent in given.items()})

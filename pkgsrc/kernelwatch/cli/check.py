@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import sys
@@ -11,14 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.analysis import judge, paired
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
+from kernelwatch.jobs import checking
 from kernelwatch.measure import settings
 from kernelwatch.project import new_history, release_names
 from kernelwatch.project.releases import Overlay
 from kernelwatch.reporting import check_reports, progress, terminal
-from kernelwatch.results import accepted, check_records
-from kernelwatch.results.check_records import Check, Verdict
+from kernelwatch.results import accepted
+from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.verdicts import Check, Comparison, Verdict
 from kernelwatch.system import commands, files, machine_lock
 
 
@@ -44,10 +48,12 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     check.add_argument(
         "--bisect", action="store_true", help="find each regression's first bad point"
     )
-    check.add_argument("--no-save", action="store_true", help="do not store the verdicts")
+    check.add_argument(
+        "--no-save", action="store_true", help="judge by its own rounds alone, and store none"
+    )
     check.set_defaults(run=_check)
 
-    accept = add("accept", help="accept the regressions that a stored check found")
+    accept = add("accept", help="accept the regressions between two stored points")
     _add_points(accept)
     accept.add_argument("--reason", required=True)
     accept.set_defaults(run=_accept)
@@ -84,8 +90,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--risk",
         type=arguments.positive,
-        default=5,
-        help="of a false verdict, in percent (default: 5)",
+        help="that any verdict of the check is false, in percent (default: 0.1 for each)",
     )
     add("--explain", action="store_true", help="profile each change, and name its operators")
     add("--traces", type=Path, metavar="DIR", help="as --explain, and save both Chrome traces")
@@ -105,13 +110,7 @@ def _check(options: Namespace) -> int:
 
 def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> int:
     """`more` is the part of the request that a pack has no options for."""
-    try:
-        from kernelwatch.analysis import paired  # SciPy takes a second to import
-        from kernelwatch.jobs import checking  # SciPy takes a second to import
-    except ModuleNotFoundError as error:
-        raise UserError(f"A check needs {error.name} in the Python that runs it.") from None
-
-    if options.risk > 50:
+    if (options.risk or 0) > 50:
         raise UserError(f"--risk is in percent, and at most 50, not {options.risk:g}.")
     for path in filter(None, (options.markdown, options.junit)):
         files.require_writable(path)
@@ -128,7 +127,7 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
         **more,
     )
     budget = options.budget or (90 if request.script else 300)
-    rules = paired.Rules(arguments.thresholds(options), options.risk / 100, budget)
+    rules = paired.Rules(arguments.thresholds(options), options.risk and options.risk / 100, budget)
     with (
         machine_lock.machine(),
         contextlib.redirect_stdout(sys.stderr),
@@ -152,10 +151,10 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
 
 def _show(check: Check, options: Namespace) -> None:
     if options.json:
-        print(json.dumps(check_records.encode(check), indent=1))
+        print(json.dumps({"format": 1, **dataclasses.asdict(check)}, indent=1))
     else:
         shows_all = options.all or getattr(options, "script", None)
-        hidden = [Verdict.NOT_COMPARED, *([] if shows_all else [Verdict.SAME])]
+        hidden = [Verdict.NOT_COMPARABLE, *([] if shows_all else [Verdict.SAME])]
         rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
         terminal.print_table("", check_reports.HEADERS, rows)
         terminal.print_lines(
@@ -165,6 +164,7 @@ def _show(check: Check, options: Namespace) -> None:
                 *check_reports.packages(check),
                 *([f"  {check.tell_apart}"] if check.tell_apart else []),
                 check_reports.headline(check),
+                f"Verdict: {check_reports.heading(check)}.",
             ]
         )
     for warning in check.warnings:
@@ -174,34 +174,29 @@ def _show(check: Check, options: Namespace) -> None:
 def _status(check: Check, *, strict: bool) -> int:
     if any(case.fails_the_gate for case in check.cases):
         return 1
-    unsure = [case for case in check.cases if case.verdict is Verdict.INCONCLUSIVE]
-    remedy = "Raise --budget or --threshold, or choose fewer cases with -b."
-    if unsure and strict:
-        raise UserError(f"{len(unsure)} cases are inconclusive. {remedy}")
-    if all(
-        c.verdict is Verdict.NOT_COMPARED or (c in unsure and not c.interval) for c in check.cases
-    ):
-        raise UserError(f"No case had enough pairs to be compared. {remedy}")
-    if unsure:
-        commands.announce(f"{len(unsure)} inconclusive cases may hide a change. {remedy}")
+    if any(case.may_hide_a_slowdown for case in check.cases):
+        raise UserError(f"A slowdown was not ruled out. {check_reports.remedy(check)}")
+    if strict and (unsure := sum(case.verdict is Verdict.INCONCLUSIVE for case in check.cases)):
+        raise UserError(f"{unsure} cases are inconclusive. Raise --budget or --threshold.")
     return 0
 
 
 def _accept(options: Namespace) -> None:
     root = project.root()
-    ends = tuple(project.point_id(root, name) for name in (options.before, options.after))
-    latest: dict[str, check_records.Comparison] = {}
-    at = ""
-    for check in project.stored_checks(project.results_dir(root)):
-        if (check.before.id, check.after.id) == ends:
-            at = check.after.name
-            latest |= {c.name: c for c in check.cases if c.verdict is not Verdict.INCONCLUSIVE}
-    cases = [c for c in latest.values() if c.regressed and arguments.selected(options, c.name)]
-    if not cases:
+    found: dict[str, Comparison] = {}
+    for before, after in project.stored_pairs(root, options.before, options.after):
+        for row in judge.compare_points(before, after, Thresholds()):
+            identity, judged = (row.benchmark, row.params, row.version, row.unit), row.judged
+            case = Comparison(*identity, judged.verdict, pairs=0, ratio=judged.ratio)
+            if judged.verdict.is_worse and arguments.selected(options, case.name):
+                found.setdefault(case.name, case)
+    if not found:
         raise UserError(
-            f"No stored check of {options.before} and {options.after} found such a regression."
+            f"The results of {options.before} and {options.after} show no such regression."
             " Run `kernelwatch check` on them first."
         )
-    accepted.add(root, cases, at, options.reason)
-    print(*(f"Accepted {case.name}" for case in cases), sep="\n")
+    accepted.add(
+        root, list(found.values()), project.point_name(root, options.after), options.reason
+    )
+    print(*(f"Accepted {name}" for name in found), sep="\n")
     print(f"Commit {accepted.FILE_NAME} to share this.")

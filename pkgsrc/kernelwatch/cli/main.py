@@ -14,6 +14,7 @@ from kernelwatch.cli import (
     graphs,
     init,
     merge_driver,
+    migrate,
     offline,
     outcomes,
     regressions,
@@ -49,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         offline,
         spread,
         merge_driver,
+        migrate,
     ):
         module.register(commands.add_parser)
     options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelwatch.results import branches
+from kernelwatch.results import asv_files
 from kernelwatch.system import files
 
 
@@ -18,6 +18,5 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _run(options: Namespace) -> None:
-    files.write_atomically(
-        options.ours, branches.merge_files(options.base, options.ours, options.theirs)
-    )
+    contents = (path.read_bytes() for path in (options.base, options.ours, options.theirs))
+    files.write_atomically(options.ours, asv_files.merged(*contents))

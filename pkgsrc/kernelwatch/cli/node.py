@@ -92,7 +92,7 @@ def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
         return status
     finally:
         bundle = bundles.collect(project / "results")
-        if bundle.points or bundle.checks:
+        if bundle.runs:
             bundles.write(bundle, output)
             commands.announce(f"Wrote {output}. Merge it with `kernelwatch import {output.name}`.")
 

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelwatch.asv_plugin import exporting
 from kernelwatch.cli import project
 from kernelwatch.environments import memray_builds
 from kernelwatch.errors import UserError
@@ -43,7 +44,9 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     merge = add("import", help="merge a node's bundle into the results")
     merge.add_argument("bundle", type=Path)
     merge.add_argument(
-        "--replace", action="store_true", help="where both have a result, take the bundle's"
+        "--replace",
+        action="store_true",
+        help="where a benchmark's versions differ, take the bundle's",
     )
     merge.set_defaults(run=_import)
 
@@ -81,5 +84,7 @@ def _pack(options: Namespace) -> None:
 def _import(options: Namespace) -> None:
     root = project.root()
     bundle = bundles.read(options.bundle)
-    changed = bundles.merge_into(bundle, root, project.results_dir(root), replace=options.replace)
+    changed = exporting.import_bundle(
+        bundle, root, project.results_dir(root), replace=options.replace
+    )
     print(f"Imported {changed} results." if changed else "Nothing new: the results are unchanged.")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from kernelwatch.analysis import history
 from kernelwatch.environments import new_rows
 from kernelwatch.errors import UserError
+from kernelwatch.measure import hardware
 from kernelwatch.project import asv_conf, release_names, releases, vcs
 from kernelwatch.project.releases import Release
-from kernelwatch.results import branches, check_records, points, references
-from kernelwatch.system import commands
+from kernelwatch.results import points, store
 
 
 def find_root() -> Path | None:
@@ -41,6 +42,12 @@ def point_id(project: Path, name: str) -> str:
     return found
 
 
+def point_name(project: Path, name: str) -> str:
+    """A release's name, or a commit's hash."""
+    row = releases.load(project).find(id := point_id(project, name))
+    return row.name if row else id
+
+
 def release(project: Path, name: str) -> Release:
     """Its row is added if need be."""
     rows = releases.load(project)
@@ -50,14 +57,16 @@ def release(project: Path, name: str) -> Release:
     return found or rows.require(name)
 
 
+@store.without_collecting()
 def all_points(results: Path) -> list[points.Point]:
-    stored = commands.readable(branches.read_all(results))
-    references.settle(stored)  # a merge may have brought two references for one case
-    return stored
+    return history.points_of(store.read(results), store.definitions(results))
 
 
-def stored_checks(results: Path) -> list[check_records.Check]:
-    return commands.readable(check_records.read_all(results))
+def stored_pairs(project: Path, before: str, after: str) -> list[tuple[points.Point, points.Point]]:
+    """On each machine that has both, this one first."""
+    ids, own = (point_id(project, before), point_id(project, after)), hardware.detect().name
+    pairs = history.pairs_of(all_points(results_dir(project)), *ids)
+    return sorted(pairs, key=lambda pair: pair[0].machine != own)
 
 
 def stored_points(name: str, machine: str | None = None) -> list[points.Point]:

@@ -7,21 +7,23 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from kernelwatch.analysis import best_values, series
+from kernelwatch.analysis import best_values, series, steps
+from kernelwatch.analysis.best_values import Standing
+from kernelwatch.analysis.series import Series
+from kernelwatch.analysis.steps import State, Step
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import explanations, next_steps, terminal
-from kernelwatch.reporting.text import case_label, counted, quantity, ratio
-from kernelwatch.results import axes, points
-from kernelwatch.results.check_records import short
+from kernelwatch.reporting import next_steps, stories, terminal
+from kernelwatch.reporting.stories import Story
+from kernelwatch.reporting.text import case_label, counted, quantity
+from kernelwatch.results import axes, points, provenance_diff, store
+from kernelwatch.results.runs import short
 from kernelwatch.system import commands
 
-if TYPE_CHECKING:
-    from kernelwatch.analysis.regressions import Regression
-
+_SERIES = ("benchmark", "params", "machine", "environment", "axis", "unit")
 _MARKS = ("current", "best on this device", "best on any device")
 
 
@@ -32,6 +34,8 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     )
     arguments.add_selection(parser)
     parser.add_argument("-m", "--machine", help="default: every machine")
+    parser.add_argument("--from", dest="first", metavar="POINT", help="only what came after this")
+    parser.add_argument("--to", dest="last", metavar="POINT", help="as it stood at this point")
     arguments.add_thresholds(parser)
     parser.add_argument(
         "--best", action="store_true", help="list every case's current and best values instead"
@@ -46,47 +50,66 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.set_defaults(run=_run)
 
 
-@points.without_collecting()
+@store.without_collecting()
 def _run(options: Namespace) -> None:
-    from kernelwatch.analysis import regressions  # SciPy takes a second to import
-
-    results, everything = _read(options.results)
+    everything = _read(options.results)
     machines = sorted({one.machine for one in everything})
     if options.machine not in (None, *machines):
         raise UserError(f"{options.machine} has no results; these have: {', '.join(machines)}.")
-    chosen = [
-        (one, standing)
+    if options.first or options.last:
+        everything = _between(everything, options)
+    chosen = {
+        one: standing
         for one, standing in zip(everything, best_values.standings(everything), strict=True)
         if options.machine in (None, one.machine) and arguments.selected(options, one.name)
-    ]
+    }
     if not chosen:
         raise UserError(f"No stored benchmark matches {' or '.join(options.bench)}.")
     if options.best:
-        _show_best(chosen, as_json=options.json)
+        _show_best(list(chosen.items()), as_json=options.json)
         return
-    checks, thresholds = project.stored_checks(results), arguments.thresholds(options)
-    found = regressions.find(everything, chosen, checks, thresholds)
-    causes = regressions.by_cause(found)
+    found = steps.find(everything, arguments.thresholds(options))
+    told = stories.tell(s for s in found if s.judged.verdict.is_worse and s.series in chosen)
     if options.json:
-        numbers = {id(one): number for number, group in enumerate(causes, 1) for one in group}
-        rows = [
-            dataclasses.asdict(one)
-            | {"tell_apart": next_steps.telling_apart(one), "cause": numbers[id(one)]}
-            for one in found
-        ]
-        print(json.dumps(rows, indent=1))
+        causes = {step: number for number, story in enumerate(told, 1) for step in story.steps}
+        ranked = sorted(causes, key=stories.rank)
+        rows = [_as_dict(step, chosen[step.series]) | {"cause": causes[step]} for step in ranked]
+        print(json.dumps(rows, indent=1, default=dataclasses.asdict))
         return
-    shown = causes[: options.top or None]
-    for rank, group in enumerate(shown, 1):
-        print(_describe(rank, *group))
-    standing = sum(not group[0].fixed_in for group in causes)
-    rest = f" The first {len(shown)} are shown; --top 0 shows all." * (len(shown) < len(causes))
-    comparable = sum(len(one.samples) > 1 for one, _ in chosen)
-    total = counted(len(causes), "regression")
-    print(f"{total}, {standing} not fixed, in {comparable} series.{rest}")
+    shown = told[: options.top or None]
+    for rank, story in enumerate(shown, 1):
+        print(_describe(rank, story, chosen[story.steps[0].series]))
+    standing = sum(story.steps[0].stands for story in told)
+    rest = f" The first {len(shown)} are shown; --top 0 shows all." * (len(shown) < len(told))
+    comparable = sum(len(one.samples) > 1 for one in chosen)
+    print(
+        f"{counted(len(told), 'regression')}, {standing} not fixed, in {comparable} series.{rest}"
+    )
 
 
-def _read(folder: Path | None) -> tuple[Path, list[series.Series]]:
+def _between(everything: list[Series], options: Namespace) -> list[Series]:
+    places = {s.id: (one.axis, s.position, s.name) for one in everything for s in one.samples}
+
+    def place_of(name: str) -> tuple[str, int, str]:
+        wanted = name if options.results else project.point_id(project.root(), name)
+        for id, place in places.items():
+            if id.startswith(wanted) or place[2] in (name, f"torch-{name}"):
+                return place
+        raise UserError(f"{name} has no results. Name a point that has, or run `asv run {name}`.")
+
+    first, last = (name and place_of(name) for name in (options.first, options.last))
+    if first and last and (first[0] != last[0] or first[1] >= last[1]):
+        raise UserError("--from and --to need two points of one axis, the earlier one first.")
+    span = range(first[1] if first else 0, (last[1] if last else len(places)) + 1)
+    cut = (
+        dataclasses.replace(one, samples=[s for s in one.samples if s.position in span])
+        for one in everything
+        if one.axis == (first or last)[0]
+    )
+    return [one for one in cut if one.samples]
+
+
+def _read(folder: Path | None) -> list[Series]:
     place_of: axes.Placer = axes.by_date
     root = None
     if folder is None:
@@ -102,51 +125,60 @@ def _read(folder: Path | None) -> tuple[Path, list[series.Series]]:
             f"left out {len(stored) - len(built)} points at which everything failed, as after a"
             f" broken build; the newest is {newest.id[:8]} in {newest.header['env_name']}."
         )
-    everything = series.collect(built, place_of, series.definitions(folder))
+    everything = series.collect(built, place_of, store.definitions(folder))
     if not everything:
         raise UserError(f"{folder} holds no asv results, which lie in one folder for each machine.")
-    return folder, everything
+    return everything
 
 
-def _describe(rank: int, found: Regression, *others: Regression) -> str:
-    values = [
-        quantity(v, found.unit) for v in (found.value_before, found.value_after) if v is not None
-    ]
-    size = f"{ratio(found.ratio)}×, " if found.ratio else ""
-    what = "fails" if found.kind == "failure" else size + " → ".join(values)
+def _as_dict(step: Step, standing: Standing) -> dict[str, Any]:
+    one, judged, (was, now) = step.series, step.judged, stories.origins(step)
+    others = provenance_diff.other_packages(was, now, one.axis)
+    return {
+        **{key: getattr(one, key) for key in _SERIES},
+        "kind": step.kind,
+        "ratio": judged.ratio,
+        "interval": judged.interval,
+        "before": step.before.name,
+        "after": step.after.name,
+        "value_before": judged.values[0],
+        "value_after": judged.values[1],
+        "state": "fixed" if step.state is State.UNDONE else step.state,
+        "fixed_in": step.as_of.name if step.state is State.UNDONE else None,
+        "retired": step.retired,
+        "check": "confirmed" if step.is_direct else "unchecked",
+        "paired": bool(judged.after and judged.after.pairing),
+        "note": judged.reason or stories.besides(step),
+        "operators": step.operators,
+        "added": step.added,
+        "packages": [provenance_diff.change(key, was, now) for key in others],
+        "holds": next_steps.holds_of(step),
+        "tell_apart": next_steps.telling_apart(step),
+        **vars(standing),
+    }
+
+
+def _describe(rank: int, story: Story, standing: Standing) -> str:
+    lead = story.steps[0]
+    one, seen = lead.series, stories.by_machine(story)
+    environment = "" if points.is_ours(one.environment) else f" ({one.environment})"
     facts = [
-        f"{what} from {short(found.after)} on, after {short(found.before)}",
-        "only at the newest point so far" * (found.kind == "newest"),
-        f"fixed in {short(found.fixed_in)}" if found.fixed_in else "not fixed",
-        "a check refuted that fix" * found.fix_refuted,
-        f"not measured since {short(found.current.point)}" * found.retired,
-        "paired" if found.paired and found.check == "unchecked" else found.check,
-        found.note,
+        ("benchmark", case_label(one.benchmark, one.params) + environment),
+        *(("seen on", f"{name}: {stories.in_brief(step)}") for name, step in seen.items()),
+        *zip(_MARKS, (_mark(mark, one.unit) for mark in vars(standing).values()), strict=True),
+        ("without the others", next_steps.telling_apart(lead)),
     ]
-    marks = zip(_MARKS, (found.current, found.best_here, found.best_anywhere), strict=True)
-    environment = "" if found.environment.startswith("kernelwatch") else f" ({found.environment})"
     lines = [
-        f"{rank}. {case_label(found.benchmark, found.params)}{environment}",
-        "; ".join(filter(None, facts)),
-        *filter(None, [explanations.sentence(found.operators, found.unit, found.added)]),
-        *(f"{title + ':':21}{_mark(mark, found.unit)}" for title, mark in marks),
+        f"{rank}. {stories.headline(lead)}",
+        *stories.sentences(lead, story.steps),
+        *(f"{title + ':':21}{text}" for title, text in facts if text),
     ]
-    if others:
-        named = [
-            case_label(one.benchmark, one.params) + (f" ({ratio(one.ratio)}×)" if one.ratio else "")
-            for one in others[:3]
-        ]
-        more = [f"{len(others) - 3} more, which --json lists"] * (len(others) > 3)
-        lines.append(f"{'moved with it:':21}{'; '.join(named + more)}")
-    if command := next_steps.telling_apart(found):
-        lines.append(f"{'without the others:':21}{command}")
     return "\n   ".join(map(terminal.printable, lines)) + "\n"
 
 
-def _show_best(chosen: list[tuple[series.Series, best_values.Standing]], *, as_json: bool) -> None:
+def _show_best(chosen: list[tuple[Series, Standing]], *, as_json: bool) -> None:
     if as_json:
-        keys = ("benchmark", "params", "machine", "environment", "axis", "unit")
-        rows = [{k: getattr(one, k) for k in keys} | dataclasses.asdict(s) for one, s in chosen]
+        rows = [{k: getattr(one, k) for k in _SERIES} | dataclasses.asdict(s) for one, s in chosen]
         print(json.dumps(rows, indent=1))
         return
     terminal.print_table(

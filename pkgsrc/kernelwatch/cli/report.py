@@ -8,12 +8,12 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 
-from kernelwatch.analysis import derived, series
+from kernelwatch.analysis import derived
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.reporting import terminal
 from kernelwatch.reporting.text import quantity, rate, times
-from kernelwatch.results import points
+from kernelwatch.results import points, store
 from kernelwatch.results.points import Params, Point
 
 
@@ -56,7 +56,7 @@ def _shares(point: Point, pattern: re.Pattern[str]) -> list[derived.Share]:
 
 
 def _implementations(point: Point) -> list[derived.Implementation]:
-    return derived.implementations(point, series.definitions(project.results_dir(project.root())))
+    return derived.implementations(point, store.definitions(project.results_dir(project.root())))
 
 
 def _as_dict(point: Point, pattern: re.Pattern[str]) -> dict[str, object]:

@@ -8,7 +8,6 @@ import functools
 import json
 import math
 import os
-import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import record
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
-from kernelwatch.results import provenance_diff, references
+from kernelwatch.results import provenance_diff
 from kernelwatch.workloads.advice.job import Job
 
 _CONTENDING = 2.5  # a backend that is further behind the best is not timed again
@@ -141,9 +140,10 @@ def _time_in_turns(
         if not all(reading.value for reading in readings):
             return  # together they do not fit, so the times that each took alone stand
         rings.append(dict(zip(order, readings, strict=True)))
-    reference = references.careful([ring[best].value or 0 for ring in rings])
+    reference = ratios.quiet_time([ring[best].value or 0 for ring in rings])
     for name in names:
-        ratio = statistics.median(ratios.of_pair(ring[best], ring[name]).value for ring in rings)
+        rounds = [(tuple(ring[best].samples), tuple(ring[name].samples)) for ring in rings]
+        ratio = math.exp(ratios.of_rounds(rounds).log)
         samples = [sample for ring in rings for sample in ring[name].samples]
         found[name]["time"] = dataclasses.replace(
             found[name]["time"], value=ratio * reference, samples=samples

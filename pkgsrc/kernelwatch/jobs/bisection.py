@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
-from kernelwatch.results.check_records import Comparison, Verdict
+from kernelwatch.results.verdicts import Comparison, Verdict
 
 # Compares these benchmarks between two points.
 Compare = Callable[[str, str, Sequence[Comparison]], Sequence[Comparison]]

@@ -5,27 +5,30 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import hashlib
-import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from kernelwatch.analysis.evidence import Evidence
 from kernelwatch.analysis.paired import PairedCheck, Rules
 from kernelwatch.analysis.sampling import Case
+from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.history import History
 from kernelwatch.asv_plugin.sampler import using
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
-from kernelwatch.jobs import bisection, conditions, explaining, scripts
+from kernelwatch.jobs import bisection, check_results, conditions, explaining, scripts
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
 from kernelwatch.reporting import next_steps
-from kernelwatch.results import accepted, axes, check_records, machines, points, provenance_diff
-from kernelwatch.results.check_records import Check, Comparison, Side, Verdict
+from kernelwatch.results import accepted, axes, machines, points, provenance_diff, runs, store
+from kernelwatch.results.runs import Ring, Run
+from kernelwatch.results.verdicts import Check, Comparison, Side, Verdict
 
 # Told after each pair: what is being compared, the benchmarks settled, and all of them.
 Progress = Callable[[str, int, int], None]
@@ -52,7 +55,7 @@ class Checker:
         rules: Rules,
         progress: Progress,
     ) -> None:
-        """Verdicts on the history's own points and benchmarks are stored under `results`."""
+        """Rounds of the history's own points and benchmarks join those under `results`."""
         self._project, self._request = project, request
         self._rules, self._progress = rules, progress
         self._script = scripts.read(request.script) if request.script else None
@@ -65,9 +68,13 @@ class Checker:
         self._releases = releases.load(project)
         own = request.script or request.holds or any(map(runtime.is_interpreter, self._ends))
         self._is_of_history = vcs.is_history(project) and not own
-        self._results = results if self._is_of_history else None
+        is_stored = self._is_of_history and self._ends[0] != self._ends[1]
+        self._results = results if is_stored else None
+        self._runs: list[Run] = []
         if self._results:
             machines.check(self._machine, self._results)
+            stored = store.read(self._results, self._machine["machine"])
+            self._runs = [run for run in stored if run.environment == self._history.environment]
 
     def check(self) -> Check:
         bisect, (before, after) = self._request.bisect, self._ends
@@ -76,21 +83,13 @@ class Checker:
             interpreter.require_measurable(Path(python))
         with tempfile.TemporaryDirectory() as scratch:
             cases = self._cases(Path(scratch))
-            check = self._compare(before, after, cases)
-            tried = [case for case in check.cases if case.verdict is not Verdict.NOT_COMPARED]
+            explain = self._request.explain or bool(self._request.traces)
+            check = self._compare(before, after, cases, explain=explain)
+            tried = [case for case in check.cases if case.verdict is not Verdict.NOT_COMPARABLE]
             if not any(case.pairs for case in tried):
                 why = ["raise --budget"] if tried else dict.fromkeys(c.note for c in check.cases)
                 raise UserError(f"Nothing was compared: {'; '.join(why)}.")
-            self._store(check)
-            if self._request.explain or self._request.traces:
-                sampler, traces = self._history.sampler(before, after), self._request.traces
-                explained = explaining.explain(sampler, cases, check.cases, traces)
-                check = dataclasses.replace(check, cases=explained)
-                self._store(check)
-            if bisect:
-                check = self._bisect(check, path, cases)
-                self._store(check)
-        return check
+            return self._bisect(check, path, cases) if bisect else check
 
     def _cases(self, scratch: Path) -> list[Case]:
         if self._script:
@@ -117,9 +116,7 @@ class Checker:
 
     def _bisect(self, check: Check, path: list[str], cases: list[Case]) -> Check:
         def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
-            step = self._compare(before, after, _only(cases, {case.name for case in wanted}))
-            self._store(step)
-            return step.cases
+            return self._compare(before, after, _only(cases, {case.name for case in wanted})).cases
 
         culprits = bisection.bisect(path, [c for c in check.cases if c.fails_the_gate], compare)
         named = [
@@ -128,45 +125,71 @@ class Checker:
         ]
         return dataclasses.replace(check, cases=named)
 
-    def _compare(self, before: str, after: str, cases: list[Case]) -> Check:
+    def _compare(
+        self, before: str, after: str, cases: list[Case], *, explain: bool = False
+    ) -> Check:
         stacks = [self._stack(point) for point in (before, after)]
         sampler = self._history.sampler(before, after)
         paired = PairedCheck(sampler, cases, self._rules, same_stack=stacks[0] == stacks[1])
         watch, started = conditions.Watch(), time.monotonic()
-        title = f"{self._label(before)} → {self._label(after)}"
+        labels = (self._label(before), self._label(after))
+        ids = (_id(before), _id(after) + " again" * (before == after))
 
         def after_each_pair() -> None:
             watch.look()
-            evidence = paired.evidence
-            self._progress(title, sum(bool(found.settled) for found in evidence), len(evidence))
+            settled = sum(found.settled for found in paired.evidence)
+            self._progress(" → ".join(labels), settled, len(paired.evidence))
 
         after_each_pair()
-        found = [self._with_sides(case, before, after) for case in paired.run(after_each_pair)]
-        pairs = [pair for evidence in paired.evidence for pair in evidence.pairs]
-        pairs = [pair for pair in pairs if all(s.outcome is Outcome.OK for s in pair)] or pairs
-        was, now = (
-            provenance_diff.in_brief(pair[at].provenance for pair in pairs) for at in (0, 1)
-        )
+        try:
+            paired.run(after_each_pair)
+        finally:
+            seconds, (was, now) = round(time.monotonic() - started, 1), _origins(paired.evidence)
+            readings = [r for found in paired.evidence for pair in found.pairs for r in pair]
+            warnings = watch.warnings(
+                was,
+                now,
+                axis=axes.MAIN if stacks[0] == stacks[1] else axes.RELEASES,
+                throttled=any(reading.details.get("throttled") for reading in readings),
+            )
+            rings = [ring for found in paired.evidence for ring in found.rings(*ids)]
+            self._add(rings, (before, after), {"seconds": seconds, "warnings": warnings})
+        found = check_results.verdicts(paired.evidence, self._runs, ids, labels)
+        if changed := {case.name for case in found if explain and explaining.has_operators(case)}:
+            profiles = explaining.profiles(
+                sampler, _only(cases, changed), ids, self._request.traces
+            )
+            self._add(list(profiles), (before, after), {})
+            found = check_results.verdicts(paired.evidence, self._runs, ids, labels)
         thresholds, moved = self._rules.thresholds, provenance_diff.packages(was, now)
         if self._is_of_history:
             found = accepted.apply(self._project, found, before, after, thresholds)
+        risk = self._rules.risk or thresholds.risk
         return Check(
             Side(_id(before), self._name(before), was),
             Side(_id(after), self._name(after), now),
             self._machine,
             finished=f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S%f}Z",
-            seconds=round(time.monotonic() - started, 1),
-            settings={**vars(thresholds), "risk": self._rules.risk, "budget": self._rules.budget},
-            warnings=watch.warnings(
-                was,
-                now,
-                axis=axes.MAIN if stacks[0] == stacks[1] else axes.RELEASES,
-                throttled=any(r.details.get("throttled") for pair in pairs for r in pair),
-            ),
+            seconds=seconds,
+            settings={**thresholds.rises, "risk": risk, "budget": self._rules.budget},
+            warnings=warnings,
             cases=found,
             packages=[provenance_diff.change(key, was, now) for key in moved],
             tell_apart=self._holding(before, after, provenance_diff.holds(was, now)),
+            needed_budget=check_results.needed_budget(found, max(seconds, self._rules.budget)),
         )
+
+    def _add(self, rings: list[Ring], ends: tuple[str, str], notes: dict[str, Any]) -> None:
+        if not rings:
+            return
+        dates = {point: self._history.date_of(point) for point in ends if self._results}
+        setup = self._history.setup(self._machine)
+        self._runs.append(
+            run := Run(runs.CHECK, runs.now(), setup, dates, tuple(rings), notes=notes)
+        )
+        if self._results:
+            store.add(run, self._results)
+            exporting.refresh(self._results, run.machine)
 
     def _holding(self, before: str, after: str, holds: list[str]) -> str | None:
         request = self._request
@@ -180,13 +203,6 @@ class Checker:
             else None
         )
 
-    def _with_sides(self, case: Comparison, before: str, after: str) -> Comparison:
-        labels = {"before": self._label(before), "after": self._label(after)}
-        note = re.sub(
-            r"^(before|after),", lambda side: f"{side[1]} ({labels[side[1]]}),", case.note
-        )
-        return dataclasses.replace(case, note=note)
-
     def _row(self, point: str) -> Release | None:
         return self._releases.find(point)
 
@@ -199,12 +215,13 @@ class Checker:
         return self._typed[point] if runtime.is_interpreter(point) else point
 
     def _label(self, point: str) -> str:
-        return check_records.short(self._name(point))
+        return runs.short(self._name(point))
 
-    def _store(self, check: Check) -> None:
-        if self._results:
-            machines.register(check.machine, self._results)
-            check_records.write(check, self._results)
+
+def _origins(evidence: Sequence[Evidence]) -> list[dict[str, str]]:
+    pairs = [pair for found in evidence for pair in found.pairs]
+    pairs = [pair for pair in pairs if all(s.outcome is Outcome.OK for s in pair)] or pairs
+    return [provenance_diff.in_brief(pair[at].provenance for pair in pairs) for at in (0, 1)]
 
 
 def _id(point: str) -> str:

@@ -16,6 +16,7 @@ from typing import ClassVar
 
 import submitit
 
+from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.history import History
 from kernelwatch.asv_plugin.sampler import using
 from kernelwatch.environments import runtime
@@ -180,7 +181,9 @@ def merge(project: Path, results: Path, task: Task, log: Path, *, replace: bool)
     if not task.bundle.exists():
         raise UserError(f"it left no bundle. See {log}")
     try:
-        changed = bundles.merge_into(bundles.read(task.bundle), project, results, replace=replace)
+        changed = exporting.import_bundle(
+            bundles.read(task.bundle), project, results, replace=replace
+        )
     except UserError as error:
         raise UserError(f"{error}\nIts bundle stays at {task.bundle}") from None
     if task.is_finished:

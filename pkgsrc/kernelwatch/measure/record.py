@@ -78,7 +78,8 @@ class Reading:
     provenance: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "reason", redacted(self.reason))
+        if self.reason:
+            object.__setattr__(self, "reason", redacted(self.reason))
 
     def for_asv(self) -> object:
         """As a `track_` method returns it. NaN is a skip and None a failure."""

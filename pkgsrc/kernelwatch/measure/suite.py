@@ -82,9 +82,6 @@ class StandardSuite(Suite, ABC):
     track_mean_squared_error = metric("mean_squared_error", "mean squared error")
 
 
-_Standard = StandardSuite  # its name in earlier releases
-
-
 def _for_suite(
     method: Callable[..., object], suite: type[Suite], cases: Sequence[Case]
 ) -> Callable[..., object] | None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from xml.etree import ElementTree
 
 from kernelwatch.reporting import explanations, terminal
-from kernelwatch.reporting.text import case_label, quantity, ratio
-from kernelwatch.results import check_records
-from kernelwatch.results.check_records import Check, Comparison, Verdict
+from kernelwatch.reporting.text import case_label, counted, quantity, ratio
+from kernelwatch.results import runs
+from kernelwatch.results.verdicts import MUST_RULE_OUT, Check, Comparison, Verdict
 
 HEADERS = ("verdict", "benchmark", "before", "after", "ratio", "interval", "pairs", "note")
 _MOST_ROWS = 100  # of each Markdown table; a comment on GitHub holds 65,536 characters
@@ -21,12 +22,37 @@ def headline(check: Check) -> str:
     )
 
 
+def heading(check: Check) -> str:
+    """What was found, or else what was ruled out."""
+    if failing := [case for case in check.cases if case.fails_the_gate]:
+        return counted(len(failing), "regression")
+    if unsure := [case for case in check.cases if case.may_hide_a_slowdown]:
+        share = f"{MUST_RULE_OUT - 1:.0%}"
+        return f"inconclusive: {counted(len(unsure), 'result')} may be more than {share} worse"
+    bounds = [
+        case.interval[1]
+        for case in check.cases
+        if case.interval and case.unit == "seconds" and not (case.is_first_call or case.accepted)
+    ]
+    accepted = " but what was accepted" * any(case.accepted for case in check.cases)
+    if not bounds:
+        return f"nothing{accepted} is worse; no steady time was compared"
+    if max(bounds) <= 1:
+        return f"nothing{accepted} is slower"
+    return f"nothing{accepted} is more than {math.ceil(100 * max(bounds) - 100)}% slower"
+
+
+def remedy(check: Check) -> str:
+    budget = f"--budget {check.needed_budget:.0f}" if check.needed_budget else "a larger --budget"
+    return f"{budget[0].upper() + budget[1:]} should settle that, or choose fewer cases with -b."
+
+
 def row(case: Comparison) -> list[str]:
     notes = [case.note, "" if case.checked else "result unchecked"]
     if case.accepted:
         notes.append(f"accepted: {case.accepted}")
     if case.first_bad:
-        notes.append("first bad: " + " or ".join(map(check_records.short, case.first_bad)))
+        notes.append("first bad: " + " or ".join(map(runs.short, case.first_bad)))
     return [
         case.word,
         case_label(case.benchmark, case.params),
@@ -54,8 +80,8 @@ def explained(check: Check) -> list[str]:
 
 
 def gaps(check: Check) -> list[str]:
-    notes = Counter(case.note for case in check.cases if case.verdict is Verdict.NOT_COMPARED)
-    return [f"{count} not compared: {note}" for note, count in notes.items()]
+    notes = Counter(case.note for case in check.cases if case.verdict is Verdict.NOT_COMPARABLE)
+    return [f"{count} not comparable: {note}" for note, count in notes.items()]
 
 
 def packages(check: Check) -> list[str]:
@@ -68,16 +94,15 @@ def packages(check: Check) -> list[str]:
 
 
 def markdown(check: Check) -> str:
-    failing = any(case.fails_the_gate for case in check.cases)
-    unsure = [case for case in check.cases if case.verdict is Verdict.INCONCLUSIVE]
-    title = "regression" if failing else "no regression found" if unsure else "no regression"
-    lines = [f"### kernelwatch: {title}", "", _escaped(headline(check)), ""]
+    lines = [f"### kernelwatch: {heading(check)}", "", _escaped(headline(check)), ""]
+    if any(case.may_hide_a_slowdown for case in check.cases):
+        lines += [_escaped(remedy(check)), ""]
     lines += [f"> **Warning:** {_escaped(warning)}\n" for warning in check.warnings]
     lines += [f"{_escaped(line)}\n" for line in packages(check)]
     if check.tell_apart:
         lines.append(f"    {terminal.printable(check.tell_apart)}\n")
     folded = (Verdict.INCONCLUSIVE, Verdict.SAME)
-    lines += _table([c for c in check.cases if c.verdict not in (*folded, Verdict.NOT_COMPARED)])
+    lines += _table([c for c in check.cases if c.verdict not in (*folded, Verdict.NOT_COMPARABLE)])
     lines += [*(f"- {_escaped(line)}" for line in explained(check)[:_MOST_ROWS]), ""]
     for verdict in folded:
         if cases := [case for case in check.cases if case.verdict is verdict]:
@@ -102,7 +127,7 @@ def _escaped(text: str) -> str:
 
 
 def junit(check: Check, *, strict: bool) -> str:
-    """An inconclusive case is skipped, or with `strict` an error; it never passes."""
+    """An inconclusive case never passes. It is an error where the check exits 2 for it."""
     suite = ElementTree.Element("testsuite", name=_legal(f"kernelwatch {headline(check)}"))
     counts: Counter[str] = Counter()
     for case in check.cases:
@@ -113,9 +138,9 @@ def junit(check: Check, *, strict: bool) -> str:
         text = _legal(", ".join(f"{name} {cell}" for name, cell in cells if cell))
         if case.fails_the_gate:
             tag = "failure"
-        elif case.verdict is Verdict.INCONCLUSIVE and strict:
+        elif case.may_hide_a_slowdown or (case.verdict is Verdict.INCONCLUSIVE and strict):
             tag = "error"
-        elif not case.conclusive:
+        elif case.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARABLE):
             tag = "skipped"
         else:
             ElementTree.SubElement(element, "system-out").text = text

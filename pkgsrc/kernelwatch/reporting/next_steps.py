@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from kernelwatch.results import points
-from kernelwatch.results.check_records import short
-
-if TYPE_CHECKING:  # it takes SciPy, which a node may lack
-    from kernelwatch.analysis.regressions import Regression
+from kernelwatch.analysis.steps import Step
+from kernelwatch.reporting import stories
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.axes import RELEASES
+from kernelwatch.results.runs import short
 
 
 def check(before: str, after: str, options: Iterable[str] = (), holds: Iterable[str] = ()) -> str:
@@ -20,24 +19,29 @@ def check(before: str, after: str, options: Iterable[str] = (), holds: Iterable[
     return " ".join(map(_quoted, words))
 
 
-def check_of(found: Regression, holds: Iterable[str] = ()) -> str:
-    return check(found.before, found.after, ["--preset", "full", "-b", _pattern(found)], holds)
+def check_of(step: Step, holds: Iterable[str] = ()) -> str:
+    options = ["--preset", "full", "-b", _pattern(step)]
+    return check(step.before.name, step.after.name, options, holds)
 
 
-def reproducer_of(found: Regression) -> str:
-    ends = (short(found.before), short(found.after))
-    words = ["kernelwatch", "reproduce", *ends, "-m", found.machine, "-b", _pattern(found)]
+def reproducer_of(step: Step) -> str:
+    ends = (short(step.before.name), short(step.after.name))
+    words = ["kernelwatch", "reproduce", *ends, "-m", step.series.machine, "-b", _pattern(step)]
     return " ".join(map(_quoted, words))
 
 
-def _pattern(found: Regression) -> str:
-    name = points.case_name(found.benchmark, found.params)
-    return "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name) + "$"
+def _pattern(step: Step) -> str:
+    return "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", step.series.name) + "$"
 
 
-def telling_apart(found: Regression) -> str | None:
+def holds_of(step: Step) -> list[str]:
+    return provenance_diff.holds(*stories.origins(step)) if step.series.axis == RELEASES else []
+
+
+def telling_apart(step: Step) -> str | None:
     """If other packages changed too, the check in which they do not."""
-    return check_of(found, found.holds) if found.packages else None
+    others = provenance_diff.other_packages(*stories.origins(step), step.series.axis)
+    return check_of(step, holds_of(step)) if others else None
 
 
 def _quoted(word: str) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import statistics
+
 from kernelwatch.measure import libraries
-from kernelwatch.measure.record import UNCHECKED, Reading
-from kernelwatch.results import axes, pairings
+from kernelwatch.measure.record import UNCHECKED
+from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, plain
 
 
@@ -56,23 +58,24 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 1):.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
 
 
-def how_taken(reading: Reading) -> list[str]:
-    """What a reader should know beside a time."""
+def how_taken(cell: Cell) -> list[str]:
+    """What a reader should know beside a number."""
     notes = []
-    if pairing := pairings.of(reading):
+    if pairing := cell.pairing:
         low, high = (f"{end:.3g}" for end in pairing.interval)
-        notes.append(
-            f"{pairing.ratio:.3g}× the baseline ({low} to {high}, {len(pairing.ratios)} pairs);"
-            f" raw {quantity(pairing.raw_seconds, 'seconds')}"
-        )
+        against = f"{pairing.ratio:.3g}× the baseline ({low} to {high}), " * bool(pairing.baselines)
+        raw = quantity(statistics.median(cell.values), "seconds")
+        notes.append(f"{against}{counted(pairing.rounds, 'round')}; raw {raw}")
         if pairing.busy:
             notes.append("the machine was busy")
+    if failure := cell.failed_too:
+        notes.append(f"a later try failed ({failure.outcome.value}: {failure.reason})")
     flags = {
         "host_bound": "bound by the host",
         "throttled": "the GPU was throttled",
         UNCHECKED: "result unchecked",
     }
-    return notes + [text for key, text in flags.items() if reading.details.get(key)]
+    return notes + [text for key, text in flags.items() if cell.reading.details.get(key)]
 
 
 def point_noun(axis: str) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
-from kernelwatch.results.check_records import Comparison, Verdict
 from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.verdicts import Comparison, Verdict
 from kernelwatch.system import files
 
 FILE_NAME = "accepted.json"
@@ -69,7 +69,7 @@ def apply(
     project: Path, cases: Sequence[Comparison], before: str, after: str, thresholds: Thresholds
 ) -> list[Comparison]:
     """Mark what was accepted at a point that `after` includes and `before` does not."""
-    regressed = {case.name for case in cases if case.regressed}
+    regressed = {case.name for case in cases if case.verdict.is_worse}
     entries = [
         entry
         for entry in load(project)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Release, Releases
-from kernelwatch.results.points import Point
+from kernelwatch.results.points import Point, is_ours
 
 RELEASES, MAIN = releases.RELEASES, "main"  # each library has an axis too
 
@@ -28,7 +28,7 @@ Placer = Callable[[Point], Place | None]
 
 def by_date(point: Point) -> Place:
     """Without a repository. A release is known by its id, which follows from its version."""
-    for _, _, cell in point.cells() if point.header["env_name"].startswith("kernelwatch") else ():
+    for _, _, cell in point.cells() if is_ours(point.environment) else ():
         if row := Releases.recognised(point.id, cell.reading.provenance):
             return Place(row.axis, (point.header["date"], row.name), row.name)
     return Place(MAIN, (point.header["date"], point.id), point.id)

@@ -4,41 +4,41 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure import libraries
 from kernelwatch.project import releases, vcs
-from kernelwatch.results import check_records, machines, merging, points, quarantine, references
-from kernelwatch.results.check_records import Check
-from kernelwatch.results.points import Cell, Point
+from kernelwatch.results import asv_files, format1, machines, runs, store
+from kernelwatch.results.runs import Run
 from kernelwatch.system import files
 
-FORMAT = 1
 _LARGEST = 256 * 2**20
 
 
 @dataclass(frozen=True)
 class Bundle:
     definitions: dict[str, Any]  # asv's benchmarks.json
-    points: list[Point]
-    checks: list[Check] = field(default_factory=list)
+    runs: list[Run]
+
+    @property
+    def versions(self) -> dict[str, str | None]:
+        """Of the benchmarks that `asv run` measured. A check defines none."""
+        rings = (ring for run in self.runs if run.command == runs.RUN for ring in run.rings)
+        return {ring.benchmark: ring.version for ring in rings}
 
 
 def collect(results: Path) -> Bundle:
-    stored = [point for point in points.read_all(results) if isinstance(point, Point)]
-    checks = [check for check in check_records.read_all(results) if isinstance(check, Check)]
-    return Bundle(points.read_definitions(results), stored, checks)
+    return Bundle(store.definitions(results), store.read(results))
 
 
 def write(bundle: Bundle, path: Path) -> None:
     data = {
-        "kernelwatch_bundle": FORMAT,
+        "kernelwatch_bundle": runs.FORMAT,
         "benchmarks": bundle.definitions,
-        "points": [points.encode(point) for point in bundle.points],
-        "checks": [check_records.encode(check) for check in bundle.checks],
+        "runs": list(map(runs.encode, bundle.runs)),
     }
     files.write_atomically(path, json.dumps(data).encode())
 
@@ -48,15 +48,10 @@ def read(path: Path) -> Bundle:
         if path.stat().st_size > _LARGEST:
             raise UserError(f"it is larger than {_LARGEST >> 20} MiB")
         data = json.loads(path.read_bytes())
-        if data["kernelwatch_bundle"] != FORMAT:
-            raise UserError(f"its format, {data['kernelwatch_bundle']}, needs a newer kernelwatch")
-        bundle = Bundle(
-            dict(data["benchmarks"]),
-            [points.decode(raw) for raw in data["points"]],
-            [check_records.decode(raw) for raw in data.get("checks", [])],
-        )
-        for point in bundle.points:
-            _check_shape(point, bundle.definitions)
+        is_current = data["kernelwatch_bundle"] == runs.FORMAT
+        found = map(runs.decode, data["runs"]) if is_current else format1.of_bundle(data)
+        bundle = Bundle(dict(data["benchmarks"]), store.in_order(found))
+        _check_shape(bundle)
         return bundle
     except (OSError, UserError) as error:
         raise UserError(f"Cannot read {path}: {error}") from None
@@ -64,63 +59,67 @@ def read(path: Path) -> Bundle:
         raise UserError(f"{path} is not a whole kernelwatch bundle. Was it cut short?") from None
 
 
-def _check_shape(point: Point, definitions: dict[str, Any]) -> None:
-    """These values become file names."""
-    if not re.fullmatch(r"[0-9a-f]{40,64}", point.id):
-        raise UserError(f"{point.id!r} is neither a commit's hash nor a release's id")
-    if not re.fullmatch(r"[\w.-]+", point.header["env_name"]):
-        raise UserError(f"{point.header['env_name']!r} is not an environment's name")
-    if not all(
-        isinstance(value, str) for value in (point.machine, *machines.of(point.header).values())
-    ):
-        raise UserError("its machine is not described in text")
-    for name, table in point.tables.items():
-        if definitions[name]["version"] != table.version:
+def _check_shape(bundle: Bundle) -> None:
+    for run in bundle.runs:
+        # These values become file names.
+        for point in _origins(run):
+            if not re.fullmatch(r"[0-9a-f]{40,64}", point):
+                raise UserError(f"{point!r} is neither a commit's hash nor a release's id")
+        if not re.fullmatch(r"[\w.-]+", run.environment):
+            raise UserError(f"{run.environment!r} is not an environment's name")
+        if not all(isinstance(value, str) for value in machines.of(run.setup).values()):
+            raise UserError("its machine is not described in text")
+        if run.removed:
+            raise UserError("it would remove results, which no node does")
+    for name, version in bundle.versions.items():
+        if bundle.definitions[name]["version"] != version:
             raise UserError(f"its results of {name} are not of the version that it defines")
 
 
+def _origins(run: Run) -> dict[str, list[dict[str, str]]]:
+    found: dict[str, list[dict[str, str]]] = {}
+    for side in (side for ring in run.rings for side in ring.sides if not side.fingerprint):
+        found.setdefault(side.point, []).append(side.reading.provenance)
+    return found
+
+
 def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -> int:
-    """Return how many results changed. Nothing is written unless all of it is acceptable."""
-    references.align(bundle.points, quarantine.set_aside_damaged(results))
+    """Return how many results are new. Nothing is written unless all of it is acceptable."""
+    for run in bundle.runs:
+        for point, origins in _origins(run).items():
+            _check_label(point, origins, project)
+        machines.check(machines.of(run.setup), results)
+    store.mend(results)
     with files.locked(results):
-        for point in bundle.points:
-            _check_label(point.id, [c.reading.provenance for _, _, c in point.cells()], project)
-            machines.check(machines.of(point.header), results)
-        for check in bundle.checks:
-            for side in (check.before, check.after):
-                _check_label(side.id, [side.provenance] if side.provenance else [], project)
-            machines.check(check.machine, results)
-        known = points.read_definitions(results)
-        merges = [merging.merge_with_stored(point, results) for point in bundle.points]
-        measured = {name for point in bundle.points for name in point.tables}
+        known = store.definitions(results)
         conflicts = [
-            f"{name}: version {known[name]['version']} here, {offered} in the bundle"
-            for name in sorted(measured & known.keys())
-            if known[name]["version"] != (offered := bundle.definitions[name]["version"])
+            f"{name}: version {known[name]['version']} here, {version} in the bundle"
+            for name, version in sorted(bundle.versions.items())
+            if name in known and known[name]["version"] != version
         ]
-        clashes = (clash for merge in merges for clash in merge.replaced)
-        conflicts += map(_told, sorted(clashes, key=_reads_the_same))
         if conflicts and not replace:
             raise UserError(
-                f"The bundle conflicts with {len(conflicts)} stored results, so nothing was"
-                " imported. --replace takes the bundle's. The first:\n" + "\n".join(conflicts[:10])
+                f"The bundle has another version of {len(conflicts)} benchmarks, so nothing was"
+                " imported. --replace makes the bundle's the current ones. The first:\n"
+                + "\n".join(conflicts[:10])
             )
-        updates = {
-            name: bundle.definitions[name]
-            for name in measured
-            if not _covers(known.get(name), bundle.definitions[name])
+        offered = {name: bundle.definitions[name] for name in bundle.versions}
+        if new := {n: entry for n, entry in offered.items() if not _covers(known.get(n), entry)}:
+            definitions = {"version": asv_files.ASV_FORMAT, **known, **new}
+            files.write_json(results / "benchmarks.json", definitions)
+        stored = [
+            run for name in {r.machine for r in bundle.runs} for run in store.read(results, name)
+        ]
+        added = [run for run in bundle.runs if run not in stored and store.add(run, results)]
+    return len(
+        {
+            (run.machine, ring.benchmark, ring.params, side.point)
+            for run in added
+            for ring in run.rings
+            for side in ring.sides
+            if not side.fingerprint
         }
-        if updates:
-            files.write_json(results / "benchmarks.json", {"version": 2, **known, **updates})
-        for merge in merges:
-            if merge.changed:
-                machines.register(machines.of(merge.point.header), results)
-                points.write(merge.point, results)
-        new_checks = [check for check in bundle.checks if not check.path(results).exists()]
-        for check in new_checks:
-            machines.register(check.machine, results)
-            check_records.write(check, results)
-    return sum(merge.changed for merge in merges) + sum(len(c.cases) for c in new_checks)
+    )
 
 
 def _check_label(point: str, origins: list[dict[str, str]], project: Path) -> None:
@@ -150,17 +149,3 @@ def _covers(known: Any, offered: Any) -> bool:
         return False
     pairs = zip(known["params"], offered["params"], strict=False)
     return all(set(ours) >= set(theirs) for ours, theirs in pairs)
-
-
-def _reads_the_same(clash: merging.Clash) -> bool:
-    return _brief(clash.stored) == _brief(clash.offered)
-
-
-def _told(clash: merging.Clash) -> str:
-    if _reads_the_same(clash):
-        return f"{clash.case}: {_brief(clash.stored)} in both, but from different runs"
-    return f"{clash.case}: {_brief(clash.stored)} here, {_brief(clash.offered)} in the bundle"
-
-
-def _brief(cell: Cell) -> str:
-    return cell.reading.outcome.value if cell.value is None else f"{cell.value:.6g}"

@@ -1,9 +1,8 @@
-"""One operator's part in a change, as checks store it and `--json` prints it."""
+"""One operator's part in a change, as `--json` prints it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from kernelwatch.results.quantities import Quantity
 
@@ -29,7 +28,3 @@ class OperatorChange:
         if Quantity.of(unit) is Quantity.TIME:
             return self.after.time - self.before.time
         return self.after.memory - self.before.memory
-
-    @classmethod
-    def decode(cls, data: dict[str, Any]) -> OperatorChange:
-        return cls(data["name"], Usage(**data["before"]), Usage(**data["after"]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 from collections.abc import Iterable
 
 from packaging.version import InvalidVersion, Version
@@ -16,30 +18,33 @@ Origin = dict[str, str]
 # Every key that is in neither of these is a package's module.
 _CONDITIONS = {"kernel", "threads", "harness", "tunedops", "subject", "gpu", "driver", "sdk"}
 _OF_THE_STACK = {"python", "blas", "cuda"}
+_AROUND_A_CASE = {"kernel", "driver", "harness"}
 
 
 def packages(before: Origin, after: Origin) -> list[str]:
     """The modules whose versions differ, with torch first and NumPy last."""
     keys = before.keys() & after.keys()
-    if before.get("harness") == after.get("harness"):
-        # PyG uses its compiled helpers wherever they are installed.
-        keys |= {key for key in before.keys() ^ after.keys() if libraries.of_module(key).compiled}
     moved = (key for key in keys - _CONDITIONS - _OF_THE_STACK if _differs(key, before, after))
     return sorted(moved, key=lambda key: (key != "torch", key in ("numpy", "scipy"), key))
 
 
-def helpers(origin: Origin) -> list[str]:
-    """The compiled packages that were in use, on whose presence PyG's speed depends."""
-    return [libraries.label(key) for key in sorted(origin) if libraries.of_module(key).compiled]
+def agree(one: Origin, other: Origin) -> bool:
+    """Whether two readings of a point measured the same software under the same settings."""
+    if one == other:
+        return True
+    for key in one.keys() & other.keys() - _AROUND_A_CASE:
+        # A value that lists several is from `in_brief`.
+        pairs = itertools.product(one[key].split(", "), other[key].split(", "))
+        if all(_differs(key, {key: a}, {key: b}) for a, b in pairs):
+            return False
+    return True
 
 
-def lone_helpers(before: Origin, after: Origin) -> str:
-    """Such as "without torch-sparse", where the later side has lost it."""
-    if before.get("harness") != after.get("harness"):
-        return ""
-    old, new = set(helpers(before)), set(helpers(after))
-    changes = (("without", old - new), ("with", new - old))
-    return ", ".join(f"{word} {' and '.join(sorted(names))}" for word, names in changes if names)
+def fingerprint(origin: Origin) -> str:
+    """Of a baseline. The sides of a ring share the rest, so that does not tell one from another."""
+    own = {key: value for key, value in origin.items() if key not in {*_AROUND_A_CASE, "sdk"}}
+    own["python"] = own.get("python", "").rpartition(".")[0]  # a stack takes any patch release
+    return hashlib.sha256(repr(sorted(own.items())).encode()).hexdigest()[:8]
 
 
 def conditions(before: Origin, after: Origin, axis: str) -> list[str]:
@@ -98,16 +103,10 @@ def confounders(before: Point, after: Point, axis: str) -> list[str]:
     return sorted({text for pair in _shared(before, after) for text in differences(*pair, axis)})
 
 
-def common_origins(before: Point, after: Point) -> tuple[Origin, Origin]:
-    """Of the cases that have a number at both points."""
-    pairs = _shared(before, after)
-    return in_brief(old for old, _ in pairs), in_brief(new for _, new in pairs)
-
-
 def _shared(before: Point, after: Point) -> list[tuple[Origin, Origin]]:
     pairs = []
     for name, params, new in after.cells():
-        old = before.tables[name].cells.get(params) if name in before.tables else None
+        old = before.cell(name, params)
         if old and old.value is not None and new.value is not None:
             pair = (old.reading.provenance, new.reading.provenance)
             if pair not in pairs:

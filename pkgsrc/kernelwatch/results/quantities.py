@@ -41,11 +41,16 @@ class Thresholds:
     time: float = 0.05
     memory: float = 0.10
     error: float = 1.0
+    risk: float = 0.001  # of one time's interval missing its true ratio
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in self.rises.items():
             if not 0 < value < math.inf:
                 raise UserError(f"The threshold for {name} must be positive, not {value * 100:g}%.")
+
+    @property
+    def rises(self) -> dict[str, float]:
+        return {"time": self.time, "memory": self.memory, "error": self.error}
 
     def factor(self, unit: str) -> float:
         quantity = Quantity.of(unit)

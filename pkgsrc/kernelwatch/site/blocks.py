@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import shown, times
 from kernelwatch.results.points import Cell
-from kernelwatch.site import names
+from kernelwatch.site import links
 from kernelwatch.site.histories import Prefix, Site, Snapshot
 
 
@@ -110,7 +111,7 @@ def by_device(
     seen = set()
     for one in filter(where, site.snapshots(prefix)):
         blocks = [Text(f"Measured on {one.history.machine}."), *blocks_of(site, one)]
-        sections.append(Section(names.snapshot(one), blocks, folded=one.device in seen))
+        sections.append(Section(links.snapshot(one), blocks, folded=one.device in seen))
         seen.add(one.device)
     return sections
 
@@ -120,7 +121,7 @@ def not_measured(what: str, command: str) -> list[Block]:
 
 
 def link(snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> str:
-    return names.case_link(snapshot.history, benchmark, snapshot.params(benchmark, key))
+    return links.case_link(snapshot.history, benchmark, snapshot.params(benchmark, key))
 
 
 def entry(site: Site, snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> Entry:

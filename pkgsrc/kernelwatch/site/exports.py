@@ -7,16 +7,16 @@ import datetime
 import io
 import json
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from kernelwatch.analysis.regressions import Regression
-from kernelwatch.reporting import explanations
+from kernelwatch.analysis.steps import Step
+from kernelwatch.reporting import explanations, names
 from kernelwatch.reporting.text import how_taken
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, plain, suite_of
-from kernelwatch.site import names
 from kernelwatch.site.histories import History, Site
 
 FORMAT = 1
@@ -69,18 +69,9 @@ def everything(site: Site) -> dict[str, Any]:
 def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) -> dict[str, Any]:
     order = {name: at for at, name in enumerate(history.points)}
     steps = defaultdict(list)
-    for one in filter(history.holds, site.changes):
-        steps[one.benchmark, one.params].append(
-            {
-                "at": order[one.after],
-                "kind": one.kind,
-                "ratio": _short(one.ratio),
-                "check": one.check,
-                "from": order[one.before],
-                "figure": site.figure_of(history, one),  # rounding it twice could move a digit
-                **({"operators": text} if (text := _explanation(one)) else {}),
-            }
-        )
+    for step in site.steps:
+        if history.holds(step.series):
+            steps[step.series.benchmark, step.series.params].append(_step(step, order))
     cases: dict[tuple[str, Params], dict[str, Any]] = defaultdict(dict)
     for (benchmark, params), cells in cells_of(history).items():
         found = _series(cells, origins, gaps, history.axis)
@@ -97,8 +88,17 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
     }
 
 
-def _explanation(one: Regression) -> str:
-    return explanations.sentence(one.operators, one.unit, one.added)
+def _step(step: Step, order: dict[str, int]) -> dict[str, Any]:
+    operators = explanations.sentence(step.operators, step.series.unit, step.added)
+    return {
+        "at": order[step.after.name],
+        "kind": step.kind,
+        "ratio": _short(step.judged.ratio),
+        "check": "confirmed" if step.is_direct else "unchecked",
+        "from": order[step.before.name],
+        "figure": step.judged.ratio,  # rounding it twice could move a digit
+        **({"operators": operators} if operators else {}),
+    }
 
 
 def _series(
@@ -118,16 +118,13 @@ def _series(
         values[at] = _short(reading.value)
         if reading.value != cell.value:
             columns["floors"][at] = _short(cell.value)
-        if "stats_q_25" in cell.statistics:
-            columns["low"][at] = _short(cell.statistics["stats_q_25"])
-            columns["high"][at] = _short(cell.statistics["stats_q_75"])
-        notes = ["one sample"] * cell.one_sample + how_taken(reading)
+        if cell.quartiles:
+            columns["low"][at], columns["high"][at] = map(_short, cell.quartiles)
+        notes = ["one sample"] * cell.one_sample + how_taken(cell)
         if cell.basis:
             columns["methods"][at] = cell.basis
         if cell.pairing:
-            columns["raw"][at] = _short(cell.pairing.raw_seconds)
-        if cell.calls is not None:
-            notes.append(f"over {cell.calls} calls")
+            columns["raw"][at] = _short(statistics.median(cell.values))
         if earlier is not None and earlier != reading.provenance:
             moved = provenance_diff.differences(earlier, reading.provenance, axis)
             notes += [f"also changed: {', '.join(moved)}"] if moved else []

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from kernelwatch.analysis import best_values, regressions, series, upgrades
-from kernelwatch.analysis.regressions import Regression
-from kernelwatch.analysis.series import Sample, Series
-from kernelwatch.measure.record import NO_CUDA, Outcome
+from kernelwatch.analysis import judge, series, steps
+from kernelwatch.analysis.judge import Judgement
+from kernelwatch.analysis.series import Series
+from kernelwatch.analysis.steps import Step
+from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.project import releases
 from kernelwatch.project.costs import Costs
-from kernelwatch.reporting.text import point_noun, times
-from kernelwatch.results import axes, check_records, machines
-from kernelwatch.results.points import Cell, Params, Point, case_name, plain, suite_of
-from kernelwatch.results.quantities import Quantity, Thresholds
+from kernelwatch.reporting import names, stories, summaries
+from kernelwatch.reporting.text import point_noun
+from kernelwatch.results import axes, machines
+from kernelwatch.results.points import Cell, Params, Point, is_minor, plain
+from kernelwatch.results.quantities import Thresholds
 from kernelwatch.site.tables import Definition
-from kernelwatch.system import commands
 
 Prefix = str | tuple[str, ...]  # of benchmarks' names; any of several
 
@@ -47,21 +48,10 @@ class History:
         return machines.of(next(reversed(self.points.values())).header)
 
     def cell(self, point: str, benchmark: str, params: Params) -> Cell | None:
-        table = self.points[point].tables.get(benchmark)
-        return table.cells.get(params) if table else None
+        return self.points[point].cell(benchmark, params)
 
-    def holds(self, one: Series | Regression) -> bool:
+    def holds(self, one: Series) -> bool:
         return (one.machine, one.axis) == (self.machine, self.axis)
-
-    def is_wrong(self, one: Series, sample: Sample) -> bool:
-        """A wrong result keeps its error as a number, which must not pass for a working case."""
-        if Quantity.of(one.unit) is not Quantity.ERROR:
-            return False
-        prefix, tables = f"{suite_of(one.benchmark)}.", self.points[sample.name].tables
-        cells = (
-            table.cells.get(one.params) for name, table in tables.items() if name.startswith(prefix)
-        )
-        return any(cell and cell.reading.outcome is Outcome.WRONG for cell in cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,90 +93,28 @@ class Site:
     definitions: dict[str, Definition]
     histories: list[History]  # the longest history of releases comes first
     series: list[Series]
-    checks: list[check_records.Check]
+    steps: list[Step]
     costs: Costs
 
     @cached_property
-    def changes(self) -> list[Regression]:
-        chosen = list(zip(self.series, best_values.standings(self.series), strict=True))
-        found = regressions.find(
-            self.series, chosen, self.checks, Thresholds(), with_improvements=True
+    def stories(self) -> list[stories.Story]:
+        return stories.tell(self.steps)
+
+    def compare(self, one: Series, before: Cell | None, after: Cell | None) -> Judgement:
+        return judge.compare(before, after, one.benchmark, one.unit, Thresholds())
+
+    def sensitivity(self, history: History) -> str:
+        """Between neighbours."""
+        timings = (s for s in self.series if s.unit == "seconds" and not is_minor(s.benchmark))
+        judged = (
+            self.compare(one, before.cell, after.cell)
+            for one in filter(history.holds, timings)
+            for before, after in itertools.pairwise(one.samples)
         )
-        known = {(one.machine, one.benchmark, one.params, one.after) for one in found}
-        return found + [
-            one
-            for pair in chosen
-            for one in (upgrades.rises_in_checks(*pair, self.verdicts) if self.checks else ())
-            if (one.machine, one.benchmark, one.params, one.after) not in known
-        ]
+        return summaries.sensitivity(judged) or "No time here took turns, so none has a verdict."
 
-    @cached_property
-    def verdicts(self) -> upgrades.Verdicts:
-        return upgrades.Verdicts(self.checks)
-
-    @cached_property
-    def noise(self) -> dict[str, float]:
-        return regressions.usual_noise(self.series)
-
-    def blind_spot(self, history: History) -> str:
-        timings = [
-            cell
-            for point in history.points.values()
-            for name, _, cell in point.cells()
-            if self.definitions[name].unit == "seconds" and cell.value and not is_minor(name)
-        ]
-        steps = [step for cell in timings if (step := upgrades.smallest_step(cell, cell))]
-        sentences = []
-        if steps:
-            sentences.append(
-                f"a paired time typically shows a step from {times(statistics.median(steps))}"
-            )
-        if len(steps) < len(timings) or not steps:
-            band = times(upgrades.noise_band(self.noise.get(history.machine, 0)))
-            sentences.append(f"an unpaired time must move by {band} to stand out from the noise")
-        return f"On this machine, {', and '.join(sentences)}."
-
-    @cached_property
-    def differences(self) -> list[upgrades.Difference]:
-        """Between each release of torch and the last one before it that has the case."""
-        chosen = (s for s in self.series if s.axis == axes.RELEASES and not is_minor(s.benchmark))
-        return [
-            difference
-            for one in chosen
-            for difference in self.between(one, itertools.pairwise(one.samples))
-        ]
-
-    def between(
-        self, one: Series, pairs: Iterable[tuple[Sample, Sample]]
-    ) -> Iterator[upgrades.Difference]:
-        history = next(history for history in self.histories if history.holds(one))
-        found = upgrades.between(one, pairs, self.noise[one.machine], self.verdicts, Thresholds())
-        return (
-            it
-            for it in found
-            if it.effect is not upgrades.Effect.WORKING or not history.is_wrong(one, it.after)
-        )
-
-    def figure_of(self, history: History, change: Regression) -> float | None:
-        ends, case = (change.before, change.after), (change.benchmark, change.params)
-        old, new = (history.cell(point, *case) for point in ends)
-        check = None if change.check == "refuted" else self.check_of(history, *ends, *case)
-        return upgrades.figure(old, new, check)
-
-    def check_of(
-        self,
-        history: History,
-        before: str,
-        after: str,
-        benchmark: str,
-        params: Params,
-        machine: str | None = None,
-    ) -> check_records.Comparison | None:
-        """The one that decides between two points of this history, on its machine by default."""
-        ids = (history.points[before].id, history.points[after].id)
-        name, version = case_name(benchmark, params), self.definitions[benchmark].version
-        cells = (history.cell(before, benchmark, params), history.cell(after, benchmark, params))
-        return self.verdicts.of(machine or history.machine, ids, name, version, cells)
+    def topic_and_rest(self, benchmark: str, params: Params) -> tuple[str, str]:
+        return names.topic_and_rest(benchmark, self.definitions[benchmark].param_names, params)
 
     def named(self, benchmark: str, params: Params) -> dict[str, str]:
         return dict(zip(self.definitions[benchmark].param_names, plain(params), strict=False))
@@ -214,13 +142,10 @@ class Site:
         return sorted(ranked, key=lambda one: (one is not leading[one.device], one.device))
 
 
-def is_minor(benchmark: str) -> bool:
-    """It is a single sample, or repeats another metric, or says nothing of the code under test."""
-    return benchmark.endswith(("first_call_time", "mean_squared_error", "input_rounding_error"))
-
-
-def gather(project: Path, results: Path, stored: Sequence[Point], title: str, costs: Costs) -> Site:
-    rows, known = releases.load(project), series.definitions(results)
+def gather(
+    project: Path, stored: Sequence[Point], known: dict[str, Any], title: str, costs: Costs
+) -> Site:
+    rows = releases.load(project)
     definitions = {
         name: Definition(name, entry["version"], entry["unit"], entry["param_names"])
         for name, entry in sorted(known.items())
@@ -234,10 +159,11 @@ def gather(project: Path, results: Path, stored: Sequence[Point], title: str, co
         found.setdefault(key, History(*key, {})).points[place.name] = point
     histories = sorted(found.values(), key=lambda h: (not h.on_releases, -len(h.points), h.machine))
     kept = [point for history in histories for point in history.points.values()]
-    checks = commands.readable(check_records.read_all(results))
     built = (point for point in kept if not series.is_broken_build(point))
     everything = series.collect(built, place_of, known)
-    return Site(title, rows, definitions, histories, everything, checks, costs)
+    return Site(
+        title, rows, definitions, histories, everything, steps.find(everything, Thresholds()), costs
+    )
 
 
 def _current(point: Point, definitions: dict[str, Definition]) -> Point:
@@ -249,4 +175,4 @@ def _current(point: Point, definitions: dict[str, Definition]) -> Point:
             tables[name] = dataclasses.replace(
                 table, version=definitions[name].version, cells=cells
             )
-    return Point(point.header, tables)
+    return dataclasses.replace(point, tables=tables)

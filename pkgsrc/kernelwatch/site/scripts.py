@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections import defaultdict
 from typing import Any
 
-from kernelwatch.analysis import regressions, steps, upgrades
+from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Series
-from kernelwatch.reporting.text import listed, shown
-from kernelwatch.results import provenance_diff
+from kernelwatch.reporting import names, summaries
+from kernelwatch.reporting.text import shown, times
 from kernelwatch.results.axes import MAIN
-from kernelwatch.results.quantities import Quantity, Thresholds
-from kernelwatch.site import names
+from kernelwatch.results.points import is_minor
+from kernelwatch.results.verdicts import Verdict
+from kernelwatch.site import links
 from kernelwatch.site.exports import to_json
-from kernelwatch.site.histories import History, Site, is_minor
+from kernelwatch.site.histories import History, Site
+
+_LETTERS = dict(zip(Verdict, "BSiFf=x", strict=True))
+_UNITS = ("seconds", "bytes", "error", "")  # one for each kind of quantity
 
 
 def _file(kind: str, name: str) -> str:
@@ -41,7 +46,7 @@ def of_cases(site: Site, everything: dict[str, Any]) -> dict[str, str]:
                 listing[suite, params] = {
                     "suite": suite,
                     "params": params,
-                    "title": ", ".join(filter(None, names.topic_and_rest(site, benchmark, params))),
+                    "title": ", ".join(filter(None, site.topic_and_rest(benchmark, params))),
                     "words": names.search_words(benchmark, params),
                     "file": _file("cases", suite),
                 }
@@ -55,15 +60,14 @@ def of_cases(site: Site, everything: dict[str, Any]) -> dict[str, str]:
 
 
 def of_upgrades(site: Site) -> dict[str, str]:
-    """A list of the histories of releases, and a file for each, which upgrade.js judges."""
+    """A list of the histories of releases, and for each a file with every pair's verdicts."""
     files = {}
     listing: list[dict[str, Any]] = []
     for history in site.histories:
         if history.axis == MAIN or len(history.points) < 2:
             continue
         file = _file("upgrades", f"{history.machine} {history.axis}")
-        chosen = (one for one in site.series if history.holds(one) and not is_minor(one.benchmark))
-        files[file] = _loaded(file, [_upgrade_case(site, history, one) for one in chosen])
+        files[file] = _loaded(file, _upgrades(site, history))
         listing.append(
             {
                 "machine": history.machine,
@@ -76,9 +80,9 @@ def of_upgrades(site: Site) -> dict[str, str]:
         )
     measured = {name for history in listing for name in history["points"]}
     index = {
-        "effects": list(upgrades.Effect),
-        "worse": len(upgrades.WORSE),
-        "paired": steps.PAIRED_FACTOR,
+        "verdicts": {letter: verdict for verdict, letter in _LETTERS.items()},
+        "worse": _words(Verdict.BROKEN, Verdict.SLOWER),
+        "better": _words(Verdict.FIXED, Verdict.FASTER),
         "histories": listing,
         "releases": {
             axis: [row.name for row in rows if row.name in measured]
@@ -88,45 +92,42 @@ def of_upgrades(site: Site) -> dict[str, str]:
     return {**files, "data/upgrades.js": f"const UPGRADES = {to_json(index)};"}
 
 
-def _upgrade_case(site: Site, history: History, one: Series) -> dict[str, Any]:
-    """Each of `points` is null, or has what is shown and what is needed to judge it."""
-    topic, rest = names.topic_and_rest(site, one.benchmark, one.params)
-    order = {name: at for at, name in enumerate(history.points)}
-    found: list[dict[str, Any] | None] = [None] * len(order)
-    methods: dict[str, int] = {"": 0}
-    for sample in one.samples:
-        cell = sample.cell
-        point: dict[str, Any] = {"shown": shown(cell, one.unit)}
-        if cell.value is not None:
-            point["value"] = cell.value
-            if (judged := regressions.floored(cell, one.unit)) != cell.value:
-                point["judged"] = judged
-            if history.is_wrong(one, sample):
-                point["wrong"] = True
-            if cell.basis:
-                point["method"] = methods.setdefault(cell.basis, len(methods))
-            if cell.pairing:
-                point["band"] = cell.pairing.band
-            if helpers := provenance_diff.helpers(cell.reading.provenance):
-                point["helpers"] = listed(helpers)
-        found[order[sample.name]] = point
-    checked = site.between(one, site.verdicts.checked_pairs(one))
-    checks = {
-        f"{order[it.before.name]} {order[it.after.name]}": [
-            it.effect,
-            upgrades.figure(it.before.cell, it.after.cell, it.check),
-        ]
-        for it in checked
+def _words(*verdicts: Verdict) -> list[str]:
+    return list(dict.fromkeys(verdict.word(unit) for verdict in verdicts for unit in _UNITS))
+
+
+def _upgrades(site: Site, history: History) -> dict[str, Any]:
+    """Pairs of points are in the order (0, 1), (0, 2), … (1, 2), …"""
+    cases = []
+    timings: dict[int, list[Judgement]] = defaultdict(list)
+    for one in filter(history.holds, site.series):
+        cells = [history.cell(name, one.benchmark, one.params) for name in history.points]
+        judged = [site.compare(one, *pair) for pair in itertools.combinations(cells, 2)]
+        for at, pair in enumerate(judged if one.unit == "seconds" else ()):
+            timings[at] += [pair] * (not is_minor(one.benchmark))
+        ratios = [pair.ratio or 0 for pair in judged if pair.verdict.is_change]
+        case = {
+            "shown": [cell and shown(cell, one.unit) for cell in cells],
+            "works": "".join("01"[bool(cell and cell.value is not None)] for cell in cells),
+            "verdicts": "".join(_LETTERS[pair.verdict] for pair in judged),
+            # For each verdict that is a change.
+            "sizes": " ".join(times(max(r, 1 / r))[:-1] if r else "" for r in ratios),
+        }
+        cases.append(_described(site, history, one) | case)
+    count = len(history.points) * (len(history.points) - 1) // 2
+    return {
+        "cases": cases,
+        "sensitivity": [summaries.sensitivity(timings[at]) for at in range(count)],
     }
-    factor = upgrades.unpaired_factor(one, site.noise[one.machine], Thresholds())
+
+
+def _described(site: Site, history: History, one: Series) -> dict[str, Any]:
+    topic, rest = site.topic_and_rest(one.benchmark, one.params)
     return {
         "topic": topic,
         "label": ", ".join(filter(None, [names.metric(one.benchmark), rest])),
         "library": names.library(one.benchmark, one.params),
-        "link": names.case_link(history, one.benchmark, one.params),
-        "effects": upgrades.RISE_AND_FALL[Quantity.of(one.unit)],
-        "factor": factor,
-        "points": found,
-        **({"checks": checks} if checks else {}),
+        "link": links.case_link(history, one.benchmark, one.params),
+        "words": {verdict: verdict.word(one.unit) for verdict in (Verdict.SLOWER, Verdict.FASTER)},
         **({"gpu": True} if "'cuda'" in one.params[:1] else {}),
     }

@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,17 +29,6 @@ class Failed(UserError):
 
 def announce(message: str) -> None:
     print(f"kernelwatch: {redacted(message)}", file=sys.stderr, flush=True)
-
-
-def readable(items: Iterable[_Item | UserError]) -> list[_Item]:
-    """A damaged file is named, and does not stop the command."""
-    found = []
-    for item in items:
-        if isinstance(item, UserError):
-            announce(str(item))
-        else:
-            found.append(item)
-    return found
 
 
 def run(

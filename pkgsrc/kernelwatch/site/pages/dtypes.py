@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from kernelwatch.analysis import derived
 from kernelwatch.reporting.text import quantity, rate, times
 from kernelwatch.results.points import plain
-from kernelwatch.site import blocks, names
+from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot
 
@@ -133,7 +133,7 @@ def _gpu_against_cpu(site: Site) -> list[Block]:
                         _over_numpy(cpu, benchmark, key, cell.value),
                     ]
                 )
-    note = f"{names.snapshot(gpu)}, against {names.snapshot(cpu)}. Transfers are not counted."
+    note = f"{links.snapshot(gpu)}, against {links.snapshot(cpu)}. Transfers are not counted."
     table = Table("", ["case", "CPU", "GPU", "the GPU's gain", "over NumPy"], rows)
     return [Section("GPU against CPU", [Text(note), table])]
 

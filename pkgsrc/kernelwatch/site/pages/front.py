@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelwatch.analysis.upgrades import WORSE, Difference, Effect
+from kernelwatch.analysis.series import Series
 from kernelwatch.measure.record import Outcome
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, listed, point_noun
-from kernelwatch.site import exports, findings, names
+from kernelwatch.results.verdicts import Verdict
+from kernelwatch.site import exports, findings, links
 from kernelwatch.site.blocks import Block
 from kernelwatch.site.findings import Finding
 from kernelwatch.site.histories import History, Site
@@ -20,11 +21,10 @@ HEADLINES = 6  # of regressions, and of fixes
 
 
 @dataclass(frozen=True)
-class Story:
+class Listing:
     history: History
     regressions: list[Finding]
     fixes: list[Finding]
-    refuted: list[Finding]
     sensitivity: str
 
 
@@ -40,7 +40,7 @@ class Newest:
 class Front:
     lead: str
     newest: Newest | None
-    stories: list[Story]
+    stories: list[Listing]
     winners: list[Block]
     reports: list[Block]
     overview: overview.Overview | None
@@ -73,7 +73,7 @@ def _with_newest_release(site: Site, compared: list[History]) -> History | None:
     )
 
 
-def _with_news_from(other: Story, story: Story) -> Story:
+def _with_news_from(other: Listing, story: Listing) -> Listing:
     """What another machine has seen in releases that this one has not measured."""
 
     def news(found: list[Finding]) -> list[Finding]:
@@ -81,7 +81,7 @@ def _with_news_from(other: Story, story: Story) -> Story:
         return [
             dataclasses.replace(one, detail=one.detail + where)
             for one in found
-            if one.lead.after not in story.history.points
+            if one.lead.after.name not in story.history.points
         ]
 
     return dataclasses.replace(
@@ -105,7 +105,7 @@ def _lead(site: Site) -> str:
     hardware = listed([first, *cpus, *(gpu for gpu in gpus if gpu not in first)])
     stored = (point for history in site.histories for point in history.points.values())
     tables = (table for point in stored for table in point.tables.values())
-    started = [table.extras.get("started_at") or 0 for table in tables]
+    started = [table.finished for table in tables]
     fresh = f" Last measured on {exports.day_of(max(started))}." if any(started) else ""
     return (
         "For people who train graph neural networks or use sparse PyTorch: the time, peak memory"
@@ -113,60 +113,43 @@ def _lead(site: Site) -> str:
     )
 
 
-def _story(site: Site, history: History) -> Story:
+def _story(site: Site, history: History) -> Listing:
     found = findings.of(site, history)
-    standing = [one for one in found if one.status != "refuted"]
-    return Story(
+    return Listing(
         history,
-        [one for one in standing if not one.is_improvement],
-        [one for one in standing if one.is_improvement],
-        [one for one in found if one.status == "refuted"],
-        site.blind_spot(history),
+        [one for one in found if one.lead.judged.verdict.is_worse],
+        [one for one in found if not one.lead.judged.verdict.is_worse],
+        site.sensitivity(history),
     )
 
 
 def _newest(site: Site, history: History) -> Newest:
     before, after = list(history.points)[-2:]
-    found = [
-        one
-        for one in site.differences
-        if history.holds(one.series) and (one.before.name, one.after.name) == (before, after)
-    ]
-    counts = Counter(one.effect for one in found)
-    parts = [f"{counts[e]} {e}" for e in Effect if counts[e] and e is not Effect.NONE]
-    parts.append(f"{counts[Effect.NONE]} with no change found")
-    worse = [
-        line
-        for effect in WORSE
-        for line in _worse(site, effect, [one for one in found if one.effect is effect])
-    ]
+    counts: Counter[str] = Counter()
+    causes: dict[tuple[str, str], list[Series]] = {}
+    for one in filter(history.holds, site.series):
+        old, new = (history.cell(point, one.benchmark, one.params) for point in (before, after))
+        judged = site.compare(one, old, new)
+        word = judged.verdict.word(one.unit)
+        if judged.verdict is not Verdict.NOT_COMPARABLE:
+            counts[word] += 1
+        if judged.verdict.is_worse:
+            is_crash = new and new.reading.outcome is Outcome.CRASHED
+            cause = judged.reason if is_crash else site.topic_and_rest(one.benchmark, one.params)[0]
+            causes.setdefault((word, cause), []).append(one)
+    parts = [f"{count} {word}" for word, count in sorted(counts.items(), key=lambda item: item[1])]
+    total = counted(counts.total(), "measurement")
     return Newest(
         f"{names.point(after)} against {names.point(before)}",
-        f"Of {counted(len(found), 'measurement')} on {history.machine}: {listed(parts)}.",
-        worse,
-        names.upgrade_link(history, before, after),
+        f"Of {total} on {history.machine}: {listed(parts) or 'none'}.",
+        [_worse(site, word, found) for (word, _), found in sorted(causes.items())],
+        links.upgrade_link(history, before, after),
     )
 
 
-def _worse(site: Site, effect: Effect, found: list[Difference]) -> Iterator[str]:
-    """A line for each operation, or for all those that one error has stopped."""
-    causes: dict[str, dict[str, list[Difference]]] = {}
-    for one in found:
-        topic, _ = names.topic_and_rest(site, one.series.benchmark, one.series.params)
-        reading = one.after.cell.reading
-        cause = reading.reason if reading.outcome is Outcome.CRASHED else topic
-        causes.setdefault(cause, {}).setdefault(topic, []).append(one)
-    for topics in causes.values():
-        first, *others = sorted(topics, key=lambda topic: -len(topics[topic]))
-        more = f" and {counted(len(others), 'more operation')}, by one error" if others else ""
-        told = [one for group in topics.values() for one in group]
-        count = counted(len(told), "measurement")
-        yield f"{effect.capitalize()}: {first}{more} ({count}{_status(effect, told)})"
-
-
-def _status(effect: Effect, found: list[Difference]) -> str:
-    checked = [bool(one.check) for one in found]
-    if any(checked):
-        return ", confirmed" if all(checked) else f", {sum(checked)} confirmed"
-    unpaired = not all(one.after.cell.pairing for one in found)
-    return ", unconfirmed" if unpaired and effect in (Effect.SLOWER, Effect.HIGHER) else ""
+def _worse(site: Site, word: str, found: list[Series]) -> str:
+    """Of one operation, or of all those that one error has stopped."""
+    topics = Counter(site.topic_and_rest(one.benchmark, one.params)[0] for one in found)
+    more = f" and {counted(len(topics) - 1, 'more operation')}, by one error" * (len(topics) > 1)
+    count = counted(len(found), "measurement")
+    return f"{word.capitalize()}: {topics.most_common(1)[0][0]}{more} ({count})"

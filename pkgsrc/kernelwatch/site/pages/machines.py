@@ -6,11 +6,12 @@ from collections import Counter
 
 from kernelwatch.analysis import derived
 from kernelwatch.project import costs
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import rate, times
-from kernelwatch.results.points import suite_of
-from kernelwatch.site import blocks, names
+from kernelwatch.results.points import is_minor, suite_of
+from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
-from kernelwatch.site.histories import Site, Snapshot, is_minor
+from kernelwatch.site.histories import Site, Snapshot
 
 _EXAMPLE = """price_unit = "USD/h"
 
@@ -24,7 +25,7 @@ _NOT_COMPARED = ("prepare_time", "Spmm.track_forward_time", "host_time", "device
 
 def build(site: Site) -> Page:
     columns = _columns(site)
-    titles = [f"{chr(ord('A') + at)}: {names.snapshot(one)}" for at, one in enumerate(columns)]
+    titles = [f"{chr(ord('A') + at)}: {links.snapshot(one)}" for at, one in enumerate(columns)]
     supplied = [site.costs.of(one.history.machine, one.device) for one in columns]
     rows = [
         [

@@ -1,23 +1,26 @@
-"""One picture of a history: operations down, releases across, each against the one before."""
+"""One picture of a history: operations down, releases across, and the steps between them."""
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
-from kernelwatch.analysis import upgrades
-from kernelwatch.analysis.upgrades import Difference, Effect
+from kernelwatch.analysis.series import Series
+from kernelwatch.analysis.steps import Step
+from kernelwatch.reporting import names, stories
 from kernelwatch.reporting.text import times
-from kernelwatch.results import provenance_diff
+from kernelwatch.results.points import is_minor
 from kernelwatch.results.quantities import Quantity
-from kernelwatch.site import names
+from kernelwatch.results.verdicts import Verdict
+from kernelwatch.site import links
 from kernelwatch.site.histories import History, Site
 
 _MOST_ROWS = 14
 _MUCH = 2.0
-_SIGNS = {Effect.NONE: "=", Effect.BROKEN: "✕", Effect.WORKING: "✓", Effect.APART: "?"}
-_STYLES = {Effect.SLOWER: "slower", Effect.FASTER: "faster", Effect.BROKEN: "broken"}
+_SIGNS = {Verdict.BROKEN: "✕", Verdict.FIXED: "✓", Verdict.SLOWER: "▲", Verdict.FASTER: "▼"}
+_STYLES = {Verdict.SLOWER: "slower", Verdict.FASTER: "faster", Verdict.BROKEN: "broken"}
+_UNMARKED = {Verdict.INCONCLUSIVE: "~", Verdict.SAME: "=", Verdict.NOT_COMPARABLE: "?"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Square:
     style: str
     link: str
     title: str
-    aside: str  # the release that it is held against, if not the one before; or what else differs
+    asides: list[str]  # the other kinds of step there, and where a step starts if not just before
 
 
 @dataclass(frozen=True)
@@ -37,70 +40,101 @@ class Overview:
 
 
 def build(site: Site, history: History) -> Overview | None:
-    """A row for each operation, by its case with the most releases, and of those the slowest."""
-    by_series: dict[object, list[Difference]] = defaultdict(list)
-    for one in site.differences:
-        is_steady = one.series.benchmark.endswith(("track_time", "forward_backward_time"))
-        is_time = Quantity.of(one.series.unit) is Quantity.TIME
-        if history.holds(one.series) and is_time and is_steady:
-            by_series[one.series.benchmark, one.series.params].append(one)
-    rows: dict[str, list[Difference]] = {}
-    for found in sorted(
-        by_series.values(), key=lambda f: (-len(f), -(f[-1].after.cell.value or 0))
-    ):
-        series = found[0].series
-        if not series.benchmark.startswith("dtypes.Ceiling"):
-            rows.setdefault(names.topic_and_rest(site, series.benchmark, series.params)[0], found)
-    if not rows:
-        return None
+    """A row for each operation. A square has the leading step of all its cases and metrics."""
+    rows: dict[str, list[Series]] = defaultdict(list)
+    for one in filter(history.holds, site.series):
+        rows[site.topic_and_rest(one.benchmark, one.params)[0]].append(one)
+    steps: dict[str, list[Step]] = defaultdict(list)
+    for step in sorted(site.steps, key=stories.rank):
+        if history.holds(step.series):
+            steps[stories.topic_and_rest(step)[0]].append(step)
+    drawn = {topic: _squares(site, history, rows[topic], steps[topic]) for topic in rows}
     # What GNNs run comes first, and then what has moved most.
-    ranked = sorted(rows, key=lambda topic: (not _is_central(rows[topic]), -_movement(rows[topic])))
+    ranked = sorted(
+        (topic for topic in rows if any(drawn[topic])),
+        key=lambda topic: (not _is_central(rows[topic][0]), -_movement(steps[topic])),
+    )
+    if not ranked:
+        return None
     leading = set(ranked[:_MOST_ROWS]) | {topic for topic in rows if "torch.sparse.mm on" in topic}
-    drawn = [(topic, _squares(history, rows[topic])) for topic in ranked]
     return Overview(
         [names.point(name).split()[-1] for name in history.points][1:],
-        [row for row in drawn if row[0] in leading],
-        [row for row in drawn if row[0] not in leading],
+        [(topic, drawn[topic]) for topic in ranked if topic in leading],
+        [(topic, drawn[topic]) for topic in ranked if topic not in leading],
     )
 
 
-def _is_central(found: list[Difference]) -> bool:
-    return found[0].series.benchmark.startswith(("message_passing.", "spmm.Spmm"))
+def _is_central(one: Series) -> bool:
+    return one.benchmark.startswith(("message_passing.", "spmm.Spmm"))
 
 
-def _figure(one: Difference) -> float | None:
-    moved = one.effect in (Effect.SLOWER, Effect.FASTER)
-    return upgrades.figure(one.before.cell, one.after.cell, one.check) if moved else None
+def _movement(steps: list[Step]) -> float:
+    """A slowdown counts double."""
+    timed = (step for step in steps if step.judged.ratio and step.series.unit == "seconds")
+    return max((step.size * (1 + step.judged.verdict.is_worse) for step in timed), default=0)
 
 
-def _lone_helpers(one: Difference) -> str:
-    origins = (side.cell.reading.provenance for side in (one.before, one.after))
-    return provenance_diff.lone_helpers(*origins)
+def _squares(
+    site: Site, history: History, rows: list[Series], steps: list[Step]
+) -> list[Square | None]:
+    unmarked: dict[str, list[tuple[Verdict, Series]]] = defaultdict(list)
+    for one in rows:
+        for before, after in itertools.pairwise(one.samples):
+            is_steady = one.unit == "seconds" and not is_minor(one.benchmark)
+            if is_steady and after.cell.value is not None:
+                verdict = site.compare(one, before.cell, after.cell).verdict
+                unmarked[after.name] += [(verdict, one)] * (verdict in _UNMARKED)
+    squares: list[Square | None] = []
+    for previous, name in itertools.pairwise(history.points):
+        if here := [step for step in steps if step.after.name == name]:
+            squares.append(_of_steps(history, here, previous))
+        elif unmarked[name]:
+            verdict, one = min(unmarked[name], key=lambda pair: list(_UNMARKED).index(pair[0]))
+            link = links.case_link(history, one.benchmark, one.params, name)
+            squares.append(Square(_UNMARKED[verdict], "same", link, verdict, []))
+        else:
+            squares.append(None)
+    return squares
 
 
-def _movement(found: list[Difference]) -> float:
-    """A slowdown counts double, and what a helper's coming or going explains does not count."""
-    sizes = [0 if _lone_helpers(one) else math.log(_figure(one) or 1) for one in found]
-    return max(2 * max(sizes), -min(sizes))
+def _of_steps(history: History, here: list[Step], previous: str) -> Square:
+    kinds: dict[tuple[Verdict, Quantity | None], Step] = {}
+    for step in here:
+        quantity = Quantity.of(step.series.unit) if step.judged.ratio else None
+        kinds.setdefault((step.judged.verdict, quantity), step)
+    lead, *others = sorted(kinds.values(), key=_prominence)
+    style = _STYLES.get(lead.judged.verdict, "same")
+    style += " much" * bool(lead.judged.ratio and _size(lead) >= _MUCH)
+    since = [f"since {names.point(lead.before.name).split()[-1]}"] * (lead.before.name != previous)
+    text, _, metric = _label(lead).partition("× ")
+    return Square(
+        text + "×" * bool(metric),
+        style,
+        links.case_link(history, lead.series.benchmark, lead.series.params, lead.after.name),
+        f"{stories.headline(lead)}, at {stories.topic_and_rest(lead)[1]}".removesuffix(", at "),
+        [*filter(None, [metric]), *since, *map(_label, others)],
+    )
 
 
-def _squares(history: History, found: list[Difference]) -> list[Square | None]:
-    by_release = {one.after.name: _square(history, one) for one in found}
-    return [by_release.get(name) for name in history.points][1:]
+def _prominence(step: Step) -> tuple[object, ...]:
+    is_minor_news = is_minor(step.series.benchmark) or stories.is_slight(step)
+    return (
+        step.judged.verdict is not Verdict.BROKEN,
+        is_minor_news,
+        not step.judged.ratio,
+        -step.size,
+    )
 
 
-def _square(history: History, one: Difference) -> Square:
-    text, style = _SIGNS.get(one.effect, ""), _STYLES.get(one.effect, "same")
-    if one.effect is Effect.NONE and not (one.check or one.after.cell.pairing):
-        text = "~"
-    if ratio := _figure(one):
-        size = max(ratio, 1 / ratio)
-        text = f"{'▲' if ratio > 1 else '▼'} {times(size)}"
-        style += " much" if size >= _MUCH else ""
-    link = names.case_link(history, one.series.benchmark, one.series.params, one.after.name)
-    order, before = list(history.points), names.point(one.before.name)
-    skips = order.index(one.after.name) - order.index(one.before.name) > 1
-    aside = f"since {before.split()[-1]}" if skips and one.effect is not Effect.NONE else ""
-    if ratio and (lone := _lone_helpers(one)):
-        style, aside = "same", f"{aside} {lone}".strip()
-    return Square(text, style, link, f"{one.effect} against {before}", aside)
+def _size(step: Step) -> float:
+    return max(step.judged.ratio or 1, 1 / (step.judged.ratio or 1))
+
+
+def _label(step: Step) -> str:
+    if not step.judged.ratio:
+        return _SIGNS[step.judged.verdict]
+    quantity, benchmark = Quantity.of(step.series.unit), step.series.benchmark
+    what = f" {quantity}" * (quantity is not Quantity.TIME) + " first call" * (
+        "first_call" in benchmark
+    )
+    return f"{_SIGNS[step.judged.verdict]} {times(_size(step))}{what}"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from kernelwatch.analysis.judge import compare
 from kernelwatch.reporting.text import listed, quantity, times
-from kernelwatch.results.check_records import Verdict
 from kernelwatch.results.points import Params
-from kernelwatch.site import names
+from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.verdicts import Verdict
+from kernelwatch.site import links
 from kernelwatch.site.blocks import Block, Entry, Table
 from kernelwatch.site.histories import History, Site
 
@@ -20,14 +22,15 @@ _Answer = tuple[str, str]  # yes, no or unknown, and why
 
 
 def blocks(site: Site, histories: Sequence[History]) -> list[Block]:
-    """Each is judged on the machine that has run it on the most releases."""
+    """Each is judged on the machine with the most releases of those that settle it."""
     rows: list[list[Entry | str]] = []
     for issue, claim, benchmark, case, judge in _REPORTS:
         having = [history for history in histories if _values(history, benchmark, case)]
         if having:
-            history = max(having, key=lambda one: len(_values(one, benchmark, case)))
+            having.sort(key=lambda one: -len(_values(one, benchmark, case)))
+            history = next((one for one in having if judge(site, one)[0] != "unknown"), having[0])
             answer, why = judge(site, history)
-            link = names.case_link(history, benchmark, _params(case))
+            link = links.case_link(history, benchmark, _params(case))
             rows.append([f"pytorch#{issue}", claim, Entry(answer, link, why)])
     return [Table("", ["report", "claim", "reproduces?"], rows, prose=True)] if rows else []
 
@@ -55,17 +58,19 @@ def _where(values: dict[str, float], limit: float, size: Callable[[float], str])
     return "yes", f"{worst}, in {listed(bad)}; not in {listed(good)}"
 
 
-def _slower_product(site: Site, history: History) -> _Answer:
+def _slower_product(_: Site, history: History) -> _Answer:
     case, ends = "74167-csr-product", ("torch-1.9.0", "torch-1.11.0")
     values = _values(history, _TIME, case)
     if not values.keys() >= set(ends):
         return "unknown", "it needs both 1.9.0 and 1.11.0"
-    check = site.check_of(history, *ends, _TIME, _params(case))
-    if not check or not check.ratio or check.verdict is Verdict.INCONCLUSIVE:
-        stored = values[ends[1]] / values[ends[0]]
-        return "unknown", f"1.11.0 took {stored:.2f}× as long, which no check has settled"
-    answer = "yes" if check.verdict is Verdict.SLOWER else "no"
-    return answer, f"1.11.0 takes {check.ratio:.2f}× as long in a paired check"
+    old, new = (history.cell(point, _TIME, _params(case)) for point in ends)
+    judged = compare(old, new, _TIME, "seconds", Thresholds())
+    if not judged.ratio:
+        return "unknown", judged.reason
+    answers = {Verdict.SLOWER: "yes", Verdict.INCONCLUSIVE: "unknown"}
+    span = " to ".join(f"{end:.2f}" for end in judged.interval or ())
+    why = f"1.11.0 takes {judged.ratio:.2f}× as long" + f" ({span})" * bool(span)
+    return answers.get(judged.verdict, "no"), why
 
 
 def _leak(case: str) -> Callable[[Site, History], _Answer]:

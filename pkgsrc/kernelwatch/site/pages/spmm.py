@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import shown
-from kernelwatch.site import blocks, graph_names, names
+from kernelwatch.site import blocks, graph_names, links
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table
 from kernelwatch.site.graph_names import Shape
 from kernelwatch.site.histories import Site, Snapshot
@@ -25,7 +26,7 @@ _ABLATION = [f"spmm.Ablation.track_forward{rest}" for rest in ("_time", "_backwa
 def build(site: Site) -> Page:
     found = blocks.by_device(site, winners.SUITES, _blocks)
     ablations = [
-        Section(f"Ablation of tunedops: {names.snapshot(one)}", _ablation(one), folded=at > 1)
+        Section(f"Ablation of tunedops: {links.snapshot(one)}", _ablation(one), folded=at > 1)
         for at, one in enumerate(site.snapshots("spmm.Ablation"))
     ]
     return Page(

@@ -6,9 +6,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed, times
 from kernelwatch.results.quantities import CLOSE
-from kernelwatch.site import graph_names, names
+from kernelwatch.site import graph_names
 from kernelwatch.site.blocks import Block, Entry, Table, by_device, doubts
 from kernelwatch.site.histories import Site, Snapshot
 

@@ -53,12 +53,6 @@ function times(ratio) {
   return `${ratio < 1 ? "▼" : "▲"} ${text}×`;
 }
 
-function tag(status) {
-  const sign = { confirmed: "✓", refuted: "✕" }[status];
-  const word = sign ? status : "unconfirmed";
-  return html("span", { class: `tag ${word}` }, `${sign ?? "?"} ${word}`);
-}
-
 function pointLabel(name) {
   return name.includes("-") ? name.slice(name.lastIndexOf("-") + 1) : name.slice(0, 8);
 }

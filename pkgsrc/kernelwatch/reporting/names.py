@@ -1,16 +1,15 @@
-"""What the pages call a case, a metric and a machine, and where a case's page is."""
+"""What readers are told a case, a metric, a point and a machine are."""
 
 from __future__ import annotations
 
 import re
 import string
-from urllib.parse import urlencode
+from collections.abc import Sequence
 
 from kernelwatch.measure import libraries
 from kernelwatch.results import points
-from kernelwatch.results.check_records import short
 from kernelwatch.results.points import Params, suite_of
-from kernelwatch.site.histories import History, Site, Snapshot
+from kernelwatch.results.runs import short
 
 # By suite. Cases that differ only in the other parameters are reported together.
 _TOPICS = {
@@ -74,18 +73,21 @@ _REPORTS = {
 
 
 def metric(benchmark: str) -> str:
-    name = benchmark.rpartition(".")[2].removeprefix("track_")
+    kind, _, name = benchmark.rpartition(".")[2].partition("_")
+    if kind != "track":
+        return {"mem": "size", "peakmem": "peak memory"}.get(kind, "time")
     return name.replace("forward_backward", "forward+backward").replace("_", " ")
 
 
-def topic_and_rest(site: Site, benchmark: str, params: Params) -> tuple[str, str]:
+def topic_and_rest(benchmark: str, param_names: Sequence[str], params: Params) -> tuple[str, str]:
     """Such as "DGL's gspmm" and "graph uniform-n5k-e40k-w64"."""
-    named, suite = site.named(benchmark, params), suite_of(benchmark)
+    named, suite = dict(zip(param_names, points.plain(params), strict=False)), suite_of(benchmark)
     on_gpu = " on the GPU" * (named.pop("device", None) == "cuda")
     template = _TOPICS.get(suite, "")
     used = {field for _, field, _, _ in string.Formatter().parse(template) if field}
     if not template or not used <= named.keys():
-        return suite + on_gpu, _pairs(named)
+        is_metric = benchmark.rpartition(".")[2].startswith("track_")  # of a case that has several
+        return (suite if is_metric else benchmark) + on_gpu, _pairs(named)
     rest = {key: value for key, value in named.items() if key not in used}
     if "backend" in named:
         unknown = f"spmm with {named['backend']}" if suite.startswith("spmm") else named["backend"]
@@ -127,43 +129,8 @@ def point(name: str) -> str:
     return f"{libraries.of_distribution(distribution).label} {version}"
 
 
-def device(snapshot: Snapshot) -> str:
-    hardware = snapshot.history.hardware
-    if snapshot.device == "cuda":
-        return f"GPU ({hardware.get('gpu', 'unknown')})"
-    return f"CPU ({hardware.get('num_cpu', '?')} cores of {hardware.get('cpu', 'unknown')})"
-
-
 def hardware(known: dict[str, str]) -> str:
     gpu = "" if known.get("gpu", "none") == "none" else f" with {known['gpu']}"
     cpu = re.sub(r" f\d+m\d+$", "", known.get("cpu", "a CPU"))  # its family and model
     cpu = re.sub(r"\((R|TM)\)| (Processor|CPU)| @.*", "", cpu)
     return f"{known.get('num_cpu', '?')} cores of {cpu}{gpu}"
-
-
-def snapshot(one: Snapshot) -> str:
-    return f"{device(one)}, {point(one.name)}"
-
-
-def case_link(history: History, benchmark: str, params: Params, at: str = "") -> str:
-    """There are thousands, so it leaves out what static/cases.js can do without.
-
-    `at` is the point whose step the page is to repeat.
-    """
-    suite, words = suite_of(benchmark), points.plain(params)
-    simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
-    return "cases.html#" + _query(
-        case=" ".join([suite, *words]) if simple else points.case_name(suite, params),
-        machine=history.machine,
-        **{} if history.on_releases else {"axis": history.axis},
-        metric=benchmark.rpartition(".")[2],
-        **{"at": at} if at else {},
-    )
-
-
-def upgrade_link(history: History, before: str, after: str) -> str:
-    return "upgrade.html#" + _query(**{"machine": history.machine, "from": before, "to": after})
-
-
-def _query(**fields: str) -> str:
-    return urlencode(fields, safe="(),'")

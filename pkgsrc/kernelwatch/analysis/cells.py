@@ -1,0 +1,219 @@
+"""From all the rings of one case on one machine to what each point shows."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kernelwatch.analysis import network, ratios
+from kernelwatch.analysis.network import Edge, Network, Node
+from kernelwatch.measure.record import PROFILE, Outcome, Reading
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.points import (
+    CALLS,
+    METHOD,
+    ONE_SAMPLE,
+    UNKNOWN_METHOD,
+    VARIANT,
+    Cell,
+    Pairing,
+    Profile,
+)
+from kernelwatch.results.quantities import Quantity
+from kernelwatch.results.runs import Ring, Round, Side, Stated
+
+_REPEATED = 2  # crashes in a row that outweigh earlier numbers
+
+
+@dataclass(eq=False)
+class _Group:
+    """A point's sides that measured the same thing in the same way, oldest first."""
+
+    point: str
+    kind: tuple[object, ...]
+    members: list[tuple[Ring, Side]] = field(default_factory=list)
+    newest: int = 0
+
+    def admits(self, kind: tuple[object, ...], side: Side) -> bool:
+        origins = (member.reading.provenance for _, member in self.members[-3:])
+        agree = (provenance_diff.agree(origin, side.reading.provenance) for origin in origins)
+        return kind == self.kind and all(agree)
+
+
+def of(rings: Sequence[Ring], unit: str) -> dict[str, Cell]:
+    """By point. The rings are of one version, and in the order of their measuring."""
+    groups: dict[str, list[_Group]] = defaultdict(list)
+    failures: dict[str, list[tuple[int, Reading]]] = defaultdict(list)
+    profiles: dict[str, list[tuple[frozenset[str], Profile]]] = defaultdict(list)
+    paired: list[tuple[Ring, list[Node]]] = []
+    for at, ring in enumerate(rings):
+        is_paired, nodes = _is_paired(ring, unit), list[Node]()
+        for side in ring.sides:
+            if side.fingerprint:
+                nodes.append(side.fingerprint)
+            elif side.reading.outcome is not Outcome.OK:
+                failures[side.point].append((at, side.reading))
+            elif side.rounds:
+                group = _group_for(groups[side.point], side, is_paired)
+                group.members.append((ring, side))
+                group.newest = at
+                nodes.append(group)
+            if PROFILE in side.reading.details:
+                points = frozenset(one.point for one in ring.sides if not one.fingerprint)
+                profiles[side.point].append((points, side.reading.details[PROFILE]))
+        if is_paired:
+            paired.append((ring, nodes))
+    pairings = _pairings(paired) if paired else {}
+    return {
+        point: _leading(
+            [_cell(group, pairings.get(group), profiles[point]) for group in groups[point]],
+            groups[point],
+            failures[point],
+        )
+        for point in {**groups, **failures}
+    }
+
+
+def _is_paired(ring: Ring, unit: str) -> bool:
+    if len(ring.sides) < 2 or Quantity.of(unit).repeatable:
+        return False
+    numbers = [[statistics.median(one) for one in side.rounds] for side in ring.sides]
+    if ring.stated or not all(side and min(side) > 0 for side in numbers):
+        return bool(ring.stated)
+    # A count that never varies needs no statistics.
+    return Quantity.of(unit) is Quantity.TIME or any(min(side) < max(side) for side in numbers)
+
+
+def _group_for(known: list[_Group], side: Side, is_paired: bool) -> _Group:
+    details = side.reading.details
+    kind = (is_paired, not is_paired and details.get(ONE_SAMPLE), *_ways(side.reading))
+    group = next((one for one in reversed(known) if one.admits(kind, side)), None)
+    if not group:
+        known.append(group := _Group(side.point, kind))
+    return group
+
+
+def _ways(reading: Reading) -> list[str]:
+    details = reading.details
+    # Resident memory spanned fewer calls where they were slow, and a leak grows with them.
+    calls = f"over {details[CALLS]} calls" if CALLS in details and METHOD not in details else ""
+    return [str(way) for way in (details.get(METHOD), details.get(VARIANT), calls) if way]
+
+
+def _edges(paired: Sequence[tuple[Ring, list[Node]]]) -> list[Edge]:
+    """Rounds that two runs both hold, as a resumed one and the one before it do, count once."""
+    pooled: dict[tuple[Node, Node, int, bool], Counter[tuple[Round, Round]]] = {}
+    stated: dict[tuple[object, ...], Edge] = {}
+    for ring, nodes in paired:
+        if ring.stated:
+            # The level may have been rescaled since the ratio was measured.
+            key = (*nodes, dataclasses.replace(ring.stated, first_seconds=0))
+            stated[key] = Edge(nodes[0], nodes[1], ratios.of_stated(ring.stated), busy=ring.busy)
+            continue
+        for (a, old), (b, new) in itertools.combinations(zip(nodes, ring.sides, strict=True), 2):
+            if (b, a, len(nodes), ring.busy) in pooled:
+                a, old, b, new = b, new, a, old
+            known = pooled.setdefault((a, b, len(nodes), ring.busy), Counter())
+            known |= Counter(zip(old.rounds, new.rounds, strict=False))
+    measured = (
+        Edge(a, b, ratios.of_rounds(list(rounds.elements()), busy=busy), 2 / size, busy)
+        for (a, b, size, busy), rounds in pooled.items()
+    )
+    return [edge for edge in (*stated.values(), *measured) if edge.before != edge.after]
+
+
+def _pairings(paired: Sequence[tuple[Ring, list[Node]]]) -> dict[Node, tuple[Pairing, str]]:
+    """Each with the name of its part of the network."""
+    parts = sorted(network.connected(_edges(paired)), key=len, reverse=True)
+    part_of = {n: at for at, part in enumerate(parts) for e in part for n in (e.before, e.after)}
+    # A part is drawn at the first quiet time of a baseline, so that later runs do not move it.
+    fixed: dict[int, tuple[Node, float]] = {}
+    for ring, nodes in sorted(
+        paired, key=lambda one: (not one[0].sides[0].fingerprint, one[0].busy)
+    ):
+        if nodes[0] in part_of and part_of[nodes[0]] not in fixed:
+            fixed[part_of[nodes[0]]] = nodes[0], _first_seconds(ring.stated, ring.sides[0])
+    fits, found = list(map(Network, parts)), {}
+    for group, at in part_of.items():
+        if isinstance(group, _Group):
+            rings = [ring for ring, _ in group.members]
+            sides = [side for ring in rings for side in ring.sides]
+            stated = {ring.stated for ring in rings if ring.stated}
+            measured = _rounds([member for member in group.members if not member[0].stated])
+            pairing = Pairing(
+                *(fits[at], group, *fixed[at]),
+                rounds=sum(one.rounds for one in stated) + len(measured),
+                busy=all(ring.busy for ring in rings),
+                partners=frozenset(s.point for s in sides if not s.fingerprint) - {group.point},
+                baselines=tuple({(s.point, s.fingerprint): 0 for s in sides if s.fingerprint}),
+            )
+            found[group] = pairing, f"paired, group {at + 1}" if at else "paired"
+    return dict(found.items())
+
+
+def _first_seconds(stated: Stated | None, side: Side) -> float:
+    times = [statistics.median(one) for one in side.rounds]
+    return stated.first_seconds if stated else ratios.quiet_time(times)
+
+
+def _rounds(members: Sequence[tuple[Ring, Side]]) -> list[Round]:
+    known: Counter[Round] = Counter()
+    for _, side in members:
+        known |= Counter(side.rounds)
+    return list(known.elements())
+
+
+def _cell(
+    group: _Group,
+    paired: tuple[Pairing, str] | None,
+    profiles: list[tuple[frozenset[str], Profile]],
+) -> Cell:
+    readings = [side.reading for _, side in group.members]
+    if paired:
+        values = tuple(map(statistics.median, _rounds(group.members)))
+    else:
+        values = tuple(statistics.median(one) for _, side in group.members for one in side.rounds)
+    measured = paired[0].seconds if paired else statistics.median(values)
+    details = {key: value for reading in readings for key, value in reading.details.items()}
+    if paired:
+        details.pop(ONE_SAMPLE, None)
+    # The process that checked the case has imported the most, and a stored check names too much.
+    alone = [side.reading for ring, side in group.members if ring.sides[0].fingerprint]
+    reading = dataclasses.replace((alone or readings)[-1], value=measured, details=details)
+    return Cell(
+        max(measured, reading.floor) if reading.floor else measured,
+        reading,
+        values,
+        ", ".join([*([paired[1]] if paired else []), *_ways(reading)]),
+        paired[0] if paired else None,
+        tuple(profiles),
+    )
+
+
+def _leading(cells: list[Cell], groups: list[_Group], failures: list[tuple[int, Reading]]) -> Cell:
+    """The newest of the best kind. A failure leads only where it is no accident."""
+    if len(cells) == 1 and not failures:
+        return cells[0]
+
+    def rank(pair: tuple[Cell, _Group]) -> tuple[object, ...]:
+        cell, group = pair
+        is_known = cell.reading.details.get(METHOD) != UNKNOWN_METHOD
+        is_quiet = bool(cell.pairing and not cell.pairing.busy)
+        return not cell.one_sample, bool(cell.pairing), is_quiet, is_known, group.newest
+
+    ranked = sorted(zip(cells, groups, strict=True), key=rank, reverse=True)
+    careful = [group.newest for cell, group in ranked if not cell.one_sample]
+    newest = max(careful or [group.newest for group in groups] or [-1])
+    since = [reading for at, reading in failures if at >= newest]
+    failed = [reading for reading in since if not reading.outcome.skipped]
+    faults = [reading.outcome for reading in failed if reading.outcome.faulty]
+    is_proven = len(faults) >= _REPEATED or any(one is not Outcome.CRASHED for one in faults)
+    if not cells or is_proven or (failed and not careful):
+        reading = (failed or since)[-1]
+        return Cell(None, reading, basis=str(reading.details.get(VARIANT, "")))
+    first, *others = (cell for cell, _ in ranked)
+    return dataclasses.replace(first, others=tuple(others), failed_too=next(iter(failed), None))

@@ -1,0 +1,102 @@
+"""From stored runs to points, each with a cell for every case that was tried there."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelwatch.analysis import cells
+from kernelwatch.measure.record import Outcome
+from kernelwatch.results import runs
+from kernelwatch.results.points import Point, Table, suite_of
+from kernelwatch.results.quantities import Quantity
+from kernelwatch.results.runs import Params, Ring, Run
+
+_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+
+
+def points_of(stored: Sequence[Run], definitions: Mapping[str, Any]) -> list[Point]:
+    """`stored` is in the order of time. `definitions` give units, and the order of cases."""
+    dates = {point: date for run in stored for point, date in run.dates.items()}
+    places: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in stored:
+        places[run.machine, run.environment].append(run)
+    return [point for found in places.values() for point in _of_place(found, dates, definitions)]
+
+
+def _of_place(stored: list[Run], dates: dict[str, int], known: Mapping[str, Any]) -> list[Point]:
+    removed = {entry: at for at, run in enumerate(stored) for entry in run.removed}
+    cases: dict[tuple[str, str | None, Params], list[Ring]] = defaultdict(list)
+    points: dict[str, Point] = {}
+    for at, run in enumerate(stored):
+        for ring in run.rings:
+            name = ring.benchmark
+            sides = tuple(s for s in ring.sides if removed.get((s.point, name), -1) < at)
+            if len(sides) < len(ring.sides):
+                ring = dataclasses.replace(ring, sides=sides, stated=None)
+            cases[name, ring.version, ring.params].append(ring)
+            for side in sides:
+                if not side.fingerprint:
+                    _note(points, side.point, ring, run, dates, known.get(name, {}))
+    units = {name: table.unit for p in points.values() for name, table in p.tables.items()}
+    for (name, version, params), rings in _in_order(cases, known):
+        for point, cell in cells.of(rings, units.get(name, "")).items():
+            if (table := points[point].tables[name]).version == version:
+                table.cells[params] = cell
+    for one in points.values():
+        one.tables = {name: table for name, table in sorted(one.tables.items()) if table.cells}
+        _mark_wrong(one)
+    return list(points.values())
+
+
+def _note(
+    points: dict[str, Point], id: str, ring: Ring, run: Run, dates: dict[str, int], entry: Any
+) -> None:
+    is_check = run.command == runs.CHECK
+    point = points.get(id)
+    if not point or (point.only_checked and not is_check):
+        header = {**run.setup, "commit_hash": id, "date": dates.get(id, run.finished)}
+        point = points[id] = Point(header, point.tables if point else {}, is_check)
+    table = point.tables.get(ring.benchmark)
+    if not table or table.version != ring.version:
+        kind = ring.benchmark.rpartition(".")[2].partition("_")[0]
+        unit = ring.unit or entry.get("unit") or _UNITS.get(kind, "seconds" * bool(ring.stated))
+        table = point.tables[ring.benchmark] = Table(ring.version, unit, {})
+    table.finished = run.finished
+
+
+def _in_order(
+    cases: dict[tuple[str, str | None, Params], list[Ring]], known: Mapping[str, Any]
+) -> list[tuple[tuple[str, str | None, Params], list[Ring]]]:
+    orders = {
+        name: {p: at for at, p in enumerate(itertools.product(*known[name].get("params", [])))}
+        for name in {name for name, _, _ in cases} & known.keys()
+    }
+    return sorted(
+        cases.items(), key=lambda c: orders.get(c[0][0], {}).get(c[0][2], len(cases) << 20)
+    )
+
+
+def _mark_wrong(point: Point) -> None:
+    """A wrong result keeps its error as a number, which must not pass for a working case."""
+    wrong = {
+        (suite_of(name), params)
+        for name, params, cell in point.cells()
+        if cell.reading.outcome is Outcome.WRONG
+    }
+    for name, table in point.tables.items() if wrong else ():
+        for params, cell in (
+            table.cells.items() if Quantity.of(table.unit) is Quantity.ERROR else ()
+        ):
+            if (suite_of(name), params) in wrong:
+                table.cells[params] = dataclasses.replace(cell, wrong=True)
+
+
+def pairs_of(points: Sequence[Point], before: str, after: str) -> list[tuple[Point, Point]]:
+    """For each machine and environment that has both. An id may be cut short."""
+    earlier = {(p.machine, p.environment): p for p in points if p.id.startswith(before)}
+    later = {(p.machine, p.environment): p for p in points if p.id.startswith(after)}
+    return [(earlier[place], later[place]) for place in sorted(earlier.keys() & later.keys())]

@@ -1,0 +1,125 @@
+"""The verdicts, and the report of a check."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kernelwatch.results import points, runs
+from kernelwatch.results.operators import OperatorChange
+from kernelwatch.results.quantities import Quantity
+
+# A check passes only if it has ruled out a slowdown by this factor in each case.
+MUST_RULE_OUT = 1.25
+
+
+class Verdict(StrEnum):
+    """In the order of a report. For memory and error, `slower` is more and `faster` is less."""
+
+    BROKEN = "broken"
+    SLOWER = "slower"
+    INCONCLUSIVE = "inconclusive"
+    FIXED = "fixed"
+    FASTER = "faster"
+    SAME = "same"
+    NOT_COMPARABLE = "not comparable"
+
+    @property
+    def is_worse(self) -> bool:
+        return self in (Verdict.BROKEN, Verdict.SLOWER)
+
+    @property
+    def is_change(self) -> bool:
+        return self.is_worse or self in (Verdict.FIXED, Verdict.FASTER)
+
+    def word(self, unit: str) -> str:
+        return _WORDS.get((Quantity.of(unit), self), self.value)
+
+
+_WORDS = {
+    (Quantity.MEMORY, Verdict.SLOWER): "more memory",
+    (Quantity.MEMORY, Verdict.FASTER): "less memory",
+    (Quantity.ERROR, Verdict.SLOWER): "less accurate",
+    (Quantity.ERROR, Verdict.FASTER): "more accurate",
+    (Quantity.OTHER, Verdict.SLOWER): "higher",
+    (Quantity.OTHER, Verdict.FASTER): "lower",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One benchmark at one point of its grid."""
+
+    benchmark: str
+    params: tuple[str, ...]
+    version: str | None
+    unit: str
+    verdict: Verdict
+    pairs: int
+    before: float | None = None
+    after: float | None = None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    note: str = ""
+    accepted: str | None = None  # the reason
+    first_bad: tuple[str, ...] = ()  # from a bisection; several if it could not tell them apart
+    checked: bool = True  # its result was compared with a reference
+    operators: tuple[OperatorChange, ...] = ()  # from `--explain`, the largest part first
+
+    @property
+    def name(self) -> str:
+        return points.case_name(self.benchmark, self.params)
+
+    @property
+    def added(self) -> float:
+        return 0.0 if self.before is None or self.after is None else self.after - self.before
+
+    @property
+    def fails_the_gate(self) -> bool:
+        return self.verdict.is_worse and self.accepted is None
+
+    @property
+    def is_first_call(self) -> bool:
+        return self.benchmark.endswith("first_call_time")
+
+    @property
+    def may_hide_a_slowdown(self) -> bool:
+        """A first call is one sample a process, so it cannot be asked to rule one out."""
+        is_open = self.verdict is Verdict.INCONCLUSIVE and not self.is_first_call
+        return is_open and (not self.interval or self.interval[1] > MUST_RULE_OUT)
+
+    @property
+    def word(self) -> str:
+        return self.verdict.word(self.unit)
+
+
+@dataclass(frozen=True)
+class Side:
+    id: str  # a commit's hash or a release's id
+    name: str  # the hash again, or the release's name
+    provenance: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        return runs.short(self.name)
+
+
+@dataclass(frozen=True)
+class Check:
+    before: Side
+    after: Side
+    machine: dict[str, str]
+    finished: str  # UTC, as 20261225T081500Z
+    seconds: float
+    settings: dict[str, float]
+    warnings: list[str]
+    cases: list[Comparison]
+    packages: list[str] = dataclasses.field(default_factory=list)  # that differ, with both versions
+    tell_apart: str | None = None  # the command in which only the first of several does
+    needed_budget: float | None = None  # seconds that should settle what may hide a slowdown
+
+    def tally(self) -> str:
+        counts = Counter(case.word + " (accepted)" * bool(case.accepted) for case in self.cases)
+        return ", ".join(f"{count} {word}" for word, count in counts.items())

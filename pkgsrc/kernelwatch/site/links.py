@@ -1,0 +1,46 @@
+"""Where a case's page is, and what the pages call a device at a point."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import urlencode
+
+from kernelwatch.reporting.names import point
+from kernelwatch.results import points
+from kernelwatch.results.points import Params, suite_of
+from kernelwatch.site.histories import History, Snapshot
+
+
+def device(snapshot: Snapshot) -> str:
+    hardware = snapshot.history.hardware
+    if snapshot.device == "cuda":
+        return f"GPU ({hardware.get('gpu', 'unknown')})"
+    return f"CPU ({hardware.get('num_cpu', '?')} cores of {hardware.get('cpu', 'unknown')})"
+
+
+def snapshot(one: Snapshot) -> str:
+    return f"{device(one)}, {point(one.name)}"
+
+
+def case_link(history: History, benchmark: str, params: Params, at: str = "") -> str:
+    """There are thousands, so it leaves out what static/cases.js can do without.
+
+    `at` is the point whose step the page is to repeat.
+    """
+    suite, words = suite_of(benchmark), points.plain(params)
+    simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
+    return "cases.html#" + _query(
+        case=" ".join([suite, *words]) if simple else points.case_name(suite, params),
+        machine=history.machine,
+        **{} if history.on_releases else {"axis": history.axis},
+        metric=benchmark.rpartition(".")[2],
+        **{"at": at} if at else {},
+    )
+
+
+def upgrade_link(history: History, before: str, after: str) -> str:
+    return "upgrade.html#" + _query(**{"machine": history.machine, "from": before, "to": after})
+
+
+def _query(**fields: str) -> str:
+    return urlencode(fields, safe="(),'")

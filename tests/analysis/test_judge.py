@@ -1,0 +1,120 @@
+"""The one comparison, on rings whose truth is known."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support.results import BENCHMARK, checked, gap, number, paired, points_of, run_of
+
+from kernelwatch.analysis import judge, network, ratios
+from kernelwatch.analysis.network import Edge
+from kernelwatch.analysis.ratios import Estimate
+from kernelwatch.results.quantities import Thresholds
+
+
+def compare(*stored, ends="ab", unit="seconds", **thresholds):
+    points = points_of(*stored)
+    cells = (points[end].cell(BENCHMARK, ("a",)) for end in ends)
+    return judge.compare(*cells, BENCHMARK, unit, Thresholds(**thresholds))
+
+
+def at(id, result, unit="seconds"):
+    return run_of({"a": result}, id, unit=unit)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "unit", "verdict"),
+    [
+        (paired(1), paired(1.2), "seconds", "slower"),
+        (paired(1), paired(0.8), "seconds", "faster"),
+        (paired(1, rounds=9), paired(1.01, rounds=9), "seconds", "same"),
+        (paired(1, rounds=2), paired(1.04, rounds=2), "seconds", "inconclusive"),
+        (paired(1, rounds=1), paired(1.5, rounds=1), "seconds", "inconclusive"),
+        (paired(1), paired(3, fingerprint="b"), "seconds", "not comparable"),
+        (paired(1), number(3), "seconds", "not comparable"),
+        (number(1), number(30), "seconds", "not comparable"),
+        (number(1), gap("crashed"), "seconds", "broken"),
+        (gap("unsupported"), paired(1), "seconds", "fixed"),
+        (paired(1), gap("not installed"), "seconds", "not comparable"),
+        (number(1e8), number(1.11e8), "bytes", "slower"),
+        (number(1e8), number(1.09e8), "bytes", "same"),
+    ],
+)
+def test_verdicts(before, after, unit, verdict):
+    assert compare(at("a", before, unit), at("b", after, unit), unit=unit).verdict == verdict
+
+
+def test_a_threshold_changes_the_verdict_and_not_the_figure():
+    stored = (at("a", paired(1)), at("b", paired(1.2)))
+    usual, lax = compare(*stored), compare(*stored, time=0.5)
+    assert lax.verdict == "same" and lax.ratio == usual.ratio == pytest.approx(1.2)
+
+
+def test_a_ring_with_both_baselines_connects_their_points():
+    stored = [at("a", paired(1)), at("b", paired(3, 4e-3, fingerprint="b"))]
+    stored += [at("c", lambda id: (paired(0)(id)[0], *paired(2, 4e-3, "b")(id)))]
+    assert compare(*stored).ratio == pytest.approx(3)
+
+
+def test_a_check_narrows_the_interval_and_connects_unpaired_points():
+    stored = [at("a", paired(1)), at("b", paired(1.2))]
+    check = checked({"a": 1, "b": 1.2})
+    assert compare(*stored, check).reach < min(compare(*stored).reach, compare(check).reach)
+    assert compare(at("a", number(5)), at("b", number(4)), check).verdict == "slower"
+
+
+@pytest.mark.parametrize(("found", "verdict"), [(1.0, "same"), (1.5, "slower")])
+def test_many_rounds_outweigh_a_few_that_were_all_unlucky(found, verdict):
+    stored = [at("a", paired(1, rounds=3)), at("b", paired(2.6, rounds=3))]
+    judged = compare(*stored, checked({"a": 1, "b": found}, rounds=32))
+    assert (judged.verdict, judged.ratio) == (verdict, pytest.approx(found, rel=0.01))
+
+
+def test_other_threads_are_another_measurement_and_lose_nothing():
+    stored = [at(id, paired(time, threads="2")) for id, time in zip("abc", (1, 2, 4), strict=True)]
+    stored += [at(id, paired(9, fingerprint="one", threads="1")) for id in "ab"]
+    assert compare(*stored).ratio == pytest.approx(1)
+    assert compare(*stored, ends="ac").ratio == pytest.approx(4)
+
+
+@pytest.mark.parametrize("sides", [2, 5])
+@pytest.mark.parametrize("rounds", [3, 12])
+def test_intervals_cover_as_often_as_they_say(sides, rounds):
+    draw, times = random.Random(rounds), dict.fromkeys("abcde"[:sides], 1)
+    trials = (checked(times, rounds=rounds, scatter=0.015, draw=draw) for _ in range(400))
+    misses = [not low < 1 < high for low, high in (compare(t, risk=0.1).interval for t in trials)]
+    assert 0.04 < np.mean(misses) < 0.16
+
+
+@given(st.integers(2, 9), st.integers(0, 12), st.randoms(use_true_random=True))
+def test_the_fit_is_that_of_least_squares(count, more, draw):
+    ends = [(draw.randrange(node), node) for node in range(1, count)]
+    ends += [tuple(draw.sample(range(count), 2)) for _ in range(more)]
+    truth = [draw.uniform(-2, 2) for _ in range(count)]
+    edges = [
+        Edge(a, b, Estimate(truth[b] - truth[a] + draw.uniform(-0.01, 0.01), v, 1e6, 3))
+        for a, b in ends
+        for v in [draw.uniform(0.01, 0.1)]
+    ]
+    design = np.array([np.eye(count)[e.after] - np.eye(count)[e.before] for e in edges])
+    weighted = design.T * [edge.weight for edge in edges]
+    covariance = np.linalg.pinv(weighted @ design, hermitian=True, rcond=1e-10)
+    logs = covariance @ weighted @ [edge.estimate.log for edge in edges]
+    fit = network.Network(edges)
+    for a, b in itertools.permutations(range(count), 2):
+        variance = covariance[a, a] + covariance[b, b] - 2 * covariance[a, b]
+        expected = Estimate(logs[b] - logs[a], variance, 1e6, 0).interval(0.05)
+        assert fit.ratio(a, b, 0.05) == pytest.approx(expected)
+
+
+def test_students_quantile():
+    for freedom, risk in itertools.product([*range(1, 12), 60, 200], (0.5, 0.01, 1e-5)):
+        assert ratios.student(freedom, risk) == pytest.approx(stats.t.isf(risk / 2, freedom))
+
+
+def test_a_sample_of_zero_from_a_coarse_timer_is_passed_over():
+    assert np.exp(ratios.of_round((0, 1, 1, 1), (2, 0, 2, 2))[0]) == pytest.approx(2)
