@@ -9,6 +9,7 @@ class AllReduce(StandardSuite):
     """`torch.distributed.all_reduce(tensor)`, in workloads/allreduce/rank.py."""
 
     version = "1"
+    rivals, forks = ("dtype",), True
     param_names = ("device", "ranks", "shape", "dtype")
     params = (devices.NAMES, case.RANKS, list(rank.SHAPES), rank.DTYPES)
     make_case = case.AllReduceCase

@@ -16,6 +16,7 @@ class Distance(StandardSuite):
 
     version = "1"
     param_names = ("device", "size", "p", "dtype", "method")
+    rivals = ("dtype", "method")
     params = (devices.NAMES, distance.SIZES, (2, 5), data.DTYPES, list(distance.METHODS))
     make_case = distance.DistanceCase
     libraries = distance.LIBRARIES
@@ -28,6 +29,7 @@ class Clone(StandardSuite):
 
     version = "1"
     param_names = ("device", "shape", "dtype")
+    rivals = ("dtype",)
     params = (devices.NAMES, list(copies.SHAPES), data.DTYPES)
     make_case = copies.CloneCase
 
@@ -37,6 +39,7 @@ class Matmul(StandardSuite):
 
     version = "1"
     param_names = ("device", "size", "arithmetic")
+    rivals = ("arithmetic",)
     params = (devices.NAMES, matmul.SIZES, list(matmul.LIMITS))
     make_case = matmul.MatmulCase
 
@@ -48,6 +51,7 @@ class Transfer(StandardSuite):
 
     version = "1"
     param_names = ("device", "size", "dtype", "direction", "host_memory")
+    rivals = ("dtype", "host_memory")
     params = (["cuda"], copies.TRANSFER_SIZES, data.DTYPES, copies.DIRECTIONS, copies.HOST_MEMORY)
     make_case = copies.TransferCase
 

@@ -9,6 +9,7 @@ class Stream(StandardSuite):
 
     version = "1"
     param_names = ("device", "work")
+    family = "launches"
     params = (["cuda"], list(WORK))
     make_case = StreamCase
 

@@ -62,6 +62,7 @@ class TrainingStep(_Checked):
 
     version = "1"
     param_names = ("device", "library", "model", "graph")
+    rivals = ("library",)
     params = (devices.NAMES, list(steps.LIBRARIES), steps.MODELS, list(steps.GRAPHS))
     make_case = steps.StepCase
     libraries = steps.LIBRARIES

@@ -25,6 +25,7 @@ class Spmm(Suite):
 
     version = "1"
     param_names = ("device", "graph", "backend")
+    rivals = ("backend",)
     params = (devices.NAMES, list(PROBLEMS), backends.NAMES)
     make_case = SpmmCase
     libraries = backends.LIBRARIES
@@ -46,6 +47,7 @@ class HalfPrecision(Suite):
 
     version = "1"
     param_names = ("device", "dtype", "backend")
+    rivals = ("dtype", "backend")
     params = (devices.NAMES, list(half_precision.LIMITS), backends.NAMES)
     make_case = half_precision.HubCase
     libraries = backends.LIBRARIES
@@ -61,6 +63,7 @@ class Ablation(Suite):
 
     version = "1"
     param_names = ("device", "graph", "variant")
+    rivals = ("variant",)
     params = (devices.NAMES, list(ablation.GRAPHS), list(ablation.VARIANTS))
     make_case = ablation.AblationCase
 

@@ -10,6 +10,7 @@ class Training(StandardSuite):
 
     version = "1"
     param_names = ("device", "model", "graph", "backend")
+    rivals = ("backend",)
     params = (devices.NAMES, case.MODELS, list(case.GRAPHS), layers.NAMES)
     make_case = case.TrainingCase
     libraries = layers.LIBRARIES

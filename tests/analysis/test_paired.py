@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.results import setup
-
 from kernelwatch.analysis.paired import PairedCheck, Rules
 from kernelwatch.analysis.sampling import Case, Target
+from support.results import setup
+
 from kernelwatch.jobs import bisection, check_results
 from kernelwatch.measure.record import Outcome, Reading, time_reading
 from kernelwatch.results import runs

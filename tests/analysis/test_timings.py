@@ -5,10 +5,10 @@ import itertools
 import random
 
 import pytest
+from kernelwatch.analysis.sampling import Case, Target
 from support.results import points_of, setup
 
 from kernelwatch.analysis import judge, timings
-from kernelwatch.analysis.sampling import Case, Target
 from kernelwatch.measure.record import Outcome, Reading, time_reading
 from kernelwatch.results import runs
 from kernelwatch.results.quantities import Thresholds

@@ -48,12 +48,8 @@ def test_a_history_a_check_a_bundle_and_an_acceptance(tmp_path, release):
 
     outputs = [project.run("kernelwatch", "migrate") for _ in range(2)]
     assert ["Commit it" in output for output in outputs] == [release == "d216736", False]
-    marks = dict(
-        (name, mark)
-        for mark, name in re.findall(
-            r"^\| (.) .*Block.track_(\w+)", project.run("asv", "compare", before, after), re.M
-        )
-    )
+    table = project.run("asv", "compare", before, after)
+    marks = {name: mark for mark, name in re.findall(r"^\| (.) .*Block.track_(\w+)", table, re.M)}
     assert marks["peak_memory"] == "+"
     assert (marks["first_call_time"] == "x") == (release == "d216736")  # which paired no time
     checked = project.run("kernelwatch", "check", before, after, "-b", "plain", "--no-save")
@@ -110,10 +106,15 @@ def test_a_result_file_gives_the_numbers_and_outcomes_that_it_stored(path):
         for params, value, note in zip(grid, row["result"], notes, strict=True):
             cell = point.cell(name, params)
             if note and "outcome" in note:
-                assert (cell.reading.outcome, cell.reading.reason) == (note["outcome"], note["reason"])
+                assert (cell.reading.outcome, cell.reading.reason) == (
+                    note["outcome"],
+                    note["reason"],
+                )
             elif note and not any(name == old[0] for old in data["kernelwatch"]["superseded"]):
                 assert cell.value == pytest.approx(value)
-                assert cell.reading.provenance == data["kernelwatch"]["provenance"][note["provenance"]]
+                assert (
+                    cell.reading.provenance == data["kernelwatch"]["provenance"][note["provenance"]]
+                )
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -67,7 +67,9 @@ def test_bisecting_reporting_and_accepting(project):
     project.run("asv", "run", f"{first}..{broken}", "-b", "works", status=2)
     (found,) = json.loads(project.run("kernelwatch", "regressions", "--json", "-b", "works"))
     assert (found["kind"], found["after"]) == ("failure", broken)
-    assert re.search(r"^\| \+ .* 2.0\d .*track_cost", project.run("asv", "compare", first, broken), re.M)
+    assert re.search(
+        r"^\| \+ .* 2.0\d .*track_cost", project.run("asv", "compare", first, broken), re.M
+    )
 
 
 @pytest.mark.parametrize(

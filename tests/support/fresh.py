@@ -1,29 +1,49 @@
-"""Running code in a process that has not yet used torch's threads or CUDA, as asv's have not."""
+"""Running code as the engine does, in a process that has used neither torch's threads nor CUDA."""
 
-import multiprocessing
+import atexit
+import base64
+import contextlib
+import functools
 import os
-from concurrent.futures import ProcessPoolExecutor
+import pickle
+import sys
+from pathlib import Path
+from unittest import mock
 
-from kernelwatch.measure import isolation, meters
+from kernelwatch.engine import passes
+from kernelwatch.engine.cases import Call, Case, Side, Target
+from kernelwatch.measure import meters
+from kernelwatch.measure.record import metrics_of
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["kernelwatch.measure.isolation", "torch.fx.experimental.symbolic_shapes"]
-)
+_PATH = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+SIDE = Side("", Path(sys.executable), {"PYTHONPATH": os.pathsep.join(_PATH)})
 
 
-def _call(function, arguments, env):
+@functools.cache
+def _passes():
+    stack = contextlib.ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(passes.opened())
+
+
+def unpickled(text, env):
     os.environ.update(env)
-    return function(*arguments)
+    return pickle.loads(base64.b64decode(text))
 
 
-def call(function, *arguments, **env):
-    with ProcessPoolExecutor(1, _CONTEXT) as pool:
-        return pool.submit(_call, function, arguments, env).result()
+def order(case, side=SIDE, flags=(), **env):
+    targets = tuple(Target(metric, None, "", metric) for metric in metrics_of(case))
+    text = base64.b64encode(pickle.dumps(case)).decode()
+    make, load = Call.of(f"{__name__}:unpickled", text, env), Call.of("os:getpid")
+    return passes.Order(side, Case("", (), targets, make, load), targets, tuple(flags))
 
 
-def measure(case, **env):
-    return call(isolation.measure, case, **{"KERNELWATCH_ONE_SAMPLE": "1", **env})
+def measure(case, *flags, **env):
+    env = {"KERNELWATCH_ONE_SAMPLE": "1", **env}
+    opened = _passes()
+    opened.workers.prepare([(SIDE, order(case).case)])  # before the variables are set
+    with mock.patch.dict(os.environ, env):  # the limits are the host's
+        return opened.alone([order(case, flags=flags, **env)])[0].readings
 
 
 def outcomes(readings):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from kernelwatch.analysis import network, ratios
 from kernelwatch.analysis.network import Edge, Network, Node
-from kernelwatch.measure.record import PROFILE, Outcome, Reading
+from kernelwatch.measure.record import LONG_RUN, PROFILE, Outcome, Reading
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import (
     CALLS,
@@ -24,9 +24,10 @@ from kernelwatch.results.points import (
     Profile,
 )
 from kernelwatch.results.quantities import Quantity
-from kernelwatch.results.runs import Ring, Round, Side, Stated
+from kernelwatch.results.runs import Ring, Round, Side
 
 _REPEATED = 2  # crashes in a row that outweigh earlier numbers
+_SHARED_ROUNDS = 4  # that every time has
 
 
 @dataclass(eq=False)
@@ -104,9 +105,9 @@ def _ways(reading: Reading) -> list[str]:
     return [str(way) for way in (details.get(METHOD), details.get(VARIANT), calls) if way]
 
 
-def _edges(paired: Sequence[tuple[Ring, list[Node]]]) -> list[Edge]:
+def _edges(paired: Sequence[tuple[Ring, list[Node]]], *, of_growth: bool = False) -> list[Edge]:
     """Rounds that two runs both hold, as a resumed one and the one before it do, count once."""
-    pooled: dict[tuple[Node, Node, int, bool], Counter[tuple[Round, Round]]] = {}
+    pooled: dict[tuple[Node, Node, bool, bool], Counter[tuple[Round, Round, int]]] = {}
     stated: dict[tuple[object, ...], Edge] = {}
     for ring, nodes in paired:
         if ring.stated:
@@ -114,50 +115,84 @@ def _edges(paired: Sequence[tuple[Ring, list[Node]]]) -> list[Edge]:
             key = (*nodes, dataclasses.replace(ring.stated, first_seconds=0))
             stated[key] = Edge(nodes[0], nodes[1], ratios.of_stated(ring.stated), busy=ring.busy)
             continue
+        kind = (ring.busy, _is_long_run(ring.sides[-1].reading) and not of_growth)
         for (a, old), (b, new) in itertools.combinations(zip(nodes, ring.sides, strict=True), 2):
-            if (b, a, len(nodes), ring.busy) in pooled:
+            if (b, a, *kind) in pooled:
                 a, old, b, new = b, new, a, old
-            known = pooled.setdefault((a, b, len(nodes), ring.busy), Counter())
-            known |= Counter(zip(old.rounds, new.rounds, strict=False))
-    measured = (
-        Edge(a, b, ratios.of_rounds(list(rounds.elements()), busy=busy), 2 / size, busy)
-        for (a, b, size, busy), rounds in pooled.items()
-    )
+            rounds = zip(old.rounds, new.rounds, strict=False)
+            if of_growth:
+                grown = ((ratios.growths(x), ratios.growths(y)) for x, y in rounds)
+                rounds = zip(
+                    *zip(*(pair for pair in grown if min(map(len, pair)) > 2), strict=True),
+                    strict=True,
+                )
+            known = pooled.setdefault((a, b, *kind), Counter())
+            known |= Counter((x, y, len(nodes)) for x, y in rounds)
+    measured = []
+    for (a, b, busy, long_run), known in pooled.items():
+        if found := list(known.elements()):
+            estimate = ratios.of_rounds([one[:2] for one in found], busy=busy, long_run=long_run)
+            measured.append(Edge(a, b, estimate, statistics.fmean(2 / n for *_, n in found), busy))
     return [edge for edge in (*stated.values(), *measured) if edge.before != edge.after]
+
+
+def _is_long_run(reading: Reading) -> bool:
+    return reading.details.get(METHOD) == LONG_RUN
+
+
+def _fits(edges: list[Edge]) -> dict[Node, tuple[int, Network]]:
+    """For each node, the number of its part of the network, the largest first, and its fit."""
+    parts = enumerate(sorted(network.connected(edges), key=len, reverse=True))
+    fitted = ((at, part, Network(part)) for at, part in parts)
+    return {n: (at, fit) for at, part, fit in fitted for e in part for n in (e.before, e.after)}
 
 
 def _pairings(paired: Sequence[tuple[Ring, list[Node]]]) -> dict[Node, tuple[Pairing, str]]:
     """Each with the name of its part of the network."""
-    parts = sorted(network.connected(_edges(paired)), key=len, reverse=True)
-    part_of = {n: at for at, part in enumerate(parts) for e in part for n in (e.before, e.after)}
-    # A part is drawn at the first quiet time of a baseline, so that later runs do not move it.
-    fixed: dict[int, tuple[Node, float]] = {}
-    for ring, nodes in sorted(
-        paired, key=lambda one: (not one[0].sides[0].fingerprint, one[0].busy)
-    ):
-        if nodes[0] in part_of and part_of[nodes[0]] not in fixed:
-            fixed[part_of[nodes[0]]] = nodes[0], _first_seconds(ring.stated, ring.sides[0])
-    fits, found = list(map(Network, parts)), {}
-    for group, at in part_of.items():
+    fits = _fits(_edges(paired))
+    long_runs = [one for one in paired if _is_long_run(one[0].sides[-1].reading)]
+    growths = _fits(_edges(long_runs, of_growth=True))
+    # A part is drawn at one time of a baseline, so that later runs do not move it: the first quiet
+    # one of those that took turns with the most rivals.
+    fixed: dict[int, tuple[Node, Ring]] = {}
+    for ring, nodes in sorted(paired, key=lambda one: _as_a_level(one[0])):
+        if nodes[0] in fits:
+            fixed.setdefault(fits[nodes[0]][0], (nodes[0], ring))
+    found: dict[Node, tuple[Pairing, str]] = {}
+    for group, (at, fit) in fits.items():
         if isinstance(group, _Group):
-            rings = [ring for ring, _ in group.members]
+            rings, (node, first) = [ring for ring, _ in group.members], fixed[at]
             sides = [side for ring in rings for side in ring.sides]
             stated = {ring.stated for ring in rings if ring.stated}
             measured = _rounds([member for member in group.members if not member[0].stated])
             pairing = Pairing(
-                *(fits[at], group, *fixed[at]),
+                *(fit, group, node, _first_seconds(first)),
                 rounds=sum(one.rounds for one in stated) + len(measured),
                 busy=all(ring.busy for ring in rings),
                 partners=frozenset(s.point for s in sides if not s.fingerprint) - {group.point},
                 baselines=tuple({(s.point, s.fingerprint): 0 for s in sides if s.fingerprint}),
+                company=first.company[0] if first.company else None,
+                growth=growths[group][1] if group in growths else None,
             )
             found[group] = pairing, f"paired, group {at + 1}" if at else "paired"
-    return dict(found.items())
+    return found
 
 
-def _first_seconds(stated: Stated | None, side: Side) -> float:
-    times = [statistics.median(one) for one in side.rounds]
-    return stated.first_seconds if stated else ratios.quiet_time(times)
+def _as_a_level(ring: Ring) -> tuple[object, ...]:
+    return not ring.sides[0].fingerprint, ring.busy, -ring.company[1] if ring.company else 0
+
+
+def _first_seconds(ring: Ring) -> float:
+    """Rivals are drawn at their mean over the same rounds, which drift has hit alike."""
+    if ring.stated:
+        return ring.stated.first_seconds
+    long_run = _is_long_run(ring.sides[-1].reading)
+    times = [ratios.level(one, long_run=long_run) for one in ring.sides[0].rounds]
+    return (
+        statistics.geometric_mean(times[:_SHARED_ROUNDS])
+        if ring.company
+        else ratios.quiet_time(times)
+    )
 
 
 def _rounds(members: Sequence[tuple[Ring, Side]]) -> list[Round]:
@@ -173,8 +208,11 @@ def _cell(
     profiles: list[tuple[frozenset[str], Profile]],
 ) -> Cell:
     readings = [side.reading for _, side in group.members]
+    growths: list[float] = []
     if paired:
-        values = tuple(map(statistics.median, _rounds(group.members)))
+        rounds, long_run = _rounds(group.members), _is_long_run(readings[-1])
+        values = tuple(ratios.level(one, long_run=long_run) for one in rounds)
+        growths = [growth for one in rounds if long_run for growth in ratios.growths(one)]
     else:
         values = tuple(statistics.median(one) for _, side in group.members for one in side.rounds)
     measured = paired[0].seconds if paired else statistics.median(values)
@@ -191,6 +229,7 @@ def _cell(
         ", ".join([*([paired[1]] if paired else []), *_ways(reading)]),
         paired[0] if paired else None,
         tuple(profiles),
+        growth=statistics.median(growths or [1.0]),
     )
 
 

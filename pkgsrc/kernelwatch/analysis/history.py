@@ -29,6 +29,7 @@ def points_of(stored: Sequence[Run], definitions: Mapping[str, Any]) -> list[Poi
 
 def _of_place(stored: list[Run], dates: dict[str, int], known: Mapping[str, Any]) -> list[Point]:
     removed = {entry: at for at, run in enumerate(stored) for entry in run.removed}
+    same = _same_code(stored)
     cases: dict[tuple[str, str | None, Params], list[Ring]] = defaultdict(list)
     points: dict[str, Point] = {}
     for at, run in enumerate(stored):
@@ -37,6 +38,11 @@ def _of_place(stored: list[Run], dates: dict[str, int], known: Mapping[str, Any]
             sides = tuple(s for s in ring.sides if removed.get((s.point, name), -1) < at)
             if len(sides) < len(ring.sides):
                 ring = dataclasses.replace(ring, sides=sides, stated=None)
+            if any(side.point in same for side in sides):
+                sides = tuple(
+                    dataclasses.replace(s, point=same.get(s.point, s.point)) for s in sides
+                )
+                ring = dataclasses.replace(ring, sides=sides)
             cases[name, ring.version, ring.params].append(ring)
             for side in sides:
                 if not side.fingerprint:
@@ -49,7 +55,28 @@ def _of_place(stored: list[Run], dates: dict[str, int], known: Mapping[str, Any]
     for one in points.values():
         one.tables = {name: table for name, table in sorted(one.tables.items()) if table.cells}
         _mark_wrong(one)
+    for id, measured in same.items():
+        if measured in points:
+            one = points[measured]
+            since = max(
+                at for at, run in enumerate(stored) if id in {*run.same, *run.same.values()}
+            )
+            tables = {n: t for n, t in one.tables.items() if removed.get((id, n), -1) < since}
+            header = {**one.header, "commit_hash": id, "date": dates.get(id, one.header["date"])}
+            points |= {id: Point(header, tables)} if tables else {}
     return list(points.values())
+
+
+def _same_code(stored: Sequence[Run]) -> dict[str, str]:
+    """For each commit that was not measured again, the one whose results it shows."""
+    same: dict[str, str] = {}
+    for id, measured in (pair for run in stored for pair in run.same.items()):
+        old, new = same.get(id, id), same.get(measured, measured)
+        if old != new:
+            same = {point: new if other == old else other for point, other in same.items()} | {
+                old: new
+            }
+    return same
 
 
 def _note(

@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelwatch.measure.record import NO_CUDA
-from kernelwatch.results.points import METHOD, VARIANT, Cell, Params, Point, is_unobtainable
+from kernelwatch.measure.record import LONG_TURNS, NO_CUDA
+from kernelwatch.results.points import HELD, METHOD, VARIANT, Cell, Params, Point, is_unobtainable
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 from kernelwatch.results.verdicts import Verdict
 
 UNPAIRED = "a time took no turns with another"
-_WIDEST = 100  # the factor between the ends of an interval that still says something
+_WIDEST = 4  # the factor between the ends of an interval that still says something
+_LEAST_LEAK = 5e4  # bytes a call
 
 
 class Judgement(NamedTuple):
@@ -26,7 +27,7 @@ class Judgement(NamedTuple):
     after: Cell | None
     ratio: float | None = None  # None without two positive numbers to compare
     interval: tuple[float, float] | None = None
-    reason: str = ""  # of a failure, or why it is not comparable
+    reason: str = ""  # of a failure, why it is not comparable, or what a long run will pay
 
     @property
     def values(self) -> tuple[float | None, float | None]:
@@ -48,7 +49,10 @@ def compare(
         return _by_outcomes(before, after, benchmark)
     for old, new in itertools.product((before, *before.others), (after, *after.others)):
         if not _obstacle(old, new, unit):
-            return _by_numbers(old, new, unit, thresholds)
+            judged = _by_numbers(old, new, unit, thresholds)
+            if benchmark.endswith("first_call_time") and judged.reach**2 > _WIDEST:
+                return judged._replace(verdict=Verdict.INCONCLUSIVE, interval=None)
+            return _in_the_long_run(judged, old, new, thresholds)
     return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=_obstacle(before, after, unit))
 
 
@@ -106,6 +110,31 @@ def _by_numbers(old: Cell, new: Cell, unit: str, thresholds: Thresholds) -> Judg
         verdict = Verdict.SAME if 1 / factor <= low and high <= factor else Verdict.INCONCLUSIVE
     says_nothing = verdict is Verdict.INCONCLUSIVE and high > _WIDEST * low
     return Judgement(verdict, old, new, ratio, None if says_nothing else (low, high))
+
+
+def _in_the_long_run(judged: Judgement, old: Cell, new: Cell, thresholds: Thresholds) -> Judgement:
+    """A call that keeps memory, or gets slower with each repeat, is worse whatever its mean."""
+    was, now = (cell.reading.details.get(HELD) for cell in (old, new))
+    if (
+        was is not None
+        and now is not None
+        and now - was > max(_LEAST_LEAK, thresholds.memory * was)
+    ):
+        reason = f"holds {float(f'{(now - was) / 1e6:.2g}'):g} MB more with each call"
+        return judged._replace(verdict=Verdict.SLOWER, reason=reason)
+    fit = new.pairing and new.pairing.growth
+    if not (old.pairing and new.pairing and fit and old.pairing.growth is fit):
+        return judged
+    low, growth, _ = fit.ratio(old.pairing.node, new.pairing.node, thresholds.risk)
+    # The earlier side may be the one that changes, by warming up.
+    if min(growth, new.growth**2) <= 1 + thresholds.time:
+        return judged
+    if low > 1 or judged.verdict is Verdict.SLOWER:
+        share = float(f"{100 * math.log(growth) / (LONG_TURNS * new.reading.number):.1g}")
+        return judged._replace(verdict=Verdict.SLOWER, reason=f"grows by {share:g}% a call")
+    return (
+        judged._replace(verdict=Verdict.INCONCLUSIVE) if judged.verdict is Verdict.SAME else judged
+    )
 
 
 def _span(cell: Cell, unit: str) -> tuple[float, float, float]:

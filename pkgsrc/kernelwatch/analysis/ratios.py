@@ -34,24 +34,38 @@ class Estimate:
         return low, ratio, high
 
 
-def of_round(before: Round, after: Round) -> tuple[float, float]:
+def of_round(before: Round, after: Round, *, long_run: bool = False) -> tuple[float, float]:
     """The log ratio, from each turn against the one beside it, and the scatter to expect of it."""
     # A coarse timer of the user's may read zero.
     logs = [math.log(b / a) for a, b in zip(before, after, strict=False) if a > 0 and b > 0]
+    whole = math.log(level(after, long_run=long_run) / level(before, long_run=long_run))
     if len(logs) < 2:
-        return math.log(statistics.median(after) / statistics.median(before)), _WITHOUT_TURNS
+        return whole, _WITHOUT_TURNS
     middle, of_a_turn = statistics.median(logs), _OF_A_TURN
     if len(logs) >= _ENOUGH_TURNS:
         of_a_turn = 1.48 * statistics.median(abs(log - middle) for log in logs)
-    return middle, math.hypot(1.25 * of_a_turn / math.sqrt(len(logs)), _OF_PROCESSES)
+    scatter = math.hypot(1.25 * of_a_turn / math.sqrt(len(logs)), _OF_PROCESSES)
+    return whole if long_run else middle, scatter
 
 
-def of_rounds(rounds: Sequence[tuple[Round, Round]], *, busy: bool = False) -> Estimate:
+def level(turns: Round, *, long_run: bool) -> float:
+    return statistics.fmean(turns) if long_run else statistics.median(turns)
+
+
+def growths(turns: Round) -> Round:
+    """Each turn of the second half against its place in the first, scaled to the whole run."""
+    half = len(turns) // 2
+    return tuple((b / a) ** 2 for a, b in zip(turns[:half], turns[half:], strict=False) if a and b)
+
+
+def of_rounds(
+    rounds: Sequence[tuple[Round, Round]], *, busy: bool = False, long_run: bool = False
+) -> Estimate:
     """The 20% trimmed mean, so that a burst of load spoils one round and not the case.
 
     A few rounds say little about their own scatter, so it is pooled with what their turns foresee.
     """
-    each = [of_round(*pair) for pair in rounds]
+    each = [of_round(*pair, long_run=long_run) for pair in rounds]
     logs, count, cut = sorted(log for log, _ in each), len(each), len(each) // 5
     kept = logs[cut : count - cut]
     winsorised = [min(max(value, kept[0]), kept[-1]) for value in logs]

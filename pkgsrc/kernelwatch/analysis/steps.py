@@ -21,6 +21,7 @@ from kernelwatch.results.verdicts import Verdict
 _NEARLY_UNDONE = 0.15  # of a step's logarithm may remain, which is then a step of its own
 _MOST_SKIPPED = 2  # points that are too noisy to be told from either side of a step
 _RETIRED_POINTS, _RETIRED_SHARE = 3, 0.1  # of its axis must lie after a series' last point
+_WITHOUT_END = math.log(2)  # the size of a leak, or of a time that keeps growing
 _OPPOSITE = {Verdict.SLOWER: Verdict.FASTER, Verdict.FASTER: Verdict.SLOWER}
 
 
@@ -65,7 +66,8 @@ class Step:
         """For ranking. A doubled error matters about as much as a tenth more time."""
         unit, ratio = self.series.unit, self.judged.ratio
         weight = 0.15 / (1 + ("squared" in unit)) if "error" in unit else 1
-        return weight * abs(math.log(ratio)) if ratio else math.inf
+        least = _WITHOUT_END if self.judged.reason else 0
+        return max(weight * abs(math.log(ratio)), least) if ratio else math.inf
 
     @cached_property
     def operators(self) -> tuple[OperatorChange, ...]:
@@ -207,4 +209,8 @@ class _Walk:
 
 
 def _share(rest: Judgement, whole: Judgement) -> float:
-    return math.log(rest.ratio) / math.log(whole.ratio) if rest.ratio and whole.ratio else 1
+    return (
+        math.log(rest.ratio) / math.log(whole.ratio)
+        if rest.ratio and whole.ratio and not whole.reason
+        else 1
+    )

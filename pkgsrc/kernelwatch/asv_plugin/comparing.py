@@ -19,7 +19,7 @@ from asv.repo import NoSuchNameError, get_repo
 
 from kernelwatch.analysis import history, judge
 from kernelwatch.analysis.judge import Row
-from kernelwatch.asv_plugin import recording
+from kernelwatch.asv_plugin import running
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.project import asv_conf
@@ -75,10 +75,8 @@ def print_table(
     stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **options: Any
 ) -> tuple[bool, bool]:
     """For `continuous`, of the cases that it has just run."""
-    measured = recording.current.measured
-    setups = {one.run.environment: one.run.setup for one in measured}
-    stored = [point for setup in setups.values() for point in recording.current.points(setup)]
-    cases = {case for one in measured for case in one.cells}
+    stored = [point for one in running.current.measurers.values() for point in one.points()]
+    cases = {case for one in running.current.measured.values() for case in one.cells}
     if not (pairs := history.pairs_of(stored, hash_1, hash_2)):
         raise UserError("Nothing was measured at both points.")
     verdicts = _print(conf, pairs, cases, options)
@@ -89,17 +87,18 @@ def find(stock: Callable[..., Any], conf: Any, range_spec: str, *more: Any, **op
     """asv names the largest difference that its search has met, be it noise or not."""
     status = stock(conf, range_spec, *more, **options)
     log.flush()
-    if not (measured := recording.current.measured):
+    if not (measured := running.current.measured):
         return status
-    names = {id: one.name for one in measured for id in one.run.dates}
-    points = {point.id: point for point in recording.current.points(measured[0].run.setup)}
+    names = {id: one.name for (_, id), one in measured.items()}
+    cases = {case for one in measured.values() for case in one.cells}
+    points = {p.id: p for one in running.current.measurers.values() for p in one.points()}
     path = [points[id] for id in get_repo(conf).get_hashes_from_range(range_spec) if id in names]
     lines = [
         f"{names[before.id]} → {names[after.id]}: {case_label(row.benchmark, row.params)} is"
         f" {row.judged.verdict.word(row.unit)}" + (f", by a ratio of {ratio(size)}" if size else "")
         for before, after in itertools.pairwise(reversed(path))
         for row in judge.compare_points(before, after, Thresholds())
-        if row.judged.verdict.is_change and (row.benchmark, row.params) in measured[0].cells
+        if row.judged.verdict.is_change and (row.benchmark, row.params) in cases
         for size in [row.judged.ratio]
     ]
     terminal.print_lines(lines or ["No change between the measured points is beyond the noise."])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 from collections.abc import Callable
@@ -14,18 +13,10 @@ from asv.console import log
 from asv.environment import Environment
 
 from kernelwatch.asv_plugin.hooks import as_asv_errors
+from kernelwatch.engine.cases import Side
 from kernelwatch.environments.runtime import Runtime, prepare
-from kernelwatch.project import baselines
+from kernelwatch.project import baselines, releases
 from kernelwatch.system import commands
-
-# Should the host be killed, its server must not stay. A scheduler sends SIGUSR2 to all of a job's
-# processes, and only the host is to act on it. Both are set first, before any slow import.
-_LAUNCHER = [
-    "-c",
-    "import ctypes, signal; ctypes.CDLL(None).prctl(1, 9);"
-    " signal.signal(signal.SIGUSR2, signal.SIG_IGN);"
-    " from kernelwatch.measure import server; server.main()",
-]
 
 
 class StackEnvironment(Environment):
@@ -38,7 +29,6 @@ class StackEnvironment(Environment):
         self._requirements = requirements
         self.project = Path(conf.repo).absolute()
         self._prepared: dict[str, Runtime] = {}
-        self._twins: dict[str, StackEnvironment] = {}
         self._point: str | None = None
         self.cases_were_chosen = False  # with -b
         self.prepare: Callable[[str], Runtime] = functools.partial(prepare, self.project)
@@ -53,40 +43,35 @@ class StackEnvironment(Environment):
     def installed_commit_hash(self) -> str | None:
         return self._point
 
-    @property
-    def runtime(self) -> Runtime:
-        assert self._point is not None
-        return self._prepared[self._point]
-
     def create(self) -> None:
         """A stack is made when a point needs it."""
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        self.select(commit_hash)
+        """Nor is it made here, since the engine decides which stacks are on the disk at once."""
+        self._point = commit_hash
 
-    def select(self, point: str) -> None:
-        if point not in self._prepared:
+    def runtime_at(self, point: str) -> Runtime:
+        if point not in self._prepared or not self._prepared[point].python.exists():
             log.flush()  # end asv's line before ours begin
-            with as_asv_errors():
-                self._prepared[point] = self.prepare(point)
-        self._point = point
-        self._set_commit_hash((baselines.split(point) or [point])[-1])
+            self._prepared[point] = self.prepare(point)
+        return self._prepared[point]
 
-    def at(self, point: str) -> StackEnvironment:
-        """A twin that stays at this point or baseline. It shares what has been prepared."""
-        if point not in self._twins:
-            twin = copy.copy(self)
-            twin._global_env_vars = dict(self._global_env_vars)
-            twin.select(point)
-            self._twins[point] = twin
-        return self._twins[point]
+    def side(self, point: str) -> Side:
+        """Of a point or a baseline."""
+        runtime, baseline = self.runtime_at(point), baselines.split(point)
+        commit = {"ASV_COMMIT": (baseline or [point])[-1]}
+        env = {**self.env_vars, **self._global_env_vars, **commit, **runtime.env}
+        row = releases.load(self.project).find(point)
+        library = row.module if row and row.overlay else None
+        return Side(point, runtime.python, env, bool(baseline), library)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        prepared = self.runtime
-        env = {**options.pop("env", os.environ), **self._global_env_vars, **prepared.env}
-        if args[1:2] in (["run_server"], ["run"], ["discover"]):
-            args = [*_LAUNCHER, *args]
-        return util.check_output([str(prepared.python), *args], env=env, **options)
+        """For asv's discovery, and for `asv profile`."""
+        assert self._point
+        with as_asv_errors():
+            side = self.side(self._point)
+        env = {**options.pop("env", os.environ), **side.env}
+        return util.check_output([str(side.python), *args], env=env, **options)
 
 
 def class_by_name(stock: Callable[..., Any], name: str) -> Any:

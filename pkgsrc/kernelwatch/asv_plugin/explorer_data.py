@@ -14,6 +14,7 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.results import asv_files, machines
 from kernelwatch.results.points import Cell, Params, Point, Table
+from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.system import files
 
@@ -121,7 +122,9 @@ class Explorer:
         start = (pieces[0][0] if pieces else math.inf) if is_cut else -1
         for step in graph.kernelwatch_steps[index or 0]:
             first, last = (self.revisions[sample.id] for sample in (step.before, step.after))
-            is_shown = last > start and (step.judged.ratio or 1e9) > 1 + threshold
+            is_shown = last > start and (
+                threshold <= Thresholds().time or (step.judged.ratio or math.inf) > 1 + threshold
+            )
             if step.stands and step.judged.verdict.is_worse and is_shown:
                 old, new = step.judged.values
                 span = repo.get_hashes_from_range(

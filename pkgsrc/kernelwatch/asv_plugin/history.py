@@ -15,16 +15,13 @@ from asv.config import Config
 from asv.repo import NoSuchNameError
 
 from kernelwatch import asv_plugin, suites
-from kernelwatch.analysis.sampling import Case, Target
+from kernelwatch.asv_plugin.cases import cases_of
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.repository import Timeline
-from kernelwatch.asv_plugin.sampler import Sampler, cases_of
-from kernelwatch.asv_plugin.servers import Launch
+from kernelwatch.engine.cases import Case, Side
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
-from kernelwatch.measure import settings
-from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.project import asv_conf, vcs
 from kernelwatch.project.releases import Overlay
 
@@ -63,7 +60,6 @@ class History:
         self._environment.prepare = functools.partial(
             runtime.prepare, project, holds=holds, compiles=compiles
         )
-        self._definitions: dict[str, Any] = {}
 
     def resolve(self, name: str) -> str:
         """A commit's hash, a release's id, or the absolute path of an interpreter."""
@@ -92,7 +88,7 @@ class History:
 
     def runtime_of(self, point: str) -> Runtime:
         with _as_our_errors():
-            return self._environment.at(point).runtime
+            return self._environment.runtime_at(point)
 
     def use_benchmarks(self, folder: Path) -> None:
         self._conf.benchmark_dir = str(folder)
@@ -109,44 +105,8 @@ class History:
             found = Benchmarks.discover(
                 self._conf, self._repo, [self._environment], points, regex=patterns
             )
-        self._definitions = dict(found)
         return cases_of(found)
 
-    def sampler(self, before: str, after: str) -> PairSampler:
+    def side(self, point: str) -> Side:
         with _as_our_errors():
-            for point in (before, after):
-                self._environment.at(point)
-        sampler = Sampler(self._environment.at, Launch(self._conf.benchmark_dir), self._definitions)
-        return PairSampler(sampler, (before, after))
-
-
-class PairSampler:
-    """Two points, as a check asks for them."""
-
-    def __init__(self, sampler: Sampler, points: Sequence[str]) -> None:
-        self._sampler, self._points = sampler, list(points)
-        self._verified: set[Case] = set()
-
-    @contextlib.contextmanager
-    def fresh(self, libraries: Sequence[str]) -> Iterator[None]:
-        with _as_our_errors(), self._sampler.fresh(libraries):
-            self._sampler.start(self._points)
-            yield
-
-    def profiles(
-        self, case: Case, wanted: Sequence[Target], traces: Path | None
-    ) -> list[dict[Target, Reading]]:
-        """Before and after. The readings' own numbers are single samples."""
-        flags = [settings.EXPLAIN, settings.ONE_SAMPLE]
-        if traces:
-            flags.append(f"{settings.TRACES}{traces}")
-        return self._sampler.ring(case, wanted, self._points, flags)
-
-    def pair(self, case: Case, wanted: Sequence[Target], first: int) -> list[dict[Target, Reading]]:
-        # The inputs are seeded, and the reference can take longer than all the samples.
-        flags = [] if case in self._verified else [settings.VERIFY]
-        step = -1 if first else 1
-        found = self._sampler.ring(case, wanted, self._points[::step], flags)
-        if all(r.outcome is Outcome.OK for side in found for r in side.values()):
-            self._verified.add(case)
-        return found[::step]
+            return self._environment.side(point)

@@ -15,8 +15,7 @@ from kernelwatch.asv_plugin import (
     comparing,
     environment,
     publisher,
-    recording,
-    reporting,
+    running,
     selection,
     storage,
 )
@@ -53,8 +52,8 @@ PATCHES = [
     ),
     Patch(
         "asv.commands.run:Run.run",
-        selection.plan_run,
-        "store TAGS by their ids, turn rounds into pairs, and end with a summary",
+        running.run,
+        "measure the points together once asv has chosen them, and end with a summary",
     ),
     Patch(
         "asv.machine:Machine.load",
@@ -74,17 +73,11 @@ PATCHES = [
         selection.save_definitions,
         "write benchmarks.json atomically",
     ),
-    *(
-        Patch(
-            f"asv.commands.{command}:run_benchmarks",
-            recording.run_benchmarks,
-            "pair each time with its baseline, and keep each case's outcome and provenance",
-        )
-        for command in ("run", "find")
-    ),
+    Patch("asv.commands.run:run_benchmarks", running.ask, "take down what is to be measured"),
+    Patch("asv.commands.find:run_benchmarks", running.measure_now, "measure with the engine"),
     Patch(
         "asv.results:Results.load_data",
-        recording.note_results_folder,
+        running.note_results_folder,
         "learn whether a run is to be saved, and where",
     ),
     Patch(
@@ -92,7 +85,7 @@ PATCHES = [
         publisher.publish,
         "add our pages; an OutputPublisher runs before asv has written its index",
     ),
-    Patch("asv.results:Results.save", storage.save, "store a run, and export it"),
+    Patch("asv.results:Results.save", storage.save, "export the runs"),
     Patch("asv.results:Results.rm", storage.remove, "`asv rm` must outlast the next export"),
     Patch("asv.commands.find:Find.run", comparing.find, "end with the judge's verdict"),
     *(
@@ -104,9 +97,6 @@ PATCHES = [
         for command in _MEASURING
     ),
     Patch(
-        "asv.runner:log_benchmark_result", reporting.log_result, "print reasons, and no grid of n/a"
-    ),
-    Patch(
         "asv.commands.compare:Compare.print_table",
         comparing.print_table,
         "give `continuous` the judge's verdicts",
@@ -115,20 +105,11 @@ PATCHES = [
 
 INTERNALS = [
     Internal(
-        "asv.runner",
-        "_run_benchmark_single_param",
-        "starts each process; replaced while asv's loop takes down what was measured",
-    ),
-    Internal("asv.runner:ForkServer", "server_proc", "killed on an interruption"),
-    Internal("asv.runner", "get_spawner", "replaced while asv's loop takes down what was measured"),
-    Internal(
         "asv.graph:GraphSet", "detect_steps", "replaced by the judge's steps while publishing"
     ),
     Internal("asv.graph:Graph", "_steps", "where those go"),
     Internal("asv.plugins.regressions:Regressions", "_process_regression", "likewise replaced"),
     Internal("asv.results:Results", "load", "cached while publishing"),
-    Internal("asv.environment:Environment", "_default_benchmark_timeout", "for a plain benchmark"),
-    Internal("asv.util", "_killpg_safe", "kills a fork server's process group"),
     Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
     Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),
     Internal("asv.results:Results", "_python", "stored with a run"),
@@ -137,15 +118,13 @@ INTERNALS = [
         "asv.environment:Environment", "_requirements", "read by asv before a subclass is set up"
     ),
     Internal("asv.environment:Environment", "_global_env_vars", "passed on to each process"),
-    Internal("asv.environment:Environment", "_set_commit_hash", "sets ASV_COMMIT"),
+    Internal("asv.environment:ExistingEnvironment", "_executable", "what `-E existing` measures"),
     Internal("asv_runner.discovery", "list_benchmarks", "names the cases before there is a stack"),
-    # Inside a stack, by measure/server.py.
-    Internal("asv_runner.server", "time", "its `sleep` is replaced, since polling slows the case"),
-    Internal(
-        "asv_runner.benchmarks.time:TimeBenchmark",
-        "benchmark_timing",
-        "wrapped, so that plain benchmarks take turns",
-    ),
+    # Inside a stack, by measure/asv_benchmarks.py.
+    Internal("asv_runner._aux", "update_sys_path", "makes the benchmarks importable"),
+    Internal("asv_runner.benchmarks._base:Benchmark", "_setups", "whether each call needs one"),
+    Internal("asv_runner.benchmarks._base:Benchmark", "_build_params", "a call's arguments"),
+    Internal("asv_runner.benchmarks.time:TimeBenchmark", "_get_timer", "times the calls of a turn"),
 ]
 
 

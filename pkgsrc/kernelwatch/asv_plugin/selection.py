@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from asv.machine import Machine
-from asv.repo import get_repo
 
-from kernelwatch.asv_plugin import early_errors, reporting
+from kernelwatch.asv_plugin import early_errors
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
@@ -20,16 +19,6 @@ from kernelwatch.measure import settings
 from kernelwatch.project import releases
 from kernelwatch.results import machines
 from kernelwatch.system import files
-
-
-def plan_run(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
-    if range_spec == "TAGS":  # asv would store the results under the tags' names
-        range_spec = list(get_repo(conf).get_tags().values())[::-1]
-    if "rounds" in (attributes := options.get("attribute") or {}):
-        # Each round is to be one more set of pairs, all in one pass over the points.
-        options["attribute"] = {**attributes, "rounds": 1, "pair_rounds": int(attributes["rounds"])}
-    options["parallel"] = 1  # stacks are made one at a time, and nothing else is built
-    return reporting.summarise_run(stock, conf, range_spec=range_spec, **options)
 
 
 def load_machine(stock: Callable[..., Any], machine_name: str | None = None, **_: Any) -> Any:
@@ -67,7 +56,7 @@ def discover(
             early_errors.check_selection(project, Path(conf.benchmark_dir), patterns)
         for environment in stacks:
             environment.cases_were_chosen = bool(patterns)
-            environment.select(points[0])
+            environment.install_project(conf, repo, points[0])
         # After an error in a benchmark asv would try other points, and so make their stacks.
         conf, points = copy.copy(conf), points[:1]
         conf.branches = []
@@ -78,7 +67,7 @@ def discover(
         _keep_preset(benchmarks, settings.preset(), chosen=bool(patterns))
     for benchmark in benchmarks.values():
         if "rounds" in benchmark:
-            benchmark["rounds"] = 1  # pairs of processes take their place
+            benchmark["rounds"] = 1  # the engine's rounds take their place
     return benchmarks
 
 

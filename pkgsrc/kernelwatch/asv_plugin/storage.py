@@ -1,4 +1,4 @@
-"""Where asv would save or remove a result file, a run is stored instead."""
+"""Where asv would save or remove a result file, the runs are changed and exported."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from kernelwatch.analysis import history
-from kernelwatch.asv_plugin import early_errors, exporting, recording, resuming
+from kernelwatch.asv_plugin import early_errors, exporting, running
 from kernelwatch.asv_plugin.repository import Timeline
 from kernelwatch.project import asv_conf, vcs
 from kernelwatch.results import runs, store
@@ -25,27 +25,28 @@ def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **op
     with (
         machine_lock.machine(),
         mock.patch.object(Timeline, "adds_rows", True),
-        commands.interrupted_by(signal.SIGTERM, signal.SIGUSR2),
+        commands.interrupted_by(signal.SIGINT, signal.SIGTERM, signal.SIGUSR2),
     ):
         results = Path(conf.results_dir)
         vcs.set_merge_driver(Path(conf.repo).absolute(), results.absolute())
         store.mend(results)
-        recording.begin(results)
+        running.begin(conf)
         status = stock(conf, *arguments, **options)
-        resuming.finish()
+        running.finish()
         return status
 
 
 def save(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
     folder = Path(results_dir)
-    if not recording.is_saved(results):  # `asv rm` has taken benchmarks out
+    if not running.is_saved(results):  # `asv rm` has taken benchmarks out
         _remove(results, folder, kept=results.get_all_result_keys())
-    elif measured := recording.measured(results):
+    elif measured := running.measured_of(results):
         with tempfile.TemporaryDirectory() as scratch:
             stock(results, scratch)
             fresh = json.loads(next(Path(scratch).glob("*/*.json")).read_bytes())
-        store.add(measured.run, folder)
-        exporting.refresh(folder, measured.run.machine, fresh, with_samples=measured.with_samples)
+        exporting.refresh(
+            folder, results.params["machine"], fresh, with_samples=measured.with_samples
+        )
 
 
 def remove(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
@@ -54,7 +55,7 @@ def remove(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
 
 def _remove(results: Any, folder: Path, kept: Iterable[str]) -> None:
     """The runs stay as they are. A further one says which of their results no longer count."""
-    setup, id = recording.setup_of(results), results.commit_hash
+    setup, id = running.setup_of(results), results.commit_hash
     machine = setup["params"]["machine"]
     for point in history.points_of(store.read(folder, machine), {}):
         if (point.id, point.environment) == (id, results.env_name):

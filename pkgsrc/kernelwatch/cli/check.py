@@ -6,13 +6,14 @@ import contextlib
 import dataclasses
 import json
 import os
+import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.analysis import judge, paired
+from kernelwatch.analysis import judge
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import checking
@@ -127,9 +128,12 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
         **more,
     )
     budget = options.budget or (90 if request.script else 300)
-    rules = paired.Rules(arguments.thresholds(options), options.risk and options.risk / 100, budget)
+    rules = checking.Rules(
+        arguments.thresholds(options), options.risk and options.risk / 100, budget
+    )
     with (
         machine_lock.machine(),
+        commands.interrupted_by(signal.SIGINT, signal.SIGTERM),
         contextlib.redirect_stdout(sys.stderr),
         progress.shown() as show,
     ):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -83,6 +84,13 @@ def _has_compiler() -> bool:
 
 def _has_nvcc() -> bool:
     return bool(shutil.which("nvcc") or os.environ.get("CUDA_HOME"))
+
+
+def _toolkit() -> str:
+    """As nvcc knows it. torch goes by where nvcc lies, which a link or a wrapper misleads."""
+    steps = subprocess.run(["nvcc", "--dryrun", "-E", "-x", "cu", os.devnull], capture_output=True)
+    found = re.search(rb"^#\$ TOP=(.+)", steps.stderr, re.MULTILINE)
+    return os.path.normpath(os.fsdecode(found[1])) if found else ""
 
 
 def _build_all(
@@ -186,6 +194,7 @@ def _compile(target: Interpreter, source: Path, destination: Path, tools: dict[s
     }
     if target.gpu_arch and _has_nvcc():
         env |= {"FORCE_ONLY_CUDA": "1", "TORCH_CUDA_ARCH_LIST": target.gpu_arch}
+        env["CUDA_HOME"] = os.environ.get("CUDA_HOME") or _toolkit()
     else:
         env |= _CPU_ONLY
     commands.run([target.python, _BUILDER, source, destination], f"compile {source.name}", env=env)

@@ -73,12 +73,18 @@ def is_interpreter(point: str) -> bool:
     return point.startswith("/")
 
 
-def stack_to_make(project: Path, point: str) -> stacks.Stack | None:
+def stack_of(project: Path, point: str) -> stacks.Stack | None:
+    """None where it is an interpreter of the user's."""
     rows = releases.load(project)
     row = rows.find(point) or rows.pinned
     if is_interpreter(point) or own_python() or _interpreter_of(project, row):
         return None
-    return None if stacks.Stack(row).ready else stacks.Stack(row)
+    return stacks.Stack(row)
+
+
+def stack_to_make(project: Path, point: str) -> stacks.Stack | None:
+    stack = stack_of(project, point)
+    return None if not stack or stack.ready else stack
 
 
 def check_prerequisites(project: Path, point: str) -> None:

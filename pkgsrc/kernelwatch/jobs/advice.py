@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
 import json
 import math
-import os
-import subprocess
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from kernelwatch.analysis import ratios
-from kernelwatch.asv_plugin.interleaving import Interleaver
+from kernelwatch.engine import passes
+from kernelwatch.engine.cases import Call, Case, Side, Target
+from kernelwatch.engine.passes import Order, Passes
 from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
-from kernelwatch.measure import record
-from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
+from kernelwatch.measure import libraries
+from kernelwatch.measure.record import NO_CUDA, NoNumber, Outcome, Reading
 from kernelwatch.results import provenance_diff
-from kernelwatch.workloads.advice.job import Job
+from kernelwatch.workloads.advice.job import BANDWIDTH, Job
 
+_FACTORY = "kernelwatch.workloads.advice.factory"
+_METRICS = ("prepare_time", "error", "one_time", "memory", "time")
 _CONTENDING = 2.5  # a backend that is further behind the best is not timed again
 _RINGS = 3
 _ANY_BACKEND = """from kernelwatch import Matrix
@@ -54,46 +52,31 @@ class Advice:
 
 
 def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
-    command = [
-        str(runtime.python),
-        "-m",
-        "kernelwatch.workloads.advice",
-        json.dumps(dataclasses.asdict(job)),
-    ]
-    found: dict[str, dict[str, Reading]] = {}
-    with (
-        tempfile.TemporaryDirectory() as empty,  # so that the user's folders shadow no module
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(
-            command,
-            cwd=empty,
-            env={**os.environ, **runtime.env},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-        ) as worker,
-    ):
+    side, text = Side("", runtime.python, runtime.env), json.dumps(dataclasses.asdict(job))
+
+    def order(name: str, *metrics: str) -> Order:
+        targets = tuple(Target(metric, None, "", metric) for metric in metrics)
+        make, load = Call.of(f"{_FACTORY}:case_of", text, name), Call.of(f"{_FACTORY}:load", text)
+        limit = None if name == BANDWIDTH else job.seconds
+        # Each case hides PyG's helpers itself, since all are forked from the one set of inputs.
+        case = Case(name, (), targets, make, load, (libraries.ANY,), timeout=limit)
+        return Order(side, case, targets)
+
+    with passes.opened() as opened:
         try:
-            for line in worker.stdout or ():
-                name, count, readings = json.loads(line)
-                found[name] = {metric: Reading.from_dict(data) for metric, data in readings.items()}
-                if found[""]["bandwidth"].reason == NO_CUDA:
-                    raise UserError(f"The torch of {runtime.python} sees no CUDA device.")
-                progress(f"{len(found) - 1} of {count} backends done{name and ': ' + name}")
-                if len(found) > count:
-                    _time_in_turns(worker, Path(empty), found, progress)
-                    break
-            else:
-                worker.wait()
-                log.seek(0)
-                last = (log.read().strip().splitlines() or ["it was killed, perhaps for memory"])[
-                    -1
-                ]
-                raise UserError(f"Measuring in {runtime.python} failed: {last}")
-        finally:
-            worker.kill()
-    bandwidth = found.pop("")["bandwidth"].value
+            names = opened.workers.answer(side, order(BANDWIDTH).case)
+        except NoNumber as failure:
+            raise UserError(f"Measuring in {runtime.python} failed: {failure.reason}") from None
+        measured = opened.alone([order(BANDWIDTH, BANDWIDTH)])[0].readings[BANDWIDTH]
+        if measured.reason == NO_CUDA:
+            raise UserError(f"The torch of {runtime.python} sees no CUDA device.")
+        bandwidth, found = measured.value, {}
+        for name in names:
+            found[name] = opened.alone([order(name, *_METRICS)])[0].readings
+            progress(f"{len(found)} of {len(names)} backends done: {name}")
+        _time_in_turns(
+            opened, [order(name, "time") for name in _contenders(found)], found, progress
+        )
     entries = [_entry(name, readings, bandwidth) for name, readings in found.items()]
     entries.sort(key=lambda entry: entry.seconds or math.inf)
     origins = provenance_diff.in_brief(
@@ -102,44 +85,32 @@ def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
     return Advice(entries[0].backend if entries[0].seconds else None, bandwidth, origins, entries)
 
 
+def _contenders(found: dict[str, dict[str, Reading]]) -> list[str]:
+    alone = {
+        name: seconds for name, readings in found.items() if (seconds := readings["time"].value)
+    }
+    ranked = sorted(alone, key=alone.__getitem__)
+    return [name for name in ranked if alone[name] < _CONTENDING * alone[ranked[0]]]
+
+
 def _time_in_turns(
-    worker: subprocess.Popen[str],
-    folder: Path,
+    opened: Passes,
+    orders: list[Order],
     found: dict[str, dict[str, Reading]],
     progress: Callable[[str], None],
 ) -> None:
     """Time the leading backends again, in turns, so that the machine's drift cannot rank them."""
-    alone = {name: s for name, r in found.items() if name and (s := r["time"].value)}
-    best, *others = sorted(alone, key=alone.__getitem__) or [""]
-    names = [best, *(name for name in others if alone[name] < _CONTENDING * alone[best])]
-    if len(names) < 2:
+    if len(orders) < 2:
         return
+    best, *_ = names = [order.case.name for order in orders]
     progress(f"timing {', '.join(names)} in turns")
-
-    def measure(name: str) -> Reading:
-        request, answer = folder / name, folder / f"{name}.answer"
-        request.write_text(json.dumps(["time"]))
-        os.mkfifo(answer)
-        assert worker.stdin
-        os.write(worker.stdin.fileno(), json.dumps([name, str(request)]).encode() + b"\n")
-        said = record.from_output(answer.read_text())[0]
-        answer.unlink()
-        return said.get("time", Reading())
-
-    def abort() -> None:
-        worker.kill()
-        for answer in folder.glob("*.answer"):  # its reader may be waiting for a writer
-            with contextlib.suppress(OSError):
-                os.close(os.open(answer, os.O_WRONLY | os.O_NONBLOCK))
-
-    interleaver, rings = Interleaver(), []
+    rings = []
     for shift in range(_RINGS):
-        order = names[shift % len(names) :] + names[: shift % len(names)]
-        calls = [functools.partial(measure, name) for name in order]
-        readings = interleaver.run(calls, [folder / f"{name}.socket" for name in order], abort)
+        turned = orders[shift % len(orders) :] + orders[: shift % len(orders)]
+        readings = [report.readings["time"] for report in opened.in_turns(turned)]
         if not all(reading.value for reading in readings):
             return  # together they do not fit, so the times that each took alone stand
-        rings.append(dict(zip(order, readings, strict=True)))
+        rings.append({o.case.name: reading for o, reading in zip(turned, readings, strict=True)})
     reference = ratios.quiet_time([ring[best].value or 0 for ring in rings])
     for name in names:
         rounds = [(tuple(ring[best].samples), tuple(ring[name].samples)) for ring in rings]

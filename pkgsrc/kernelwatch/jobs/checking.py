@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.analysis.evidence import Evidence
-from kernelwatch.analysis.paired import PairedCheck, Rules
-from kernelwatch.analysis.sampling import Case
 from kernelwatch.asv_plugin import exporting
+from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.history import History
-from kernelwatch.asv_plugin.sampler import using
+from kernelwatch.engine import needs, passes
+from kernelwatch.engine.cases import Case
+from kernelwatch.engine.schedule import Schedule
+from kernelwatch.engine.trials import Trial
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, check_results, conditions, explaining, scripts
@@ -27,11 +28,19 @@ from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
 from kernelwatch.reporting import next_steps
 from kernelwatch.results import accepted, axes, machines, points, provenance_diff, runs, store
+from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Ring, Run
 from kernelwatch.results.verdicts import Check, Comparison, Side, Verdict
 
-# Told after each pair: what is being compared, the benchmarks settled, and all of them.
+# Told after each ring: what is being compared, the benchmarks settled, and all of them.
 Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Rules:
+    thresholds: Thresholds
+    risk: float | None  # for all of its intervals together, in place of that of each
+    budget: float  # seconds
 
 
 @dataclass(frozen=True)
@@ -85,9 +94,8 @@ class Checker:
             cases = self._cases(Path(scratch))
             explain = self._request.explain or bool(self._request.traces)
             check = self._compare(before, after, cases, explain=explain)
-            tried = [case for case in check.cases if case.verdict is not Verdict.NOT_COMPARABLE]
-            if not any(case.pairs for case in tried):
-                why = ["raise --budget"] if tried else dict.fromkeys(c.note for c in check.cases)
+            if all(case.verdict is Verdict.NOT_COMPARABLE for case in check.cases):
+                why = dict.fromkeys(case.note for case in check.cases)
                 raise UserError(f"Nothing was compared: {'; '.join(why)}.")
             return self._bisect(check, path, cases) if bisect else check
 
@@ -128,43 +136,56 @@ class Checker:
     def _compare(
         self, before: str, after: str, cases: list[Case], *, explain: bool = False
     ) -> Check:
-        stacks = [self._stack(point) for point in (before, after)]
-        sampler = self._history.sampler(before, after)
-        paired = PairedCheck(sampler, cases, self._rules, same_stack=stacks[0] == stacks[1])
-        watch, started = conditions.Watch(), time.monotonic()
+        same_stack = self._stack(before) == self._stack(after)
         labels = (self._label(before), self._label(after))
         ids = (_id(before), _id(after) + " again" * (before == after))
+        sides = [
+            dataclasses.replace(self._history.side(point), name=id, library=None)
+            for point, id in zip((before, after), ids, strict=True)
+        ]
+        thresholds = self._thresholds(cases)
+        plan = dataclasses.replace(needs.CHECK, budget=self._rules.budget, thresholds=thresholds)
+        watch, started = conditions.Watch(), time.monotonic()
+        with passes.opened(plan.series_seconds) as opened:
+            schedule = Schedule(opened, dict.fromkeys(sides, cases), plan)
+            targets = [(trial, target) for trial in schedule.trials for target in trial.targets]
 
-        def after_each_pair() -> None:
-            watch.look()
-            settled = sum(found.settled for found in paired.evidence)
-            self._progress(" → ".join(labels), settled, len(paired.evidence))
+            def tell(*_: float) -> None:
+                watch.look()
+                settled = sum(schedule.is_settled(*pair) for pair in targets)
+                self._progress(" → ".join(labels), settled, len(targets))
 
-        after_each_pair()
-        try:
-            paired.run(after_each_pair)
-        finally:
-            seconds, (was, now) = round(time.monotonic() - started, 1), _origins(paired.evidence)
-            readings = [r for found in paired.evidence for pair in found.pairs for r in pair]
-            warnings = watch.warnings(
-                was,
-                now,
-                axis=axes.MAIN if stacks[0] == stacks[1] else axes.RELEASES,
-                throttled=any(reading.details.get("throttled") for reading in readings),
-            )
-            rings = [ring for found in paired.evidence for ring in found.rings(*ids)]
-            self._add(rings, (before, after), {"seconds": seconds, "warnings": warnings})
-        found = check_results.verdicts(paired.evidence, self._runs, ids, labels)
-        if changed := {case.name for case in found if explain and explaining.has_operators(case)}:
-            profiles = explaining.profiles(
-                sampler, _only(cases, changed), ids, self._request.traces
-            )
-            self._add(list(profiles), (before, after), {})
-            found = check_results.verdicts(paired.evidence, self._runs, ids, labels)
-        thresholds, moved = self._rules.thresholds, provenance_diff.packages(was, now)
+            try:
+                schedule.run(tell)
+            finally:
+                seconds, (was, now) = (
+                    round(time.monotonic() - started, 1),
+                    _origins(schedule.trials),
+                )
+                rings = list(schedule.rings())
+                rings = check_results.blaming_the_code(rings, ids) if same_stack else rings
+                warnings = watch.warnings(
+                    was,
+                    now,
+                    axis=axes.MAIN if same_stack else axes.RELEASES,
+                    throttled=any(
+                        s.reading.details.get("throttled") for r in rings for s in r.sides
+                    ),
+                )
+                self._add(rings, (before, after), {"seconds": seconds, "warnings": warnings})
+            found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
+            if changed := {
+                case.name for case in found if explain and explaining.has_operators(case)
+            }:
+                profiles = explaining.profiles(
+                    opened, _only(cases, changed), sides, self._request.traces
+                )
+                self._add(list(profiles), (before, after), {})
+                found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
+        moved = provenance_diff.packages(was, now)
         if self._is_of_history:
             found = accepted.apply(self._project, found, before, after, thresholds)
-        risk = self._rules.risk or thresholds.risk
+        risk = self._rules.risk or self._rules.thresholds.risk
         return Check(
             Side(_id(before), self._name(before), was),
             Side(_id(after), self._name(after), now),
@@ -178,6 +199,14 @@ class Checker:
             tell_apart=self._holding(before, after, provenance_diff.holds(was, now)),
             needed_budget=check_results.needed_budget(found, max(seconds, self._rules.budget)),
         )
+
+    def _thresholds(self, cases: Sequence[Case]) -> Thresholds:
+        """Bonferroni's rule shares a risk for the whole check among the times that can run here."""
+        if not self._rules.risk:
+            return self._rules.thresholds
+        here = (case for case in cases if self._machine["gpu"] != "none" or not case.needs_cuda)
+        count = sum(not Quantity.of(t.unit).repeatable for case in here for t in case.targets)
+        return dataclasses.replace(self._rules.thresholds, risk=self._rules.risk / max(count, 1))
 
     def _add(self, rings: list[Ring], ends: tuple[str, str], notes: dict[str, Any]) -> None:
         if not rings:
@@ -218,10 +247,22 @@ class Checker:
         return runs.short(self._name(point))
 
 
-def _origins(evidence: Sequence[Evidence]) -> list[dict[str, str]]:
-    pairs = [pair for found in evidence for pair in found.pairs]
-    pairs = [pair for pair in pairs if all(s.outcome is Outcome.OK for s in pair)] or pairs
-    return [provenance_diff.in_brief(pair[at].provenance for pair in pairs) for at in (0, 1)]
+def _origins(trials: Sequence[Trial]) -> list[dict[str, str]]:
+    """Of each side's numbers, or else of its failures."""
+    found = []
+    for side in trials[0].wanted:
+        readings = [
+            one[side]
+            for t in trials
+            for rounds in t.rounds.values()
+            for one in rounds
+            if side in one
+        ]
+        numbers = [reading for reading in readings if reading.outcome is Outcome.OK]
+        found.append(
+            provenance_diff.in_brief(reading.provenance for reading in numbers or readings)
+        )
+    return found
 
 
 def _id(point: str) -> str:

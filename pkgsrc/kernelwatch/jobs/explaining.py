@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
+import itertools
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.analysis.sampling import Case, Target, by_libraries
-from kernelwatch.asv_plugin.history import PairSampler
+from kernelwatch.engine.cases import Case, Side, Target
+from kernelwatch.engine.passes import Order, Passes
+from kernelwatch.measure import settings
 from kernelwatch.measure.record import PROFILE, TRACE, Reading
 from kernelwatch.reporting.text import case_label
-from kernelwatch.results import points
+from kernelwatch.results import points, runs
 from kernelwatch.results.quantities import Quantity
-from kernelwatch.results.runs import Ring, Side
+from kernelwatch.results.runs import Ring
 from kernelwatch.results.verdicts import Comparison, Verdict
 
-_PAIRS = 3
+_REPEATS = 3
 
 
 def has_operators(one: Comparison) -> bool:
@@ -28,32 +29,31 @@ def has_operators(one: Comparison) -> bool:
 
 
 def profiles(
-    sampler: PairSampler, cases: Sequence[Case], ids: Sequence[str], traces: Path | None
+    passes: Passes, cases: Sequence[Case], sides: Sequence[Side], traces: Path | None
 ) -> Iterator[Ring]:
     """Rings that hold no time, since the profiler disturbs it. Chrome traces go to `traces`."""
     with tempfile.TemporaryDirectory() as scratch:
-        for libraries, group in by_libraries(cases).items():
-            with sampler.fresh(libraries):
-                for case in group:
-                    folders = [*[None] * (_PAIRS - 1), Path(scratch) if traces else None]
-                    pairs = [sampler.profiles(case, case.targets, folder) for folder in folders]
-                    for target in case.targets:
-                        for pair in pairs:
-                            yield from _ring(target, case, ids, [side[target] for side in pair])
-                        if traces:
-                            _keep_traces(target, case, [side[target] for side in pairs[-1]], traces)
+        for case, repeat in itertools.product(cases, range(_REPEATS)):
+            flags = (settings.EXPLAIN, settings.ONE_SAMPLE)
+            tracing = (f"{settings.TRACES}{scratch}",) if traces and not repeat else ()
+            reports = passes.alone(
+                [Order(side, case, case.targets, flags + tracing) for side in sides]
+            )
+            for target in case.targets:
+                pair = [report.readings[target.benchmark] for report in reports]
+                yield from _ring(target, case, sides, pair)
+                if traces and tracing:
+                    _keep_traces(target, case, pair, traces)
 
 
-def _ring(target: Target, case: Case, ids: Sequence[str], pair: list[Reading]) -> Iterator[Ring]:
+def _ring(target: Target, case: Case, sides: Sequence[Side], pair: list[Reading]) -> Iterator[Ring]:
     if all(PROFILE in reading.details for reading in pair):
         bare = (
-            dataclasses.replace(
-                one, value=None, samples=(), details={PROFILE: one.details[PROFILE]}
-            )
+            Reading(details={PROFILE: one.details[PROFILE]}, provenance=one.provenance)
             for one in pair
         )
-        sides = tuple(map(Side, ids, bare))
-        yield Ring(target.benchmark, case.params, target.version, target.unit, sides)
+        stored = tuple(map(runs.Side, (side.name for side in sides), bare))
+        yield Ring(target.benchmark, case.params, target.version, target.unit, stored)
 
 
 def _keep_traces(target: Target, case: Case, sides: list[Reading], folder: Path) -> None:

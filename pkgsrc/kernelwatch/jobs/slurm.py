@@ -17,8 +17,8 @@ from typing import ClassVar
 import submitit
 
 from kernelwatch.asv_plugin import exporting
+from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.history import History
-from kernelwatch.asv_plugin.sampler import using
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import packing

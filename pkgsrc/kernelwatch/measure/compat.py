@@ -15,7 +15,6 @@ from unittest import mock
 
 import torch
 
-from kernelwatch.measure import settings
 from kernelwatch.measure.libraries import require_module as require_module
 from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
@@ -33,9 +32,6 @@ def preload() -> None:
     """Import once what torch 2 would import in the first backward pass of every case."""
     with contextlib.suppress(ImportError):
         importlib.import_module("torch.fx.experimental.symbolic_shapes")
-    for name in os.environ.get(settings.PRELOAD, "").split():
-        with contextlib.suppress(Exception):  # the case imports it again, and records the failure
-            require_module(name)
 
 
 @contextlib.contextmanager

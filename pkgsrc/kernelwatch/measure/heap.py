@@ -10,12 +10,14 @@ import random
 import time
 from typing import Callable
 
+from kernelwatch.measure import settings
+
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
 _libc.free.argtypes = [ctypes.c_void_p]
 _libc.sbrk.argtypes = [ctypes.c_ssize_t]
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _SETTLED_THRESHOLD = 32 * 2**20
 _CACHED_SIZES, _CACHED_BLOCKS = range(24, 1033, 16), 7  # what a thread's cache (tcache) holds
 _REST_CALLS, _REST_SECONDS = 7, 0.02  # the heap can rest for a few calls, and then grow again
@@ -24,13 +26,20 @@ _MOST_CALLS, _MOST_SECONDS = 24, 0.15
 
 def fix_thresholds() -> None:
     """glibc moves them with the sizes freed so far. These are their upper limits."""
-    _libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_THRESHOLD)
-    _libc.mallopt(_M_TRIM_THRESHOLD, 2 * _SETTLED_THRESHOLD)
+    if not settings.asked(settings.KEEP_HEAP):
+        _libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_THRESHOLD)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 2 * _SETTLED_THRESHOLD)
+
+
+def keep() -> None:
+    """Whether a large block is faulted in anew by each call is otherwise a process's luck."""
+    _libc.mallopt(_M_MMAP_MAX, 0)
+    _libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def shuffle() -> None:
-    """Where arrays lie against each other can move a small kernel by 5%, and every process of a
-    server would inherit the same places. This gives each its own, so that the pairs average it out.
+    """Where arrays lie against each other can move a small kernel by 5%, and every fork of a
+    worker would inherit the same places. This gives each its own, which rounds average out.
     """
     draw = random.Random()
     for _ in range(64):

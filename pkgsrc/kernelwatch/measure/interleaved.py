@@ -1,4 +1,4 @@
-"""Taking samples in turns with other processes. `asv_plugin/interleaving.py` is the host's part.
+"""Taking samples in turns with other processes. `engine/interleaving.py` is the host's part.
 
 Without a host the same loop runs alone, at the same pace.
 """
@@ -9,19 +9,19 @@ import contextlib
 import itertools
 import math
 import os
-import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Generic, Iterator, TypeVar
+from typing import Any, Callable, Generic, Iterator, TypeVar
 
-from kernelwatch.measure import hardware, heap, settings
+from kernelwatch.measure import hardware, heap, host, settings
 from kernelwatch.measure.record import Reading, time_reading
 
 # What a process says before it waits. DELAYED is a sample during which it had to wait for a core.
-JOIN, START, SAMPLE, DELAYED = b"j", b"b", b"s", b"d"
-# The flags of the host's reply: about the last sample, and about the whole series.
-DISCARD, STOP, BUSY = 1, 2, 4
+START, SAMPLE, DELAYED = "start", "sample", "delayed"
+# The flags of the host's reply: about the last sample, and about the whole series. With STOP, the
+# higher bits name the series, which is the same for all that took part in it.
+DISCARD, STOP, BUSY, SERIES = 1, 2, 4, 8
 
 SERIES_SECONDS = 0.25  # of work by each process, unless the host is in a hurry
 SLOW_SECONDS = 0.01  # such a call needs none before it to take the caches back
@@ -29,13 +29,12 @@ _MOST_TURNS = 48
 _DELAYED_SHARE = 0.1
 
 _Sample = TypeVar("_Sample")
-_connection: socket.socket | None = None
 
 
 @dataclass(frozen=True)
 class Turns(Generic[_Sample]):
     samples: list[_Sample]
-    details: dict[str, bool]  # `in_turns` and `busy`, where they hold
+    details: dict[str, Any]  # `series` and `busy`, where they hold
 
 
 def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
@@ -44,34 +43,23 @@ def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
     return turns >= _MOST_TURNS or (turns >= fewest and seconds >= budget)
 
 
-def join() -> None:
-    """Wait for the first turn, if the host interleaves this process with others.
-
-    It must lead a process group, which is stopped as a whole whenever it waits.
-    """
-    global _connection
-    if (path := os.environ.get(settings.REQUEST)) and os.path.exists(f"{path}.socket"):
-        os.setpgrp()
-        _connection = socket.socket(socket.AF_UNIX)
-        _connection.connect(f"{path}.socket")
-        _say(JOIN)
-        heap.shuffle()
-
-
 def is_joined() -> bool:
-    return _connection is not None
+    return host.connection is not None and settings.asked(settings.IN_TURNS)
 
 
 def leave() -> None:
     """For a forked process that is to follow its sibling's turns."""
-    global _connection
-    _connection = None
+    host.connection = None
 
 
 def take_turns(
-    sample: Callable[[], _Sample], *, cores: int | None = None, agree: Callable[[int], int] = int
+    sample: Callable[[], _Sample],
+    *,
+    cores: int | None = None,
+    turns: int = 0,
+    agree: Callable[[int], int] = int,
 ) -> Turns[_Sample]:
-    """One series of samples, on the first so many cores.
+    """One series of samples, on the first so many cores, and of so many `turns` if that matters.
 
     Processes that sample together, as ranks do, pass each reply through `agree`.
     """
@@ -79,43 +67,38 @@ def take_turns(
         return Turns([sample()], {})
     taken: list[_Sample] = []
     kept: list[_Sample] = []
-    with _on_fixed_cores(cores):
-        reply, began = agree(_say(START)), time.perf_counter()
+    joined = is_joined()
+    with _on_fixed_cores(cores) if cores != 0 else contextlib.nullcontext():
+        reply, began = agree(_say(START, turns) if joined else 0), time.perf_counter()
         while not reply & STOP:
             waited, start = _waited_for_cores(), time.perf_counter()
             taken.append(sample())
             end = time.perf_counter()
             delayed = _waited_for_cores() - waited > _DELAYED_SHARE * (end - start)
-            if _connection:
+            if joined:
                 reply = agree(_say(DELAYED if delayed else SAMPLE))
             else:
-                reply = agree(STOP if enough(len(taken), end - began) else 0)
+                is_over = len(taken) >= turns if turns else enough(len(taken), end - began)
+                reply = agree(STOP * is_over)
             if not reply & DISCARD:
                 kept.append(taken[-1])
-    details = {"in_turns": True} if _connection else {}
+    details = {"series": reply // SERIES} if joined else {}
     return Turns(taken, {**details, "busy": True}) if reply & BUSY else Turns(kept, details)
 
 
 def time_in_turns(
-    seconds: Callable[[int], float],
-    batch_seconds: float,
-    *,
-    number: int = 0,
-    cores: int | None = None,
+    seconds: Callable[[int], float], batch_seconds: float, *, cores: int | None = None
 ) -> Reading:
-    """`seconds(n)` makes n calls and returns the time of one.
-
-    Unless their `number` is given, quick calls are batched up to `batch_seconds`.
-    """
+    """`seconds(n)` makes n calls and returns the time of one. Quick calls are batched."""
     if settings.one_sample():
         return time_reading([seconds(1)])
-    quickest, batch = heap.settle(lambda: seconds(1)), number or 1
+    quickest, batch = heap.settle(lambda: seconds(1)), 1
 
     def sample() -> float:
         nonlocal quickest, batch
         if quickest < SLOW_SECONDS:
             seconds(1)
-        batch = number or max(1, math.ceil(batch_seconds / max(quickest, 1e-8)))
+        batch = max(1, math.ceil(batch_seconds / max(quickest, 1e-8)))
         taken = seconds(batch)
         quickest = min(quickest, taken)
         return taken
@@ -124,11 +107,9 @@ def time_in_turns(
     return time_reading(turns.samples, batch).with_details(**turns.details)
 
 
-def _say(message: bytes) -> int:
-    if not _connection:
-        return 0
-    _connection.sendall(message)
-    return (_connection.recv(1) or bytes([STOP | BUSY]))[0]
+def _say(*message: object) -> int:
+    host.tell(*message)
+    return int(host.listen()[0])
 
 
 def _threads() -> list[int]:

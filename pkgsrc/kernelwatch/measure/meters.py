@@ -7,12 +7,13 @@ import math
 import statistics
 from typing import Any, Iterator
 
-from kernelwatch.measure import gpu, interleaved, profiles, settings
+from kernelwatch.measure import children, gpu, interleaved, long_runs, profiles, settings
 from kernelwatch.measure.devices import Call, Cuda, Device
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
 
 CALL_WAITS = "the call waits for the device, or overfills its queue"
 _HELD_CALLS = 3
+_FLOOR_WITH_WORKERS = 8e6  # their memory is known by its resident pages alone
 _LOAD_SECONDS = 0.02  # of work before a GPU's clock is read
 _LONGEST_GATE = 0.05
 _HOST_BOUND = 0.5  # the device works for less than this share of the time
@@ -30,11 +31,13 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
         if not gap.outcome.skipped:
             raise
         return (Reading(outcome=gap.outcome, reason=gap.reason),) * 2
-    method = {"method": COUNTED}
+    method, floor = {"method": COUNTED}, device.memory_floor
+    if settings.asked(settings.USERS_CODE) and device.name == "cpu" and children.have_run():
+        with children.watched() as workers:
+            call()
+        peak, floor = peak + workers.peak, _FLOOR_WITH_WORKERS
     # A GPU's peak has always been counted, and so continues its series.
-    of_peak = Reading(
-        peak, floor=device.memory_floor, details={} if device.name == "cuda" else method
-    )
+    of_peak = Reading(peak, floor=floor, details={} if device.name == "cuda" else method)
     of_held = Reading(held, floor=device.memory_floor, details={**method, "calls": further_calls})
     return profiles.attached(of_peak, device, call), of_held
 
@@ -45,7 +48,10 @@ def steady_time(device: Device, call: Call) -> Reading:
 
 def _steady_time(device: Device, call: Call) -> Reading:
     seconds = functools.partial(device.seconds, call)
-    reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
+    if settings.asked(settings.USERS_CODE):
+        reading = long_runs.time_of(seconds, cores=device.cores)
+    else:
+        reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
     if isinstance(device, Cuda):
         calls = math.ceil(_LOAD_SECONDS / min(reading.samples))
         reading = reading.with_details(**gpu.clock_under(call, calls))

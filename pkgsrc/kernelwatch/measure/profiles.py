@@ -43,9 +43,7 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
     details: dict[str, Any] = {PROFILE: _summary(sessions, whole=explains)}
     if explains:
         details["seconds"] = seconds  # for a peak, which has no time of its own
-    for folder in (
-        entry[len(settings.TRACES) :] for entry in request if entry.startswith(settings.TRACES)
-    ):
+    if folder := settings.argument(settings.TRACES):
         details[TRACE] = os.path.join(folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
         sessions[-1].profiler.export_chrome_trace(details[TRACE])
     return reading.with_details(**details)

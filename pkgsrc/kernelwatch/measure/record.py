@@ -13,13 +13,13 @@ from typing import Any, Iterator, Protocol, Sequence
 
 from kernelwatch.redaction import redacted
 
-# Starts the line of a benchmark's output that carries its readings to the host.
+# Starts a line of text that carries readings.
 _PREFIX = "kernelwatch-readings: "
 
 NO_CUDA = "no CUDA device"
-STARTED_CUDA = "kernelwatch: an import has started CUDA"  # a fork server's word to the host
-PLAIN = ""  # in place of a metric, for a plain asv benchmark
 COUNTED = "counted allocations"  # the `method` of a memory reading
+LONG_RUN, HEAP_KEPT = "a long run", "heap kept"  # the `method` of a time
+LONG_TURNS = 10  # of a long run that has no workers
 PROFILE, TRACE = "profile", "trace"  # details: the operators of a call, and a file with its trace
 UNCHECKED = "unchecked"  # a detail: why the result was not compared with a reference
 DEVICES = ("cpu", "cuda")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import os
-from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
@@ -30,9 +29,12 @@ SUBJECT = "KERNELWATCH_SUBJECT"  # a package other than tunedops, and its tree
 OWN_GRAPHS, OWN_BACKENDS = "KERNELWATCH_OWN_GRAPHS", "KERNELWATCH_OWN_BACKENDS"
 MEMRAY = "KERNELWATCH_MEMRAY"  # a folder with memray, for this interpreter
 WATCHED = "KERNELWATCH_WATCHED"  # further modules whose versions are recorded
-PRELOAD = "KERNELWATCH_PRELOAD"  # libraries to import before cases are forked
-NAMED = "KERNELWATCH_NAMED"  # the libraries that a server's cases name, preloaded or not
-REQUEST = "KERNELWATCH_REQUEST"  # a file that lists the metrics wanted of the next case
+REQUEST = "KERNELWATCH_REQUEST"  # a list of the metrics that are wanted of the case, in JSON
+PLAIN = "plain"  # in that list: the one metric of a plain asv benchmark
+IN_TURNS = "in turns"  # in that list: the engine hands out the turns
+KEEP_HEAP = "keep the heap"  # in that list: freed memory is never given back to the kernel
+USERS_CODE = "users' code"  # in that list: its time is that of a long run, and its workers count
+CPROFILE = "cprofile:"  # in that list, before a file to save Python's profile in
 VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
 PROFILE = "profile"  # in that list: add a short profile to each steady time
 EXPLAIN = "explain"  # in that list: add a whole profile to each time and each peak
@@ -41,8 +43,16 @@ TRACES = "traces:"  # in that list, before a folder to save the profiles' Chrome
 
 def requested() -> list[str] | None:
     """The metrics that the host wants of this process; None for all."""
-    path = os.environ.get(REQUEST)
-    return list(json.loads(Path(path).read_text())) if path else None
+    text = os.environ.get(REQUEST)
+    return list(json.loads(text)) if text else None
+
+
+def asked(flag: str) -> bool:
+    return flag in (requested() or ())
+
+
+def argument(prefix: str) -> str | None:
+    return next((one[len(prefix) :] for one in requested() or () if one.startswith(prefix)), None)
 
 
 def wanted(*metrics: str) -> bool:
@@ -53,11 +63,11 @@ def wanted(*metrics: str) -> bool:
 
 def one_sample() -> bool:
     """A time is wanted only to show that the call runs. ONE_SAMPLE may be in the request too."""
-    return bool(os.environ.get(ONE_SAMPLE)) or ONE_SAMPLE in (requested() or ())
+    return bool(os.environ.get(ONE_SAMPLE)) or asked(ONE_SAMPLE)
 
 
 def pairs() -> int | None:
-    """A fixed number of pairs for each time, in place of as many as it needs."""
+    """A fixed number of rounds for each time, in place of as many as it needs."""
     count = _positive("KERNELWATCH_PAIRS")
     if count is not None and (count < 2 or count % 1):
         raise UserError(f"KERNELWATCH_PAIRS must be a whole number from 2 on, not {count:g}.")

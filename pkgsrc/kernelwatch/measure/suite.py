@@ -9,8 +9,8 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import Any, Callable, ClassVar, Mapping, Sequence
 
-from kernelwatch.measure import record, server
-from kernelwatch.measure.record import Case, NoNumber, Outcome
+from kernelwatch.measure import record
+from kernelwatch.measure.record import Case
 
 
 class Suite:
@@ -24,14 +24,18 @@ class Suite:
     # They are forked with those loaded, and are measured on those libraries' axes.
     libraries: ClassVar[Mapping[str, str]] = {}
     has_optimizer: ClassVar[bool] = False  # then its cases are forked with torch's compiler loaded
-    timeout = 86400  # `isolation` enforces the real limit, and records why
+    # Cases that differ only in these parameters are timed in turns with each other. So are those of
+    # suites with the same `family`.
+    rivals: ClassVar[Sequence[str]] = ()
+    family: ClassVar[str] = ""
+    forks: ClassVar[bool] = False  # then a case needs a process that has not used the GPU
+    timeout = 86400  # the engine enforces the real limit, and records why
 
     def __init_subclass__(cls) -> None:
         if not hasattr(cls, "params"):
             return
         if not hasattr(cls, "version"):
             raise TypeError(f"{cls.__name__} needs a version, or a comment would end its series")
-        server.preload()  # asv imports the suites in the server that every case is forked from
         cases = list(itertools.starmap(cls.make_case, itertools.product(*cls.params)))
         for name in dir(cls):
             if name.startswith("track_") and getattr(cls, name):
@@ -47,19 +51,11 @@ class Suite:
 def metric(name: str, unit: str) -> Callable[..., object]:
     """A `track_` method that reports one of the case's metrics.
 
-    It measures the whole case and prints every reading. The host then answers for the other
-    metrics itself, where asv would start a process for each.
+    The engine measures all of a case's metrics at once. Only `asv profile` calls the method itself.
     """
 
     def track(suite: Suite, *_: object) -> object:
-        from kernelwatch.measure import isolation  # it imports torch
-
-        readings = isolation.measure(suite.case)
-        print(f"\n{record.to_line(readings)}", flush=True)
-        reading = readings[name]
-        if reading.outcome is Outcome.CRASHED:
-            raise NoNumber(reading.outcome, reading.reason)  # so that `asv run` exits with 2
-        return reading.for_asv()
+        return next(found for metric, found in suite.case.measure() if metric == name).for_asv()
 
     track.__dict__.update(metric=name, unit=unit)
     return track
@@ -107,6 +103,9 @@ def _for_suite(
         libraries=dict(suite.libraries),
         built_in=built_in,
         has_optimizer=suite.has_optimizer,
+        rivals=list(suite.rivals),
+        family=suite.family,
+        forks=suite.forks,
     )
     if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__

@@ -14,8 +14,8 @@ from kernelwatch.reporting import terminal
 from kernelwatch.reporting.text import duration
 from kernelwatch.system import commands
 
-_QUIET_SECONDS = 20  # between lines of progress in a log
-_FIRST_GUESS_SECONDS, _FIRST_GUESS_SHARE = 5, 0.05
+_QUIET_SECONDS = 45  # between lines of progress in a log
+_FIRST_GUESS_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -48,14 +48,16 @@ def shown() -> Iterator[Callable[[str, int, int], None]]:
 
 
 @contextlib.contextmanager
-def of_run(name: str) -> Iterator[Callable[[int, int], None]]:
-    start = time.monotonic()
+def of_run(name: str, points: int, later_points: int) -> Iterator[Callable[[float, float], None]]:
+    """Yields what to tell the seconds spent on this ring of points, and those foreseen for it."""
     with shown() as show:
 
-        def tell(done: int, total: int) -> None:
-            elapsed = time.monotonic() - start
-            if done > _FIRST_GUESS_SHARE * total and elapsed > _FIRST_GUESS_SECONDS:
-                left = duration(elapsed * (total - done) / done)
-                show(f"{name}: {done / total:.0%} measured, about {left} left", done, total)
+        def tell(spent: float, left: float) -> None:
+            later = (spent + left) * max(later_points, 0) / points
+            if spent > _FIRST_GUESS_SECONDS:
+                rest = f", and {duration(later)} for the points after these" * bool(later)
+                show(
+                    f"{name}: about {duration(left)} left{rest}", round(spent), round(spent + left)
+                )
 
         yield tell

@@ -90,7 +90,12 @@ def _error(step: Step) -> str | None:
 
 def _operator(step: Step) -> str | None:
     first = next(iter(step.operators), None)
-    if first and first.name != OUTSIDE and first.added(step.series.unit) / step.added >= _BLAMED:
+    if (
+        first
+        and step.added
+        and first.name != OUTSIDE
+        and first.added(step.series.unit) / step.added >= _BLAMED
+    ):
         return first.name
     return None
 
@@ -110,10 +115,13 @@ def topic_of(step: Step) -> str:
 
 def headline(step: Step) -> str:
     topic, judged = topic_and_rest(step)[0], step.judged
+    as_subject = re.sub(r"^(the|a) ", lambda article: article[0].title(), topic)
     if judged.verdict in (Verdict.BROKEN, Verdict.FIXED):
-        topic = re.sub(r"^(the|a) ", lambda article: article[0].title(), topic)
         better = "began to work" if _is_newly_supported(step) else "was repaired"
-        return f"{topic} {'stopped working' if judged.verdict.is_worse else better} {when(step)}"
+        what = "stopped working" if judged.verdict.is_worse else better
+        return f"{as_subject} {what} {when(step)}"
+    if judged.reason:
+        return f"{as_subject} {judged.reason}, since a change {when(step)}"
     verb = "rose" if judged.verdict.is_worse else "fell"
     if judged.ratio:
         cells = filter(None, (judged.before, judged.after))

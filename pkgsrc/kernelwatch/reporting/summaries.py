@@ -152,7 +152,8 @@ def _largest(
             values = " → ".join(shown(cell, row.unit) for cell in cells)
             where = ", ".join(filter(None, [names.metric(row.benchmark), rest]))
             more = f", and {len(others)} more" if others else ""
-            yield f"{size}{verdict.word(row.unit)}: {topic} ({where}: {values}){more}"
+            change = row.judged.reason or f"{size}{verdict.word(row.unit)}"
+            yield f"{change}: {topic} ({where}: {values}){more}"
 
 
 def _by_cause(results: Iterable[Result]) -> Iterator[str]:

@@ -62,7 +62,7 @@ def read(path: Path) -> Bundle:
 def _check_shape(bundle: Bundle) -> None:
     for run in bundle.runs:
         # These values become file names.
-        for point in _origins(run):
+        for point in (*_origins(run), *run.same):
             if not re.fullmatch(r"[0-9a-f]{40,64}", point):
                 raise UserError(f"{point!r} is neither a commit's hash nor a release's id")
         if not re.fullmatch(r"[\w.-]+", run.environment):

@@ -20,6 +20,7 @@ VARIANT = "variant"  # it ran as another case than its name says
 ONE_SAMPLE = "one_sample"  # from `asv run --quick`, or from a run that ended before its rounds
 QUARTILES = "quartiles"  # of an unpaired time's samples
 CALLS = "calls"  # over which memory was held
+HELD = "held"  # the bytes that each call of a plain benchmark keeps
 
 Profile = dict[str, Any]  # as `measure/profiles.py` writes it
 
@@ -43,6 +44,8 @@ class Pairing:
     busy: bool  # in every round
     partners: frozenset[str]  # the points that it took turns with
     baselines: tuple[tuple[str, str], ...]  # the names and fingerprints of those in its rings
+    company: int | None = None  # equal for rivals that are drawn from the same turns
+    growth: Fit | None = None  # of a long run's time, from its first call to its last
 
     @cached_property
     def _ratio(self) -> tuple[float, float, float]:
@@ -72,6 +75,7 @@ class Cell:
     basis: str = ""  # how it was measured; numbers on two bases are never joined or compared
     pairing: Pairing | None = None
     profiles: tuple[tuple[frozenset[str], Profile], ...] = ()  # each with its ring's points
+    growth: float = 1.0  # of a long run's own time
     wrong: bool = False  # it is the error of a wrong result
     failed_too: Reading | None = None  # in a later round, which does not outweigh the numbers
     others: tuple[Cell, ...] = field(default=(), repr=False)  # the same point on other bases

@@ -64,6 +64,9 @@ class Ring:
     sides: tuple[Side, ...]
     busy: bool = False  # other work disturbed these rounds
     stated: Stated | None = None
+    company: tuple[int, int] | None = (
+        None  # a mark that its rivals' rings have too, and their count
+    )
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Run:
     rings: tuple[Ring, ...]
     removed: tuple[tuple[str, str], ...] = ()  # points, and their benchmarks that no longer count
     notes: dict[str, Any] = field(default_factory=dict)  # for people, such as a check's warnings
+    same: dict[str, str] = field(default_factory=dict)  # commits with the code of a measured one
 
     @property
     def machine(self) -> str:
@@ -156,7 +160,7 @@ def encode(run: Run) -> dict[str, Any]:
     return {"format": FORMAT, **vars(run), "rings": rings, "provenance": origins}
 
 
-_OPTIONAL = ("busy", "stated")
+_OPTIONAL = ("busy", "stated", "company")
 
 
 def decode(data: Any) -> Run:
@@ -182,7 +186,13 @@ def decode(data: Any) -> Run:
     def ring(one: dict[str, Any]) -> Ring:
         stated = Stated(**one["stated"]) if "stated" in one else None
         sides = tuple(map(side, one["sides"]))
-        return Ring(**{**one, "params": tuple(one["params"]), "sides": sides, "stated": stated})
+        mark, count = one.get("company", (0, 0))
+        fields = {
+            "sides": sides,
+            "stated": stated,
+            "company": (int(mark), int(count)) if count else None,
+        }
+        return Ring(**{**one, "params": tuple(one["params"]), **fields})
 
     try:
         if data["format"] != FORMAT:
@@ -190,6 +200,7 @@ def decode(data: Any) -> Run:
         origins = list(map(dict, data["provenance"]))
         run = Run(
             **{key: data[key] for key in ("command", "finished", "setup", "dates", "notes")},
+            same={str(point): str(other) for point, other in data["same"].items()},
             rings=tuple(map(ring, data["rings"])),
             removed=tuple((point, benchmark) for point, benchmark in data["removed"]),
         )

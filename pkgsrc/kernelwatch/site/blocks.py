@@ -133,7 +133,7 @@ def entry(site: Site, snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) 
 
 
 def doubts(cells: Iterable[Cell]) -> list[str]:
-    """About a ratio of these. A machine's speed may have changed between the two kinds of run."""
+    """About a ratio of these. A machine's speed may have changed between their runs."""
     kinds = {bool(cell.pairing) for cell in cells if cell.value is not None}
     return ["doubtful: only some of these times are paired"] if len(kinds) > 1 else []
 

@@ -2,32 +2,49 @@
 
 from __future__ import annotations
 
-import random
+import math
 import statistics
-from typing import Iterable, Mapping
+from typing import Hashable, Iterable, Mapping
 
 import torch
 
-from kernelwatch.measure import gpu
+from kernelwatch.analysis import ratios
+from kernelwatch.engine.interleaving import Interleaver
+from kernelwatch.measure import gpu, interleaved
 from kernelwatch.measure.devices import Call, Device
 
 
+class _Contender:
+    """A member of a ring that is a call in this process."""
+
+    def __init__(self, device: Device, call: Call, is_quick: bool) -> None:
+        self._device, self._call, self._is_quick = device, call, is_quick
+        self.case: Hashable = None
+        self.said, self.turns = interleaved.START, 0
+        self.samples: list[float] = []
+
+    def resume(self, reply: int) -> None:
+        self.said = "" if reply & interleaved.STOP else interleaved.SAMPLE
+
+    def listen(self) -> None:
+        if self.said and self._is_quick:
+            self._call()  # the one before may have left another thread pool spinning
+        if self.said:
+            self.samples.append(self._device.seconds(self._call))
+
+
 def race(device: Device, calls: Mapping[str, Call], seconds: float = 0.6) -> dict[str, float]:
-    """Each contender's median. Those over three times slower than the runner-up drop out early."""
-    samples = {
-        name: [device.seconds(call), device.seconds(call)][1:] for name, call in calls.items()
-    }
-    first = sorted(times[0] for times in samples.values())
-    pace = first[min(1, len(first) - 1)]
-    order = [name for name, times in samples.items() if times[0] <= 3 * pace]
-    shuffler = random.Random(0)
-    for _ in range(max(6, min(40, int(seconds / pace)))):
-        shuffler.shuffle(order)
-        for name in order:
-            if pace < 0.02:
-                calls[name]()  # the one before may have left another thread pool spinning
-            samples[name].append(device.seconds(calls[name]))
-    return {name: statistics.median(times) for name, times in samples.items()}
+    """Each contender's time. Those over three times slower than the runner-up take no turns."""
+    times = {name: min(device.seconds(call), device.seconds(call)) for name, call in calls.items()}
+    pace = sorted(times.values())[min(1, len(times) - 1)]
+    ring = {n: _Contender(device, calls[n], pace < 0.02) for n in calls if times[n] <= 3 * pace}
+    first, *_ = members = list(ring.values())
+    first.turns = max(6, min(40, int(seconds / pace)))
+    Interleaver().run(members)
+    for name, member in ring.items():
+        ratio = math.exp(ratios.of_round(tuple(first.samples), tuple(member.samples))[0])
+        times[name] = ratio * statistics.median(first.samples)
+    return times
 
 
 def on_device(call: Call, wall_seconds: float) -> float:
@@ -66,8 +83,8 @@ class Score:
 
     def summarise(self) -> None:
         print()
-        for name, ratios in self._ratios.items():
-            summary(name, ratios)
+        for name, found in self._ratios.items():
+            summary(name, found)
 
 
 def header(*names: str) -> None:
@@ -84,8 +101,8 @@ def ms(seconds: float) -> str:
     return f"{float(f'{seconds * 1e3:.3g}'):g}"
 
 
-def summary(name: str, ratios: Iterable[float]) -> None:
-    found = list(ratios)
+def summary(name: str, factors: Iterable[float]) -> None:
+    found = list(factors)
     print(
         f"{name}: geometric mean {statistics.geometric_mean(found):.2f}×, worst {min(found):.2f}×"
     )

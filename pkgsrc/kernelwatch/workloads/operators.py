@@ -36,6 +36,7 @@ class Operator(StandardSuite):
         if cls.implementations:
             grid["implementation"] = cls.implementations
         cls.param_names, cls.params = list(grid), [list(values) for values in grid.values()]
+        cls.rivals = ("dtype", "implementation")
         cls.has_optimizer = cls.optimizer is not Operator.optimizer
         super().__init_subclass__()
 

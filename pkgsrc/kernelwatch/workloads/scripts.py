@@ -34,6 +34,7 @@ def suite_of(path: str, function: str, folder: str) -> type[Suite]:
         "make_case": functools.partial(ScriptCase, path, function, folder),
         "track_time": metric("time", "seconds"),
         "track_peak_memory": metric("peak_memory", "bytes"),
+        "track_held_memory": metric("held_memory", "bytes"),
     }
     return type(function, (Suite,), members)
 
@@ -44,7 +45,7 @@ class ScriptCase:
     function: str
     folder: str
 
-    metrics = ("time", "peak_memory")
+    metrics = ("time", "peak_memory", "held_memory")
     preset = "quick"
     runs_users_code = True
 
@@ -64,9 +65,9 @@ class ScriptCase:
         call()
         on_gpu = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated() > 0
         device = devices.open_device("cuda" if on_gpu else "cpu")
-        if wanted("peak_memory"):
+        if wanted("peak_memory", "held_memory"):
             call()  # an optimizer's state and the gradients are made in the first two steps
-            yield "peak_memory", meters.peak_memory(device, call)
+            yield from zip(("peak_memory", "held_memory"), meters.memory(device, call))
         if wanted("time"):
             yield "time", meters.steady_time(device, call)
 

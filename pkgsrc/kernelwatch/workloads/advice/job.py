@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 LAYERS = ("gcn", "gin", "sage", "sage-max", "gat")
+BANDWIDTH = "bandwidth"  # the name of a further case, and of its metric
 
 
 @dataclass(frozen=True)

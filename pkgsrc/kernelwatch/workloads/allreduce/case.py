@@ -15,7 +15,7 @@ from typing import Iterator, Sequence
 
 import torch
 
-from kernelwatch.measure import compat, hardware, interleaved, isolation, provenance, record
+from kernelwatch.measure import compat, hardware, host, interleaved, provenance, record
 from kernelwatch.measure.record import STANDARD_METRICS, NoNumber, Outcome, Reading
 from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.allreduce import rank
@@ -40,7 +40,7 @@ class AllReduceCase:
     def measure(self) -> Iterator[tuple[str, Reading]]:
         """The ranks are forked, so this process must use neither CUDA nor torch's threads.
 
-        A hang is ended by `isolation`, which kills the whole process group.
+        A hang is ended by the engine, which kills the whole process group.
         """
         fork = multiprocessing.get_context("fork")
         with tempfile.TemporaryDirectory() as scratch:
@@ -60,7 +60,7 @@ class AllReduceCase:
         yield from said[0].items()
 
     def _run(self, number: int, report: Path) -> None:
-        isolation.die_with_parent()
+        host.die_with_parent()
         if number:
             interleaved.leave()
         cores = hardware.physical_cores()
@@ -118,6 +118,6 @@ def _first_cause(codes: list[int | None], reports: list[dict[str, Reading]]) -> 
             order = 2 if said.outcome is Outcome.CRASHED else 1
             causes.append((order, NoNumber(said.outcome, f"rank {number}: {said.reason}")))
         elif code:
-            reason = f"rank {number} {isolation.describe_exit(code)}"
+            reason = f"rank {number} {host.describe_exit(code)}"
             causes.append((0, NoNumber(Outcome.CRASHED, reason)))
     return min(causes, key=lambda cause: cause[0])[1]

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.engine.passes import Order, Report
+from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.system import commands
 
-FORMAT = 1
+FORMAT = 2
 _LIFETIME = 24 * 3600  # after that the machine may be another, for all that it has the same name
 
 
@@ -36,14 +40,30 @@ class Journal:
                 f"resuming with {count} measurements of an unfinished run, kept in {path}"
             )
 
-    def take(self, case: str) -> Any:
-        """Each is handed out once, so that a further round measures afresh."""
-        return self._earlier[case].pop(0) if self._earlier[case] else None
-
-    def add(self, case: str, result: object) -> None:
-        entry = {"format": FORMAT, "time": time.time(), "case": case, "result": result}
-        with self._path.open("a") as file:
-            file.write("\n" + json.dumps(entry))
+    def replayed(
+        self, orders: Sequence[Order], measure: Callable[[Sequence[Order]], list[Report]]
+    ) -> list[Report]:
+        """Each earlier result is handed out once, so that a further round measures afresh."""
+        name = repr(
+            [(o.side.name, o.case.name, [t.metric for t in o.targets], o.flags) for o in orders]
+        )
+        if self._earlier[name]:
+            return [
+                Report(
+                    **{
+                        **one,
+                        "readings": {k: Reading.from_dict(v) for k, v in one["readings"].items()},
+                    }
+                )
+                for one in self._earlier[name].pop(0)
+            ]
+        reports = measure(orders)
+        if not any(r.outcome is Outcome.CRASHED for one in reports for r in one.readings.values()):
+            result = [dataclasses.asdict(dataclasses.replace(one, output="")) for one in reports]
+            entry = {"format": FORMAT, "time": time.time(), "case": name, "result": result}
+            with self._path.open("a") as file:
+                file.write("\n" + json.dumps(entry))
+        return reports
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Takes sides and cases, and gives rings. It knows nothing of asv's loop."""

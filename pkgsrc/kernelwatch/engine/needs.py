@@ -1,0 +1,162 @@
+"""Which sides of a case need another round. docs/timing.md explains the rules."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernelwatch.analysis import cells, judge
+from kernelwatch.analysis.judge import Judgement
+from kernelwatch.engine.cases import Side, Target
+from kernelwatch.engine.trials import Trial
+from kernelwatch.results.quantities import Quantity, Thresholds
+from kernelwatch.results.runs import Params, Ring
+from kernelwatch.results.verdicts import MUST_RULE_OUT, Verdict
+
+_CONFIRMING = 3  # further rounds, once a time looks changed
+_CHANGED_READINGS = 3  # of memory or error that looks changed
+_LOOKS = 10  # it looks after every round, which takes about this much more of the risk
+_SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budget; it gets so many
+
+
+@dataclass(frozen=True)
+class Plan:
+    fewest: int = 4  # rounds of each time, whatever the budget
+    most: int = 12
+    series_seconds: float = 0.06  # of turns, by each side in a round
+    reach: float = 1.1  # the step that a time should show
+    seconds: float = 1.3  # after so long for each side of a time, it is left as wide as it is
+    budget: float | None = None  # with one, rounds go on until each case has a verdict
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    quick: bool = False  # each time is one sample
+
+
+# For cases that are picked with -b.
+CHOSEN = Plan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
+CHECK = Plan(fewest=4, most=160, series_seconds=0.15)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What is known from earlier runs."""
+
+    order: Sequence[Sequence[str]] = ()  # the points of each axis, the new ones among them
+    rings: Mapping[tuple[str, str | None, Params], Sequence[Ring]] = field(default_factory=dict)
+
+    def of(self, trial: Trial, target: Target) -> Sequence[Ring]:
+        return self.rings.get((target.benchmark, target.version, trial.case.params), ())
+
+
+@dataclass(frozen=True)
+class Need:
+    sides: frozenset[Side] = frozenset()
+    is_owed: bool = False  # whatever the budget
+    is_urgent: bool = False
+
+    def __or__(self, other: Need) -> Need:
+        flags = (self.is_owed or other.is_owed, self.is_urgent or other.is_urgent)
+        return Need(self.sides | other.sides, *flags)
+
+
+def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
+    """With no sides, it is settled."""
+    live = trial.live(target)
+    is_time = trial.takes_turns(target)
+    unchecked = [s for s in live if not s.is_baseline and not _has_run(trial, target, s)]
+    if unchecked or plan.quick or (is_time and len(live) < 2) or not live:
+        return Need(frozenset(unchecked), is_owed=bool(unchecked))
+    counts = {side: trial.count(target, side) for side in live}
+    if (
+        is_time
+        and min(counts.values()) < plan.fewest
+        and len(trial.rounds[target]) < 3 * plan.fewest
+    ):
+        return Need(frozenset(live), is_owed=True, is_urgent=True)
+    need = Need()
+    if (is_time and plan.fewest == plan.most) or (target.is_time and not is_time):
+        return need
+    for ends, judged in _neighbours(trial, target, plan, stored):
+        sides = [side for side in live if side.name in ends]
+        if len(sides) < 2:  # the other is stored, and the baseline is the way to it
+            sides += [side for side in live if side.is_baseline]
+        count = trial.count(target, *sides)
+        if sides and count < plan.most and len(trial.rounds[target]) < 2 * plan.most:
+            if judged.after and judged.after.pairing:
+                need |= _of_a_time(trial, target, ends, judged, sides, plan)
+            elif count < (
+                _CHANGED_READINGS if judged.verdict is not Verdict.SAME else _readings(target, plan)
+            ):
+                need |= Need(frozenset(sides), is_owed=True, is_urgent=True)
+    return need
+
+
+def _has_run(trial: Trial, target: Target, side: Side) -> bool:
+    return (target, side) in trial.checked or bool(trial.count(target, side))
+
+
+def _readings(target: Target, plan: Plan) -> int:
+    """A check looks twice at a plain `track_` benchmark, to learn whether it varies."""
+    return 2 if plan.budget and Quantity.of(target.unit) is Quantity.OTHER else 1
+
+
+def _of_a_time(
+    trial: Trial,
+    target: Target,
+    ends: tuple[str, str],
+    judged: Judgement,
+    sides: list[Side],
+    plan: Plan,
+) -> Need:
+    count, wanted = trial.count(target, *sides), frozenset(sides)
+    if judged.verdict.is_change:
+        seen = trial.confirming.setdefault((target, *ends), count)
+        return Need(wanted, is_owed=True, is_urgent=True) if count < seen + _CONFIRMING else Need()
+    if judged.verdict is Verdict.SAME:
+        return Need()
+    factor = plan.thresholds.factor(target.unit)
+    looks_changed = not 1 / factor < (judged.ratio or 1) < factor
+    if plan.budget:
+        is_wide = not judged.interval or judged.interval[1] > MUST_RULE_OUT
+        is_urgent = (looks_changed or is_wide) and not target.is_first_call
+        is_slow = trial.last_seconds > _SLOW_SHARE * plan.budget and count < _SLOW_ROUNDS
+        return Need(wanted, is_owed=is_urgent and is_slow, is_urgent=is_urgent)
+    # A first call is one sample a process, and would take all the time.
+    times = sum(trial.takes_turns(one) for one in trial.targets) * len(trial.wanted)
+    allowance = plan.seconds * times * (2 if looks_changed else 1)
+    is_open = looks_changed or judged.reach > plan.reach
+    return (
+        Need(wanted)
+        if is_open and trial.seconds < allowance and not target.is_first_call
+        else Need()
+    )
+
+
+def _neighbours(
+    trial: Trial, target: Target, plan: Plan, stored: Stored
+) -> Iterator[tuple[tuple[str, str], Judgement]]:
+    """Each new point against the one before it and the one after, or else against the baseline."""
+    found = cells.of([*stored.of(trial, target), *trial.rings(target)], target.unit)
+    new = [side.name for side in trial.live(target) if not side.is_baseline]
+    risk = plan.thresholds.risk / (_LOOKS if plan.budget else 1)
+    thresholds, alone = dataclasses.replace(plan.thresholds, risk=risk), set(new)
+    for axis in stored.order or [new]:
+        numbers = [name for name in axis if name in found and found[name].value is not None]
+        for old, young in itertools.pairwise(numbers):
+            if old in new or young in new:
+                judged = judge.compare(
+                    found[old], found[young], target.benchmark, target.unit, thresholds
+                )
+                if judged.verdict is not Verdict.NOT_COMPARABLE:
+                    alone -= {old, young}
+                    yield (old, young), judged
+    for name in sorted(alone):
+        if name in found and (pairing := found[name].pairing):
+            low, _, high = pairing.fit.ratio(pairing.fixed, pairing.node, risk)
+            reach = (high / low) ** math.sqrt(0.5)  # against a later point that is as sure
+            yield (
+                (name, name),
+                Judgement(Verdict.INCONCLUSIVE, None, found[name], 1, (1 / reach, reach)),
+            )

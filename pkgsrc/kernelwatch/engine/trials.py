@@ -1,0 +1,102 @@
+"""What has been measured of one case, and the rings that it makes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from kernelwatch.engine.cases import Case, Side, Target
+from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.results import provenance_diff, runs
+from kernelwatch.results.points import METHOD, ONE_SAMPLE
+from kernelwatch.results.runs import Ring
+
+Round = dict[Side, Reading]
+_OF_A_ROUND = ("busy", "series", "rivals")
+_CRASHES = 2  # after which a side leaves; any other failure will come again
+
+
+@dataclass(eq=False)
+class Trial:
+    case: Case
+    wanted: dict[Side, tuple[Target, ...]]  # the points in their order, and then the baselines
+    rounds: dict[Target, list[Round]] = field(default_factory=lambda: defaultdict(list))
+    # Of a time, from the process that compared the case's result with its reference.
+    checked: dict[tuple[Target, Side], Reading] = field(default_factory=dict)
+    confirming: dict[tuple[Target, str, str], int] = field(default_factory=dict)
+    needs: dict[Side, tuple[int, float]] = field(default_factory=dict)  # bytes, and of the GPU
+    apart: int = 0  # 1 if it does not fit beside its rivals, and 2 if its sides do not fit together
+    seconds: float = 0.0  # of all its rounds
+    last_seconds: float = 0.0
+    outputs: dict[Side, str] = field(default_factory=dict)
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(target for targets in self.wanted.values() for target in targets))
+
+    def takes_turns(self, target: Target) -> bool:
+        """A GPU's process serves many cases, so its first call is none."""
+        return target.is_time and not (target.is_first_call and self.case.needs_cuda)
+
+    def live(self, target: Target) -> list[Side]:
+        """The sides that can still give a number."""
+
+        def has_left(side: Side) -> bool:
+            gaps = [
+                r[side].outcome for r in self.rounds[target] if side in r and r[side].value is None
+            ]
+            return len(gaps) >= _CRASHES or any(gap is not Outcome.CRASHED for gap in gaps)
+
+        return [s for s, targets in self.wanted.items() if target in targets and not has_left(s)]
+
+    def count(self, target: Target, *sides: Side) -> int:
+        """The rounds in which all of these gave a number, and a time had company."""
+        least = 2 if self.takes_turns(target) else 1
+        numbers = ({s for s in one if one[s].value is not None} for one in self.rounds[target])
+        return sum(len(found) >= least and found.issuperset(sides) for found in numbers)
+
+    def rings(self, target: Target) -> Iterator[Ring]:
+        """Rounds with the same working sides make one ring. Each failure of a point is its own."""
+        empty = Ring(target.benchmark, self.case.params, target.version, target.unit, ())
+        groups: dict[tuple[tuple[Side, ...], bool], list[Round]] = defaultdict(list)
+        for one in self.rounds[target]:
+            sides = tuple(sorted((s for s in one if one[s].value is not None), key=self._order))
+            if len(sides) > self.takes_turns(target) and not sides[-1].is_baseline:
+                groups[sides, any(one[side].details.get("busy") for side in sides)].append(one)
+        for (sides, is_busy), found in groups.items():
+            details = found[0][sides[0]].details
+            company = (details["series"], details["rivals"]) if "rivals" in details else None
+            stored = tuple(self._side(target, side, [one[side] for one in found]) for side in sides)
+            yield dataclasses.replace(empty, sides=stored, busy=is_busy, company=company)
+        paired = {side for sides, _ in groups for side in sides}
+        for (of, side), reading in self.checked.items():
+            if of == target and side not in paired:
+                alone = runs.side_of(side.name, [reading.with_details(**{ONE_SAMPLE: True})])
+                yield dataclasses.replace(empty, sides=(alone,))
+        for side, reading in (pair for one in self.rounds[target] for pair in one.items()):
+            if reading.value is None and not side.is_baseline:
+                yield dataclasses.replace(empty, sides=(runs.side_of(side.name, [reading]),))
+
+    def _order(self, side: Side) -> tuple[bool, int]:
+        return not side.is_baseline, list(self.wanted).index(side)
+
+    def _side(self, target: Target, side: Side, readings: list[Reading]) -> runs.Side:
+        first, checked = readings[0], self.checked.get((target, side), readings[0])
+        details = {
+            k: v for k, v in {**checked.details, **first.details}.items() if k not in _OF_A_ROUND
+        }
+        if any(reading.details.get("throttled") for reading in readings):
+            details["throttled"] = True
+        if side.is_baseline:
+            details = {key: value for key, value in details.items() if key == METHOD}
+        first = dataclasses.replace(first, details=details, provenance=checked.provenance)
+        return runs.side_of(
+            side.name, [first, *readings[1:]], fingerprint(first) * side.is_baseline
+        )
+
+
+def fingerprint(reading: Reading) -> str:
+    method: Mapping[str, str] = {k: v for k, v in reading.details.items() if k == METHOD}
+    return provenance_diff.fingerprint({**reading.provenance, **method})

@@ -1,0 +1,69 @@
+"""The processes that a call starts or keeps, such as a DataLoader's workers."""
+
+from __future__ import annotations
+
+import contextlib
+import resource
+import threading
+from pathlib import Path
+from typing import Iterator
+
+from kernelwatch.measure import hardware
+
+_POLL_SECONDS = 0.002
+
+
+def descendants(pid: int | str = "self") -> list[int]:
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # it has ended
+            found += list(map(int, listing.read_text().split()))
+    return [*found, *(further for child in found for further in descendants(child))]
+
+
+def have_run() -> bool:
+    """Whether this process has any, or has had."""
+    return bool(descendants() or resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._first: dict[int, int] = {}
+        self._growth: dict[int, int] = {}
+
+    @property
+    def peak(self) -> int:
+        """The sum of the most that each has grown by, in resident bytes, without mapped files."""
+        return sum(self._growth.values())
+
+    def look(self) -> None:
+        for pid in descendants():
+            with contextlib.suppress(OSError):
+                most, now, files = (
+                    hardware.proc_bytes(f"/proc/{pid}/status", key)
+                    for key in ("VmHWM", "VmRSS", "RssFile")
+                )
+                grown = most - files - self._first.setdefault(pid, now - files)
+                self._growth[pid] = max(self._growth.get(pid, 0), grown)
+
+
+@contextlib.contextmanager
+def watched() -> Iterator[Watch]:
+    watch, done = Watch(), threading.Event()
+
+    def keep_looking() -> None:
+        while not done.wait(_POLL_SECONDS):
+            watch.look()
+
+    for pid in descendants():
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{pid}/clear_refs").write_text("5")  # its peak starts anew
+    watch.look()
+    thread = threading.Thread(target=keep_looking)
+    thread.start()
+    try:
+        yield watch
+    finally:
+        done.set()
+        thread.join()
+        watch.look()

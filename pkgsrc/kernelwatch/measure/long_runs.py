@@ -1,0 +1,47 @@
+"""The time of users' code, as a long run pays it. docs/timing.md explains the rules.
+
+No call goes untimed between its turns, and the turns are averaged, so a cost that comes on every
+fiftieth call is in the time.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+import threading
+import time
+from typing import Callable
+
+from kernelwatch.measure import children, heap, interleaved, settings
+from kernelwatch.measure.record import LONG_RUN, LONG_TURNS, Reading, time_reading
+
+_CALLS = 100  # or a multiple of it
+_LEAST_SECONDS, _MOST_SECONDS = 0.04, 3.5
+_FEW_TURNS = 2  # for slow calls; and where workers would go on while the side is stopped
+_QUICK_SECONDS = 0.05
+
+
+def time_of(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
+    """`seconds(n)` makes n calls, and returns the time of one."""
+
+    def wall() -> float:
+        start = time.perf_counter()
+        seconds(1)
+        return time.perf_counter() - start
+
+    if settings.one_sample():
+        return time_reading([seconds(1)])
+    if (quickest := wall()) < _QUICK_SECONDS:
+        quickest = min(quickest, heap.settle(wall))
+    has_workers = children.have_run() or threading.active_count() > 1
+    calls = min(_CALLS * math.ceil(_LEAST_SECONDS / _CALLS / quickest), _MOST_SECONDS / quickest)
+    turns = _FEW_TURNS if has_workers or calls < LONG_TURNS else LONG_TURNS
+    number = max(int(calls / turns), 1)
+    # Workers would inherit the one core that the caller is bound to.
+    taken = interleaved.take_turns(
+        lambda: seconds(number), cores=0 if has_workers else cores, turns=turns
+    )
+    details = {**taken.details, "method": LONG_RUN}
+    return Reading(
+        statistics.fmean(taken.samples), samples=taken.samples, number=number, details=details
+    )

@@ -1,0 +1,131 @@
+"""The one program that the engine starts in a stack. It imports, forks and measures as it is told.
+
+A worker that has imported a library is forked for each case, so the import is paid once.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import importlib
+import json
+import os
+import signal
+import sys
+import traceback
+from multiprocessing import reduction
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Callable
+
+from kernelwatch.measure import hardware, heap, host, settings
+from kernelwatch.measure.record import Outcome, metrics_of
+
+_RARE_COLLECTIONS = 50_000  # new objects between two; the usual 700 slow torch's import
+_USUAL_COLLECTIONS = gc.get_threshold()[0]
+
+
+def main() -> None:
+    host.die_with_parent()
+    # A scheduler signals all of a job's processes, and only the host is to act on it.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    gc.set_threshold(_RARE_COLLECTIONS)
+    host.connection = Connection(int(sys.argv[1]))
+    del sys.path[0]  # the working folder
+    host.tell("done", os.getpid())
+    with contextlib.suppress(EOFError):
+        while True:
+            command, output, *arguments = host.listen()
+            _redirect(output)
+            answer = _COMMANDS[command](*arguments)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            host.tell("done", answer)
+    os._exit(0)
+
+
+def _redirect(path: str) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(file, stream)
+    os.close(file)
+
+
+def _fork() -> int:
+    """Both answer with the child's id, each on its own line."""
+    assert host.connection
+    line = reduction.recv_handle(host.connection)
+    gc.freeze()  # or the child would pay for the collections that were put off
+    if child := os.fork():
+        os.close(line)
+        return child
+    os.setpgrp()  # the engine stops and kills it with all that it starts
+    host.die_with_parent()
+    host.connection.close()
+    host.connection = Connection(line)
+    return os.getpid()
+
+
+def _wait(child: int) -> int:
+    status = os.waitpid(child, 0)[1]
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def _prepare(function: str, arguments: list[Any]) -> dict[str, Any]:
+    """Whatever cases share. No process that is forked after CUDA has started can use a GPU."""
+    try:
+        answer = _resolve(function)(*arguments)
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        return {"failed": True}
+    compat = sys.modules.get("kernelwatch.measure.compat")
+    return {"answer": answer, "started_cuda": bool(compat and compat.has_started_cuda())}
+
+
+def _resolve(name: str) -> Callable[..., Any]:
+    module, _, function = name.rpartition(":")
+    found: Callable[..., Any] = getattr(importlib.import_module(module), function)
+    return found
+
+
+def _measure(function: str, arguments: list[Any], request: list[str]) -> dict[str, Any]:
+    """Each reading is sent as it comes, so that the end of this process does not lose it."""
+    from kernelwatch.measure import compat, provenance
+
+    os.environ[settings.REQUEST] = json.dumps(request)
+    gc.set_threshold(_USUAL_COLLECTIONS)
+    with contextlib.suppress(OSError):  # should the kernel act first, it picks this process
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    resident, end = hardware.proc_bytes("/proc/self/status", "VmRSS"), None
+    if settings.KEEP_HEAP in request:
+        heap.keep()
+    heap.shuffle()
+    host.tell("origin", provenance.collect(with_blas=False))
+    try:
+        case = _resolve(function)(*arguments)
+        missing = set(filter(settings.wanted, metrics_of(case)))
+        for metric, reading in case.measure():
+            host.tell("reading", metric, dataclasses.asdict(reading))
+            missing.discard(metric)
+            if not missing:
+                break
+    except Exception as error:
+        failure = compat.explain(error)
+        end = [failure.outcome, failure.reason]
+        if failure.outcome is Outcome.CRASHED:
+            traceback.print_exc()
+    host.tell("origin", provenance.collect(in_any_case=settings.PLAIN in request))
+    grown = hardware.proc_bytes("/proc/self/status", "VmHWM") - resident
+    return {"end": end, "bytes": grown}
+
+
+_COMMANDS: dict[str, Callable[..., object]] = {
+    "fork": _fork,
+    "wait": _wait,
+    "prepare": _prepare,
+    "measure": _measure,
+}
+
+if __name__ == "__main__":
+    main()
