@@ -90,10 +90,8 @@ def test_the_parts_add_up_to_the_change_and_the_largest_leads(times):
 def test_a_real_profile_counts_calls_and_gives_memory_to_the_operator_that_asks(
     device, tmp_path, monkeypatch
 ):
-    (tmp_path / "request").write_text(
-        json.dumps([settings.EXPLAIN, f"{settings.TRACES}{tmp_path}"])
-    )
-    monkeypatch.setenv(settings.REQUEST, str(tmp_path / "request"))
+    request = [settings.EXPLAIN, f"{settings.TRACES}{tmp_path}"]
+    monkeypatch.setenv(settings.REQUEST, json.dumps(request))
     x, index = (
         torch.ones(1000, 64, device=device, requires_grad=True),
         torch.arange(1000, device=device).repeat(4),

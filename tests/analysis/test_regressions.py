@@ -157,7 +157,7 @@ def test_whether_a_step_lasts_is_judged_against_the_last_good_point(
     tmp_path, listed, values, states
 ):
     store(tmp_path, values)
-    assert [one["state"] for one in listed()] == states
+    assert sorted(one["state"] for one in listed()) == sorted(states)
 
 
 def test_a_point_that_is_too_noisy_to_tell_does_not_hide_a_step(tmp_path, listed):

@@ -31,19 +31,15 @@ def test_asv_has_each_internal(internal):
     )
 
 
-def test_the_fork_server_still_polls_with_sleep():
-    assert "time.sleep(" in inspect.getsource(pkgutil.resolve_name("asv_runner.server"))
-
-
 def test_private_attributes_are_listed_and_used_in_the_plugin_alone():
-    listed = {internal.name for internal in patches.INTERNALS} | {"_replace"}  # a namedtuple's
+    listed = {internal.name for internal in patches.INTERNALS} | {"_replace", "_exit"}  # Python's
     for path in PACKAGE.rglob("*.py"):
         source = path.read_text()
-        in_plugin = path.parent.name == "asv_plugin"
+        in_plugin = path.parent.name == "asv_plugin" or path.name == "asv_benchmarks.py"
         if not in_plugin and not re.search(r"^\s*(from|import) asv", source, re.M):
             continue
         attributes = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Attribute)]
-        own = set(re.findall(r"def (_\w+)", source))
+        own = set(re.findall(r"(?:def |^    )(_\w+)[(:]", source, re.M))
         own |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
         private = {node.attr for node in attributes if re.match("_[a-z]", node.attr)} - own
         assert private <= (listed if in_plugin else set()), path

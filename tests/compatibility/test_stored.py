@@ -77,7 +77,7 @@ def test_a_history_a_check_a_bundle_and_an_acceptance(tmp_path, release):
 
 def test_the_operators_of_a_stored_check_still_explain_its_step(tmp_path):
     project = opened(tmp_path, "982f8ae")
-    (path,) = tmp_path.glob("results/*/checks/*.check")
+    path = min(tmp_path.glob("results/*/checks/*.check"))
     case = next(c for c in json.loads(path.read_text())["cases"] if c["unit"] == "seconds")
     for result in tmp_path.glob("results/*/*-py3.json"):
         result.unlink()

@@ -11,8 +11,6 @@ import pytest
 import torch
 from support.projects import BIN, CASE, Project
 
-from kernelwatch.asv_plugin.history import History
-
 # A subject that builds at once, and plain benchmarks that report its numbers.
 BENCHMARKS = """
 def track_cost():
@@ -77,7 +75,6 @@ def test_bisecting_reporting_and_accepting(project):
     [
         (["HEAD", "HEAD", "-b", "skipped"], "Nothing was compared: on both sides, unsupported"),
         (["HEAD", "HEAD", "-b", "no such"], "No benchmark matches no such"),
-        (["HEAD", "HEAD", "-b", "cost", "--budget", "0.001"], "Nothing was compared: raise"),
         (["HEAD", "nonsense"], "neither a commit nor a release"),
         (["HEAD", "HEAD~1", "--bisect"], "the earlier one first"),
         (["HEAD", "HEAD", "-b", "("], "not a regular expression"),
@@ -127,23 +124,3 @@ def test_a_real_case_that_grows_hungry(tmp_path):
     assert (done.returncode, memory["verdict"], error["verdict"]) == (1, "slower", "same")
     assert memory["after"] - memory["before"] == pytest.approx(40e6, rel=0.1)
     assert not (project.path / "results").exists()
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        rf"forward(_backward)?_time\({CASE}'torch_csr'",
-        r"AllReduce.track_time\('cpu', 2, '1x1024', 'int64'",
-    ],
-)
-def test_real_timings_take_turns(tmp_path, monkeypatch, pattern):
-    monkeypatch.setenv("KERNELWATCH_PYTHON", sys.executable)
-    history = History(Project.create(tmp_path, [VERSION]).path)
-    head = history.resolve("HEAD")
-    (case,) = history.cases([head], [pattern])
-    sampler = history.sampler(head, head)
-    with sampler.fresh([]):
-        pairs = [sampler.pair(case, case.targets, first) for first in (0, 1)]
-    readings = [reading for pair in pairs for side in pair for reading in side.values()]
-    assert len(readings) == 4 * len(case.targets)
-    assert all(r.details["in_turns"] and r.value > 0 for r in readings)

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from kernelwatch.measure import compat, devices, meters
+from kernelwatch.measure import compat, devices, interleaved, meters
 from kernelwatch.measure.record import Reading
 from kernelwatch.workloads.allreduce.case import AllReduceCase
 from kernelwatch.workloads.dtypes.copies import CloneCase
@@ -205,3 +205,41 @@ class FaultyRanks:
     def measure(self):
         exec(self.code, {"os": os, "dist": torch.distributed})
         return AllReduceCase("cpu", 2, "1x1024", "int64").measure()
+
+
+@dataclass
+class TakingTurns:
+    """Logs its name for each core of each sample, and in upper case before a series.
+
+    A sample is the number of its turn, and in the `delayed` ones it has waited for a core.
+    """
+
+    name: str
+    log: object
+    series: list
+    delayed: list
+
+    metrics = ("0", "1")
+
+    def measure(self):
+        waited = 0
+        interleaved._waited_for_cores = lambda: waited
+
+        def write(text):
+            with open(self.log, "a") as file:
+                file.write(text)
+
+        def sample():
+            nonlocal waited
+            write(self.name * len(os.sched_getaffinity(0)))
+            turn = next(turns)
+            waited += turn in self.delayed
+            return turn
+
+        for at, fate in enumerate(self.series):
+            write(self.name.upper())
+            if fate == "die":
+                os._exit(1)
+            turns = itertools.count()
+            taken = interleaved.take_turns(sample)
+            yield str(at), Reading(1, samples=taken.samples, details=taken.details)

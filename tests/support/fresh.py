@@ -20,7 +20,7 @@ SIDE = Side("", Path(sys.executable), {"PYTHONPATH": os.pathsep.join(_PATH)})
 
 
 @functools.cache
-def _passes():
+def opened():
     stack = contextlib.ExitStack()
     atexit.register(stack.close)
     return stack.enter_context(passes.opened())
@@ -40,10 +40,9 @@ def order(case, side=SIDE, flags=(), **env):
 
 def measure(case, *flags, **env):
     env = {"KERNELWATCH_ONE_SAMPLE": "1", **env}
-    opened = _passes()
-    opened.workers.prepare([(SIDE, order(case).case)])  # before the variables are set
+    opened().workers.prepare([(SIDE, order(case).case)])  # before the variables are set
     with mock.patch.dict(os.environ, env):  # the limits are the host's
-        return opened.alone([order(case, flags=flags, **env)])[0].readings
+        return opened().alone([order(case, flags=flags, **env)])[0].readings
 
 
 def outcomes(readings):

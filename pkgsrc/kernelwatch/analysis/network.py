@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis.ratios import Estimate
 
 Node = Hashable
-_CONFLICT = 3.5  # standard deviations by which a loop of ratios fails to close
+_CONFLICT = 2.5  # standard deviations by which a ratio lies off what most rounds say
 
 
 @dataclass(frozen=True)
@@ -81,16 +81,14 @@ def _reconciled(edges: list[Edge], ground: Node) -> _Block:
 
     A few processes can all be unlucky in the same way, which their own scatter does not show.
     """
-    block = _Block(edges, [edge.weight for edge in edges], ground)
-    doubted = [len(edges) > len(block.logs) and block.is_contradicted(edge) for edge in edges]
-    if not any(doubted):
-        return block
-    by_rounds = _Block(edges, [(e.estimate.rounds / (1 + 9 * e.busy)) ** 2 for e in edges], ground)
-    for at, edge in enumerate(edges):
-        if doubted[at]:
-            variance = max(edge.estimate.variance, by_rounds.residual(edge) ** 2)
-            widened = dataclasses.replace(edge.estimate, variance=variance)
-            edges[at] = dataclasses.replace(edge, estimate=widened)
+    if len(edges) >= len({node for edge in edges for node in (edge.before, edge.after)}):  # loops
+        by_rounds = _Block(
+            edges, [(e.estimate.rounds / (1 + 9 * e.busy)) ** 2 for e in edges], ground
+        )
+        for at, edge in enumerate(edges):
+            if (squared := by_rounds.residual(edge) ** 2) > _CONFLICT**2 * edge.estimate.variance:
+                widened = dataclasses.replace(edge.estimate, variance=squared)
+                edges[at] = dataclasses.replace(edge, estimate=widened)
     return _Block(edges, [edge.weight for edge in edges], ground)
 
 
@@ -148,7 +146,3 @@ class _Block:
 
     def residual(self, edge: Edge) -> float:
         return edge.estimate.log - self.logs.get(edge.after, 0) + self.logs.get(edge.before, 0)
-
-    def is_contradicted(self, edge: Edge) -> bool:
-        unexplained = 1 / edge.weight - self.contrast(edge.before, edge.after).variance
-        return self.residual(edge) ** 2 > _CONFLICT**2 * max(unexplained, 1e-3 / edge.weight)

@@ -112,8 +112,8 @@ class _Folders(dict[Side, Path]):
 
 
 class Passes:
-    def __init__(self, workers: Workers, series_seconds: float) -> None:
-        self.workers, self._interleaver = workers, Interleaver(series_seconds)
+    def __init__(self, workers: Workers, interleaver: Interleaver) -> None:
+        self.workers, self._interleaver = workers, interleaver
 
     def alone(self, orders: Sequence[Order]) -> list[Report]:
         """One after the other. A first call needs a process that has run nothing."""
@@ -161,6 +161,6 @@ def opened(series_seconds: float = interleaved.SERIES_SECONDS) -> Iterator[Passe
     with tempfile.TemporaryDirectory(prefix="kw", ignore_cleanup_errors=True) as scratch:
         workers = Workers(_Folders(scratch))
         try:
-            yield Passes(workers, series_seconds)
+            yield Passes(workers, Interleaver(series_seconds))
         finally:
             workers.close()

@@ -1,58 +1,25 @@
-import functools
-import json
 import os
 import subprocess
 import sys
 
 import pytest
+from support import fresh
+from support.cases import TakingTurns
 
-from kernelwatch.asv_plugin import interleaving
-
-# Writes its name for each sample, in upper case for the work before a series. A sample is the
-# number of its turn, and it says that it was delayed in the turns that it is given.
-PROCESS = """
-import itertools, json, os, sys
-from kernelwatch.measure import interleaved
-name, log, series, delayed = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
-def write(text):
-    with open(log, "a") as file: file.write(text)
-def sample():
-    global waited
-    write(name * len(os.sched_getaffinity(0)))
-    turn = next(turns)
-    waited += turn in delayed
-    return turn
-waited, interleaved._waited_for_cores = 0, lambda: waited
-interleaved.join()
-for fate in series:
-    write(name.upper())
-    if fate == "die": os._exit(1)
-    turns = itertools.count()
-    print(json.dumps(vars(interleaved.take_turns(sample))))
-"""
+from kernelwatch.engine import interleaving, passes
 
 
 @pytest.fixture
 def ring(tmp_path, monkeypatch):
     monkeypatch.setattr(interleaving.interleaved, "enough", lambda turns, *_: turns >= 3)
 
-    def start(name, series, delayed):
-        env = {**os.environ, "KERNELWATCH_REQUEST": str(tmp_path / name)}
-        (tmp_path / name).write_text("[]")
-        arguments = [name, tmp_path / "log", json.dumps(series), json.dumps(delayed)]
-        done = subprocess.run(
-            [sys.executable, "-c", PROCESS, *arguments], env=env, timeout=60, stdout=subprocess.PIPE
-        )
-        return list(map(json.loads, done.stdout.splitlines()))
-
     def run(*sides, delayed=(), is_busy=lambda: False):
-        names = "abc"[: len(sides)]
-        calls = [
-            functools.partial(start, name, series, delayed if name == "b" else [])
-            for name, series in zip(names, sides, strict=True)
+        orders = [
+            fresh.order(TakingTurns(name, tmp_path / "log", series, delayed * (name == "b")))
+            for name, series in zip("abc", sides, strict=False)
         ]
-        addresses = [tmp_path / f"{name}.socket" for name in names]
-        found = interleaving.Interleaver(is_busy=is_busy).run(calls, addresses, pytest.fail)
+        opened = passes.Passes(fresh.opened().workers, interleaving.Interleaver(is_busy=is_busy))
+        found = [report.readings["0"] for report in opened.in_turns(orders)]
         return (tmp_path / "log").read_text(), found
 
     return run
@@ -75,14 +42,15 @@ def test_a_turn_that_other_work_disturbed_is_taken_again_by_both(ring, monkeypat
     monkeypatch.setenv("KERNELWATCH_PATIENCE", "60")
     looks = iter([True, True, False])
     _, found = ring(["go"], ["go"], delayed=[1], is_busy=lambda: next(looks, False))
-    assert found == [[{"samples": [0, 2, 3], "details": {"in_turns": True}}]] * 2
+    assert [reading.samples for reading in found] == [[0, 2, 3]] * 2
+    assert found[0].details == found[1].details and "series" in found[0].details
 
 
 @pytest.mark.parametrize("is_busy", [True, False])
 def test_delays_mark_a_series_only_if_other_work_is_their_cause(ring, is_busy):
     _, found = ring(["go"], ["go"], delayed=list(range(99)), is_busy=lambda: is_busy)
-    for (series,) in found:
-        assert len(series["samples"]) >= 3 and series["details"].get("busy", False) == is_busy
+    for reading in found:
+        assert len(reading.samples) >= 3 and reading.details.get("busy", False) == is_busy
 
 
 def test_a_real_load_is_seen_by_both_signs():

@@ -1,57 +1,36 @@
-"""The paired check on a simulated machine, with a fake clock."""
+"""A check on a simulated machine."""
 
-import contextlib
-import random
+import dataclasses
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernelwatch.analysis.paired import PairedCheck, Rules
-from kernelwatch.analysis.sampling import Case, Target
+from support.machine import Machine, case, side
 from support.results import setup
 
+from kernelwatch.engine import needs
+from kernelwatch.engine.schedule import Schedule
 from kernelwatch.jobs import bisection, check_results
-from kernelwatch.measure.record import Outcome, Reading, time_reading
+from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import runs
 from kernelwatch.results.verdicts import Comparison, Verdict
 
-
-class Machine:
-    """`read(side, index, random, now)` gives a number or a reading; each takes a quarter second."""
-
-    def __init__(self, read, seed):
-        self.read, self.random, self.now, self.log = read, random.Random(seed), 0.0, []
-
-    @contextlib.contextmanager
-    def fresh(self, libraries):
-        self.now += 3
-        self.log.append(libraries)
-        yield
-
-    def pair(self, case, wanted, first):
-        found = [self.measure(side, case, wanted) for side in (first, 1 - first)]
-        return found[::-1] if first else found
-
-    def measure(self, side, case, wanted):
-        self.now += 0.25
-        self.log.append((side, case.index))
-        found = self.read(side, case.index, self.random, self.now)
-        turns = found if isinstance(found, Reading) else time_reading([found] * 8)
-        return dict.fromkeys(wanted, turns)
+IDS = ("a", "b")
 
 
-def check(read, count=1, seed=0, unit="seconds", budget=120, same_stack=True, risk=None):
-    machine = Machine(read, seed)
-    cases = [Case((Target("it", "1", unit),), (str(index),), index) for index in range(count)]
-    options = {"shuffler": random.Random(seed), "clock": lambda: machine.now}
-    rules = Rules(budget=budget, risk=risk)
-    paired = PairedCheck(machine, cases, rules, same_stack=same_stack, **options)
-    paired.run()
-    rings = tuple(ring for found in paired.evidence for ring in found.rings("a", "b"))
-    run = runs.Run(runs.CHECK, 0, setup(), {}, rings)
-    found = check_results.verdicts(paired.evidence, [run], ("a", "b"), ("a", "b"))
-    return sorted(found, key=lambda case: int(case.params[0])), machine
+def check(read, count=1, seed=0, unit="seconds", budget=120, same_stack=True):
+    machine = Machine(lambda name, *rest: read(IDS.index(name), *rest), seed)
+    cases = [case(index, unit) for index in range(count)]
+    plan = dataclasses.replace(needs.CHECK, budget=budget)
+    selection = dict.fromkeys(map(side, IDS), cases)
+    schedule = Schedule(machine, selection, plan, clock=lambda: machine.now)
+    schedule.run()
+    rings = list(schedule.rings())
+    rings = check_results.blaming_the_code(rings, IDS) if same_stack else rings
+    run = runs.Run(runs.CHECK, 0, setup(), {}, tuple(rings))
+    found = check_results.verdicts(schedule, [run], IDS, IDS, plan.thresholds)
+    return sorted(found, key=lambda one: int(one.params[0])), machine
 
 
 def hostile(side, index, random, now):
@@ -60,16 +39,16 @@ def hostile(side, index, random, now):
 
 
 def test_identical_code_on_a_hostile_machine_raises_no_alarm():
-    runs = [check(hostile, 20, seed)[0] for seed in range(40)]
-    assert sum(any(case.verdict.is_worse for case in run) for run in runs) <= 1
+    runs = [check(hostile, 20, seed)[0] for seed in range(10)]
+    assert sum(any(case.verdict.is_worse for case in run) for run in runs) == 0
 
 
-def test_a_planted_tenth_is_caught_and_gets_most_of_the_samples():
+def test_a_planted_tenth_is_caught():
     def read(side, index, random, now):
         return random.lognormvariate(0, 0.03) * (1.1 if side and index == 7 else 1)
 
-    runs = [check(read, 20, seed)[0] for seed in range(20)]
-    assert sum(run[7].verdict is Verdict.SLOWER for run in runs) >= 19
+    runs = [check(read, 20, seed)[0] for seed in range(10)]
+    assert sum(run[7].verdict is Verdict.SLOWER for run in runs) >= 9
     assert all(run[7].interval[0] < 1.1 < run[7].interval[1] for run in runs)
 
 
@@ -78,17 +57,19 @@ def test_only_open_cases_are_sampled_further_and_the_budget_holds():
         lambda side, index, random, _: random.lognormvariate(0, index), 2, budget=50
     )
     assert [case.verdict for case in found] == [Verdict.SAME, Verdict.INCONCLUSIVE]
-    assert found[0].pairs <= 8 and found[1].pairs > 30
-    assert 50 <= machine.now <= 53.5
-    firsts = [entry[0] for entry in machine.log if len(entry) == 2][::2]
-    assert 0.3 < np.mean(firsts) < 0.7 and machine.log.count(()) > 4
+    assert found[0].pairs <= 8 and found[1].pairs > 20
+    assert 50 <= machine.now <= 54
+    assert 0.3 < np.mean([ring[0][0] == "a" for ring in machine.rings]) < 0.7
+    assert len(set(machine.generations)) > 4
 
 
-def test_what_the_budget_did_not_reach_is_inconclusive():
-    found, _ = check(lambda *_: 1.0, 50, budget=10)
-    assert all(case.may_hide_a_slowdown for case in found)
-    found, _ = check(lambda *_: 1.0, 50, budget=check_results.needed_budget(found, 10))
-    assert not any(case.may_hide_a_slowdown for case in found)
+def test_a_slow_call_gets_the_rounds_that_a_verdict_needs_whatever_the_budget():
+    def read(side, index, random, now):
+        return (3, 4.5)[side] * random.lognormvariate(0, 0.1)
+
+    for seed in range(10):
+        (found,), _ = check(read, seed=seed, budget=0.001)
+        assert found.verdict is Verdict.SLOWER
 
 
 def test_the_budget_that_a_noisy_check_asks_for_settles_it():

@@ -1,0 +1,196 @@
+"""The rings of `asv run`, on a simulated machine."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.machine import Machine, case, side
+from support.results import points_of, setup
+
+from kernelwatch.analysis import judge
+from kernelwatch.engine import batches, needs
+from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.schedule import Schedule
+from kernelwatch.measure import hardware
+from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.results import runs
+from kernelwatch.results.quantities import Thresholds
+
+BENCHMARK, PRESET = "suite.track_time", needs.Plan()
+
+
+def machine(costs, luck=0.0, **options):
+    """`costs` are seconds by side; one that is missing cannot run the case."""
+
+    def read(name, index, random, now):
+        cost = costs.get(name.removesuffix(" as a baseline"), Outcome.UNSUPPORTED)
+        if isinstance(cost, Outcome):
+            return Reading(outcome=cost, reason="why")
+        return cost * (1 + index) * random.lognormvariate(0, luck)
+
+    return Machine(read, **options)
+
+
+class History:
+    def __init__(self):
+        self.runs, self.order, self.estimates = [], [], []
+
+    def visit(self, machine, points, configured="base", plan=needs.CHOSEN, cases=None):
+        self.order += [name for name in points if name not in self.order]
+        rings = {(BENCHMARK, "1", ("0",)): [ring for run in self.runs for ring in run.rings]}
+        baselines = Baselines(
+            side(configured, True),
+            lambda name: side(name, True),
+            lambda point: f"{point.name} as a baseline",
+        )
+        schedule = Schedule(
+            machine,
+            dict.fromkeys(map(side, points), cases or [case()]),
+            plan,
+            baselines=baselines,
+            stored=needs.Stored([self.order], rings),
+            clock=lambda: machine.now,
+        )
+        schedule.run(lambda *seconds: self.estimates.append(seconds))
+        self.runs.append(runs.Run(runs.RUN, len(self.runs), setup(), {}, tuple(schedule.rings())))
+        return self
+
+    def cell(self, name, index=0):
+        return points_of(*self.runs)[name].cell(BENCHMARK, (str(index),))
+
+    def compare(self, *ends):
+        points = points_of(*self.runs)
+        cells = (points[name].cell(BENCHMARK, ("0",)) for name in ends)
+        return judge.compare(*cells, BENCHMARK, "seconds", Thresholds())
+
+
+def test_rounds_that_agree_are_few_and_spread_over_workers_and_starting_sides():
+    quiet = machine({"a": 3, "base": 2})
+    assert History().visit(quiet, "a").cell("a").pairing.ratio == pytest.approx(1.5)
+    assert len(quiet.rings) == needs.CHOSEN.fewest and len(set(quiet.generations)) > 1
+    assert {ring[0][0] for ring in quiet.rings} == {"a", "base"}
+
+
+def test_only_rounds_that_disagree_get_more_and_they_end():
+    visits = (History().visit(machine({"a": 1, "base": 1}, luck), "a") for luck in (0.05, 0.5))
+    few, many = (history.cell("a").pairing.rounds for history in visits)
+    assert needs.CHOSEN.fewest < few < many == needs.CHOSEN.most
+
+
+@pytest.mark.parametrize("plan", [PRESET, needs.CHOSEN])
+@pytest.mark.parametrize("visits", [["abc"], ["a", "b", "c"]])
+def test_a_fifth_is_told_apart_and_equal_times_are_not(plan, visits):
+    for seed in range(15):
+        history, costs = History(), {"a": 1, "b": 1, "c": 1.2, "base": 1}
+        for at, points in enumerate(visits):
+            history.visit(machine(costs, 0.02, seed=3 * seed + at), points, plan=plan)
+        assert not history.compare("a", "b").verdict.is_change
+        assert history.compare("b", "c").verdict == "slower"
+
+
+def test_a_step_is_confirmed_by_its_two_points_in_workers_that_did_not_find_it():
+    quiet = machine({"a": 1, "b": 1, "c": 2, "d": 2, "base": 1})
+    History().visit(quiet, "abcd", plan=PRESET)
+    further = quiet.rings[PRESET.fewest :]
+    assert further and all({name for name, _ in ring} == {"b", "c"} for ring in further)
+    assert min(quiet.generations[PRESET.fewest :]) > max(quiet.generations[: PRESET.fewest])
+
+
+def test_a_step_that_was_the_luck_of_its_workers_does_not_stand():
+    def read(name, *_):
+        return 2.6 if name == "b" and len(unlucky.rings) <= PRESET.fewest else 1
+
+    history = History().visit(unlucky := Machine(read), "ab", plan=PRESET)
+    assert not history.compare("a", "b").verdict.is_change
+
+
+@pytest.mark.parametrize("outcome", [Outcome.CRASHED, Outcome.OUT_OF_MEMORY, Outcome.WRONG])
+def test_a_side_that_fails_leaves_the_ring_and_the_others_go_on(outcome):
+    failing = machine({"a": 1, "b": outcome, "c": 2, "base": 1})
+    history = History().visit(failing, "abc", plan=PRESET)
+    assert history.cell("b").reading.outcome is outcome
+    assert history.compare("a", "c").ratio == pytest.approx(2, rel=1e-3)
+    assert all(name != "b" for ring in failing.rings for name, _ in ring)
+
+
+def test_rivals_share_a_ring_if_the_memory_allows():
+    rivals = [case(0, rivalry=("x",)), case(1, rivalry=("x",)), case(2, rivalry=("y",))]
+    history = History().visit(roomy := machine({"a": 1, "base": 1}), "a", cases=rivals)
+    assert {frozenset(index for _, index in ring) for ring in roomy.rings} == {
+        frozenset([0, 1]),
+        frozenset([2]),
+    }
+    first, second, other = (history.cell("a", index) for index in range(3))
+    assert second.value / first.value == pytest.approx(2, rel=1e-3)
+    assert first.pairing.company == second.pairing.company != other.pairing.company
+
+    tight = machine({"a": 1, "base": 1}, bytes=hardware.available_memory() // 5)
+    History().visit(tight, "a", cases=rivals)
+    assert max(map(len, tight.rings)) == 2
+
+
+def test_the_estimate_of_what_is_left_is_near_the_truth():
+    noisy = machine(dict.fromkeys(["a", "b", "c", "base"], 1), 0.03)
+    history = History().visit(noisy, "abc", plan=PRESET, cases=list(map(case, range(20))))
+    halfway = (sum(pair) for pair in history.estimates if 0.1 < pair[0] / noisy.now < 0.9)
+    assert all(0.6 < total / noisy.now < 1.5 for total in halfway)
+    assert history.estimates[-1][1] == 0
+
+
+def test_a_stall_never_becomes_the_time_that_is_shown():
+    costs, history = dict.fromkeys(["a", "b", "base"], 5e-6), History()
+    retried = history.visit(machine(costs, busy_rings=3), "a").cell("a")
+    assert not retried.pairing.busy and retried.value < 1e-5
+    marked = history.visit(machine(costs, busy_rings=99, seed=1), "b").cell("b")
+    assert marked.pairing.busy and min(marked.values) > 0.05
+    assert marked.value == pytest.approx(retried.value, rel=1e-3)
+    assert history.compare("a", "b").verdict == "inconclusive"
+
+
+def test_a_case_that_the_baseline_cannot_run_keeps_the_first_point_where_it_ran():
+    history = History().visit(machine({"a": 2}), "a").visit(machine({"a": 2, "b": 6}, seed=1), "b")
+    assert history.compare("a", "b").ratio == pytest.approx(3, rel=1e-3)
+
+
+def test_a_moved_baseline_takes_turns_with_the_earlier_one_once():
+    costs, history = {"a": 1, "b": 1, "c": 1, "base": 1, "moved": 4}, History()
+    machines = [machine(costs, seed=seed) for seed in range(3)]
+    for one, point, baseline in zip(machines, "abc", ("base", "moved", "moved"), strict=True):
+        history.visit(one, point, baseline)
+    assert [max(map(len, one.rings)) for one in machines] == [2, 3, 2]
+    assert history.compare("a", "c").ratio == pytest.approx(1, rel=1e-3)
+
+
+def test_times_are_not_compared_across_a_baseline_that_is_gone():
+    history = History().visit(machine({"a": 1, "base": 1}), "a")
+    history.visit(machine({"b": 1, "moved": 4}), "b", "moved")
+    assert history.compare("a", "b").reason == "no rounds connect the two times"
+
+
+@given(st.integers(1, 30), st.integers(0, 80))
+def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
+    on_disk = set()
+
+    class Stack(SimpleNamespace):
+        release = SimpleNamespace(disk_gb=6, stack_name="")
+        ready = property(lambda self: self.folder in on_disk)
+
+    def free():
+        return 7 + room - 6 * len(on_disk)
+
+    rings = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batches.stacks, "remove", on_disk.remove)
+        patch.setattr(batches.stacks, "drop_downloads", lambda: None)
+        patch.setattr(hardware, "available_memory", lambda: 32e9)
+        for ring in batches.of(range(count), lambda point: Stack(folder=point), None, free):
+            on_disk.update(ring)
+            rings.append(ring)
+            assert free() > 0 and len(ring) <= 6
+    assert {point for ring in rings for point in ring} == set(range(count))
+    if room >= 6:
+        assert all(first[-1] == second[0] for first, second in itertools.pairwise(rings))
+    if room >= 30:
+        assert min(map(len, rings)) >= min(count, 4)
