@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.results import BENCHMARK, checked, gap, number, paired, points_of, run_of
 
-from kernelwatch.analysis import judge, network, ratios
+from kernelwatch.analysis import cells, judge, network, ratios
 from kernelwatch.analysis.network import Edge
 from kernelwatch.analysis.ratios import Estimate
+from kernelwatch.measure.record import LONG_RUN, Reading
 from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.runs import Ring, Side
 
 
 def compare(*stored, ends="ab", unit="seconds", **thresholds):
@@ -118,3 +120,22 @@ def test_students_quantile():
 
 def test_a_sample_of_zero_from_a_coarse_timer_is_passed_over():
     assert np.exp(ratios.of_round((0, 1, 1, 1), (2, 0, 2, 2))[0]) == pytest.approx(2)
+
+
+def long_run(id, growth):
+    def rounds(at):
+        return tuple(0.03 * (1 + 1e-4 * at) * (1 + growth * 10 * turn) for turn in range(10))
+
+    reading = Reading(number=10, details={"method": LONG_RUN})
+    return Side(id, reading, tuple(map(rounds, range(6))))
+
+
+def test_a_call_that_gets_slower_with_each_repeat_is_slower_whatever_its_mean():
+    sides = (long_run("steady", 0), long_run("growing", 0.001), long_run("warming up", -0.001))
+    found = cells.of([Ring("time_it", (), "1", "seconds", sides)], "seconds")
+    grows, after_warming = (
+        judge.compare(found[old], found[new], "time_it", "seconds", Thresholds())
+        for old, new in (("steady", "growing"), ("warming up", "steady"))
+    )
+    assert (grows.verdict, grows.reason) == ("slower", "grows by 0.1% a call")
+    assert grows.ratio < 1.05 and not after_warming.reason

@@ -16,7 +16,7 @@ BENCHMARKS = """
 def track_cost():
     import tunedops
     return tunedops.COST
-track_cost.unit = "seconds"
+track_cost.unit = "operations"
 
 class Cached:
     def setup_cache(self): return 7

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 
 import pytest
@@ -60,7 +61,7 @@ def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(pr
     assert "planted" in found["track_raising"][1] and "not today" in found["time_it"][1]
     (point,) = project.points().values()
     values = {name: cell.value for name, _, cell in point.cells()}
-    assert values["plain.track_collector"] == gc.get_threshold()[0]  # though its server's is not
+    assert values["plain.track_collector"] == gc.get_threshold()[0]  # though its worker's is not
 
     (file,) = project.path.glob("results/*/*-py3.json")
     assert "Infinity" not in file.read_text()
@@ -133,4 +134,4 @@ def test_pyg_sees_torch_sparse_only_where_a_case_names_it(project):
     for start, expected in (("", 0), ("import torch_sparse\n", 1)):
         (project.path / "benchmarks/own.py").write_text(start + asks)
         said = project.run("asv", "run", "HEAD", "--dry-run", "-b", "^own")
-        assert f"··· {expected}" in said
+        assert re.search(rf"sees +{expected}$", said, re.M)

@@ -25,13 +25,15 @@ from kernelwatch.engine.schedule import Schedule
 from kernelwatch.engine.trials import Trial
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
-from kernelwatch.measure import settings
+from kernelwatch.measure import hardware, settings
 from kernelwatch.project import baselines, manifest, releases, user_files, vcs
 from kernelwatch.reporting import progress
 from kernelwatch.results import machines, runs, store
 from kernelwatch.results.points import Point
 from kernelwatch.results.runs import Run
 from kernelwatch.system import commands, files
+
+_FEW_TIMES = 30
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,10 @@ class Measurer:
         same: dict[str, str],
         share: tuple[int, int],
     ) -> Iterator[Batch]:
-        plan, is_ours = self._plan(), isinstance(self.env, StackEnvironment)
-        has_times = any(t.is_time for cases in selection.values() for c in cases for t in c.targets)
+        has_gpu, is_ours = bool(hardware.detect().gpu), isinstance(self.env, StackEnvironment)
+        here = {c for cases in selection.values() for c in cases if has_gpu or not c.needs_cuda}
+        times = sum(target.is_time for case in here for target in case.targets)
+        plan = self._plan(times)
         title = " to ".join(
             dict.fromkeys(
                 self.name_of(side.name) for side in (next(iter(selection)), list(selection)[-1])
@@ -154,7 +158,7 @@ class Measurer:
                 opened,
                 selection,
                 plan,
-                baselines=self._baselines() if is_ours and has_times and not plan.quick else None,
+                baselines=self._baselines() if is_ours and times and not plan.quick else None,
                 stored=self._stored([side.name for side in selection]) if is_ours else None,
                 journal=self._journal(selection) if is_ours and self.options.is_saved else None,
                 flags=flags,
@@ -179,8 +183,9 @@ class Measurer:
         row = releases.load(self.env.project).find(id) if id else None
         return row.name if row else id[:8] or self.env.name
 
-    def _plan(self) -> Plan:
-        plan = needs.CHOSEN if getattr(self.env, "cases_were_chosen", False) else Plan()
+    def _plan(self, times: int) -> Plan:
+        are_few = times <= _FEW_TIMES and getattr(self.env, "cases_were_chosen", False)
+        plan = needs.CHOSEN if are_few else Plan()
         fewest, most = (count, count) if (count := settings.pairs()) else (plan.fewest, plan.most)
         factor, quick = (
             self.options.rounds,

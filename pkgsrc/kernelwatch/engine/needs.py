@@ -26,15 +26,15 @@ _SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budge
 class Plan:
     fewest: int = 4  # rounds of each time, whatever the budget
     most: int = 12
-    series_seconds: float = 0.06  # of turns, by each side in a round
+    series_seconds: float = 0.05  # of turns, by each side in a round
     reach: float = 1.1  # the step that a time should show
-    seconds: float = 1.3  # after so long for each side of a time, it is left as wide as it is
+    seconds: float = 0.8  # after so long for each side of a time, it is left as wide as it is
     budget: float | None = None  # with one, rounds go on until each case has a verdict
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # each time is one sample
 
 
-# For cases that are picked with -b.
+# For a few cases that are picked with -b.
 CHOSEN = Plan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
 CHECK = Plan(fewest=4, most=160, series_seconds=0.15)
 

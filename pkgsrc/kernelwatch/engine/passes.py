@@ -139,6 +139,9 @@ class Passes:
         for member in members if together else ():
             member.listen()
         self._interleaver.run(members, set_up_together=together)
+        for member in members:
+            if member.process and not member.order.case.session:
+                member.process.abandon()  # so that they end side by side
         return list(map(self._report, members))
 
     def _members(

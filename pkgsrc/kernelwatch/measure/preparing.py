@@ -14,8 +14,9 @@ def import_torch() -> None:
     compat.silence_notices()
     with compat.without_starting_cuda():
         compat.preload()
-    with contextlib.suppress(Exception):  # a case that needs it records the failure
-        allocations.load_memray()
+    for load in (allocations.load_memray, lambda: libraries.require_module("numpy.random")):
+        with contextlib.suppress(Exception):  # a case that needs it records the failure
+            load()
 
 
 def import_libraries(modules: list[str], hides_helpers: bool) -> None:

@@ -6,11 +6,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed, times
+from kernelwatch.results.points import METHOD
 from kernelwatch.results.quantities import CLOSE
 from kernelwatch.site import graph_names
-from kernelwatch.site.blocks import Block, Entry, Table, by_device, doubts
+from kernelwatch.site.blocks import Block, Entry, Table, Text, by_device, doubts
 from kernelwatch.site.histories import Site, Snapshot
 
 SUITES = ("spmm.Spmm", "training.Training")
@@ -70,7 +72,20 @@ def _tables(site: Site, snapshot: Snapshot) -> list[Block]:
     return [
         Table("", headers, _spmm_rows(site, snapshot), prose=True),
         Table("", ["a training step of", "fastest", "least memory"], networks, prose=True),
+        Text(_how_ranked(snapshot)),
     ]
+
+
+def _how_ranked(snapshot: Snapshot) -> str:
+    cells = {key: cell for key, cell in snapshot.cells(_SPMM[0]).items() if cell.value}
+    rings = {(key[0], cell.pairing and cell.pairing.company) for key, cell in cells.items()}
+    if len(rings) > len(dict(rings)) or not all(dict(rings).values()):
+        return (
+            "Not all of these backends took turns with each other, so a narrow lead can be noise."
+        )
+    is_kept = any(cell.reading.details.get(METHOD) == HEAP_KEPT for cell in cells.values())
+    heap = ", with glibc's malloc keeping freed memory, so page faults are left out" * is_kept
+    return f"The backends took turns with each other{heap}."
 
 
 def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) -> Entry:
