@@ -1,14 +1,19 @@
-"""What GNNs run: the calls of a layer, and whole training steps."""
+"""What GNNs run: getting the data, the calls of a layer, and whole training steps."""
+
+from typing import Any, ClassVar, Sequence
 
 from kernelwatch import Suite, metric
 from kernelwatch.measure import devices
-from kernelwatch.workloads.message_passing import calls, case, steps
+from kernelwatch.workloads.message_passing import call, calls, case, loading, steps
+
+_LIBRARIES = {name: one.libraries for name, one in calls.CALLS.items() if one.libraries}
 
 
 class _Checked(Suite):
     track_time = metric("time", "seconds")
     track_device_time = metric("device_time", "seconds")
     track_peak_memory = metric("peak_memory", "bytes")
+    track_held_memory = metric("held_memory", "bytes")
     track_relative_error = metric("relative_error", "relative error")
 
 
@@ -17,29 +22,60 @@ class Gather(_Checked):
 
     version = "1"
     param_names = ("device", "call", "size")
-    params = (devices.NAMES, list(calls.GATHERS), list(calls.SIZES))
+    params: ClassVar[Sequence[Any]] = (devices.NAMES, list(calls.GATHERS), list(call.SIZES))
     make_case = case.CallCase
+    family, equivalents = "calls", calls.EQUIVALENTS
+    libraries = _LIBRARIES
 
 
 class Scatter(Gather):
     """The `call` itself, and the zeros that it fills, in workloads/message_passing/calls.py."""
 
     version = "1"
-    params = (devices.NAMES, list(calls.SCATTERS), list(calls.SIZES))
+    params = (devices.NAMES, list(calls.SCATTERS), list(call.SIZES))
 
 
 class Preparation(Gather):
     """The `call` itself, on a graph's edges, in workloads/message_passing/calls.py."""
 
     version = "1"
-    params = (devices.NAMES, list(calls.PREPARATIONS), list(calls.SIZES))
+    params = (devices.NAMES, list(calls.PREPARATIONS), list(call.SIZES))
 
 
 class Dense(Gather):
     """The `call` itself, on node features, in workloads/message_passing/calls.py."""
 
     version = "1"
-    params = (devices.NAMES, list(calls.DENSE), list(calls.SIZES))
+    params = (devices.NAMES, list(calls.DENSE), list(call.SIZES))
+
+
+class Sparse(Gather):
+    """The `call` itself, on a graph's adjacency matrix, in workloads/message_passing/calls.py."""
+
+    version = "1"
+    params = (devices.NAMES, list(calls.SPARSE), list(call.SIZES))
+
+
+class Layers(Gather):
+    """A pooling, or a step with its optimizer, in workloads/message_passing/calls.py."""
+
+    version = "1"
+    params = (devices.NAMES, list(calls.LAYERS), list(call.SIZES))
+    has_optimizer = True
+
+
+class Int32(Gather):
+    """The `call` itself, with 32-bit indices, in workloads/message_passing/calls.py."""
+
+    version = "1"
+    params = (devices.NAMES, list(calls.INT32), list(call.SIZES))
+
+
+class Loading(Gather):
+    """A DataLoader's epoch, or one batch, in workloads/message_passing/loading.py."""
+
+    version = "1"
+    params = (["cpu"], list(loading.LOADING), list(call.SIZES))
 
 
 class Import(Suite):
@@ -48,6 +84,19 @@ class Import(Suite):
     version = "1"
     param_names = ("device",)
     params = (["cpu"],)
+    make_case = case.ImportCase
+
+    track_time = metric("time", "seconds")
+    track_peak_memory = metric("peak_memory", "bytes")
+
+
+class LibraryImport(Suite):
+    """`import torch_geometric` or `import dgl`, after torch, in a new process."""
+
+    version = "1"
+    param_names = ("device", "library")
+    params = (["cpu"], ["torch_geometric", "dgl"])
+    libraries = {name: name for name in params[1]}  # noqa: RUF012
     make_case = case.ImportCase
 
     track_time = metric("time", "seconds")
@@ -63,7 +112,24 @@ class TrainingStep(_Checked):
     version = "1"
     param_names = ("device", "library", "model", "graph")
     rivals = ("library",)
-    params = (devices.NAMES, list(steps.LIBRARIES), steps.MODELS, list(steps.GRAPHS))
+    params: ClassVar[Sequence[Any]] = (
+        devices.NAMES,
+        list(steps.LIBRARIES),
+        steps.MODELS,
+        list(steps.GRAPHS),
+    )
     make_case = steps.StepCase
     libraries = steps.LIBRARIES
     has_optimizer = True
+
+
+class CompiledStep(TrainingStep):
+    """A step of PyG's model after `torch.compile`, in workloads/message_passing/steps.py."""
+
+    version = "1"
+    params = (devices.NAMES, ["PyG"], ("GCN", "GAT"), ["full-graph"])
+    make_case = steps.CompiledStepCase
+    forks = compiles = True
+
+    track_first_call_time = metric("first_call_time", "seconds")
+    track_graph_breaks = metric("graph_breaks", "breaks")

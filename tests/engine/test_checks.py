@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.machine import Machine, case, side
+from support.machine import Machine, side
+from support.machine import case as simulated_case
 from support.results import setup
 
 from kernelwatch.engine import needs
@@ -21,7 +22,7 @@ IDS = ("a", "b")
 
 def check(read, count=1, seed=0, unit="seconds", budget=120, same_stack=True):
     machine = Machine(lambda name, *rest: read(IDS.index(name), *rest), seed)
-    cases = [case(index, unit) for index in range(count)]
+    cases = [simulated_case(index, unit) for index in range(count)]
     plan = dataclasses.replace(needs.CHECK, budget=budget)
     selection = dict.fromkeys(map(side, IDS), cases)
     schedule = Schedule(machine, selection, plan, clock=lambda: machine.now)

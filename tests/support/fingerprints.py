@@ -14,7 +14,7 @@ RECORD = ROOT / "tests/workloads/fingerprints.json"
 _PACKAGE = ROOT / "pkgsrc/kernelwatch"
 _HARNESS = [
     f"measure/{name}.py"
-    for name in ("accuracy", "compat", "devices", "heap", "interleaved", "meters")
+    for name in ("accuracy", "compat", "devices", "heap", "interleaved", "long_runs", "meters")
 ]
 
 # By file in benchmarks/: the sources that give its numbers their meaning.
@@ -90,7 +90,7 @@ def current(suite):
         for node in tree.body
         if isinstance(node, ast.ClassDef)
         for line in node.body
-        if isinstance(line, ast.Assign) and line.targets[0].id == "version"
+        if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "version"
     }
     return {"versions": versions, "files": _of_files(SOURCES[suite])}
 

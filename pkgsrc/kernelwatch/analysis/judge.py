@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelwatch.measure.record import LONG_TURNS, NO_CUDA
+from kernelwatch.measure.record import LONG_TURNS, NO_CUDA, Outcome
 from kernelwatch.results.points import HELD, METHOD, VARIANT, Cell, Params, Point, is_unobtainable
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 from kernelwatch.results.verdicts import Verdict
@@ -61,7 +61,11 @@ def _by_outcomes(before: Cell, after: Cell, benchmark: str) -> Judgement:
     verdict = Verdict.BROKEN if gap is after else Verdict.FIXED
     reason = f"{gap.reading.outcome.value}: {gap.reading.reason}"
     says_nothing = is_unobtainable(benchmark, gap) or gap.reading.reason == NO_CUDA
-    if before.value is after.value or after.wrong or says_nothing:
+    # An error has become a wrong answer that nothing warns of.
+    is_silenced = after.reading.outcome is Outcome.WRONG and (
+        before.reading.outcome is Outcome.UNSUPPORTED and not is_unobtainable(benchmark, before)
+    )
+    if (before.value is after.value and not is_silenced) or after.wrong or says_nothing:
         verdict = Verdict.NOT_COMPARABLE
     elif obstacle := _other_variant(before, after):
         verdict, reason = Verdict.NOT_COMPARABLE, obstacle

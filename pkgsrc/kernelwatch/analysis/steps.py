@@ -8,13 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
-from kernelwatch.analysis import explanations, judge
+from kernelwatch.analysis import explanations, judge, ways_round
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.analysis.ways_round import WayRound
+from kernelwatch.measure.record import Outcome
 from kernelwatch.results import points
 from kernelwatch.results.operators import OperatorChange
+from kernelwatch.results.points import Cell, Params
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
 
@@ -44,6 +47,7 @@ class Step:
     as_of: Sample  # the point that undid it, or else the newest that shows it
     retired: bool = False  # its series ended long before its axis did
     timed: Series | None = None  # the series that has the profiles of the same call
+    way_round: WayRound | None = None  # at the point after it
 
     @property
     def kind(self) -> str:
@@ -54,6 +58,10 @@ class Step:
     @property
     def stands(self) -> bool:
         return self.state in (State.PRESENT, State.UNCLEAR)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.after.cell.reading.outcome is Outcome.WRONG
 
     @property
     def is_direct(self) -> bool:
@@ -87,16 +95,22 @@ def find(everything: Sequence[Series], thresholds: Thresholds) -> list[Step]:
     lengths: dict[str, int] = defaultdict(int)
     for one in everything:
         lengths[one.axis] = max(lengths[one.axis], one.samples[-1].position + 1)
+
+    def cell_at(id: str, place: tuple[str, str, str], name: str, params: Params) -> Cell | None:
+        known = by_case.get((name, params, *place))
+        return next((s.cell for s in known.samples if s.id == id), None) if known else None
+
     found = []
     for one, samples in _judgeable(everything, thresholds):
         length, place = lengths[one.axis], (one.params, one.machine, one.environment, one.axis)
         later = length - 1 - one.samples[-1].position
         retired = later >= max(_RETIRED_POINTS, _RETIRED_SHARE * length)
         timed = by_case.get((explanations.timed_with(one.benchmark), *place))
-        found += [
-            dataclasses.replace(step, retired=retired, timed=timed)
-            for step in _Walk(one, samples, thresholds).steps()
-        ]
+        for step in _Walk(one, samples, thresholds).steps():
+            cell_of = partial(cell_at, step.after.id, place[1:])
+            way = ways_round.of(one.benchmark, one.params, cell_of)
+            way = way if step.judged.verdict.is_worse else None
+            found.append(dataclasses.replace(step, retired=retired, timed=timed, way_round=way))
     return found
 
 
@@ -139,11 +153,12 @@ class _Walk:
         for sample in self._samples:
             variant = sample.cell.reading.details.get(points.VARIANT)
             before, last[variant] = last.get(variant, sample), sample
-            if (before.cell.value is None) != (sample.cell.value is None):
+            if before.cell.reading.outcome is not sample.cell.reading.outcome:
                 judged = self._compare(before, sample)
                 found += [(before, sample, judged, variant)] * judged.verdict.is_change
         for at, (before, after, judged, variant) in enumerate(found):
-            undone = next((one[1] for one in found[at + 1 :] if one[3] == variant), None)
+            later = (one for one in found[at + 1 :] if one[2].verdict is not judged.verdict)
+            undone = next((one[1] for one in later if one[3] == variant), None)
             state = State.UNDONE if undone else State.PRESENT
             yield Step(self._series, before, after, judged, state, undone or last[variant])
 

@@ -67,8 +67,11 @@ def _described(case: Case, entry: Mapping[str, Any], sees_helpers: bool, limit: 
     if entry.get("has_optimizer") and "torch_geometric" not in slow:
         slow.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
     suite, rivals = points.suite_of(entry["name"]), entry.get("rivals", ()) if is_suite else ()
-    shared = (value for key, value in named.items() if key not in rivals)
-    own = (value for key, value in named.items() if key in rivals)
+    groups = {value: group for group in entry.get("equivalents", ()) for value in group}
+    shared = (groups.get(value, [value])[0] for key, value in named.items() if key not in rivals)
+    # Rivals are in a ring together, so no process can serve two of them.
+    own = [value for key, value in named.items() if key in rivals]
+    own += [str(groups[value].index(value)) for value in named.values() if value in groups]
     on_cuda = is_suite and named.get("device") == "cuda"
     serves_many = on_cuda and libraries.ANY not in uses and not entry.get("forks")
     timeout = (entry.get("timeout") or limit) + (entry.get("setup_cache_timeout") or 0)
@@ -77,10 +80,11 @@ def _described(case: Case, entry: Mapping[str, Any], sees_helpers: bool, limit: 
         libraries=tuple(slow),
         uses=tuple(uses),
         needs_cuda=on_cuda,
+        has_one_first_call=on_cuda or bool(entry.get("compiles")),
         is_built_in=is_built_in,
         is_users_code=not is_built_in,
         rivalry=(entry.get("family") or suite, *shared) if is_suite else (),
-        session=(suite, *own) if serves_many else (),
+        session=(suite, *slow, *own) if serves_many else (),
         timeout=None if is_suite else timeout,
     )
 

@@ -16,7 +16,7 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import next_steps, stories, terminal
+from kernelwatch.reporting import next_steps, standing_faults, stories, terminal
 from kernelwatch.reporting.stories import Story
 from kernelwatch.reporting.text import case_label, counted, quantity
 from kernelwatch.results import axes, points, provenance_diff, store
@@ -79,6 +79,9 @@ def _run(options: Namespace) -> None:
     shown = told[: options.top or None]
     for rank, story in enumerate(shown, 1):
         print(_describe(rank, story, chosen[story.steps[0].series]))
+    if always := [] if options.first else list(standing_faults.told(chosen)):
+        lines = (f"  {line}" for line in always)
+        terminal.print_lines(["At every point that measured them:", *lines, ""])
     standing = sum(story.steps[0].stands for story in told)
     rest = f" The first {len(shown)} are shown; --top 0 shows all." * (len(shown) < len(told))
     comparable = sum(len(one.samples) > 1 for one in chosen)
@@ -151,6 +154,7 @@ def _as_dict(step: Step, standing: Standing) -> dict[str, Any]:
         "note": judged.reason or stories.besides(step),
         "operators": step.operators,
         "added": step.added,
+        "way_round": step.way_round,
         "packages": [provenance_diff.change(key, was, now) for key in others],
         "holds": next_steps.holds_of(step),
         "tell_apart": next_steps.telling_apart(step),
@@ -170,7 +174,7 @@ def _describe(rank: int, story: Story, standing: Standing) -> str:
     ]
     lines = [
         f"{rank}. {stories.headline(lead)}",
-        *stories.sentences(lead, story.steps),
+        *stories.sentences(lead, story, story.steps),
         *(f"{title + ':':21}{text}" for title, text in facts if text),
     ]
     return "\n   ".join(map(terminal.printable, lines)) + "\n"

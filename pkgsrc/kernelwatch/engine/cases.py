@@ -64,6 +64,7 @@ class Case:
     libraries: tuple[str, ...] = ()  # that it names, and that are imported before it is forked
     uses: tuple[str, ...] = ()  # the modules that do its work; ANY for users' code
     needs_cuda: bool = False
+    has_one_first_call: bool = False  # a GPU's process serves many cases, and a compile is cached
     is_built_in: bool = False
     is_users_code: bool = False
     rivalry: tuple[str, ...] = ()  # equal for cases that share a ring

@@ -37,8 +37,7 @@ class Trial:
         return list(dict.fromkeys(target for targets in self.wanted.values() for target in targets))
 
     def takes_turns(self, target: Target) -> bool:
-        """A GPU's process serves many cases, so its first call is none."""
-        return target.is_time and not (target.is_first_call and self.case.needs_cuda)
+        return target.is_time and not (target.is_first_call and self.case.has_one_first_call)
 
     def live(self, target: Target) -> list[Side]:
         """The sides that can still give a number."""

@@ -26,7 +26,7 @@ from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
-from kernelwatch.reporting import next_steps
+from kernelwatch.reporting import next_steps, published
 from kernelwatch.results import accepted, axes, machines, points, provenance_diff, runs, store
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Ring, Run
@@ -92,7 +92,7 @@ class Checker:
             interpreter.require_measurable(Path(python))
         with tempfile.TemporaryDirectory() as scratch:
             cases = self._cases(Path(scratch))
-            explain = self._request.explain or bool(self._request.traces)
+            explain = self._request.explain or bool(self._request.traces or self._script)
             check = self._compare(before, after, cases, explain=explain)
             if all(case.verdict is Verdict.NOT_COMPARABLE for case in check.cases):
                 why = dict.fromkeys(case.note for case in check.cases)
@@ -182,6 +182,8 @@ class Checker:
                 )
                 self._add(list(profiles), (before, after), {})
                 found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
+        torches = [origin.get("torch", "") for origin in (was, now)]
+        found = [dataclasses.replace(c, known=published.matching(c, *torches)) for c in found]
         moved = provenance_diff.packages(was, now)
         if self._is_of_history:
             found = accepted.apply(self._project, found, before, after, thresholds)

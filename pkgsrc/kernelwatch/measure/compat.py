@@ -9,6 +9,7 @@ import importlib
 import inspect
 import os
 import re
+import tempfile
 import warnings
 from typing import Any, Callable, Iterator
 from unittest import mock
@@ -22,7 +23,10 @@ _CUDA_ERROR_NOT_INITIALIZED = 3
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|not enough memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.I
 )
-_UNSUPPORTED = re.compile(r"not implemented for|Could not run '|is not implemented")
+_UNSUPPORTED = re.compile(
+    r"not implemented for|Could not run '|is not implemented|not yet supported for torch.compile"
+    r"|Expected dtype int64 for index|expected scalar type Long but found Int"
+)
 _NO_KERNELS = re.compile(
     r"no kernel image is available|invalid device function|ARCH_MISMATCH|NoBinaryForGpu"
 )
@@ -164,6 +168,19 @@ def device_time_and_memory(event: Any, on_gpu: bool) -> tuple[float, int]:
         return 0.0, event.self_cpu_memory_usage
     word = "device" if hasattr(event, "self_device_time_total") else "cuda"
     return getattr(event, f"self_{word}_time_total"), getattr(event, f"self_{word}_memory_usage")
+
+
+def compiled(function: Callable[..., Any], cache: str) -> Any:
+    """Its first call compiles, unless an earlier process has filled this folder."""
+    compile = require_torch("compile")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.tempdir = cache
+    # A pool of compilers would still be starting while the steps are timed.
+    importlib.import_module("torch._inductor.config").compile_threads = 1  # type: ignore[attr-defined]
+    return compile(function)
+
+
+def graph_breaks() -> int:
+    return sum(importlib.import_module("torch._dynamo.utils").counters["graph_break"].values())
 
 
 def version() -> tuple[int, ...]:

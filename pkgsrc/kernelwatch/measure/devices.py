@@ -20,7 +20,7 @@ class Device(ABC):
     name: str
     sample_seconds: float  # quicker calls are batched up to this
     memory_floor: float  # bytes
-    cores: int | None  # that a timing is bound to; None for all
+    cores: int | None  # that a timing is bound to; None for all, and 0 to leave it unbound
 
     @abstractmethod
     def seconds(self, call: Call, number: int = 1, *, cold: bool = True) -> float:

@@ -28,6 +28,8 @@ class Suite:
     # suites with the same `family`.
     rivals: ClassVar[Sequence[str]] = ()
     family: ClassVar[str] = ""
+    equivalents: ClassVar[Sequence[Sequence[str]]] = ()  # a parameter's values that are rivals
+    compiles: ClassVar[bool] = False  # then only a side's first process has a true first call
     forks: ClassVar[bool] = False  # then a case needs a process that has not used the GPU
     timeout = 86400  # the engine enforces the real limit, and records why
 
@@ -98,13 +100,16 @@ def _for_suite(
 
     presets = "".join(((has and case.preset) or "-")[0] for has, case in zip(has_it, cases))
     built_in = all(_is_built_in(case) for case in cases)
+    values = {str(value) for values in suite.params for value in values}
     copy.__dict__.update(
         presets=presets,
-        libraries=dict(suite.libraries),
+        libraries={key: value for key, value in suite.libraries.items() if key in values},
         built_in=built_in,
         has_optimizer=suite.has_optimizer,
         rivals=list(suite.rivals),
         family=suite.family,
+        equivalents=[group for group in suite.equivalents if values.intersection(group)],
+        compiles=suite.compiles,
         forks=suite.forks,
     )
     if name:  # the explorer is to show the suite, and not `track` above

@@ -68,7 +68,8 @@ def row(case: Comparison) -> list[str]:
 
 
 def explanation(case: Comparison) -> str:
-    return explanations.sentence(case.operators, case.unit, case.added)
+    known = f" kernelwatch's history knows this: {case.known}" * bool(case.known)
+    return explanations.sentence(case.operators, case.unit, case.added) + known
 
 
 def explained(check: Check) -> list[str]:

@@ -10,16 +10,16 @@ from kernelwatch.measure import libraries
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
 from kernelwatch.results.runs import short
+from kernelwatch.workloads.message_passing import calls
 
 # By suite. Cases that differ only in the other parameters are reported together.
 _TOPICS = {
     "spmm.Spmm": "{backend}",
     "spmm.Ablation": "tunedops with {variant}",
     "spmm.HalfPrecision": "{backend} in {dtype}, on a hub",
-    **{
-        f"message_passing.{name}": "{call}"
-        for name in ("Gather", "Scatter", "Preparation", "Dense")
-    },
+    **{f"message_passing.{name}": "{call}" for name in calls.SUITES},
+    "message_passing.LibraryImport": "import {library}",
+    "message_passing.CompiledStep": "a training step of {library}'s {model} after torch.compile",
     "message_passing.Import": "import torch",
     "message_passing.TrainingStep": "a training step of {library}'s {model}",
     "training.Training": "{model} training with {backend}",
@@ -56,6 +56,7 @@ _LAYERS = {"GCN": "GCNConv GraphConv", "GRAPHSAGE": "SAGEConv", "GAT": "GATConv"
 _LIBRARIES = {  # by the start of a parameter's value, in lower case
     "pyg-tunedops": "tunedops",
     "pyg": "PyG",
+    "torch_geometric": "PyG",
     "dgl": "DGL",
     "torch_sparse": "torch-sparse",
     "scipy": "SciPy",
@@ -105,6 +106,8 @@ def backend(name: str) -> str:
 def library(benchmark: str, params: Params) -> str:
     """The one that a case uses beside torch, or torch itself."""
     values = [value.lower() for value in points.plain(params)]
+    named = (calls.CALLS[value] for value in points.plain(params) if value in calls.CALLS)
+    values += [module for call in named for module in call.libraries.split()[-1:]]
     values += ["tunedops"] if benchmark.startswith("spmm.Ablation") else []
     starts = (name for start, name in _LIBRARIES.items() for v in values if v.startswith(start))
     return next(starts, "torch")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import explanations, names
+from kernelwatch.reporting import explanations, names, remedies
 from kernelwatch.reporting.text import counted, listed, shown, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
@@ -30,12 +30,12 @@ class Story:
 
 
 def rank(step: Step) -> tuple[object, ...]:
-    """First what stands and is still measured. Among those failures, and then the largest."""
+    """First what stands and is still measured. Among those wrong results, failures, the largest."""
     series = step.series
     repeats_another = series.benchmark.startswith(("dtypes.Ceiling", "reports."))
     is_steady_time = series.unit == "seconds" and "prepare" not in series.benchmark
     return (
-        *(not step.stands, step.retired, is_minor(series.benchmark)),
+        *(not step.stands, not step.is_wrong, step.retired, is_minor(series.benchmark)),
         -(_NEWLY_SUPPORTED if _is_newly_supported(step) else step.size),
         *(not is_steady_time, repeats_another, _width(step), series.name, series.machine),
     )
@@ -52,10 +52,10 @@ def tell(steps: Iterable[Step]) -> list[Story]:
     """
     stories: list[Story] = []
     known: dict[tuple[object, ...], list[Story]] = defaultdict(list)
-    for step in sorted(steps, key=lambda one: (_width(one), not _operator(one), -one.size)):
+    for step in sorted(steps, key=lambda one: (_width(one), not operator_of(one), -one.size)):
         verdict, is_commit = step.judged.verdict, step.series.axis == MAIN
         kind = (step.series.axis, verdict, None if step.size == math.inf else _quantity(step))
-        causes = [""] if is_commit else [_error(step) or _operator(step), topic_of(step)]
+        causes = [""] if is_commit else [_error(step) or operator_of(step), topic_of(step)]
         keys = [(*kind, cause) for cause in causes if cause is not None]
         near = (story for key in keys for story in known[key] if _overlap(story.steps[0], step))
         if not (story := next(near, None)):
@@ -88,7 +88,7 @@ def _error(step: Step) -> str | None:
     return step.judged.reason if step.judged.reason.startswith(Outcome.CRASHED.value) else None
 
 
-def _operator(step: Step) -> str | None:
+def operator_of(step: Step) -> str | None:
     first = next(iter(step.operators), None)
     if (
         first
@@ -119,7 +119,9 @@ def headline(step: Step) -> str:
     if judged.verdict in (Verdict.BROKEN, Verdict.FIXED):
         better = "began to work" if _is_newly_supported(step) else "was repaired"
         what = "stopped working" if judged.verdict.is_worse else better
-        return f"{as_subject} {what} {when(step)}"
+        return (
+            f"{as_subject} {'began to give a wrong result' if step.is_wrong else what} {when(step)}"
+        )
     if judged.reason:
         return f"{as_subject} {judged.reason}, since a change {when(step)}"
     verb = "rose" if judged.verdict.is_worse else "fell"
@@ -134,8 +136,8 @@ def when(step: Step) -> str:
     return f"between {names.point(step.before.name)} and {names.point(step.after.name).split()[-1]}"
 
 
-def sentences(lead: Step, story: Iterable[Step]) -> list[str]:
-    """What follows the headline. `story` has the steps that are told with it."""
+def sentences(lead: Step, story: Story, company: Iterable[Step]) -> list[str]:
+    """What follows the headline. `company` has the story's steps that are told with it."""
     judged, rest = lead.judged, topic_and_rest(lead)[1]
     cells = filter(None, (judged.before, judged.after))
     values = " → ".join(shown(cell, lead.series.unit) for cell in cells)
@@ -144,7 +146,8 @@ def sentences(lead: Step, story: Iterable[Step]) -> list[str]:
         f"At {rest}: " * bool(rest) + values + f" ({reason})" * bool(reason),
         explanations.sentence(lead.operators, lead.series.unit, lead.added),
         state(lead),
-        _company(lead, list(story)),
+        way_round(lead, story),
+        _company(lead, list(company)),
         besides(lead),
     ]
     return [f"{sentence.rstrip('.')}." for sentence in found if sentence]
@@ -163,6 +166,17 @@ def state(step: Step) -> str:
     if step.state is State.UNCLEAR:
         return f"{still}; later points are inconclusive"
     return still + ", the last that measured it" * step.retired
+
+
+def way_round(lead: Step, story: Story) -> str:
+    """For the leading operation, from another machine if only that has measured one."""
+    for step in (lead, *story.steps):
+        if step.way_round and step.series.name == lead.series.name:
+            machine = step.series.machine
+            where = "" if machine == lead.series.machine else f" (measured on {machine})"
+            way = remedies.way_round(step.way_round, step.series.unit)
+            return f"With {names.point(step.after.name)}, {way}{where}"
+    return ""
 
 
 def _company(lead: Step, story: list[Step]) -> str:

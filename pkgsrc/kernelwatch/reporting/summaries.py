@@ -7,9 +7,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from kernelwatch.analysis import ways_round
 from kernelwatch.analysis.judge import Judgement, Row
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import names
+from kernelwatch.reporting import names, remedies
 from kernelwatch.reporting.text import counted, listed, shown, times
 from kernelwatch.results.points import Cell, Params, is_minor, plain
 from kernelwatch.results.quantities import Quantity
@@ -47,7 +48,7 @@ def of_comparison(
         for row in rows
         if row.judged.verdict is Verdict.BROKEN and row.judged.after
     ]
-    causes = list(_by_cause(broken))
+    causes = sorted(_by_cause(broken), key=lambda text: not text.startswith(Outcome.WRONG.value))
     more = [f"and {counted(len(causes) - _MOST_CAUSES, 'more cause')}"] * (
         len(causes) > _MOST_CAUSES
     )
@@ -139,6 +140,7 @@ def _largest(
 ) -> Iterator[str]:
     """The largest of each operation."""
     groups: dict[tuple[Quantity, str], list[tuple[Row, str]]] = defaultdict(list)
+    later = {(row.benchmark, row.params): row.judged.after for row in rows}
     chosen = (row for row in rows if row.judged.verdict is verdict)
     for row in sorted(chosen, key=lambda row: (is_minor(row.benchmark), -_size(row))):
         named = param_names.get(row.benchmark, ())
@@ -154,6 +156,9 @@ def _largest(
             more = f", and {len(others)} more" if others else ""
             change = row.judged.reason or f"{size}{verdict.word(row.unit)}"
             yield f"{change}: {topic} ({where}: {values}){more}"
+            way = ways_round.of(row.benchmark, row.params, lambda *case: later.get(case))
+            if way and verdict.is_worse:
+                yield f"  {remedies.way_round(way, row.unit)}"
 
 
 def _by_cause(results: Iterable[Result]) -> Iterator[str]:

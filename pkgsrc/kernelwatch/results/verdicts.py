@@ -67,6 +67,7 @@ class Comparison:
     first_bad: tuple[str, ...] = ()  # from a bisection; several if it could not tell them apart
     checked: bool = True  # its result was compared with a reference
     operators: tuple[OperatorChange, ...] = ()  # from `--explain`, the largest part first
+    known: str = ""  # what kernelwatch's own history says of its operator in these releases
 
     @property
     def name(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from kernelwatch.reporting import published
 from kernelwatch.site import exports, rendering, scripts, tables
 from kernelwatch.site.histories import Site
 from kernelwatch.site.pages import allreduce, dtypes, front, launches, machines, spmm
@@ -28,6 +29,7 @@ def files_of(site: Site) -> dict[str, bytes]:
     definitions = list(site.definitions.values())
     texts["tables.html"] = tables.render(stored, definitions, site.rows, site.project)
 
+    texts[published.FILE] = published.to_json(site.stories)
     everything = exports.everything(site)
     texts["data/results.json"] = exports.to_json(everything)
     texts |= scripts.of_cases(site, everything) | scripts.of_upgrades(site)

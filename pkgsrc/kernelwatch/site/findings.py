@@ -16,6 +16,7 @@ from kernelwatch.site.histories import History, Site
 
 @dataclass(frozen=True)
 class Finding:
+    story: Story
     lead: Step  # the case that the sentence quotes
     headline: str
     detail: str
@@ -26,7 +27,7 @@ class Finding:
 
 
 def of(site: Site, history: History) -> list[Finding]:
-    """The largest that still hold lead, each suite in turn so that none crowds out the others."""
+    """Wrong results lead, and then the largest, each suite in turn so that all are seen."""
     found = []
     for story in site.stories:
         if own := [step for step in story.steps if history.holds(step.series)]:
@@ -38,8 +39,8 @@ def of(site: Site, history: History) -> list[Finding]:
         suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
         seen[key := (suite, Quantity.of(lead.series.unit), lead.judged.verdict)] += 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
-        ranked.append((is_past, stories.is_slight(lead), seen[key], one))
-    return [one for *_, one in sorted(ranked, key=lambda entry: entry[:3])]
+        ranked.append((is_past, not lead.is_wrong, stories.is_slight(lead), seen[key], one))
+    return [one for *_, one in sorted(ranked, key=lambda entry: entry[:4])]
 
 
 def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Finding:
@@ -52,9 +53,10 @@ def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Fin
     ]
     seen = [f"Also seen on {'; '.join(elsewhere)}."] if elsewhere else []
     return Finding(
+        story,
         lead,
         stories.headline(lead),
-        " ".join([*stories.sentences(lead, own), *seen]),
+        " ".join([*stories.sentences(lead, story, own), *seen]),
         links.case_link(history, *case, lead.after.name),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),

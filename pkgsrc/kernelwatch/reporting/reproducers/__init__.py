@@ -17,17 +17,16 @@ import jinja2
 from kernelwatch.errors import UserError
 from kernelwatch.reporting.terminal import printable
 from kernelwatch.results.points import Params, case_name, plain
-from kernelwatch.workloads.message_passing import calls
+from kernelwatch.workloads.message_passing import calls, loading
 
 _FOLDER = Path(__file__).parent
 _WORKLOADS = _FOLDER.parents[1] / "workloads"
 # By suite: its template, and its parameters after the device.
 _SUITES = {
-    **{
-        f"message_passing.{name}": ("call", "call size")
-        for name in ("Gather", "Scatter", "Preparation", "Dense")
-    },
+    **{f"message_passing.{name}": ("call", "call size") for name in calls.SUITES},
     "message_passing.Import": ("import", ""),
+    "message_passing.LibraryImport": ("import", "library"),
+    "message_passing.CompiledStep": ("step", "library model graph"),
     "message_passing.TrainingStep": ("step", "library model graph"),
     "spmm.Spmm": ("spmm", "graph backend"),
     "spmm.Ablation": ("spmm", "graph variant"),
@@ -100,7 +99,9 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.globals.update(calls=calls, source=_source, constant=_constant, graph_of=_graph_of)
+    environment.globals.update(
+        calls=calls, loading=loading, source=_source, constant=_constant, graph_of=_graph_of
+    )
     return environment
 
 

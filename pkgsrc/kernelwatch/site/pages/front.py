@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kernelwatch.analysis.series import Series
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import names
+from kernelwatch.reporting import names, standing_faults
 from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import exports, findings, links
@@ -44,6 +44,7 @@ class Front:
     winners: list[Block]
     reports: list[Block]
     overview: overview.Overview | None
+    faults: dict[str, str]  # a sentence and its link
 
 
 def build(site: Site) -> Front:
@@ -53,6 +54,8 @@ def build(site: Site) -> Front:
     newest = _with_newest_release(site, compared)
     if main and newest and newest is not main:
         stories[0] = _with_news_from(stories[compared.index(newest)], stories[0])
+    if stories:
+        stories[0] = _with_wrong_results(stories)
     return Front(
         _lead(site),
         _newest(site, newest) if newest else None,
@@ -60,7 +63,16 @@ def build(site: Site) -> Front:
         winners.blocks(site),
         reports.blocks(site, [history for history in compared if history.on_releases]),
         overview.build(site, main) if main else None,
+        {
+            text: _link(site, fault.series)
+            for text, fault in standing_faults.told(site.series).items()
+        },
     )
+
+
+def _link(site: Site, one: Series) -> str:
+    history = next(history for history in site.histories if history.holds(one))
+    return links.case_link(history, one.benchmark, one.params)
 
 
 def _with_newest_release(site: Site, compared: list[History]) -> History | None:
@@ -89,6 +101,21 @@ def _with_news_from(other: Listing, story: Listing) -> Listing:
         regressions=news(other.regressions) + story.regressions,
         fixes=news(other.fixes) + story.fixes,
     )
+
+
+def _with_wrong_results(stories: list[Listing]) -> Listing:
+    """One that stands leads the page, on whichever machine it was seen."""
+    first, *others = stories
+    told = {one.story for one in first.regressions}
+    found = list(first.regressions)
+    for other in others:
+        for one in other.regressions:
+            if one.lead.is_wrong and one.story not in told:
+                told.add(one.story)
+                where = f" Measured on {other.history.machine}."
+                found.append(dataclasses.replace(one, detail=one.detail + where))
+    found.sort(key=lambda one: not (one.lead.is_wrong and one.lead.stands))
+    return dataclasses.replace(first, regressions=found)
 
 
 def _lead(site: Site) -> str:

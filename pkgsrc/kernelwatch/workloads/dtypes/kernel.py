@@ -26,6 +26,7 @@ class Kernel:
     unrounded: Callable[[], Tensor] | None = None  # the answer for the float64 inputs
     joined: Callable[[Any], Tensor] = torch.as_tensor  # what the call returns, as one tensor
     error_of: Callable[[Any], accuracy.Error] | None = None  # a result, in place of `expected`
+    has_workers: bool = False  # which would inherit the one core that their parent is bound to
 
 
 class Uncheckable(Exception):
@@ -44,6 +45,8 @@ class KernelCase(ABC):
     def measure(self) -> Iterator[tuple[str, Reading]]:
         device = devices.open_device(self.device)
         kernel = self.kernel()
+        if kernel.has_workers:
+            device.cores = 0
         results = []
         first = device.seconds(lambda: results.append(kernel.call()))
 

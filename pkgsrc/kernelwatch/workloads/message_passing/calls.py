@@ -1,122 +1,13 @@
-"""The calls as source code, so that a script for a bug report is the very code that was measured.
-
-This module imports no torch. `index` has one node for each edge, and some nodes far more often.
-"""
+"""The calls that GNNs make, and which of them give the same result. It imports no torch."""
 
 from __future__ import annotations
 
-import ast
-from dataclasses import dataclass
-
 from kernelwatch.measure.settings import ON_REQUEST
-
-TINY, USUAL, LARGE = "n100-e400-w16", "n10k-e100k-w64", "n170k-e1.2M-w64"
-# Nodes, edges and width: a few molecules, about pubmed, and about ogbn-arxiv.
-SIZES = {TINY: (100, 400, 16), USUAL: (10_000, 100_000, 64), LARGE: (170_000, 1_200_000, 64)}
-
-# Each may use those before it. `place` gives a tensor its device and its dtype.
-_INPUTS = {
-    "order": "torch.rand(nodes).argsort()",
-    "index": "order[(nodes * torch.rand(edges).double() ** 2).long()].to(device)",
-    "edge_index": "torch.stack([index, torch.randint(nodes, (edges,)).to(device)])",
-    "row_index": "index[:, None].expand(edges, width)",
-    "head_index": "index[:, None].expand(edges, 8)",
-    "edge_mask": "(torch.rand(edges) < 0.5).to(device)",
-    "node_mask": "(torch.rand(nodes) < 0.5).to(device)",
-    "x": "place(torch.randn(nodes, width))",
-    "vector": "place(torch.randn(nodes))",
-    "src": "place(torch.randn(edges, width))",
-    "values": "place(torch.randn(edges))",
-    "scores": "place(torch.randn(edges, 8))",
-    "degree": "place(index.bincount(minlength=nodes).clamp(min=1)[:, None].float())",
-    "weight": "place(torch.randn(width, width))",
-    "bias": "place(torch.randn(width))",
-    "coo": "torch.sparse_coo_tensor(edge_index, values, (nodes, nodes))",
-    "coalesced": "coo.coalesce()",
-    "dense": "place((torch.rand(nodes // 10, nodes // 10) < 0.02).float())",
-    "adjacencies": "place(torch.rand(nodes // 50, 50, 50))",
-    "features": "place(torch.randn(nodes // 50, 50, width))",
-    "grad_nodes": "place(torch.randn(nodes, width))",
-    "grad_scores": "place(torch.randn(edges, 8))",
-    "grad_masked": "place(torch.randn(int(node_mask.sum()), width))",
-}
-
-
-@dataclass(frozen=True)
-class Backward:
-    leaf: str  # the input whose gradient is taken
-    grad_output: str
-    reference: str
-    preset: str = "default"
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str  # as a user would type it
-    reference: str  # in NumPy, with the helpers of references.py; `out` is the result
-    code: str = ""  # lines that set `out`, where the name alone does not
-    checked: str = "out"  # what is compared with the reference: a tensor or a tuple of them
-    needs: str = ""  # an attribute of torch that old releases lack
-    backward: Backward | None = None
-    preset: str = "default"
-    is_tiny_too: bool = False  # the default preset also has it where only its overhead counts
-    leaf: str = ""
-
-    def preset_at(self, size: str) -> str:
-        if size == LARGE:
-            return "full"
-        return self.preset if size == USUAL or self.is_tiny_too else ON_REQUEST
-
-    @property
-    def body(self) -> list[str]:
-        return self.code.splitlines() or [f"out = {self.name}"]
-
-    def source(self, size: str) -> str:
-        """Of `prepare(place)`, which returns the call. It needs `torch`, `F` and `device`."""
-        needed = self._inputs("\n".join(self.body))
-        lines = [
-            "torch.manual_seed(0)",
-            "nodes, edges, width = {}, {}, {}".format(*SIZES[size]),
-            *(f"{name} = {_INPUTS[name]}" for name in needed),
-            *([f"{self.leaf}.requires_grad_()"] if self.leaf else []),
-            "",
-            "def call():",
-            *(f"    {line}" for line in [*self.body, "return out"]),
-            "",
-            "return call",
-        ]
-        return "def prepare(place):\n" + "\n".join(f"    {line}".rstrip() for line in lines) + "\n"
-
-    @staticmethod
-    def _inputs(code: str) -> list[str]:
-        needed = _names(code)
-        for name in reversed(list(_INPUTS)):
-            if name in needed:
-                needed |= _names(_INPUTS[name])
-        return [name for name in _INPUTS if name in needed]
-
-
-def _names(code: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-
-
-def _with_backward_passes(*calls: Call) -> dict[str, Call]:
-    found = {}
-    for call in calls:
-        found[call.name] = call
-        if back := call.backward:
-            name, leaf = f"{call.name}.backward(grad)", back.leaf
-            ending = [f"out.backward({back.grad_output})", f"out, {leaf}.grad = {leaf}.grad, None"]
-            code = "\n".join([*call.body, *ending])
-            preset = ON_REQUEST if call.preset == ON_REQUEST else back.preset
-            found[name] = Call(
-                name, back.reference, code, needs=call.needs, preset=preset, leaf=leaf
-            )
-    return found
-
+from kernelwatch.workloads.message_passing.call import Backward, Call, with_backward_passes
+from kernelwatch.workloads.message_passing.loading import LOADING
 
 _OF_ROWS = Backward("x", "src", "scatter_sum(src, index, nodes)")
-_OF_A_VECTOR = Backward("vector", "values", "scatter_sum(values, index, nodes)")
+_OF_A_VECTOR = Backward("vector", "values", "scatter_sum(values, index, nodes)", ON_REQUEST)
 _REDUCE = "Tensor.scatter_reduce_"
 _SOFTMAX = """\
 top = scores.new_zeros(nodes, 8)
@@ -136,7 +27,13 @@ def _scatter_reduce(reduce: str, reference: str, **more: object) -> Call:
     )
 
 
-GATHERS = _with_backward_passes(
+def _dropout(name: str) -> Call:
+    """The mask is torch's to choose, but it must keep about five values in ten."""
+    reference = "np.where(out[0] != 0, 2 * x, 0), np.array(5)"
+    return Call(name, reference, checked="out, (10 * (out != 0).float().mean()).round()")
+
+
+GATHERS = with_backward_passes(
     Call("x.index_select(0, index)", "x[index]", backward=_OF_ROWS, is_tiny_too=True),
     Call("x.gather(0, index)", "x[index]", "out = x.gather(0, row_index)", backward=_OF_ROWS),
     Call("x[index]", "x[index]", backward=_OF_ROWS),
@@ -152,7 +49,7 @@ GATHERS = _with_backward_passes(
         ),
     ),
 )
-SCATTERS = _with_backward_passes(
+SCATTERS = with_backward_passes(
     Call(
         "out.index_add_(0, index, src)",
         "scatter_sum(src, index, nodes)",
@@ -163,7 +60,6 @@ SCATTERS = _with_backward_passes(
         "out.index_add_(0, index, src) / degree",
         "scatter_mean(src, index, nodes)",
         "out = src.new_zeros(nodes, width).index_add_(0, index, src) / degree",
-        preset=ON_REQUEST,
     ),
     Call(
         "out.scatter_add_(0, index, src)",
@@ -193,7 +89,7 @@ SCATTERS = _with_backward_passes(
         ),
     ),
 )
-PREPARATIONS = _with_backward_passes(
+PREPARATIONS = with_backward_passes(
     Call("index.sort()", "(np.sort(index),) * 2", checked="out[0], index[out[1]]"),
     Call("index.unique(return_inverse=True)", "np.unique(index, return_inverse=True)"),
     Call("index.bincount()", "np.bincount(index)"),
@@ -215,32 +111,157 @@ PREPARATIONS = _with_backward_passes(
         checked="out.indices(), out.values()",
     ),
 )
-DENSE = _with_backward_passes(
+DENSE = with_backward_passes(
     Call(
         "F.linear(x, weight, bias)",
         "x @ weight.T + bias",
         backward=Backward("weight", "grad_nodes", "grad_nodes.T @ x"),
         is_tiny_too=True,
     ),
-    # The mask is torch's to choose, but it must keep about five values in ten.
-    Call(
-        "F.dropout(x, 0.5)",
-        "np.where(out[0] != 0, 2 * x, 0), np.array(5)",
-        checked="out, (10 * (out != 0).float().mean()).round()",
-    ),
+    _dropout("F.dropout(x, 0.5)"),
+    _dropout("x * (torch.rand_like(x) > 0.5) / 0.5"),
     Call("F.embedding(index, x)", "x[index]", backward=_OF_ROWS),
     Call("torch.bmm(adjacencies, features)", "adjacencies @ features"),
-    Call("torch.baddbmm(features, adjacencies, features)", "features + adjacencies @ features"),
+    Call(
+        "torch.baddbmm(features, adjacencies, features)",
+        "features + adjacencies @ features",
+        preset=ON_REQUEST,
+    ),
     Call("vector + vector", "2 * vector", is_tiny_too=True),
 )
-CALLS = {**GATHERS, **SCATTERS, **PREPARATIONS, **DENSE}
+SPARSE = with_backward_passes(
+    Call(
+        "torch.sparse.mm(coo, coo)",
+        "square(edge_index[:, ::5], values[::5], nodes)",
+        "out = torch.sparse.mm(thin, thin)",
+        "out.coalesce().indices(), out.coalesce().values()",
+        needs="_sparse_sparse_matmul",
+        setup="thin = torch.sparse_coo_tensor(edge_index[:, ::5], values[::5], (nodes, nodes))\n"
+        "thin = thin.coalesce()",
+    ),
+    Call(
+        "torch.sparse.sampled_addmm(csr, x, x.T)",
+        "sampled_addmm(*coalesce(edge_index, values, nodes), x)",
+        checked="out.values()",
+        needs="sparse.sampled_addmm",
+    ),
+    Call(
+        "torch.sparse.softmax(coo, 1)",
+        "row_softmax(*coalesce(edge_index, values, nodes), nodes)",
+        "out = torch.sparse.softmax(coalesced, 1)",
+        "out.coalesce().values()",
+    ),
+)
+_EMBEDDING = """\
+table = torch.nn.Parameter(x.clone())
+# With these settings every step is the same, and can be checked.
+optimizer = torch.optim.SparseAdam([table], lr=1, betas=(0.0, 0.0), eps=1)"""
+_HETEROGENEOUS = """\
+from torch_geometric.nn import HeteroConv, SAGEConv
+graph = {("user", "rates", "item"): edge_index, ("item", "rated_by", "user"): edge_index.flip(0)}
+layers = {relation: SAGEConv(width, width) for relation in graph}
+conv = place(HeteroConv(layers))
+optimizer = torch.optim.Adam(conv.parameters())"""
+LAYERS = with_backward_passes(
+    Call(
+        "F.embedding(index, table, sparse=True) with SparseAdam",
+        "adam_step(scatter_sum(src[::10], index[::10], nodes))",
+        "optimizer.zero_grad()\n"
+        "F.embedding(index[::10], table, sparse=True).backward(src[::10])\n"
+        "optimizer.step()\n"
+        "out = table.detach()",
+        '(x - out) / optimizer.state[table]["step"]',
+        setup=_EMBEDDING,
+    ),
+    Call(
+        "HeteroConv of SAGEConv with Adam",
+        "tuple(grad_nodes.T @ scatter_mean(x[sources], targets, nodes)"
+        " for sources, targets in (edge_index, edge_index[::-1]))",
+        "optimizer.zero_grad()\n"
+        'hidden = conv({"user": x, "item": x}, graph)\n'
+        '(hidden["user"] + hidden["item"]).backward(grad_nodes)\n'
+        "optimizer.step()\n"
+        "out = tuple(layer.lin_l.weight.grad for layer in layers.values())",
+        setup=_HETEROGENEOUS,
+        libraries="torch_geometric",
+    ),
+    *(
+        Call(
+            f"global_{reduce}_pool(x, batch)",
+            f"scatter_{reduce}(x, batch, nodes // 25)",
+            setup=f"from torch_geometric.nn import global_{reduce}_pool",
+            libraries="torch_geometric",
+        )
+        for reduce in ("mean", "max")
+    ),
+)
+# At 16 columns and more, `scatter_add_` refuses such an index on the CPU.
+INT32 = with_backward_passes(
+    Call(
+        "x.gather(0, int32_index)", "x[index]", "out = x.gather(0, int32_index.expand(-1, width))"
+    ),
+    *(
+        Call(
+            f"out.scatter_add_(0, {index}, scores)",
+            "scatter_sum(scores, index, nodes)",
+            f"out = scores.new_zeros(nodes, 8).scatter_add_(0, {index}.expand(-1, 8), scores)",
+            backward=Backward("scores", "grad_narrow", "grad_narrow[index]"),
+        )
+        for index in ("int32_index", "int32_index.long()")
+    ),
+    *(
+        Call(
+            f"SimpleConv()(narrow, {edges})",
+            "scatter_sum(narrow[edge_index[0]], edge_index[1], nodes)",
+            f"out = conv(narrow, {edges})",
+            backward=Backward(
+                "narrow",
+                "grad_narrow",
+                "scatter_sum(grad_narrow[edge_index[1]], edge_index[0], nodes)",
+            ),
+            setup="from torch_geometric.nn import SimpleConv\nconv = SimpleConv()",
+            libraries="torch_geometric",
+        )
+        for edges in ("int32_edge_index", "int32_edge_index.long()")
+    ),
+)
 
-# Resident memory, since most of it is mapped libraries and no allocation.
-IMPORT = """\
-import re, time
-def resident():
-    return 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
-before, start = resident(), time.perf_counter()
-import torch
-seconds, memory = time.perf_counter() - start, resident() - before
-"""
+# By their class in benchmarks/message_passing.py.
+SUITES = {
+    "Gather": GATHERS,
+    "Scatter": SCATTERS,
+    "Preparation": PREPARATIONS,
+    "Dense": DENSE,
+    "Sparse": SPARSE,
+    "Layers": LAYERS,
+    "Int32": INT32,
+    "Loading": LOADING,
+}
+CALLS = {name: call for calls in SUITES.values() for name, call in calls.items()}
+
+# Each can take the place of the others in its group, and so can their backward passes.
+_GROUPS = [
+    (
+        "x[index]",
+        "x.index_select(0, index)",
+        "x.gather(0, index)",
+        "F.embedding(index, x)",
+        "x.gather(0, int32_index)",
+    ),
+    ("vector[index]", "vector.index_select(0, index)", "vector.gather(0, index)"),
+    (
+        "out.index_add_(0, index, src)",
+        "out.scatter_add_(0, index, src)",
+        'out.scatter_reduce_(0, index, src, "sum")',
+    ),
+    ("out.scatter_add_(0, int32_index, scores)", "out.scatter_add_(0, int32_index.long(), scores)"),
+    ('out.scatter_reduce_(0, index, src, "mean")', "out.index_add_(0, index, src) / degree"),
+    ("F.dropout(x, 0.5)", "x * (torch.rand_like(x) > 0.5) / 0.5"),
+    ("SimpleConv()(narrow, int32_edge_index)", "SimpleConv()(narrow, int32_edge_index.long())"),
+]
+_PASSES = (
+    [name + ending for name in group if name + ending in CALLS]
+    for group in _GROUPS
+    for ending in ("", ".backward(grad)")
+)
+EQUIVALENTS = [group for group in _PASSES if len(group) > 1]

@@ -1,4 +1,4 @@
-"""One of `calls.py` at one size, and the import of torch."""
+"""One of `calls.py` at one size, and the import of a library."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import accuracy, compat
+from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading, publishable
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
-from kernelwatch.workloads.message_passing import calls, references
+from kernelwatch.workloads.message_passing import calls, loading, references
 
 _LIMIT = 1e-4  # float32 rounding stays under 1e-5
-METRICS = ("relative_error", "peak_memory", "time", "device_time")
+METRICS = ("relative_error", "peak_memory", "held_memory", "time", "device_time")
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,14 @@ class CallCase(KernelCase):
         call = calls.CALLS[self.call]
         if call.needs:
             compat.require_torch(call.needs)
+        for module in call.libraries.split():
+            require_library(module)
         scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "device": self.device}
         exec(call.source(self.size).replace("return call", "return call, locals()"), scope)
         timed, inputs = scope["prepare"](lambda tensor: tensor.to(self.device))
 
         def error_of(out: Any) -> accuracy.Error:
-            parts = _as_tuple(eval(call.checked, {**inputs, "out": out}))
+            parts = _as_tuple(eval(call.checked, {**scope, **inputs, "out": out}))
             used = (name for name in inputs if name in call.reference)
             arrays = {name: _as_array(inputs[name]) for name in used}
             if "out[" in call.reference:
@@ -57,7 +60,9 @@ class CallCase(KernelCase):
                     error.require_within(0, "an index")
             return max(errors, key=lambda error: max(error.relative, error.worst))
 
-        return Kernel(timed, None, _LIMIT, torch.float32, bytes=0, error_of=error_of)
+        return Kernel(
+            timed, None, _LIMIT, torch.float32, 0, error_of=error_of, has_workers=call.has_workers
+        )
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
@@ -74,14 +79,18 @@ def _as_array(value: Any) -> Any:
 @dataclass(frozen=True)
 class ImportCase:
     device: str
+    library: str = "torch"
 
     metrics = ("time", "peak_memory")
     preset = "default"
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
+        require_library(self.library)
         report = "import json; print(json.dumps([seconds, memory, torch.ones(3).sum().item()]))"
         done = subprocess.run(
-            [sys.executable, "-c", calls.IMPORT + report], capture_output=True, text=True
+            [sys.executable, "-c", loading.importing(self.library) + report],
+            capture_output=True,
+            text=True,
         )
         if done.returncode:
             raise NoNumber(Outcome.CRASHED, publishable(done.stderr.strip().rpartition("\n")[2]))

@@ -51,3 +51,26 @@ def coalesce(edge_index: Any, values: Any, nodes: int) -> tuple[Any, Any]:
 
 def to_csr(indices: Any, values: Any, nodes: int) -> tuple[Any, Any, Any]:
     return np.searchsorted(indices[0], np.arange(nodes + 1)), indices[1], values
+
+
+def square(edge_index: Any, values: Any, nodes: int) -> tuple[Any, Any]:
+    """Of a sparse matrix: each edge, joined to each that starts where it ends."""
+    (rows, cols), values = coalesce(edge_index, values, nodes)
+    starts = np.searchsorted(rows, np.arange(nodes + 1))
+    counts = np.diff(starts)[cols]
+    first = np.repeat(np.arange(len(rows)), counts)
+    second = starts[cols[first]] + np.arange(len(first)) - (counts.cumsum() - counts)[first]
+    return coalesce(np.stack([rows[first], cols[second]]), values[first] * values[second], nodes)
+
+
+def sampled_addmm(indices: Any, values: Any, x: Any) -> Any:
+    return values + np.einsum("ij,ij->i", x[indices[0]], x[indices[1]])
+
+
+def row_softmax(indices: Any, values: Any, nodes: int) -> Any:
+    return softmax(values, indices[0], nodes)
+
+
+def adam_step(gradient: Any) -> Any:
+    """With a learning rate and an epsilon of 1, and no momentum."""
+    return gradient / (np.abs(gradient) + 1)

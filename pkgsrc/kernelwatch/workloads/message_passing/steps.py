@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import importlib
+import tempfile
 from dataclasses import dataclass
-from typing import Dict
+from pathlib import Path
+from typing import Callable, ClassVar, Dict, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from kernelwatch.measure import compat
 from kernelwatch.measure.libraries import require_library
-from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 from kernelwatch.workloads.message_passing import models
 from kernelwatch.workloads.message_passing.case import METRICS
@@ -21,6 +23,7 @@ MODELS = ("GCN", "GraphSAGE", "GAT")
 GRAPHS = {"full-graph": models.full_graph, "sampled-batch": models.sampled_batch}
 _LIMIT = 1e-2  # a ReLU whose input rounds across zero changes whole terms of a gradient
 
+Forward = Callable[[Tensor], Tensor]
 Weights = Dict[str, Tensor]  # of one layer, under the names that its library gives them
 
 
@@ -30,7 +33,7 @@ class StepCase(KernelCase):
     model: str
     graph: str
 
-    metrics = METRICS
+    metrics: ClassVar[tuple[str, ...]] = METRICS
     preset = "default"
 
     def kernel(self) -> Kernel:
@@ -43,9 +46,7 @@ class StepCase(KernelCase):
         x, labels = torch.randn(layers[0][1], 64), torch.randint(8, (layers[1][2],))
         build = models.dgl_model if self.library == "DGL" else models.pyg_model
         model, forward = build(library, self.model, layers, self.device)
-        if self.library == "PyG-tunedops":
-            tunedops = models.require_accelerate(self.device)
-            forward = models.accelerated(tunedops, model, forward, self.graph == "sampled-batch")
+        forward = self.improved(model, forward)
         exact = {name: p.detach().double().requires_grad_() for name, p in model.named_parameters()}
 
         def expected() -> Tensor:
@@ -58,6 +59,12 @@ class StepCase(KernelCase):
         step = models.training_step(model.to(self.device), forward, *placed)
         # float16 is for its floor of 1e-3, since those ReLUs make the error noisy.
         return Kernel(step, expected, _LIMIT, torch.float16, bytes=0, joined=_joined)
+
+    def improved(self, model: nn.Module, forward: Forward) -> Forward:
+        if self.library != "PyG-tunedops":
+            return forward
+        tunedops = models.require_accelerate(self.device)
+        return models.accelerated(tunedops, model, forward, self.graph == "sampled-batch")
 
     def _require_dgl(self) -> None:
         dgl = require_library("dgl")
@@ -87,6 +94,23 @@ class StepCase(KernelCase):
         degrees = edges[1 if self.library != "DGL" else 0].bincount()[edges[0]]
         scale = (degrees * edges[1].bincount()[edges[1]]).double().rsqrt()
         return _sum(scale[:, None] * h[edges[0]], edges[1], targets) + weights["bias"]
+
+
+@dataclass(frozen=True)
+class CompiledStepCase(StepCase):
+    """A side's first process compiles it, and its later ones load the kernels from the disk."""
+
+    metrics = (*METRICS, "first_call_time", "graph_breaks")
+
+    def improved(self, model: nn.Module, forward: Forward) -> Forward:
+        cache = Path(tempfile.gettempdir(), f"compiled-{self.device}-{self.model}")
+        cache.mkdir(exist_ok=True)
+        compiled: Forward = compat.compiled(forward, str(cache))
+        return compiled
+
+    def measure(self) -> Iterator[tuple[str, Reading]]:
+        yield from super().measure()
+        yield "graph_breaks", Reading(compat.graph_breaks())
 
 
 def _sage(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
