@@ -16,7 +16,6 @@ jobs:
     timeout-minutes: 120
     permissions:
       contents: write
-    env:
     steps:
       - uses: actions/checkout@v4
         with:

@@ -51,7 +51,7 @@ def test_bisecting_reporting_and_accepting(project):
     first, _, slow, _, broken, slower = project.commits
     files = ["--markdown", "out/a.md", "--junit", "out/a.xml"]
     output = project.run("kernelwatch", "check", first, broken, "--bisect", *files, status=1)
-    assert "1 broken, 1 slower, 1 not comparable" in output and "ZeroDivisionError" in output
+    assert "1 broken, 1 higher, 1 not comparable" in output and "ZeroDivisionError" in output
     rows = (project.path / "out/a.md").read_text().splitlines()
     assert f"first bad: {slow[:8]} |" in next(row for row in rows if "cost" in row)
     assert f"first bad: {broken[:8]} |" in next(row for row in rows if "works" in row)

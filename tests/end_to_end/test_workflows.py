@@ -61,7 +61,7 @@ def test_the_daily_steps_record_a_new_release_and_survive_a_race(tmp_path):
         "measure"
     ]
     files = {f"GITHUB_{name}": tmp_path / name for name in ("OUTPUT", "STEP_SUMMARY")}
-    env = {**os.environ, **job["env"], **files, **only_index(tmp_path / "index")}
+    env = {**os.environ, **files, **only_index(tmp_path / "index")}
     env["KERNELWATCH_CACHE"] = tmp_path / "cache"
     for step in job["steps"]:
         if "run" in step and "pip install" not in step["run"]:

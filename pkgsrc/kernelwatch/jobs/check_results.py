@@ -93,7 +93,8 @@ def _note(judged: Judgement, target: Target, count: int, labels: tuple[str, str]
         return "too noisy" if count >= needs.CHECK.most else "the time ran out"
     calls = judged.after and judged.after.reading.details.get(CALLS)
     if calls and old is not None and new is not None and judged.verdict is Verdict.SLOWER:
-        return f"holds {quantity((new - old) / calls, target.unit)} more with each call"
+        was, now = (cell.reading.value or 0 for cell in (judged.before, judged.after) if cell)
+        return f"holds {quantity((now - was) / calls, target.unit)} more with each call"
     return judged.reason
 
 

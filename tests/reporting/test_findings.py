@@ -1,0 +1,114 @@
+"""Ways round a regression, faults that are no step, and what a user's check is told of them."""
+
+import dataclasses
+import json
+
+import pytest
+from support.results import gap, paired, points_of, run_of
+
+from kernelwatch.analysis import judge, series, steps
+from kernelwatch.measure.record import Reading
+from kernelwatch.reporting import published, standing_faults, stories, summaries
+from kernelwatch.results import axes
+from kernelwatch.results.operators import OperatorChange, Usage
+from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.runs import Side
+from kernelwatch.results.verdicts import Comparison, Verdict
+
+TIME = "message_passing.{}.track_time"
+DROPOUT, MASK = "F.dropout(x, 0.5)", "x * (torch.rand_like(x) > 0.5) / 0.5"
+NAMES = ["device", "call", "size"]
+
+
+def case(call, suite="Dense", benchmark=TIME):
+    return benchmark.format(suite), ("'cpu'", repr(call), "'small'")
+
+
+def profiled(seconds):
+    def sides(id):
+        baseline, own = paired(seconds)(id)
+        profile = {"operators": {"aten::bernoulli_": [1, 1, 0]}, "others": 0, "outside": 0}
+        return baseline, dataclasses.replace(own, reading=Reading(details={"profile": profile}))
+
+    return sides
+
+
+def history(*results, unit="seconds", together=True):
+    """Of torch 2.0, 2.1, and so on."""
+    runs = [run_of(one, f"torch-2.{at}", unit=unit, date=at) for at, one in enumerate(results)]
+    for at, run in enumerate(runs if together else ()):
+        rings = tuple(dataclasses.replace(ring, company=(7, 2)) for ring in run.rings)
+        runs[at] = dataclasses.replace(run, rings=rings)
+    points = list(points_of(*runs).values())
+    known = {name: {"param_names": NAMES} for point in points for name in point.tables}
+    found = series.collect(
+        points, lambda point: axes.Place(axes.RELEASES, point.header["date"], point.id), known
+    )
+    return points, found, stories.tell(steps.find(found, Thresholds()))
+
+
+def dropout(slow=0.012, mask=0.005, **options):
+    before = {case(DROPOUT): profiled(0.001), case(MASK): paired(mask)}
+    after = {**before, case(DROPOUT): profiled(slow)}
+    return history(before, after, after, before, **options)
+
+
+def test_a_regression_names_the_equivalent_call_that_is_faster():
+    points, _, told = dropout()
+    (story,) = (one for one in told if one.steps[0].judged.verdict.is_worse)
+    way = f"`{MASK}` gives the same result 2.4× faster"
+    assert f"With torch 2.1, {way}." in stories.sentences(story.steps[0], story, story.steps)
+    rows = list(judge.compare_points(*points[:2], Thresholds()))
+    assert f"    {way}" in summaries.of_comparison(rows, {}, "")
+
+
+@pytest.mark.parametrize("options", [{"together": False}, {"mask": 0.011}, {"mask": 0.02}])
+def test_a_call_that_took_no_turns_with_it_or_is_hardly_faster_is_no_way_round(options):
+    *_, told = dropout(**options)
+    assert told and not any(step.way_round for story in told for step in story.steps)
+
+
+def test_an_error_that_became_a_wrong_result_outranks_every_slowdown():
+    narrow, wide = case("x.gather(0, int32_index)", "Int32"), case("x.gather(0, index)", "Gather")
+    *_, (first, _) = history(
+        {narrow: gap("unsupported"), wide: paired(1), case(DROPOUT): paired(0.001)},
+        {narrow: gap("wrong result"), wide: paired(1), case(DROPOUT): paired(1)},
+    )
+    assert "began to give a wrong result between torch 2.0 and" in stories.headline(first.steps[0])
+    assert stories.way_round(first.steps[0], first).endswith("index)` gives the right result")
+
+
+def test_a_leak_that_every_release_has_is_a_finding():
+    def held(count):
+        reading = Reading(floor=5e4, details={"calls": 3, "method": "counted allocations"})
+        return lambda id: (Side(id, reading, ((count,),)),)
+
+    leaks, tidy = (case(call, benchmark="message_passing.{}.track_held_memory") for call in "ab")
+    _, found, told = history(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes")
+    assert not told and list(standing_faults.told(found)) == [
+        "Leak in a, from torch 2.0 to 2.2: it holds 1 MB more with each call."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("operator", "before", "after", "is_known"),
+    [
+        ("aten::bernoulli_", "1.13.1+cu117", "2.2+cpu", True),
+        ("aten::bernoulli_", "2.0", "2.1", True),
+        ("aten::bernoulli_", "2.1", "2.2", False),
+        ("aten::bernoulli_", "2.0", "2.3", False),
+        ("aten::bernoulli_", "2.0", "2.0", False),
+        ("aten::bernoulli_", "", "2.1", False),
+        ("aten::mm", "2.0", "2.1", False),
+    ],
+)
+def test_a_check_is_told_what_the_history_knows_of_its_operator(
+    tmp_path, monkeypatch, operator, before, after, is_known
+):
+    (path := tmp_path / "file").write_text(published.to_json(dropout()[2]))
+    assert [entry["fixed_in"] for entry in json.loads(path.read_text())] == ["2.3"]
+    monkeypatch.setattr(published.new_history, "shipped", lambda name: path)
+    change = OperatorChange(operator, Usage(1, 1, 0), Usage(1, 2, 0))
+    slower = Comparison("step", (), "1", "seconds", Verdict.SLOWER, 4, operators=(change,))
+    text = published.matching(slower, before, after)
+    assert ("Fixed in torch 2.3" in text and "2.4× faster" in text) == is_known
