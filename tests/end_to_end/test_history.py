@@ -89,7 +89,7 @@ def test_compare_marks_the_slowdown(history, pair):
 def test_plain_run_measures_both_heads_and_spares_stored_results(history):
     before = history.points()
     output = history.run("asv", "run", "--quick", "-b", OURS, KERNELWATCH_THREADS="1")
-    assert "(2 commits" in output and "Kept 1 stored numbers" in output
+    assert output.count(": 1 number") == 2
     after = history.points()
     for id, point in before.items():
         for name, params, cell in point.cells():
@@ -101,12 +101,12 @@ def test_plain_run_measures_both_heads_and_spares_stored_results(history):
 
 def test_new_all_and_skip_existing_choose_what_is_missing(history):
     everything = history.run("asv", "run", "ALL", "--skip-existing-commits", "-b", OURS)
-    assert "(8 commits" in everything and " numbers" not in everything
+    assert "Nothing was left to measure" in everything
     head = history.commit()
     new = history.run("asv", "run", "NEW", "--quick", "-b", OURS)
-    assert "(1 commits" in new and head in history.points()
+    assert new.count(": 1 number") == 1 and head in history.points()
     again = history.run("asv", "run", "HEAD", "--skip-existing", "-b", OURS)
-    assert "For kernelwatch commit" not in again
+    assert "Nothing was left to measure" in again
 
 
 def test_a_finding_says_where_its_time_went_and_becomes_a_script(history):

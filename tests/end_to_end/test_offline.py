@@ -92,7 +92,7 @@ def test_a_job_that_is_ended_keeps_its_finished_cases(tmp_path):
     command = [sys.executable, "kernelwatch-node.pyz", "-b", f"^stop.*{CASE}'torch_(coo|csr)'"]
     with subprocess.Popen(command, cwd=project.path, stderr=subprocess.PIPE, text=True) as node:
         (tmp_path / "pid").write_text(str(node.pid))
-        assert "had finished are stored" in node.stderr.read()
+        assert "had been measured is stored" in node.stderr.read()
     assert "Imported 8 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
     (point,) = project.points().values()
     assert {(name.split(".")[1], params[2]) for name, params, _ in point.cells()} == {

@@ -13,6 +13,8 @@ import pytest
 import torch
 from support.projects import BIN, ROOT, Project
 
+from kernelwatch.reporting import published
+
 VERSION = torch.__version__.partition("+")[0]
 BACKEND = """
 import torch
@@ -58,6 +60,8 @@ def source(tmp_path_factory):
         shutil.copytree(ROOT / part, folder / part, ignore=skip)
     for name in ("asv.conf.json", "releases.toml", "pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
+    (folder / "html/data").mkdir(parents=True)
+    shutil.copy(ROOT / "html" / published.FILE, folder / "html/data")
     project = Project(folder)
     project.git("init", "-q")
     project.commit()
@@ -166,7 +170,7 @@ def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "11 of 11 backends done" in done.stderr, done.stderr
+    assert done.returncode == 0 and "backends done: tunedops" in done.stderr, done.stderr
     *ranked, last = json.loads(done.stdout)["backends"]
     assert (last["backend"], last["outcome"]) == ("torch_coo", "out of memory")
     needed = re.match(r"not tried: it would need about ([\d.]+) GB", last["reason"])[1]

@@ -7,7 +7,7 @@ import torch
 from support.projects import Project
 
 SUITE = """
-import importlib, sys
+import importlib, os
 from dataclasses import dataclass
 from kernelwatch import Reading, Suite, metric
 
@@ -19,8 +19,7 @@ class ImportCase:
 
     def measure(self):
         import torch
-        imports = int(self.library not in sys.modules)
-        importlib.import_module(self.library)
+        imports = int(importlib.import_module(self.library).IMPORTER == os.getpid())
         if self.device == "cuda" and torch.cuda.is_available():
             torch.ones(1, device="cuda").item()
         yield "imports", Reading(imports)
@@ -31,6 +30,7 @@ class Imports(Suite):
     libraries = {"asks": "asks", "starts": "starts"}
     track_imports = metric("imports", "imports")
 """
+IMPORTER = "import os; IMPORTER = os.getpid()\n"
 # PyG asks the second. On a GPU, torch would start CUDA to answer either.
 ASKS = "import torch; torch.cuda.is_available(); assert 'USE_MKL' in torch.__config__.show()"
 # Without a GPU, a driver that says that it has been started stands in for the real one.
@@ -43,8 +43,8 @@ def test_a_gpus_case_imports_only_a_library_that_starts_cuda(tmp_path):
     driver = tmp_path / "libcuda.so.1"
     compiler = ["gcc", "-shared", "-xc", "-", f"-Wl,-soname,{driver.name}", "-o", driver]
     subprocess.run(compiler, input=b"int cuDeviceGetCount(int *n) { return 0; }", check=True)
-    (tmp_path / "asks.py").write_text(ASKS)
-    (tmp_path / "starts.py").write_text(STARTS.format(str(driver)))
+    (tmp_path / "asks.py").write_text(IMPORTER + ASKS)
+    (tmp_path / "starts.py").write_text(IMPORTER + STARTS.format(str(driver)))
     project = Project.create(
         tmp_path,
         [torch.__version__.partition("+")[0]],

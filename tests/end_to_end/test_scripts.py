@@ -74,8 +74,8 @@ def test_time_memory_and_an_error_with_its_line_and_side(folder, tmp_path):
     output = check(folder, "old", "new/bin/python", *options, status=1)
     assert set(folder.path.rglob("*")) == before
     report = json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]
-    cases = {(case["benchmark"].split(".")[1], case["unit"]): case for case in report["cases"]}
-    time, memory = cases["bench_step", "seconds"], cases["bench_step", "bytes"]
+    cases = {case["benchmark"].removeprefix("my_step.bench_"): case for case in report["cases"]}
+    time, memory = cases["step.track_time"], cases["step.track_peak_memory"]
     assert (time["verdict"], memory["verdict"], time["checked"]) == ("slower", "slower", False)
     assert (memory["before"], memory["after"]) == pytest.approx((4e5, 4e6), rel=0.02)
     largest = memory["operators"][0]
@@ -83,7 +83,7 @@ def test_time_memory_and_an_error_with_its_line_and_side(folder, tmp_path):
     assert largest["after"]["memory"] == pytest.approx(4e6, rel=0.01)
     assert time["operators"][0]["name"] == "outside torch's operators"
     assert len(list(tmp_path.glob("*time-*.json"))) == 2
-    gone = cases["bench_gone", "seconds"]
+    gone = cases["gone.track_time"]
     assert gone["verdict"] == "broken"
     assert gone["note"].startswith("after (new/bin/python), crashed: my step.py, line 15: Assert")
     assert (

@@ -124,6 +124,8 @@ INTERNALS = [
     Internal("asv_runner._aux", "update_sys_path", "makes the benchmarks importable"),
     Internal("asv_runner.benchmarks._base:Benchmark", "_setups", "whether each call needs one"),
     Internal("asv_runner.benchmarks._base:Benchmark", "_build_params", "a call's arguments"),
+    Internal("asv_runner.benchmarks._base:Benchmark", "_current_params", "those of the case"),
+    Internal("asv_runner.benchmarks._base:Benchmark", "_skip_tuples", "from `skip_for_params`"),
     Internal("asv_runner.benchmarks.time:TimeBenchmark", "_get_timer", "times the calls of a turn"),
 ]
 

@@ -68,6 +68,8 @@ def run(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options:
         status = stock(conf, range_spec=range_spec, **options)
     if status == 1:
         return status
+    if not current.asked and options.get("bench") != ["just-discover"]:
+        print("Nothing was left to measure.")
     try:
         _measure(current.asked, rounds)
     finally:

@@ -121,8 +121,9 @@ class Schedule:
         if self._is_late and not any(n.is_owed for one in group.values() for n in one.values()):
             return
         checked = [trial for trial in group if trial in self._checked]
-        alone = {trial: _alone_orders(trial, wanted) for trial, wanted in group.items()}
-        self._alone({trial: orders for trial, orders in alone.items() if orders})
+        for trial, wanted in group.items():
+            if orders := _alone_orders(trial, wanted):
+                self._alone(trial, orders)
         turns = {trial: _orders_in_turns(trial, group[trial], self._random) for trial in checked}
         for ring in _fitting({trial: orders for trial, orders in turns.items() if orders}):
             self._in_turns(ring)
@@ -144,23 +145,20 @@ class Schedule:
         found = {target: needs.of(trial, target, self._plan, self._stored) for target in targets}
         self._open[trial] = {target: need for target, need in found.items() if need.sides}
 
-    def _alone(self, group: dict[Trial, list[Order]]) -> None:
+    def _alone(self, trial: Trial, asked: list[Order]) -> None:
         """Memory, error, the comparison with the reference, and a profile."""
-        start, pending = self._clock(), []
+        start, orders, reports = self._clock(), [], {}
         flags = (settings.VERIFY, settings.ONE_SAMPLE, *[settings.PROFILE] * (not self._plan.quick))
-        reports: dict[Trial, dict[Side, Report]] = {trial: {} for trial in group}
-        for trial, asked in ((one, order) for one, own in group.items() for order in own):
-            order = dataclasses.replace(asked, flags=(*flags, *self._flags(asked.side, asked.case)))
+        for order in asked:
             if trial.case.needs_cuda and (gap := self._without_cuda.get(order.side)):
-                reports[trial][order.side] = Report({t.benchmark: gap for t in order.targets})
+                reports[order.side] = Report({target.benchmark: gap for target in order.targets})
             else:
-                pending.append((trial, order))
-        found = self._journalled([order for _, order in pending], self._passes.alone)
-        for (trial, order), report in zip(pending, found, strict=True):
-            reports[trial][order.side] = report
-        for trial in group:
-            self._record_alone(trial, reports[trial])
-            self._checked[trial] = (self._clock() - start) / len(group)
+                own = self._flags(order.side, order.case)
+                orders.append(dataclasses.replace(order, flags=(*flags, *own)))
+        found = self._journalled(orders, self._passes.alone)
+        reports |= {order.side: report for order, report in zip(orders, found, strict=True)}
+        self._record_alone(trial, reports)
+        self._checked[trial] = self._clock() - start
 
     def _record_alone(self, trial: Trial, reports: dict[Side, Report]) -> None:
         for side, report in list(reports.items()):

@@ -47,10 +47,20 @@ def case_of(folder: str, name: str, attributes: dict[str, Any]) -> Case:
         benchmark.set_cache(_setup_cache(benchmark))
     if not hasattr(benchmark, "metric"):
         return _Plain(benchmark)
-    if benchmark.do_setup():
-        raise NoNumber(Outcome.UNSUPPORTED, "skipped")
+    _set_up(benchmark)
     case: Case = benchmark.func.__self__.case
     return case
+
+
+def _set_up(benchmark: Any) -> None:
+    """asv's own would only print why it skips."""
+    if tuple(benchmark._current_params) in benchmark._skip_tuples:
+        raise NoNumber(Outcome.UNSUPPORTED, "skipped")
+    try:
+        for setup in benchmark._setups:
+            setup(*benchmark._build_params())
+    except NotImplementedError as why:
+        raise NoNumber(Outcome.UNSUPPORTED, publishable(str(why)) or "skipped") from None
 
 
 def _setup_cache(benchmark: Any) -> Any:
@@ -87,8 +97,7 @@ class _Plain:
         benchmark = self.benchmark
         try:
             try:
-                if benchmark.do_setup():
-                    raise NoNumber(Outcome.UNSUPPORTED, "skipped")
+                _set_up(benchmark)
                 reading = self._reading()
                 if path := settings.argument(settings.CPROFILE):
                     benchmark.do_profile(path)
