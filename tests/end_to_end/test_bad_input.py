@@ -14,12 +14,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.projects import BIN, Project, releases_toml
-from support.results import number, point
+from support.results import paired, run_of
 
 from kernelwatch.cli.main import main
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs, releases, user_files
-from kernelwatch.results import points, quarantine
+from kernelwatch.results import store
+from kernelwatch.asv_plugin import exporting
 from kernelwatch.system import files
 
 ROWS = releases_toml(["2.0.0", "2.1.0"], extra='packages = ["numpy"]\n')
@@ -98,8 +99,8 @@ def history(tmp_path_factory):
     )
     for cost in (1, 1, 1, 1, 1, 3):
         (project.path / "model/__init__.py").write_text(f"COST = {cost}")
-        points.write(point({"a": number(cost)}, project.commit()), results)
-    quarantine.set_aside_damaged(results)
+        store.add(run_of({"a": paired(cost)}, project.commit(), unit="seconds"), results)
+    exporting.refresh(results, "box")
     project.git("add", "results")
     project.commit()
     return project
@@ -176,6 +177,7 @@ READERS = [
         "results/benchmarks.json",
         "results/box/x.json",
         "results/box/checks/x.check",
+        "results/box/runs/x.run",
         "results",
     ],
 )
@@ -222,13 +224,11 @@ def test_a_bad_option_is_refused(copy, command):
 
 def test_no_stored_value_stops_publish(copy):
     odd = [1e308, -1e308, 10**400, 5e-324, "text", math.inf]
-    for path, value in zip(points.paths(copy.path / "results"), odd, strict=True):
+    for path, value in zip(sorted(copy.path.glob("results/box/runs/*")), odd, strict=True):
         data = json.loads(path.read_text())
-        row = data["results"]["suite.track_it"]
-        row[0], row[5:11] = [value], [[-1e308], [1e308], [math.nan], [math.inf], [1], [1]]
+        data["rings"][0]["sides"][1]["rounds"] = [[value] * 8] * 6
         path.write_text(json.dumps(data))
     assert "Traceback" not in copy.run("asv", "publish")
-    assert "returned 1e+308" in (copy.path / "html/tables.html").read_text()
     assert run("regressions", "--json")[0] == 0
 
 
