@@ -18,7 +18,7 @@ class CompileKernels(BuildHookInterface):
             if suite.name != "__init__.py":
                 included[str(suite)] = f"kernelwatch/suites/{suite.name}"
         workflows = (f".github/workflows/{name}.yml" for name in ("check", "releases"))
-        for name in ("asv.conf.json", "releases.toml", "html/data/operators.json", *workflows):
+        for name in ("asv.conf.json", "releases.toml", "html/data/findings.json", *workflows):
             included[str(root / name)] = f"kernelwatch/project/starter/{name}"
         builder = runpy.run_path(str(Path(self.root, "pkgsrc/tunedops/_build.py")))
         self._scratch = tempfile.TemporaryDirectory()

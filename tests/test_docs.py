@@ -36,15 +36,15 @@ def test_the_python_examples_of_tunedops_run():
         exec(example, {})
 
 
-def test_the_readmes_script_runs():
-    (example,) = examples("python", [ROOT / "README.md"])
+def test_the_example_of_a_script_runs():
+    (example,) = examples("python", [ROOT / "docs/scripts.md"])
     exec(example, scope := {})
     scope["bench_step"]()()
 
 
 def test_the_examples_of_extending_are_measured_by_asv(tmp_path):
     found = examples("python", [ROOT / "docs/extending.md"])
-    run_elsewhere = examples("python", [ROOT / "docs/tunedops.md", ROOT / "README.md"])
+    run_elsewhere = examples("python", [ROOT / "docs/tunedops.md", ROOT / "docs/scripts.md"])
     assert len(found) + len(run_elsewhere) == len(examples("python"))
     operator, backend, suite = found
     Project(tmp_path).run("kernelwatch", "init", "history")

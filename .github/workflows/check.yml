@@ -23,7 +23,7 @@ jobs:
       - run: scripts/setup
       # HEAD is the pull request merged into its base, and so HEAD^ is that base.
       - run: >-
-          .venv/bin/kernelwatch check HEAD^ HEAD -b "'cpu', .*'tunedops'" --budget 900 --no-save
+          .venv/bin/kernelwatch check HEAD^ HEAD -b "'cpu', .*'tunedops'" --budget 900 --no-save --explain
           --markdown "$GITHUB_STEP_SUMMARY" --junit check.xml
       - if: always()
         uses: actions/upload-artifact@v4

@@ -23,7 +23,7 @@ def bench_step():
     x = torch.ones(ROWS, layers.WIDTH)
     def step():
         time.sleep(layers.WIDTH * 1e-5)
-        return x + 1
+        return (x + 1)[0, 0]
     return step
 
 def bench_gone():
@@ -76,10 +76,12 @@ def test_time_memory_and_an_error_with_its_line_and_side(folder, tmp_path):
     report = json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]
     cases = {case["benchmark"].removeprefix("my_step.bench_"): case for case in report["cases"]}
     time, memory = cases["step.track_time"], cases["step.track_peak_memory"]
-    assert (time["verdict"], memory["verdict"], time["checked"]) == ("slower", "slower", False)
+    assert (time["verdict"], memory["verdict"]) == ("slower", "slower")
     assert (memory["before"], memory["after"]) == pytest.approx((4e5, 4e6), rel=0.02)
     largest = memory["operators"][0]
     assert (largest["name"], largest["before"]["calls"]) == ("aten::add", 1)
+    assert largest["line"] == "my step.py:11"
+    assert report["results"][0]["agreement"] == "equal within rounding"
     assert largest["after"]["memory"] == pytest.approx(4e6, rel=0.01)
     assert time["operators"][0]["name"] == "outside torch's operators"
     assert len(list(tmp_path.glob("*time-*.json"))) == 2

@@ -32,7 +32,7 @@ def test_ours_and_those_that_init_writes_pass_actionlint(tmp_path):
     )
     workflows = [*ROOT.glob(".github/workflows/*.yml"), *theirs]
     done = subprocess.run(["actionlint", *workflows], capture_output=True, text=True)
-    assert (len(workflows), done.returncode) == (5, 0), done.stdout
+    assert (len(workflows), done.returncode) == (6, 0), done.stdout
 
 
 def test_the_daily_steps_record_a_new_release_and_survive_a_race(tmp_path):

@@ -56,8 +56,14 @@ def between(
     if not all(profiles) or not (is_time or Quantity.of(unit) is Quantity.MEMORY):
         return ()
     names = sorted({name for side in profiles for one in side for name in one["operators"]})
+    lines = {k: v for side in profiles for one in side for k, v in one.get("lines", {}).items()}
     changes = [
-        OperatorChange(name, *(_usage(name, *side) for side in zip(profiles, seconds, strict=True)))
+        OperatorChange(
+            name,
+            _usage(name, profiles[0], seconds[0]),
+            _usage(name, profiles[1], seconds[1]),
+            lines.get(name, ""),
+        )
         for name in [*names, *([OUTSIDE] if is_time else [])]
     ]
     sign = 1 if rose else -1

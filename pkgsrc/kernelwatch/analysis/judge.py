@@ -133,7 +133,7 @@ def _in_the_long_run(judged: Judgement, old: Cell, new: Cell, thresholds: Thresh
     # The earlier side may be the one that changes, by warming up.
     if min(growth, new.growth**2) <= 1 + thresholds.time:
         return judged
-    if low > 1 or judged.verdict is Verdict.SLOWER:
+    if low > 1:
         share = float(f"{100 * math.log(growth) / (LONG_TURNS * new.reading.number):.1g}")
         return judged._replace(verdict=Verdict.SLOWER, reason=f"grows by {share:g}% a call")
     return (

@@ -20,7 +20,6 @@ from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.repository import Timeline
 from kernelwatch.engine.cases import Case, Side
 from kernelwatch.environments import interpreter, runtime
-from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
 from kernelwatch.project import asv_conf, vcs
 from kernelwatch.project.releases import Overlay
@@ -85,13 +84,6 @@ class History:
 
     def date_of(self, point: str) -> int:
         return self._repo.get_date(point)
-
-    def runtime_of(self, point: str) -> Runtime:
-        with _as_our_errors():
-            return self._environment.runtime_at(point)
-
-    def use_benchmarks(self, folder: Path) -> None:
-        self._conf.benchmark_dir = str(folder)
 
     def resolve_range(self, spec: str) -> list[str]:
         with _as_our_errors():

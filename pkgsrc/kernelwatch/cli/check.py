@@ -32,6 +32,11 @@ def register(add: Callable[..., ArgumentParser]) -> None:
         "check", help="compare two environments, releases or commits now; exit 1 for a regression"
     )
     add_arguments(check)
+    check.add_argument("others", nargs="*", metavar="more", help="further sides, to be ranked")
+    check.epilog = (
+        "To check a training script as it is, end with `-- train.py ARGUMENTS`, or with"
+        " `-- -m MODULE ARGUMENTS`."
+    )
     check.add_argument(
         "--script",
         type=Path,
@@ -86,7 +91,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--budget",
         type=arguments.positive,
-        help="seconds to measure (default: 300; 90 for a script)",
+        help="seconds to measure (default: 300; 60 for a script)",
     )
     add(
         "--risk",
@@ -105,7 +110,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _check(options: Namespace) -> int:
     root = project.find_root()
     results = project.results_dir(root) if root and not options.no_save else None
-    own = {key: getattr(options, key) for key in ("script", "bisect")}
+    if options.script and options.program:
+        raise UserError("Give either --script or a command after --, and not both.")
+    own = {key: getattr(options, key) for key in ("script", "program", "bisect")}
     return run(root or new_history.stand_in(), results, options, holds=options.hold, **own)
 
 
@@ -127,7 +134,7 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
         traces=options.traces,
         **more,
     )
-    budget = options.budget or (90 if request.script else 300)
+    budget = options.budget or (60 if request.script or request.program else 300)
     rules = checking.Rules(
         arguments.thresholds(options), options.risk and options.risk / 100, budget
     )
@@ -141,48 +148,57 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
         def tell(title: str, settled: int, total: int) -> None:
             show(f"{title}: {settled} of {total} settled; up to {rules.budget:g} s", settled, total)
 
-        check = checking.Checker(root, results, request, rules, tell).check()
+        later = [options.after, *getattr(options, "others", ())]
+        requests = [dataclasses.replace(request, after=after) for after in later]
+        checkers = [checking.Checker(root, results, one, rules, tell) for one in requests]
+        checks = [checker.check() for checker in checkers]
 
     if options.markdown:
-        options.markdown.write_text(check_reports.markdown(check), encoding="utf-8")
+        options.markdown.write_text(check_reports.markdown(*checks), encoding="utf-8")
     if options.junit:
         options.junit.write_text(
-            check_reports.junit(check, strict=options.strict), encoding="utf-8"
+            check_reports.junit(*checks, strict=options.strict), encoding="utf-8"
         )
-    _show(check, options)
-    return _status(check, strict=options.strict)
-
-
-def _show(check: Check, options: Namespace) -> None:
+    ranking = check_reports.ranking(checks) if checks[1:] else []
     if options.json:
-        print(json.dumps({"format": 1, **dataclasses.asdict(check)}, indent=1))
+        reports = [{"format": 1, **dataclasses.asdict(check)} for check in checks]
+        whole = {"format": 1, "ranking": ranking[0], "checks": reports} if ranking else reports[0]
+        print(json.dumps(whole, indent=1))
     else:
-        shows_all = options.all or getattr(options, "script", None)
-        hidden = [Verdict.NOT_COMPARABLE, *([] if shows_all else [Verdict.SAME])]
-        rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
-        terminal.print_table("", check_reports.HEADERS, rows)
-        terminal.print_lines(
-            [
-                *check_reports.explained(check),
-                *check_reports.gaps(check),
-                *check_reports.packages(check),
-                *([f"  {check.tell_apart}"] if check.tell_apart else []),
-                check_reports.headline(check),
-                f"Verdict: {check_reports.heading(check)}.",
-            ]
-        )
-    for warning in check.warnings:
+        for check in checks:
+            _show(check, shows_all=options.all or bool(request.script or request.program))
+        terminal.print_lines(ranking)
+    for warning in dict.fromkeys(warning for check in checks for warning in check.warnings):
         commands.announce(f"warning: {warning}")
-
-
-def _status(check: Check, *, strict: bool) -> int:
-    if any(case.fails_the_gate for case in check.cases):
+    if any(case.fails_the_gate for check in checks for case in check.cases):
         return 1
+    for check in checks:
+        _require_settled(check, strict=options.strict)
+    return 0
+
+
+def _show(check: Check, *, shows_all: bool) -> None:
+    hidden = [Verdict.NOT_COMPARABLE, *([] if shows_all else [Verdict.SAME])]
+    rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
+    terminal.print_table("", check_reports.HEADERS, rows)
+    terminal.print_lines(
+        [
+            *check_reports.results(check),
+            *check_reports.explained(check),
+            *check_reports.gaps(check),
+            *check_reports.packages(check),
+            *([f"  {check.tell_apart}"] if check.tell_apart else []),
+            check_reports.headline(check),
+            f"Verdict: {check_reports.heading(check)}.",
+        ]
+    )
+
+
+def _require_settled(check: Check, *, strict: bool) -> None:
     if any(case.may_hide_a_slowdown for case in check.cases):
         raise UserError(f"A slowdown was not ruled out. {check_reports.remedy(check)}")
     if strict and (unsure := sum(case.verdict is Verdict.INCONCLUSIVE for case in check.cases)):
         raise UserError(f"{unsure} cases are inconclusive. Raise --budget or --threshold.")
-    return 0
 
 
 def _accept(options: Namespace) -> None:

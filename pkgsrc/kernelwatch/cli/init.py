@@ -1,4 +1,4 @@
-"""`kernelwatch init`: a history repository of the user's own."""
+"""`kernelwatch init`: a history of the user's own, in a new repository or in one that exists."""
 
 from __future__ import annotations
 
@@ -8,29 +8,40 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch.project import new_history, vcs
+from kernelwatch.project import adoption, asv_conf, new_history, releases, vcs
+from kernelwatch.reporting import terminal
 from kernelwatch.site import explorer_scripts
 from kernelwatch.system import commands
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
-    parser = add("init", help="start a history repository with our suites and an example")
+    parser = add("init", help="start a history, in a new folder or in your repository")
     parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument(
+        "--package", metavar="DIR", help="in a repository, the one to follow (default: it is found)"
+    )
     parser.add_argument(
         "--workflows",
         action="store_true",
-        help="add GitHub workflows, also to a history that exists: a daily look for a new torch,"
-        " and a check of pull requests",
+        help="add GitHub workflows, also to a history that exists: they measure each push and each"
+        " new torch, and check pull requests",
     )
     parser.set_defaults(run=_init)
 
 
 def _init(options: Namespace) -> None:
-    is_new = not (options.workflows and vcs.is_history(options.folder))
-    if is_new:
-        new_history.create(options.folder)
+    folder, chosen = options.folder, " -b example"
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} exists and is not a folder. Name a new one.")
+    is_history = vcs.is_history(folder) and (folder / releases.FILE_NAME).exists()
+    is_new = not (options.workflows and is_history)
+    if is_new and folder.exists() and any(folder.iterdir()):
+        chosen = ""
+        terminal.print_lines(_told(adoption.adopt(folder, options.package)))
+    elif is_new:
+        new_history.create(folder)
     if options.workflows:
-        print(*(f"Wrote {path}" for path in new_history.add_workflows(options.folder)), sep="\n")
+        print(*(f"Wrote {path}" for path in new_history.add_workflows(folder)), sep="\n")
         print(
             f"Commit them. On GitHub, set the repository's variable {new_history.SOURCE_VARIABLE}"
             " to what pip is to install kernelwatch from, and let Pages deploy from Actions."
@@ -43,4 +54,20 @@ def _init(options: Namespace) -> None:
         explorer_scripts.fetch()
     except UserError as error:
         commands.announce(f"{error} `kernelwatch explorer` tries again.")
-    print(f"Next: cd {shlex.quote(str(options.folder))} && asv run HEAD -b example && asv publish")
+    enter = f"cd {shlex.quote(str(folder))} && " * (folder != Path())
+    option = asv_conf.option(folder)
+    print(f"Next: {enter}asv run{option} HEAD{chosen} && asv publish{option}")
+
+
+def _told(adopted: adoption.Adopted) -> list[str]:
+    needs = ", ".join(adopted.dependencies) or "none"
+    lines = [
+        f"It follows the package {adopted.subject}. Its dependencies beside torch: {needs}.",
+        *(f"Wrote {path}" for path in adopted.written),
+    ]
+    if adopted.their_results:
+        lines.append(
+            f"Your {asv_conf.FILE_NAME} works as before, and its benchmarks are the ones measured."
+            f" `kernelwatch regressions --results {adopted.their_results}` reads its results."
+        )
+    return lines

@@ -53,7 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         migrate,
     ):
         module.register(commands.add_parser)
-    options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    end = words.index("--") if words[:1] == ["check"] and "--" in words else len(words)
+    options = parser.parse_args(words[:end], argparse.Namespace(program=words[end + 1 :]))
     run: Callable[[argparse.Namespace], int | None] = options.run
     return exit_status(lambda: run(options))
 

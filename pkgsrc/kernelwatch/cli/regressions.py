@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,7 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import next_steps, standing_faults, stories, terminal
+from kernelwatch.reporting import next_steps, published, standing_faults, stories, terminal
 from kernelwatch.reporting.stories import Story
 from kernelwatch.reporting.text import case_label, counted, quantity
 from kernelwatch.results import axes, points, provenance_diff, store
@@ -52,6 +53,9 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 @store.without_collecting()
 def _run(options: Namespace) -> None:
+    if not options.results and not project.find_root():
+        _show_published(options)
+        return
     everything = _read(options.results)
     machines = sorted({one.machine for one in everything})
     if options.machine not in (None, *machines):
@@ -88,6 +92,27 @@ def _run(options: Namespace) -> None:
     print(
         f"{counted(len(told), 'regression')}, {standing} not fixed, in {comparable} series.{rest}"
     )
+
+
+def _show_published(options: Namespace) -> None:
+    if options.best or options.machine:
+        raise UserError("--best and -m need a history. Run this in one, or give --results.")
+    ends = [name.removeprefix("torch-") for name in (options.first or "0", options.last or "998")]
+    if not all(re.fullmatch(r"\d+(\.\d+)*", end) for end in ends):
+        raise UserError("Outside a history, --from and --to take releases of torch, such as 2.5.1.")
+    found = [
+        entry
+        for entry in published.entries()
+        if arguments.selected(options, f"{entry.text} {entry.operator}")
+        and (published.spans(entry, *ends) or not (options.first or options.last))
+    ]
+    if options.json:
+        print(json.dumps(list(map(dataclasses.asdict, found)), indent=1))
+        return
+    lines = [f"{rank}. {one.text}" for rank, one in enumerate(found[: options.top or None], 1)]
+    rest = f" The first {len(lines)} are shown; --top 0 shows all." * (len(lines) < len(found))
+    count = counted(len(found), "large regression")
+    terminal.print_lines([*lines, f"{count} in kernelwatch's own history of torch.{rest}"])
 
 
 def _between(everything: list[Series], options: Namespace) -> list[Series]:

@@ -100,7 +100,8 @@ class Workers:
         if session and session.is_alive:
             return session
         path = _path_of(case)
-        while path and case.needs_cuda and self._nodes[side, path].started_cuda:
+        may_use_gpu = case.needs_cuda or not case.params  # a script names no device
+        while path and may_use_gpu and self._nodes[side, path].started_cuda:
             path = path[:-1]
         if not (node := self._nodes[side, path]).process:
             return node

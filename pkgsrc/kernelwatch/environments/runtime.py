@@ -105,7 +105,8 @@ def stack_for(
     try:
         stack.add_extensions(may_compile=stacks.compile_allowed(compiles))
     except extensions.NoWheel as failure:
-        _announce_once(f"torch-sparse is left out of {row.stack_name}: {failure}.")
+        if compiles:  # or else nothing that is to be measured names it
+            _announce_once(f"torch-sparse is left out of {row.stack_name}: {failure}.")
         return StackInUse(stack.python, lacking=publishable(str(failure)))
     return StackInUse(stack.python, str(stack.extensions_dir))
 

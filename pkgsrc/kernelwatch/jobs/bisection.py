@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from packaging.version import Version
+
+from kernelwatch.environments import package_index
+from kernelwatch.environments.installer import Places
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.results.verdicts import Comparison, Verdict
@@ -31,6 +35,21 @@ def path_between(project: Path, before: str, after: str) -> list[str]:
             path.append(commit)
             last = tree
     return path if len(path) > 1 else [before, after]
+
+
+def with_patch_releases(project: Path, path: list[str]) -> list[str]:
+    """Between releases of torch, the names of all that the index has and `releases.toml` lacks."""
+    rows = [releases.load(project).find(point) for point in path]
+    known = {Version(row.torch): row for row in rows if row and not (row.label or row.overlay)}
+    if len(known) < len(path):
+        return path
+    versions = set(known)
+    for python in {row.python for row in known.values()}:
+        listing = package_index.versions("torch", python, Places.usual())
+        listing.require_complete()
+        versions |= {Version(one.public) for one in listing.versions if not one.is_prerelease}
+    between = sorted(one for one in versions if min(known) <= one <= max(known))
+    return [known[one].id if one in known else f"torch-{one}" for one in between]
 
 
 def bisect(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kernelwatch.analysis import explanations, history, judge
 from kernelwatch.analysis.judge import Judgement
@@ -53,6 +53,10 @@ def verdicts(
         for trial in schedule.trials
         for target in trial.targets
     ]
+    return in_order(found)
+
+
+def in_order(found: Iterable[Comparison]) -> list[Comparison]:
     order = list(Verdict)
     return sorted(found, key=lambda c: (order.index(c.verdict), -(c.ratio or 0), c.name))
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import hashlib
+import re
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,21 +17,26 @@ from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.history import History
 from kernelwatch.engine import needs, passes
-from kernelwatch.engine.cases import Case
+from kernelwatch.engine.cases import Case, Target
 from kernelwatch.engine.schedule import Schedule
 from kernelwatch.engine.trials import Trial
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, check_results, conditions, explaining, scripts
+from kernelwatch.jobs.probing import Probe
+from kernelwatch.jobs.scripts import Script
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
 from kernelwatch.reporting import next_steps, published
+from kernelwatch.reporting.text import listed
 from kernelwatch.results import accepted, axes, machines, points, provenance_diff, runs, store
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Ring, Run
 from kernelwatch.results.verdicts import Check, Comparison, Side, Verdict
+from kernelwatch.system import commands
+from kernelwatch.workloads import working_copy
 
 # Told after each ring: what is being compared, the benchmarks settled, and all of them.
 Progress = Callable[[str, int, int], None]
@@ -49,6 +55,7 @@ class Request:
     after: str
     patterns: Sequence[str] = ()
     script: Path | None = None  # in place of the benchmarks
+    program: Sequence[str] = ()  # likewise: what follows `python`
     holds: Sequence[Overlay] = ()  # packages that both sides get at one version
     bisect: bool = False
     explain: bool = False
@@ -67,15 +74,15 @@ class Checker:
         """Rounds of the history's own points and benchmarks join those under `results`."""
         self._project, self._request = project, request
         self._rules, self._progress = rules, progress
-        self._script = scripts.read(request.script) if request.script else None
-        compiles = not self._script or self._script.imports_pyg_helpers
+        self._script = _script_of(request)
+        compiles = not self._script or self._script.sees_helpers
         self._history = History(project, request.holds, compiles=compiles)
         self._machine = machines.describe()
         accepted.load(project)  # so that a damaged file costs no measurements
         self._ends = [self._history.resolve(name) for name in (request.before, request.after)]
         self._typed = dict(zip(self._ends, (request.before, request.after), strict=True))
         self._releases = releases.load(project)
-        own = request.script or request.holds or any(map(runtime.is_interpreter, self._ends))
+        own = self._script or request.holds or any(map(runtime.is_interpreter, self._ends))
         self._is_of_history = vcs.is_history(project) and not own
         is_stored = self._is_of_history and self._ends[0] != self._ends[1]
         self._results = results if is_stored else None
@@ -88,45 +95,50 @@ class Checker:
     def check(self) -> Check:
         bisect, (before, after) = self._request.bisect, self._ends
         path = bisection.path_between(self._project, before, after) if bisect else self._ends
+        self._announce_downloads()
         for python in filter(runtime.is_interpreter, dict.fromkeys(self._ends)):
             interpreter.require_measurable(Path(python))
-        with tempfile.TemporaryDirectory() as scratch:
-            cases = self._cases(Path(scratch))
+        with tempfile.TemporaryDirectory(prefix=working_copy.SCRATCH) as scratch:
+            self._scratch, cases = Path(scratch).resolve(), None if self._script else self._cases()
+            patterns = self._request.patterns if self._script else ()  # asv has applied them
             explain = self._request.explain or bool(self._request.traces or self._script)
-            check = self._compare(before, after, cases, explain=explain)
+            check = self._compare(before, after, cases, patterns, explain=explain)
             if all(case.verdict is Verdict.NOT_COMPARABLE for case in check.cases):
                 why = dict.fromkeys(case.note for case in check.cases)
                 raise UserError(f"Nothing was compared: {'; '.join(why)}.")
             return self._bisect(check, path, cases) if bisect else check
 
-    def _cases(self, scratch: Path) -> list[Case]:
-        if self._script:
-            sides = [
-                (f"{word} ({self._label(point)})", self._history.runtime_of(point))
-                for word, point in zip(("before", "after"), self._ends, strict=True)
-            ]
-            for _, side in sides:
-                scripts.adapt(self._script, side)
-            scripts.write_benchmarks(self._script, sides, scratch / "kernelwatch_scripts")
-            self._history.use_benchmarks(scratch / "kernelwatch_scripts")
+    def _announce_downloads(self) -> None:
+        stacks = (runtime.stack_to_make(self._project, point) for point in self._ends)
+        missing = {stack.folder: stack for stack in filter(None, stacks)}
+        for stack in missing.values():
+            stack.check_prerequisites()
+        if rows := [stack.release for stack in missing.values()]:
+            commands.announce(
+                f"{listed([row.stack_name for row in rows])} will be downloaded, once: less than"
+                f" the {sum(row.disk_gb for row in rows):g} GB that they take at most on the disk."
+            )
+
+    def _cases(self) -> list[Case]:
         cases = self._history.cases(self._ends, self._request.patterns)
         if not cases:
             raise UserError(f"No benchmark matches {' or '.join(self._request.patterns)}.")
-        if self._script:
-            # A user's own environment is measured as it is.
-            held = (hold.library.module in libraries.PYG_HELPERS for hold in self._request.holds)
-            sees_all = any(map(runtime.is_interpreter, self._ends)) or any(held)
-            named = [libraries.ANY] if sees_all or self._script.imports_pyg_helpers else []
-            preloaded = (*self._script.preloaded, *named)
-            return [dataclasses.replace(case, libraries=preloaded) for case in cases]
         before, after = map(self._row, self._ends)
         return using(cases, after) if axes.of(before) == axes.of(after) else cases
 
-    def _bisect(self, check: Check, path: list[str], cases: list[Case]) -> Check:
-        def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
-            return self._compare(before, after, _only(cases, {case.name for case in wanted})).cases
+    def _bisect(self, check: Check, path: list[str], cases: list[Case] | None) -> Check:
+        def point(name: str) -> str:
+            found = self._history.resolve(name)  # a patch release gets its row
+            self._releases = releases.load(self._project)
+            return found
 
-        culprits = bisection.bisect(path, [c for c in check.cases if c.fails_the_gate], compare)
+        def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
+            patterns = [f"^{re.escape(case.name)}$" for case in wanted]
+            return self._compare(point(before), point(after), cases, patterns).cases
+
+        failing = [case for case in check.cases if case.fails_the_gate]
+        path = bisection.with_patch_releases(self._project, path) if failing else path
+        culprits = bisection.bisect(path, failing, compare)
         named = [
             dataclasses.replace(c, first_bad=tuple(map(self._name, culprits.get(c.name, ()))))
             for c in check.cases
@@ -134,8 +146,15 @@ class Checker:
         return dataclasses.replace(check, cases=named)
 
     def _compare(
-        self, before: str, after: str, cases: list[Case], *, explain: bool = False
+        self,
+        before: str,
+        after: str,
+        cases: list[Case] | None,
+        patterns: Sequence[str],
+        *,
+        explain: bool = False,
     ) -> Check:
+        """Without cases, they are the script's."""
         same_stack = self._stack(before) == self._stack(after)
         labels = (self._label(before), self._label(after))
         ids = (_id(before), _id(after) + " again" * (before == after))
@@ -143,10 +162,20 @@ class Checker:
             dataclasses.replace(self._history.side(point), name=id, library=None)
             for point, id in zip((before, after), ids, strict=True)
         ]
-        thresholds = self._thresholds(cases)
-        plan = dataclasses.replace(needs.CHECK, budget=self._rules.budget, thresholds=thresholds)
-        watch, started = conditions.Watch(), time.monotonic()
-        with passes.opened(plan.series_seconds) as opened:
+        with passes.opened(needs.CHECK.series_seconds) as opened:
+            probe = None
+            if script := self._script:
+                sides = [script.side(one, self._scratch / str(at)) for at, one in enumerate(sides)]
+                probe = Probe(opened, script, sides, labels)
+                cases = _matching(probe.cases(), patterns)
+                probe.compare_results(cases)
+            else:
+                cases = _matching(cases or [], patterns)
+            thresholds = self._thresholds(cases)
+            plan = dataclasses.replace(
+                needs.CHECK, budget=self._rules.budget, thresholds=thresholds
+            )
+            watch, started = conditions.Watch(), time.monotonic()
             schedule = Schedule(opened, dict.fromkeys(sides, cases), plan)
             targets = [(trial, target) for trial in schedule.trials for target in trial.targets]
 
@@ -175,15 +204,18 @@ class Checker:
                 self._add(rings, (before, after), {"seconds": seconds, "warnings": warnings})
             found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
             if changed := {
-                case.name for case in found if explain and explaining.has_operators(case)
+                f"^{re.escape(case.name)}$"
+                for case in found
+                if explain and explaining.has_operators(case)
             }:
                 profiles = explaining.profiles(
-                    opened, _only(cases, changed), sides, self._request.traces
+                    opened, _matching(cases, changed), sides, self._request.traces
                 )
                 self._add(list(profiles), (before, after), {})
                 found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
         torches = [origin.get("torch", "") for origin in (was, now)]
         found = [dataclasses.replace(c, known=published.matching(c, *torches)) for c in found]
+        found = check_results.in_order(map(probe.judged, found)) if probe else found
         moved = provenance_diff.packages(was, now)
         if self._is_of_history:
             found = accepted.apply(self._project, found, before, after, thresholds)
@@ -200,6 +232,7 @@ class Checker:
             packages=[provenance_diff.change(key, was, now) for key in moved],
             tell_apart=self._holding(before, after, provenance_diff.holds(was, now)),
             needed_budget=check_results.needed_budget(found, max(seconds, self._rules.budget)),
+            results=probe.results if probe else [],
         )
 
     def _thresholds(self, cases: Sequence[Case]) -> Thresholds:
@@ -228,11 +261,8 @@ class Checker:
         if request.script:
             options = ["--script", str(request.script), *options]
         held = [*(hold.requirement for hold in request.holds), *holds]
-        return (
-            next_steps.check(self._name(before), self._name(after), options, held)
-            if holds
-            else None
-        )
+        ends = (self._name(before), self._name(after))
+        return next_steps.check(*ends, options, held, request.program) if holds else None
 
     def _row(self, point: str) -> Release | None:
         return self._releases.find(point)
@@ -273,14 +303,29 @@ def _id(point: str) -> str:
     return point
 
 
-def _only(cases: list[Case], names: set[str]) -> list[Case]:
+def _script_of(request: Request) -> Script | None:
+    """A user's own environment is measured as it is, with all of PyG's helpers."""
+    is_own = any(map(interpreter.named, (request.before, request.after)))
+    if request.program:
+        script = scripts.of_program(request.program, may_be_installed=is_own)
+    elif request.script:
+        script = scripts.of_functions(request.script)
+    else:
+        return None
+    scripts.require_room()
+    held = any(hold.library.module in libraries.PYG_HELPERS for hold in request.holds)
+    return dataclasses.replace(script, sees_helpers=script.sees_helpers or is_own or held)
+
+
+def _matching(cases: list[Case], patterns: Collection[str]) -> list[Case]:
+    def matches(case: Case, target: Target) -> bool:
+        name = points.case_name(target.benchmark, case.params)
+        return not patterns or any(re.search(pattern, name) for pattern in patterns)
+
     narrowed = (
-        dataclasses.replace(
-            case,
-            targets=tuple(
-                t for t in case.targets if points.case_name(t.benchmark, case.params) in names
-            ),
-        )
+        dataclasses.replace(case, targets=tuple(t for t in case.targets if matches(case, t)))
         for case in cases
     )
-    return [case for case in narrowed if case.targets]
+    if found := [case for case in narrowed if case.targets]:
+        return found
+    raise UserError(f"No benchmark matches {' or '.join(patterns)}.")

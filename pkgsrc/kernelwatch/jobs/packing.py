@@ -21,7 +21,7 @@ from kernelwatch.environments import (
     stacks,
 )
 from kernelwatch.errors import UserError
-from kernelwatch.project import baselines, manifest, releases, user_files, vcs
+from kernelwatch.project import asv_conf, baselines, manifest, releases, user_files, vcs
 from kernelwatch.project.releases import Release
 from kernelwatch.redaction import without_credentials
 from kernelwatch.results import accepted
@@ -54,9 +54,14 @@ def pack(
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pack")
         packed = root / "project"
-        shutil.copytree(project / "benchmarks", packed / "benchmarks", ignore=_NO_CACHES)
-        for name in ("asv.conf.json", releases.FILE_NAME):  # a node asks no index
-            text = (project / name).read_text(encoding="utf-8-sig")
+        folder = asv_conf.load(project).benchmark_dir
+        shutil.copytree(project / folder, packed / folder, ignore=_NO_CACHES)
+        sources_of = {
+            asv_conf.FILE_NAME: asv_conf.path_in(project),
+            releases.FILE_NAME: project / releases.FILE_NAME,
+        }
+        for name, path in sources_of.items():  # a node asks no index
+            text = path.read_text(encoding="utf-8-sig")
             (packed / name).write_text(without_credentials(text), encoding="utf-8")
         if (project / accepted.FILE_NAME).exists():
             shutil.copy(project / accepted.FILE_NAME, packed)

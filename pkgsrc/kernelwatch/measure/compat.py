@@ -157,6 +157,15 @@ def events_of(finished: Any) -> Any:
     return events
 
 
+def start_of(event: Any) -> float:
+    return float((getattr(event, "time_range", None) or event.cpu_interval).start)
+
+
+def uncompiled(function: Callable[..., Any]) -> Any:
+    """For a hook of ours that users' compiled code may come upon."""
+    return torch.compiler.disable(function) if version() >= (2, 1) else function
+
+
 def is_host_event(event: Any) -> bool:
     """A kernel is listed by itself too, beside the operator that launched it."""
     return str(getattr(event, "device_type", "CPU")).endswith("CPU")

@@ -33,8 +33,16 @@ def time_of(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
         return time_reading([seconds(1)])
     if (quickest := wall()) < _QUICK_SECONDS:
         quickest = min(quickest, heap.settle(wall))
-    has_workers = children.have_run() or threading.active_count() > 1
     calls = min(_CALLS * math.ceil(_LEAST_SECONDS / _CALLS / quickest), _MOST_SECONDS / quickest)
+    return of_calls(seconds, calls, cores=cores)
+
+
+def of_calls(
+    seconds: Callable[[int], float], calls: float, *, cores: int | None, own_threads: int = 1
+) -> Reading:
+    if settings.one_sample():
+        return time_reading([seconds(1)])
+    has_workers = children.have_run() or threading.active_count() > own_threads
     turns = _FEW_TURNS if has_workers or calls < LONG_TURNS else LONG_TURNS
     number = max(int(calls / turns), 1)
     # Workers would inherit the one core that the caller is bound to.

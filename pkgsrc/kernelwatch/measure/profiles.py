@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from typing import Any, Iterator
 
-from kernelwatch.measure import compat, settings
+from kernelwatch.measure import compat, lines, settings
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import PROFILE, TRACE, Reading
 
@@ -33,14 +33,15 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
     explains = settings.EXPLAIN in request
     if not explains and not (is_stored and settings.PROFILE in request):
         return reading
-    seconds = device.seconds(call)
-    calls = max(1, min(_MOST_CALLS, int(_SESSION_SECONDS / seconds)))
     try:
+        seconds = device.seconds(call)
+        calls = max(1, min(_MOST_CALLS, int(_SESSION_SECONDS / seconds)))
         count = 3 if explains or seconds < _SLOW_SECONDS else 1
         sessions = [_Session(device, call, calls) for _ in range(count)]
-    except RuntimeError:  # the code under test may run a profiler of its own
+        located = {"lines": _lines(device, call)} if explains and lines.folders else {}
+    except RuntimeError:  # the code under test may run a profiler of its own, or come to its end
         return reading
-    details: dict[str, Any] = {PROFILE: _summary(sessions, whole=explains)}
+    details: dict[str, Any] = {PROFILE: {**_summary(sessions, whole=explains), **located}}
     if explains:
         details["seconds"] = seconds  # for a peak, which has no time of its own
     if folder := settings.argument(settings.TRACES):
@@ -49,12 +50,24 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
     return reading.with_details(**details)
 
 
+def _around(call: Call, manager: Any) -> Any:
+    """A profiler sees only its own thread, and a script's step runs on another."""
+    return call.within(manager) if hasattr(call, "within") else manager
+
+
+def _lines(device: Device, call: Call) -> dict[str, str]:
+    profiler = compat.profiler(device.name == "cuda")
+    with _silenced(), _around(call, profiler), _around(call, lines.marked()):
+        device.seconds(call, cold=False)
+    return lines.by_operator(compat.events_of(profiler), _name)
+
+
 class _Session:
     """Each figure is for one call."""
 
     def __init__(self, device: Device, call: Call, calls: int) -> None:
         on_gpu = device.name == "cuda"
-        with _silenced(), compat.profiler(on_gpu) as self.profiler:
+        with _silenced(), _around(call, compat.profiler(on_gpu)) as self.profiler:
             wall = device.seconds(call, calls, cold=False)
         self.calls: dict[str, float] = defaultdict(float)
         self.bytes: dict[str, float] = defaultdict(float)

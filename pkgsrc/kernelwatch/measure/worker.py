@@ -13,6 +13,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
@@ -20,7 +21,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from kernelwatch.measure import hardware, heap, host, settings
-from kernelwatch.measure.record import Outcome, metrics_of
+from kernelwatch.measure.record import Case, Outcome, metrics_of
 
 _RARE_COLLECTIONS = 50_000  # new objects between two; the usual 700 slow torch's import
 _USUAL_COLLECTIONS = gc.get_threshold()[0]
@@ -38,11 +39,15 @@ def main() -> None:
         while True:
             command, output, *arguments = host.listen()
             _redirect(output)
-            answer = _COMMANDS[command](*arguments)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            host.tell("done", answer)
+            _answer(_COMMANDS[command](*arguments))
     os._exit(0)
+
+
+def _answer(answer: object) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # users' code may have put another in its place
+            stream.flush()
+    host.tell("done", answer)
 
 
 def _redirect(path: str) -> None:
@@ -90,20 +95,29 @@ def _resolve(name: str) -> Callable[..., Any]:
 
 
 def _measure(function: str, arguments: list[Any], request: list[str]) -> dict[str, Any]:
-    """Each reading is sent as it comes, so that the end of this process does not lose it."""
-    from kernelwatch.measure import compat, provenance
-
     os.environ[settings.REQUEST] = json.dumps(request)
     gc.set_threshold(_USUAL_COLLECTIONS)
     with contextlib.suppress(OSError):  # should the kernel act first, it picks this process
         Path("/proc/self/oom_score_adj").write_text("1000")
-    resident, end = hardware.proc_bytes("/proc/self/status", "VmRSS"), None
     if settings.KEEP_HEAP in request:
         heap.keep()
     heap.shuffle()
+    make = _resolve(function)
+    if not hasattr(make, "main"):
+        return _report(lambda: make(*arguments))
+    case = make(*arguments)  # a user's program, which keeps the main thread to the end
+    threading.Thread(target=lambda: _answer(_report(lambda: case))).start()
+    return dict(case.main())
+
+
+def _report(make: Callable[[], Case]) -> dict[str, Any]:
+    """Each reading is sent as it comes, so that the end of this process does not lose it."""
+    from kernelwatch.measure import compat, provenance
+
+    resident, end = hardware.proc_bytes("/proc/self/status", "VmRSS"), None
     host.tell("origin", provenance.collect(with_blas=False))
     try:
-        case = _resolve(function)(*arguments)
+        case = make()
         missing = set(filter(settings.wanted, metrics_of(case)))
         for metric, reading in case.measure():
             host.tell("reading", metric, dataclasses.asdict(reading))
@@ -115,7 +129,7 @@ def _measure(function: str, arguments: list[Any], request: list[str]) -> dict[st
         end = [failure.outcome, failure.reason]
         if failure.outcome is Outcome.CRASHED:
             traceback.print_exc()
-    host.tell("origin", provenance.collect(in_any_case=settings.PLAIN in request))
+    host.tell("origin", provenance.collect(in_any_case=settings.asked(settings.PLAIN)))
     grown = hardware.proc_bytes("/proc/self/status", "VmHWM") - resident
     return {"end": end, "bytes": grown}
 

@@ -11,16 +11,33 @@ from asv.config import Config
 from kernelwatch.errors import UserError
 
 FILE_NAME = "asv.conf.json"
+BESIDE_ANOTHER = "kernelwatch.conf.json"  # where the repository had one of its own
 _TEXTS = ("project", "repo", "benchmark_dir", "env_dir", "results_dir", "html_dir")
 _LISTS = ("branches", "pythons", "plugins")
 _UNREADABLE = (AttributeError, OSError, RecursionError, TypeError, ValueError, util.UserError)
 
 
-def load(project: Path) -> Any:
+def path_in(project: Path) -> Path:
+    return project / (BESIDE_ANOTHER if (project / BESIDE_ANOTHER).exists() else FILE_NAME)
+
+
+def option(project: Path) -> str:
+    """What asv's commands need, with a space before it."""
+    return f" --config {BESIDE_ANOTHER}" * (project / BESIDE_ANOTHER).exists()
+
+
+def read_as_it_is(project: Path) -> dict[str, Any]:
     try:
-        conf = Config.load(str(project / FILE_NAME))
+        return dict(util.load_json(str(project / FILE_NAME), js_comments=True))
     except _UNREADABLE as error:
         raise UserError(f"{project / FILE_NAME} cannot be read: {error}") from None
+
+
+def load(project: Path) -> Any:
+    try:
+        conf = Config.load(str(path_in(project)))
+    except _UNREADABLE as error:
+        raise UserError(f"{path_in(project)} cannot be read: {error}") from None
     check(conf)
     return conf
 

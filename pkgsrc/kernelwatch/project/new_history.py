@@ -5,19 +5,21 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from kernelwatch import suites
 from kernelwatch.errors import UserError
-from kernelwatch.project import releases, vcs
+from kernelwatch.project import asv_conf, releases, vcs
 from kernelwatch.system import files
 
 _PACKAGE = Path(__file__).parents[1]
 _STARTER = Path(__file__).with_name("starter")
-WORKFLOWS = ("check.yml", "releases.yml")
+WORKFLOWS = (".github/workflows/check.yml", ".github/workflows/releases.yml", "commits.yml")
 SOURCE_VARIABLE = "KERNELWATCH_SOURCE"
 _INSTALL = f"""\
       - env:
@@ -45,17 +47,22 @@ def stand_in() -> Path:
 
 def add_workflows(folder: Path) -> list[Path]:
     """kernelwatch's own, but installing it from where a variable of the repository says."""
-    package = releases.load(folder).subject
+    package, conf = releases.load(folder).subject, asv_conf.load(folder)
+    branch, option = vcs.git(folder, "branch", "--show-current") or "main", asv_conf.option(folder)
     texts = {}
     for name in WORKFLOWS:
-        text = shipped(f".github/workflows/{name}").read_text()
+        text = shipped(name).read_text()
         for ours, theirs in (
             ("      - run: scripts/setup\n", _INSTALL),
             (releases.TUNEDOPS, package),
             ("""-b "'cpu', .*'tunedops'" """, f"-b '^(?!{_our_suites()})' "),
+            ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
+            (" results\n", f" {shlex.quote(conf.results_dir)}\n"),
+            ("path: html", f"path: {json.dumps(conf.html_dir)}"),
+            *((f"/asv {verb}", f"/asv {verb}{option}") for verb in ("run", "compare", "publish")),
         ):
             text = text.replace(ours, theirs)
-        texts[folder / ".github/workflows" / name] = text
+        texts[folder / ".github/workflows" / Path(name).name] = text
     if taken := [str(path) for path in texts if path.exists()]:
         raise UserError(f"{' and '.join(taken)} would be overwritten. Move them away first.")
     for path, text in texts.items():
@@ -68,8 +75,6 @@ def _our_suites() -> str:
 
 
 def create(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists and is not an empty folder. Name a new one.")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _fill(Path(scratch), folder.resolve().name)
@@ -88,19 +93,24 @@ def _fill(root: Path, name: str) -> None:
     for suite in suites.FOLDER.glob("[a-z]*.py"):
         text = f"from kernelwatch.suites.{suite.stem} import *  # noqa: F403\n"
         (root / "benchmarks" / suite.name).write_text(text)
-    conf = json.loads(shipped("asv.conf.json").read_text())
-    conf["project"] = re.sub(r"[^\w .-]", "_", name)  # asv's explorer renders it as HTML
-    (root / "asv.conf.json").write_text(json.dumps(conf, indent=4) + "\n")
+    (root / asv_conf.FILE_NAME).write_text(json.dumps(configuration(name), indent=4) + "\n")
+    (root / releases.FILE_NAME).write_text(rows_for("model"))
+
+
+def configuration(name: str) -> dict[str, Any]:
+    project = re.sub(r"[^\w .-]", "_", name)  # asv's explorer renders it as HTML
+    return {**json.loads(shipped(asv_conf.FILE_NAME).read_text()), "project": project}
+
+
+def rows_for(subject: str) -> str:
     ours = r"# The commit whose tunedops.*\ntunedops = .*\n\n# Every time.*\nbaseline = .*"
     theirs = (
-        '# The package that is taken from each commit.\nsubject = "model"\n\n'
+        f"# The package that is taken from each commit.\nsubject = {json.dumps(subject)}\n\n"
         "# Every time is taken in turns with the same case at one commit, on the pinned stack.\n"
-        '# That is the first commit, unless you name another here: baseline = "HASH"'
+        '# That is the first that has the package, unless you name another here: baseline = "HASH"'
     )
-    rows = re.sub(ours, theirs, shipped(releases.FILE_NAME).read_text())
-    (root / releases.FILE_NAME).write_text(
-        rows.replace(" docs/releases.md describes the keys.", "")
-    )
+    rows = re.sub(ours, lambda _: theirs, shipped(releases.FILE_NAME).read_text())
+    return rows.replace(" docs/releases.md describes the keys.", "")
 
 
 def _commit(root: Path) -> None:

@@ -49,6 +49,14 @@ def tree_of(project: Path, revision: str) -> str | None:
     return git_object(project, f"{revision}:{releases.load(project).subject}")
 
 
+def subjects(project: Path) -> dict[str, str]:
+    """Of each commit, by its hash."""
+    if not is_history(project) or not git_object(project, "HEAD"):
+        return {}
+    lines = git(project, "log", "--format=%H %s").split("\n")
+    return {id: subject for id, _, subject in (line.partition(" ") for line in lines)}
+
+
 def is_shallow(project: Path) -> bool:
     return git(project, "rev-parse", "--is-shallow-repository") == "true"
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from collections import Counter
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from kernelwatch.reporting import explanations, terminal
@@ -48,7 +50,7 @@ def remedy(check: Check) -> str:
 
 
 def row(case: Comparison) -> list[str]:
-    notes = [case.note, "" if case.checked else "result unchecked"]
+    notes = [case.note, "" if case.checked or case.unit != "seconds" else "result unchecked"]
     if case.accepted:
         notes.append(f"accepted: {case.accepted}")
     if case.first_bad:
@@ -80,6 +82,27 @@ def explained(check: Check) -> list[str]:
     ]
 
 
+def results(check: Check) -> list[str]:
+    return [f"Results of {one.name}: {one.agreement} ({one.note})." for one in check.results]
+
+
+def ranking(checks: Sequence[Check]) -> list[str]:
+    """Of checks against one earlier side, by the geometric mean of their steady times' ratios."""
+    ratios, failing = {checks[0].before.label: 1.0}, []
+    for check in checks:
+        steady = [c for c in check.cases if c.unit == "seconds" and not c.is_first_call]
+        if any(case.verdict is Verdict.BROKEN for case in check.cases):
+            failing.append(f"{check.after.label} is broken")
+        elif found := [case.ratio for case in steady if case.ratio]:
+            ratios[check.after.label] = statistics.geometric_mean(found)
+    least = min(ratios.values())
+    ranked = [
+        f"{name} ({ratio(ratios[name] / least)}×)"
+        for name in sorted(ratios, key=ratios.__getitem__)
+    ]
+    return [f"Fastest first: {'; '.join([', '.join(ranked), *failing])}."]
+
+
 def gaps(check: Check) -> list[str]:
     notes = Counter(case.note for case in check.cases if case.verdict is Verdict.NOT_COMPARABLE)
     return [f"{count} not comparable: {note}" for note, count in notes.items()]
@@ -94,7 +117,12 @@ def packages(check: Check) -> list[str]:
     return lines
 
 
-def markdown(check: Check) -> str:
+def markdown(*checks: Check) -> str:
+    ranked = [f"{_escaped(line)}\n" for line in ranking(checks)] if checks[1:] else []
+    return "\n".join([*ranked, *map(_markdown, checks)])
+
+
+def _markdown(check: Check) -> str:
     lines = [f"### kernelwatch: {heading(check)}", "", _escaped(headline(check)), ""]
     if any(case.may_hide_a_slowdown for case in check.cases):
         lines += [_escaped(remedy(check)), ""]
@@ -104,7 +132,10 @@ def markdown(check: Check) -> str:
         lines.append(f"    {terminal.printable(check.tell_apart)}\n")
     folded = (Verdict.INCONCLUSIVE, Verdict.SAME)
     lines += _table([c for c in check.cases if c.verdict not in (*folded, Verdict.NOT_COMPARABLE)])
-    lines += [*(f"- {_escaped(line)}" for line in explained(check)[:_MOST_ROWS]), ""]
+    lines += [
+        *(f"- {_escaped(line)}" for line in [*results(check), *explained(check)][:_MOST_ROWS]),
+        "",
+    ]
     for verdict in folded:
         if cases := [case for case in check.cases if case.verdict is verdict]:
             summary = f"<details><summary>{len(cases)} {verdict}</summary>"
@@ -127,7 +158,16 @@ def _escaped(text: str) -> str:
     return plain.replace("@", "@\u200b")
 
 
-def junit(check: Check, *, strict: bool) -> str:
+def junit(*checks: Check, strict: bool) -> str:
+    root, *others = suites = [_suite(check, strict=strict) for check in checks]
+    if others:
+        (root := ElementTree.Element("testsuites")).extend(suites)
+        ElementTree.SubElement(suites[0], "system-out").text = _legal("\n".join(ranking(checks)))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _suite(check: Check, *, strict: bool) -> ElementTree.Element:
     """An inconclusive case never passes. It is an error where the check exits 2 for it."""
     suite = ElementTree.Element("testsuite", name=_legal(f"kernelwatch {headline(check)}"))
     counts: Counter[str] = Counter()
@@ -155,13 +195,10 @@ def junit(check: Check, *, strict: bool) -> str:
     }
     for name, value in {"tests": len(check.cases), **totals, "time": check.seconds}.items():
         suite.set(name, str(value))
-    said = [*packages(check), *filter(None, [check.tell_apart])]
+    said = [*results(check), *packages(check), *filter(None, [check.tell_apart])]
     ElementTree.SubElement(suite, "system-out").text = _legal("\n".join(said))
     ElementTree.SubElement(suite, "system-err").text = _legal("\n".join(check.warnings))
-    ElementTree.indent(suite)
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suite, "unicode") + "\n"
-    )
+    return suite
 
 
 def _legal(text: str) -> str:

@@ -52,14 +52,18 @@ def _of_memory(leading: list[OperatorChange]) -> str:
             " span, or another library allocates it"
         )
     return ", and ".join(
-        f"{one.name}{_calls(one, ',')} allocates {quantity(one.after.memory, 'bytes')} in a call"
+        f"{_named(one)}{_calls(one, ',')} allocates {quantity(one.after.memory, 'bytes')} in a call"
         + (f", against {quantity(one.before.memory, 'bytes')} before" if one.before.calls else "")
         for one in leading
     )
 
 
 def _where(one: OperatorChange) -> str:
-    return OUTSIDE if one.name == OUTSIDE else f"in {one.name}"
+    return OUTSIDE if one.name == OUTSIDE else f"in {_named(one)}"
+
+
+def _named(one: OperatorChange) -> str:
+    return f"{one.name} ({one.line})" if one.line else one.name
 
 
 def _calls(one: OperatorChange, end: str = "") -> str:

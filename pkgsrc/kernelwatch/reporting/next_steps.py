@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting import stories
@@ -13,9 +13,16 @@ from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.runs import short
 
 
-def check(before: str, after: str, options: Iterable[str] = (), holds: Iterable[str] = ()) -> str:
+def check(
+    before: str,
+    after: str,
+    options: Iterable[str] = (),
+    holds: Iterable[str] = (),
+    program: Sequence[str] = (),
+) -> str:
     held = (word for requirement in holds for word in ("--hold", requirement))
     words = ["kernelwatch", "check", short(before), short(after), *options, *held]
+    words += ["--", *program] if program else []
     return " ".join(map(_quoted, words))
 
 

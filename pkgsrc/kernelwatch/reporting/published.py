@@ -15,12 +15,12 @@ from kernelwatch.reporting.stories import Story
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.verdicts import Comparison, Verdict
 
-FILE = "data/operators.json"  # within the site
+FILE = "data/findings.json"  # within the site
 
 
 @dataclass(frozen=True)
 class Entry:
-    operator: str
+    operator: str | None
     unit: str
     last_good: str  # a version of torch
     first_bad: str
@@ -29,36 +29,40 @@ class Entry:
 
 
 def to_json(told: Iterable[Story]) -> str:
-    """The large regressions of torch that lie in one operator."""
-    entries = []
+    """The large regressions of torch."""
+    found = []
     for story in told:
         for step in story.steps:
-            operator, is_of_torch = stories.operator_of(step), step.series.axis == RELEASES
-            if operator and is_of_torch and step.judged.verdict is Verdict.SLOWER:
+            if step.series.axis == RELEASES and step.judged.verdict.is_worse:
+                operator = next(filter(None, map(stories.operator_of, story.steps)), None)
                 names = (step.before.name, step.after.name, step.as_of.name)
                 good, bad, fixed = (name.removeprefix("torch-") for name in names)
                 said = [stories.headline(step), stories.state(step), stories.way_round(step, story)]
                 text = " ".join(f"{sentence}." for sentence in said if sentence)
                 cure = fixed if step.state is State.UNDONE else None
                 entry = Entry(operator, step.series.unit, good, bad, cure, text)
-                entries += [asdict(entry)] * (not stories.is_slight(step))
+                found += [asdict(entry)] * (not stories.is_slight(step))
                 break
-    return json.dumps(entries, indent=0)
+    return json.dumps(found, indent=0)
+
+
+def entries() -> list[Entry]:
+    path = new_history.shipped(f"html/{FILE}")
+    return [Entry(**fields) for fields in json.loads(path.read_bytes())] if path.exists() else []
 
 
 def matching(case: Comparison, before: str, after: str) -> str:
     """What is known of the operator that leads a regression between two versions of torch."""
-    path = new_history.shipped(f"html/{FILE}")
-    if case.verdict is not Verdict.SLOWER or not case.operators or not path.exists():
+    if case.verdict is not Verdict.SLOWER or not case.operators:
         return ""
-    for entry in (Entry(**fields) for fields in json.loads(path.read_bytes())):
+    for entry in entries():
         is_alike = (entry.operator, entry.unit) == (case.operators[0].name, case.unit)
-        if is_alike and _spans(entry, before, after):
+        if is_alike and spans(entry, before, after):
             return entry.text
     return ""
 
 
-def _spans(entry: Entry, before: str, after: str) -> bool:
+def spans(entry: Entry, before: str, after: str) -> bool:
     try:
         old, new, good, bad, fixed = (
             Version(version).release

@@ -23,6 +23,7 @@ class OperatorChange:
     name: str
     before: Usage
     after: Usage
+    line: str = ""  # of the user's own code, from which it spends the most
 
     def added(self, unit: str) -> float:
         if Quantity.of(unit) is Quantity.TIME:

@@ -96,6 +96,23 @@ class Comparison:
         return self.verdict.word(self.unit)
 
 
+class Agreement(StrEnum):
+    """Of what a user's code gives on two sides."""
+
+    EQUAL = "equal within rounding"
+    RANDOM = "another random stream"
+    DIFFERENT = "different"
+    WRONG = "wrong result"
+    NOT_COMPARED = "not compared"
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str  # of the script, or of its function
+    agreement: Agreement
+    note: str
+
+
 @dataclass(frozen=True)
 class Side:
     id: str  # a commit's hash or a release's id
@@ -120,6 +137,7 @@ class Check:
     packages: list[str] = dataclasses.field(default_factory=list)  # that differ, with both versions
     tell_apart: str | None = None  # the command in which only the first of several does
     needed_budget: float | None = None  # seconds that should settle what may hide a slowdown
+    results: list[Result] = dataclasses.field(default_factory=list)  # of a script
 
     def tally(self) -> str:
         counts = Counter(case.word + " (accepted)" * bool(case.accepted) for case in self.cases)

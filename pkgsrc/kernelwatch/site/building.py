@@ -15,11 +15,14 @@ _STATIC = Path(__file__).with_name("static")
 def files_of(site: Site) -> dict[str, bytes]:
     texts = {}
 
+    shared = {"project": site.project, "has_our_suites": site.has_our_suites}
+    modules = (spmm, dtypes, launches, allreduce, machines) if site.has_our_suites else ()
+
     def page(file: str, template: str, **values: object) -> None:
-        texts[file] = rendering.render(template, file=file, project=site.project, **values)
+        texts[file] = rendering.render(template, file=file, **shared, **values)
 
     page("index.html", "front.html", front=front.build(site), headlines=front.HEADLINES)
-    for module in (spmm, dtypes, launches, allreduce, machines):
+    for module in modules:
         page(f"{module.__name__.rpartition('.')[2]}.html", "page.html", page=module.build(site))
     for name in ("upgrade.html", "cases.html", "explorer.html"):
         page(name, name)
@@ -27,7 +30,9 @@ def files_of(site: Site) -> dict[str, bytes]:
     page("data.html", "data.html", downloads=downloads)
     stored = [point for history in site.histories for point in history.points.values()]
     definitions = list(site.definitions.values())
-    texts["tables.html"] = tables.render(stored, definitions, site.rows, site.project)
+    texts["tables.html"] = tables.render(
+        stored, definitions, site.rows, site.project, site.has_our_suites
+    )
 
     texts[published.FILE] = published.to_json(site.stories)
     everything = exports.everything(site)

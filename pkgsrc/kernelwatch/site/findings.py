@@ -52,11 +52,13 @@ def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Fin
         if machine != history.machine
     ]
     seen = [f"Also seen on {'; '.join(elsewhere)}."] if elsewhere else []
+    subject = site.subjects.get(lead.after.id)
+    commit = [f"The later commit is “{subject}”."] if subject else []
     return Finding(
         story,
         lead,
         stories.headline(lead),
-        " ".join([*stories.sentences(lead, story, own), *seen]),
+        " ".join([*commit, *stories.sentences(lead, story, own), *seen]),
         links.case_link(history, *case, lead.after.name),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),

@@ -15,7 +15,7 @@ from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.measure.record import NO_CUDA
-from kernelwatch.project import releases
+from kernelwatch.project import releases, vcs
 from kernelwatch.project.costs import Costs
 from kernelwatch.reporting import names, stories, summaries
 from kernelwatch.reporting.text import point_noun
@@ -95,6 +95,13 @@ class Site:
     series: list[Series]
     steps: list[Step]
     costs: Costs
+    subjects: dict[str, str] = field(default_factory=dict)  # of the commits, by hash
+
+    @property
+    def has_our_suites(self) -> bool:
+        """A history without them has nothing to show on their pages."""
+        ours = ("spmm.", "dtypes.", "launches.", "allreduce.")
+        return any(name.startswith(ours) for name in self.definitions)
 
     @cached_property
     def stories(self) -> list[stories.Story]:
@@ -161,8 +168,9 @@ def gather(
     kept = [point for history in histories for point in history.points.values()]
     built = (point for point in kept if not series.is_broken_build(point))
     everything = series.collect(built, place_of, known)
+    found_steps = steps.find(everything, Thresholds())
     return Site(
-        title, rows, definitions, histories, everything, steps.find(everything, Thresholds()), costs
+        title, rows, definitions, histories, everything, found_steps, costs, vcs.subjects(project)
     )
 
 

@@ -24,5 +24,5 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render(template: str, *, file: str, project: str, **values: object) -> str:
-    return _environment().get_template(template).render(file=file, project=project, **values) + "\n"
+def render(template: str, *, file: str, **values: object) -> str:
+    return _environment().get_template(template).render(file=file, **values) + "\n"

@@ -70,6 +70,7 @@ def render(
     definitions: Sequence[Definition],
     rows: Releases,
     project: str = "kernelwatch",
+    has_our_suites: bool = True,
 ) -> str:
     """`stored` is in the order of the history."""
     sections = []
@@ -89,7 +90,8 @@ def render(
                     [grid for grid in grids if grid.rows or grid.skips],
                 )
             )
-    return rendering.render("tables.html", file="tables.html", project=project, sections=sections)
+    shared = {"project": project, "has_our_suites": has_our_suites}
+    return rendering.render("tables.html", file="tables.html", sections=sections, **shared)
 
 
 def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:

@@ -134,9 +134,11 @@ def _lead(site: Site) -> str:
     tables = (table for point in stored for table in point.tables.values())
     started = [table.finished for table in tables]
     fresh = f" Last measured on {exports.day_of(max(started))}." if any(started) else ""
+    audience = "For people who train graph neural networks or use sparse PyTorch: the"
+    whose = "their operations" if site.has_our_suites else site.project
     return (
-        "For people who train graph neural networks or use sparse PyTorch: the time, peak memory"
-        f" and error of their operations across {listed(counts)}, on {hardware}.{fresh}"
+        f"{audience if site.has_our_suites else 'The'} time, peak memory"
+        f" and error of {whose} across {listed(counts)}, on {hardware}.{fresh}"
     )
 
 

@@ -1,0 +1,130 @@
+"""A history inside a repository that exists. No file of the user's is changed."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from kernelwatch.errors import UserError
+from kernelwatch.project import asv_conf, new_history, releases, vcs
+from kernelwatch.system import files
+
+_NO_SUBJECTS = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "tools"}
+_OF_THE_STACKS = {"torch", "torch-scatter", "torch-sparse", "pyg-lib", "kernelwatch"}
+_TIED_TO_TORCH = {"torchvision", "torchaudio"}  # each release of torch needs its own
+
+
+@dataclass(frozen=True)
+class Adopted:
+    subject: str
+    dependencies: list[str]
+    written: list[Path]
+    their_results: str | None  # the folder, if the repository has used asv before
+
+
+def adopt(folder: Path, subject: str | None) -> Adopted:
+    if not (folder / ".git").exists() or not vcs.git_object(folder, "HEAD"):
+        raise UserError(
+            f"{folder} is neither empty nor the top of a git repository with a commit. A history"
+            " follows commits, so commit your code first, or name a new folder."
+        )
+    for name in (releases.FILE_NAME, asv_conf.BESIDE_ANOTHER):
+        if (folder / name).exists():
+            raise UserError(f"{folder / name} exists. If this is a history already, use `asv run`.")
+    described = _pyproject(folder)
+    name = str(described.get("name") or folder.resolve().name)
+    subject = _subject(folder, name, subject)
+    dependencies = _dependencies(folder, described)
+    theirs = asv_conf.read_as_it_is(folder) if (folder / asv_conf.FILE_NAME).exists() else None
+    conf = new_history.configuration(name) | {
+        "results_dir": _free(folder, "results"),
+        "html_dir": _free(folder, ".asv/html" if theirs is None else ".asv/site"),
+        "benchmark_dir": _free(folder, "benchmarks"),
+    }
+    texts = {
+        releases.FILE_NAME: _with_packages(new_history.rows_for(subject), dependencies),
+        ".asv/.gitignore": "*\n",
+    }
+    if theirs is None:
+        example = new_history.shipped("adopted_example.py.txt").read_text()
+        texts[f"{conf['benchmark_dir']}/__init__.py"] = ""
+        texts[f"{conf['benchmark_dir']}/example.py"] = example.replace(
+            "PACKAGE", Path(subject).name
+        )
+    else:
+        conf["benchmark_dir"] = theirs.get("benchmark_dir", "benchmarks")
+    file = asv_conf.FILE_NAME if theirs is None else asv_conf.BESIDE_ANOTHER
+    texts[file] = json.dumps(conf, indent=4) + "\n"
+    new = {folder / path: text for path, text in texts.items() if not (folder / path).exists()}
+    for path, text in new.items():
+        files.write_atomically(path, text.encode())
+    their_results = None if theirs is None else theirs.get("results_dir", "results")
+    return Adopted(subject, dependencies, list(new), their_results)
+
+
+def _free(folder: Path, name: str) -> str:
+    own = Path(name).with_name(f"kernelwatch_{Path(name).name}")
+    taken = folder / asv_conf.FILE_NAME if name == "results" else folder / name
+    chosen = str(own) if (folder / name).exists() or taken.exists() else name
+    if (folder / chosen).exists():
+        raise UserError(f"{folder / name} and {folder / chosen} both exist. Move one of them away.")
+    return chosen
+
+
+def _pyproject(folder: Path) -> dict[str, object]:
+    path = folder / "pyproject.toml"
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        return dict(tomllib.loads(text).get("project", {}))
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _subject(folder: Path, name: str, given: str | None) -> str:
+    committed = vcs.git(folder, "ls-tree", "-r", "--name-only", "HEAD").splitlines()
+    if given:
+        given = Path(given).as_posix()
+        if not any(path.startswith(f"{given}/") for path in committed):
+            raise UserError(f"The last commit has no folder {given}.")
+        return given
+    matches = (re.fullmatch(r"((?:src/)?([A-Za-z_]\w*))/__init__\.py", path) for path in committed)
+    found = [match[1] for match in matches if match and match[2] not in _NO_SUBJECTS]
+    named = [one for one in found if canonicalize_name(Path(one).name) == canonicalize_name(name)]
+    if len(named or found) != 1:
+        what = f"several packages: {', '.join(found)}" if found else "no package, also not in src/"
+        raise UserError(f"The last commit has {what}. Name the one to follow with --package DIR.")
+    return (named or found)[0]
+
+
+def _dependencies(folder: Path, described: dict[str, object]) -> list[str]:
+    lines, path = described.get("dependencies"), folder / "requirements.txt"
+    if not isinstance(lines, list):
+        lines = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else []
+    found = []
+    for line in lines:
+        try:
+            requirement = Requirement(re.sub(r"(^|\s)(#|--|\\).*", "", str(line)))
+        except InvalidRequirement:  # a comment, or an option of pip's
+            continue
+        name = canonicalize_name(requirement.name)
+        if name not in _OF_THE_STACKS:
+            found.append(name if name in _TIED_TO_TORCH else str(requirement))
+    return found
+
+
+def _with_packages(rows: str, dependencies: list[str]) -> str:
+    """A row's own pins stay, since they go with its torch."""
+
+    def extended(match: re.Match[str]) -> str:
+        own = tomllib.loads(match[0])["packages"]
+        pinned = set(map(releases.distribution_of, own))
+        more = (one for one in dependencies if releases.distribution_of(one) not in pinned)
+        return f"packages = {json.dumps([*own, *more])}"
+
+    return re.sub(r"(?ms)^packages = \[.*?\]$", extended, rows)
