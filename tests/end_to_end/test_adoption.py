@@ -11,7 +11,8 @@ from support.projects import Project
 from kernelwatch.project import releases
 
 FILES = {
-    "pyproject.toml": '[project]\nname = "my-net"\ndependencies = ["torch>=2", "numpy<3", "einops>=0.6"]',
+    "pyproject.toml": '[project]\nname = "my-net"\n'
+    'dependencies = ["torch>=2", "numpy<3", "einops>=0.6"]',
     "src/my_net/__init__.py": "COST = 1",
     "src/other/__init__.py": "",
     "tests/__init__.py": "",

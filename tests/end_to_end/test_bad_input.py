@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from support.projects import BIN, Project, releases_toml
 from support.results import paired, run_of
 
+from kernelwatch.asv_plugin import exporting
 from kernelwatch.cli.main import main
 from kernelwatch.errors import UserError
 from kernelwatch.project import costs, releases, user_files
 from kernelwatch.results import store
-from kernelwatch.asv_plugin import exporting
 from kernelwatch.system import files
 
 ROWS = releases_toml(["2.0.0", "2.1.0"], extra='packages = ["numpy"]\n')

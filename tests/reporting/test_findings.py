@@ -86,7 +86,7 @@ def test_a_leak_that_every_release_has_is_a_finding():
     leaks, tidy = (case(call, benchmark="message_passing.{}.track_held_memory") for call in "ab")
     _, found, told = history(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes")
     assert not told and list(standing_faults.told(found)) == [
-        "Leak in a, from torch 2.0 to 2.2: it holds 1 MB more with each call."
+        "Leak in a at size small, from torch 2.0 to 2.2: it holds 1 MB more with each call."
     ]
 
 
@@ -112,3 +112,11 @@ def test_a_check_is_told_what_the_history_knows_of_its_operator(
     slower = Comparison("step", (), "1", "seconds", Verdict.SLOWER, 4, operators=(change,))
     text = published.matching(slower, before, after)
     assert ("Fixed in torch 2.3" in text and "2.4× faster" in text) == is_known
+
+
+def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs():
+    outcomes = (paired(1), gap("wrong result"), gap("wrong result"), gap("crashed"))
+    *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
+    assert (
+        stories.state(story.steps[0]) == "Still present in torch 2.2; later points are inconclusive"
+    )

@@ -90,7 +90,8 @@ marks = []
 stepping._after_each_step(lambda: marks.append(name))
 class Wrapped(torch.optim.SGD):
     def step(self): super().step()
-made = {n: kind([torch.ones(1)], 1) for n, kind in zip("abc", [torch.optim.SGD, Wrapped, torch.optim.Adam])}
+kinds = {"a": torch.optim.SGD, "b": Wrapped, "c": torch.optim.Adam}
+made = {name: kind([torch.ones(1)], 1) for name, kind in kinds.items()}
 torch.optim.lr_scheduler.StepLR(made["a"], 1)
 for name in "ababab" + "cccc":
     made[name].step()

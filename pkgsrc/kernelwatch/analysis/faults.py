@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from kernelwatch.analysis.series import Sample, Series
-from kernelwatch.measure.record import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,19 +15,17 @@ class Fault:
 
     @property
     def is_wrong(self) -> bool:
-        return _is_wrong(self.samples[-1])
+        return self.samples[-1].is_wrong
 
 
-def find(everything: Iterable[Series]) -> Iterator[Fault]:
+def find(everything: Collection[Series]) -> Iterator[Fault]:
+    """A case that any machine has seen right, or unsupported, is told by its steps."""
+    at_times_right = {one.name for one in everything if not all(s.is_wrong for s in one.samples)}
     for one in everything:
         tried = [sample for sample in one.samples if not sample.cell.reading.outcome.skipped]
         leaks = one.benchmark.endswith("held_memory") and all(map(_holds_memory, tried))
-        if leaks or all(map(_is_wrong, one.samples)):
+        if len(tried) > 1 and (leaks or one.name not in at_times_right):
             yield Fault(one, tried)
-
-
-def _is_wrong(sample: Sample) -> bool:
-    return sample.cell.reading.outcome is Outcome.WRONG
 
 
 def _holds_memory(sample: Sample) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kernelwatch.measure.record import Outcome
 from kernelwatch.results import points
 from kernelwatch.results.axes import Placer
 from kernelwatch.results.points import Cell, Params, Point
@@ -20,6 +21,10 @@ class Sample:
     name: str
     position: int  # among all the points of its axis, on any machine
     cell: Cell
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.cell.reading.outcome is Outcome.WRONG
 
 
 @dataclass(eq=False)

@@ -14,7 +14,6 @@ from kernelwatch.analysis import explanations, judge, ways_round
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.analysis.ways_round import WayRound
-from kernelwatch.measure.record import Outcome
 from kernelwatch.results import points
 from kernelwatch.results.operators import OperatorChange
 from kernelwatch.results.points import Cell, Params
@@ -61,7 +60,7 @@ class Step:
 
     @property
     def is_wrong(self) -> bool:
-        return self.after.cell.reading.outcome is Outcome.WRONG
+        return self.after.is_wrong
 
     @property
     def is_direct(self) -> bool:
@@ -159,8 +158,10 @@ class _Walk:
         for at, (before, after, judged, variant) in enumerate(found):
             later = (one for one in found[at + 1 :] if one[2].verdict is not judged.verdict)
             undone = next((one[1] for one in later if one[3] == variant), None)
-            state = State.UNDONE if undone else State.PRESENT
-            yield Step(self._series, before, after, judged, state, undone or last[variant])
+            state, as_of = (State.UNDONE, undone) if undone else (State.PRESENT, last[variant])
+            if not undone and after.is_wrong and not as_of.is_wrong:  # it no longer runs
+                state, as_of = State.UNCLEAR, [one for one in self._samples if one.is_wrong][-1]
+            yield Step(self._series, before, after, judged, state, as_of)
 
     def _of_numbers(self) -> Iterator[Step]:
         """Each number is held against the last one before it that tells anything about it."""

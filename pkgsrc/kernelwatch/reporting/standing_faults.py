@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from kernelwatch.analysis import faults
 from kernelwatch.analysis.faults import Fault
@@ -12,7 +12,7 @@ from kernelwatch.reporting.text import quantity
 from kernelwatch.results.points import CALLS
 
 
-def told(everything: Iterable[Series]) -> dict[str, Fault]:
+def told(everything: Collection[Series]) -> dict[str, Fault]:
     """A sentence for each operation, from its longest series. Wrong results come first."""
     found: dict[tuple[str, bool], Fault] = {}
     ranked = sorted(
@@ -20,20 +20,21 @@ def told(everything: Iterable[Series]) -> dict[str, Fault]:
         key=lambda one: (not one.is_wrong, -len(one.samples), one.series.name, one.series.machine),
     )
     for fault in ranked:
-        found.setdefault((_topic(fault), fault.is_wrong), fault)
+        found.setdefault((_topic_and_rest(fault)[0], fault.is_wrong), fault)
     return {_sentence(fault): fault for fault in found.values()}
 
 
-def _topic(fault: Fault) -> str:
+def _topic_and_rest(fault: Fault) -> tuple[str, str]:
     one = fault.series
-    return names.topic_and_rest(one.benchmark, one.param_names, one.params)[0]
+    return names.topic_and_rest(one.benchmark, one.param_names, one.params)
 
 
 def _sentence(fault: Fault) -> str:
     first, last = (names.point(sample.name) for sample in (fault.samples[0], fault.samples[-1]))
-    where = f"in {last}" if first == last else f"from {first} to {last.split()[-1]}"
+    topic, rest = _topic_and_rest(fault)
+    where = f"{topic}{f' at {rest}' * bool(rest)}, from {first} to {last.split()[-1]}"
     reading = fault.samples[-1].cell.reading
     if fault.is_wrong:
-        return f"Wrong result of {_topic(fault)}, {where}: {reading.reason}."
+        return f"Wrong result of {where}: {reading.reason}."
     held = quantity((reading.value or 0) / reading.details.get(CALLS, 1), "bytes")
-    return f"Leak in {_topic(fault)}, {where}: it holds {held} more with each call."
+    return f"Leak in {where}: it holds {held} more with each call."

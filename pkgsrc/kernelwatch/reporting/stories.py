@@ -32,7 +32,9 @@ class Story:
 def rank(step: Step) -> tuple[object, ...]:
     """First what stands and is still measured. Among those wrong results, failures, the largest."""
     series = step.series
-    repeats_another = series.benchmark.startswith(("dtypes.Ceiling", "reports."))
+    repeats_another = series.benchmark.startswith(
+        ("dtypes.Ceiling", "reports.", "message_passing.Int32")
+    )
     is_steady_time = series.unit == "seconds" and "prepare" not in series.benchmark
     return (
         *(not step.stands, not step.is_wrong, step.retired, is_minor(series.benchmark)),
