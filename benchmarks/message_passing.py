@@ -91,7 +91,7 @@ class Import(Suite):
 
 
 class LibraryImport(Suite):
-    """`import torch_geometric` or `import dgl`, after torch, in a new process."""
+    """The import of PyG or DGL, after torch, in workloads/message_passing/case.py."""
 
     version = "1"
     param_names = ("device", "library")

@@ -3,13 +3,12 @@ import importlib.metadata
 import io
 import re
 import shlex
-import subprocess
 import sys
 import tomllib
 
 import pytest
 from asv import commands as commands_of_asv
-from support.projects import BIN, ROOT, Project
+from support.projects import ROOT, Project
 
 from kernelwatch.cli import main
 from kernelwatch.project import costs, releases, user_files
@@ -86,8 +85,7 @@ def test_the_toml_examples_load(tmp_path, cache):
 @pytest.mark.parametrize("words", commands("kernelwatch"), ids=" ".join)
 def test_kernelwatch_commands_run_or_if_they_would_measure_parse(words, monkeypatch):
     monkeypatch.chdir(ROOT)
-    reads = words[0] in ("regressions", "report", "outcomes") and "--results" not in words
-    reads = reads and IN_A_CLONE
+    reads = IN_A_CLONE and "--best" in words  # the site's tests run the other readers
     if not reads:
         monkeypatch.setattr(main, "exit_status", lambda _: 0)
     with contextlib.redirect_stdout(io.StringIO()) as output:
@@ -96,11 +94,8 @@ def test_kernelwatch_commands_run_or_if_they_would_measure_parse(words, monkeypa
 
 
 @pytest.mark.parametrize("words", commands("asv"), ids=" ".join)
-def test_asv_commands_run_or_if_they_would_write_parse(words):
-    if words[0] == "compare" and IN_A_CLONE:
-        assert "torch_csr" in subprocess.check_output([BIN / "asv", *words], cwd=ROOT, text=True)
-    else:
-        assert commands_of_asv.make_argparser()[0].parse_args(words).func
+def test_asv_commands_parse(words):
+    assert commands_of_asv.make_argparser()[0].parse_args(words).func
 
 
 def test_links_lead_somewhere():

@@ -18,7 +18,7 @@ from kernelwatch.analysis import history
 from kernelwatch.asv_plugin import exporting
 from kernelwatch.results import asv_files, format1, runs, store
 
-CASE = "example.*'cpu', 4096.*'training'"
+CASE = "'cpu', 4096.*'training'"
 RELEASES = ("d216736", "982f8ae")
 
 
@@ -64,9 +64,9 @@ def test_a_history_a_check_a_bundle_and_an_acceptance(tmp_path, release):
     assert "Imported 6 results" in project.run("kernelwatch", "import", bundle)
     assert "Nothing new" in project.run("kernelwatch", "import", bundle)
     newest = project.commit()
-    project.run("asv", "run", "HEAD", "-b", CASE, "-b", "plain", KERNELWATCH_PAIRS="2")
+    project.run("asv", "run", "HEAD", "-b", "example.*peak_memory.*" + CASE, "-b", "plain")
     extended = values(project)
-    assert stored.items() <= extended.items() and len(extended) == 14 + 6 + 7
+    assert stored.items() <= extended.items() and len(extended) == 14 + 6 + 2
 
     project.run("asv", "publish")
     histories = project.published("data/results.json")["histories"]

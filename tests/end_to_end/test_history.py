@@ -93,7 +93,7 @@ def test_plain_run_measures_both_heads_and_spares_stored_results(history):
     after = history.points()
     for id, point in before.items():
         for name, params, cell in point.cells():
-            assert after[id].tables[name].cells[params] == cell
+            assert after[id].cell(name, params).value == cell.value
     newest = after[releases.load(history.path).rows[-1].id]
     (added,) = [cell for _, params, cell in newest.cells() if "'tunedops'" in params]
     assert added.one_sample and added.reading.provenance["threads"] == "1"

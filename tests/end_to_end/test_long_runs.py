@@ -26,11 +26,11 @@ def loader():
 
 def leak():
     kept = []
-    return lambda: (kept.append(torch.ones(250_000)), WORSE or kept.clear(), time.sleep(0.001))
+    return lambda: (kept.append(torch.ones(250_000)), WORSE or kept.clear(), time.sleep(0.001))[0]
 
 class Hungry(torch.utils.data.Dataset):
     def __len__(self): return 1
-    def __getitem__(self, index): return torch.ones(1 + 25_000_000 * WORSE).sum()
+    def __getitem__(self, index): return torch.ones(1 + 25_000_000 * WORSE).max()
 
 def worker():
     loader = torch.utils.data.DataLoader(Hungry(), num_workers=1, persistent_workers=True)

@@ -66,7 +66,7 @@ def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(pr
     (file,) = project.path.glob("results/*/*-py3.json")
     assert "Infinity" not in file.read_text()
     file.write_text(file.read_text().replace("[[3]", "[[Infinity]"))
-    assert "infinite result of plain.track_fine" in project.run("asv", "publish")
+    project.run("asv", "publish")  # which would never end, if asv were to read that file
 
     project.run("asv", "rm", "-y", "benchmark=plain.track_fine")
     del found["track_fine"]

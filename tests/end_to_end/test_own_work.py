@@ -97,7 +97,7 @@ def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
     python = installed(source, tmp_path, "wheel")
     kernelwatch, folder = tmp_path / "env/bin/kernelwatch", tmp_path / "my history"
     Project(tmp_path).run(kernelwatch, "init", folder, "--workflows")
-    assert "not an empty folder" in Project(tmp_path).run(kernelwatch, "init", folder, status=2)
+    assert "a history already" in Project(tmp_path).run(kernelwatch, "init", folder, status=2)
 
     project = Project(folder, {"KERNELWATCH_PYTHON": sys.executable})
     model = folder / "model/__init__.py"

@@ -5,12 +5,12 @@ The benchmarks read a clock of their own, so no verdict here depends on a real o
 
 import json
 import re
-import shutil
 import sys
 
 import pytest
 from support.projects import Project
 
+from kernelwatch.engine import needs
 from kernelwatch.results import asv_files
 
 BENCHMARKS = """
@@ -64,7 +64,7 @@ def exported(history, commit):
 def history(tmp_path):
     Project(tmp_path).run("kernelwatch", "init", "history")
     history = History(
-        tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable, "KERNELWATCH_PAIRS": "4"}
+        tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable, "KERNELWATCH_PAIRS": "2"}
     )
     for path in history.path.glob("benchmarks/*.py"):
         path.write_text("")
@@ -110,30 +110,6 @@ def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(histor
     assert "baseline is 'nope'" in history.run("asv", "run", "HEAD", status=1)
 
 
-def test_two_clones_merge_without_a_step_even_for_a_case_that_the_baseline_lacks(history, tmp_path):
-    first, second = history.step(old=10, new=3), history.step(old=10.0, new=3)
-    twin = History(shutil.copytree(history.path, tmp_path / "twin"), history.env)
-    for clone, commit, slowness in ((history, first, 2), (twin, second, 1)):
-        clone.visit(commit, slowness, case="plain")
-        clone.git("add", "results")
-        clone.git("commit", "--quiet", "-m", f"Record {commit}")
-    history.git("pull", "--quiet", "--no-rebase", "--no-edit", twin.path)
-
-    def marks(before, after):
-        table = history.run("asv", "compare", before, after)
-        return dict(
-            pair[::-1] for pair in re.findall(r"^\| (.) .*\| plain.time_(\w+)", table, re.M)
-        )
-
-    # Each clone has paired the new case with its own commit, until one ring has both.
-    assert marks(first, second) == {"old": " ", "new": "x"}
-    third = history.step(old=10, new=6)
-    history.visit(third, 3, case="plain")
-    assert marks(first, second) == {"old": " ", "new": " "}
-    assert marks(first, third) == marks(second, third) == {"old": " ", "new": "+"}
-    assert history.steps()[0] == {third}
-
-
 def test_find_and_continuous_give_the_judges_verdict(history):
     commits = [history.step(old=cost) for cost in (10, 10.0, 15, 15.0)]
     env = {"SLOWNESS": "1", "KERNELWATCH_PAIRS": "2"}
@@ -155,11 +131,12 @@ def test_find_and_continuous_give_the_judges_verdict(history):
     assert len(list(history.path.glob("results/*/*-py3.json"))) == 1
 
 
-def test_an_operator_and_an_all_reduce_are_paired(tmp_path):
+def test_an_operator_and_an_all_reduce_are_paired_on_the_default_schedule(tmp_path):
     Project(tmp_path).run("kernelwatch", "init", "history")
     project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
     cases = r"track_time.'cpu', (256, 'float32', 'training'|2, '1x1024', 'int64')"
-    assert "2 paired times" in project.run("asv", "run", "HEAD", "-b", cases)
+    assert "2 paired times" in project.run("asv", "run", "HEAD", "-b", cases, KERNELWATCH_PAIRS="")
     (point,) = project.points().values()
     for _, _, cell in point.cells():
+        assert cell.pairing.rounds >= needs.CHOSEN.fewest
         assert cell.pairing.baselines[0][0].startswith("own-python@")

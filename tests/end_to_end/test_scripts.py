@@ -103,9 +103,17 @@ def test_holding_a_package_takes_its_part_away(folder):
     ("text", "sides", "message"),
     [
         ("def bench_a(:", "old new", "bad.py, line 1: "),
-        ("\nimport nothing", "old new", "before (old): bad.py, line 2: ModuleNotFoundError"),
+        (
+            "\nimport nothing as bench_a",
+            "old new",
+            "before (old): bad.py, line 2: ModuleNotFoundError",
+        ),
         ("def step(): pass", "old new", "has no function whose name starts with bench_"),
-        ("", "old nowhere/python", "nowhere/python is neither a Python interpreter nor a release"),
+        (
+            "bench_a = 1",
+            "old nowhere/python",
+            "nowhere/python is neither a Python interpreter nor a release",
+        ),
     ],
 )
 def test_a_mistake_is_named(folder, text, sides, message):

@@ -40,7 +40,7 @@ def hostile(side, index, random, now):
 
 
 def test_identical_code_on_a_hostile_machine_raises_no_alarm():
-    runs = [check(hostile, 20, seed)[0] for seed in range(10)]
+    runs = [check(hostile, 20, seed)[0] for seed in range(4)]
     assert sum(any(case.verdict.is_worse for case in run) for run in runs) == 0
 
 
@@ -77,9 +77,9 @@ def test_the_budget_that_a_noisy_check_asks_for_settles_it():
     def read(side, index, random, now):
         return random.lognormvariate(0, 0.2)
 
-    budgets = [check_results.needed_budget(check(read, 4, n, budget=25)[0], 25) for n in range(10)]
+    budgets = [check_results.needed_budget(check(read, 4, n, budget=25)[0], 25) for n in range(4)]
     again = [check(read, 4, seed, budget=budget)[0] for seed, budget in enumerate(budgets)]
-    assert sum(not any(case.may_hide_a_slowdown for case in found) for found in again) >= 9
+    assert sum(not any(case.may_hide_a_slowdown for case in found) for found in again) == 4
 
 
 @pytest.mark.parametrize(

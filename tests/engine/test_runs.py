@@ -194,3 +194,12 @@ def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
         assert all(first[-1] == second[0] for first, second in itertools.pairwise(rings))
     if room >= 30:
         assert min(map(len, rings)) >= min(count, 4)
+
+
+def test_two_clones_that_each_kept_another_point_are_joined_by_the_next_run():
+    costs = {"a": 3, "b": 3, "c": 6}
+    history, twin = (History().visit(machine(costs, seed=ord(name)), name) for name in "ab")
+    history.runs, history.order = history.runs + twin.runs, ["a", "b"]
+    assert history.compare("a", "b").verdict == "not comparable"
+    history.visit(machine(costs), "c")
+    assert [history.compare("a", other).verdict for other in "bc"] == ["same", "slower"]

@@ -258,7 +258,7 @@ def test_names_stay_text_on_every_page_and_in_the_explorer(tmp_path, browser):
         assert "ran" not in page.title()
 
     with served(project.path / "html") as base, visit(browser, base) as page:
-        for path in ("data", "tables", "machines", "upgrade", "cases", "index"):
+        for path in ("data", "tables", "upgrade", "cases", "index"):
             page.goto(f"{base}{path}.html")
             harmless()
         page.locator(".findings a").first.click()

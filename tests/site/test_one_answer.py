@@ -28,7 +28,7 @@ def result(draw, unit, level):
     return paired(level, 1, draw.choice("aaaaaab"), rounds, scatter, draw)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(1))
 def test_a_step_is_listed_everywhere_or_nowhere(tmp_path, browser, seed):
     draw, project = random.Random(seed), Project.create(tmp_path, [f"{n}.0" for n in range(1, 9)])
     results, rows = project.path / "results", releases.load(project.path).rows

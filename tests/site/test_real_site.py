@@ -244,7 +244,8 @@ def test_the_public_reports_are_answered(site):
 def test_the_summary_of_a_long_upgrade_fits_a_screen_and_leads_with_dropout():
     lines = Project(ROOT).run("asv", "compare", "torch-1.13.1", "torch-2.13.0").splitlines()
     summary = lines[len(lines) - lines[::-1].index("") :]
-    assert len(summary) <= 24 and summary[2].startswith("  15× slower: F.dropout")
+    first = summary[summary.index("Largest changes for the worse:") + 1]
+    assert len(summary) <= 24 and first.startswith("  15× slower: F.dropout")
     assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)
 
 

@@ -13,6 +13,7 @@ from asv.config import Config
 
 from kernelwatch import asv_plugin
 from kernelwatch.analysis import history as histories
+from kernelwatch.asv_plugin import comparing
 from kernelwatch.cli.main import main
 from kernelwatch.reporting import stories
 from kernelwatch.reporting.text import ratio, times
@@ -108,6 +109,8 @@ def _assert_same_in_compare(root, history, steps, spans):
         mock.patch.object(store, "read", return_value=[]),
         mock.patch.object(histories, "points_of", return_value=stored),
         mock.patch.object(store, "definitions", return_value=known),
+        # Laying out the thousands of rows that have no mark would take minutes.
+        mock.patch.object(comparing, "_is_listed", lambda row, _: row.judged.verdict.is_change),
     ):
         for ends in spans:
             table = _printed(

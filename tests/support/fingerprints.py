@@ -14,7 +14,7 @@ RECORD = ROOT / "tests/workloads/fingerprints.json"
 _PACKAGE = ROOT / "pkgsrc/kernelwatch"
 _HARNESS = [
     f"measure/{name}.py"
-    for name in ("accuracy", "compat", "devices", "heap", "interleaved", "long_runs", "meters")
+    for name in ("accuracy", "compat", "devices", "heap", "interleaved", "meters")
 ]
 
 # By file in benchmarks/: the sources that give its numbers their meaning.
@@ -36,6 +36,7 @@ SOURCES = {
 # raise `_HARNESS` in measure/provenance.py.
 OPERATORS = [
     *_HARNESS,
+    "measure/users_code/long_runs.py",
     "workloads/operator*.py",
     "workloads/randomness.py",
     "workloads/dtypes/kernel.py",

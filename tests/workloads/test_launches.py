@@ -6,8 +6,8 @@ from support.cases import OlderTorchGraph, SkippedReplay
 from support.projects import ROOT
 
 from kernelwatch.analysis import derived
+from kernelwatch.cli.project import all_points
 from kernelwatch.measure.record import Outcome
-from kernelwatch.results import points
 from kernelwatch.workloads.launches.case import GraphCase, StreamCase
 
 SOME = ["diamond", "chain-k5-n8", "fanout-k100-n16384", "spmm-torch_composed", "spmm-tunedops"]
@@ -59,5 +59,5 @@ def test_nothing_imitates_a_gpu(mode):
 
 
 def test_the_committed_diamond_is_the_diamond():
-    (dot,) = set(filter(None, map(derived.diamond_dot, points.read_all(ROOT / "results"))))
+    (dot,) = set(filter(None, map(derived.diamond_dot, all_points(ROOT / "results"))))
     assert_is_the_diamond(dot)

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from kernelwatch.analysis import outputs as comparing
-from kernelwatch.measure import devices, lines, outputs, profiles, settings
+from kernelwatch.measure import devices, profiles, settings
 from kernelwatch.measure.record import Reading
+from kernelwatch.measure.users_code import lines, outputs
 from kernelwatch.workloads import working_copy
 
 X = torch.linspace(1, 2, 1000)

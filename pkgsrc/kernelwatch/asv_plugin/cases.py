@@ -15,7 +15,7 @@ from kernelwatch.project import user_files
 from kernelwatch.project.releases import Release
 from kernelwatch.results import points
 
-_IN_THE_STACK = "kernelwatch.measure.asv_benchmarks"
+_IN_THE_STACK = "kernelwatch.measure.serving.asv_benchmarks"
 # Each library that is preloaded takes a worker of its own, and these are quick to import.
 _NOT_PRELOADED = (libraries.ANY, "numpy", "scipy")
 _DEFAULT_TIMEOUT = 60.0  # asv's

@@ -120,7 +120,7 @@ INTERNALS = [
     Internal("asv.environment:Environment", "_global_env_vars", "passed on to each process"),
     Internal("asv.environment:ExistingEnvironment", "_executable", "what `-E existing` measures"),
     Internal("asv_runner.discovery", "list_benchmarks", "names the cases before there is a stack"),
-    # Inside a stack, by measure/asv_benchmarks.py.
+    # Inside a stack, by measure/serving/asv_benchmarks.py.
     Internal("asv_runner._aux", "update_sys_path", "makes the benchmarks importable"),
     Internal("asv_runner.benchmarks._base:Benchmark", "_setups", "whether each call needs one"),
     Internal("asv_runner.benchmarks._base:Benchmark", "_build_params", "a call's arguments"),

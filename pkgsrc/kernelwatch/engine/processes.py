@@ -41,7 +41,7 @@ class Process:
         ours, theirs = multiprocessing.Pipe()
         with theirs, (log := folder / f"{next(_numbers)}.log").open("wb") as output:
             started = subprocess.Popen(
-                [side.python, "-m", "kernelwatch.measure.worker", str(theirs.fileno())],
+                [side.python, "-m", "kernelwatch.measure.serving.worker", str(theirs.fileno())],
                 env={**os.environ, **side.env, "TMPDIR": str(folder)},
                 cwd=folder,
                 pass_fds=[theirs.fileno()],

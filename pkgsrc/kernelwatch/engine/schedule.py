@@ -82,6 +82,8 @@ class Schedule:
                 return
             began = self._clock()
             places = [(s, t.case) for t, wanted in chosen.items() for s in _sides(wanted)]
+            if not number:  # the baseline imports beside the others, and not after them
+                places += [(s, t.case) for t in chosen for s in t.wanted if t.wanted[s]]
             self._passes.workers.prepare(p for p in places if not p[1].needs_cuda or self._has_gpu)
             self._importing = max(self._importing * bool(served), self._clock() - began)
             began = self._clock()

@@ -13,7 +13,7 @@ from kernelwatch.engine.processes import Process
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
-_PREPARING = "kernelwatch.measure.preparing"
+_PREPARING = "kernelwatch.measure.serving.preparing"
 Place = tuple[Side, Case]
 _Path = tuple[Call, ...]  # what has been run in a worker and in those that it was forked from
 

@@ -12,16 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import (
-    arrays,
-    edge_lists,
-    foreign,
-    matlab,
-    matrix_market,
-    text,
-    torch_files,
-    unpacking,
-)
+from kernelwatch.graphfiles import edge_lists, foreign, matrix_market, text, unpacking
+from kernelwatch.graphfiles.binary import arrays, matlab, torch_files
 from kernelwatch.graphfiles.graph import Graph, require_size
 from kernelwatch.graphfiles.options import Options
 

@@ -32,19 +32,18 @@ def busy_cores() -> float:
 
 
 class Watch:
-    """Looks between pairs, when none of our own processes is working."""
+    """Looks between rings, when none of our own processes is working."""
 
     def __init__(self, load: Callable[[], float] = busy_cores) -> None:
         self._load = load
         self._loads: list[float] = []
-        self._shared = False
+        self._shared = cards.is_shared()  # later, our own processes stay on it between the rings
         self._next = 0.0
 
     def look(self) -> None:
         if time.monotonic() < self._next:
             return
         self._loads.append(self._load())
-        self._shared |= cards.is_shared()
         self._next = time.monotonic() + _EVERY
 
     def warnings(

@@ -7,9 +7,10 @@ import math
 import statistics
 from typing import Any, Iterator
 
-from kernelwatch.measure import children, gpu, interleaved, long_runs, profiles, settings
+from kernelwatch.measure import gpu, interleaved, profiles, settings
 from kernelwatch.measure.devices import Call, Cuda, Device
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
+from kernelwatch.measure.users_code import children, long_runs
 
 CALL_WAITS = "the call waits for the device, or overfills its queue"
 _HELD_CALLS = 3

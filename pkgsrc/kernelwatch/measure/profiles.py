@@ -14,9 +14,10 @@ import time
 from collections import defaultdict
 from typing import Any, Iterator
 
-from kernelwatch.measure import compat, lines, settings
+from kernelwatch.measure import compat, settings
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import PROFILE, TRACE, Reading
+from kernelwatch.measure.users_code import lines
 
 _SESSION_SECONDS, _MOST_CALLS = 0.005, 10
 _SLOW_SECONDS = 0.03  # such a call is profiled once for the history, and others three times

@@ -10,9 +10,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Iterator, NoReturn
 
-from kernelwatch.measure import devices, long_runs, meters, outputs, profiles, settings
+from kernelwatch.measure import devices, meters, profiles, settings
 from kernelwatch.measure.record import FEWEST_STEPS, OUTPUTS, Reading
 from kernelwatch.measure.settings import wanted
+from kernelwatch.measure.users_code import long_runs, outputs
 from kernelwatch.workloads import scripts, working_copy
 from kernelwatch.workloads.stepping import Ended, Stepper
 

@@ -15,9 +15,10 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from kernelwatch.measure import compat, devices, lines, meters, outputs, settings
+from kernelwatch.measure import compat, devices, meters, settings
 from kernelwatch.measure.record import OUTPUTS, NoNumber, Outcome, Reading, publishable
 from kernelwatch.measure.settings import wanted
+from kernelwatch.measure.users_code import lines, outputs
 from kernelwatch.workloads import working_copy
 
 _PREFIX = "bench_"
@@ -50,7 +51,7 @@ class ScriptCase:
             for _ in range(_COMPARED_CALLS):
                 losses.clear()
                 if not (returned := outputs.summaries(call())):
-                    returned, kind = outputs.summaries(losses), "loss"
+                    returned, kind = outputs.summaries(losses), "loss" if losses else kind
                 found.append(returned)
         return Reading(0, details={"calls": found, "draws": draws, "of": kind})
 

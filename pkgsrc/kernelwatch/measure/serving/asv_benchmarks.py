@@ -22,8 +22,9 @@ from typing import Any, Callable, Iterator
 from asv_runner import _aux, discovery
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from kernelwatch.measure import children, compat, long_runs, settings
+from kernelwatch.measure import compat, settings
 from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading, publishable
+from kernelwatch.measure.users_code import children, long_runs
 
 _HOME = os.getcwd()  # this side's own folder
 

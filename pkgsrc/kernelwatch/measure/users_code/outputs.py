@@ -13,7 +13,8 @@ from unittest import mock
 
 import torch
 
-from kernelwatch.measure import compat, lines
+from kernelwatch.measure import compat
+from kernelwatch.measure.users_code import lines
 
 _SAMPLED = 256  # elements of a tensor
 _MOST_TENSORS, _MOST_DRAWS = 16, 5000

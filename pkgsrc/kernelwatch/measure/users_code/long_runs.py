@@ -12,8 +12,9 @@ import threading
 import time
 from typing import Callable
 
-from kernelwatch.measure import children, heap, interleaved, settings
+from kernelwatch.measure import heap, interleaved, settings
 from kernelwatch.measure.record import LONG_RUN, LONG_TURNS, Reading, time_reading
+from kernelwatch.measure.users_code import children
 
 _CALLS = 100  # or a multiple of it
 _LEAST_SECONDS, _MOST_SECONDS = 0.04, 3.5

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles import arrays, pickles, unpacking
+from kernelwatch.graphfiles import unpacking
+from kernelwatch.graphfiles.binary import arrays, pickles
+from kernelwatch.graphfiles.binary.pickles import Node
 from kernelwatch.graphfiles.graph import Graph, require_size
 from kernelwatch.graphfiles.options import Options
-from kernelwatch.graphfiles.pickles import Node
 
 _TENSOR = "torch._utils._rebuild_tensor_v2"
 _DTYPES = {"Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "?"}

@@ -1,0 +1,1 @@
+"""Graphs that NumPy, MATLAB and torch have saved."""
