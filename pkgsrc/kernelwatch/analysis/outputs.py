@@ -79,5 +79,5 @@ def _difference(where: str, old: dict[str, Any], new: dict[str, Any]) -> str:
         was, now = ("none" if one["shape"] is None else tuple(one["shape"]) for one in (old, new))
         return f"{where} has the shape {now}, against {was} before"
     if len(old["values"]) == 1:
-        return f"{where} is {new['values'][0]:.4g}, against {old['values'][0]:.4g} before"
+        return f"{where} is {new['values'][0]:.6g}, against {old['values'][0]:.6g} before"
     return f"{where} differs by up to {_gap(old, new):.1%} of its largest value"

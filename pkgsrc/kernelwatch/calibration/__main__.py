@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from kernelwatch.calibration import histories, kills, operators, planted, publishing, stored
+from kernelwatch.calibration import histories, kills, operators, planted, publishing, rings, stored
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -29,6 +29,9 @@ def main() -> None:
     plain.add_argument(
         "--keep", type=Path, metavar="DIR", help="make the history there, and keep it"
     )
+    ring = add("ring", help="the cost and the false marks of five identical commits in one ring")
+    ring.add_argument("suites", nargs="+", help="files of benchmarks/, such as spmm")
+    ring.add_argument("--loaded", action="store_true", help="beside a bursty load")
     explain = add("explain", help="whether `check --explain` names a planted operator first")
     explain.add_argument("--budget", type=float, default=240, help="seconds for the check")
     add("kills", help="kills at random moments").add_argument("--count", type=int, default=50)
@@ -49,6 +52,9 @@ def main() -> None:
                 options.keep or Path(scratch),
             )
             stored.run(project.root(), folder.absolute(), patterns, options.visits, options.loaded)
+    elif options.study == "ring":
+        with tempfile.TemporaryDirectory() as scratch:
+            rings.run(project.root(), Path(scratch), options.suites, loaded=options.loaded)
     elif options.study == "explain":
         with tempfile.TemporaryDirectory() as scratch:
             operators.run(Path(scratch), options.budget)

@@ -77,12 +77,12 @@ class Row:
 
 def run(project: Path, folder: Path, patterns: Sequence[str], quiet: int, loaded: int) -> None:
     """The history is made in `folder`, and published there."""
-    _create(project, folder)
+    create(project, folder)
 
     def visit(kind: str, addition: str = "# A comment.\n") -> str:
         commit, start = commit_addition(folder, addition), time.monotonic()
         with load.bursts() if kind == "loaded" else contextlib.nullcontext():
-            output = _asv(folder, "run", f"{commit}^!", *(f"--bench={p}" for p in patterns))
+            output = asv(folder, "run", f"{commit}^!", *(f"--bench={p}" for p in patterns))
         summary = re.findall(r"^\w+: \d+ number.*|^  \d+ times? taken.*", output, re.MULTILINE)
         print(f"{kind} visit, {time.monotonic() - start:.0f} s:", *summary, flush=True)
         return commit
@@ -104,7 +104,7 @@ def run(project: Path, folder: Path, patterns: Sequence[str], quiet: int, loaded
             statistics.median(r.ratio for r in slowed),
         )
         print(f"planted 20%: {caught} of {len(slowed)} marked; the median ratio is {size:.2f}")
-    _asv(folder, "publish")
+    asv(folder, "publish")
     smallest, *_ = re.findall(
         r"half are known to within [\d.]+×",
         (folder / "html/index.html").read_text("utf-8"),
@@ -112,7 +112,7 @@ def run(project: Path, folder: Path, patterns: Sequence[str], quiet: int, loaded
     print(f"the site: {smallest}")
 
 
-def _create(project: Path, folder: Path) -> None:
+def create(project: Path, folder: Path) -> None:
     """With no results and no commits, so that its first commit is the baseline."""
     for part in ("benchmarks", releases.TUNEDOPS):
         shutil.copytree(project / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
@@ -124,7 +124,7 @@ def _create(project: Path, folder: Path) -> None:
     commit_addition(folder, "")
 
 
-def _asv(folder: Path, *arguments: str) -> str:
+def asv(folder: Path, *arguments: str) -> str:
     done = subprocess.run(
         [sys.executable, "-m", "asv", *arguments], cwd=folder, capture_output=True, text=True
     )
@@ -135,7 +135,7 @@ def _asv(folder: Path, *arguments: str) -> str:
 
 def _rows(folder: Path, pairs: Sequence[tuple[str, str]]) -> list[Row]:
     """As `asv compare` prints them, with its default factor."""
-    tables = "".join(_asv(folder, "compare", *pair) for pair in pairs)
+    tables = "".join(asv(folder, "compare", *pair) for pair in pairs)
     cells = re.findall(
         r"^\| ([-+ ]) +\|.*\| +~?([\d.e+-]+) +\| (\S+_time.*?) *\|$", tables, re.MULTILINE
     )
