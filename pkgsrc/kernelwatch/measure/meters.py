@@ -36,7 +36,8 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
     if settings.asked(settings.USERS_CODE) and device.name == "cpu" and children.have_run():
         with children.watched() as workers:
             call()
-        peak, floor = peak + workers.peak, _FLOOR_WITH_WORKERS
+        peak += workers.peak
+        floor = _FLOOR_WITH_WORKERS if children.have_been_workers() else floor
     # A GPU's peak has always been counted, and so continues its series.
     of_peak = Reading(peak, floor=floor, details={} if device.name == "cuda" else method)
     of_held = Reading(held, floor=device.memory_floor, details={**method, "calls": further_calls})

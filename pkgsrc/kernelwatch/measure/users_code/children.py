@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import resource
+import sys
 import threading
 from pathlib import Path
 from typing import Iterator
@@ -24,6 +25,11 @@ def descendants(pid: int | str = "self") -> list[int]:
 def have_run() -> bool:
     """Whether this process has any, or has had."""
     return bool(descendants() or resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+
+
+def have_been_workers() -> bool:
+    """As a DataLoader's are, and a compiler is not. multiprocessing imports this for its first."""
+    return "multiprocessing.popen_fork" in sys.modules
 
 
 class Watch:
