@@ -3,10 +3,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 from support.projects import PYTHON, Project, only_index, releases_toml, write_wheel
 
 from kernelwatch.environments import installer, new_rows, overlays, package_index, stacks
 from kernelwatch.errors import UserError
+from kernelwatch.jobs import bisection
 from kernelwatch.project import release_names, releases
 
 TINY_TORCH = """
@@ -143,3 +145,11 @@ def test_a_row_takes_each_package_from_the_index_that_it_names(project):
 def test_an_address_is_an_index_unless_it_is_a_page_of_links(place, is_index):
     places = installer.Places.only(place)
     assert (places.index, places.links) == ((place, []) if is_index else (None, [place]))
+
+
+def test_a_bisection_tries_the_patch_releases_that_have_no_row(tmp_path, monkeypatch):
+    (tmp_path / releases.FILE_NAME).write_text(releases_toml(["2.6.0", "2.7.1"]))
+    listed = {*map(Version, ["2.5.1", "2.6.0", "2.7.0rc1", "2.7.0+cpu", "2.7.1", "2.8.0"])}
+    monkeypatch.setattr(package_index, "versions", lambda *_: package_index.Listing(listed, []))
+    first, last = ends = [row.id for row in releases.load(tmp_path).rows]
+    assert bisection.with_patch_releases(tmp_path, ends) == [first, "torch-2.7.0", last]

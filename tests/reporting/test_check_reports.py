@@ -1,3 +1,4 @@
+import dataclasses
 from xml.etree import ElementTree
 
 import pytest
@@ -60,3 +61,20 @@ def test_the_heading_says_what_was_ruled_out(verdict, changes, heading, errors):
     check = check_of([verdict], **changes)
     assert heading in check_reports.markdown(check).partition("\n")[0]
     assert ElementTree.fromstring(check_reports.junit(check, strict=False)).get("errors") == errors
+
+
+def test_more_than_two_sides_are_ranked_in_every_report():
+    def against(name, verdict, ratio):
+        check = check_of([verdict], ratio=ratio)
+        return dataclasses.replace(check, after=dataclasses.replace(check.after, name=name))
+
+    checks = [
+        against("slow", "slower", 2),
+        against("quick", "faster", 0.5),
+        against("nan", "broken", None),
+    ]
+    ranked = "Fastest first: quick (1.00×), aaaaaaaa (2.00×), slow (4.00×); nan is broken."
+    assert check_reports.ranking(checks) == [ranked]
+    assert check_reports.markdown(*checks).startswith(ranked)
+    root = ElementTree.fromstring(check_reports.junit(*checks, strict=False))
+    assert len(root) == 3 and ranked in "".join(root.itertext())

@@ -7,6 +7,7 @@ import pytest
 from support.results import gap, paired, points_of, run_of
 
 from kernelwatch.analysis import judge, series, steps
+from kernelwatch.cli.main import main
 from kernelwatch.measure.record import Reading
 from kernelwatch.reporting import published, standing_faults, stories, summaries
 from kernelwatch.results import axes
@@ -120,3 +121,9 @@ def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs(
     assert (
         stories.state(story.steps[0]) == "Still present in torch 2.2; later points are inconclusive"
     )
+
+
+def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["regressions", "--from", "2.5.1", "--to", "2.7.1", "-b", "bernoulli"]) == 0
+    assert "1. The time of F.dropout(x, 0.5) rose" in capsys.readouterr().out

@@ -65,7 +65,10 @@ class DistanceCase(KernelCase):
         if (self.device, self.method) == ("cuda", "numpy"):
             return None
         if (self.size, self.p) == ("1e6", 2):
-            return "quick" if self.dtype == "float32" else "default"
+            repeats_another = self.method in ("numpy", "vector_norm")
+            return (
+                "quick" if self.dtype == "float32" else ON_REQUEST if repeats_another else "default"
+            )
         return ON_REQUEST if (self.size, self.p) in (("1e6", 5), ("1e7", 2)) else "full"
 
     def kernel(self) -> Kernel:

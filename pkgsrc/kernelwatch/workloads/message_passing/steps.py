@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from kernelwatch.measure import compat
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
+from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 from kernelwatch.workloads.message_passing import models
 from kernelwatch.workloads.message_passing.case import METRICS
@@ -34,7 +35,11 @@ class StepCase(KernelCase):
     graph: str
 
     metrics: ClassVar[tuple[str, ...]] = METRICS
-    preset = "default"
+
+    @property
+    def preset(self) -> str:
+        repeats_another = self.graph == "sampled-batch" and self.model != "GraphSAGE"
+        return ON_REQUEST if repeats_another else "default"
 
     def kernel(self) -> Kernel:
         compat.allow_tf32(False)
