@@ -198,3 +198,9 @@ def test_numpys_history(capsys):
     worst = next(row for row in json.loads(output.out) if row["ratio"])
     assert worst["benchmark"].endswith("time_mock_concatenate_many") and 13 < worst["ratio"] < 15
     assert worst["after"].startswith("09e04dcb") and "broken build" in output.err
+
+
+def test_a_rise_that_was_nearly_undone_is_told_apart_from_what_remains(tmp_path, capsys):
+    store(tmp_path, [1, 300, 1.2])
+    assert main(["regressions", "--results", str(tmp_path)]) == 0
+    assert "2 regressions, 1 not fixed" in capsys.readouterr().out

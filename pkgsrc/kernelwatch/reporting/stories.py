@@ -30,14 +30,14 @@ class Story:
 
 
 def rank(step: Step) -> tuple[object, ...]:
-    """First what stands and is still measured. Among those wrong results, failures, the largest."""
+    """Wrong results, and then what stands and is still measured: failures, then the largest."""
     series = step.series
     repeats_another = series.benchmark.startswith(
         ("dtypes.Ceiling", "reports.", "message_passing.Int32")
     )
     is_steady_time = series.unit == "seconds" and "prepare" not in series.benchmark
     return (
-        *(not step.stands, not step.is_wrong, step.retired, is_minor(series.benchmark)),
+        *(not step.is_wrong, not step.stands, step.retired, is_minor(series.benchmark)),
         -(_NEWLY_SUPPORTED if _is_newly_supported(step) else step.size),
         *(not is_steady_time, repeats_another, _width(step), series.name, series.machine),
     )
@@ -59,7 +59,7 @@ def tell(steps: Iterable[Step]) -> list[Story]:
         kind = (step.series.axis, verdict, None if step.size == math.inf else _quantity(step))
         causes = [""] if is_commit else [_error(step) or operator_of(step), topic_of(step)]
         keys = [(*kind, cause) for cause in causes if cause is not None]
-        near = (story for key in keys for story in known[key] if _overlap(story.steps[0], step))
+        near = (story for key in keys for story in known[key] if _may_join(story, step))
         if not (story := next(near, None)):
             stories.append(story := Story())
             for key in keys:
@@ -74,6 +74,11 @@ def tell(steps: Iterable[Step]) -> list[Story]:
 
 def _width(step: Step) -> int:
     return step.after.position - step.before.position
+
+
+def _may_join(story: Story, step: Step) -> bool:
+    """What remains of a step that was nearly undone is told by itself."""
+    return _overlap(story.steps[0], step) and all(s.series is not step.series for s in story.steps)
 
 
 def _overlap(one: Step, other: Step) -> bool:

@@ -39,7 +39,7 @@ def of(site: Site, history: History) -> list[Finding]:
         suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
         seen[key := (suite, Quantity.of(lead.series.unit), lead.judged.verdict)] += 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
-        ranked.append((is_past, not lead.is_wrong, stories.is_slight(lead), seen[key], one))
+        ranked.append((not lead.is_wrong, is_past, stories.is_slight(lead), seen[key], one))
     return [one for *_, one in sorted(ranked, key=lambda entry: entry[:4])]
 
 

@@ -104,7 +104,7 @@ def _with_news_from(other: Listing, story: Listing) -> Listing:
 
 
 def _with_wrong_results(stories: list[Listing]) -> Listing:
-    """One that stands leads the page, on whichever machine it was seen."""
+    """They lead the page, on whichever machine they were seen."""
     first, *others = stories
     told = {one.story for one in first.regressions}
     found = list(first.regressions)
@@ -114,7 +114,7 @@ def _with_wrong_results(stories: list[Listing]) -> Listing:
                 told.add(one.story)
                 where = f" Measured on {other.history.machine}."
                 found.append(dataclasses.replace(one, detail=one.detail + where))
-    found.sort(key=lambda one: not (one.lead.is_wrong and one.lead.stands))
+    found.sort(key=lambda one: (not one.lead.is_wrong, one.lead.is_wrong and not one.lead.stands))
     return dataclasses.replace(first, regressions=found)
 
 
