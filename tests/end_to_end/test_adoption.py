@@ -80,3 +80,12 @@ def test_what_cannot_be_adopted_is_left_alone(tmp_path, files, message):
     project = repository(tmp_path, files)
     assert message in project.run("kernelwatch", "init", ".", status=2)
     assert set(project.git("status", "--short").splitlines()) <= {"?? results/"}
+
+
+def test_requirements_as_windows_saves_them_are_read_or_named(tmp_path):
+    project = repository(tmp_path, {"net/__init__.py": ""})
+    text = "einops>=0.6  # for heads\r\n--no-binary x\r\ntorchvision==0.1\r\n"
+    (tmp_path / "requirements.txt").write_bytes(text.encode("utf-16"))
+    assert "is not in UTF-8" in project.run("kernelwatch", "init", ".", status=2)
+    (tmp_path / "requirements.txt").write_bytes(text.encode("utf-8-sig"))
+    assert "beside torch: einops>=0.6, torchvision." in project.run("kernelwatch", "init", ".")

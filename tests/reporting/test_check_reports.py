@@ -78,3 +78,5 @@ def test_more_than_two_sides_are_ranked_in_every_report():
     assert check_reports.markdown(*checks).startswith(ranked)
     root = ElementTree.fromstring(check_reports.junit(*checks, strict=False))
     assert len(root) == 3 and ranked in "".join(root.itertext())
+    unsure = check_reports.ranking([checks[0], against("noisy", "inconclusive", 0.7)])
+    assert unsure == ["Fastest first: aaaaaaaa or noisy (1.00×, not told apart), slow (2.00×)."]

@@ -77,11 +77,17 @@ def _free(folder: Path, name: str) -> str:
     return chosen
 
 
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not in UTF-8. Save it so, and try again.") from None
+
+
 def _pyproject(folder: Path) -> dict[str, object]:
     path = folder / "pyproject.toml"
     try:
-        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        return dict(tomllib.loads(text).get("project", {}))
+        return dict(tomllib.loads(_text(path)).get("project", {}))
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
 
@@ -103,9 +109,9 @@ def _subject(folder: Path, name: str, given: str | None) -> str:
 
 
 def _dependencies(folder: Path, described: dict[str, object]) -> list[str]:
-    lines, path = described.get("dependencies"), folder / "requirements.txt"
+    lines = described.get("dependencies")
     if not isinstance(lines, list):
-        lines = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else []
+        lines = _text(folder / "requirements.txt").splitlines()
     found = []
     for line in lines:
         try:

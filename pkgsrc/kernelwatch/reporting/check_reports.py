@@ -87,18 +87,25 @@ def results(check: Check) -> list[str]:
 
 
 def ranking(checks: Sequence[Check]) -> list[str]:
-    """Of checks against one earlier side, by the geometric mean of their steady times' ratios."""
-    ratios, failing = {checks[0].before.label: 1.0}, []
+    """Of checks against one earlier side, by the geometric mean of their steady times' ratios.
+
+    A side that the judge has not told from the earlier one shares its place.
+    """
+    places, failing = [([checks[0].before.label], 1.0)], []
     for check in checks:
-        steady = [c for c in check.cases if c.unit == "seconds" and not c.is_first_call]
+        steady = [c for c in check.cases if c.unit == "seconds" and c.ratio and not c.is_first_call]
         if any(case.verdict is Verdict.BROKEN for case in check.cases):
             failing.append(f"{check.after.label} is broken")
-        elif found := [case.ratio for case in steady if case.ratio]:
-            ratios[check.after.label] = statistics.geometric_mean(found)
-    least = min(ratios.values())
+        elif any(case.verdict.is_change for case in steady):
+            mean = statistics.geometric_mean(case.ratio or 1 for case in steady)
+            places.append(([check.after.label], mean))
+        elif steady:
+            places[0][0].append(check.after.label)
+    places.sort(key=lambda place: place[1])
+    least, tie = places[0][1], ", not told apart"
     ranked = [
-        f"{name} ({ratio(ratios[name] / least)}×)"
-        for name in sorted(ratios, key=ratios.__getitem__)
+        f"{' or '.join(names)} ({ratio(mean / least)}×{tie * bool(names[1:])})"
+        for names, mean in places
     ]
     return [f"Fastest first: {'; '.join([', '.join(ranked), *failing])}."]
 
