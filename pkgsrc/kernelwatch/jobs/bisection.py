@@ -39,7 +39,7 @@ def path_between(project: Path, before: str, after: str) -> list[str]:
 
 def with_patch_releases(project: Path, path: list[str]) -> list[str]:
     """Between releases of torch, the names of all that the index has and `releases.toml` lacks."""
-    rows = [releases.load(project).find(point) for point in path]
+    rows = map(releases.load(project).find, path)
     known = {Version(row.torch): row for row in rows if row and not (row.label or row.overlay)}
     if len(known) < len(path):
         return path

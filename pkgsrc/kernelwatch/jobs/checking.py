@@ -133,7 +133,7 @@ class Checker:
             return found
 
         def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
-            patterns = [f"^{re.escape(case.name)}$" for case in wanted]
+            patterns = list(map(_pattern_of, wanted))
             return self._compare(point(before), point(after), cases, patterns).cases
 
         failing = [case for case in check.cases if case.fails_the_gate]
@@ -204,9 +204,7 @@ class Checker:
                 self._add(rings, (before, after), {"seconds": seconds, "warnings": warnings})
             found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
             if changed := {
-                f"^{re.escape(case.name)}$"
-                for case in found
-                if explain and explaining.has_operators(case)
+                _pattern_of(case) for case in found if explain and explaining.has_operators(case)
             }:
                 profiles = explaining.profiles(
                     opened, _matching(cases, changed), sides, self._request.traces
@@ -315,6 +313,10 @@ def _script_of(request: Request) -> Script | None:
     scripts.require_room()
     held = any(hold.library.module in libraries.PYG_HELPERS for hold in request.holds)
     return dataclasses.replace(script, sees_helpers=script.sees_helpers or is_own or held)
+
+
+def _pattern_of(case: Comparison) -> str:
+    return f"^{re.escape(case.name)}$"
 
 
 def _matching(cases: list[Case], patterns: Collection[str]) -> list[Case]:

@@ -85,13 +85,16 @@ def _with_newest_release(site: Site, compared: list[History]) -> History | None:
     )
 
 
+def _measured_on(history: History, finding: Finding) -> Finding:
+    return dataclasses.replace(finding, detail=f"{finding.detail} Measured on {history.machine}.")
+
+
 def _with_news_from(other: Listing, story: Listing) -> Listing:
     """What another machine has seen in releases that this one has not measured."""
 
     def news(found: list[Finding]) -> list[Finding]:
-        where = f" Measured on {other.history.machine}."
         return [
-            dataclasses.replace(one, detail=one.detail + where)
+            _measured_on(other.history, one)
             for one in found
             if one.lead.after.name not in story.history.points
         ]
@@ -112,8 +115,7 @@ def _with_wrong_results(stories: list[Listing]) -> Listing:
         for one in other.regressions:
             if one.lead.is_wrong and one.story not in told:
                 told.add(one.story)
-                where = f" Measured on {other.history.machine}."
-                found.append(dataclasses.replace(one, detail=one.detail + where))
+                found.append(_measured_on(other.history, one))
     found.sort(key=lambda one: (not one.lead.is_wrong, one.lead.is_wrong and not one.lead.stands))
     return dataclasses.replace(first, regressions=found)
 
