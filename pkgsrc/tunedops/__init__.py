@@ -6,21 +6,22 @@ model = tunedops.accelerate(model)
 """
 
 from tunedops import nn
-from tunedops._accelerate import accelerate, accelerated
-from tunedops._adjacency import matmul
-from tunedops._attention import attention
-from tunedops._autotune import Trial, autotune
-from tunedops._config import Config, Decision, Profile
-from tunedops._dispatch import FallbackWarning, fallback_reason
-from tunedops._distance import distance
-from tunedops._edges import clear_cache
-from tunedops._plan import Plan, plan
-from tunedops._spmm import spmm
+from tunedops import saved as saved
+from tunedops.backends.dispatch import FallbackWarning, fallback_reason
+from tunedops.graphs.plan import Plan, plan
+from tunedops.graphs.recent import clear_cache
+from tunedops.layers.accelerate import LeftToPyGWarning, accelerate, accelerated
+from tunedops.operators.attention import attention
+from tunedops.operators.distance import distance
+from tunedops.operators.spmm import matmul, spmm
+from tunedops.tuning.autotune import Trial, autotune
+from tunedops.tuning.config import Config, Decision, Profile
 
 __all__ = [
     "Config",
     "Decision",
     "FallbackWarning",
+    "LeftToPyGWarning",
     "Plan",
     "Profile",
     "Trial",

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
 
-from tunedops import _edges, _traceable
-from tunedops._adjacency import matmul
-from tunedops._convolutions import (
+from tunedops.graphs.inputs import check_edge_index
+from tunedops.graphs.plan import Plan
+from tunedops.layers.convolutions import (
     Features,
     Size,
     count_targets,
@@ -23,9 +23,8 @@ from tunedops._convolutions import (
     pair,
     propagate,
 )
-from tunedops._graph import Graph
-from tunedops._plan import Plan
-from tunedops._spmm import REDUCTIONS, spmm
+from tunedops.layers.graph import Graph
+from tunedops.operators.spmm import REDUCTIONS, matmul, spmm
 
 __all__ = ["GATConv", "GCNConv", "GINConv", "Graph", "SAGEConv"]
 
@@ -45,11 +44,11 @@ class _Layer(torch.nn.Module):
 
     def _neighbours(self, x: Features, graph: Graph | Tensor, size: Size) -> Tensor:
         found = _structure(graph)
-        return propagate(found, count_targets(x, size), None, pair(x)[0], self.aggr)
+        return propagate(found, count_targets(x, size), pair(x)[0], self.aggr)
 
 
 def _structure(graph: Graph | Tensor) -> Plan | Tensor:
-    return graph._plain if isinstance(graph, Graph) else _edges.check_edge_index(graph)
+    return graph._plain if isinstance(graph, Graph) else check_edge_index(graph)
 
 
 def _either(graph: Graph | Tensor | None, edge_index: Graph | Tensor | None) -> Graph | Tensor:
@@ -108,7 +107,9 @@ class GCNConv(_Layer):
         given = self._cache or (_either(graph, edge_index), edge_weight)
         if self.cached and self.normalize:
             self._cache = given
-        found, values = self._normalised(x, *given)
+        is_usual = self.normalize and self.add_self_loops and self.aggr == "sum"
+        is_usual = is_usual and isinstance(given[0], Tensor) and given[1] is None
+        found, values = (_structure(given[0]), None) if is_usual else self._normalised(x, *given)
         lin, bias = self.lin, self.bias
         widening = lin.in_features < lin.out_features and self.aggr in ("sum", "mean")
         x = x if widening else lin(x)
@@ -116,7 +117,7 @@ class GCNConv(_Layer):
             values = values.to(x.dtype)
         if isinstance(found, Plan):
             out = spmm(found, values, x, self.aggr)
-        elif isinstance(found, _edges.Edges):
+        elif is_usual:
             out = gcn_propagate(found, x, x.dtype)
         else:
             out = matmul(found, x, values, reduce=self.aggr)
@@ -128,24 +129,16 @@ class GCNConv(_Layer):
 
     def _normalised(
         self, x: Tensor, graph: Graph | Tensor, weights: Tensor | None
-    ) -> tuple[Plan | Tensor | _edges.Edges, Tensor | None]:
+    ) -> tuple[Plan | Tensor, Tensor | None]:
         if not self.normalize:
             return _structure(graph), weights
         # As in PyG, `improved` changes only a graph that has weights.
         fill = 2.0 if self.improved and weights is not None else 1.0
-        is_usual = self.add_self_loops and fill == 1
-        if isinstance(graph, Tensor):
-            graph = index = _edges.check_edge_index(graph)
-            if is_usual and not _traceable.is_compiling():
-                edges = _edges.of_edge_index(index, len(x), len(x), by_edge=False)
-                if edges.repays_a_plan():
-                    graph = edges.made("graph", lambda: Graph(index, len(x)))
-                elif weights is None and self.aggr == "sum":
-                    return edges, None
         if isinstance(graph, Graph):
-            if is_usual:
+            if self.add_self_loops and fill == 1:
                 return graph._looped, graph._gcn_values(weights, x.dtype)
             graph = graph._edge_index()
+        graph = check_edge_index(graph)
         return gcn_norm(graph, weights, x, fill if self.add_self_loops else None)
 
 

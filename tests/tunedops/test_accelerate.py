@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.gnn import assert_same, step
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
 
@@ -30,14 +31,6 @@ OPTIONS = {
         | dict.fromkeys(["concat", "add_self_loops", "bias", "residual"], either)
     ),
 }
-
-
-def step(layer, *arguments, **named):
-    torch.manual_seed(0)
-    out = layer(*arguments, **named)
-    given = [x for item in arguments for x in (item if isinstance(item, tuple) else [item])]
-    leaves = [x for x in [*given, *layer.parameters()] if getattr(x, "requires_grad", False)]
-    return out, torch.autograd.grad(out, leaves, out.detach().sin(), materialize_grads=True)
 
 
 def problem(nodes=30, device="cpu"):
@@ -106,10 +99,9 @@ def test_a_model_stays_itself_through_copies_and_autocast(device, name):
     signatures = (inspect.signature(model.convs[0].forward) for model in (ours, theirs))
     assert len({tuple(signature.parameters) for signature in signatures}) == 1
     for model in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
-        tunedops.clear_cache()
         found = step(model, x, EdgeIndex(index, sparse_size=(30, 30)))
         torch.testing.assert_close(found, step(theirs, x, index), rtol=1e-4, atol=1e-4)
-        assert tunedops._edges._recent or tunedops._edges._met
+        assert tunedops.accelerated(model) == dict.fromkeys(["convs.0", "convs.1"], "accelerated")
     with torch.autocast(device, torch.bfloat16):
         torch.testing.assert_close(ours(x, index), theirs(x, index), rtol=0.05, atol=0.05)
 
@@ -135,37 +127,27 @@ def test_a_model_compiles_whole_for_graphs_of_any_size(device, name):
             torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-class Subclass(pyg.SAGEConv):
-    pass
-
-
-def hooked():
-    layer = pyg.SAGEConv(6, 3)
-    layer.register_message_forward_hook(lambda _, __, messages: 2 * messages)
-    return layer
-
-
-def as_matrix(index):
-    return torch.sparse_coo_tensor(index, torch.ones(index.shape[1]), (30, 30)).to_sparse_csr()
-
-
 @pytest.mark.parametrize(
     ("make", "arguments", "words"),
     [
         (lambda: pyg.SAGEConv(6, 3, aggr="std"), None, "its aggr, std"),
-        (lambda: pyg.GCNConv(6, 3, flow="target_to_source"), None, "target_to_source"),
-        (lambda: pyg.GATv2Conv(6, 3), None, "GATv2Conv"),
-        (lambda: Subclass(6, 3), None, "Subclass"),
-        (hooked, None, "hooks"),
-        (lambda: pyg.GATConv(6, 3, edge_dim=1), lambda x, i: (x, i, x[i[0], 0]), "edge features"),
+        (lambda: pyg.GATConv(6, 3, flow="target_to_source"), None, "target_to_source"),
+        (
+            lambda: pyg.GATv2Conv(6, 3, edge_dim=6),
+            lambda x, i: (x, i, x[i[0]].detach()),
+            "edge features",
+        ),
         (lambda: pyg.GATConv(6, 3), lambda x, i: (x, i, None, None, True), "weights are asked"),
-        (lambda: pyg.GCNConv(6, 3), lambda x, i: (x.expand(2, 30, 6), i), "no dense matrix"),
-        (lambda: pyg.SAGEConv(6, 3), lambda x, i: (x, as_matrix(i)), "sparse matrix"),
+        (lambda: pyg.GCNConv(6, 3), lambda x, i: (x.expand(2, 30, 6), i), "accelerated"),
+        (lambda: pyg.SAGEConv(6, 3, "max"), lambda x, i: (x, as_matrix(i)), "tied extremes"),
     ],
 )
-def test_what_cannot_be_served_is_left_to_pyg_with_its_reason(make, arguments, words):
-    given = arguments(*problem()) if arguments else problem()
-    layer = make()
-    expected = layer(*given)
-    torch.testing.assert_close(tunedops.accelerate(layer)(*given), expected)
-    assert words in tunedops.accelerated(layer)[""]
+def test_each_layer_tells_what_was_left_to_pyg(make, arguments, words):
+    x, index = problem()
+    given = arguments(x.double(), index) if arguments else (x.double(), index)
+    assert words in assert_same(make().double(), *given)[""]
+
+
+def as_matrix(index):
+    ones = torch.ones(index.shape[1], dtype=torch.float64)
+    return torch.sparse_coo_tensor(index, ones, (30, 30)).to_sparse_csr()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tunedops
-from tunedops import _autotune, _decider, _schedule
+from tunedops.tuning import autotune, decider, schedule
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
@@ -26,7 +26,7 @@ def test_the_profile():
 def test_choices_follow_the_input():
     def config(device, width, dtype=torch.float32, skew=0.1, span=0.3, sddmm=False):
         profile = tunedops.Profile(10**5, 10**5, 10**7, 1000, skew, span, column_major=sddmm)
-        return _decider.decide(profile, width, dtype, device, sddmm).config
+        return decider.decide(profile, width, dtype, device, sddmm).config
 
     assert [config(GPU, width).vector for width in (7, 6, 8)] == [1, 2, 4]
     assert config(GPU, 8, torch.float16).vector == 8
@@ -47,7 +47,7 @@ def test_choices_follow_the_input():
 def test_a_few_long_rows_get_a_block_each_and_many_do_not():
     def group(height):
         profile = tunedops.Profile(height, height, 50 * height, 80, 0.1, 0.3)
-        return _decider.decide(profile, 64, torch.float32, GPU).config.group
+        return decider.decide(profile, 64, torch.float32, GPU).config.group
 
     assert group(2000) < 50 < group(50_000)
 
@@ -55,7 +55,7 @@ def test_a_few_long_rows_get_a_block_each_and_many_do_not():
 def test_only_long_rows_are_split_and_their_scratch_is_bounded():
     layout = skewed_plan()._rows.layout
     config = tunedops.Config(group=8, vector=4)
-    (sweep,) = _schedule.schedule(layout, config, torch.float32, piece=8).sweeps
+    (sweep,) = schedule.schedule(layout, config, torch.float32, piece=8).sweeps
     lengths = sweep.tasks[:, 2] - sweep.tasks[:, 1]
     assert lengths.sum() == 60_000 and lengths[sweep.pieces :].max() <= 8
     assert lengths.max() < layout.profile.longest
@@ -67,7 +67,7 @@ def test_a_window_keeps_light_rows_among_their_neighbours_and_heavy_ones_first()
     rows = torch.repeat_interleave(degrees)
     layout = tunedops.plan(rows, torch.zeros_like(rows), (10, 1))._rows.layout
     config = tunedops.Config(group=128, vector=4, sort_rows=True, window=4)
-    (sweep,) = _schedule.schedule(layout, config, torch.float32, piece=128).sweeps
+    (sweep,) = schedule.schedule(layout, config, torch.float32, piece=128).sweeps
     assert sweep.tasks[:, 0].tolist() == [6, 9, 1, 2, 0, 3, 5, 7, 4, 8]
 
 
@@ -83,10 +83,10 @@ def test_every_gpu_decision_is_explained_and_searched_once(
     height, entries, width, dtype, span, sddmm
 ):
     profile = tunedops.Profile(height, height, entries, entries, 2.0, span, column_major=sddmm)
-    decision = _decider.decide(profile, width, dtype, GPU, sddmm)
+    decision = decider.decide(profile, width, dtype, GPU, sddmm)
     for field in ("vector", "lanes", "unroll", "group", "sort_rows", "window", "panels"):
         assert f"{field} {getattr(decision.config, field)}" in str(decision)
-    searched = list(_decider.candidates(decision.config, max(width, 1), dtype, on_gpu=True))
+    searched = list(decider.candidates(decision.config, max(width, 1), dtype, on_gpu=True))
     assert searched[0] == decision.config and len(set(searched)) == len(searched)
 
 
@@ -107,7 +107,7 @@ def test_autotuning_is_adopted_and_cached_on_disk(device, tmp_path, monkeypatch)
     torch.testing.assert_close(tunedops.spmm(plan, None, dense), expected, rtol=1e-4, atol=1e-2)
 
     searches = []
-    monkeypatch.setattr(_autotune, "_search", lambda *_: searches.append(1) or trials[0])
+    monkeypatch.setattr(autotune, "_search", lambda *_: searches.append(1) or trials[0])
     assert (tunedops.autotune(skewed_plan(device), 4), searches) == (trials, [])
     next(tmp_path.glob("tuned-*")).write_text("{damaged")
     tunedops.autotune(plan, 4)

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tunedops
-from tunedops import _edges
+from tunedops.graphs import inputs
+from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN
+from tunedops.operators import calls, rectified, scores
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "error::tunedops.FallbackWarning"
@@ -157,6 +159,40 @@ def test_second_derivatives(device, how):
     torch.testing.assert_close(plain, traced)
 
 
+@pytest.mark.parametrize("kind", ["additive", "products", "rectified"])
+@given(**problems)
+def test_scores_and_rectified_sums_are_torchs(
+    device, kind, shape, edges, heads, channels, dtype, planned, seed
+):
+    index = graph_of(shape, edges, seed, device)
+    graph = tunedops.plan(index[1], index[0], shape) if planned else index
+    ends = [(shape[1], heads, channels), (shape[0], heads, channels)]
+    sizes, ours, theirs = {
+        "additive": (
+            [(heads, channels), *ends],
+            lambda g, v, a, b: scores.additive(g, a, b, v, 0.25).to(dtype),
+            lambda v, a, b: (
+                (v * torch.nn.functional.leaky_relu(a[index[0]] + b[index[1]], 0.25)).sum(2).t()
+            ),
+        ),
+        "products": (
+            ends,
+            lambda g, a, b: scores.products(g, a, b, 0.5).to(dtype),
+            lambda a, b: (a[index[0]] * b[index[1]]).sum(2).t() / 2,
+        ),
+        "rectified": (
+            [(edges,), (edges, channels), (shape[1], channels)],
+            rectified.rectified_sum,
+            lambda w, e, x: x.new_zeros(shape[0], channels).index_add(
+                0, index[1], w[:, None] * (x[index[0]] + e).relu()
+            ),
+        ),
+    }[kind]
+    operands = [torch.randint(-2, 3, size).to(device, dtype) for size in sizes]
+    found = calls.resolve(graph, shape[0], operands[0].new_empty(shape[1], 0))
+    assert_as_in_float64(functools.partial(ours, found), theirs, *operands)
+
+
 def test_the_bits_repeat_with_any_number_of_threads():
     index, before = (900 * torch.rand(2, 50_000) ** 4).long(), torch.get_num_threads()
     operands = torch.randn(900, 4), torch.randn(900, 4), torch.randn(900, 4, 12)
@@ -178,8 +214,8 @@ def test_a_graph_is_planned_only_once_it_keeps_coming_back(deterministic):
     tunedops.clear_cache()
     torch.use_deterministic_algorithms(deterministic)
     try:
-        outs = [tunedops.matmul(index, dense) for _ in range(_edges.CALLS_BEFORE_A_PLAN)]
-        made = _edges.of_edge_index(index, 50, 50)._made
+        outs = [tunedops.matmul(index, dense) for _ in range(CALLS_BEFORE_A_PLAN)]
+        made = inputs.of_edge_index(index, 50, 50)._made
         assert list(made) == ["rows"]
         last = tunedops.matmul(index, dense)
     finally:

@@ -1,21 +1,27 @@
 """Bare indices on a GPU: no wait while they are new, and a plan once they keep coming back."""
 
 import copy
+import functools
 import subprocess
 import sys
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 import tunedops
-from tunedops import _edges, _nvrtc
+from tunedops.backends import nvrtc, scatter, teams
+from tunedops.graphs import edges, recent
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 LAYERS = {
     "gcn": lambda: pyg.GCNConv(24, 24),
     "mean": lambda: pyg.SAGEConv(24, 24),
     "max": lambda: pyg.SAGEConv(24, 24, aggr="max"),
+    "sum": lambda: pyg.GraphConv(24, 24),
+    "gatv2": lambda: pyg.GATv2Conv(24, 32, heads=2),
+    "transformer": lambda: pyg.TransformerConv(24, 32, heads=2),
     "gat": lambda: pyg.GATConv(24, 6, heads=4),
 }
 
@@ -50,23 +56,54 @@ def test_a_new_graph_does_not_wait_for_the_device(name):
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_graph_that_keeps_coming_back_is_planned_and_a_hidden_edit_is_noticed(name):
     ours, theirs, x, index = problem(name)
-    for _ in range(_edges.CALLS_BEFORE_A_PLAN):
+    for _ in range(edges.CALLS_BEFORE_A_PLAN):
         step(ours, x, index)
-    assert not _edges._recent
+    assert not recent._graphs
     torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))
-    assert _edges._recent
+    assert recent._graphs
     index.data[0] = index[0].roll(1)  # which leaves the version counter as it is
     torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))
+
+
+@pytest.mark.parametrize("name", ["gatv2", "transformer", "wide", "wide max"])
+def test_a_large_matrix_is_gathered_from_head_after_head(name, monkeypatch):
+    monkeypatch.setattr(teams, "_L2_BYTES", 0)
+    monkeypatch.setattr(teams, "_SMALL_GRAPH", 0)
+    monkeypatch.setattr(scatter, "_MOST_NUMBERS", 0)
+    ours, theirs, x, index = problem(name if name in LAYERS else "sum")
+    if name not in LAYERS:
+        weights, x = torch.rand(30_000).to(x), torch.randn(900, 128).to(x).requires_grad_()
+        layers = [pyg.SimpleConv("max" if "max" in name else "mean") for _ in range(2)]
+        tunedops.accelerate(layers[0])
+        ours, theirs = (functools.partial(layer, edge_weight=weights) for layer in layers)
+    torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))
+
+
+def test_dropouts_mask_stays_when_a_checkpoint_meets_the_plan():
+    _, _, x, index = problem("gat")
+    layer = tunedops.accelerate(pyg.GATConv(24, 6, heads=4, dropout=0.5).to(x))
+    found = []
+    for _ in range(edges.CALLS_BEFORE_A_PLAN):  # the first call is alone, so a pair straddles it
+        torch.manual_seed(0)
+        found.append(
+            step(
+                functools.partial(checkpoint, layer, use_reentrant=False) if found else layer,
+                x,
+                index,
+            )
+        )
+        torch.testing.assert_close(found[-1], found[0])
+    assert recent._graphs
 
 
 def test_a_buffer_that_is_refilled_in_inference_mode_is_never_planned():
     ours, theirs, x, index = problem("max")
     with torch.inference_mode():
         buffer = index.clone()
-        for turn in range(_edges.CALLS_BEFORE_A_PLAN + 1):
+        for turn in range(edges.CALLS_BEFORE_A_PLAN + 1):
             out = ours(x, buffer.copy_(index.roll(turn)))
         torch.testing.assert_close(out, theirs(x, buffer))
-    assert not _edges._recent
+    assert not recent._graphs
 
 
 def test_indices_may_be_overwritten_before_the_backward_pass():
@@ -96,7 +133,7 @@ def test_a_cuda_graph_follows_the_indices_that_it_is_given():
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
         ours, theirs, x, index = problem("gat")
-        for _ in range(_edges.CALLS_BEFORE_A_PLAN + 1):
+        for _ in range(edges.CALLS_BEFORE_A_PLAN + 1):
             step(ours, x, index)
         with torch.cuda.graph(graph, stream=stream):
             found = step(ours, x, index)
@@ -113,7 +150,7 @@ def test_both_passes_drop_the_same_weights(compiled):
         layer.att_src.zero_(), layer.att_dst.zero_()  # which leaves it linear in x
     torch.compiler.reset()
     function = torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer
-    for call in range(_edges.CALLS_BEFORE_A_PLAN + 2):
+    for call in range(edges.CALLS_BEFORE_A_PLAN + 2):
         if call == 1:
             tunedops.matmul(index, x)  # so that the plan would come between two passes
         out, gradient = step(function, x, index)
@@ -131,7 +168,7 @@ def test_an_index_past_the_last_node_stops_the_device_and_says_why():
 
 
 def test_the_ptx_for_an_older_architecture_runs(monkeypatch):
-    monkeypatch.setattr(_nvrtc.Compiler, "_architectures", lambda _: [75])
+    monkeypatch.setattr(nvrtc.Compiler, "_architectures", lambda _: [75])
     index = torch.tensor([[0, 1], [2, 2]], device="cuda")
     dense = torch.arange(3 * 7 * 94.0, device="cuda").view(3, 7, 94).half()  # a shape of its own
     assert torch.equal(tunedops.matmul(index, dense, reduce="max")[2], dense[1])

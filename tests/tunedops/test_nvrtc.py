@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tunedops import _nvrtc, _rowwise_cuda
+from tunedops.backends import nvrtc, teams
 
 DEFINES = ("ELEMENT=float", "VECTOR=4", "TEAM=32", "POWER=SQUARE")
 
@@ -15,7 +15,7 @@ DEFINES = ("ELEMENT=float", "VECTOR=4", "TEAM=32", "POWER=SQUARE")
 @pytest.fixture
 def image(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNEDOPS_CACHE", str(tmp_path))
-    compiler = _nvrtc.Compiler("12")
+    compiler = nvrtc.Compiler("12")
     return lambda capability: compiler.image("distance.cu", DEFINES, capability)
 
 
@@ -43,12 +43,25 @@ def test_compiling_leaves_the_locale_as_it_was(image):
         locale.setlocale(locale.LC_ALL, usual)
 
 
-@pytest.mark.parametrize("name", _rowwise_cuda._KERNELS)
+@pytest.mark.parametrize("name", teams.KERNELS)
 def test_each_rowwise_kernel_compiles_with_the_state_that_the_host_expects(monkeypatch, name):
-    compiler = _nvrtc.Compiler("12")
+    compiler = nvrtc.Compiler("12")
     driver = SimpleNamespace(kernel=lambda _, file, __, *flags: compiler.image(file, flags, (8, 0)))
-    monkeypatch.setattr(_rowwise_cuda, "cuda_driver", lambda: driver)
+    monkeypatch.setattr(teams, "cuda_driver", lambda: driver)
     for dtype, channels, flag in [(torch.bfloat16, 520, True), (torch.float64, 3, False)]:
-        bound = _rowwise_cuda._bind.__wrapped__(name, "run", 0, dtype, channels, flag, flag, flag)
+        bound = teams.bind.__wrapped__(name, "run", 0, dtype, channels, flag, flag, flag)
         assert bound.kernel.startswith(b"\x7fELF")
     assert compiler.image("group.cu", (), (8, 0)).startswith(b"\x7fELF")
+    assert compiler.image("scatter.cu", ("ELEMENT=double",), (8, 0)).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("installed", ["libnvrtc.so.11.1", "libnvrtc.so.11.2"])
+def test_cuda_11s_compiler_is_sought_by_its_real_names(monkeypatch, tmp_path, installed):
+    def load(name):
+        if name != installed:
+            raise OSError(name)
+        return name
+
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setattr(nvrtc.ctypes, "CDLL", load)
+    assert nvrtc._load("11") == installed

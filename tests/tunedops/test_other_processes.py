@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import tunedops
-from tunedops import _build, _handles
+from tunedops import _build
+from tunedops.graphs import handles
 
 START = """
 import torch, torch.multiprocessing as mp, tunedops
@@ -76,7 +77,7 @@ def test_export_refuses_a_plan_and_takes_an_edge_index(tmp_path):
     with pytest.raises(RuntimeError, match="cannot be part of an exported program"):
         torch.export.export(Planned(), (dense,))
     with pytest.raises(RuntimeError, match="the process that made it"):
-        _handles.redeem(torch.tensor([7]))
+        handles.redeem(torch.tensor([7]))
     layer, path = tunedops.nn.GATConv(4, 3, heads=2), tmp_path / "layer.pt2"
     torch.export.save(torch.export.export(layer, (dense, index)), path)
     torch.testing.assert_close(torch.export.load(path).module()(dense, index), layer(dense, index))

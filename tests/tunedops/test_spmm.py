@@ -132,7 +132,7 @@ def test_offsets_past_two_to_the_31(device):
 
 @pytest.mark.parametrize("wanted", ["values", "dense"])
 def test_a_gradient_that_is_not_needed_is_not_computed(wanted, monkeypatch):
-    asked, run = [], tunedops._passes._run
+    asked, run = [], tunedops.backends.passes._run
 
     def spy(side, values, gathered, own, *, product):
         asked.append({"values": own is not None, "dense": product})
@@ -141,7 +141,7 @@ def test_a_gradient_that_is_not_needed_is_not_computed(wanted, monkeypatch):
     operands = {"values": torch.ones(4), "dense": torch.ones(4, 2)}
     operands[wanted].requires_grad_()
     out = tunedops.spmm(small_plan(), *operands.values())
-    monkeypatch.setattr(tunedops._passes, "_run", spy)
+    monkeypatch.setattr(tunedops.backends.passes, "_run", spy)
     out.sum().backward()
     assert asked == [{name: name == wanted for name in operands}]
 

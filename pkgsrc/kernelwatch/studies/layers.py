@@ -75,7 +75,7 @@ _LARGE = {
     ],
 }
 _Shapes = dict[str, list[tuple[str, int, int, int]]]
-_CALLS_TO_SETTLE = 33  # tunedops then has planned the graph, as in any training run
+CALLS_TO_SETTLE = 33  # tunedops then has planned the graph, as in any training run
 _GRAPHS_IN_TURN = 6  # more than tunedops remembers
 
 
@@ -113,13 +113,13 @@ def _sampled_calls(
         return {
             "tunedops": step(lambda index: ours(x, index)),
             "eager": step(lambda index: layer(x, index)),
-            "CSR": step(lambda index: layer(x, _csr(index, size))),
+            "CSR": step(lambda index: layer(x, csr_of(index, size))),
             "compiled": step(lambda index: compiled(x, index)),
         }
     return {
         "tunedops": step(lambda index: tunedops.matmul(index, x, height=targets, reduce="mean")),
         "eager": step(lambda index: layer((x, None), index, size=size)),
-        "CSR": step(lambda index: layer((x, None), _csr(index, size))),
+        "CSR": step(lambda index: layer((x, None), csr_of(index, size))),
         "compiled": step(lambda index: compiled((x, None), index, size=size)),
     }
 
@@ -165,7 +165,7 @@ def _whole_calls(layer: Any, x: Tensor, index: Tensor) -> Iterator[tuple[str, Ca
 
     size = (len(x), len(x))
     ours = step(_accelerated(layer), index)
-    for _ in range(_CALLS_TO_SETTLE * (x.is_cuda or layer.aggr == "mean")):
+    for _ in range(CALLS_TO_SETTLE * (x.is_cuda or layer.aggr == "mean")):
         ours()
     yield "tunedops", ours
     yield "compiled", step(_compiled(layer, dynamic=False), index)
@@ -175,7 +175,7 @@ def _whole_calls(layer: Any, x: Tensor, index: Tensor) -> Iterator[tuple[str, Ca
     if not layer.fuse:  # GAT makes the same messages from any format
         return
     if not x.is_cuda or layer.aggr != "max":  # which torch lacks for CSR on a GPU
-        yield "CSR", step(layer, _csr(index, size))
+        yield "CSR", step(layer, csr_of(index, size))
     sparse = require_library("torch_sparse").SparseTensor
     yield "SparseTensor", step(layer, sparse(index[1], None, index[0], None, size).fill_cache_())
 
@@ -185,7 +185,7 @@ def _compiled(layer: Any, *, dynamic: bool) -> Any:
     return torch.compile(layer, dynamic=dynamic)
 
 
-def _csr(index: Tensor, size: tuple[int, int]) -> Tensor:
+def csr_of(index: Tensor, size: tuple[int, int]) -> Tensor:
     """Of edges that are sorted by target."""
     offsets = torch._convert_indices_from_coo_to_csr(index[1], size[1])
     ones = torch.ones(index.shape[1], device=index.device)

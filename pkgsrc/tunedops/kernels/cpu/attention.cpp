@@ -10,6 +10,7 @@ namespace {
 
 struct Options {
   const uint8_t* kept;  // for each edge and head, or null without dropout
+  const void* edge_scores;  // for each edge and head, or null
   double slope, rescale;
 };
 
@@ -18,6 +19,13 @@ enum { kScore, kLargest, kInverseTotal, kProduct, kParts };
 
 template <class A>
 using Four = Vector<A, 4>;
+
+// A source's scores, with those of the edge.
+template <class A>
+INLINE Four<A> with_edge(const Rows& g, const Options& o, const A* scores, int64_t entry, int64_t padded, int64_t head) {
+  const Four<A> x = load<4>(scores + head);
+  return o.edge_scores ? x + load<4>((const A*)o.edge_scores + g.edge(entry) * padded + head) : x;
+}
 
 template <class A>
 INLINE Four<A> leaky(Four<A> x, A slope) { return x > 0 ? x : x * slope; }
@@ -65,12 +73,12 @@ int forward(const Rows& g, const Options& o, const Wide<T>* scores, Wide<T>* sum
       const int64_t begin = g.offsets[r], stop = g.offsets[r + 1];
       A *own = summaries + r * kParts * padded, *largest = own + kLargest * padded, *total = own + kInverseTotal * padded;
       const auto score = [&](int64_t entry, int64_t head) INLINED {
-        return leaky<A>(load<4>(scores + g.cols[entry] * padded + head) + load<4>(own + head), slope);
+        return leaky<A>(with_edge(g, o, scores + g.cols[entry] * padded, entry, padded, head) + load<4>(own + head), slope);
       };
       for (int64_t head = 0; head < padded; head += 4) {
         Four<A> top = Four<A>{} - std::numeric_limits<A>::infinity();
         for (int64_t entry = begin; entry < stop; ++entry) {
-          if (!head) prefetch_ahead(g, entry, scores, padded);
+          if (!head) prefetch_ahead(g, entry, scores, padded), prefetch_edge(g, entry, (const A*)o.edge_scores, padded);
           const Four<A> x = score(entry, head);
           top = x > top ? x : top;
         }
@@ -149,9 +157,11 @@ int backward(const Rows& g, const Options& o, const Wide<T>* scores, const Wide<
           prefetch_ahead(g, entry + i, summaries, kParts * padded);
           prefetch_ahead(g, entry + i, grad_output, width);
           prefetch_edge(g, entry + i, of_edges, padded);
+          prefetch_edge(g, entry + i, (const A*)o.edge_scores, padded);
         }
-        each_four([&](int64_t, int64_t head, int64_t at, auto target) INLINED {
-          store<4>(softmax + at, leaky<A>(load<4>(scores + r * padded + head) + target(kScore), slope) - target(kLargest));
+        const auto own_score = [&](int64_t one, int64_t head) INLINED { return with_edge(g, o, scores + r * padded, one, padded, head); };
+        each_four([&](int64_t one, int64_t head, int64_t at, auto target) INLINED {
+          store<4>(softmax + at, leaky<A>(own_score(one, head) + target(kScore), slope) - target(kLargest));
         });
         exponentiate(softmax, entries * padded);
         each_four([&](int64_t, int64_t, int64_t at, auto target) INLINED {
@@ -164,7 +174,7 @@ int backward(const Rows& g, const Options& o, const Wide<T>* scores, const Wide<
         row.template add<true>(grad_output, g.cols + entry, entries, weights, dots, padded);
         each_four([&](int64_t one, int64_t head, int64_t at, auto target) INLINED {
           const Four<A> outer = load<4>(weights + at) * load<4>(dots + at) - load<4>(softmax + at) * target(kProduct);
-          const Four<A> inner = load<4>(scores + r * padded + head) + target(kScore) > 0 ? outer : outer * slope;
+          const Four<A> inner = own_score(one, head) + target(kScore) > 0 ? outer : outer * slope;
           store<4>(of_edges + g.edge(one) * padded + head, inner);
           store<4>(of_own + head, load<4>(of_own + head) + inner);
         });
@@ -177,21 +187,22 @@ int backward(const Rows& g, const Options& o, const Wide<T>* scores, const Wide<
 }  // namespace
 
 EXPORT int attend(const Rows* g, const void* scores, void* summaries, const void* dense, void* out,
-                  const uint8_t* kept, double slope, double rescale) {
+                  const uint8_t* kept, const void* edge_scores, double slope, double rescale) {
   return by_shape(*g, [&](auto* tag, auto lanes) {
     using T = std::remove_pointer_t<decltype(tag)>;
-    return forward<T, lanes>(*g, {kept, slope, rescale}, (const Wide<T>*)scores, (Wide<T>*)summaries, (const T*)dense, (T*)out);
+    return forward<T, lanes>(*g, {kept, edge_scores, slope, rescale}, (const Wide<T>*)scores, (Wide<T>*)summaries, (const T*)dense, (T*)out);
   });
 }
 
 EXPORT int attend_backward(const Rows* g, const Rows* transpose, const void* scores, void* summaries,
                            const void* dense, const void* out, const void* grad_output, void* of_dense,
-                           void* of_scores, void* of_edges, const uint8_t* kept, double slope, double rescale) {
+                           void* of_scores, void* of_edges, const uint8_t* kept, const void* edge_scores,
+                           double slope, double rescale) {
   return by_shape(*g, [&](auto* tag, auto lanes) {
     using T = std::remove_pointer_t<decltype(tag)>;
     using A = Wide<T>;
     if (products<T, lanes>(*g, (const T*)out, (const T*)grad_output, (A*)summaries)) return 1;
-    return backward<T, lanes>(*transpose, {kept, slope, rescale}, (const A*)scores, (const A*)summaries, (const T*)dense,
+    return backward<T, lanes>(*transpose, {kept, edge_scores, slope, rescale}, (const A*)scores, (const A*)summaries, (const T*)dense,
                               (const T*)grad_output, (T*)of_dense, (A*)of_scores, (A*)of_edges);
   });
 }

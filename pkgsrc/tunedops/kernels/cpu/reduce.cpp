@@ -111,7 +111,8 @@ int extreme(const Rows& g, const T* values, const T* gathered, T* out, Wide<T>* 
         row.each_of(head, [&](int64_t k, int64_t at, bool) INLINED {
           store<L>(out + r * width + at, sign * best[k] + zero);
           // torch counts the zero that it scatters into as one more tie.
-          if (ties) store<L>(ties + r * width + at, counts[k] + (best[k] == zero ? one : zero));
+          // Nothing ties with a NaN.
+          if (ties) store<L>(ties + r * width + at, best[k] == best[k] ? counts[k] + (best[k] == zero ? one : zero) : zero);
         });
       }
     }
@@ -144,7 +145,8 @@ int extreme_gradients(const Rows& g, const T* values, const T* dense, const T* o
             V dot = {};
             row.each_of(head, [&](int64_t k, int64_t at, bool overlaps) INLINED {
               const V own = row.own[k], share = load<L>(shares + start + at);
-              const V won = rounded<T, L>(weight * own) == load<L>(out + start + at) ? share : V{};
+              // A share that is not finite gives a NaN to the other messages, as in torch.
+              const V won = rounded<T, L>(weight * own) == load<L>(out + start + at) ? share : share * 0;
               row.sums[k] += weight * won;
               dot += row.once(won * own, overlaps);
             });

@@ -71,8 +71,8 @@ int in_parallel(const Rows& g, Body body) {
     }
     return low;
   };
-  // Room for two padded rows, and for four blocks of a number for each head.
-  const int64_t share = ((4 * g.width() + 4 * kBlock * (g.heads + 4)) * sizeof(double) / 128 + 12) * 128;
+  // Room for three padded rows, and for four blocks of a number for each head.
+  const int64_t share = ((6 * g.width() + 4 * kBlock * (g.heads + 4)) * sizeof(double) / 128 + 12) * 128;
   char* scratch = (char*)std::aligned_alloc(128, share * g.threads);
   if (!scratch) return 1;
 #pragma omp parallel for schedule(dynamic) num_threads(g.threads) if (runs > 1)

@@ -1,4 +1,4 @@
-// One sweep over a schedule's tasks; _schedule.py says what they are.
+// One sweep over a schedule's tasks; tuning/schedule.py says what they are.
 //   out[row]   = sum of value * gathered[col]
 //   sddmm[edge] = own[row] . gathered[col]
 // Each gathered row is read once for both.

@@ -1,9 +1,9 @@
-// GAT's attention in one pass each way, with nothing stored for an edge. KERNEL names the pass.
-// With BY_EDGE, `kept` is dropout's mask.
+// GAT's attention in one pass each way, with no weight stored for an edge. KERNEL names the pass.
+// With BY_EDGE there is dropout's mask, `kept`, or a further score for each head and edge, or both.
 //
 // A softmax's gradients add up to zero, so a target's score matters only through the leaky ReLU's bend:
 // its gradient is (1 - slope) times that of the positive scores. With FOR_BACKWARD the forward pass
-// therefore also keeps their share of the weights and of the output.
+// therefore also keeps their share of the weights and of the output, if there is a bend.
 #include "rows.cuh"
 
 // Of a target and a head.
@@ -16,12 +16,12 @@ struct alignas(16) Summary {
 };
 
 struct Operands {
-  const Wide *source_scores, *target_scores;
+  const Wide *source_scores, *target_scores, *edge_scores;
   const T *dense, *grad_output;
   const unsigned char* kept;
   T *out, *of_dense;
   Summary *summaries, *for_backward;
-  Wide *positive_out, *of_sources, *of_targets;
+  Wide *positive_out, *of_sources, *of_targets, *of_edges;
   double slope, rescale;
 };
 
@@ -50,7 +50,8 @@ struct Forward {
   __device__ void fetch(int col, int edge, Message& message) const {
     team.gather(a.dense, col, message.row);
     message.score = __ldg(a.source_scores + team.of_head(col));
-    if (BY_EDGE) message.kept = a.kept[team.of_head(edge)];
+    if (BY_EDGE) message.kept = a.kept ? a.kept[team.of_head(edge)] : 1;
+    if (BY_EDGE && a.edge_scores) message.score += __ldg(a.edge_scores + team.of_edge(edge));
   }
 
   __device__ void raise_to(Wide score) {
@@ -96,7 +97,7 @@ struct Forward {
     const Wide inverse = degree ? 1 / state.total : 0, scale = BY_EDGE ? inverse * Wide(a.rescale) : inverse;
     team.store(a.out, row, state.sums, scale);
     if (!FOR_BACKWARD) return;
-    team.store_wide(a.positive_out, row, state.positive, scale);
+    if (a.positive_out) team.store_wide(a.positive_out, row, state.positive, scale);
     if (team.lane == 0) a.summaries[team.of_head(row)] = {own_score, state.largest, inverse, {state.positive_total * inverse}};
   }
 };
@@ -112,6 +113,7 @@ struct Backward {
   struct Message {
     Pack row[LOADS];
     Summary target;
+    Wide score;
     unsigned char kept;
   };
 
@@ -123,14 +125,15 @@ struct Backward {
   __device__ void fetch(int col, int edge, Message& message) const {
     team.gather(a.grad_output, col, message.row);
     message.target = a.for_backward[team.of_head(col)];
-    if (BY_EDGE) message.kept = a.kept[team.of_head(edge)];
+    if (BY_EDGE) message.kept = a.kept ? a.kept[team.of_head(edge)] : 1;
+    message.score = BY_EDGE && a.edge_scores ? own_score + __ldg(a.edge_scores + team.of_edge(edge)) : own_score;
   }
 
   __device__ void follow(int, Message&) const {}
 
-  __device__ void add(int, const Message& message) {
+  __device__ void add(int edge, const Message& message) {
     const Summary& target = message.target;
-    const Wide sum = own_score + target.score, score = sum > 0 ? sum : sum * slope;
+    const Wide sum = message.score + target.score, score = sum > 0 ? sum : sum * slope;
     const Wide weight = exponential(score - target.largest) * target.inverse_total;
     const Wide kept = BY_EDGE ? weight * message.kept * rescale : weight;
     Wide dot = 0;
@@ -141,7 +144,9 @@ struct Backward {
     }
     // Each lane keeps its own part of the sum, and one of them has the product.
     const Wide product = team.lane == 0 && team.tile == 0 ? target.product : 0;
-    state.of_score += (sum > 0 ? 1 : slope) * (kept * dot - weight * product);
+    const Wide of_score = (sum > 0 ? 1 : slope) * (kept * dot - weight * product);
+    state.of_score += of_score;
+    if (BY_EDGE && a.of_edges) team.add_up(a.of_edges + team.of_edge(edge), of_score);
   }
 
   __device__ void merge(const decltype(state)& other) {
@@ -173,7 +178,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) targets(const Arguments argu
       if (!team.holds(k)) continue;
       const i64 at = team.at(team.task, k);
       const Pack gradient = load(a.grad_output + at), out = load_once(a.out + at);
-      const WidePack positive_out = *(const WidePack*)(a.positive_out + at);
+      const WidePack positive_out = a.positive_out ? *(const WidePack*)(a.positive_out + at) : WidePack{};
       EACH_ELEMENT(j) {
         product += widen(gradient.at[j]) * widen(out.at[j]);
         positive += widen(gradient.at[j]) * positive_out.at[j];
@@ -183,8 +188,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK) targets(const Arguments argu
   product = team.add_lanes(product);
   positive = team.add_lanes(positive);
   if (team.lane) return;
-  Summary summary = a.summaries[team.number];
-  a.of_targets[team.number] = Wide(1 - a.slope) * (positive - product * summary.positive_weight);
+  const i64 own = team.of_head(team.task);
+  Summary summary = a.summaries[own];
+  a.of_targets[own] = Wide(1 - a.slope) * (positive - product * summary.positive_weight);
   summary.product = product;
-  a.for_backward[team.number] = summary;
+  a.for_backward[own] = summary;
 }

@@ -9,6 +9,7 @@ struct Operands {
   Wide* of_values;
   Wide* ties;              // written by Extreme, unless null; for its gradient, grad_output over them
   const int* row_offsets;  // for the gradient of a mean
+  i64 heads_share_values;  // they are slices of one wide row
   double sign;             // -1 for a minimum, which is the maximum of the negated messages
 };
 
@@ -23,7 +24,7 @@ struct Weighted {
 
   __device__ void fetch(int col, int edge, Message& message) const {
     team.gather(a.gathered, col, message.row);
-    if (BY_EDGE) message.value = a.values[team.of_head(edge)];
+    if (BY_EDGE) message.value = a.values[a.heads_share_values ? edge : team.of_head(edge)];
   }
 
   __device__ void follow(int, Message&) const {}
@@ -147,9 +148,12 @@ struct ExtremeGradient : Sum {
   __device__ void add(int edge, const Message& message) {
     Wide dot = 0;
     EACH_LOAD(k) EACH_ELEMENT(j) {
-      if (!won(message, k, j)) continue;
-      state.sums[k][j] += weight(message) * message.shares[k].at[j];
-      dot += widen(own[k].at[j]) * message.shares[k].at[j];
+      // An output that is NaN has no winner, and gives a NaN to every message, as in torch.
+      const Wide out = widen(message.row[k].at[j]);
+      if (!won(message, k, j) && out == out) continue;
+      const Wide share = out == out ? message.shares[k].at[j] : out;
+      state.sums[k][j] += weight(message) * share;
+      dot += widen(own[k].at[j]) * share;
     }
     if (DOTS) team.add_up(a.of_values + team.of_head(edge), dot);
   }

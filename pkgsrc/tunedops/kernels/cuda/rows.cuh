@@ -4,6 +4,8 @@
 // The host does not know the degrees, so the entries are cut at every multiple of `piece`. A first
 // launch reduces the pieces that continue a long row, each into its slot. In the second, a row's team
 // reduces what comes before them, and merges the slots in their order.
+//
+// A grid with a second dimension takes one head after another, so that a head's channels stay in L2.
 #pragma once
 #include "numbers.cuh"
 
@@ -11,6 +13,7 @@ struct Rows {
   const int *offsets, *cols, *edges;
   void* slots;
   i64 height, heads, channels, piece;
+  i64 nnz;     // the edges that have a number, dropped ones too
   i64 pieces;  // 0 in the second launch
 };
 
@@ -28,16 +31,20 @@ constexpr int kTile = LOADS * LANES * VECTOR;  // the channels that a team holds
 struct Team {
   const Rows& g;
   const int lane = threadIdx.x % LANES;
-  i64 number, task;
+  i64 task;
   int head, tile = 0;  // the tile's first channel
 
-  __device__ explicit Team(const Rows& g) : g(g), number((blockIdx.x * (i64)blockDim.x + threadIdx.x) / LANES) {
-    task = g.heads == 1 ? number : number / g.heads;
-    head = number - task * g.heads;
+  __device__ explicit Team(const Rows& g) : g(g) {
+    const i64 number = (blockIdx.x * (i64)blockDim.x + threadIdx.x) / LANES;
+    const bool has_one_head = g.heads == gridDim.y;
+    task = has_one_head ? number : number / g.heads;
+    head = has_one_head ? blockIdx.y : number - task * g.heads;
   }
 
   // In an array with a number for each node, or edge, and head.
   __device__ i64 of_head(int node) const { return (i64)node * (int)g.heads + head; }
+  // In an array of (heads, edges).
+  __device__ i64 of_edge(int edge) const { return head * g.nnz + edge; }
   __device__ bool holds(int k) const { return tile + (k * LANES + lane) * VECTOR < (int)g.channels; }
   __device__ i64 at(int node, int k) const {
     return (i64)node * (int)(g.heads * g.channels) + (head * (int)g.channels + tile + (k * LANES + lane) * VECTOR);
@@ -45,6 +52,10 @@ struct Team {
 
   __device__ void gather(const T* matrix, int node, Pack (&packs)[LOADS]) const {
     EACH_LOAD(k) packs[k] = holds(k) ? load(matrix + at(node, k)) : Pack{};
+  }
+
+  __device__ void gather_once(const T* matrix, int node, Pack (&packs)[LOADS]) const {
+    EACH_LOAD(k) packs[k] = holds(k) ? load_once(matrix + at(node, k)) : Pack{};
   }
 
   __device__ void store(T* matrix, int node, const Wide (&numbers)[LOADS][VECTOR], Wide scale = 1) const {
@@ -84,6 +95,13 @@ __device__ inline int row_of(const Rows& g, int entry) {
   }
   return low;
 }
+
+// The state of most reductions.
+struct Sums {
+  Wide at[LOADS][VECTOR];
+
+  __device__ void operator+=(const Sums& other) { EACH_LOAD(k) EACH_ELEMENT(j) at[k][j] += other.at[k][j]; }
+};
 
 // A Reduction has a `state` of STATE numbers. It can `fetch` an entry's message from its column and
 // edge, `follow` that with loads that depend on it, `add` it, `merge` another state, and `finish` a row

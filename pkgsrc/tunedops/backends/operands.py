@@ -1,0 +1,62 @@
+"""Checking and preparing the tensors that a kernel will read through raw pointers."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+EXTREMES = {"max": 1, "min": -1}  # the sign under which each is a maximum
+
+_PER_DEVICE_AUTOCAST = hasattr(torch, "get_autocast_dtype")  # from torch 2.4
+
+
+def check_operand(name: str, tensor: Tensor, device: torch.device | None = None) -> None:
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        raise TypeError(f"{name} must be a strided tensor")
+    if tensor.dtype not in FLOATS:
+        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
+    if device is not None and tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device} and the graph is on {device}")
+
+
+# The imaginary part of a conjugate holds its numbers negated, behind a flag.
+is_negated: Callable[[Tensor], bool] = getattr(Tensor, "is_neg", lambda _: False)
+may_autocast: Callable[[], bool] = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
+
+
+def plain(tensor: Tensor) -> Tensor:
+    return tensor.resolve_neg() if is_negated(tensor) else tensor
+
+
+def contiguous(tensor: Tensor) -> Tensor:
+    return plain(tensor).contiguous()
+
+
+def heads_and_channels(dense: Tensor) -> tuple[int, int]:
+    shape = dense.shape
+    return shape[1] if len(shape) == 3 else 1, shape[-1]
+
+
+def autocast(values: Tensor | None, dense: Tensor) -> tuple[Tensor | None, Tensor]:
+    """As torch does for a matmul: down to the autocast dtype, unless float64."""
+    dtype = _autocast_dtype(dense.is_cuda)
+    if dtype is None:
+        return values, dense
+    if values is not None and values.dtype != torch.float64:
+        values = values.to(dtype)
+    return values, dense if dense.dtype == torch.float64 else dense.to(dtype)
+
+
+def _autocast_dtype(on_cuda: bool) -> torch.dtype | None:
+    if _PER_DEVICE_AUTOCAST:
+        kind = "cuda" if on_cuda else "cpu"
+        return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    if not hasattr(torch, "get_autocast_cpu_dtype"):  # before 1.10: CUDA only, float16 only
+        return torch.float16 if on_cuda and torch.is_autocast_enabled() else None
+    if on_cuda:
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None

@@ -1,0 +1,147 @@
+"""Launching a kernel of kernels/cuda/rows.cuh: how many threads take a row, and in what order."""
+
+from __future__ import annotations
+
+import math
+import struct
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tunedops.backends.cuda import ELEMENTS, MOST_LAYERS
+from tunedops.backends.dispatch import cuda_driver
+from tunedops.backends.driver import Kernel
+from tunedops.backends.kernels import address
+from tunedops.backends.operands import heads_and_channels
+from tunedops.graphs.layout import Grouping, Layout
+
+_BLOCK = 128
+# A longer piece would hold up the end of a pass, and more of them would take more memory.
+_SHORTEST_PIECE, _MOST_PIECES = 128, 2**16
+_SMALL_GRAPH, _PIECE_OF_A_SMALL_GRAPH = 2**18, 32  # entries; it lasts as long as its longest piece
+_SHORT_ROW = 4  # entries
+_L2_BYTES = 32e6  # a larger matrix is gathered from one head after another
+_SLICE_BYTES = 256
+# Each kernel's file, and the vectors and the single numbers in a thread's state.
+KERNELS = {
+    "Sum": ("reduce.cu", 1, 0),
+    "Mean": ("reduce.cu", 1, 0),
+    "MeanGradient": ("reduce.cu", 1, 0),
+    "Extreme": ("reduce.cu", 2, 0),
+    "ExtremeGradient": ("reduce.cu", 1, 0),
+    "Forward": ("attention.cu", 2, 3),
+    "Backward": ("attention.cu", 1, 1),
+    "Score<true>": ("scores.cu", 0, 1),
+    "Score<false>": ("scores.cu", 0, 1),
+    "ScoreGradient<true>": ("scores.cu", 2, 0),
+    "ScoreGradient<false>": ("scores.cu", 2, 0),
+    "Rectified": ("rectified.cu", 1, 0),
+    "RectifiedGradient": ("rectified.cu", 1, 0),
+}
+_pack_rows = struct.Struct("10q").pack  # `struct Rows`
+
+
+def run(
+    name: str,
+    rows: Grouping,
+    nnz: int,
+    gathered: Tensor,
+    operands: bytes,
+    by_edge: bool,
+    has_extra: bool,
+) -> None:
+    """`has_extra` asks for the kernel's second result: DOTS, or FOR_BACKWARD."""
+    height, (heads, channels) = rows.offsets.shape[0] - 1, heads_and_channels(gathered)
+    if not height * heads * channels:
+        return
+    is_small = nnz < _SMALL_GRAPH
+    has_short_rows = nnz < _SHORT_ROW * height and not is_small
+    device, dtype = gathered.get_device(), gathered.dtype
+    bound = bind(name, "run", device, dtype, channels, by_edge, has_extra, has_short_rows)
+    piece = _PIECE_OF_A_SMALL_GRAPH if is_small else max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
+    graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
+    sizes, slots = (height, heads, channels, piece, nnz), None
+    is_wide = channels * gathered.element_size() >= 128 and heads <= MOST_LAYERS
+    layers = heads if is_wide and _overflows_l2(gathered) else 1
+    if (rows.profile.longest if isinstance(rows, Layout) else nnz) > piece:
+        pieces = (nnz - 1) // piece
+        slots = gathered.new_empty(pieces * heads * bound.slot_bytes, dtype=torch.uint8)
+        arguments = _pack_rows(*graph, address(slots), *sizes, pieces) + operands
+        bound.launch(pieces * heads // layers, arguments, layers)
+    arguments = _pack_rows(*graph, address(slots), *sizes, 0) + operands
+    bound.launch(height * heads // layers, arguments, layers)
+
+
+def run_on_rows(name: str, entry: str, out: Tensor, operands: bytes, by_edge: bool) -> None:
+    """Another entry point of a kernel's file, which looks at no edge."""
+    height, heads, channels = out.shape
+    if out.numel():
+        bound = bind(name, entry, out.get_device(), out.dtype, channels, by_edge, False, False)
+        rows = _pack_rows(0, 0, 0, 0, height, heads, channels, 0, 0, 0)
+        bound.launch(height * heads, rows + operands, 1)
+
+
+def slices_of(gathered: Tensor, nnz: int) -> int:
+    """Into how many heads a matrix is best cut, so that each stays in L2."""
+    slices, rest = divmod(gathered.shape[-1] * gathered.element_size(), _SLICE_BYTES)
+    is_reused = nnz >= _SHORT_ROW * gathered.shape[0]
+    return (
+        slices if gathered.dim() == 2 and not rest and is_reused and _overflows_l2(gathered) else 1
+    )
+
+
+def _overflows_l2(gathered: Tensor) -> bool:
+    return gathered.numel() * gathered.element_size() > _L2_BYTES
+
+
+class _Bound(NamedTuple):
+    kernel: Kernel
+    lanes: int
+    slot_bytes: int  # of one team
+
+    def launch(self, teams: int, arguments: bytes, layers: int) -> None:
+        self.kernel.launch(-(-teams * self.lanes // _BLOCK), _BLOCK, arguments, layers)
+
+
+@lru_cache(maxsize=None)
+def bind(
+    name: str,
+    entry: str,
+    device: int,
+    dtype: torch.dtype,
+    channels: int,
+    by_edge: bool,
+    has_extra: bool,
+    has_short_rows: bool,
+) -> _Bound:
+    file, state_vectors, state_numbers = KERNELS[name]
+    size = torch.finfo(dtype).bits // 8
+    vector = math.gcd(channels, 16 // size)
+    lanes, unroll = _team(name, channels // vector, has_short_rows)
+    all_loads = -(-channels // (vector * lanes))
+    tiles = -(-all_loads // min(4, 16 // vector))  # more would not fit a thread's registers
+    loads = -(-all_loads // tiles)
+    state = state_vectors * loads * vector + state_numbers
+    defines = (
+        *(f"KERNEL={name}", f"ELEMENT={ELEMENTS[dtype]}", f"VECTOR={vector}", f"LANES={lanes}"),
+        *(f"LOADS={loads}", f"UNROLL={unroll}", f"BLOCK={_BLOCK}", f"STATE={state}"),
+        *(f"BY_EDGE={by_edge:d}", f"DOTS={has_extra:d}", f"FOR_BACKWARD={has_extra:d}"),
+    )
+    kernel = cuda_driver().kernel(device, file, entry, *defines)
+    return _Bound(kernel, lanes, tiles * lanes * state * max(size, 4))
+
+
+def _team(name: str, vectors: int, has_short_rows: bool) -> tuple[int, int]:
+    """The lanes for a head of so many vectors, and the entries that they gather at once."""
+    full = 1 << (vectors - 1).bit_length()
+    if name == "ExtremeGradient":
+        share, unroll = (2, 1) if has_short_rows else (1, 2)
+    elif has_short_rows:  # its time goes into starting rows, and more of them share a warp
+        share, unroll = 4, 1
+    elif name == "Backward" or (name == "Forward" and full == 2):  # each lane repeats the softmax
+        share, unroll = 2, 1
+    else:
+        share, unroll = 1, 4 if full <= 32 else 2
+    return max(1, min(32, full // share)), unroll

@@ -1,0 +1,72 @@
+"""From the forms in which callers hold a graph to its edges."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunedops.graphs.edges import BorrowedEdges, Edges
+from tunedops.graphs.recent import is_borrowed, remembered
+
+
+def check_edge_index(edge_index: Tensor) -> Tensor:
+    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+        raise TypeError("edge_index must be a strided tensor")
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        raise ValueError(
+            f"edge_index must have the shape (2, edges), not {tuple(edge_index.shape)}"
+        )
+    unwrap = getattr(edge_index, "as_tensor", None)  # PyG's EdgeIndex
+    return unwrap() if unwrap else edge_index
+
+
+def of_edge_index(
+    edge_index: Tensor, height: int, sources: int, *, flipped: bool = False, by_edge: bool = True
+) -> Edges:
+    """Messages flow from its first row to its second, unless it is `flipped`."""
+    shape, step = (height, sources), -1 if flipped else 1
+
+    def make(index: Tensor) -> Edges:
+        cols, rows = index.unbind()[::step]
+        return Edges(rows, cols, shape)
+
+    if is_borrowed(edge_index):
+        cols, rows = edge_index.unbind()[::step]
+        return BorrowedEdges(rows, cols, shape, by_edge)
+    return remembered(edge_index, (flipped, shape), [edge_index], make)
+
+
+def of_sparse(matrix: Tensor) -> tuple[Edges, Tensor]:
+    """The edges and the values of a COO, CSR or CSC tensor."""
+    if matrix.dim() != 2 or matrix.dense_dim():
+        raise ValueError(f"adjacency must be a matrix of numbers, not {tuple(matrix.shape)}")
+    given, layout, shape = matrix, str(matrix.layout), tuple(matrix.shape)
+    if matrix.is_sparse:
+        matrix = matrix.coalesce()
+        indices = list(matrix.indices())
+    elif layout == "torch.sparse_csr":
+        indices = [matrix.crow_indices(), matrix.col_indices()]
+    elif layout == "torch.sparse_csc":
+        indices = [matrix.ccol_indices(), matrix.row_indices()]
+    else:
+        raise TypeError(f"adjacency must be COO, CSR or CSC, not {layout}")
+
+    def make(first: Tensor, second: Tensor, kind: type[Edges] = Edges) -> Edges:
+        if not matrix.is_sparse:
+            counts = (first[1:] - first[:-1]).long()
+            first = torch.repeat_interleave(counts, output_size=len(second))
+        return kind(second, first, shape) if layout.endswith("csc") else kind(first, second, shape)
+
+    if is_borrowed(given):
+        return make(indices[0], indices[1], BorrowedEdges), matrix.values()
+    return remembered(given, (layout, shape), indices, make), matrix.values()
+
+
+def of_sparse_tensor(matrix: Any) -> tuple[Edges, Tensor | None]:
+    """The edges and the values of torch-sparse's `SparseTensor`."""
+    (rows, cols, values), shape = matrix.coo(), tuple(matrix.sparse_sizes())
+    if is_borrowed(cols):
+        return BorrowedEdges(rows, cols, shape), values
+    return remembered(cols, shape, [rows, cols], lambda *own: Edges(own[0], own[1], shape)), values

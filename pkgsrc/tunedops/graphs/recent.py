@@ -1,0 +1,100 @@
+"""The graphs that have come lately, kept for as long as the caller keeps their tensors."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import deque
+from typing import Callable, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+
+from tunedops.backends import grouping
+from tunedops.backends.dispatch import has_kernels
+from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN, Edges, version_of
+
+_MOST_GRAPHS = 4
+
+
+class _Graph(NamedTuple):
+    kind: object
+    indices: list[Tensor]  # copies
+    edges: Edges
+    owners: dict[int, weakref.ref[Tensor]]  # the caller's tensors that have come with them, by id
+
+
+_graphs: dict[int, _Graph] = {}  # by id, the latest last
+# Tensors on a GPU, each with its version and the number of calls that it has come to.
+_met: deque[tuple[weakref.ref[Tensor], int, int]] = deque(maxlen=_MOST_GRAPHS)
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+_is_capturing = getattr(torch.cuda, "is_current_stream_capturing", bool)
+
+
+def is_borrowed(graph: Tensor) -> bool:
+    """Counts a call. Comparing indices would wait for a GPU, so there a graph is not remembered
+    until the very same tensor has kept coming back.
+    """
+    if not graph.is_cuda or not has_kernels(graph.device):
+        return False
+    if grouping.is_deterministic():
+        return _is_capturing()
+    if (version := version_of(graph)) is None:  # a refilled buffer would be planned every time
+        return True
+    calls = 1
+    with _lock:
+        for position, (tensor, its_version, its_calls) in enumerate(_met):
+            if tensor() is graph:
+                calls += its_calls if its_version == version else 0
+                del _met[position]
+                break
+        _met.appendleft((weakref.ref(graph), version, calls))
+    return calls <= CALLS_BEFORE_A_PLAN or _is_capturing()
+
+
+def remembered(
+    owner: Tensor, kind: object, indices: Sequence[Tensor], make: Callable[..., Edges]
+) -> Edges:
+    """What was made for equal indices lately, or what `make` makes of copies of these.
+
+    The contents are compared: an address or a version counter would miss some edits in place.
+    """
+    kind = (kind, [(index.device, index.dtype) for index in indices])
+    with _lock:
+        for graph in reversed(list(_graphs.values())):
+            if graph.kind == kind and all(map(torch.equal, graph.indices, indices)):
+                break
+        else:
+            copies = [index.clone(memory_format=torch.contiguous_format) for index in indices]
+            graph = _Graph(kind, copies, make(*copies), {})
+        _keep(graph, owner if owner._base is None else owner._base)
+    return graph.edges
+
+
+def _keep(graph: _Graph, owner: Tensor) -> None:
+    key, owner_key = id(graph), id(owner)
+
+    def release(_: object) -> None:
+        """Without the lock, which the thread that frees the tensor may be holding."""
+        if kept := _graphs.get(key):
+            kept.owners.pop(owner_key, None)
+            if not kept.owners:
+                _graphs.pop(key, None)
+
+    if owner_key not in graph.owners:
+        graph.owners[owner_key] = weakref.ref(owner, release)
+    _graphs.pop(key, None)
+    _graphs[key] = graph
+    for oldest in list(_graphs)[:-_MOST_GRAPHS]:
+        _graphs.pop(oldest, None)
+
+
+def clear_cache() -> None:
+    """Forget the graphs that `matmul`, `attention` and the layers have met."""
+    with _lock:
+        _graphs.clear()
+        _met.clear()

@@ -1,0 +1,1 @@
+"""Graph layers on the operators: PyG's after `accelerate`, and what ours share with them."""

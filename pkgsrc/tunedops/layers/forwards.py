@@ -1,0 +1,199 @@
+"""`forward` for those of PyG's layers whose work on the edges begins outside `propagate`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch_geometric import nn as pyg
+from torch_geometric import utils
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import torch_sparse
+
+from tunedops.backends.operands import may_autocast
+from tunedops.graphs.inputs import check_edge_index
+from tunedops.layers import convolutions, status
+from tunedops.layers.convolutions import Features, Size
+from tunedops.layers.propagation import edges_of, is_matrix, obstacle_in_matrix
+from tunedops.operators import calls, modes
+
+
+def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
+    """The sparse product comes on the narrower side of the weights. The usual graph does without
+    PyG's normalisation, which waits for a GPU.
+    """
+    if is_matrix(edge_index):
+        return status.eagerly(pyg.GCNConv.forward, self, x, edge_index, edge_weight)
+    is_plain = not status.obstacle_in_call(self, x) and x.dim() == 2 and self.node_dim in (0, -2)
+    if not is_plain or type(self.aggr_module) is not pyg.aggr.SumAggregation:
+        return pyg.GCNConv.forward(self, x, edge_index, edge_weight)
+    lin, bias, cache = self.lin, self.bias, self._cached_edge_index
+    is_usual = self.normalize and self.add_self_loops and not (self.cached or self.improved)
+    is_usual = is_usual and edge_weight is None and cache is None
+    if self.normalize and not is_usual:
+        options = (self.improved, self.add_self_loops, self.flow, x.dtype)
+        edge_index, edge_weight = cache or gcn_norm(edge_index, edge_weight, x.shape[0], *options)
+        if self.cached and cache is None:
+            self._cached_edge_index = edge_index, edge_weight
+    widens = _is_linear(lin) and lin.weight.shape[1] < lin.weight.shape[0] and not may_autocast()
+    widens = widens and (edge_weight is None or edge_weight.dtype == x.dtype)
+    narrow, own_bias = (x, None) if widens else (lin(x), bias)
+    if is_usual:
+        flipped = self.flow == "target_to_source"
+        out = convolutions.gcn_propagate(
+            check_edge_index(edge_index), narrow, x.dtype, own_bias, flipped
+        )
+        status.record(self, status.ACCELERATED)
+    else:
+        out = self.propagate(edge_index, x=narrow, edge_weight=edge_weight, size=None)
+        out = out if own_bias is None else out + own_bias
+    return torch.nn.functional.linear(out, lin.weight, bias) if widens else out
+
+
+def _is_linear(module: Any) -> bool:
+    """A lazy one has a hook."""
+    return type(module) is pyg.Linear and module.bias is None and not status.has_hooks(module)
+
+
+def _gat(
+    self: Any,
+    x: Features,
+    edge_index: Any,
+    edge_attr: Tensor | None = None,
+    size: Size = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    obstacle, of_edges = "", None
+    if edge_attr is not None and self.lin_edge is not None:
+        of_edges = functools.partial(_edge_scores, self, edge_index, edge_attr)
+        is_lazy = hasattr(self.lin_edge, "_hook") and type(self.lin_edge) is pyg.Linear
+        if (
+            is_matrix(edge_index)
+            or edge_attr.dim() > 2
+            or not (is_lazy or _is_linear(self.lin_edge))
+        ):
+            obstacle = (
+                "its edge features are not a matrix beside an edge_index, for a plain `lin_edge`"
+            )
+    if convolutions.pair(x)[1] is None and size is None and not is_matrix(edge_index):
+        obstacle = "it is given neither its targets' features nor their number"
+
+    def ours(graph: calls.AnyGraph, adds_loops: bool) -> Tensor:
+        return convolutions.gat(self, x, graph, size, adds_loops, of_edges)
+
+    arguments = (x, edge_index, edge_attr, size, return_attention_weights)
+    return _attend(self, pyg.GATConv, arguments, obstacle, ours)
+
+
+def _edge_scores(layer: Any, edge_index: Tensor, features: Tensor, loops: int | None) -> Tensor:
+    """`lin_edge` and `att_edge` are one linear map, from an edge's features to its scores."""
+    features = features[:, None] if features.dim() == 1 else features
+    if features.shape[0] != edge_index.shape[1]:
+        raise ValueError(
+            f"there are {edge_index.shape[1]} edges, and edge_attr has {len(features)} rows"
+        )
+    width, fill = features.shape[1], layer.fill_value
+    weights = layer.lin_edge(torch.eye(width, dtype=features.dtype, device=features.device))
+    matrix: Tensor = (weights.view(width, layer.heads, -1) * layer.att_edge).sum(2).t()
+    if loops is None:
+        return matrix @ features.t()
+    if isinstance(fill, str):  # of the edges that lead to a node, without its own loops
+        sources, targets = check_edge_index(edge_index).long()
+        targets = targets.masked_fill(sources == targets, loops)
+        filled = utils.scatter(features, targets, 0, loops + 1, fill)[:loops]
+    elif isinstance(fill, Tensor):
+        filled = fill.to(features).expand(loops, width)
+    else:
+        filled = features.new_full((loops, width), 1.0 if fill is None else fill)
+    return torch.cat([matrix @ features.t(), matrix @ filled.t()], 1)
+
+
+def _gatv2(
+    self: Any,
+    x: Features,
+    edge_index: Any,
+    edge_attr: Tensor | None = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    arguments = (x, edge_index, edge_attr, return_attention_weights)
+    ours = functools.partial(convolutions.gatv2, self, x)
+    return _attend(self, pyg.GATv2Conv, arguments, _obstacle_in_pairs(self, *arguments[:3]), ours)
+
+
+def _transformer(
+    self: Any,
+    x: Features,
+    edge_index: Any,
+    edge_attr: Tensor | None = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    def ours(graph: calls.AnyGraph, _: bool) -> Tensor:
+        return convolutions.transformer(self, x, graph)
+
+    arguments = (x, edge_index, edge_attr, return_attention_weights)
+    return _attend(
+        self, pyg.TransformerConv, arguments, _obstacle_in_pairs(self, *arguments[:3]), ours
+    )
+
+
+def _obstacle_in_pairs(layer: Any, x: Features, graph: Any, edge_attr: Tensor | None) -> str:
+    has_values = not isinstance(graph, Tensor) and utils.is_sparse(graph) and graph.has_value()
+    if edge_attr is not None or layer.lin_edge is not None or has_values:
+        return "it has edge features"
+    return "it is not given its targets' features" if convolutions.pair(x)[1] is None else ""
+
+
+def _attend(
+    layer: Any,
+    kind: Any,
+    arguments: tuple[Any, ...],
+    obstacle: str,
+    ours: Callable[[calls.AnyGraph, bool], Tensor],
+) -> Any:
+    """`arguments` are those of PyG's `forward`, and the last asks for the attention's weights."""
+    x, graph = convolutions.pair(arguments[0])[0], arguments[1]
+    if status.obstacle_in_call(layer, x):  # which `propagate` will record
+        return kind.forward(layer, *arguments)
+    if arguments[-1] is not None:
+        obstacle = "its weights are asked for"
+    elif layer.flow != "source_to_target":
+        obstacle = f"its flow is {layer.flow}"
+    elif type(layer.aggr_module) is not pyg.aggr.SumAggregation or x.dim() != 2:
+        obstacle = "it does not sum its messages, or its features are no matrix"
+    if not obstacle and is_matrix(graph):
+        obstacle = status.eagerly(obstacle_in_matrix, graph)
+    if obstacle:
+        out = kind.forward(layer, *arguments)
+        is_partly = modes.is_compiling() or layer._tunedops_status == status.ACCELERATED
+        status.record_obstacle(
+            layer, obstacle, f"its scores are {status.left(obstacle)}" * is_partly
+        )
+        return out
+    adds_loops = getattr(layer, "add_self_loops", False)
+    if is_matrix(graph):
+        out = status.eagerly(_on_a_matrix, layer, ours, graph, adds_loops, x.is_cuda)
+    else:
+        out = ours(check_edge_index(graph), adds_loops)
+    status.record(layer, status.ACCELERATED)
+    return out
+
+
+def _on_a_matrix(layer: Any, ours: Any, matrix: Any, adds_loops: bool, is_cuda: bool) -> Any:
+    if adds_loops and layer.training and layer.dropout and not is_cuda:
+        # A seed gives PyG's mask only with the loops in PyG's order.
+        if isinstance(matrix, Tensor):
+            matrix = utils.add_self_loops(utils.remove_self_loops(matrix)[0])[0]
+        else:
+            matrix = torch_sparse.set_diag(matrix)
+        adds_loops = False
+    return ours(edges_of(matrix)[0], adds_loops)
+
+
+FORWARDS: dict[Any, Any] = {
+    pyg.GCNConv: _gcn,
+    pyg.GATConv: _gat,
+    pyg.GATv2Conv: _gatv2,
+    pyg.TransformerConv: _transformer,
+}

@@ -1,0 +1,174 @@
+"""Knowing a layer by what its `message` computes, before it has run and without its source.
+
+`message` is called on stand-ins for its arguments, its layer and its globals. They compute nothing,
+so no weight is made, no random number is drawn and no hook fires. What shows is whether one
+gathered argument reaches the result by no other way than products, sums and a ReLU.
+"""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import itertools
+import types
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch.nn import functional
+
+_DATA = (type(None), bool, int, float, str)
+_FUNCTIONS = (torch.mul, torch.multiply, torch.add, torch.relu, functional.relu)
+_MOST_OPTIONAL = 6  # arguments; each doubles the trials
+_ALWAYS_GIVEN = ("index", "edge_index_i", "edge_index_j", "size_i", "size_j", "dim_size")
+
+
+class Recognised(NamedTuple):
+    gathered: str  # such as "x_j"
+    others: tuple[str, ...]  # the arguments of `message` beside it
+    optional: tuple[str, ...]
+    served: tuple[tuple[bool, ...], ...]  # which of the optional ones may be None together
+
+
+def recognise(layer: Any) -> Recognised | None:
+    names = list(inspect.signature(layer.message).parameters)
+    for gathered in (name for name in names if name.endswith("_j")):
+        others = tuple(name for name in names if name != gathered)
+        optional = tuple(name for name in others if name not in _ALWAYS_GIVEN)[:_MOST_OPTIONAL]
+        served = tuple(
+            absent
+            for absent in itertools.product((False, True), repeat=len(optional))
+            if _is_served(layer, gathered, others, set(itertools.compress(optional, absent)))
+        )
+        if served:
+            return Recognised(gathered, others, optional, served)
+    return None
+
+
+def with_globals(function: Any, names: dict[str, Any]) -> Any:
+    made = types.FunctionType(
+        function.__code__, names, None, function.__defaults__, function.__closure__
+    )
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
+def _is_served(layer: Any, gathered: str, others: tuple[str, ...], absent: set[str]) -> bool:
+    """Conditions that are not known yet are taken as all true, and then as all false."""
+    results = []
+    for truth in (True, False):
+        trial = _Trial(layer, truth)
+        arguments = {name: None if name in absent else _StandIn(trial) for name in others}
+        try:
+            result = trial.call(layer.message, **arguments, **{gathered: _Message(trial)})
+        except _Escape:
+            return False
+        except Exception:  # its own checks, which such arguments need not pass
+            continue
+        results.append(isinstance(result, _Message))
+    return bool(results) and all(results)
+
+
+class _Escape(BaseException):
+    """The gathered argument has gone where a real tensor is needed."""
+
+
+def _escape(*_: object, **__: object) -> Any:
+    raise _Escape
+
+
+class _Trial(NamedTuple):
+    layer: Any
+    truth: bool
+
+    def stand_in(self, value: Any) -> Any:
+        return value if isinstance(value, _DATA) else _StandIn(self, value)
+
+    def call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        """One of the layer's own methods."""
+        function = getattr(method, "__func__", None)
+        if not isinstance(function, types.FunctionType) or function.__closure__:
+            raise _Escape  # as with a decorator or super(), it has more than its globals
+        names = {**vars(builtins), **function.__globals__}
+        used = {name: self.stand_in(value) for name, value in names.items() if name[:2] != "__"}
+        return with_globals(function, used)(self.stand_in(self.layer), *args, **kwargs)
+
+
+def _holds_a_message(value: Any) -> bool:
+    if isinstance(value, (tuple, list, dict)):
+        return any(map(_holds_a_message, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, _Message)
+
+
+class _StandIn:
+    """For anything but plain data. It shows the attributes of the layer and of Python's modules."""
+
+    _trial: _Trial
+    _value: Any
+
+    def __init__(self, trial: _Trial, value: Any = None) -> None:
+        vars(self).update(_trial=trial, _value=value)
+
+    def __getattr__(self, name: str) -> Any:
+        is_shown = self._value is self._trial.layer or isinstance(self._value, types.ModuleType)
+        if is_shown and name != "training":  # which will change
+            return self._trial.stand_in(getattr(self._value, name))
+        return _StandIn(self._trial)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trial, value = self._trial, self._value
+        if value is hasattr and args[0]._value is trial.layer:
+            return hasattr(trial.layer, args[1])
+        if not _holds_a_message((args, kwargs)):
+            return _StandIn(trial)
+        if getattr(value, "__self__", None) is trial.layer:
+            return trial.call(value, *args, **kwargs)
+        is_relu = type(value) is torch.nn.ReLU and not value.inplace
+        is_relu = is_relu and not (value._forward_hooks or value._forward_pre_hooks)
+        is_step = is_relu or any(value is function for function in _FUNCTIONS)
+        if is_step and not kwargs and sum(map(_holds_a_message, args)) == 1:
+            return _Message(trial)
+        raise _Escape
+
+    def _absorb(self, *others: Any) -> Any:
+        return _escape() if _holds_a_message(others) else _StandIn(self._trial)
+
+    def _step(self, other: Any) -> Any:
+        return other if isinstance(other, _Message) else _StandIn(self._trial)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._absorb(value)
+
+    def __bool__(self) -> bool:
+        return self._trial.truth
+
+    def __iter__(self) -> Any:
+        return iter((_StandIn(self._trial), _StandIn(self._trial)))  # most often a shape
+
+    __mul__ = __rmul__ = __add__ = __radd__ = _step
+
+
+class _Message:
+    """It allows what `Gathered` allows."""
+
+    def __init__(self, trial: _Trial) -> None:
+        self.shape = self.size = self.dim = _StandIn(trial)
+
+    def mul(self, other: Any) -> Any:
+        return _escape() if _holds_a_message(other) else self
+
+    def relu(self) -> _Message:
+        return self
+
+    add = __mul__ = __rmul__ = __add__ = __radd__ = mul
+    __getattr__ = __bool__ = _escape
+
+
+def _set_other_operators(kind: type, method: Callable[..., Any]) -> None:
+    names = "sub truediv floordiv mod pow matmul and or xor neg abs invert getitem setitem"
+    for name in f"{names} lt le gt ge eq ne".split():
+        setattr(kind, f"__{name}__", method)
+        setattr(kind, f"__r{name}__", method)
+
+
+_set_other_operators(_StandIn, _StandIn._absorb)
+_set_other_operators(_Message, _escape)

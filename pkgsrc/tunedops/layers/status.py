@@ -1,0 +1,133 @@
+"""What keeps a PyG layer, or one call of it, from our kernels, and the record of what happened."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as modules
+from torch_geometric.nn import MessagePassing, aggr
+
+from tunedops.backends.dispatch import fallback_reason
+from tunedops.backends.operands import FLOATS
+from tunedops.layers.accelerate import LeftToPyGWarning
+from tunedops.operators import modes
+
+ACCELERATED, NOT_RUN = "accelerated", "not run yet"
+REDUCTIONS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+_HOOKS = [f"_{stage}_forward_{when}hooks" for stage in _STAGES for when in ("pre_", "")]
+_METHODS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_EXPLAINED = "an explainer needs its messages"
+_INTERCEPTED = "it is traced, exported, or under fake tensors or another dispatch mode"
+_TRANSFORMED = "it is under forward-mode differentiation or a transform of torch.func"
+_PASSING = (_EXPLAINED, _INTERCEPTED, _TRANSFORMED)  # the caller asked for these, and they end
+
+_compiler: Any = getattr(torch, "compiler", None)
+_fallback_reason = (
+    _compiler.assume_constant_result(fallback_reason) if _compiler else fallback_reason
+)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+eagerly = _compiler.disable(_call) if _compiler else _call  # torch.compile takes no sparse tensor
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or getattr(module, "_backward_pre_hooks", None)
+        or modules._global_forward_hooks
+        or modules._global_forward_pre_hooks
+    )
+
+
+def obstacle_in_class(kind: type) -> str:
+    if kind.aggregate is not MessagePassing.aggregate:  # type: ignore[attr-defined]
+        return "it has its own `aggregate`"
+    for ancestor in kind.__mro__[: kind.__mro__.index(MessagePassing)]:
+        if not is_pygs_propagate(vars(ancestor).get("propagate", MessagePassing.propagate)):
+            return "it has its own `propagate`"
+    return ""
+
+
+def is_pygs_propagate(function: Any) -> bool:
+    """PyG writes one for each class, into a module whose name ends so."""
+    name = str(getattr(function, "__module__", ""))
+    return name == MessagePassing.__module__ or name.endswith("_propagate")
+
+
+def obstacle_in_settings(layer: Any) -> str:
+    if type(layer.aggr_module) not in REDUCTIONS:
+        return f"there is no kernel for its aggr, {layer.aggr}"
+    if layer.explain:
+        return _EXPLAINED
+    own = vars(layer)
+    for hooks in _HOOKS:
+        if getattr(layer, hooks):
+            return "hooks need its messages"
+    if has_hooks(layer.aggr_module):
+        return "hooks on its aggr_module need its messages"
+    for name in _METHODS:
+        if name in own:
+            return f"its `{name}` has been replaced"
+    return ""
+
+
+def obstacle_in_call(layer: Any, x: Any) -> str:
+    """`x` has the sources' features."""
+    if (
+        not isinstance(x, Tensor)
+        or x.layout != torch.strided
+        or x.dtype not in FLOATS
+        or not x.dim()
+    ):
+        return "its features are no dense tensor of floats"
+    if modes.is_exporting() or (not modes.is_compiling() and modes.is_intercepted(x)):
+        return _INTERCEPTED
+    if modes.is_transformed():
+        return _TRANSFORMED
+    return obstacle_in_settings(layer) or _fallback_reason(x.device.type) or ""
+
+
+def left(obstacle: str) -> str:
+    return f"left to PyG: {obstacle}"
+
+
+def record(layer: Any, status: str) -> None:
+    if not modes.is_compiling():
+        vars(layer)["_tunedops_status"] = status
+    elif not modes.is_exporting():
+        _even_in_a_checkpoint(_set, layer, status)
+
+
+def _set(layer: Any, status: str) -> None:
+    layer._tunedops_status = status
+
+
+_even_in_a_checkpoint = getattr(
+    getattr(torch, "_dynamo", None) and torch._dynamo.utils,
+    "_disable_side_effect_safety_checks_for_current_subtracer",
+    _call,
+)
+
+
+def record_obstacle(layer: Any, obstacle: str, status: str = "") -> None:
+    """It warns the first time that a layer meets this obstacle."""
+    record(layer, status or left(obstacle))
+    if not modes.is_compiling() and obstacle not in (*_PASSING, *layer._tunedops_warned):
+        vars(layer)["_tunedops_warned"] = (*layer._tunedops_warned, obstacle)
+        message = f"{type(layer).__name__}: {layer._tunedops_status}"
+        warnings.warn(message, LeftToPyGWarning, stacklevel=2)

@@ -1,0 +1,1 @@
+"""The operators under autograd and `torch.compile`, and the checks of their operands."""

@@ -1,0 +1,118 @@
+"""An operator over a graph, and its one autograd, which eager and traced calls share."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Optional, Sequence, Tuple
+
+import torch
+from torch import Tensor
+
+from tunedops.graphs.structure import Structure
+from tunedops.operators import modes
+
+Tensors = Sequence[Optional[Tensor]]
+Results = Tuple[Tensor, Optional[Tensor]]  # the output, and a state for the backward pass
+
+
+class Operator:
+    """Its arguments are checked. First come its tensors, and then its options."""
+
+    name: str
+    tensors: tuple[str, ...]
+    options: str  # as in a schema
+
+    def forward(self, graph: Structure, for_backward: bool, *arguments: Any) -> Results:
+        raise NotImplementedError
+
+    def shapes(self, height: int, nnz: int, *arguments: Any) -> Results:
+        """Tensors like those of `forward`."""
+        raise NotImplementedError
+
+    def saved(self, needs: Sequence[bool], results: Results, *arguments: Any) -> Tensors:
+        """The results and the tensors, with None for those that `backward` can do without.
+
+        Of those that need a gradient, that may only be one with a row for each source. The choice
+        must not depend on the graph, or a checkpoint's two passes might save different ones.
+        """
+        return (None, None, *arguments[: len(self.tensors)])
+
+    def backward(
+        self, graph: Structure, needs: Sequence[bool], grad_output: Tensor, *saved: Any
+    ) -> Tensors:
+        """A contiguous gradient for each tensor that needs one. The options follow `saved`."""
+        raise NotImplementedError
+
+    def composed(self, graph: Structure, *arguments: Any) -> Tensor:
+        """The output, in plain torch."""
+        raise NotImplementedError
+
+    def runs_on_the_fallback(self, *arguments: Any) -> bool:
+        """Whether `forward` and `backward` serve a device without compiled kernels too."""
+        return False
+
+
+def apply(operator: Operator, graph: Structure, *arguments: Any) -> Tensor:
+    if torch.is_grad_enabled():
+        for tensor in arguments[: len(operator.tensors)]:
+            if tensor is not None and tensor.requires_grad:
+                out: Tensor = _apply(operator, graph, *arguments)
+                return out
+    return operator.forward(graph, False, *arguments)[0]
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, operator: Operator, graph: Structure, *arguments: Any) -> Tensor:
+        results, count = operator.forward(graph, True, *arguments), len(operator.tensors)
+        context.call = operator, graph, arguments[count:]
+        needs = context.needs_input_grad[2 : 2 + count]
+        context.save_for_backward(*operator.saved(needs, results, *arguments))
+        return results[0]
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (grad_output,), (operator, graph, options) = gradients, context.call
+        needs, saved = (
+            context.needs_input_grad[2 : 2 + len(operator.tensors)],
+            context.saved_tensors,
+        )
+        if torch.is_grad_enabled() or not modes.is_plain(grad_output):
+            found = composed_gradients(
+                lambda *own: operator.composed(graph, *own, *options),
+                with_stand_ins(saved[2:], needs, graph.shape[1], grad_output),
+                needs,
+                grad_output,
+            )
+        else:
+            found = operator.backward(graph, needs, grad_output, *saved, *options)
+        return (None, None, *found, *[None] * len(options))
+
+
+# Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.
+_apply = super(torch.autograd.Function, _Function).apply
+
+
+def with_stand_ins(
+    saved: Tensors, needs: Sequence[bool], sources: int, grad_output: Tensor
+) -> list[Tensor | None]:
+    """Zeros for a tensor that needs a gradient and was not saved, since none depends on it."""
+    shape, like = (sources, *grad_output.shape[1:]), grad_output
+    return [
+        torch.zeros(shape, dtype=like.dtype, device=like.device, requires_grad=True)
+        if tensor is None and is_needed
+        else tensor
+        for tensor, is_needed in zip(saved, needs)
+    ]
+
+
+def composed_gradients(
+    function: Callable[..., Tensor], tensors: Tensors, needs: Sequence[bool], grad_output: Tensor
+) -> Tensors:
+    is_recorded = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, since one operand may have been computed from another, or be the same tensor.
+        own = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors]
+        out = function(*own)
+    leaves = [tensor for tensor, is_needed in zip(own, needs) if is_needed and tensor is not None]
+    found = iter(torch.autograd.grad(out, leaves, grad_output, create_graph=is_recorded))
+    return [next(found) if is_needed else None for is_needed in needs]
