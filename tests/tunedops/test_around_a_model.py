@@ -48,6 +48,11 @@ class Model(torch.nn.Module):
         return self.transformer(self.gatv2(x, index), index)
 
 
+class Scriptable(Model):
+    def forward(self, x, index):
+        return self.transformer(self.max(self.mean(self.gcn(x, index), index), index), index)
+
+
 def problem(device="cpu"):
     index = torch.randint(9, (2, 40)).unique(dim=1).to(device)
     return Model().to(device, torch.float64), features(9, 4, device=device), index
@@ -81,8 +86,9 @@ def hooked(model, x, index):
 
 def scripted(model, x, index):
     """PyG cannot script its own GAT."""
-    layers = pyg.Sequential("x, index", [(one, "x, index -> x") for one in (model.gcn, model.mean)])
-    return torch.jit.script(model.transformer)(torch.jit.script(layers)(x, index), index)
+    del model.gat, model.gatv2
+    model.__class__ = Scriptable
+    return torch.jit.script(model)(x, index)
 
 
 def second_derivative(model, x, index):
@@ -233,6 +239,7 @@ def test_a_function_is_traced_and_vectorised_and_refuses_a_tangent(device, name)
 def test_a_graph_goes_with_its_tensors(device):
     model, x, index = problem(device)
     twin = index.clone()
+    tunedops.clear_cache()  # other tests' tensors hold the same indices
     tunedops.accelerate(model)
     for _ in range(CALLS_BEFORE_A_PLAN + 1):
         model(x, index), model(x, twin)

@@ -32,6 +32,12 @@ def test_choices_follow_the_input():
     assert config(GPU, 8, torch.float16).vector == 8
     assert config(GPU, 8).lanes < config(GPU, 64).lanes < config(GPU, 1024, sddmm=True).lanes == 32
     assert [config(GPU, width).columns for width in (7, 41, 64, 1024)] == [0, 48, 0, 64]
+    sparser = tunedops.Profile(10**5, 10**5, 10**6, 1000, 0.1, 0.3)
+    assert [decider.decide(sparser, w, torch.float32, GPU).config.tile for w in (64, 250, 256)] == [
+        0,
+        0,
+        32,
+    ]
     assert config(GPU, 41, sddmm=True).columns == config(GPU, 1024, span=0.001).columns == 0
     assert config(GPU, 64, sddmm=True).lanes == 8 < config(GPU, 30, sddmm=True).lanes
     scattered, local = config(GPU, 64, skew=5), config(GPU, 64, skew=5, span=0.01)

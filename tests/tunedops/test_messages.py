@@ -6,11 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import leaky_relu
+from torch_geometric.utils import softmax
 
 import tunedops
 from tunedops.graphs import inputs
 from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN
-from tunedops.operators import calls, rectified, scores
+from tunedops.operators import calls, pairs, rectified
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "error::tunedops.FallbackWarning"
@@ -43,9 +45,7 @@ def scattered(index, height, values, dense, how):
 
 
 def attended(index, sources, targets, dense, slope=0.2, dropout=0.0):
-    from torch_geometric.utils import softmax
-
-    scores = torch.nn.functional.leaky_relu(sources[index[0]] + targets[index[1]], slope)
+    scores = leaky_relu(sources[index[0]] + targets[index[1]], slope)
     weights = softmax(scores, index[1], num_nodes=len(targets))
     if weights.is_cuda and 0 < dropout < 1:  # where torch's own dropout draws another mask
         kept = weights.new_empty(weights.shape, dtype=torch.bool).bernoulli_(1 - dropout)
@@ -161,24 +161,26 @@ def test_second_derivatives(device, how):
 
 @pytest.mark.parametrize("kind", ["additive", "products", "rectified"])
 @given(**problems)
-def test_scores_and_rectified_sums_are_torchs(
+def test_attention_of_pairs_and_rectified_sums_are_torchs(
     device, kind, shape, edges, heads, channels, dtype, planned, seed
 ):
     index = graph_of(shape, edges, seed, device)
     graph = tunedops.plan(index[1], index[0], shape) if planned else index
     ends = [(shape[1], heads, channels), (shape[0], heads, channels)]
+
+    def weighted(scores, values):
+        return scattered(index, shape[0], softmax(scores, index[1], None, shape[0]), values, "sum")
+
     sizes, ours, theirs = {
         "additive": (
-            [(heads, channels), *ends],
-            lambda g, v, a, b: scores.additive(g, a, b, v, 0.25).to(dtype),
-            lambda v, a, b: (
-                (v * torch.nn.functional.leaky_relu(a[index[0]] + b[index[1]], 0.25)).sum(2).t()
-            ),
+            [*ends, (heads, channels)],
+            lambda *own: pairs.additive_attention(*own, 0.25, 0),
+            lambda a, b, v: weighted((v * leaky_relu(a[index[0]] + b[index[1]], 0.25)).sum(2), a),
         ),
         "products": (
-            ends,
-            lambda g, a, b: scores.products(g, a, b, 0.5).to(dtype),
-            lambda a, b: (a[index[0]] * b[index[1]]).sum(2).t() / 2,
+            [*ends, ends[0]],
+            lambda *own: pairs.product_attention(*own, 1, 0),
+            lambda a, b, v: weighted((a[index[0]] * b[index[1]]).sum(2), v),
         ),
         "rectified": (
             [(edges,), (edges, channels), (shape[1], channels)],
@@ -188,7 +190,8 @@ def test_scores_and_rectified_sums_are_torchs(
             ),
         ),
     }[kind]
-    operands = [torch.randint(-2, 3, size).to(device, dtype) for size in sizes]
+    # Every dtype holds these, and their sums.
+    operands = [(torch.randint(-2, 3, size) / 4).to(device, dtype) for size in sizes]
     found = calls.resolve(graph, shape[0], operands[0].new_empty(shape[1], 0))
     assert_as_in_float64(functools.partial(ours, found), theirs, *operands)
 

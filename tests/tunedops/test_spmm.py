@@ -72,6 +72,7 @@ options = st.fixed_dictionaries(
         "unroll": st.sampled_from([1, 4]),
         "sort_rows": st.booleans(),
         "window": st.sampled_from([0, 1, 7]),
+        "tile": st.sampled_from([0, 0, 3, 32]),
         "columns": st.sampled_from([0, 0, 6, 32]),
         "prefetch": st.sampled_from([0, 5, 256]),
     }

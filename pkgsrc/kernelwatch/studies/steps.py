@@ -90,7 +90,7 @@ class Problem:
 
         def step() -> None:
             optimizer.zero_grad()
-            out = (forward or network)(self.x, graph, *self.features)
+            out = (network if forward is None else forward)(self.x, graph, *self.features)
             nn.functional.cross_entropy(out, self.labels).backward()
             optimizer.step()
 
@@ -98,7 +98,8 @@ class Problem:
 
 
 def rows(device: Device) -> Iterator[list[str]]:
-    compat.allow_tf32(True)
+    if device.name == "cuda":
+        compat.allow_tf32(True)
     for name in MODELS:
         yield _row(device, name, dict(contenders(name, device.name)))
     if device.name == "cuda":
@@ -129,15 +130,15 @@ def contenders(name: str, device: str) -> Iterator[tuple[str, Call]]:
 
 
 def small_rows(device: Device) -> Iterator[list[str]]:
-    gcn = Model(lambda pyg, a, b: pyg.GCNConv(a, b), (500, 64, 3))
+    gcn = Model(lambda pyg, a, b: pyg.GCNConv(a, b, cached=True), (500, 64, 3))
     problem = Problem(gcn, 19_717, 88_648, device.name)
     index = problem.index
-    cached, ours = (problem.network(index, is_ours=is_ours) for is_ours in (False, True))
-    for layer in cached.layers:  # type: ignore[union-attr]
-        layer.cached = True
-    eager = problem.step(cached, index)
+    theirs, ours = (problem.network(index, is_ours=is_ours) for is_ours in (False, True))
+    eager = problem.step(theirs, index)
     calls = {"tunedops": problem.step(ours, index), "eager": eager}
-    yield _row(device, "GCN of pubmed's size, both eager", calls)
+    for _ in range(CALLS_TO_SETTLE):
+        calls["tunedops"]()
+    yield _row(device, "GCN of pubmed's size, cached, both eager", calls)
     graphed = torch.cuda.make_graphed_callables(copy.deepcopy(ours), (problem.x, index))
     calls["tunedops"] = problem.step(graphed, index)  # type: ignore[arg-type]
     yield _row(device, "the same, ours by `make_graphed_callables`", calls)

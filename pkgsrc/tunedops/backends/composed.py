@@ -5,10 +5,10 @@ It serves devices without those kernels, second derivatives, and batched gradien
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
-from tunedops.backends.operands import EXTREMES
+from tunedops.backends.operands import EXTREMES, Pairs
 from tunedops.graphs.layout import Grouping
 from tunedops.tuning.schedule import accumulator
 
@@ -40,35 +40,34 @@ def attend(
     rows, cols, wide = graph.rows(), graph.cols.long(), accumulator(dense.dtype)
     scores = source_scores.to(wide)[cols] + target_scores.to(wide)[rows]
     if edge_scores is not None:
-        scores = scores + _by_entry(graph, edge_scores.t())
-    scores = torch.nn.functional.leaky_relu(scores, slope)
+        scores = scores + _by_entry(graph, edge_scores)
+    return _weighted(graph, leaky_relu(scores, slope), dense, kept, rescale)
+
+
+def attend_pairs(graph: Grouping, pairs: Pairs) -> Tensor:
+    graph, wide = graph.trimmed(), accumulator(pairs.keys.dtype)
+    keys, queries = pairs.keys.to(wide)[graph.cols.long()], pairs.queries.to(wide)[graph.rows()]
+    if pairs.vector is None:
+        scores = (keys * queries).sum(2) * pairs.factor
+    else:
+        scores = (leaky_relu(keys + queries, pairs.factor) * pairs.vector).sum(2)
+    return _weighted(graph, scores, pairs.summed, pairs.kept, pairs.rescale)
+
+
+def _weighted(
+    graph: Grouping, scores: Tensor, dense: Tensor, kept: Tensor | None, rescale: float
+) -> Tensor:
+    rows = graph.rows()
     weights = (scores - _extreme(graph, scores.detach(), "max")[rows]).exp()
     weights = weights / _sum(graph, weights)[rows]
     if kept is not None:
         weights = weights * _by_entry(graph, kept) * rescale
-    return _sum(graph, weights[..., None] * dense[cols]).to(dense.dtype)
-
-
-def score(
-    graph: Grouping,
-    nnz: int,
-    sources: Tensor,
-    targets: Tensor,
-    vector: Tensor | None,
-    factor: float,
-) -> Tensor:
-    graph, wide = graph.trimmed(), accumulator(sources.dtype)
-    left, right = sources.to(wide)[graph.cols.long()], targets.to(wide)[graph.rows()]
-    if vector is None:
-        scores = (left * right).sum(2) * factor
-    else:
-        scores = (torch.nn.functional.leaky_relu(left + right, factor) * vector).sum(2)
-    edges = _by_entry(graph, torch.arange(nnz, device=scores.device))
-    return scores.new_zeros((nnz, scores.shape[1])).index_add(0, edges, scores).t()
+    return _sum(graph, weights[..., None] * dense[graph.cols.long()]).to(dense.dtype)
 
 
 def sddmm(graph: Grouping, left: Tensor, right: Tensor) -> Tensor:
-    return score(graph, len(graph.cols), right[:, None], left[:, None], None, 1)[0].to(left.dtype)
+    products = (left[graph.rows()] * right[graph.cols.long()]).sum(1)
+    return products if graph.edges is None else products[graph.edges.argsort()]
 
 
 def rectify(graph: Grouping, values: Tensor | None, features: Tensor, dense: Tensor) -> Tensor:

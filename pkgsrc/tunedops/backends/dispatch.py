@@ -22,7 +22,7 @@ class FallbackWarning(RuntimeWarning):
 
 def fallback_reason(device: torch.device | str = "cpu") -> str | None:
     """Why the compiled kernels cannot run on this device, or None if they can."""
-    kernels = _load(torch.device(device).type)
+    kernels = _load((torch.device(device) if isinstance(device, str) else device).type)
     return kernels.reason if isinstance(kernels, Fallback) else None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,26 @@ PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 EXTREMES = {"max": 1, "min": -1}  # the sign under which each is a maximum
 
 _PER_DEVICE_AUTOCAST = hasattr(torch, "get_autocast_dtype")  # from torch 2.4
+
+
+class Pairs(NamedTuple):
+    """Attention whose score needs both ends' features, which are (nodes, heads, channels).
+
+    With a `vector` of (heads, channels), the score is vector · leaky_relu(key + query), `factor` is
+    the slope, and the keys are the values. Otherwise it is factor · key · query.
+    """
+
+    keys: Tensor
+    queries: Tensor
+    values: Tensor | None
+    vector: Tensor | None
+    kept: Tensor | None  # dropout's mask, of (edges, heads)
+    factor: float
+    rescale: float  # of the weights that are kept
+
+    @property
+    def summed(self) -> Tensor:
+        return self.keys if self.values is None else self.values
 
 
 def check_operand(name: str, tensor: Tensor, device: torch.device | None = None) -> None:

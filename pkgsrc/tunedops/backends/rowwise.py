@@ -1,7 +1,7 @@
 """What a device's kernels provide that take a graph row by row, outside autograd.
 
 A dense operand is (nodes, heads, channels), and values are (edges, heads). A reduction also takes
-both without their heads. Edge scores are (heads, edges), in float32 or float64. All are checked.
+both without their heads. Edge scores are (edges, heads), in float32 or float64. All are checked.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tunedops.backends import rowwise_cpu, rowwise_cuda
+from tunedops.backends.operands import Pairs
 from tunedops.graphs.structure import Structure
 
 
@@ -48,7 +49,7 @@ class Rowwise(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """The result, and the targets' summaries for the backward pass, if that is to follow."""
 
-    def summary_shape(self, heads: int, channels: int, slope: float) -> tuple[int, ...]:
+    def summary_shape(self, heads: int, channels: int) -> tuple[int, ...]:
         """Of one target."""
 
     def attend_backward(
@@ -66,26 +67,15 @@ class Rowwise(Protocol):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         """The gradients of the sources' scores, the targets', the dense operand and the edges'."""
 
-    def score(
-        self,
-        graph: Structure,
-        sources: Tensor,
-        targets: Tensor,
-        vector: Tensor | None,
-        factor: float,
-    ) -> Tensor:
-        """For each edge, vector · leaky_relu(source + target), or else factor · source · target."""
+    def attend_pairs(self, graph: Structure, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The result, and a state for the backward pass."""
 
-    def score_backward(
-        self,
-        graph: Structure,
-        sources: Tensor,
-        targets: Tensor,
-        vector: Tensor | None,
-        factor: float,
-        grad_output: Tensor,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The gradients of the sources, of the targets and of the vector."""
+    def pair_state_size(self, height: int, nnz: int, heads: int) -> int: ...
+
+    def attend_pairs_backward(
+        self, graph: Structure, pairs: Pairs, out: Tensor, state: Tensor, grad_output: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        """The gradients of the keys, the queries, the values and the vector."""
 
     def rectify(
         self, graph: Structure, values: Tensor | None, features: Tensor, dense: Tensor

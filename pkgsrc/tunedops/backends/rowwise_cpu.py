@@ -10,7 +10,7 @@ from torch import Tensor
 from tunedops.backends import cpu
 from tunedops.backends.dispatch import cpu_library
 from tunedops.backends.kernels import address
-from tunedops.backends.operands import EXTREMES, contiguous, heads_and_channels
+from tunedops.backends.operands import EXTREMES, Pairs, contiguous, heads_and_channels
 from tunedops.graphs.layout import Grouping
 from tunedops.graphs.structure import Structure
 from tunedops.tuning.schedule import accumulator
@@ -71,12 +71,12 @@ def attend(
     for_backward: bool,
 ) -> tuple[Tensor, Tensor]:
     scores, (height, heads) = _padded(source_scores, dense), target_scores.shape
-    summaries = scores.new_zeros((height, *summary_shape(heads, dense.shape[2], slope)))
+    summaries = scores.new_zeros((height, *summary_shape(heads, dense.shape[2])))
     summaries[:, 0, :heads] = target_scores
     out = dense.new_empty((height, *dense.shape[1:]))
     options = (
         kept,
-        None if edge_scores is None else _padded(edge_scores.t(), dense),
+        None if edge_scores is None else _padded(edge_scores, dense),
         slope,
         rescale,
     )
@@ -98,7 +98,7 @@ def attend_backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     rows, scores = graph.by_row, _padded(source_scores, dense)
     of_dense, of_sources = dense.new_empty(dense.shape), torch.zeros_like(scores)
-    by_edge = None if edge_scores is None else _padded(edge_scores.t(), dense)
+    by_edge = None if edge_scores is None else _padded(edge_scores, dense)
     of_edges = (scores.new_empty if by_edge is None else scores.new_zeros)(
         (graph.nnz, 1, scores.shape[1])
     )
@@ -117,35 +117,44 @@ def attend_backward(
         _call("row_sums", [own], None, of_edges, None, of_targets, None, False, like=of_edges)
     heads, dtype = dense.shape[1], source_scores.dtype
     of_sources, of_targets = (x[:, :heads].to(dtype).contiguous() for x in (of_sources, of_targets))
-    of_edge_scores = None if by_edge is None else of_edges[:, 0, :heads].t().contiguous()
+    of_edge_scores = None if by_edge is None else of_edges[:, 0, :heads].contiguous()
     return of_sources, of_targets, of_dense, of_edge_scores
 
 
-def score(
-    graph: Structure, sources: Tensor, targets: Tensor, vector: Tensor | None, factor: float
-) -> Tensor:
-    out = sources.new_zeros((graph.nnz, sources.shape[1]), dtype=accumulator(sources.dtype))
-    _call("edge_scores", [graph.by_row], targets, sources, vector, out, factor, like=sources)
-    return out.t().contiguous()
+def pair_state_size(height: int, nnz: int, heads: int) -> int:
+    """The edges' scores, and then the targets' summaries."""
+    return nnz * heads + height * _SUMMARY_PARTS * _padded_heads(heads)
 
 
-def score_backward(
-    graph: Structure,
-    sources: Tensor,
-    targets: Tensor,
-    vector: Tensor | None,
-    factor: float,
-    grad_output: Tensor,
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    of_scores = grad_output.t().contiguous()
-    of_sources, of_targets = sources.new_empty(sources.shape), targets.new_empty(targets.shape)
-    parts = None if vector is None else of_scores.new_empty(targets.shape)
-    for rows, operands in (
-        (graph.by_column, (sources, targets, vector, of_scores, of_sources, None)),
-        (graph.by_row, (targets, sources, vector, of_scores, of_targets, parts)),
+def attend_pairs(graph: Structure, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    """The scores come first. The ends add none to them, and a slope of 1 changes nothing."""
+    keys, queries, _, vector, kept, factor, rescale = pairs
+    scores = keys.new_zeros((graph.nnz, keys.shape[1]), dtype=accumulator(keys.dtype))
+    _call("edge_scores", [graph.by_row], queries, keys, vector, scores, factor, like=keys)
+    sources, targets = (scores.new_zeros(end.shape[:2]) for end in (keys, queries))
+    out, summaries = attend(graph, sources, targets, pairs.summed, scores, kept, 1, rescale, True)
+    return out, torch.cat([scores.flatten(), summaries.flatten()])
+
+
+def attend_pairs_backward(
+    graph: Structure, pairs: Pairs, out: Tensor, state: Tensor, grad_output: Tensor
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    keys, queries, _, vector, kept, factor, rescale = pairs
+    _, heads, channels = keys.shape
+    scores = state[: graph.nnz * heads].view(graph.nnz, heads)
+    summaries = state[graph.nnz * heads :].view(len(queries), *summary_shape(heads, channels))
+    operands = (state.new_zeros(keys.shape[:2]), summaries, pairs.summed, out, grad_output)
+    _, _, of_values, of_scores = attend_backward(graph, *operands, scores, kept, 1, rescale)
+    of_keys, of_queries = keys.new_empty(keys.shape), queries.new_empty(queries.shape)
+    parts = None if vector is None else state.new_empty(queries.shape)
+    for rows, tensors in (
+        (graph.by_column, (keys, queries, vector, of_scores, of_keys, None)),
+        (graph.by_row, (queries, keys, vector, of_scores, of_queries, parts)),
     ):
-        _call("edge_scores_backward", [rows], *operands, factor, like=sources)
-    return of_sources, of_targets, None if parts is None else parts.sum(0).to(sources.dtype)
+        _call("edge_scores_backward", [rows], *tensors, factor, like=keys)
+    if parts is None:
+        return of_keys, of_queries, of_values, None
+    return of_keys.add_(of_values), of_queries, None, parts.sum(0).to(keys.dtype)
 
 
 def rectify(graph: Structure, values: Tensor | None, features: Tensor, dense: Tensor) -> Tensor:
@@ -171,7 +180,7 @@ def rectify_backward(
     return of_values, of_features, of_dense
 
 
-def summary_shape(heads: int, channels: int, slope: float) -> tuple[int, ...]:
+def summary_shape(heads: int, channels: int) -> tuple[int, ...]:
     return _SUMMARY_PARTS, _padded_heads(heads)
 
 

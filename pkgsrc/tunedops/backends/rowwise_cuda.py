@@ -9,15 +9,15 @@ from torch import Tensor
 
 from tunedops.backends import teams
 from tunedops.backends.kernels import address
-from tunedops.backends.operands import EXTREMES, contiguous
+from tunedops.backends.operands import EXTREMES, Pairs, contiguous
 from tunedops.graphs.layout import Grouping
 from tunedops.graphs.structure import Structure
 from tunedops.tuning.schedule import accumulator
 
-_SUMMARY = 4  # numbers in `struct Summary` of kernels/cuda/attention.cu
+_SUMMARY = 4  # numbers in either `struct Summary`
 # The `struct Operands` of each file in kernels/cuda.
 _pack_reduce, _pack_attention = struct.Struct("8qd").pack, struct.Struct("14q2d").pack
-_pack_scores, _pack_rectified = struct.Struct("6qd").pack, struct.Struct("7q").pack
+_pack_pairs, _pack_rectified = struct.Struct("14q2d").pack, struct.Struct("7q").pack
 
 
 def reduce(
@@ -81,12 +81,12 @@ def _reduce(
                 Grouping(rows.offsets, rows.cols, None),
             )
     operands = _pack_reduce(*map(address, (values, gathered, *rest)), slices > 1, sign)
-    teams.run(name, rows, nnz, gathered, operands, values is not None, for_values)
+    teams.run(name, rows, nnz, gathered, operands, values is not None, for_values, slices > 1)
 
 
-def summary_shape(heads: int, channels: int, slope: float) -> tuple[int, ...]:
-    """In memory all targets' `Summary` come first, and then their `positive_out`, if any."""
-    return heads, _SUMMARY + channels * (slope != 1)
+def summary_shape(heads: int, channels: int) -> tuple[int, ...]:
+    """In memory all targets' `Summary` come first, and then their `positive_out`."""
+    return heads, _SUMMARY + channels
 
 
 def attend(
@@ -105,7 +105,7 @@ def attend(
     edge_scores, kept = (None if x is None else contiguous(x) for x in (edge_scores, kept))
     height, (_, heads, channels) = targets.shape[0], dense.shape
     out = dense.new_empty((height, heads, channels))
-    summaries = targets.new_empty((height * for_backward, *summary_shape(heads, channels, slope)))
+    summaries = targets.new_empty((height * for_backward, *summary_shape(heads, channels)))
     operands = _pack_attention(
         *map(address, (sources, targets, edge_scores, dense, None, kept, out, None)),
         *(address(summaries), 0, _positive_out(summaries), 0, 0, 0, slope, rescale),
@@ -147,47 +147,57 @@ def attend_backward(
 
 
 def _positive_out(summaries: Tensor) -> int:
-    height, heads, numbers = summaries.shape
-    start = summaries.data_ptr() + height * heads * _SUMMARY * summaries.element_size()
-    return start if numbers > _SUMMARY else 0
+    height, heads, _ = summaries.shape
+    return summaries.data_ptr() + height * heads * _SUMMARY * summaries.element_size()
 
 
-def score(
-    graph: Structure, sources: Tensor, targets: Tensor, vector: Tensor | None, factor: float
-) -> Tensor:
-    sources, targets = _aligned(sources), _aligned(targets)
-    vector = None if vector is None else _aligned(vector)
-    out = sources.new_zeros((sources.shape[1], graph.nnz), dtype=accumulator(sources.dtype))
-    operands = _pack_scores(*map(address, (targets, sources, vector, out)), 0, 0, factor)
-    name = "Score<false>" if vector is None else "Score<true>"
-    teams.run(name, graph.by_row, graph.nnz, sources, operands, True, False)
-    return out
+def pair_state_size(height: int, nnz: int, heads: int) -> int:
+    return height * heads * _SUMMARY
 
 
-def score_backward(
-    graph: Structure,
-    sources: Tensor,
-    targets: Tensor,
-    vector: Tensor | None,
-    factor: float,
-    grad_output: Tensor,
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    sources, targets, grad_output = map(_aligned, (sources, targets, grad_output))
-    vector = None if vector is None else _aligned(vector)
-    name = "ScoreGradient<false>" if vector is None else "ScoreGradient<true>"
+def attend_pairs(graph: Structure, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    keys, queries, values, vector, kept = _tensors_of(pairs)
+    assert keys is not None and queries is not None
+    out = keys.new_empty(queries.shape)
+    size = pair_state_size(len(queries), graph.nnz, keys.shape[1])
+    state = keys.new_empty(size, dtype=accumulator(keys.dtype))
+    tensors = (keys, queries, values, vector, None, kept, out, None, None, None, state)
+    operands = _pack_pairs(*map(address, tensors), 0, 0, 0, pairs.factor, pairs.rescale)
+    name = f"PairForward<{_kind(pairs)}>"
+    teams.run(name, graph.by_row, graph.nnz, keys, operands, kept is not None, False, BY_HEAD[0])
+    return out, state
 
-    def gradient(rows: Grouping, own: Tensor, gathered: Tensor, parts: Tensor | None) -> Tensor:
-        of_own = own.new_empty(own.shape)
-        pointers = map(address, (own, gathered, vector, grad_output, of_own, parts))
-        operands = _pack_scores(*pointers, factor)
-        teams.run(name, rows, graph.nnz, gathered, operands, True, parts is not None)
-        return of_own
 
-    parts = None if vector is None else grad_output.new_empty(targets.shape)
-    of_targets = gradient(graph.by_row, targets, sources, parts)
-    of_vector = None if parts is None else parts.sum(0).to(sources.dtype)
-    del parts  # the next result may have its memory
-    return gradient(graph.by_column, sources, targets, None), of_targets, of_vector
+def attend_pairs_backward(
+    graph: Structure, pairs: Pairs, out: Tensor, state: Tensor, grad_output: Tensor
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    keys, queries, values, vector, kept = _tensors_of(pairs)
+    assert keys is not None and queries is not None
+    out, state, grad_output = map(_aligned, (out, state, grad_output))
+    of_keys, of_queries = torch.empty_like(keys), torch.empty_like(queries)
+    of_values = None if values is None else torch.empty_like(values)
+    parts = None if vector is None else state.new_empty(queries.shape)
+    products, of_scores = torch.empty_like(state), state.new_empty((graph.nnz, keys.shape[1]))
+    given = (keys, queries, values, vector, grad_output, kept, out)
+    results = (of_keys, of_queries, of_values, state, products, of_scores, parts)
+    operands = _pack_pairs(*map(address, (*given, *results)), pairs.factor, pairs.rescale)
+    first, second = (f"Pair{end}<{_kind(pairs)}>" for end in ("Sources", "Targets"))
+    teams.run_on_rows(first, "targets", out, operands, True)
+    teams.run(first, graph.by_column, graph.nnz, queries, operands, True, False, BY_HEAD[1])
+    teams.run(second, graph.by_row, graph.nnz, keys, operands, True, False, BY_HEAD[2])
+    return of_keys, of_queries, of_values, None if parts is None else parts.sum(0).to(keys.dtype)
+
+
+BY_HEAD = [False, False, False]
+
+
+def _tensors_of(pairs: Pairs) -> list[Tensor | None]:
+    return [None if tensor is None else _aligned(tensor) for tensor in pairs[:5]]
+
+
+def _kind(pairs: Pairs) -> str:
+    """`ADDITIVE` in kernels/cuda/pairs.cu."""
+    return "false" if pairs.vector is None else "true"
 
 
 def rectify(graph: Structure, values: Tensor | None, features: Tensor, dense: Tensor) -> Tensor:

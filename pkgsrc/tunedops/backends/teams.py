@@ -33,14 +33,16 @@ KERNELS = {
     "ExtremeGradient": ("reduce.cu", 1, 0),
     "Forward": ("attention.cu", 2, 3),
     "Backward": ("attention.cu", 1, 1),
-    "Score<true>": ("scores.cu", 0, 1),
-    "Score<false>": ("scores.cu", 0, 1),
-    "ScoreGradient<true>": ("scores.cu", 2, 0),
-    "ScoreGradient<false>": ("scores.cu", 2, 0),
+    "PairForward<true>": ("pairs.cu", 1, 2),
+    "PairForward<false>": ("pairs.cu", 1, 2),
+    "PairSources<true>": ("pairs.cu", 2, 0),
+    "PairSources<false>": ("pairs.cu", 2, 0),
+    "PairTargets<true>": ("pairs.cu", 2, 0),
+    "PairTargets<false>": ("pairs.cu", 2, 0),
     "Rectified": ("rectified.cu", 1, 0),
     "RectifiedGradient": ("rectified.cu", 1, 0),
 }
-_pack_rows = struct.Struct("10q").pack  # `struct Rows`
+_pack_rows = struct.Struct("9q").pack  # `struct Rows`
 
 
 def run(
@@ -51,8 +53,12 @@ def run(
     operands: bytes,
     by_edge: bool,
     has_extra: bool,
+    by_head: bool = False,
 ) -> None:
-    """`has_extra` asks for the kernel's second result: DOTS, or FOR_BACKWARD."""
+    """`has_extra` asks for the kernel's second result: DOTS, or FOR_BACKWARD.
+
+    `by_head` says that the kernel gains from taking one head after another in a large matrix.
+    """
     height, (heads, channels) = rows.offsets.shape[0] - 1, heads_and_channels(gathered)
     if not height * heads * channels:
         return
@@ -62,8 +68,8 @@ def run(
     bound = bind(name, "run", device, dtype, channels, by_edge, has_extra, has_short_rows)
     piece = _PIECE_OF_A_SMALL_GRAPH if is_small else max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
     graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
-    sizes, slots = (height, heads, channels, piece, nnz), None
-    is_wide = channels * gathered.element_size() >= 128 and heads <= MOST_LAYERS
+    sizes, slots = (height, heads, channels, piece), None
+    is_wide = by_head and channels * gathered.element_size() >= 128 and heads <= MOST_LAYERS
     layers = heads if is_wide and _overflows_l2(gathered) else 1
     if (rows.profile.longest if isinstance(rows, Layout) else nnz) > piece:
         pieces = (nnz - 1) // piece
@@ -79,7 +85,7 @@ def run_on_rows(name: str, entry: str, out: Tensor, operands: bytes, by_edge: bo
     height, heads, channels = out.shape
     if out.numel():
         bound = bind(name, entry, out.get_device(), out.dtype, channels, by_edge, False, False)
-        rows = _pack_rows(0, 0, 0, 0, height, heads, channels, 0, 0, 0)
+        rows = _pack_rows(0, 0, 0, 0, height, heads, channels, 0, 0)
         bound.launch(height * heads, rows + operands, 1)
 
 
@@ -119,9 +125,10 @@ def bind(
     file, state_vectors, state_numbers = KERNELS[name]
     size = torch.finfo(dtype).bits // 8
     vector = math.gcd(channels, 16 // size)
-    lanes, unroll = _team(name, channels // vector, has_short_rows)
+    lanes, unroll = _team(name, channels // vector, by_edge, has_short_rows)
     all_loads = -(-channels // (vector * lanes))
-    tiles = -(-all_loads // min(4, 16 // vector))  # more would not fit a thread's registers
+    # More would not fit a thread's registers, but a pair's score needs its whole head.
+    tiles = 1 if file == "pairs.cu" else -(-all_loads // min(4, 16 // vector))
     loads = -(-all_loads // tiles)
     state = state_vectors * loads * vector + state_numbers
     defines = (
@@ -133,7 +140,7 @@ def bind(
     return _Bound(kernel, lanes, tiles * lanes * state * max(size, 4))
 
 
-def _team(name: str, vectors: int, has_short_rows: bool) -> tuple[int, int]:
+def _team(name: str, vectors: int, by_edge: bool, has_short_rows: bool) -> tuple[int, int]:
     """The lanes for a head of so many vectors, and the entries that they gather at once."""
     full = 1 << (vectors - 1).bit_length()
     if name == "ExtremeGradient":
@@ -142,6 +149,8 @@ def _team(name: str, vectors: int, has_short_rows: bool) -> tuple[int, int]:
         share, unroll = 4, 1
     elif name == "Backward" or (name == "Forward" and full == 2):  # each lane repeats the softmax
         share, unroll = 2, 1
+    elif name in ("Sum", "Mean") and full == _SLICE_BYTES // 16:
+        share, unroll = 2 if by_edge else 1, 2
     else:
         share, unroll = 1, 4 if full <= 32 else 2
     return max(1, min(32, full // share)), unroll

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -22,6 +23,11 @@ class Grouping:
 
     def degrees(self) -> Tensor:
         return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def divisors(self) -> Tensor:
+        """Of a mean, as a column."""
+        return self.degrees().clamp_(min=1)[:, None]
 
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.degrees().long())

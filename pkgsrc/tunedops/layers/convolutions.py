@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tunedops.backends.operands import check_operand
-from tunedops.operators import attention, calls, scores
+from tunedops.operators import attention, calls, pairs
 from tunedops.operators.reduction import reduce
 from tunedops.operators.spmm import checked
 from tunedops.tuning.schedule import accumulator
@@ -141,8 +141,10 @@ def gatv2(layer: Any, x: Features, graph: calls.AnyGraph, adds_loops: bool) -> T
     loops = min(sources.shape[0], targets.shape[0]) if adds_loops else None
     found = _between(graph, sources, targets, loops)
     vector = layer.att.to(dtype).view(layer.heads, layer.out_channels)
-    edge_scores = scores.additive(found, sources, targets, vector, layer.negative_slope)
-    return _joined(layer, _weighted(layer, found, edge_scores, sources, targets), terms)
+    out = pairs.additive_attention(
+        found, sources, targets, vector, layer.negative_slope, _dropout(layer)
+    )
+    return _joined(layer, out, terms)
 
 
 def transformer(layer: Any, x: Features, graph: calls.AnyGraph) -> Tensor:
@@ -151,8 +153,8 @@ def transformer(layer: Any, x: Features, graph: calls.AnyGraph) -> Tensor:
     queries = _heads(layer, layer.lin_query(targets))
     keys, values = (_heads(layer, lin(sources)) for lin in (layer.lin_key, layer.lin_value))
     found = _between(graph, keys, queries, None)
-    edge_scores = scores.products(found, keys, queries.to(keys.dtype), layer.out_channels**-0.5)
-    out = _weighted(layer, found, edge_scores, values, queries)
+    operands = (keys, queries.to(keys.dtype), values.to(keys.dtype))
+    out = pairs.product_attention(found, *operands, layer.out_channels**-0.5, _dropout(layer))
     if out.is_cuda and out.dtype != sources.dtype:  # there autocast takes PyG's softmax in float32
         out = out.float()
     own = [layer.lin_skip(targets)] if layer.root_weight else []
@@ -175,14 +177,6 @@ def _between(
             f"the graph has {graph.shape} targets and sources, and the features {shape}"
         )
     return calls.resolve(graph, shape[0], sources, loops=loops)
-
-
-def _weighted(
-    layer: Any, graph: calls.Resolved, edge_scores: Tensor, values: Tensor, targets: Tensor
-) -> Tensor:
-    """By the softmax of these scores alone: the ends add none, and a slope of 1 changes nothing."""
-    zeros = [edge_scores.new_zeros(end.shape[:2]) for end in (values, targets)]
-    return attention.attend(graph, zeros[0], zeros[1], values, edge_scores, 1.0, _dropout(layer))
 
 
 def _heads(layer: Any, features: Tensor) -> Tensor:

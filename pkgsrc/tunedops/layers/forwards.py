@@ -18,6 +18,8 @@ from tunedops.layers import convolutions, status
 from tunedops.layers.convolutions import Features, Size
 from tunedops.layers.propagation import edges_of, is_matrix, obstacle_in_matrix
 from tunedops.operators import calls, modes
+from tunedops.operators.reduction import reduce
+from tunedops.operators.spmm import checked
 
 
 def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
@@ -40,11 +42,18 @@ def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
     widens = _is_linear(lin) and lin.weight.shape[1] < lin.weight.shape[0] and not may_autocast()
     widens = widens and (edge_weight is None or edge_weight.dtype == x.dtype)
     narrow, own_bias = (x, None) if widens else (lin(x), bias)
+    flipped = self.flow == "target_to_source"
     if is_usual:
-        flipped = self.flow == "target_to_source"
         out = convolutions.gcn_propagate(
             check_edge_index(edge_index), narrow, x.dtype, own_bias, flipped
         )
+        status.record(self, status.ACCELERATED)
+    elif (
+        self.normalize and cache and cache[1].dtype == narrow.dtype
+    ):  # on a small graph, `propagate` would show
+        graph = calls.resolve(check_edge_index(edge_index), x.shape[0], narrow, flipped=flipped)
+        out = reduce(graph, *checked(edge_index, edge_weight, narrow, "sum", casts=False), "sum")
+        out = out if own_bias is None else out + own_bias
         status.record(self, status.ACCELERATED)
     else:
         out = self.propagate(edge_index, x=narrow, edge_weight=edge_weight, size=None)
@@ -96,9 +105,9 @@ def _edge_scores(layer: Any, edge_index: Tensor, features: Tensor, loops: int | 
         )
     width, fill = features.shape[1], layer.fill_value
     weights = layer.lin_edge(torch.eye(width, dtype=features.dtype, device=features.device))
-    matrix: Tensor = (weights.view(width, layer.heads, -1) * layer.att_edge).sum(2).t()
+    matrix: Tensor = (weights.view(width, layer.heads, -1) * layer.att_edge).sum(2)
     if loops is None:
-        return matrix @ features.t()
+        return features @ matrix
     if isinstance(fill, str):  # of the edges that lead to a node, without its own loops
         sources, targets = check_edge_index(edge_index).long()
         targets = targets.masked_fill(sources == targets, loops)
@@ -107,7 +116,7 @@ def _edge_scores(layer: Any, edge_index: Tensor, features: Tensor, loops: int | 
         filled = fill.to(features).expand(loops, width)
     else:
         filled = features.new_full((loops, width), 1.0 if fill is None else fill)
-    return torch.cat([matrix @ features.t(), matrix @ filled.t()], 1)
+    return torch.cat([features @ matrix, filled @ matrix])
 
 
 def _gatv2(

@@ -89,6 +89,8 @@ class Gathered:
 
     def obstacle(self, how: str) -> str:
         """Why no kernel can reduce these messages, if none can."""
+        if not self._steps:
+            return ""
         features, weights = self._parts()
         if any(step != "mul" for step, _ in weights):
             return "its message is no `weight * x_j` or `weight * relu(x_j + edge_attr)`"
@@ -130,7 +132,12 @@ class Gathered:
 
     def reduced(self, graph: calls.AnyGraph, height: int, how: str, flipped: bool) -> Tensor:
         """If there is no obstacle. Autocast does not apply, as it does not to PyG's scatter."""
-        (features, steps), x = self._parts(), self._x
+        x = self._x
+        if not self._steps and not self._node_dim and x.dim() == 2:  # most often
+            return reduce(
+                calls.resolve(graph, height, x, flipped=flipped, by_edge=False), None, x, how
+            )
+        features, steps = self._parts()
         weights = None
         for _, factor in steps:
             factor = factor if isinstance(factor, Tensor) else x.new_full((), factor)

@@ -48,28 +48,38 @@ def obstacle_in_matrix(matrix: Any) -> str:
 def _propagate(layer: Any, graph: Any, size: Any, given: dict[str, Any]) -> Any:
     known = layer._tunedops_message
     source = 1 if layer.flow == "target_to_source" else 0
-    features = given.get(known.gathered[:-2]) if known else None
+    features: Any = given.get(known.gathered[:-2]) if known else None
     x: Any = features[source] if isinstance(features, (tuple, list)) else features
     obstacle = status.obstacle_in_call(layer, x) if known else UNKNOWN_MESSAGE
-    obstacle = obstacle or _obstacle_in_graph(layer, graph)
-    if not obstacle:
-        if layer.fuse and is_matrix(graph):
+    is_bare = type(graph) is Tensor and not is_matrix(graph)
+    if not obstacle and not is_bare:
+        obstacle = _obstacle_in_graph(layer, graph)
+        if not obstacle and layer.fuse and is_matrix(graph):
             return _by_its_own_product(layer, graph, size, given)
-        sizes = layer._check_input(graph, size)
-        for dim, own in enumerate(features if isinstance(features, (tuple, list)) else [x]):
+    if not obstacle:
+        is_usual = is_bare and size is None and graph.dim() == 2
+        sizes = [None, None] if is_usual else layer._check_input(graph, size)
+        for dim, own in enumerate(features) if x is not features else [(source, x)]:
             if isinstance(own, Tensor):
-                layer._set_size(sizes, source if own is features else dim, own)
-        names = [name for name in layer._user_args if name != known.gathered]
-        collected = layer._collect(names, graph, sizes, given)
-        out = _aggregated(layer, graph, x, collected)
+                layer._set_size(sizes, dim, own)
+        if is_bare and known.takes_all_as_given:  # on a small graph, PyG's collecting would show
+            height = sizes[source] if sizes[1 - source] is None else sizes[1 - source]
+            collected = {**given, "dim_size": height}
+        else:
+            collected = _collected(layer, graph, sizes, given)
+        out = _aggregated(layer, graph, x, source, collected)
         if out is not None:
             if known.gathered in layer._tunedops_update:
-                collected[known.gathered] = x.index_select(
-                    layer.node_dim, collected["edge_index_j"]
-                )
+                collected = layer._collect(layer._user_args, graph, sizes, given)
             return layer.update(out, **_arguments(layer._tunedops_update, collected))
     status.record_obstacle(layer, obstacle or UNKNOWN_MESSAGE)
     return MessagePassing.propagate(layer, graph, size=size, **given)
+
+
+def _collected(layer: Any, graph: Any, sizes: Any, given: dict[str, Any]) -> Any:
+    """The arguments of the layer's methods, but for the one that need not be gathered."""
+    names = [name for name in layer._user_args if name != layer._tunedops_message.gathered]
+    return layer._collect(names, graph, sizes, given)
 
 
 def _obstacle_in_graph(layer: Any, graph: Any) -> str:
@@ -82,37 +92,38 @@ def _obstacle_in_graph(layer: Any, graph: Any) -> str:
 
 
 def _how(layer: Any) -> str:
-    return status.REDUCTIONS[type(layer.aggr_module)]
+    return status.REDUCTIONS[type(layer._modules["aggr_module"])]
 
 
 def _arguments(names: tuple[str, ...], collected: dict[str, Any]) -> dict[str, Any]:
-    return {name: collected[name] for name in names if collected[name] is not _ABSENT}
+    return {name: collected[name] for name in names if collected.get(name, _ABSENT) is not _ABSENT}
 
 
-def _aggregated(layer: Any, graph: Any, x: Tensor, collected: dict[str, Any]) -> Tensor | None:
-    """None if `message` needs a real tensor."""
-    known, sources, how = layer._tunedops_message, collected["edge_index_j"], _how(layer)
+def _aggregated(
+    layer: Any, graph: Any, x: Tensor, source: int, collected: dict[str, Any]
+) -> Tensor | None:
+    """None if `message` needs a real tensor. `source` is the sources' row of an edge_index."""
+    known, how, height = layer._tunedops_message, _how(layer), collected["dim_size"]
     arguments = _arguments(known.others, collected)
-    absent = tuple(arguments.get(name) is None for name in known.optional)
-    if absent not in known.served or not -x.dim() <= layer.node_dim < x.dim():
+    absent = tuple([arguments.get(name) is None for name in known.optional])
+    if absent not in known.served:
         return None
-    arguments[known.gathered] = Gathered(x, layer.node_dim, sources.shape[0])
+    count = collected["index"].shape[0] if is_matrix(graph) else graph.shape[1]
+    arguments[known.gathered] = Gathered(x, layer.node_dim, count)
     try:
-        found: Any = layer.message(**arguments)
+        found = layer.message(**arguments)
     except (TypeError, AttributeError):  # on a path that was not tried; or PyG will raise it too
         return None
     obstacle = found.obstacle(how) if isinstance(found, Gathered) else UNKNOWN_MESSAGE
     if obstacle:
         status.record_obstacle(layer, obstacle)
-        messages = found.messages(sources) if isinstance(found, Gathered) else found
-        out: Tensor = layer.aggregate(
-            messages, collected["index"], ptr=collected["ptr"], dim_size=collected["dim_size"]
-        )
-        return out
-    edges = edges_of(graph)[0] if is_matrix(graph) else inputs.check_edge_index(graph)
-    assert isinstance(found, Gathered)
-    out = found.reduced(edges, collected["dim_size"], how, layer.flow == "target_to_source")
-    status.record(layer, status.ACCELERATED)
+        ends = layer._collect([], graph, [None, None], {})
+        messages = found.messages(ends["edge_index_j"]) if isinstance(found, Gathered) else found
+        out: Tensor = layer.aggregate(messages, ends["index"], ptr=ends["ptr"], dim_size=height)
+    else:
+        edges = edges_of(graph)[0] if is_matrix(graph) else inputs.check_edge_index(graph)
+        out = found.reduced(edges, height, how, source == 1)
+        status.record(layer, status.ACCELERATED)
     return out
 
 

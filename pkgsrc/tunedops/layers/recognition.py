@@ -27,6 +27,7 @@ class Recognised(NamedTuple):
     others: tuple[str, ...]  # the arguments of `message` beside it
     optional: tuple[str, ...]
     served: tuple[tuple[bool, ...], ...]  # which of the optional ones may be None together
+    takes_all_as_given: bool  # PyG adds or gathers no other argument of `message` or `update`
 
 
 def recognise(layer: Any) -> Recognised | None:
@@ -40,7 +41,11 @@ def recognise(layer: Any) -> Recognised | None:
             if _is_served(layer, gathered, others, set(itertools.compress(optional, absent)))
         )
         if served:
-            return Recognised(gathered, others, optional, served)
+            taken = [*others, *inspect.signature(layer.update).parameters]
+            is_collected = (
+                name in layer.special_args or name[-2:] in ("_i", "_j") for name in taken
+            )
+            return Recognised(gathered, others, optional, served, not any(is_collected))
     return None
 
 

@@ -24,7 +24,7 @@ REDUCTIONS = {
 }
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward_{when}hooks" for stage in _STAGES for when in ("pre_", "")]
-_METHODS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_OVERRIDES = (*_HOOKS, "message", "aggregate", "message_and_aggregate", "update", "edge_update")
 _EXPLAINED = "an explainer needs its messages"
 _INTERCEPTED = "it is traced, exported, or under fake tensors or another dispatch mode"
 _TRANSFORMED = "it is under forward-mode differentiation or a transform of torch.func"
@@ -70,19 +70,19 @@ def is_pygs_propagate(function: Any) -> bool:
 
 
 def obstacle_in_settings(layer: Any) -> str:
-    if type(layer.aggr_module) not in REDUCTIONS:
+    aggregation = layer._modules.get("aggr_module")  # quicker than by its attribute
+    if type(aggregation) not in REDUCTIONS:
         return f"there is no kernel for its aggr, {layer.aggr}"
     if layer.explain:
         return _EXPLAINED
-    own = vars(layer)
-    for hooks in _HOOKS:
-        if getattr(layer, hooks):
-            return "hooks need its messages"
-    if has_hooks(layer.aggr_module):
+    if has_hooks(aggregation):
         return "hooks on its aggr_module need its messages"
-    for name in _METHODS:
-        if name in own:
-            return f"its `{name}` has been replaced"
+    own = vars(layer)
+    for name in _OVERRIDES:
+        if own.get(name):
+            return (
+                "hooks need its messages" if name in _HOOKS else f"its `{name}` has been replaced"
+            )
     return ""
 
 
@@ -99,7 +99,7 @@ def obstacle_in_call(layer: Any, x: Any) -> str:
         return _INTERCEPTED
     if modes.is_transformed():
         return _TRANSFORMED
-    return obstacle_in_settings(layer) or _fallback_reason(x.device.type) or ""
+    return obstacle_in_settings(layer) or _fallback_reason(x.device) or ""
 
 
 def left(obstacle: str) -> str:

@@ -48,15 +48,19 @@ def attend(
     slope: float,
     dropout: float,
 ) -> Tensor:
-    """On checked operands. `edge_scores`, of (heads, edges), are added to those of the two ends."""
+    """On checked operands. `edge_scores`, of (edges, heads), are added to those of the two ends."""
     if edge_scores is not None:
         edge_scores = edge_scores.to(accumulator(dense.dtype))
     tensors = (source_scores, target_scores.to(source_scores.dtype), dense, edge_scores)
-    options = (float(slope), 1 / (1 - dropout) if dropout < 1 else 0.0)
-    return calls.run(ATTENTION, graph, *tensors, _kept(graph, dense, dropout), *options)
+    kept = mask(graph, dense, dropout)
+    return calls.run(ATTENTION, graph, *tensors, kept, float(slope), rescale_for(dropout))
 
 
-def _kept(graph: calls.Resolved, dense: Tensor, dropout: float) -> Tensor | None:
+def rescale_for(dropout: float) -> float:
+    return 1 / (1 - dropout) if dropout < 1 else 0.0
+
+
+def mask(graph: calls.Resolved, dense: Tensor, dropout: float) -> Tensor | None:
     """Drawn as torch's dropout draws it on the CPU, so that a seed gives PyG's mask."""
     if not dropout:
         return None
@@ -78,9 +82,9 @@ class _Attention(Operator):
         )
 
     def shapes(self, height: int, nnz: int, *arguments: Any) -> Results:
-        _, _, dense, _, _, slope, _ = arguments
+        dense = arguments[2]
         _, heads, channels = dense.shape
-        summary = rowwise.on(dense.device).summary_shape(heads, channels, slope)
+        summary = rowwise.on(dense.device).summary_shape(heads, channels)
         summaries = dense.new_empty((height, *summary), dtype=accumulator(dense.dtype))
         return dense.new_empty((height, heads, channels)), summaries
 

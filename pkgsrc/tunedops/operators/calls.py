@@ -32,8 +32,9 @@ def resolve(
     """`dense` has a row for each source. With `loops`, the graph loses its own loops, and that many
     nodes get one. `by_edge` says whether anything will be looked up by edge.
     """
-    modes.refuse_transforms(dense)
     is_traced = modes.is_traced(dense) and _has_rowwise_kernels(dense.device)
+    if modes.is_transformed():
+        modes.refuse_transforms(dense)
     if isinstance(graph, Plan):
         if not is_traced:
             return Planned(graph._rows, graph._columns)
@@ -61,13 +62,13 @@ def degrees(graph: Resolved) -> Tensor:
 
 
 def run(operator: definition.Operator, graph: Resolved, *arguments: Any) -> Tensor:
-    tensors = [tensor for tensor in arguments[: len(operator.tensors)] if tensor is not None]
-    modes.refuse_transforms(*tensors)
+    if modes.is_transformed():
+        modes.refuse_transforms(*arguments[: len(operator.tensors)])
     if isinstance(graph, Traced):
         out: Tensor = getattr(torch.ops.tunedops, operator.name)(*graph, *arguments)[0]
         return out
     # `kernels_for` warns of a fallback.
-    has_kernels = not isinstance(kernels_for(tensors[0].device), Fallback)
+    has_kernels = not isinstance(kernels_for(arguments[1].device), Fallback)
     if has_kernels or operator.runs_on_the_fallback(*arguments):
         return definition.apply(operator, graph, *arguments)
     return operator.composed(graph, *arguments)

@@ -15,7 +15,10 @@ Results = Tuple[Tensor, Optional[Tensor]]  # the output, and a state for the bac
 
 
 class Operator:
-    """Its arguments are checked. First come its tensors, and then its options."""
+    """Its arguments are checked. First come its tensors, and then its options.
+
+    Any tensor but the second may be None.
+    """
 
     name: str
     tensors: tuple[str, ...]

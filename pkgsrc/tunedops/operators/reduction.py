@@ -9,7 +9,6 @@ from torch import Tensor
 from tunedops.backends import composed, passes, rowwise, scatter
 from tunedops.backends.operands import EXTREMES
 from tunedops.graphs.edges import BorrowedEdges, Edges
-from tunedops.graphs.layout import Grouping
 from tunedops.graphs.structure import Structure
 from tunedops.operators import calls, tracing
 from tunedops.operators.definition import Operator, Results, Tensors
@@ -35,10 +34,6 @@ def _suits_atomics(graph: BorrowedEdges, dense: Tensor, how: str) -> bool:
     return how == "sum" and graph.loops is None and scatter.suits(graph.nnz, dense)
 
 
-def _counts(graph: Grouping) -> Tensor:
-    return graph.degrees().clamp_(min=1)[:, None]
-
-
 class _Reduction(Operator):
     name, tensors, options = "reduction", ("values", "dense"), "str how"
 
@@ -46,7 +41,7 @@ class _Reduction(Operator):
         values, dense, how = arguments
         if _suits_a_plan(dense, how) and (sides := graph.sides()):
             out = passes.product(sides[0], values, dense)
-            return out if how == "sum" else out.div_(_counts(sides[0].layout)), None
+            return out if how == "sum" else out.div_(sides[0].layout.divisors), None
         if isinstance(graph, BorrowedEdges) and _suits_atomics(graph, dense, how):
             return scatter.add(*graph.ends(), graph.shape[0], values, dense), None
         return rowwise.on(dense.device).reduce(graph, values, dense, how, for_backward)
@@ -70,7 +65,7 @@ class _Reduction(Operator):
         out, ties, values, dense, how = saved
         if _suits_a_plan(grad_output, how) and (sides := graph.sides()):
             if how == "mean":
-                grad_output = grad_output / _counts(sides[0].layout)
+                grad_output = grad_output / sides[0].layout.divisors
             return passes.gradients(*sides, values, dense, grad_output, needs[1])
         if (
             isinstance(graph, BorrowedEdges)

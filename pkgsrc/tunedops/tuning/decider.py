@@ -23,6 +23,8 @@ _GROUP_BYTES = 175e3  # the best group is about the root of a pass's gathered by
 _BYTES_AN_ENTRY_REPAYS = 40  # of the row, which each further panel reads and writes again
 _MOST_GPU_PANELS = 16
 _GATHERS_THAT_REPAY_A_COPY = 24  # of each row of the dense matrix
+_GATHERS_THAT_REPAY_TILES = 8
+_TILE_BYTES = 128  # a line of the cache
 _SLICED_BYTES = 5e8  # a smaller pass ends before the host has launched its copies
 
 
@@ -91,11 +93,15 @@ def _for_gpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
         vector = 16 // size
         loads = columns // vector
         lanes, unroll = min(16, _power_of_two(loads)), 2 if size >= 4 else 4
-    config = Config(group, vector, panels, lanes=lanes, unroll=unroll)
+    tile = 0 if columns or sddmm or not _tiles_pay(profile, row_bytes) else _TILE_BYTES // size
+    if tile:
+        lanes, unroll, group = _TILE_BYTES // 16, 4, max(group, 128)
+    config = Config(group, vector, panels, lanes=lanes, unroll=unroll, tile=tile)
     return Decision(
         dataclasses.replace(config, sort_rows=sort_rows, window=window, columns=columns),
         (
             f"columns {columns}: {why_columns}",
+            f"tile {tile}: tiles pay where the dense matrix overflows L2, and one of them does not",
             f"vector {vector}: the widest load that divides a row of {columns or width}",
             f"lanes {lanes}: a row is {loads} loads, and {32 // lanes} rows share a warp",
             f"unroll {unroll}: as many gathers in flight as leave room for enough warps",
@@ -121,6 +127,13 @@ def _columns(profile: Profile, width: int, size: int, sddmm: bool) -> tuple[int,
         if profile.sources * 256 <= 5 * _L2_SHARE:
             return 256 // size, "each slice is aligned, and most of it stays in L2"
     return 0, "a slice of the dense matrix would be no quicker to gather from"
+
+
+def _tiles_pay(profile: Profile, row_bytes: int) -> bool:
+    overflows = profile.sources * row_bytes > 3 * _L2_SHARE and profile.span > _LOCAL_SPAN
+    is_reused = profile.nnz >= _GATHERS_THAT_REPAY_TILES * max(profile.sources, profile.height)
+    fits = row_bytes % _TILE_BYTES == 0 and profile.sources * _TILE_BYTES <= 1.5 * _L2_SHARE
+    return overflows and is_reused and fits
 
 
 def _lanes(profile: Profile, loads: int, row_bytes: int, sddmm: bool) -> int:
@@ -185,6 +198,7 @@ def candidates(decided: Config, width: int, dtype: torch.dtype, on_gpu: bool) ->
             "sort_rows": [False, True],
             "window": [0, 1024],
             "columns": sorted({0, decided.columns}),
+            "tile": sorted({0, decided.tile}),
         }
     else:
         space = {"prefetch": [0, 4, 8, 16, 32], "panels": [1, 2, 3, 4, 6, 8]}

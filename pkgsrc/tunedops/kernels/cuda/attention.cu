@@ -1,9 +1,9 @@
 // GAT's attention in one pass each way, with no weight stored for an edge. KERNEL names the pass.
-// With BY_EDGE there is dropout's mask, `kept`, or a further score for each head and edge, or both.
+// With BY_EDGE there is dropout's mask, `kept`, or a further score for each edge and head, or both.
 //
 // A softmax's gradients add up to zero, so a target's score matters only through the leaky ReLU's bend:
 // its gradient is (1 - slope) times that of the positive scores. With FOR_BACKWARD the forward pass
-// therefore also keeps their share of the weights and of the output, if there is a bend.
+// therefore also keeps their share of the weights and of the output.
 #include "rows.cuh"
 
 // Of a target and a head.
@@ -25,9 +25,6 @@ struct Operands {
   double slope, rescale;
 };
 
-__device__ inline float exponential(float x) { return __expf(x); }
-__device__ inline double exponential(double x) { return exp(x); }
-
 // The softmax is taken as the entries come: a larger score scales down all that was summed before.
 struct Forward {
   const Operands& a;
@@ -43,15 +40,14 @@ struct Forward {
 
   __device__ Forward(const Operands& a, const Team& team, int row, bool)
       : a(a), team(team), slope(a.slope), own_score(a.target_scores[team.of_head(row)]) {
-    // Not -inf, which a score of -inf would turn into a NaN.
-    state.largest = sizeof(Wide) == 4 ? Wide(-3.4028234e38f) : Wide(-1.7976931348623157e308);
+    state.largest = kLowest;
   }
 
   __device__ void fetch(int col, int edge, Message& message) const {
     team.gather(a.dense, col, message.row);
     message.score = __ldg(a.source_scores + team.of_head(col));
     if (BY_EDGE) message.kept = a.kept ? a.kept[team.of_head(edge)] : 1;
-    if (BY_EDGE && a.edge_scores) message.score += __ldg(a.edge_scores + team.of_edge(edge));
+    if (BY_EDGE && a.edge_scores) message.score += __ldg(a.edge_scores + team.of_head(edge));
   }
 
   __device__ void raise_to(Wide score) {
@@ -97,7 +93,7 @@ struct Forward {
     const Wide inverse = degree ? 1 / state.total : 0, scale = BY_EDGE ? inverse * Wide(a.rescale) : inverse;
     team.store(a.out, row, state.sums, scale);
     if (!FOR_BACKWARD) return;
-    if (a.positive_out) team.store_wide(a.positive_out, row, state.positive, scale);
+    team.store_wide(a.positive_out, row, state.positive, scale);
     if (team.lane == 0) a.summaries[team.of_head(row)] = {own_score, state.largest, inverse, {state.positive_total * inverse}};
   }
 };
@@ -126,7 +122,7 @@ struct Backward {
     team.gather(a.grad_output, col, message.row);
     message.target = a.for_backward[team.of_head(col)];
     if (BY_EDGE) message.kept = a.kept ? a.kept[team.of_head(edge)] : 1;
-    message.score = BY_EDGE && a.edge_scores ? own_score + __ldg(a.edge_scores + team.of_edge(edge)) : own_score;
+    message.score = BY_EDGE && a.edge_scores ? own_score + __ldg(a.edge_scores + team.of_head(edge)) : own_score;
   }
 
   __device__ void follow(int, Message&) const {}
@@ -146,7 +142,7 @@ struct Backward {
     const Wide product = team.lane == 0 && team.tile == 0 ? target.product : 0;
     const Wide of_score = (sum > 0 ? 1 : slope) * (kept * dot - weight * product);
     state.of_score += of_score;
-    if (BY_EDGE && a.of_edges) team.add_up(a.of_edges + team.of_edge(edge), of_score);
+    if (BY_EDGE && a.of_edges) team.add_up(a.of_edges + team.of_head(edge), of_score);
   }
 
   __device__ void merge(const decltype(state)& other) {
@@ -178,7 +174,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) targets(const Arguments argu
       if (!team.holds(k)) continue;
       const i64 at = team.at(team.task, k);
       const Pack gradient = load(a.grad_output + at), out = load_once(a.out + at);
-      const WidePack positive_out = a.positive_out ? *(const WidePack*)(a.positive_out + at) : WidePack{};
+      const WidePack positive_out = *(const WidePack*)(a.positive_out + at);
       EACH_ELEMENT(j) {
         product += widen(gradient.at[j]) * widen(out.at[j]);
         positive += widen(gradient.at[j]) * positive_out.at[j];

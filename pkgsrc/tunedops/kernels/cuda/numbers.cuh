@@ -30,6 +30,12 @@ __device__ inline void narrow(Brain& to, float x) {
   to.bits = x == x ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : 0x7fc0;
 }
 
+__device__ inline float exponential(float x) { return __expf(x); }
+__device__ inline double exponential(double x) { return exp(x); }
+
+// Where a softmax's largest score starts. Not -inf, which a score of -inf would turn into a NaN.
+constexpr Wide kLowest = sizeof(Wide) == 4 ? Wide(-3.4028234e38f) : Wide(-1.7976931348623157e308);
+
 template <int BYTES> struct RawOf;
 template <> struct RawOf<2> { typedef unsigned short type; };
 template <> struct RawOf<4> { typedef unsigned type; };

@@ -13,7 +13,6 @@ struct Rows {
   const int *offsets, *cols, *edges;
   void* slots;
   i64 height, heads, channels, piece;
-  i64 nnz;     // the edges that have a number, dropped ones too
   i64 pieces;  // 0 in the second launch
 };
 
@@ -43,8 +42,6 @@ struct Team {
 
   // In an array with a number for each node, or edge, and head.
   __device__ i64 of_head(int node) const { return (i64)node * (int)g.heads + head; }
-  // In an array of (heads, edges).
-  __device__ i64 of_edge(int edge) const { return head * g.nnz + edge; }
   __device__ bool holds(int k) const { return tile + (k * LANES + lane) * VECTOR < (int)g.channels; }
   __device__ i64 at(int node, int k) const {
     return (i64)node * (int)(g.heads * g.channels) + (head * (int)g.channels + tile + (k * LANES + lane) * VECTOR);
