@@ -1,7 +1,11 @@
-"""Puts tunedops' compiled CPU libraries, and what `kernelwatch init` needs, into the wheel."""
+"""Puts what `kernelwatch init` needs into the wheel, and a copy of tunedops.
+
+A dependency on tunedops would make an installer ask a registry for that name. The copy lies in a
+folder of its own, after site-packages on the path, so the distribution `tunedops` can be installed
+and removed beside it, and takes precedence.
+"""
 
 import runpy
-import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,10 +13,10 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class CompileKernels(BuildHookInterface):
+class AddFiles(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
-            return  # tunedops compiles into its cache on first use, and again after each edit
+            return
         root, included = Path(self.root), build_data["force_include"]
         for suite in root.glob("benchmarks/*.py"):
             if suite.name != "__init__.py":
@@ -20,14 +24,13 @@ class CompileKernels(BuildHookInterface):
         workflows = (f".github/workflows/{name}.yml" for name in ("check", "releases"))
         for name in ("asv.conf.json", "releases.toml", "html/data/findings.json", *workflows):
             included[str(root / name)] = f"kernelwatch/project/starter/{name}"
-        builder = runpy.run_path(str(Path(self.root, "pkgsrc/tunedops/_build.py")))
+
         self._scratch = tempfile.TemporaryDirectory()
-        try:
-            libraries = builder["build_all"](Path(self._scratch.name))
-        except builder["NoCompiler"] as error:
-            self.app.display_warning(f"tunedops is packaged without its CPU kernels: {error}")
-            return
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        for library in libraries:
-            build_data["force_include"][str(library)] = f"tunedops/{library.name}"
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        entry = Path(self._scratch.name, "kernelwatch_bundled.pth")
+        entry.write_text(f"{entry.stem}\n")
+        included[str(entry)] = entry.name
+        hook = runpy.run_path(str(root / "pkgsrc/tunedops/hatch_build.py"))["CompileKernels"]
+        settings = {"destination": f"{entry.stem}/tunedops"}
+        place = (self.directory, self.target_name, self.app)
+        self._kernels = hook(self.root, settings, self.build_config, self.metadata, *place)
+        self._kernels.initialize(version, build_data)

@@ -93,6 +93,27 @@ def test_an_install_from_git_has_the_files_of_the_wheel(source, tmp_path):
     assert files("git") == files("wheel") != set()
 
 
+def test_tunedops_installs_alone_and_beside_kernelwatchs_copy(source, tmp_path):
+    python = installed(source, tmp_path, "wheel")
+
+    def ask(code):
+        return subprocess.check_output([python, "-c", code], text=True, cwd=tmp_path)
+
+    where = "import importlib.util; print(importlib.util.find_spec('tunedops').origin)"
+    requires = "import importlib.metadata; print(importlib.metadata.requires({!r}))"
+    assert "tunedops" not in ask(requires.format("kernelwatch"))
+    address = f"git+{source.as_uri()}#subdirectory=pkgsrc/tunedops"
+    pip(python, "install", "--no-deps", "--ignore-installed", address)
+    assert ask(requires.format("tunedops")) == "['torch>=1.7.1']\n"
+    assert "site-packages/tunedops/" in ask(where)
+    without_compiler = "import os; os.environ.update(CXX='none', TUNEDOPS_CACHE='empty')"
+    assert (
+        ask(f"{without_compiler}; import tunedops; print(tunedops.fallback_reason())") == "None\n"
+    )
+    pip(python, "uninstall", "--yes", "tunedops")
+    assert "kernelwatch_bundled/tunedops/" in ask(where)
+
+
 def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
     python = installed(source, tmp_path, "wheel")
     kernelwatch, folder = tmp_path / "env/bin/kernelwatch", tmp_path / "my history"
@@ -181,7 +202,7 @@ def test_advice_ranks_the_backends_and_tries_none_that_cannot_fit(tmp_path):
 
 def test_advice_ranks_the_ways_to_run_a_layer(tmp_path, device):
     (tmp_path / "g").write_text("".join(f"{n % 500} {n * 7 % 499}\n" for n in range(2_000)))
-    options = ["--json", "--layer", "sage", "--width", "8", "--device", device]
+    options = ["--json", "--layer", "gatv2", "--width", "8", "--device", device]
     output = subprocess.check_output([BIN / "kernelwatch", "advise", "g", *options], cwd=tmp_path)
     found = {entry["backend"]: entry for entry in json.loads(output)["backends"]}
     assert set(found) == {"pyg_layer_edge_index", "pyg_layer_csr", "tunedops_accelerate"}

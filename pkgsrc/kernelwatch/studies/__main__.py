@@ -7,10 +7,10 @@ import torch
 
 from kernelwatch.cli.errors import exit_status
 from kernelwatch.measure import compat, devices, hardware
-from kernelwatch.studies import layers, others, spmm
+from kernelwatch.studies import layers, others, spmm, steps
 
 _OF_LAYERS = ("sampled", "gat", "sage_max", "sage_mean")
-_STUDIES = ("spmm", "wide", "decider", "ablation", "training", "distance", *_OF_LAYERS)
+_STUDIES = ("steps", "spmm", "wide", "decider", "ablation", "training", "distance", *_OF_LAYERS)
 
 
 def main() -> None:
@@ -24,12 +24,17 @@ def main() -> None:
         default=[],
         help="for spmm: .npy files of shape (2, edges)",
     )
+    parser.add_argument("--write", type=Path, help="for steps: the page whose table it replaces")
     options = parser.parse_args()
     compat.silence_notices()
     device = devices.open_device(options.device)
-    print(f"{hardware.detect().name}, torch {torch.__version__}, {torch.get_num_threads()} threads")
+    on_cpu = f"{hardware.detect().name}, {torch.get_num_threads()} threads"
+    name = torch.cuda.get_device_name() if device.name == "cuda" else on_cpu
+    print(machine := f"{name}, torch {torch.__version__}")
     for study in options.study:
-        if study == "spmm":
+        if study == "steps":
+            steps.run(device, machine, options.write)
+        elif study == "spmm":
             spmm.run(device, options.graphs)
         elif study == "wide":
             spmm.wide(device)

@@ -93,8 +93,12 @@ def header(*names: str) -> None:
     row(*["---"] * len(names))
 
 
+def line(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
 def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(line(*cells), flush=True)
 
 
 def ms(seconds: float) -> str:

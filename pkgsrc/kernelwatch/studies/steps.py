@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-import functools
+from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 import tunedops
+from kernelwatch.errors import UserError
 from kernelwatch.measure import accuracy, compat, meters
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.libraries import require_library
@@ -84,9 +85,9 @@ class Problem:
                 raise RuntimeError(tunedops.accelerated(network))
         return network.train()
 
-    def step(self, network: nn.Module, graph: Tensor, forward: Any = None) -> Call:
-        on_gpu = self.x.is_cuda
-        optimizer = torch.optim.Adam(network.parameters(), 1e-4, fused=True, capturable=on_gpu)
+    def step(self, network: nn.Module, graph: Tensor, forward: Any = None, **options: Any) -> Call:
+        options.setdefault("fused", True)
+        optimizer = torch.optim.Adam(network.parameters(), 1e-4, **options)
 
         def step() -> None:
             optimizer.zero_grad()
@@ -95,6 +96,21 @@ class Problem:
             optimizer.step()
 
         return step
+
+
+def run(device: Device, machine: str, page: Path | None) -> None:
+    """`page` has a pair of comments for each device, and the table goes between them."""
+    lines = [f"{machine}:", "", race.line(*COLUMNS), race.line(*["---"] * len(COLUMNS))]
+    print(*lines[1:], sep="\n")
+    for cells in rows(device):
+        race.row(*cells)
+        lines.append(race.line(*cells))
+    if page:
+        start, end = f"<!-- steps on {device.name} -->\n", f"\n<!-- end of {device.name} -->"
+        before, _, rest = page.read_text(encoding="utf-8").partition(start)
+        if end not in rest:
+            raise UserError(f"{page} lacks the comments {start.strip()} and {end.strip()}.")
+        page.write_text(before + start + "\n".join(lines) + rest[rest.index(end) :], "utf-8")
 
 
 def rows(device: Device) -> Iterator[list[str]]:
@@ -142,22 +158,22 @@ def small_rows(device: Device) -> Iterator[list[str]]:
     graphed = torch.cuda.make_graphed_callables(copy.deepcopy(ours), (problem.x, index))
     calls["tunedops"] = problem.step(graphed, index)  # type: ignore[arg-type]
     yield _row(device, "the same, ours by `make_graphed_callables`", calls)
+    usual = problem.step(copy.deepcopy(theirs), index, fused=False, foreach=True)
+    yield _row(device, "that, against PyG with the default Adam", {**calls, "eager": usual})
     calls["tunedops"] = problem.step(ours, index, torch.compile(ours, mode="reduce-overhead"))
     yield _row(device, "the same, ours by `reduce-overhead`", calls)
-    calls["tunedops"] = captured(problem.step(problem.network(index, is_ours=True), index))
+    calls["tunedops"] = captured(problem, is_ours=True)
     yield _row(device, "the same, ours with its whole step captured", calls)
 
     gin = Model(lambda pyg, a, b: pyg.GINConv(_mlp(a, b)), (128,) * 6)
     problem = Problem(gin, 3_000, 6_400, device.name)
-    network = functools.partial(problem.network, problem.index)
-    calls = {
-        name: captured(problem.step(network(is_ours=name == "tunedops"), problem.index))
-        for name in ("tunedops", "captured")
-    }
+    calls = {name: captured(problem, name == "tunedops") for name in ("tunedops", "captured")}
     yield _row(device, "GIN on 3,000 nodes, both captured", calls)
 
 
-def captured(step: Call) -> Call:
+def captured(problem: Problem, is_ours: bool) -> Call:
+    network = problem.network(problem.index, is_ours=is_ours)
+    step = problem.step(network, problem.index, capturable=True)
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):

@@ -164,7 +164,9 @@ def attend_pairs(graph: Structure, pairs: Pairs) -> tuple[Tensor, Tensor]:
     tensors = (keys, queries, values, vector, None, kept, out, None, None, None, state)
     operands = _pack_pairs(*map(address, tensors), 0, 0, 0, pairs.factor, pairs.rescale)
     name = f"PairForward<{_kind(pairs)}>"
-    teams.run(name, graph.by_row, graph.nnz, keys, operands, kept is not None, False, BY_HEAD[0])
+    teams.run(
+        name, graph.by_row, graph.nnz, keys, operands, kept is not None, False, vector is None
+    )
     return out, state
 
 
@@ -183,12 +185,9 @@ def attend_pairs_backward(
     operands = _pack_pairs(*map(address, (*given, *results)), pairs.factor, pairs.rescale)
     first, second = (f"Pair{end}<{_kind(pairs)}>" for end in ("Sources", "Targets"))
     teams.run_on_rows(first, "targets", out, operands, True)
-    teams.run(first, graph.by_column, graph.nnz, queries, operands, True, False, BY_HEAD[1])
-    teams.run(second, graph.by_row, graph.nnz, keys, operands, True, False, BY_HEAD[2])
+    teams.run(first, graph.by_column, graph.nnz, queries, operands, True, False)
+    teams.run(second, graph.by_row, graph.nnz, keys, operands, True, False, vector is None)
     return of_keys, of_queries, of_values, None if parts is None else parts.sum(0).to(keys.dtype)
-
-
-BY_HEAD = [False, False, False]
 
 
 def _tensors_of(pairs: Pairs) -> list[Tensor | None]:

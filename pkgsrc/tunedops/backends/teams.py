@@ -42,6 +42,15 @@ KERNELS = {
     "Rectified": ("rectified.cu", 1, 0),
     "RectifiedGradient": ("rectified.cu", 1, 0),
 }
+# The vectors for each lane and the entries at once that were fastest on an H100, at 64 channels.
+_OF_PAIRS = {
+    "PairForward<true>": (1, 4),
+    "PairForward<false>": (1, 2),
+    "PairSources<true>": (1, 1),
+    "PairSources<false>": (2, 1),
+    "PairTargets<true>": (2, 2),
+    "PairTargets<false>": (2, 2),
+}
 _pack_rows = struct.Struct("9q").pack  # `struct Rows`
 
 
@@ -149,6 +158,8 @@ def _team(name: str, vectors: int, by_edge: bool, has_short_rows: bool) -> tuple
         share, unroll = 4, 1
     elif name == "Backward" or (name == "Forward" and full == 2):  # each lane repeats the softmax
         share, unroll = 2, 1
+    elif name in _OF_PAIRS:
+        share, unroll = _OF_PAIRS[name] if full <= 32 else (1, 1)
     elif name in ("Sum", "Mean") and full == _SLICE_BYTES // 16:
         share, unroll = 2 if by_edge else 1, 2
     else:

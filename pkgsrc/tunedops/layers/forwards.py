@@ -23,8 +23,9 @@ from tunedops.operators.spmm import checked
 
 
 def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
-    """The sparse product comes on the narrower side of the weights. The usual graph does without
-    PyG's normalisation, which waits for a GPU.
+    """The sparse product comes first unless the layer narrows; the dense one then adds the bias.
+
+    The usual graph does without PyG's normalisation, which waits for a GPU.
     """
     if is_matrix(edge_index):
         return status.eagerly(pyg.GCNConv.forward, self, x, edge_index, edge_weight)
@@ -39,7 +40,7 @@ def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
         edge_index, edge_weight = cache or gcn_norm(edge_index, edge_weight, x.shape[0], *options)
         if self.cached and cache is None:
             self._cached_edge_index = edge_index, edge_weight
-    widens = _is_linear(lin) and lin.weight.shape[1] < lin.weight.shape[0] and not may_autocast()
+    widens = _is_linear(lin) and lin.weight.shape[1] <= lin.weight.shape[0] and not may_autocast()
     widens = widens and (edge_weight is None or edge_weight.dtype == x.dtype)
     narrow, own_bias = (x, None) if widens else (lin(x), bias)
     flipped = self.flow == "target_to_source"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-LAYERS = ("gcn", "gin", "sage", "sage-max", "gat")
+LAYERS = ("gcn", "gin", "sage", "sage-max", "graphconv", "gine", "gat", "gatv2", "transformer")
 BANDWIDTH = "bandwidth"  # the name of a further case, and of its metric
 
 

@@ -45,7 +45,8 @@ class LayerCase(AdviceCase):
         seconds = device.seconds(lambda: calls.append(self._step_of(layer, *operands)))
         first, later = device.seconds(calls[0]), device.seconds(calls[0])
         if checks:
-            details = {"usage": USAGES[self.backend]}
+            given = "edge_index, edge_attr)" if self.job.layer == "gine" else "edge_index)"
+            details = {"usage": USAGES[self.backend].replace("x, edge_index)", f"x, {given}")}
             yield "prepare_time", Reading(seconds + max(first - later, 0), details=details)
             yield "one_time", Reading(later)
             yield "memory", meters.peak_memory(device, calls[0])
@@ -70,6 +71,10 @@ class LayerCase(AdviceCase):
             "sage": lambda: pyg.SAGEConv(width, width),
             "sage-max": lambda: pyg.SAGEConv(width, width, aggr="max"),
             "gat": lambda: pyg.GATConv(width, width // heads, heads=heads),
+            "gatv2": lambda: pyg.GATv2Conv(width, width // heads, heads=heads),
+            "transformer": lambda: pyg.TransformerConv(width, width // heads, heads=heads),
+            "graphconv": lambda: pyg.GraphConv(width, width),
+            "gine": lambda: pyg.GINEConv(torch.nn.Linear(width, width)),
         }[self.job.layer]()
 
     def _error(self, layer: Any, edge_index: Tensor, x: Tensor, grad_output: Tensor) -> float:
@@ -87,6 +92,8 @@ class LayerCase(AdviceCase):
     ) -> Callable[[], Tensor]:
         layer, graph = copy.deepcopy(layer).to(x.device), edge_index
         if self.backend == "pyg_layer_csr":
+            if self.job.layer == "gine":
+                raise NoNumber(Outcome.UNSUPPORTED, "GINE's edge features follow an edge_index")
             ones = x.new_ones(edge_index.shape[1])
             graph = Matrix(edge_index[1], edge_index[0], ones, (len(x), len(x))).csr(torch.int64)
         elif self.backend == "tunedops_accelerate":
@@ -100,11 +107,13 @@ class LayerCase(AdviceCase):
     ) -> Callable[[], Tensor]:
         """The step returns the output, or in training the features' gradient."""
         training = self.job.training
-        x = x.detach().requires_grad_(training)
+        x, features = x.detach().requires_grad_(training), []
+        if self.job.layer == "gine":
+            features.append(x.detach()[graph[1]].flip(1))
 
         def step() -> Tensor:
             with torch.set_grad_enabled(training):
-                out: Tensor = layer(x, graph)
+                out: Tensor = layer(x, graph, *features)
             leaves = [x, *layer.parameters()]
             return torch.autograd.grad(out, leaves, grad_output)[0] if training else out
 

@@ -42,10 +42,26 @@ def pyg_model(
     torch_geometric: Any, name: str, layers: list[tuple[Tensor, int, int]], device: str
 ) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
     """As after NeighborLoader, both layers run on all of the batch."""
-    options = {"heads": 4} if name == "GAT" else {}
-    model = getattr(torch_geometric.nn, name)(64, 64, num_layers=2, out_channels=8, **options)
-    edge_index, seeds = layers[0][0].to(device), layers[1][2]
-    return model, lambda x: model(x, edge_index)[:seeds]
+    pyg, edge_index, seeds = torch_geometric.nn, layers[0][0].to(device), layers[1][2]
+    if name in ("GCN", "GraphSAGE", "GAT"):
+        options = {"heads": 4} if name == "GAT" else {}
+        model = getattr(pyg, name)(64, 64, num_layers=2, out_channels=8, **options)
+        return model, lambda x: model(x, edge_index)[:seeds]
+    make = {
+        "GraphConv": lambda width: pyg.GraphConv(64, width),
+        "GINE": lambda width: pyg.GINEConv(nn.Linear(64, width)),
+        "GATv2": lambda width: pyg.GATv2Conv(64, width // 4, heads=4),
+        "Transformer": lambda width: pyg.TransformerConv(64, width // 4, heads=4),
+    }[name]
+    model = nn.ModuleDict({"convs": nn.ModuleList([make(64), make(8)])})
+    graph = (edge_index, edge_features(edge_index)) if name == "GINE" else (edge_index,)
+    first, second = model["convs"].children()
+    return model, lambda x: second(first(x, *graph).relu(), *graph)[:seeds]
+
+
+def edge_features(edge_index: Tensor) -> Tensor:
+    drawn = torch.randn(edge_index.shape[1], 64, generator=torch.Generator().manual_seed(0))
+    return drawn.to(edge_index.device)
 
 
 def require_accelerate(device: str) -> Any:

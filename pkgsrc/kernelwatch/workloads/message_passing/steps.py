@@ -20,7 +20,8 @@ from kernelwatch.workloads.message_passing import models
 from kernelwatch.workloads.message_passing.case import METRICS
 
 LIBRARIES = {"PyG": "torch_geometric", "DGL": "dgl", "PyG-tunedops": "torch_geometric"}
-MODELS = ("GCN", "GraphSAGE", "GAT")
+_OF_PYG_ALONE = ("GraphConv", "GINE", "GATv2", "Transformer")
+MODELS = ("GCN", "GraphSAGE", "GAT", *_OF_PYG_ALONE)
 GRAPHS = {"full-graph": models.full_graph, "sampled-batch": models.sampled_batch}
 _LIMIT = 1e-2  # a ReLU whose input rounds across zero changes whole terms of a gradient
 
@@ -39,7 +40,8 @@ class StepCase(KernelCase):
     @property
     def preset(self) -> str:
         repeats_another = self.graph == "sampled-batch" and self.model != "GraphSAGE"
-        return ON_REQUEST if repeats_another else "default"
+        is_missing = self.library == "DGL" and self.model in _OF_PYG_ALONE
+        return ON_REQUEST if repeats_another or is_missing else "default"
 
     def kernel(self) -> Kernel:
         compat.allow_tf32(False)
@@ -69,9 +71,14 @@ class StepCase(KernelCase):
         if self.library != "PyG-tunedops":
             return forward
         tunedops = models.require_accelerate(self.device)
+        statuses = tunedops.accelerated(tunedops.accelerate(model)).values()
+        if left := [status for status in statuses if status.startswith("left")]:
+            raise NoNumber(Outcome.UNSUPPORTED, f"this commit's layers are {left[0]}")
         return models.accelerated(tunedops, model, forward, self.graph == "sampled-batch")
 
     def _require_dgl(self) -> None:
+        if self.model in _OF_PYG_ALONE:
+            raise NoNumber(Outcome.UNSUPPORTED, "this model is measured with PyG alone")
         dgl = require_library("dgl")
         importlib.import_module("dgl.nn")
         if self.graph == "sampled-batch" and not hasattr(dgl, "create_block"):
@@ -82,11 +89,19 @@ class StepCase(KernelCase):
             raise NoNumber(Outcome.NOT_INSTALLED, "this build of DGL has no CUDA kernels") from None
 
     def _forward(self, exact: Weights, layers: list[tuple[Tensor, int, int]], x: Tensor) -> Tensor:
-        layer = {"GCN": self._gcn, "GraphSAGE": _sage, "GAT": _gat}[self.model]
+        layer = {
+            "GCN": self._gcn,
+            "GraphSAGE": _sage,
+            "GAT": _gat,
+            "GraphConv": _graph_conv,
+            "GINE": _gine,
+            "GATv2": _gatv2,
+            "Transformer": _transformer,
+        }[self.model]
         for number, (edges, _, targets) in enumerate(layers):
             start = f"convs.{number}."
             own = {name[len(start) :]: w for name, w in exact.items() if name.startswith(start)}
-            if self.model != "GraphSAGE":
+            if self.model in ("GCN", "GAT", "GATv2"):
                 edges = torch.cat([edges, torch.arange(targets).expand(2, -1)], 1)
             x = layer(own, x.relu() if number else x, edges, targets)
             if self.model == "GAT":
@@ -132,9 +147,39 @@ def _gat(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
     h = (x @ _either(weights, "lin.weight", "lin_src.weight", "fc.weight").t()).view(len(x), 4, -1)
     of_source = (h * _either(weights, "att_src", "attn_l")).sum(2)[edges[0]]
     of_target = (h * _either(weights, "att_dst", "attn_r")).sum(2)[edges[1]]
-    scores = nn.functional.leaky_relu(of_source + of_target, 0.2).exp()
-    attention = scores / _sum(scores, edges[1], targets)[edges[1]]
-    return _sum(attention[:, :, None] * h[edges[0]], edges[1], targets)
+    return _attended(nn.functional.leaky_relu(of_source + of_target, 0.2), h, edges, targets)
+
+
+def _attended(scores: Tensor, values: Tensor, edges: Tensor, targets: int) -> Tensor:
+    attention = scores.exp() / _sum(scores.exp(), edges[1], targets)[edges[1]]
+    return _sum(attention[:, :, None] * values[edges[0]], edges[1], targets)
+
+
+def _graph_conv(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+    sums = _sum(x[edges[0]], edges[1], targets)
+    return _linear(weights, "lin_rel", sums) + _linear(weights, "lin_root", x)
+
+
+def _gine(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+    messages = (x[edges[0]] + models.edge_features(edges)).relu()
+    return _linear(weights, "nn", x + _sum(messages, edges[1], targets))
+
+
+def _gatv2(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+    left, right = (_linear(weights, name, x).view(len(x), 4, -1) for name in ("lin_l", "lin_r"))
+    scores = nn.functional.leaky_relu(left[edges[0]] + right[edges[1]], 0.2) * weights["att"]
+    return _attended(scores.sum(2), left, edges, targets).flatten(1) + weights["bias"]
+
+
+def _transformer(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
+    names = ("lin_key", "lin_query", "lin_value")
+    keys, queries, values = (_linear(weights, name, x).view(len(x), 4, -1) for name in names)
+    scores = (keys[edges[0]] * queries[edges[1]]).sum(2) / keys.shape[2] ** 0.5
+    return _attended(scores, values, edges, targets).flatten(1) + _linear(weights, "lin_skip", x)
+
+
+def _linear(weights: Weights, name: str, x: Tensor) -> Tensor:
+    return nn.functional.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
 
 
 def _joined_heads(heads: Tensor, bias: Tensor | None, *, average: bool) -> Tensor:
