@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class CompileKernels(BuildHookInterface):
-    """Its setting `destination` is the package's folder in the wheel."""
+    """Its setting `destination` is the package's folder, in a wheel that has others too."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
@@ -24,8 +24,8 @@ class CompileKernels(BuildHookInterface):
         except builder["NoCompiler"] as error:
             self.app.display_warning(f"tunedops is packaged without its CPU kernels: {error}")
             return
-        destination = self.config.get("destination", "tunedops")
+        destination = Path(self.config.get("destination", ""))
         for library in libraries:
-            build_data["force_include"][str(library)] = f"{destination}/{library.name}"
+            build_data["force_include"][str(library)] = str(destination / library.name)
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")

@@ -52,6 +52,8 @@ def test_a_wrong_result_is_seen(monkeypatch, name, code):
 def test_a_steps_gradients_are_those_of_its_equations(device, library, model, graph):
     if (device, library) == ("cuda", "DGL"):
         pytest.skip("PyPI's DGL has no CUDA kernels")
+    if library == "DGL" and model not in ("GCN", "GraphSAGE", "GAT"):
+        pytest.skip("this model is measured with PyG alone")
     assert relative_error(steps.StepCase(device, library, model, graph)) < 1e-4
 
 

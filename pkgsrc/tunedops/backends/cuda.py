@@ -195,7 +195,12 @@ class _Pass:
                 combine.launch(splits, _BLOCK, start + operands)
 
     def _compile(self, mode: tuple[bool, bool]) -> tuple[Kernel, Kernel]:
-        defines = (*self._defines, f"PRODUCT={mode[0]:d}", f"SDDMM={mode[1]:d}")
+        defines = (
+            *self._defines,
+            f"PRODUCT={mode[0]:d}",
+            f"SDDMM={mode[1]:d}",
+            f"TILED={self._layers > 1:d}",
+        )
         multiply, combine = (
             self._driver.kernel(self._device, "spmm.cu", name, *defines)
             for name in ("multiply", "combine")

@@ -73,13 +73,13 @@ def run(
         return
     is_small = nnz < _SMALL_GRAPH
     has_short_rows = nnz < _SHORT_ROW * height and not is_small
-    device, dtype = gathered.get_device(), gathered.dtype
-    bound = bind(name, "run", device, dtype, channels, by_edge, has_extra, has_short_rows)
+    is_wide = by_head and channels * gathered.element_size() >= 128 and heads <= MOST_LAYERS
+    layers = heads if is_wide and _overflows_l2(gathered) else 1
+    kernel = (name, "run", gathered.get_device(), gathered.dtype, channels)
+    bound = bind(*kernel, by_edge, has_extra, has_short_rows, layers > 1)
     piece = _PIECE_OF_A_SMALL_GRAPH if is_small else max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
     graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
     sizes, slots = (height, heads, channels, piece), None
-    is_wide = by_head and channels * gathered.element_size() >= 128 and heads <= MOST_LAYERS
-    layers = heads if is_wide and _overflows_l2(gathered) else 1
     if (rows.profile.longest if isinstance(rows, Layout) else nnz) > piece:
         pieces = (nnz - 1) // piece
         slots = gathered.new_empty(pieces * heads * bound.slot_bytes, dtype=torch.uint8)
@@ -130,11 +130,12 @@ def bind(
     by_edge: bool,
     has_extra: bool,
     has_short_rows: bool,
+    by_head: bool = False,
 ) -> _Bound:
     file, state_vectors, state_numbers = KERNELS[name]
     size = torch.finfo(dtype).bits // 8
     vector = math.gcd(channels, 16 // size)
-    lanes, unroll = _team(name, channels // vector, by_edge, has_short_rows)
+    lanes, unroll = _team(name, channels // vector, by_edge, has_short_rows, by_head)
     all_loads = -(-channels // (vector * lanes))
     # More would not fit a thread's registers, but a pair's score needs its whole head.
     tiles = 1 if file == "pairs.cu" else -(-all_loads // min(4, 16 // vector))
@@ -144,12 +145,15 @@ def bind(
         *(f"KERNEL={name}", f"ELEMENT={ELEMENTS[dtype]}", f"VECTOR={vector}", f"LANES={lanes}"),
         *(f"LOADS={loads}", f"UNROLL={unroll}", f"BLOCK={_BLOCK}", f"STATE={state}"),
         *(f"BY_EDGE={by_edge:d}", f"DOTS={has_extra:d}", f"FOR_BACKWARD={has_extra:d}"),
+        f"BY_HEAD={by_head:d}",
     )
     kernel = cuda_driver().kernel(device, file, entry, *defines)
     return _Bound(kernel, lanes, tiles * lanes * state * max(size, 4))
 
 
-def _team(name: str, vectors: int, by_edge: bool, has_short_rows: bool) -> tuple[int, int]:
+def _team(
+    name: str, vectors: int, by_edge: bool, has_short_rows: bool, by_head: bool
+) -> tuple[int, int]:
     """The lanes for a head of so many vectors, and the entries that they gather at once."""
     full = 1 << (vectors - 1).bit_length()
     if name == "ExtremeGradient":
@@ -160,7 +164,7 @@ def _team(name: str, vectors: int, by_edge: bool, has_short_rows: bool) -> tuple
         share, unroll = 2, 1
     elif name in _OF_PAIRS:
         share, unroll = _OF_PAIRS[name] if full <= 32 else (1, 1)
-    elif name in ("Sum", "Mean") and full == _SLICE_BYTES // 16:
+    elif name in ("Sum", "Mean") and by_head:
         share, unroll = 2 if by_edge else 1, 2
     else:
         share, unroll = 1, 4 if full <= 32 else 2

@@ -116,7 +116,8 @@ struct Extreme : Weighted {
     EACH_LOAD(k) EACH_ELEMENT(j) {
       Wide& best = state.best[k][j];
       best = degree ? sign * best + 0 : 0;
-      state.ties[k][j] += best == 0;  // torch counts the zero that it scatters into
+      // torch counts the zero that it scatters into.
+      state.ties[k][j] = best == best ? state.ties[k][j] + (best == 0) : best;
     }
     team.store(a.out, row, state.best);
     if (a.ties) team.store_wide(a.ties, row, state.ties);
@@ -133,8 +134,10 @@ struct ExtremeGradient : Sum {
     WidePack shares[LOADS];
   };
 
+  // An output that is NaN gives its share, which is NaN, to every message, as in torch.
   __device__ bool won(const Message& message, int k, int j) const {
-    return rounded(message, own[k].at[j]) == widen(message.row[k].at[j]);
+    const Wide x = rounded(message, own[k].at[j]), out = widen(message.row[k].at[j]);
+    return !(x < out || x > out);
   }
 
   __device__ void follow(int col, Message& message) const {
@@ -148,12 +151,9 @@ struct ExtremeGradient : Sum {
   __device__ void add(int edge, const Message& message) {
     Wide dot = 0;
     EACH_LOAD(k) EACH_ELEMENT(j) {
-      // An output that is NaN has no winner, and gives a NaN to every message, as in torch.
-      const Wide out = widen(message.row[k].at[j]);
-      if (!won(message, k, j) && out == out) continue;
-      const Wide share = out == out ? message.shares[k].at[j] : out;
-      state.sums[k][j] += weight(message) * share;
-      dot += widen(own[k].at[j]) * share;
+      if (!won(message, k, j)) continue;
+      state.sums[k][j] += weight(message) * message.shares[k].at[j];
+      dot += widen(own[k].at[j]) * message.shares[k].at[j];
     }
     if (DOTS) team.add_up(a.of_values + team.of_head(edge), dot);
   }

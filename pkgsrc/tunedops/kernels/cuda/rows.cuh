@@ -5,7 +5,7 @@
 // launch reduces the pieces that continue a long row, each into its slot. In the second, a row's team
 // reduces what comes before them, and merges the slots in their order.
 //
-// A grid with a second dimension takes one head after another, so that a head's channels stay in L2.
+// With BY_HEAD, the grid's second dimension takes one head after another, so that a head's channels stay in L2.
 #pragma once
 #include "numbers.cuh"
 
@@ -35,9 +35,8 @@ struct Team {
 
   __device__ explicit Team(const Rows& g) : g(g) {
     const i64 number = (blockIdx.x * (i64)blockDim.x + threadIdx.x) / LANES;
-    const bool has_one_head = g.heads == gridDim.y;
-    task = has_one_head ? number : number / g.heads;
-    head = has_one_head ? blockIdx.y : number - task * g.heads;
+    task = BY_HEAD || g.heads == 1 ? number : number / g.heads;
+    head = BY_HEAD ? blockIdx.y : number - task * g.heads;
   }
 
   // In an array with a number for each node, or edge, and head.

@@ -3,7 +3,7 @@
 //   SDDMM:    sddmm[edge] = own[row] . gathered[col], stored as SDDMM_ELEMENT
 // A team of LANES threads spans a row, with LOADS vectors each, and gathers UNROLL rows at once.
 // A short row has one team. A piece of a long row has all the teams of a block of BLOCK threads.
-// A grid with a second dimension takes one tile of the columns after another, each for all rows.
+// With TILED, the grid's second dimension takes one tile of the columns after another, each for all rows.
 // With SLICED, `gathered` is a padded copy of some columns, and `out` points at the first of them.
 #include "numbers.cuh"
 
@@ -76,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) multiply(const Arguments a) 
   const unsigned stride = is_piece ? kTeams * UNROLL : UNROLL;
   const unsigned team_mask = ~0u >> (32 - LANES) << (threadIdx.x % 32 - lane);
 
-  for (i64 tile = blockIdx.y * (LOADS * kStep); tile < a.width; tile += gridDim.y * (LOADS * kStep)) {
+  for (i64 tile = TILED ? blockIdx.y * (LOADS * kStep) : 0; tile < a.width; tile += (TILED ? gridDim.y : 1) * (LOADS * kStep)) {
     const i64 start = tile + lane * VECTOR;
     bool inside[LOADS];
     Wide sums[LOADS][VECTOR] = {};
