@@ -120,7 +120,7 @@ function showCase(listed, histories, asked) {
   const go = ({ machine, axis }, metric) =>
     (location.hash = fragment({ case: asked.get("case"), machine, axis, metric }));
   const metrics = benchmarks.map((name) => [name, RESULTS.benchmarks[name].metric]);
-  const places = holders.map(({ history }, at) => [`${at}`, `${history.axis} on ${history.machine}`]);
+  const places = holders.map(({ history }, at) => [`${at}`, `${history.axis} on ${history.label}`]);
   const here = `${holders.findIndex((holder) => holder.history === history)}`;
   return [
     html("h1", {}, listed.title),

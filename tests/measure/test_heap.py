@@ -40,3 +40,13 @@ def test_the_warm_up_ends_once_the_heap_rests_or_at_its_limits(
     monkeypatch.setattr(heap.time, "perf_counter", lambda: sum(made))
     assert heap.settle(lambda: made.append(seconds) or seconds) == seconds
     assert len(made) == calls
+
+
+@pytest.mark.parametrize(
+    ("grows_in", "kept"), [((), [1, 2]), ((2, 3), [1, 4]), (range(99), [9, 10])]
+)
+def test_a_sample_that_grew_a_kept_heap_is_repeated_but_not_for_ever(monkeypatch, grows_in, kept):
+    made = []
+    monkeypatch.setattr(heap._libc, "sbrk", lambda _: 2**20 * sum(n in grows_in for n in made))
+    sample = heap.without_growth(lambda: made.append(len(made) + 1) or len(made))
+    assert [sample(), sample()] == kept

@@ -16,9 +16,9 @@ from kernelwatch.results import points
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.site import findings
 from kernelwatch.site.links import case_link
-from kernelwatch.site.pages import front
+from kernelwatch.site.pages import front, machines, spmm
 
-PAGES = "index upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
+PAGES = "index findings upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
 CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
 CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
@@ -81,7 +81,9 @@ def test_every_link_leads_to_a_file_or_a_case(published):
     assert len(links) > 500
     for link in links - {"data:,"}:
         path, _, state = link.replace("&amp;", "&").replace("&#39;", "'").partition("#")
-        assert (published / path).is_file() if path else f'id="{state}"' in "".join(texts), link
+        assert (published / path).is_file() or not path, link
+        if state and path in ("", "findings.html"):
+            assert f'id="{state}"' in "".join(texts), link
         if path == "cases.html" and state:
             asked = dict(urllib.parse.parse_qsl(state))
             axis = asked.get("axis", RELEASES)
@@ -102,7 +104,7 @@ def test_a_link_opens_its_case_in_short_and_in_full(browser, published, site):
             title = "torch.sparse.mm on CSR, graph uniform-n10k-e40k-w64"
             assert page.locator("h1").inner_text() == title
             chosen = page.locator("option:checked").all_inner_texts()
-            assert chosen == ["forward+backward memory", f"releases on {history.machine}"]
+            assert chosen == ["forward+backward memory", f"releases on {history.label}"]
 
 
 @pytest.mark.parametrize("from_disk", [True, False])
@@ -116,6 +118,9 @@ def test_pages_draw_and_fit_a_phone_in_the_dark(browser, published, from_disk):
                     figure.locator(".plot svg .line path").first.wait_for(state="attached")
                 assert page.locator("h1").inner_text()
                 assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+                if from_disk:  # no table hides a digit, a star or a square
+                    hides = "boxes => boxes.some(box => box.scrollWidth > box.clientWidth + 1)"
+                    assert not page.locator(".scroll").evaluate_all(hides), name
             colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
             assert (colour == "rgb(255, 255, 255)") != from_disk
 
@@ -150,7 +155,11 @@ def test_an_upgrade_is_chosen_and_shared(browser, published):
 
 
 @pytest.mark.parametrize(
-    "typed", ["torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT", "tunedops.accelerate"]
+    "typed",
+    [
+        *("torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT", "tunedops.accelerate"),
+        *("torch.gather", "nn.Dropout", "fp16", "bf16", "bernoulli", "power-law"),
+    ],
 )
 def test_search_knows_the_names_that_users_type(browser, published, typed):
     with visit(browser, published.as_uri()) as page:
@@ -158,6 +167,71 @@ def test_search_knows_the_names_that_users_type(browser, published, typed):
         everything = page.locator(".cases a").all_inner_texts()
         page.get_by_label("Search").fill(typed)
         assert [] != page.locator(".cases a").all_inner_texts() != everything
+
+
+def test_the_pages_are_light_and_written_for_people(published):
+    assert (published / "index.html").stat().st_size < 300_000
+    for name in set(PAGES) - {"machines"}:  # which gives each one's name for `machines.toml`
+        text = re.sub(
+            r"(?s)<(pre|script).*?</\1>|<[^>]*>", " ", (published / f"{name}.html").read_text()
+        )
+        assert not re.findall(r"\bf\d+m\d+\b|\de\+\d+×|1e-17\b", text), name
+
+
+def rows_of(blocks):
+    for block in blocks:
+        yield from getattr(block, "rows", ())
+        yield from rows_of(getattr(block, "blocks", ()))
+
+
+def test_a_printed_ratio_is_that_of_the_printed_numbers(site):
+    scales = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1, "B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
+
+    def number(entry):
+        figure, unit = entry.text.lstrip("~").split()[:2]
+        return float(figure) * scales[unit]
+
+    pages = (spmm.build(site), machines.build(site))
+    ranked = [
+        row
+        for page in pages
+        for row in rows_of(page.blocks)
+        if any(getattr(e, "best", 0) for e in row)
+    ]
+    assert len(ranked) > 100
+    for _, *entries in ranked:
+        (least,) = {number(entry) for entry in entries if entry.best}
+        for entry in (entry for entry in entries if entry.aside.endswith("×")):
+            assert float(entry.aside[:-1].replace(",", "")) == pytest.approx(
+                number(entry) / least, rel=0.05
+            )
+
+
+def test_an_upgrade_names_both_stacks_and_its_reasons_and_keeps_its_releases(
+    browser, published, site
+):
+    base = f"{published.as_uri()}/upgrade.html"
+    with visit(browser, published.as_uri()) as page:
+        page.goto(f"{base}#from=dgl-1.1.3&to=dgl-2.1.0")
+        stacks = page.locator("#stacks").inner_text()
+        assert "torch 2.2.1" in stacks and "a torch after 2.2.1" in stacks
+        page.goto(f"{base}#from=torch-2.15.0&to=torch-2.16.0")
+        page.locator("[data-effect=broken] summary", has_text="jit").first.wait_for()
+        page.goto(f"{base}#from=torch-2.15.0&to=torch-2.16.0&using=torch-sparse")
+        page.get_by_text("Nothing of torch-sparse was compared").wait_for()
+        page.goto(f"{base}#from=torch-1.13.1&to=torch-2.13.0")
+        other = releases_on(site, ZEN_3)
+        page.locator("select[name=Machine]").select_option(other.machine)
+        page.locator("#coverage", has_text="Zen 3").wait_for()
+        assert page.locator("pre").inner_text().endswith("torch-1.13.1 torch-2.13.0")
+
+
+def test_no_operator_takes_more_than_its_call(site):
+    timed = [step for step in site.steps if step.series.unit == "seconds" and step.operators]
+    assert timed
+    for step in timed:
+        for side, whole in zip(("before", "after"), step.judged.values, strict=True):
+            assert sum(getattr(one, side).time for one in step.operators) < 1.2 * whole
 
 
 def test_a_step_is_listed_everywhere_or_nowhere(browser, published, site):
@@ -185,8 +259,8 @@ def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, publi
     base = published.as_uri()
     with visit(browser, base) as page:
         page.goto(f"{base}/index.html")
-        assert "2 cores of Intel Xeon, 2 cores of AMD EPYC, NVIDIA" in page.inner_text("main")
-        assert not re.search(r"CPU \(.*\), (PyG|DGL|NumPy) \d", page.text_content("main"))
+        assert re.search(r"H200, 1 torch release\b", page.inner_text(".lead"))
+        assert not re.search(r"CPU, .*: (PyG|DGL|NumPy) \d", page.text_content("main"))
         page.goto(f"{base}/upgrade.html#from=dgl-1.0.4&to=dgl-1.1.3")
         page.locator("[data-effect=slower] summary", has_text="DGL's gspmm").first.wait_for()
 
@@ -251,9 +325,9 @@ def test_the_summary_of_a_long_upgrade_fits_a_screen_and_leads_with_dropout():
 
 def test_a_large_power_law_graph_has_a_backend_on_a_cpu_and_on_a_gpu(site):
     answers = {
-        section.title.split()[0]: row[1:]
+        section.title[:3]: row[1:]
         for section in front.build(site).winners
-        for row in section.blocks[1].rows
+        for row in section.blocks[0].rows
         if not section.folded and row[0].startswith("large power-law")
     }
     assert set(answers) == {"CPU", "GPU"}

@@ -27,7 +27,7 @@ from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.runs import Ring, Round, Side
 
 _REPEATED = 2  # crashes in a row that outweigh earlier numbers
-_SHARED_ROUNDS = 4  # that every time has
+_SHARED_ROUNDS = 3  # that every time has
 
 
 @dataclass(eq=False)

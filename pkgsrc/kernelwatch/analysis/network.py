@@ -133,13 +133,16 @@ class _Block:
         return found
 
     def contrast(self, before: Node, after: Node) -> Estimate:
-        """Its degrees of freedom are Satterthwaite's, from each edge's part of its variance."""
+        """Its degrees of freedom are Satterthwaite's, from each edge's part of its variance.
+
+        A ring of n sides tells n/2 times as much about their scatter as a pair does.
+        """
         potentials = self._solve({after: 1.0, before: -1.0} if before != after else {})
         variance = spread = 0.0
         for edge, weight in self._edges:
             drop = potentials.get(edge.after, 0) - potentials.get(edge.before, 0)
             variance += (part := weight * drop**2)
-            spread += part**2 / edge.estimate.freedom / edge.share**2
+            spread += part**2 / edge.estimate.freedom / edge.share
         log = self.logs.get(after, 0) - self.logs.get(before, 0)
         least = min(edge.estimate.freedom for edge, _ in self._edges)
         return Estimate(log, variance, max(variance**2 / spread, least) if spread else 1, 0)

@@ -16,8 +16,7 @@ from kernelwatch.project.releases import Release
 from kernelwatch.results import points
 
 _IN_THE_STACK = "kernelwatch.measure.serving.asv_benchmarks"
-# Each library that is preloaded takes a worker of its own, and these are quick to import.
-_NOT_PRELOADED = (libraries.ANY, "numpy", "scipy")
+_NOT_PRELOADED = (libraries.ANY, "numpy")  # which every worker has
 _DEFAULT_TIMEOUT = 60.0  # asv's
 
 
@@ -62,6 +61,9 @@ def _described(case: Case, entry: Mapping[str, Any], sees_helpers: bool, limit: 
     modules = " ".join(by_value.get(value, "") for value in named.values()).split()
     uses = [*libraries.with_needs(modules), *[libraries.ANY] * (not is_built_in)]
     slow = [module for module in modules if module not in _NOT_PRELOADED]
+    slow = ["scipy.sparse" if module == "scipy" else module for module in slow]
+    if not slow and is_built_in and any(value.startswith("tunedops") for value in named.values()):
+        slow.append("tunedops")  # beside a library, it would take a second worker for that too
     if libraries.ANY in uses and sees_helpers:
         slow.append(libraries.ANY)
     if entry.get("has_optimizer") and "torch_geometric" not in slow:

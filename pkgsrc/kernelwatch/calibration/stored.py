@@ -107,7 +107,7 @@ def run(project: Path, folder: Path, patterns: Sequence[str], quiet: int, loaded
     asv(folder, "publish")
     smallest, *_ = re.findall(
         r"half are known to within [\d.]+×",
-        (folder / "html/index.html").read_text("utf-8"),
+        (folder / "html/findings.html").read_text("utf-8"),
     )
     print(f"the site: {smallest}")
 

@@ -24,11 +24,11 @@ _SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budge
 
 @dataclass(frozen=True)
 class Plan:
-    fewest: int = 4  # rounds of each time, whatever the budget
+    fewest: int = 3  # rounds of each time, whatever the budget
     most: int = 12
     series_seconds: float = 0.05  # of turns, by each side in a round
     reach: float = 1.1  # the step that a time should show
-    seconds: float = 0.8  # after so long for each side of a time, it is left as wide as it is
+    seconds: float = 0.45  # after so long for each side of a time, it is left as wide as it is
     budget: float | None = None  # with one, rounds go on until each case has a verdict
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # each time is one sample

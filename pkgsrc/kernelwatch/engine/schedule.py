@@ -24,7 +24,7 @@ _ROOM = 0.6  # of the memory that is available, and of a GPU's, for the processe
 _MOST_SIDES = 96  # processes in one ring
 _CONTEXT_SHARE = 0.01  # of a GPU's memory, for a process's own
 _CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
-_ROUNDS_OF_WORKERS = 2  # before they are replaced; more where rounds are quicker than imports
+_ROUNDS_OF_WORKERS = 3  # before they are replaced; more where rounds are quicker than imports
 _FURTHER_ROUNDS = 1.5  # that an open case is expected to take
 
 Progress = Callable[[float, float], None]  # the seconds spent, and those that are foreseen
@@ -91,13 +91,10 @@ class Schedule:
                 self._visit(group)
             self._passes.workers.end_sessions()
             served += self._clock() - began
-            # What looks like a step is confirmed by workers that had no part in finding it.
-            is_owed = number < self._plan.fewest + _ROUNDS_OF_WORKERS + 1
-            if (
-                number
-                and not number % _ROUNDS_OF_WORKERS
-                and (is_owed or served > 2 * self._importing)
-            ):
+            # The owed rounds have two sets of workers, and a third confirms what looks like a step.
+            later = number - self._plan.fewest
+            is_due = later > 0 and not later % _ROUNDS_OF_WORKERS and served > 2 * self._importing
+            if is_due or number in (max(self._plan.fewest // 2, 1), self._plan.fewest):
                 self._passes.workers.close()
                 served = 0.0
 

@@ -22,6 +22,7 @@ _SETTLED_THRESHOLD = 32 * 2**20
 _CACHED_SIZES, _CACHED_BLOCKS = range(24, 1033, 16), 7  # what a thread's cache (tcache) holds
 _REST_CALLS, _REST_SECONDS = 7, 0.02  # the heap can rest for a few calls, and then grow again
 _MOST_CALLS, _MOST_SECONDS = 24, 0.15
+_MOST_REPEATS, _HARMLESS_GROWTH = 8, 2**18  # in a series; bytes
 
 
 def fix_thresholds() -> None:
@@ -67,6 +68,23 @@ def settle(call: Callable[[], float]) -> float:
         if at_rest or now + min(times) > began + _MOST_SECONDS:
             break
     return min(times)
+
+
+def without_growth(sample: Callable[[], float]) -> Callable[[], float]:
+    """For a heap that is kept: a sample during which it grew has paid for pages, and is repeated.
+
+    It can grow after any number of calls at rest. With a leak it always does, hence the limit.
+    """
+    _fill_thread_cache()
+    repeats = iter(range(_MOST_REPEATS))
+
+    def repeated() -> float:
+        while True:
+            end, seconds = _libc.sbrk(0), sample()
+            if _libc.sbrk(0) - end < _HARMLESS_GROWTH or next(repeats, None) is None:
+                return seconds
+
+    return repeated
 
 
 def _fill_thread_cache() -> None:

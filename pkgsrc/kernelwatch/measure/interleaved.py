@@ -39,7 +39,7 @@ class Turns(Generic[_Sample]):
 
 def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
     """Whether a series may end, in which each process has worked for about so long."""
-    fewest = 4 if seconds < 4 * budget else 2 if seconds < 2 else 1
+    fewest = 8 if seconds < 2 * budget else 4 if seconds < 4 * budget else 2 if seconds < 2 else 1
     return turns >= _MOST_TURNS or (turns >= fewest and seconds >= budget)
 
 
@@ -92,7 +92,8 @@ def time_in_turns(
     """`seconds(n)` makes n calls and returns the time of one. Quick calls are batched."""
     if settings.one_sample():
         return time_reading([seconds(1)])
-    quickest, batch = heap.settle(lambda: seconds(1)), 1
+    is_kept = settings.asked(settings.KEEP_HEAP)
+    quickest, batch = seconds(1) if is_kept else heap.settle(lambda: seconds(1)), 1
 
     def sample() -> float:
         nonlocal quickest, batch
@@ -103,7 +104,7 @@ def time_in_turns(
         quickest = min(quickest, taken)
         return taken
 
-    turns = take_turns(sample, cores=cores)
+    turns = take_turns(heap.without_growth(sample) if is_kept else sample, cores=cores)
     return time_reading(turns.samples, batch).with_details(**turns.details)
 
 

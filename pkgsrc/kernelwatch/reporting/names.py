@@ -52,7 +52,32 @@ _BACKENDS = {
     "pyg_layers_sparse_tensor": "PyG's layers on SparseTensor",
     "tunedops_layers": "tunedops.nn",
 }
-_LAYERS = {"GCN": "GCNConv GraphConv", "GRAPHSAGE": "SAGEConv", "GAT": "GATConv", "GIN": "GINConv"}
+_SYNONYMS = {  # by a word of a parameter's value, in lower case
+    "gcn": "GCNConv GraphConv",
+    "graphsage": "SAGEConv",
+    **{name.lower(): f"{name}Conv" for name in ("GAT", "GATv2", "GIN", "GINE", "Transformer")},
+    "dropout": "nn.Dropout bernoulli_",
+    "linear": "nn.Linear",
+    "float16": "fp16 half",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float64": "fp64 double",
+    "powerlaw": "power-law",
+}
+_DESIGNS = {  # by a CPU's family and model
+    "f23m1": "Zen 1",
+    "f23m49": "Zen 2",
+    "f25m1": "Zen 3",
+    "f25m17": "Zen 4",
+    "f26m2": "Zen 5",
+    "f6m85": "Skylake",
+    "f6m106": "Ice Lake",
+    "f6m143": "Sapphire Rapids",
+    "f6m167": "Rocket Lake",
+    "f6m173": "Granite Rapids",
+    "f6m207": "Emerald Rapids",
+}
+_MODEL = re.compile(r"\bf\d+m\d+\b")
 _LIBRARIES = {  # by the start of a parameter's value, in lower case
     "pyg-tunedops": "tunedops",
     "pyg": "PyG",
@@ -115,10 +140,12 @@ def library(benchmark: str, params: Params) -> str:
 
 def search_words(benchmark: str, params: Params) -> str:
     """Other names under which a reader may look for a case."""
-    words = [_LAYERS.get(value.upper(), "") for value in points.plain(params)]
+    values = points.plain(params)
+    words = [_SYNONYMS.get(part, "") for v in values for part in re.split(r"\W+", v.lower())]
+    words += [f"torch.{name}" for value in values for name in re.findall(r"\.(\w+)\(", value)]
     used = library(benchmark, params)
     words += [used, "torch_geometric torch-geometric" if used == "PyG" else ""]
-    return " ".join(filter(None, words))
+    return " ".join(dict.fromkeys(filter(None, words)))
 
 
 def _pairs(named: dict[str, str]) -> str:
@@ -132,8 +159,17 @@ def point(name: str) -> str:
     return f"{libraries.of_distribution(distribution).label} {version}"
 
 
+def cpu(known: dict[str, str]) -> str:
+    name = known.get("cpu", "a CPU")
+    design = _DESIGNS.get("".join(_MODEL.findall(name)))
+    name = re.sub(r"\((R|TM)\)| (Processor|CPU)| @.*", "", _MODEL.sub("", name)).strip()
+    return f"{known.get('num_cpu', '?')} cores of {name}" + (f" ({design})" if design else "")
+
+
 def hardware(known: dict[str, str]) -> str:
-    gpu = "" if known.get("gpu", "none") == "none" else f" with {known['gpu']}"
-    cpu = re.sub(r" f\d+m\d+$", "", known.get("cpu", "a CPU"))  # its family and model
-    cpu = re.sub(r"\((R|TM)\)| (Processor|CPU)| @.*", "", cpu)
-    return f"{known.get('num_cpu', '?')} cores of {cpu}{gpu}"
+    return cpu(known) + ("" if known.get("gpu", "none") == "none" else f" with {known['gpu']}")
+
+
+def machine(name: str, known: dict[str, str]) -> str:
+    """Its owner's name for it, unless that was made up from its hardware."""
+    return hardware(known) if _MODEL.search(name) else name

@@ -29,7 +29,18 @@ def shown(cell: Cell, unit: str) -> str:
 
 
 def ratio(value: float) -> str:
-    return f"{value:.2f}" if 0.1 <= value < 99.995 else f"{value:.3g}"
+    return (
+        f"{value:.2f}"
+        if 0.1 <= value < 99.995
+        else f"{value:.3g}"
+        if value < 1
+        else digits(value, 3, "")
+    )
+
+
+def digits(value: float, count: int, separator: str = ",") -> str:
+    """Rounded to so many, and written out however large it is."""
+    return f"{float(f'{value:.{count}g}'):{separator}.16g}"
 
 
 def case_label(benchmark: str, params: tuple[str, ...]) -> str:
@@ -37,7 +48,7 @@ def case_label(benchmark: str, params: tuple[str, ...]) -> str:
 
 
 def times(factor: float) -> str:
-    return f"{factor:.2f}×" if factor < 1.5 else f"{float(f'{factor:.2g}'):,g}×"
+    return f"{factor:.2f}×" if factor < 1.5 else f"{digits(factor, 2)}×"
 
 
 def counted(number: int, noun: str) -> str:
@@ -51,7 +62,7 @@ def listed(items: list[str]) -> str:
 def rate(value: float | None, limit: str) -> str:
     if value is None:
         return "unknown"
-    return f"{float(f'{value / 1e9:.3g}'):,g} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"
+    return f"{digits(value / 1e9, 3)} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"
 
 
 def duration(seconds: float) -> str:

@@ -28,6 +28,12 @@ def packages(before: Origin, after: Origin) -> list[str]:
     return sorted(moved, key=lambda key: (key != "torch", key in ("numpy", "scipy"), key))
 
 
+def software(origin: Origin) -> Origin:
+    """The release of each package, and the tree of the code under test."""
+    keys = origin.keys() - _OF_THE_STACK - (_CONDITIONS - {"tunedops", "subject"})
+    return {key: _public(origin[key]) or origin[key] for key in sorted(keys)}
+
+
 def agree(one: Origin, other: Origin) -> bool:
     """Whether two readings of a point measured the same software under the same settings."""
     if one == other:

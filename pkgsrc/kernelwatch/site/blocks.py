@@ -110,8 +110,10 @@ def by_device(
     sections: list[Block] = []
     seen = set()
     for one in filter(where, site.snapshots(prefix)):
-        blocks = [Text(f"Measured on {one.history.machine}."), *blocks_of(site, one)]
-        sections.append(Section(links.snapshot(one), blocks, folded=one.device in seen))
+        title, blocks = links.snapshot(one), blocks_of(site, one)
+        if one.history.label == one.history.machine:
+            blocks.insert(0, Text(f"Measured on {one.history.machine}."))
+        sections.append(Section(title, blocks, folded=one.device in seen))
         seen.add(one.device)
     return sections
 
@@ -132,6 +134,11 @@ def entry(site: Site, snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) 
     return Entry(text, link(snapshot, benchmark, key), gap=cell.value is None)
 
 
+def printed(cell: Cell) -> float:
+    """The number as it is shown, with no floor under it; 0 for a gap."""
+    return 0 if cell.value is None else float(f"{cell.reading.value or 0:.3g}")
+
+
 def doubts(cells: Iterable[Cell]) -> list[str]:
     """About a ratio of these. A machine's speed may have changed between their runs."""
     kinds = {bool(cell.pairing) for cell in cells if cell.value is not None}
@@ -147,7 +154,7 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
     rows: list[list[Entry | str]] = []
     for start in dict.fromkeys(key[:-1] for key in tried):
         keys = [(*start, column) for column in columns]
-        values = {key: value for key in keys if key in cells and (value := cells[key].value)}
+        values = {key: value for key in keys if key in cells and (value := printed(cells[key]))}
         least = min(values.values(), default=1)
         rows.append(["; ".join([" ".join(start), *doubts(cells[key] for key in values)])])
         for key in keys:

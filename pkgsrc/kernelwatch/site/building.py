@@ -21,7 +21,9 @@ def files_of(site: Site) -> dict[str, bytes]:
     def page(file: str, template: str, **values: object) -> None:
         texts[file] = rendering.render(template, file=file, **shared, **values)
 
-    page("index.html", "front.html", front=front.build(site), headlines=front.HEADLINES)
+    found = front.build(site)
+    page("index.html", "front.html", front=found, headlines=front.HEADLINES)
+    page("findings.html", "findings.html", front=found)
     for module in modules:
         page(f"{module.__name__.rpartition('.')[2]}.html", "page.html", page=module.build(site))
     for name in ("upgrade.html", "cases.html", "explorer.html"):

@@ -79,6 +79,7 @@ def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) 
         cases[suite_of(benchmark), params][benchmark.rpartition(".")[2]] = found | marked
     return {
         "machine": history.machine,
+        "label": history.label,
         "hardware": history.hardware,
         "axis": history.axis,
         "points": [

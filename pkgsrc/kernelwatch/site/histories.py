@@ -37,7 +37,11 @@ class History:
 
     @property
     def title(self) -> str:
-        return f"{point_noun(self.axis)}s on {self.machine}"
+        return f"{point_noun(self.axis)}s on {self.label}"
+
+    @property
+    def label(self) -> str:
+        return names.machine(self.machine, self.hardware)
 
     @property
     def on_releases(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from urllib.parse import urlencode
 
-from kernelwatch.reporting.names import point
+from kernelwatch.reporting.names import cpu, point
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
 from kernelwatch.site.histories import History, Snapshot
@@ -14,12 +14,12 @@ from kernelwatch.site.histories import History, Snapshot
 def device(snapshot: Snapshot) -> str:
     hardware = snapshot.history.hardware
     if snapshot.device == "cuda":
-        return f"GPU ({hardware.get('gpu', 'unknown')})"
-    return f"CPU ({hardware.get('num_cpu', '?')} cores of {hardware.get('cpu', 'unknown')})"
+        return f"GPU, {hardware.get('gpu', 'unknown')}"
+    return f"CPU, {cpu(hardware)}"
 
 
 def snapshot(one: Snapshot) -> str:
-    return f"{device(one)}, {point(one.name)}"
+    return f"{device(one)}: {point(one.name)}"
 
 
 def case_link(history: History, benchmark: str, params: Params, at: str = "") -> str:

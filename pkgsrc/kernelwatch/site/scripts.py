@@ -9,13 +9,16 @@ from typing import Any
 
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Series
+from kernelwatch.measure import libraries
+from kernelwatch.project import compatibility
 from kernelwatch.reporting import names, summaries
 from kernelwatch.reporting.text import shown, times
-from kernelwatch.results.axes import MAIN
-from kernelwatch.results.points import is_minor
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.axes import MAIN, RELEASES
+from kernelwatch.results.points import Cell, is_minor
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
-from kernelwatch.site.exports import to_json
+from kernelwatch.site.exports import Numbering, to_json
 from kernelwatch.site.histories import History, Site
 
 _LETTERS = dict(zip(Verdict, "BSiFf=x", strict=True))
@@ -71,6 +74,7 @@ def of_upgrades(site: Site) -> dict[str, str]:
         listing.append(
             {
                 "machine": history.machine,
+                "label": history.label,
                 "hardware": names.hardware(history.hardware),
                 "axis": history.axis,
                 "library": names.point(next(iter(history.points))).rpartition(" ")[0],
@@ -98,7 +102,7 @@ def _words(*verdicts: Verdict) -> list[str]:
 
 def _upgrades(site: Site, history: History) -> dict[str, Any]:
     """Pairs of points are in the order (0, 1), (0, 2), … (1, 2), …"""
-    cases = []
+    cases, origins, reasons = [], Numbering(), Numbering()
     timings: dict[int, list[Judgement]] = defaultdict(list)
     for one in filter(history.holds, site.series):
         cells = [history.cell(name, one.benchmark, one.params) for name in history.points]
@@ -106,19 +110,40 @@ def _upgrades(site: Site, history: History) -> dict[str, Any]:
         for at, pair in enumerate(judged if one.unit == "seconds" else ()):
             timings[at] += [pair] * (not is_minor(one.benchmark))
         ratios = [pair.ratio or 0 for pair in judged if pair.verdict.is_change]
-        case = {
+        case: dict[str, Any] = {
             "shown": [cell and shown(cell, one.unit) for cell in cells],
             "works": "".join("01"[bool(cell and cell.value is not None)] for cell in cells),
             "verdicts": "".join(_LETTERS[pair.verdict] for pair in judged),
             # For each verdict that is a change.
             "sizes": " ".join(times(max(r, 1 / r))[:-1] if r else "" for r in ratios),
+            "origins": [cell and origins(_versions(cell)) for cell in cells],
         }
+        if any(cell and cell.value is None for cell in cells):
+            case["reasons"] = [cell and reasons(cell.reading.reason) for cell in cells]
         cases.append(_described(site, history, one) | case)
     count = len(history.points) * (len(history.points) - 1) // 2
     return {
         "cases": cases,
         "sensitivity": [summaries.sensitivity(timings[at]) for at in range(count)],
+        "origins": [dict(versions) for versions in origins.values],
+        "reasons": list(reasons.values),
+        "limits": [_limit(site, name) for name in history.points],
     }
+
+
+def _versions(cell: Cell) -> tuple[tuple[str, str], ...]:
+    found = provenance_diff.software(cell.reading.provenance)
+    return tuple((libraries.label(key), version) for key, version in found.items())
+
+
+def _limit(site: Site, name: str) -> str:
+    """The releases of torch that a library's release runs with, unless that is all the newest."""
+    distribution, _, version = name.rpartition("-")
+    torches = [row.torch for row in site.rows.axes[RELEASES]]
+    usable = [torch for torch in torches if compatibility.runs(distribution, version, torch)]
+    if not usable or usable[-1] == torches[-1]:
+        return ""
+    return f"{names.point(name)} cannot be imported with a torch after {usable[-1]}."
 
 
 def _described(site: Site, history: History, one: Series) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.project.releases import Releases
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import point_noun
-from kernelwatch.results import axes, provenance_diff
+from kernelwatch.results import axes, machines, provenance_diff
 from kernelwatch.results.points import Cell, Params, Point, plain
 from kernelwatch.site import rendering
 
@@ -84,7 +85,7 @@ def render(
             grids = [_grid(definition, series) for definition in definitions]
             sections.append(
                 Section(
-                    machine,
+                    names.machine(machine, machines.of(series[-1].header)),
                     "Latest commits" if axis == axes.MAIN else f"{point_noun(axis)}s",
                     _columns(series, rows),
                     [grid for grid in grids if grid.rows or grid.skips],

@@ -85,9 +85,10 @@ class Problem:
                 raise RuntimeError(tunedops.accelerated(network))
         return network.train()
 
-    def step(self, network: nn.Module, graph: Tensor, forward: Any = None, **options: Any) -> Call:
-        options.setdefault("fused", True)
-        optimizer = torch.optim.Adam(network.parameters(), 1e-4, **options)
+    def step(
+        self, network: nn.Module, graph: Tensor, forward: Any = None, capturable: bool = False
+    ) -> Call:
+        optimizer = torch.optim.Adam(network.parameters(), 1e-4, fused=True, capturable=capturable)
 
         def step() -> None:
             optimizer.zero_grad()
@@ -158,8 +159,6 @@ def small_rows(device: Device) -> Iterator[list[str]]:
     graphed = torch.cuda.make_graphed_callables(copy.deepcopy(ours), (problem.x, index))
     calls["tunedops"] = problem.step(graphed, index)  # type: ignore[arg-type]
     yield _row(device, "the same, ours by `make_graphed_callables`", calls)
-    usual = problem.step(copy.deepcopy(theirs), index, fused=False, foreach=True)
-    yield _row(device, "that, against PyG with the default Adam", {**calls, "eager": usual})
     calls["tunedops"] = problem.step(ours, index, torch.compile(ours, mode="reduce-overhead"))
     yield _row(device, "the same, ours by `reduce-overhead`", calls)
     calls["tunedops"] = captured(problem, is_ours=True)

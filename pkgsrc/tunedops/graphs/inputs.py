@@ -23,7 +23,13 @@ def check_edge_index(edge_index: Tensor) -> Tensor:
 
 
 def of_edge_index(
-    edge_index: Tensor, height: int, sources: int, *, flipped: bool = False, by_edge: bool = True
+    edge_index: Tensor,
+    height: int,
+    sources: int,
+    *,
+    flipped: bool = False,
+    by_edge: bool = True,
+    is_private: bool = False,
 ) -> Edges:
     """Messages flow from its first row to its second, unless it is `flipped`."""
     shape, step = (height, sources), -1 if flipped else 1
@@ -35,7 +41,7 @@ def of_edge_index(
     if is_borrowed(edge_index):
         cols, rows = edge_index.unbind()[::step]
         return BorrowedEdges(rows, cols, shape, by_edge)
-    return remembered(edge_index, (flipped, shape), [edge_index], make)
+    return remembered(edge_index, (flipped, shape), [edge_index], make, is_private=is_private)
 
 
 def of_sparse(matrix: Tensor) -> tuple[Edges, Tensor]:

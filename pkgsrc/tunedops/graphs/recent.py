@@ -23,6 +23,7 @@ class _Graph(NamedTuple):
     indices: list[Tensor]  # copies
     edges: Edges
     owners: dict[int, weakref.ref[Tensor]]  # the caller's tensors that have come with them, by id
+    versions: dict[int, int | None]  # of the private ones, when they last came
 
 
 _graphs: dict[int, _Graph] = {}  # by id, the latest last
@@ -57,21 +58,31 @@ def is_borrowed(graph: Tensor) -> bool:
 
 
 def remembered(
-    owner: Tensor, kind: object, indices: Sequence[Tensor], make: Callable[..., Edges]
+    owner: Tensor,
+    kind: object,
+    indices: Sequence[Tensor],
+    make: Callable[..., Edges],
+    *,
+    is_private: bool = False,
 ) -> Edges:
     """What was made for equal indices lately, or what `make` makes of copies of these.
 
     The contents are compared: an address or a version counter would miss some edits in place.
+    An owner that `is_private` to a layer gets no such edits, which spares a wait for a GPU.
     """
+    version = version_of(owner) if is_private else None
+    owner = owner if owner._base is None else owner._base
     kind = (kind, [(index.device, index.dtype) for index in indices])
     with _lock:
         for graph in reversed(list(_graphs.values())):
-            if graph.kind == kind and all(map(torch.equal, graph.indices, indices)):
+            is_known = version is not None and graph.versions.get(id(owner)) == version
+            if graph.kind == kind and (is_known or all(map(torch.equal, graph.indices, indices))):
                 break
         else:
             copies = [index.clone(memory_format=torch.contiguous_format) for index in indices]
-            graph = _Graph(kind, copies, make(*copies), {})
-        _keep(graph, owner if owner._base is None else owner._base)
+            graph = _Graph(kind, copies, make(*copies), {}, {})
+        _keep(graph, owner)
+        graph.versions[id(owner)] = version
     return graph.edges
 
 
@@ -82,6 +93,7 @@ def _keep(graph: _Graph, owner: Tensor) -> None:
         """Without the lock, which the thread that frees the tensor may be holding."""
         if kept := _graphs.get(key):
             kept.owners.pop(owner_key, None)
+            kept.versions.pop(owner_key, None)
             if not kept.owners:
                 _graphs.pop(key, None)
 

@@ -13,7 +13,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import torch_sparse
 
 from tunedops.backends.operands import may_autocast
-from tunedops.graphs.inputs import check_edge_index
+from tunedops.graphs.inputs import check_edge_index, of_edge_index
 from tunedops.layers import convolutions, status
 from tunedops.layers.convolutions import Features, Size
 from tunedops.layers.propagation import edges_of, is_matrix, obstacle_in_matrix
@@ -52,7 +52,11 @@ def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
     elif (
         self.normalize and cache and cache[1].dtype == narrow.dtype
     ):  # on a small graph, `propagate` would show
-        graph = calls.resolve(check_edge_index(edge_index), x.shape[0], narrow, flipped=flipped)
+        given: calls.AnyGraph = check_edge_index(edge_index)
+        # With loops added it is the layer's own tensor, and without them the caller's.
+        if self.add_self_loops and isinstance(given, Tensor) and not modes.is_compiling():
+            given = of_edge_index(given, x.shape[0], x.shape[0], flipped=flipped, is_private=True)
+        graph = calls.resolve(given, x.shape[0], narrow, flipped=flipped)
         out = reduce(graph, *checked(edge_index, edge_weight, narrow, "sum", casts=False), "sum")
         out = out if own_bias is None else out + own_bias
         status.record(self, status.ACCELERATED)

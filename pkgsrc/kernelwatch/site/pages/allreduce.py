@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from kernelwatch.reporting.text import quantity
+from kernelwatch.reporting import names
 from kernelwatch.site import blocks
-from kernelwatch.site.blocks import Block, Entry, Page, Table
+from kernelwatch.site.blocks import Block, Entry, Page, Section, Table
 from kernelwatch.site.histories import Site, Snapshot
 
 _TIME = "allreduce.AllReduce.track_time"
@@ -14,9 +14,9 @@ def build(site: Site) -> Page:
     missing = blocks.not_measured("There is no all-reduce result.", "asv run HEAD -b allreduce")
     return Page(
         "All-reduce",
-        "A sum over the ranks of one machine. The history keeps the slowest rank of each call;"
-        " each rank's own figure is its median. With more ranks than cores, they wait for a core.",
-        blocks.by_device(site, "allreduce.", _blocks) or missing,
+        "A sum over the ranks of one machine. The history keeps the slowest rank of each call."
+        " With more ranks than cores, they wait for a core.",
+        [*(blocks.by_device(site, "allreduce.", _blocks) or missing), *_by_release(site)],
     )
 
 
@@ -26,12 +26,33 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     most = max(map(len, each.values()), default=0)
     rows: list[list[Entry | str]] = [
         [
-            f"{key[0]} ranks, {key[1]} {key[2]}",
+            _label(key),
             blocks.entry(site, snapshot, _TIME, key),
-            *(Entry(quantity(one, "seconds"), bar=one / max(ranks)) for one in ranks),
+            *(Entry(f"{one / max(ranks):.0%}", bar=one / max(ranks)) for one in ranks),
             *[""] * (most - len(ranks)),
         ]
         for key, ranks in each.items()
     ]
     headers = ["case", "slowest of each call", *(f"rank {rank}" for rank in range(most))]
-    return [Table("A longer bar is a slower rank", headers, rows)]
+    return [Table("Each rank's median time, as a share of the slowest rank's", headers, rows)]
+
+
+def _label(key: tuple[str, ...]) -> str:
+    return f"{key[0]} ranks, {key[1]} {key[2]}"
+
+
+def _by_release(site: Site) -> list[Block]:
+    sections: list[Block] = []
+    for history in (history for history in site.histories if history.on_releases):
+        measured = [
+            one for name in history.points if (one := Snapshot(history, name, "cpu")).count(_TIME)
+        ]
+        keys = dict.fromkeys(key for one in measured for key in one.cells(_TIME))
+        rows: list[list[Entry | str]] = [
+            [names.point(one.name), *(blocks.entry(site, one, _TIME, key) for key in keys)]
+            for one in reversed(measured)
+        ]
+        if len(rows) > 1:
+            table = Table("", ["release", *map(_label, keys)], rows)
+            sections.append(Section(f"By release, on {history.label}", [table], bool(sections)))
+    return sections

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
-from kernelwatch.reporting.text import quantity, rate, times
-from kernelwatch.results.points import plain
+from kernelwatch.reporting.text import listed, rate, times
+from kernelwatch.results.points import Cell, plain
 from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot
@@ -14,7 +14,6 @@ from kernelwatch.site.histories import Site, Snapshot
 _DISTANCE, _MATMUL = "dtypes.Distance.track_", "dtypes.Matmul.track_"
 _KERNELS = [f"dtypes.{name}.track_time" for name in ("Matmul", "Clone", "Distance")]
 _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16")
-_LEAST_ERROR = 1e-17  # an exact result has no place on a log scale
 
 
 def build(site: Site) -> Page:
@@ -35,7 +34,7 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     shares = derived.shares(snapshot.point)
     hint = "Shares of the limit take the ceilings."
     return [
-        _half_precision(snapshot),
+        _half_precision(site, snapshot),
         *_time_against_error(snapshot, _MATMUL, "matmul", fixed=1),
         *_time_against_error(snapshot, _DISTANCE, "distance", fixed=2),
         Table("Ceilings", ["limit", "measured", "on paper"], rows),
@@ -44,29 +43,30 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     ]
 
 
-def _half_precision(snapshot: Snapshot) -> Table:
-    """At the largest size that has all three dtypes."""
+def _half_precision(site: Site, snapshot: Snapshot) -> Table:
+    """Of matmul and the distance with p = 2, at every size."""
     rows: list[list[Entry | str]] = []
     dtypes = ("float16", "float32", "float64")
     for suite, at in ((_MATMUL, 1), (_DISTANCE, 2)):
-        seconds, errors = (snapshot.cells(suite + name) for name in ("time", "relative_error"))
-        largest = {}
-        for key in sorted(seconds, key=lambda key: float(key[0])):
+        seconds = snapshot.cells(suite + "time")
+        halves = (key for key in seconds if key[at] == "float16" and key[1:at] in ((), ("2",)))
+        for key in sorted(halves, key=lambda key: (key[at + 1 :], float(key[0]))):
             keys = [(*key[:at], dtype, *key[at + 1 :]) for dtype in dtypes]
-            is_whole = all(k in errors and k in seconds and seconds[k].value for k in keys)
-            if is_whole and key[1:at] in ((), ("2",)):
-                largest[key[at + 1 :]] = keys
-        for method, keys in largest.items():
-            half, *wider = (seconds[key].value or 0 for key in keys)
-            speeds = [
-                f"{times(other / half)} faster" if other > half else f"{times(half / other)} slower"
-                for other in wider
-            ]
-            title = f"distance by {method[0]}" if method else "matmul"
-            found = (Entry(quantity(errors[key].reading.value or 0, "")) for key in keys)
-            rows.append([f"{title}, size {keys[0][0]}", *speeds, *found])
+            speeds = [_speed(seconds[key], seconds.get(wider)) for wider in keys[1:]]
+            errors = (blocks.entry(site, snapshot, suite + "relative_error", one) for one in keys)
+            title = f"distance by {key[-1]}" if suite == _DISTANCE else "matmul"
+            rows.append([f"{title}, size {key[0]}", *speeds, *errors])
     headers = ["", "against float32", "against float64", *(f"error in {d}" for d in dtypes)]
     return Table("What float16 gains and costs", headers, rows)
+
+
+def _speed(half: Cell, wider: Cell | None) -> Entry:
+    if not wider:
+        return Entry("not run", gap=True)
+    if gap := next((cell for cell in (half, wider) if not blocks.printed(cell)), None):
+        return Entry(gap.reading.outcome.value, gap=True)
+    gain = blocks.printed(wider) / blocks.printed(half)
+    return Entry(f"{times(gain)} faster" if gain >= 1 else f"{times(1 / gain)} slower")
 
 
 def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) -> list[Block]:
@@ -76,21 +76,25 @@ def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) 
     if not counts:
         return []
     size = max(counts, key=lambda key: (counts[key], float(key[0])))
-    lines = defaultdict(list)
-    for key, cell in seconds.items():
-        if key[:fixed] == size and cell.value and key in errors:
-            error = max(errors[key].reading.value or 0, _LEAST_ERROR)
+    lines, undrawn = defaultdict(list), []
+    for key, cell in (item for item in seconds.items() if item[0][:fixed] == size):
+        error = errors[key].reading.value if key in errors else None
+        if cell.value and error:
             link = blocks.link(snapshot, suite + "time", key)
             lines[key[fixed]].append(Dot(error, cell.value, " ".join(key[fixed + 1 :]), link))
-    return [
-        Chart(
-            f"Time against error: {title}, size {', p = '.join(size)}",
-            Axis("relative error"),
-            Axis("time", "seconds"),
-            [Line(name, lines[name], at) for at, name in enumerate(_DTYPES) if name in lines],
-            joined=False,
-        )
-    ]
+        else:
+            why = "its error was not measured" if error is None else "it is exact"
+            why = why if cell.value else cell.reading.outcome.value
+            undrawn.append(f"{' by '.join(key[fixed:])} ({why})")
+    chart = Chart(
+        f"Time against error: {title}, size {', p = '.join(size)}",
+        Axis("relative error"),
+        Axis("time", "seconds"),
+        [Line(name, lines[name], at) for at, name in enumerate(_DTYPES) if name in lines],
+        joined=False,
+    )
+    note = Text(f"Not in the chart of {title}: {listed(undrawn)}.")
+    return [block for block, shows in ((chart, lines), (note, undrawn)) if shows]
 
 
 def _shares(site: Site, snapshot: Snapshot, benchmark: str, every: list[derived.Share]) -> Table:

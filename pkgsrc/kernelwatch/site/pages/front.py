@@ -86,7 +86,7 @@ def _with_newest_release(site: Site, compared: list[History]) -> History | None:
 
 
 def _measured_on(history: History, finding: Finding) -> Finding:
-    return dataclasses.replace(finding, detail=f"{finding.detail} Measured on {history.machine}.")
+    return dataclasses.replace(finding, detail=f"{finding.detail} Measured on {history.label}.")
 
 
 def _with_news_from(other: Listing, story: Listing) -> Listing:
@@ -121,27 +121,25 @@ def _with_wrong_results(stories: list[Listing]) -> Listing:
 
 
 def _lead(site: Site) -> str:
-    names_by_axis: dict[str, set[str]] = {}
+    points: dict[str, dict[str, set[str]]] = {}  # by hardware and axis
     for history in site.histories:
-        names_by_axis.setdefault(history.axis, set()).update(history.points)
-    counts = [counted(len(found), point_noun(axis)) for axis, found in names_by_axis.items()]
-    if not counts:
+        gpu = history.hardware.get("gpu", "none")
+        where = "CPUs" if gpu == "none" else gpu
+        points.setdefault(where, {}).setdefault(history.axis, set()).update(history.points)
+    if not points:
         return ""
-    kinds = {names.hardware(history.hardware): history.hardware for history in site.histories}
-    gpus = sorted({known.get("gpu", "none") for known in kinds.values()} - {"none"})
-    first, *others = kinds
-    cpus = [name for name in others if kinds[name].get("gpu", "none") == "none"]
-    hardware = listed([first, *cpus, *(gpu for gpu in gpus if gpu not in first)])
-    stored = (point for history in site.histories for point in history.points.values())
-    tables = (table for point in stored for table in point.tables.values())
-    started = [table.finished for table in tables]
-    fresh = f" Last measured on {exports.day_of(max(started))}." if any(started) else ""
-    audience = "For people who train graph neural networks or use sparse PyTorch: the"
-    whose = "their operations" if site.has_our_suites else site.project
-    return (
-        f"{audience if site.has_our_suites else 'The'} time, peak memory"
-        f" and error of {whose} across {listed(counts)}, on {hardware}.{fresh}"
+    covered = "; ".join(
+        f"on {where}, "
+        + listed([counted(len(found), point_noun(axis)) for axis, found in by_axis.items()])
+        for where, by_axis in points.items()
     )
+    stored = (point for history in site.histories for point in history.points.values())
+    finished = [table.finished for point in stored for table in point.tables.values()]
+    fresh = f" Last measured on {exports.day_of(max(finished))}." if any(finished) else ""
+    audience = "For people who train graph neural networks or use sparse PyTorch: the"
+    start = f"{audience} time, peak memory and error of their operations"
+    start = start if site.has_our_suites else f"The time, peak memory and error of {site.project}"
+    return f"{start}. Measured {covered}.{fresh}"
 
 
 def _story(site: Site, history: History) -> Listing:
@@ -172,7 +170,7 @@ def _newest(site: Site, history: History) -> Newest:
     total = counted(counts.total(), "measurement")
     return Newest(
         f"{names.point(after)} against {names.point(before)}",
-        f"Of {total} on {history.machine}: {listed(parts) or 'none'}.",
+        f"Of {total} on {history.label}: {listed(parts) or 'none'}.",
         [_worse(site, word, found) for (word, _), found in sorted(causes.items())],
         links.upgrade_link(history, before, after),
     )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
 from kernelwatch.project import costs
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import rate, times
-from kernelwatch.results.points import is_minor, suite_of
+from kernelwatch.reporting.text import digits, rate, times
+from kernelwatch.results import provenance_diff
+from kernelwatch.results.points import METHOD, Cell, is_minor, suite_of
 from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot
@@ -59,8 +60,8 @@ def build(site: Site) -> Page:
         found.append(Section("Bandwidth and matmul rates", [rates], folded=True))
     return Page(
         "Machines",
-        "Each machine is shown at the point that it shares with the most others. Where the points"
-        " differ, so does the software. ★ marks the fastest.",
+        "Each machine is shown at the point that it shares with the most others. ★ marks the"
+        " fastest of those that ran the same software.",
         found,
     )
 
@@ -82,19 +83,33 @@ def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str
     found = [one.cells(benchmark) for one in columns]
     rows: list[list[Entry | str]] = []
     for key in dict.fromkeys(key for cells in found for key in cells):
-        values = [cells[key].value if key in cells else None for cells in found]
-        numbers = [value for value in values if value]
+        numbers = {at: cells[key] for at, cells in enumerate(found) if key in cells}
+        numbers = {at: cell for at, cell in numbers.items() if blocks.printed(cell)}
         if len(numbers) < min(2, len(columns)):
             continue
+        ranked = _alike(numbers) if len(columns) > 1 else list(numbers)
+        least = min((blocks.printed(numbers[at]) for at in ranked), default=1)
         rows.append([" ".join(key)])
-        for one, value in zip(columns, values, strict=True):
+        for at, one in enumerate(columns):
             entry = blocks.entry(site, one, benchmark, key)
-            if value:
-                best = value == min(numbers)
-                asides = [times(value / min(numbers))] * (not best) + _for_cost(site, one, value)
-                entry = Entry(entry.text, entry.link, "; ".join(asides), min(numbers) / value, best)
+            if at in ranked:
+                best = (value := blocks.printed(numbers[at])) == least
+                asides = [times(value / least)] * (not best) + _for_cost(site, one, value)
+                entry = Entry(entry.text, entry.link, "; ".join(asides), least / value, best)
+            elif at in numbers:
+                entry = Entry(entry.text, entry.link, "other software")
             rows[-1].append(entry)
     return Table("", ["case", *titles], rows)
+
+
+def _alike(cells: dict[int, Cell]) -> list[int]:
+    """The most columns that ran the same versions of all packages, and measured in the same way."""
+    groups = defaultdict(list)
+    for at, cell in cells.items():
+        versions = provenance_diff.software(cell.reading.provenance)
+        groups[*versions.items(), cell.reading.details.get(METHOD)].append(at)
+    largest = max(groups.values(), key=len)
+    return largest if len(largest) > 1 else []
 
 
 def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:
@@ -107,9 +122,7 @@ def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:
         values = [rates.get(limit) for rates in measured]
         best = max(filter(None, values), default=1.0)
         entries = (
-            Entry(rate(value, limit), bar=value / best, best=value == best)
-            if value
-            else Entry("not run", gap=True)
+            Entry(rate(value, limit), bar=value / best) if value else Entry("not run", gap=True)
             for value in values
         )
         rows.append([limit, *entries])
@@ -119,7 +132,7 @@ def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:
 def _for_cost(site: Site, snapshot: Snapshot, seconds: float) -> list[str]:
     cost = site.costs.of(snapshot.history.machine, snapshot.device)
     return [
-        f"{float(f'{1 / seconds / figure:.3g}'):,g} calls/s per {unit}"
+        f"{digits(1 / seconds / figure, 3)} calls/s per {unit}"
         for figure, unit in ((cost.price, site.costs.price_unit), (cost.watts, "W"))
         if figure
     ]

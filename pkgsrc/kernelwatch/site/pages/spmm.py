@@ -100,8 +100,7 @@ def _ablation(snapshot: Snapshot) -> list[Block]:
     columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
     return [
         Table(
-            "Time with one technique off, over the time with all on. Each is its own process, so"
-            " small ratios are noise.",
+            "Time with one technique off, over the time with all on",
             ["variant", *(f"{graph}, {names.metric(benchmark)}" for benchmark, graph in columns)],
             [
                 [variant.replace("_", " "), *(slowdown(*column, variant) for column in columns)]

@@ -12,7 +12,7 @@ from kernelwatch.reporting.text import listed, times
 from kernelwatch.results.points import METHOD
 from kernelwatch.results.quantities import CLOSE
 from kernelwatch.site import graph_names
-from kernelwatch.site.blocks import Block, Entry, Table, Text, by_device, doubts
+from kernelwatch.site.blocks import Block, Entry, Table, Text, by_device, doubts, printed
 from kernelwatch.site.histories import Site, Snapshot
 
 SUITES = ("spmm.Spmm", "training.Training")
@@ -53,7 +53,7 @@ def _spmm_rows(site: Site, snapshot: Snapshot) -> list[list[Entry | str]]:
     is_first = alike[0].history is snapshot.history
     rows: dict[str, list[Entry | str]] = {}
     for one in alike if is_first else [snapshot]:
-        where = "" if one.history is snapshot.history else f", on {one.history.machine}"
+        where = "" if one.history is snapshot.history else f", on {one.history.label}"
         for kind, keys in _kinds(one).items():
             if kind not in rows:
                 rows[kind] = [kind + where, *(winner(one, name, keys) for name in _SPMM)]
@@ -97,7 +97,7 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
     }
     backends = dict.fromkeys(key[-1] for key in cells)
     shared = [key for key in keys if all((*key, backend) in cells for backend in backends)]
-    values = {backend: [cells[*key, backend].value or 0 for key in shared] for backend in backends}
+    values = {backend: [printed(cells[*key, backend]) for key in shared] for backend in backends}
     means = {b: statistics.geometric_mean(v) for b, v in values.items() if v and all(v)}
     if not means:
         return Entry("not compared", gap=True)
@@ -107,6 +107,9 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
     if rest := ranked[len(tied) :]:
         behind = times(means[rest[0]] / means[ranked[0]])
         asides.append(f"next is {names.backend(rest[0])}, at {behind}")
+        named = listed([names.backend(backend) for backend in rest[1:]])
+        asides += [f"then {named if len(rest) <= 3 else f'{len(rest) - 1} more'}"] * bool(named)
+        asides += ["no other was compared"] * (not named)
     if len(shared) < len(keys):
         asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
     asides += doubts(cell for key, cell in cells.items() if key[:-1] in shared)

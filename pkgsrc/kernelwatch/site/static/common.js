@@ -20,7 +20,7 @@ function svg(tag, attributes = {}, ...children) {
 
 function table(headers, rows, kind) {
   const line = ([first, ...rest]) =>
-    html("tr", {}, html("th", {}, first), rest.map((cell) => html("td", {}, cell)));
+    html("tr", {}, html("th", {}, first), rest.map((cell, at) => html("td", { "data-head": headers[at + 1] }, cell)));
   const head = html("thead", {}, html("tr", {}, headers.map((text) => html("th", {}, text))));
   const body = html("tbody", {}, rows.map(line));
   return html("div", { class: "scroll", tabindex: 0 }, html("table", { class: kind }, head, body));

@@ -11,12 +11,20 @@ function verdictOf(found, pair) {
   return { effect: found.words[verdict] ?? verdict, figure, size: Number(size.replaceAll(",", "")) };
 }
 
+// A value under the noise floor counts as the floor, so the true ratio is larger.
+function figureOf({ figure, floored }) {
+  return floored ? figure.replace(" ", " at least ") : figure;
+}
+
 function topicBlock(topic, rows, headers) {
   rows.sort((a, b) => b.size - a.size);
-  const cells = (row) => [html("a", { href: row.link }, row.label), ...row.texts, row.figure];
-  const size = rows[0].figure && `, ${rows.length > 1 ? "up to " : ""}${rows[0].figure}`;
+  const cells = (row) => [html("a", { href: row.link }, row.label), ...row.texts, figureOf(row) || row.reason];
+  const moved = [...new Set(rows.flatMap((row) => row.moved))];
+  const reasons = [...new Set(rows.map((row) => row.reason).filter(Boolean))];
+  const notes = [reasons.length > 0 && `${reasons[0]}${reasons.length > 1 ? ", among others" : ""}`, moved.length > 0 && `with ${moved.join(", ")}`];
+  const size = rows[0].figure && `, ${rows.length > 1 ? "up to " : ""}${figureOf(rows[0])}`;
   const count = `${rows.length} measurement${rows.length > 1 ? "s" : ""}`;
-  const summary = html("summary", {}, html("b", {}, topic), `: ${count}${size}`);
+  const summary = html("summary", {}, html("b", {}, topic), `: ${count}${size} `, html("small", {}, notes.filter(Boolean).join("; ")));
   return html("details", {}, summary, table(headers, rows.map(cells)));
 }
 
@@ -52,19 +60,35 @@ function coverage(history, compared, sensitivity) {
   );
 }
 
+// "DGL 1.1.3 → 2.1.0" for each package that differs, and "torch 2.2.1" for each of the others.
+function packages(before = {}, after = {}) {
+  const names = Object.keys(after).filter((name) => name in before);
+  const differs = (name) => before[name] !== after[name];
+  return {
+    moved: names.filter(differs).map((name) => `${name} ${before[name]} → ${after[name]}`),
+    kept: names.filter((name) => !differs(name)).map((name) => `${name} ${after[name]}`),
+  };
+}
+
+function stacks(rows, limit) {
+  const [moved, kept] = ["allMoved", "kept"].map((key) => [...new Set(rows.flatMap((row) => row[key]))].sort());
+  const parts = [moved.length > 0 && `What differs: ${moved.join(", ")}.`, kept.length > 0 && `On both sides: ${kept.join(", ")}.`];
+  return html("p", { id: "stacks" }, limit && html("b", {}, `${limit} `), parts.filter(Boolean).join(" "));
+}
+
 // They may have other cases, or a GPU, and a step can belong to one kind of CPU.
 function otherMachines(state) {
   const others = UPGRADES.histories.filter(
     ({ machine, points }) => machine !== state.machine && points.includes(state.from) && points.includes(state.to),
   );
-  const links = others.map(({ machine, hardware }, at) => [
+  const links = others.map(({ machine, label }, at) => [
     at > 0 && "; ",
-    html("a", { href: fragment({ ...state, machine }) }, `${hardware} (${machine})`),
+    html("a", { href: fragment({ ...state, machine }) }, label),
   ]);
   return links.length > 0 && html("p", { id: "elsewhere", class: "note" }, "The same upgrade on other machines, whose cases and steps can differ: ", links, ".");
 }
 
-function comparison(history, cases, sensitivity, state) {
+function comparison(history, cases, { sensitivity, origins, reasons, limits }, state) {
   const { from, to } = state;
   const ends = [from, to].map((name) => history.points.indexOf(name));
   if (ends[0] >= ends[1]) {
@@ -74,14 +98,27 @@ function comparison(history, cases, sensitivity, state) {
   const pair = ends[0] * history.points.length - (ends[0] * (ends[0] + 1)) / 2 + ends[1] - ends[0] - 1;
   const rows = cases
     .filter(({ works }) => ends.some((end) => works[end] === "1"))
-    .map((found) => ({
-      ...found,
-      ...verdictOf(found, pair),
-      link: `${found.link}&${new URLSearchParams({ from, at: to })}`,
-      texts: ends.map((end) => found.shown[end]),
-    }));
+    .map((found) => {
+      const { moved, kept } = packages(...ends.map((end) => origins[found.origins[end]]));
+      return {
+        ...found,
+        ...verdictOf(found, pair),
+        link: `${found.link}&${new URLSearchParams({ from, at: to })}`,
+        texts: ends.map((end) => found.shown[end]),
+        floored: ends.some((end) => found.shown[end]?.startsWith("~")),
+        reason: found.works[ends[1]] === "0" && reasons[found.reasons?.[ends[1]]],
+        allMoved: moved,
+        // NumPy moves with nearly every release, and few cases use it.
+        moved: moved.filter((text) => [found.library, "torch"].some((name) => name !== history.library && text.startsWith(`${name} `))),
+        kept,
+      };
+    });
   const isLeft = (row) => row.effect === "not comparable";
   const [compared, left] = [rows.filter((row) => !isLeft(row)), rows.filter(isLeft)];
+  if (!["all", "torch"].includes(state.using) && !compared.some((row) => row.library === state.using)) {
+    const link = html("a", { href: fragment({ ...state, using: "torch" }) }, "See torch alone.");
+    return [html("p", { class: "card" }, `Nothing of ${state.using} was compared between these two on this machine. `, link), otherMachines(state)];
+  }
   const { worse, better } = UPGRADES;
   const among = (effects) => compared.filter((row) => effects.includes(row.effect));
   const headers = ["measurement", pointLabel(from), pointLabel(to), "change"];
@@ -105,6 +142,7 @@ function comparison(history, cases, sensitivity, state) {
       " ",
       html("a", { href: fragment(state) }, "Link to this comparison"),
     ),
+    stacks(compared, limits[ends[1]]),
     otherMachines(state),
     column("What gets worse", worse),
     failing.length > 0 && html("p", {}, html("b", {}, `${anyway}: `), failing.join("; "), "."),
@@ -129,7 +167,8 @@ function historyFor(candidates, asked) {
 function substitution(key, asked, state, candidates) {
   const [wanted, shown] = [asked.get(key), state[key]];
   if (key === "machine" && candidates.some(({ machine }) => machine === wanted)) {
-    return `${wanted} has not measured both releases; this is ${shown}.`;
+    const label = (name) => candidates.find(({ machine }) => machine === name).label;
+    return `${label(wanted)} has not measured both releases; this is ${label(shown)}.`;
   }
   if (key === "to" && UPGRADES.releases[state.axis].includes(wanted)) {
     return `No machine has measured both ${state.from} and ${wanted}; this is ${shown}.`;
@@ -147,15 +186,22 @@ route((asked) => {
   const { axis } = histories.find((one) => one.axis === asked.get("axis")) ?? histories.find(holdsAnEnd) ?? histories[0];
   const onAxis = histories.filter((one) => one.axis === axis);
   const history = historyFor(onAxis, asked);
-  const { cases, sensitivity } = dataOf(history.file) ?? {};
-  if (!cases) return [];
+  const data = dataOf(history.file);
+  if (!data) return [];
+  const { cases } = data;
   const libraries = [...new Set(cases.map(({ library }) => library))].filter((name) => name !== "torch").sort();
   const pick = (key, at) => (history.points.includes(asked.get(key)) ? asked.get(key) : history.points.at(at));
   const using = [...libraries, "torch"].includes(asked.get("using")) ? asked.get("using") : "all";
   const state = { machine: history.machine, axis, from: pick("from", -2), to: pick("to", -1), using };
   const unknown = Object.keys(state).filter((key) => asked.has(key) && asked.get(key) !== state[key]);
+  // Another machine keeps the releases that it has.
+  const on = (machine) => {
+    const { points } = onAxis.find((one) => one.machine === machine);
+    const kept = ["from", "to"].filter((key) => points.includes(state[key])).map((key) => [key, state[key]]);
+    return { machine, axis, ...Object.fromEntries(kept) };
+  };
   const go = (key) => (value) =>
-    (location.hash = fragment(["machine", "axis"].includes(key) ? { axis, [key]: value } : { ...state, [key]: value }));
+    (location.hash = fragment(key === "axis" ? { axis: value } : key === "machine" ? on(value) : { ...state, [key]: value }));
   const releases = UPGRADES.releases[axis].map((name) => [name, pointLabel(name)]);
   const uses = [["all", "any library"], ["torch", "torch alone"], ...libraries.map((name) => [name, `torch and ${name}`])];
   return [
@@ -166,9 +212,9 @@ route((asked) => {
       chooser("From", releases, state.from, go("from")),
       chooser("To", releases, state.to, go("to")),
       chooser("I use", uses, using, go("using")),
-      chooser("Machine", onAxis.map(({ machine }) => [machine, machine]), state.machine, go("machine")),
+      chooser("Machine", onAxis.map(({ machine, label }) => [machine, label]), state.machine, go("machine")),
     ),
     unknown.map((key) => html("p", { class: "card" }, substitution(key, asked, state, onAxis))),
-    comparison(history, cases.filter(({ library }) => using === "all" || [using, "torch"].includes(library)), sensitivity, state),
+    comparison(history, cases.filter(({ library }) => using === "all" || [using, "torch"].includes(library)), data, state),
   ];
 });

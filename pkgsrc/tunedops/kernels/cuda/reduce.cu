@@ -124,6 +124,13 @@ struct Extreme : Weighted {
   }
 };
 
+__device__ inline bool is_equal_or_nan(double x, double y) { return !(x < y || x > y); }
+__device__ inline bool is_equal_or_nan(float x, float y) {  // in one instruction
+  unsigned holds;
+  asm("{ .reg .pred p; setp.equ.f32 p, %1, %2; selp.u32 %0, 1, 0, p; }" : "=r"(holds) : "f"(x), "f"(y));
+  return holds;
+}
+
 // `gathered` is the forward pass's output. Few messages equal it, and only those read their share.
 struct ExtremeGradient : Sum {
   __device__ ExtremeGradient(const Operands& a, const Team& team, int row, bool has_entries) : Sum(a, team, row, false) {
@@ -136,8 +143,7 @@ struct ExtremeGradient : Sum {
 
   // An output that is NaN gives its share, which is NaN, to every message, as in torch.
   __device__ bool won(const Message& message, int k, int j) const {
-    const Wide x = rounded(message, own[k].at[j]), out = widen(message.row[k].at[j]);
-    return !(x < out || x > out);
+    return is_equal_or_nan(rounded(message, own[k].at[j]), widen(message.row[k].at[j]));
   }
 
   __device__ void follow(int col, Message& message) const {
