@@ -151,7 +151,10 @@ def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
     }
     (snapshot,) = site_of(tmp_path, series).snapshots("spmm")
     found = winners.winner(snapshot, TIME, [("g",), ("h",)])
-    assert (found.text, found.aside) == ("a and b", "too close to call; next is d, at 4.5×")
+    assert (found.text, found.aside) == (
+        "a and b",
+        "too close to call; next is d, at 4.5×; no other has a number",
+    )
 
 
 def test_a_wide_tie_names_those_that_are_not_in_it(tmp_path):

@@ -259,7 +259,7 @@ def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, publi
     base = published.as_uri()
     with visit(browser, base) as page:
         page.goto(f"{base}/index.html")
-        assert re.search(r"H200, 1 torch release\b", page.inner_text(".lead"))
+        assert re.search(r"H200: 1 torch release\b", page.inner_text(".lead"))
         assert not re.search(r"CPU, .*: (PyG|DGL|NumPy) \d", page.text_content("main"))
         page.goto(f"{base}/upgrade.html#from=dgl-1.0.4&to=dgl-1.1.3")
         page.locator("[data-effect=slower] summary", has_text="DGL's gspmm").first.wait_for()

@@ -279,6 +279,16 @@ OWN = {
         True,
     ),
     "a helper": (own(in_a_helper, weighted=lambda self, x, w: w.unsqueeze(-1) * x), True),
+    "a closure": (
+        own(
+            (lambda relu: lambda self, x_j, edge_attr: relu(x_j + self.encoder(edge_attr)))(F.relu)
+        ),
+        True,
+    ),
+    "a decorator": (
+        own(torch.no_grad()(lambda self, x_j: x_j), update=lambda self, out, x: out + x),
+        False,
+    ),
     "an update": (own(lambda self, x_j: x_j, update=lambda self, out, x: out.tanh() + x), True),
     "a filter": (own(lambda self, x_j, edge_attr: x_j * self.encoder(edge_attr)), False),
     "no ReLU": (own(lambda self, x_j, edge_attr: x_j + self.encoder(edge_attr)), False),
@@ -305,6 +315,22 @@ def test_a_users_layer_is_known_by_its_message(device, name, aggr):
     x, attributes = features(30, 21, device=device), features(700, 3, device=device)
     (status,) = assert_same(kind(aggr).to(device), x, index, attributes).values()
     assert (status == "accelerated") == is_served, status
+
+
+@pytest.mark.parametrize("name", ["OGB's GCN", "a module and functions", "a filter"])
+def test_a_users_layer_compiles_whole(device, name):
+    (kind, is_served), given = OWN[name], inputs("GINConv", device)
+    layer = kind("add").to(device).eval()
+    arguments = (
+        features(NODES, 21, device=device),
+        given["edge_index"],
+        features(EDGES, 3, device=device),
+    )
+    expected = layer(*arguments)
+    torch.compiler.reset()
+    compiled = torch.compile(tunedops.accelerate(layer), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(*arguments), expected)
+    assert (tunedops.accelerated(layer)[""] == "accelerated") == is_served
 
 
 def test_a_users_fused_product_is_served_if_it_calls_a_known_one():

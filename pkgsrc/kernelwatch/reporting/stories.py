@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kernelwatch.analysis.steps import State, Step
@@ -143,8 +143,13 @@ def when(step: Step) -> str:
     return f"between {names.point(step.before.name)} and {names.point(step.after.name).split()[-1]}"
 
 
-def sentences(lead: Step, story: Story, company: Iterable[Step]) -> list[str]:
-    """What follows the headline. `company` has the story's steps that are told with it."""
+def sentences(
+    lead: Step, story: Story, company: Iterable[Step], labels: Mapping[str, str] | None = None
+) -> list[str]:
+    """What follows the headline. `company` has the story's steps that are told with it.
+
+    `labels` has other names for the machines.
+    """
     judged, rest = lead.judged, topic_and_rest(lead)[1]
     cells = filter(None, (judged.before, judged.after))
     values = " → ".join(shown(cell, lead.series.unit) for cell in cells)
@@ -153,7 +158,7 @@ def sentences(lead: Step, story: Story, company: Iterable[Step]) -> list[str]:
         f"At {rest}: " * bool(rest) + values + f" ({reason})" * bool(reason),
         explanations.sentence(lead.operators, lead.series.unit, lead.added),
         state(lead),
-        way_round(lead, story),
+        way_round(lead, story, labels),
         _company(lead, list(company)),
         besides(lead),
     ]
@@ -175,12 +180,13 @@ def state(step: Step) -> str:
     return still + ", the last that measured it" * step.retired
 
 
-def way_round(lead: Step, story: Story) -> str:
+def way_round(lead: Step, story: Story, labels: Mapping[str, str] | None = None) -> str:
     """For the leading operation, from another machine if only that has measured one."""
     for step in (lead, *story.steps):
         if step.way_round and step.series.name == lead.series.name:
             machine = step.series.machine
-            where = "" if machine == lead.series.machine else f" (measured on {machine})"
+            label = (labels or {}).get(machine, machine)
+            where = "" if machine == lead.series.machine else f" (measured on {label})"
             way = remedies.way_round(step.way_round, step.series.unit)
             return f"With {names.point(step.after.name)}, {way}{where}"
     return ""

@@ -40,7 +40,7 @@ def ratio(value: float) -> str:
 
 def digits(value: float, count: int, separator: str = ",") -> str:
     """Rounded to so many, and written out however large it is."""
-    return f"{float(f'{value:.{count}g}'):{separator}.16g}"
+    return f"{float(f'{value:.{count}g}'):{separator}.15g}"
 
 
 def case_label(benchmark: str, params: tuple[str, ...]) -> str:

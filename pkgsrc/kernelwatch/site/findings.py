@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import names, next_steps, reproducers, stories
+from kernelwatch.reporting import next_steps, reproducers, stories
 from kernelwatch.reporting.stories import Story
 from kernelwatch.results.points import is_minor, suite_of
 from kernelwatch.results.quantities import Quantity
@@ -45,9 +45,9 @@ def of(site: Site, history: History) -> list[Finding]:
 
 def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Finding:
     lead, case = own[0], (own[0].series.benchmark, own[0].series.params)
-    hardware = {one.machine: names.hardware(one.hardware) for one in site.histories}
+    labels = {one.machine: one.label for one in site.histories}
     elsewhere = [
-        f"{hardware[machine]} ({stories.in_brief(step)})"
+        f"{labels[machine]}: {stories.in_brief(step)}"
         for machine, step in stories.by_machine(story).items()
         if machine != history.machine
     ]
@@ -58,7 +58,7 @@ def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Fin
         story,
         lead,
         stories.headline(lead),
-        " ".join([*commit, *stories.sentences(lead, story, own), *seen]),
+        " ".join([*commit, *stories.sentences(lead, story, own, labels), *seen]),
         links.case_link(history, *case, lead.after.name),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),

@@ -203,7 +203,7 @@ def _joined(layer: Any, heads: Tensor, terms: list[Tensor]) -> Tensor:
 def _scores(x: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
     """Each head's channels times each of its vectors, in one matmul and with no copy of `x`."""
     heads = vectors[0].shape[1]
-    diagonal = torch.eye(heads, dtype=x.dtype, device=x.device)[:, :, None]
+    diagonal = torch.eye(heads, device=x.device).to(x.dtype)[:, :, None]
     matrix = torch.cat([(diagonal * vector.to(x.dtype)).flatten(1) for vector in vectors])
     with _without_autocast(x.device.type):
         found: tuple[Tensor, ...] = (x @ matrix.t()).split(heads, 1)

@@ -109,7 +109,7 @@ def _edge_scores(layer: Any, edge_index: Tensor, features: Tensor, loops: int | 
             f"there are {edge_index.shape[1]} edges, and edge_attr has {len(features)} rows"
         )
     width, fill = features.shape[1], layer.fill_value
-    weights = layer.lin_edge(torch.eye(width, dtype=features.dtype, device=features.device))
+    weights = layer.lin_edge(torch.eye(width, device=features.device).to(features.dtype))
     matrix: Tensor = (weights.view(width, layer.heads, -1) * layer.att_edge).sum(2)
     if loops is None:
         return features @ matrix

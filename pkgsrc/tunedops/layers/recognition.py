@@ -49,9 +49,9 @@ def recognise(layer: Any) -> Recognised | None:
     return None
 
 
-def with_globals(function: Any, names: dict[str, Any]) -> Any:
+def with_globals(function: Any, names: dict[str, Any], closure: Any = None) -> Any:
     made = types.FunctionType(
-        function.__code__, names, None, function.__defaults__, function.__closure__
+        function.__code__, names, None, function.__defaults__, closure or function.__closure__
     )
     made.__kwdefaults__ = function.__kwdefaults__
     return made
@@ -91,11 +91,16 @@ class _Trial(NamedTuple):
     def call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         """One of the layer's own methods."""
         function = getattr(method, "__func__", None)
-        if not isinstance(function, types.FunctionType) or function.__closure__:
-            raise _Escape  # as with a decorator or super(), it has more than its globals
+        if not isinstance(function, types.FunctionType):
+            raise _Escape
         names = {**vars(builtins), **function.__globals__}
         used = {name: self.stand_in(value) for name, value in names.items() if name[:2] != "__"}
-        return with_globals(function, used)(self.stand_in(self.layer), *args, **kwargs)
+        cells = [
+            types.CellType(self.stand_in(cell.cell_contents)) for cell in function.__closure__ or ()
+        ]
+        return with_globals(function, used, tuple(cells))(
+            self.stand_in(self.layer), *args, **kwargs
+        )
 
 
 def _holds_a_message(value: Any) -> bool:

@@ -128,8 +128,8 @@ def _lead(site: Site) -> str:
         points.setdefault(where, {}).setdefault(history.axis, set()).update(history.points)
     if not points:
         return ""
-    covered = "; ".join(
-        f"on {where}, "
+    covered = ". ".join(
+        f"On {where}: "
         + listed([counted(len(found), point_noun(axis)) for axis, found in by_axis.items()])
         for where, by_axis in points.items()
     )
@@ -139,7 +139,7 @@ def _lead(site: Site) -> str:
     audience = "For people who train graph neural networks or use sparse PyTorch: the"
     start = f"{audience} time, peak memory and error of their operations"
     start = start if site.has_our_suites else f"The time, peak memory and error of {site.project}"
-    return f"{start}. Measured {covered}.{fresh}"
+    return f"{start}. {covered}.{fresh}"
 
 
 def _story(site: Site, history: History) -> Listing:

@@ -109,7 +109,7 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
         asides.append(f"next is {names.backend(rest[0])}, at {behind}")
         named = listed([names.backend(backend) for backend in rest[1:]])
         asides += [f"then {named if len(rest) <= 3 else f'{len(rest) - 1} more'}"] * bool(named)
-        asides += ["no other was compared"] * (not named)
+        asides += ["no other has a number"] * (not named)
     if len(shared) < len(keys):
         asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
     asides += doubts(cell for key, cell in cells.items() if key[:-1] in shared)
