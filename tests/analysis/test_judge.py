@@ -92,6 +92,23 @@ def test_intervals_cover_as_often_as_they_say(sides, rounds):
     assert 0.04 < np.mean(misses) < 0.16
 
 
+@pytest.mark.parametrize("turns", [2, 4, 8])
+def test_a_noisy_ring_of_three_short_rounds_is_not_sure_of_itself(turns):
+    draw = random.Random(turns)
+
+    def ring():
+        def side(name):
+            rounds = [[draw.lognormvariate(0, 0.12) for _ in range(turns)] for _ in range(3)]
+            return Side(name, Reading(1.0), tuple(map(tuple, rounds)))
+
+        return Ring(BENCHMARK, (), "1", "seconds", tuple(map(side, "abcdef")))
+
+    fits = (cells.of([ring()], "seconds") for _ in range(300))
+    pairs = (pair for fit in fits for pair in itertools.combinations(fit.values(), 2))
+    judged = [judge.compare(*pair, BENCHMARK, "seconds", Thresholds()) for pair in pairs]
+    assert sum(one.verdict.is_change for one in judged) <= 0.002 * len(judged)
+
+
 @given(st.integers(2, 9), st.integers(0, 12), st.randoms(use_true_random=True))
 def test_the_fit_is_that_of_least_squares(count, more, draw):
     ends = [(draw.randrange(node), node) for node in range(1, count)]

@@ -153,3 +153,9 @@ def test_a_bisection_tries_the_patch_releases_that_have_no_row(tmp_path, monkeyp
     monkeypatch.setattr(package_index, "versions", lambda *_: package_index.Listing(listed, []))
     first, last = ends = [row.id for row in releases.load(tmp_path).rows]
     assert bisection.with_patch_releases(tmp_path, ends) == [first, "torch-2.7.0", last]
+
+    def unreachable(*_):
+        raise UserError("The index did not answer.")
+
+    monkeypatch.setattr(package_index, "versions", unreachable)
+    assert bisection.with_patch_releases(tmp_path, ends) == ends

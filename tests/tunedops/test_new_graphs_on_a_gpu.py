@@ -65,7 +65,7 @@ def test_a_graph_that_keeps_coming_back_is_planned_and_a_hidden_edit_is_noticed(
     torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))
 
 
-@pytest.mark.parametrize("name", ["gatv2", "transformer", "wide", "wide max"])
+@pytest.mark.parametrize("name", ["gatv2", "transformer", "wide"])
 def test_a_large_matrix_is_gathered_from_head_after_head(name, monkeypatch):
     monkeypatch.setattr(teams, "_L2_BYTES", 0)
     monkeypatch.setattr(teams, "_SMALL_GRAPH", 0)
@@ -73,7 +73,7 @@ def test_a_large_matrix_is_gathered_from_head_after_head(name, monkeypatch):
     ours, theirs, x, index = problem(name if name in LAYERS else "sum")
     if name not in LAYERS:
         weights, x = torch.rand(30_000).to(x), torch.randn(900, 128).to(x).requires_grad_()
-        layers = [pyg.SimpleConv("max" if "max" in name else "mean") for _ in range(2)]
+        layers = [pyg.SimpleConv("mean") for _ in range(2)]
         tunedops.accelerate(layers[0])
         ours, theirs = (functools.partial(layer, edge_weight=weights) for layer in layers)
     torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))

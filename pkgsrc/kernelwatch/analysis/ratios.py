@@ -43,7 +43,8 @@ def of_round(before: Round, after: Round, *, long_run: bool = False) -> tuple[fl
         return whole, _WITHOUT_TURNS
     middle, of_a_turn = statistics.median(logs), _OF_A_TURN
     if len(logs) >= _ENOUGH_TURNS:
-        of_a_turn = 1.48 * statistics.median(abs(log - middle) for log in logs)
+        unbiased = 1.48 * len(logs) / (len(logs) - 0.8)  # Croux and Rousseeuw's, for few turns
+        of_a_turn = unbiased * statistics.median(abs(log - middle) for log in logs)
     scatter = math.hypot(1.25 * of_a_turn / math.sqrt(len(logs)), _OF_PROCESSES)
     return whole if long_run else middle, scatter
 
@@ -72,7 +73,9 @@ def of_rounds(
     mean = statistics.fmean(winsorised)
     squares = sum((value - mean) ** 2 for value in winsorised) * count / len(kept)
     foreseen = statistics.median(scatter for _, scatter in each)
-    weight = 1 if foreseen == _WITHOUT_TURNS or count == 1 else _FORESEEN_WEIGHT  # a mere guess
+    turns = statistics.median(min(map(len, pair)) for pair in rounds)
+    is_a_guess = foreseen == _WITHOUT_TURNS or (turns < _ENOUGH_TURNS and not long_run)
+    weight = 1 if is_a_guess or count == 1 else _FORESEEN_WEIGHT
     freedom = len(kept) - 1 + weight
     variance = (squares + weight * max(foreseen, busy * _IF_BUSY) ** 2) / freedom / count
     return Estimate(statistics.fmean(kept), variance, freedom, count)

@@ -12,6 +12,7 @@ from kernelwatch.environments.installer import Places
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.results.verdicts import Comparison, Verdict
+from kernelwatch.system import commands
 
 # Compares these benchmarks between two points.
 Compare = Callable[[str, str, Sequence[Comparison]], Sequence[Comparison]]
@@ -45,8 +46,14 @@ def with_patch_releases(project: Path, path: list[str]) -> list[str]:
         return path
     versions = set(known)
     for python in {row.python for row in known.values()}:
-        listing = package_index.versions("torch", python, Places.usual())
-        listing.require_complete()
+        try:
+            listing = package_index.versions("torch", python, Places.usual())
+            listing.require_complete()
+        except UserError as failure:  # which must not cost the comparison that has been made
+            commands.announce(
+                f"warning: only the releases in {releases.FILE_NAME} are bisected. {failure}"
+            )
+            return path
         versions |= {Version(one.public) for one in listing.versions if not one.is_prerelease}
     between = sorted(one for one in versions if min(known) <= one <= max(known))
     return [known[one].id if one in known else f"torch-{one}" for one in between]

@@ -137,17 +137,13 @@ class Checker:
             return self._compare(point(before), point(after), cases, patterns).cases
 
         failing = [case for case in check.cases if case.fails_the_gate]
-        warnings = list(check.warnings)
-        try:
-            path = bisection.with_patch_releases(self._project, path) if failing else path
-        except UserError as failure:  # which must not cost the comparison that has been made
-            warnings.append(f"Only the releases in {releases.FILE_NAME} were bisected. {failure}")
+        path = bisection.with_patch_releases(self._project, path) if failing else path
         culprits = bisection.bisect(path, failing, compare)
         named = [
             dataclasses.replace(c, first_bad=tuple(map(self._name, culprits.get(c.name, ()))))
             for c in check.cases
         ]
-        return dataclasses.replace(check, cases=named, warnings=warnings)
+        return dataclasses.replace(check, cases=named)
 
     def _compare(
         self,

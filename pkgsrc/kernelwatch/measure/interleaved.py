@@ -39,7 +39,15 @@ class Turns(Generic[_Sample]):
 
 def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
     """Whether a series may end, in which each process has worked for about so long."""
-    fewest = 8 if seconds < 2 * budget else 4 if seconds < 4 * budget else 2 if seconds < 2 else 1
+    fewest = (
+        8
+        if seconds < 2 * budget
+        else 4
+        if seconds < max(4 * budget, 0.5)
+        else 2
+        if seconds < 2
+        else 1
+    )
     return turns >= _MOST_TURNS or (turns >= fewest and seconds >= budget)
 
 

@@ -72,7 +72,7 @@ def _reduce(
     """`rest` goes from `own` to `row_offsets` in `struct Operands`."""
     values, gathered = None if values is None else contiguous(values), _aligned(gathered)
     for_values = rest[2] is not None
-    slices = 1 if for_values else teams.slices_of(gathered, nnz)
+    slices = 1 if for_values or name.startswith("Extreme") else teams.slices_of(gathered, nnz)
     if slices > 1:
         gathered = gathered.view(gathered.shape[0], slices, -1)
         if values is not None and rows.edges is not None:  # each slice reads them all
