@@ -49,9 +49,8 @@ def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
             check_edge_index(edge_index), narrow, x.dtype, own_bias, flipped
         )
         status.record(self, status.ACCELERATED)
-    elif (
-        self.normalize and cache and cache[1].dtype == narrow.dtype
-    ):  # on a small graph, `propagate` would show
+    elif self.normalize and cache and cache[1].dtype == narrow.dtype:
+        # Past `propagate`, whose checks would show on a small graph.
         given: calls.AnyGraph = check_edge_index(edge_index)
         # With loops added it is the layer's own tensor, and without them the caller's.
         if self.add_self_loops and isinstance(given, Tensor) and not modes.is_compiling():
