@@ -315,7 +315,7 @@ def test_another_machine_narrows_a_step_down(tmp_path, benchmark, other_values, 
     (one,) = findings.of(site, site.histories[0])
     assert one.headline.endswith("between torch 2.0.1 and 2.5.1")
     assert ("Also seen on" in one.detail) == narrowed
-    assert ("(100× between torch 2.0.1 and 2.2.1)." in one.detail) == narrowed
+    assert ("runner: 100× between torch 2.0.1 and 2.2.1." in one.detail) == narrowed
 
 
 def test_the_upgrade_view_finds_the_machine_that_has_a_release(tmp_path, browser):

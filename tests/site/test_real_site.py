@@ -16,7 +16,7 @@ from kernelwatch.results import points
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.site import findings
 from kernelwatch.site.links import case_link
-from kernelwatch.site.pages import front, machines, spmm
+from kernelwatch.site.pages import allreduce, dtypes, front, machines, spmm
 
 PAGES = "index findings upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
@@ -175,7 +175,7 @@ def test_the_pages_are_light_and_written_for_people(published):
         text = re.sub(
             r"(?s)<(pre|script).*?</\1>|<[^>]*>", " ", (published / f"{name}.html").read_text()
         )
-        assert not re.findall(r"\bf\d+m\d+\b|\de\+\d+×|1e-17\b", text), name
+        assert not re.findall(r"\bf\d+m\d+\b|\de\+\d+×", text), name
 
 
 def rows_of(blocks):
@@ -205,6 +205,30 @@ def test_a_printed_ratio_is_that_of_the_printed_numbers(site):
             assert float(entry.aside[:-1].replace(",", "")) == pytest.approx(
                 number(entry) / least, rel=0.05
             )
+
+
+def test_only_machines_that_ran_the_same_torch_are_ranked(site):
+    benchmark, ranked = "spmm.Spmm.track_forward_backward_time", 0
+    columns = machines._columns(site)
+    for case, *entries in machines._table(site, benchmark, columns, []).rows:
+        barred = [one for one, entry in zip(columns, entries, strict=True) if entry.bar]
+        cells = [one.cells(benchmark)[tuple(case.split())] for one in barred]
+        assert len({cell.reading.provenance["torch"].split("+")[0] for cell in cells}) <= 1
+        ranked += bool(cells)
+    assert ranked
+
+
+def test_a_chart_of_dtypes_draws_only_errors_that_were_measured(site):
+    measured = {s.cell.reading.value for one in site.series for s in one.samples}
+    blocks = [block for section in dtypes.build(site).blocks for block in section.blocks]
+    drawn = {dot.x for one in blocks for line in getattr(one, "lines", ()) for dot in line.dots}
+    assert drawn and drawn <= measured
+    assert any(row[0].endswith("pairwise_distance, size 1e8") for row in rows_of(blocks))
+
+
+def test_all_reduce_is_shown_by_release(site):
+    by_release = [one for one in allreduce.build(site).blocks if one.title.startswith("By release")]
+    assert max(len(list(rows_of([section]))) for section in by_release) >= 10
 
 
 def test_an_upgrade_names_both_stacks_and_its_reasons_and_keeps_its_releases(
