@@ -69,7 +69,7 @@ def history(tmp_path_factory):
 
 
 def verdicts(history, *options):
-    options = ["HEAD~1", "HEAD", "--json", "--no-save", "--budget", "30", *options]
+    options = ["HEAD~1", "HEAD", "--json", "--no-save", "--budget", "90", *options]
     output = history.run("kernelwatch", "check", *options, status=1)
     cases = json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]["cases"]
     return {" ".join([case["benchmark"], *case["params"]]): case for case in cases}
