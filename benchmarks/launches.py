@@ -12,6 +12,7 @@ class Stream(StandardSuite):
     family = "launches"
     params = (["cuda"], list(WORK))
     make_case = StreamCase
+    libraries = {"diamond": "cuda.bindings"}  # noqa: RUF012
 
     track_host_time = metric("host_time", "seconds")
 

@@ -90,12 +90,12 @@ class _Member:
 
     def readings(self) -> dict[str, Reading]:
         end = self._end or NoNumber(Outcome.CRASHED, "the case ended without this metric")
-        found = {}
+        found, is_kept = {}, {settings.KEEP_HEAP, settings.IN_TURNS} <= set(self._flags)
         for target in self.order.targets:
             reading = self._readings.get(target.metric) or Reading(
                 outcome=end.outcome, reason=end.reason
             )
-            if settings.KEEP_HEAP in self._flags and reading.value is not None:
+            if is_kept and reading.value is not None:
                 reading = reading.with_details(**{METHOD: HEAP_KEPT})
             # A reading that another process took, as a rank does, brings more of its own.
             origin = {**self._origin, **reading.provenance}

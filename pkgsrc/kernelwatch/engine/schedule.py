@@ -152,7 +152,7 @@ class Schedule:
             if trial.case.needs_cuda and (gap := self._without_cuda.get(order.side)):
                 reports[order.side] = Report({target.benchmark: gap for target in order.targets})
             else:
-                own = self._flags(order.side, order.case)
+                own = (*self._flags(order.side, order.case), *_heap_flags(order.case))
                 orders.append(dataclasses.replace(order, flags=(*flags, *own)))
         found = self._journalled(orders, self._passes.alone)
         reports |= {order.side: report for order, report in zip(orders, found, strict=True)}
@@ -277,8 +277,11 @@ def _orders_in_turns(
     sides = [side for side in trial.wanted if any(side in need.sides for need in timed.values())]
     sides = [s for s in sides if s.is_baseline or any((t, s) in trial.checked for t in timed)]
     draw.shuffle(sides)  # the first may find the machine in another state
-    flags = (settings.KEEP_HEAP,) if trial.case.is_built_in and not trial.case.needs_cuda else ()
-    return [Order(side, trial.case, tuple(timed), flags) for side in sides]
+    return [Order(side, trial.case, tuple(timed), _heap_flags(trial.case)) for side in sides]
+
+
+def _heap_flags(case: Case) -> tuple[str, ...]:
+    return (settings.KEEP_HEAP,) if case.is_built_in and not case.needs_cuda else ()
 
 
 def _by_rivalry(chosen: Open) -> list[Open]:

@@ -25,7 +25,7 @@ DISCARD, STOP, BUSY, SERIES = 1, 2, 4, 8
 
 SERIES_SECONDS = 0.25  # of work by each process, unless the host is in a hurry
 SLOW_SECONDS = 0.01  # such a call needs none before it to take the caches back
-_MOST_TURNS = 48
+_FEWEST_TURNS, _MOST_TURNS = 8, 48  # slow calls get fewer still
 _DELAYED_SHARE = 0.1
 
 _Sample = TypeVar("_Sample")
@@ -39,15 +39,8 @@ class Turns(Generic[_Sample]):
 
 def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
     """Whether a series may end, in which each process has worked for about so long."""
-    fewest = (
-        8
-        if seconds < 2 * budget
-        else 4
-        if seconds < max(4 * budget, 0.5)
-        else 2
-        if seconds < 2
-        else 1
-    )
+    halvings = sum(seconds >= limit for limit in (2 * budget, max(4 * budget, 0.5), 2))
+    fewest = _FEWEST_TURNS // 2**halvings
     return turns >= _MOST_TURNS or (turns >= fewest and seconds >= budget)
 
 
