@@ -60,12 +60,12 @@ def test_break_even(stream, replays):
 def test_the_report_of_a_committed_run(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(project, "all_points", functools.cache(project.all_points))
-    command = ["report", "torch-1.13.1", "--machine", "amd-epyc-f25m17-2cpu-24gb"]
+    command = ["report", "torch-1.13.1", "--machine", "amd-epyc-f26m2-2cpu-24gb"]
     assert main([*command, "--json", "-b", "Matmul"]) == 0
     (report,) = json.loads(capsys.readouterr().out)
     assert {"bandwidth", "float32", "float64"} <= {row["limit"] for row in report["ceilings"]}
     assert report["shares"] and all(0 < row["share"] <= 1 for row in report["shares"])
-    assert {len(row["each"]) for row in report["ranks"]} == {2, 4}
+    assert {len(row["each"]) for row in report["ranks"]} == {2}
     assert main(command) == 0
     assert "on paper" in capsys.readouterr().out
     assert main([*command, "--dot"]) == 2

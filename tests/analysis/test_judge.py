@@ -156,3 +156,12 @@ def test_a_call_that_gets_slower_with_each_repeat_is_slower_whatever_its_mean():
     )
     assert (grows.verdict, grows.reason) == ("slower", "grows by 0.1% a call")
     assert grows.ratio < 1.05 and not after_warming.reason
+
+
+@pytest.mark.parametrize(("calls", "verdict"), [(5, "slower"), (10, "not comparable")])
+def test_resident_memory_is_compared_only_over_as_many_calls(calls, verdict):
+    def held(value, count):
+        return lambda id: (Side(id, Reading(details={"calls": count}), ((value,),)),)
+
+    stored = at("a", held(1e8, 5), "bytes"), at("b", held(2e8, calls), "bytes")
+    assert compare(*stored, unit="bytes").verdict == verdict

@@ -1,6 +1,7 @@
 """What the pages say of histories whose truth is known."""
 
 import csv
+import dataclasses
 import re
 import shlex
 import subprocess
@@ -89,7 +90,7 @@ def test_unpaired_times_have_no_step_until_a_check_has_paired_two(tmp_path):
     series = {(TIME, "g", "a"): list(map(number, STEP))}
     page = front.build(site_of(tmp_path, series))
     assert not page.stories[0].regressions
-    assert {square.text for square in page.overview.leading[0][1]} == {"?"}
+    assert {square.text for square in page.overview.leading[0].squares} == {"?"}
     (one,) = front.build(site_of(tmp_path, series, [check(3)])).stories[0].regressions
     assert "rose 3×" in one.headline and one.lead.is_direct and "Still" not in one.detail
 
@@ -97,13 +98,32 @@ def test_unpaired_times_have_no_step_until_a_check_has_paired_two(tmp_path):
 def test_a_step_that_a_check_does_not_find_is_on_no_page(tmp_path):
     page = front.build(site_of(tmp_path, {(TIME, "g", "a"): STEP[:6]}, [check(1)]))
     assert not page.stories[0].regressions and not page.newest.worse
-    assert page.overview.leading[0][1][-1].text == "="
+    assert page.overview.leading[0].squares[-1].text == "="
 
 
 def test_a_square_shows_every_kind_of_step_of_its_operation(tmp_path):
     series = {(TIME, "g", "a"): [1, 3], (TIME, "h", "a"): [1, 0.5], (MEMORY, "g", "a"): [1e7, 2e7]}
-    ((_, (square,)),) = front.build(site_of(tmp_path, series)).overview.leading
+    (row,) = front.build(site_of(tmp_path, series)).overview.leading
+    (square,) = row.squares
     assert (square.text, sorted(square.asides)) == ("▲ 3×", ["▲ 2× memory", "▼ 2×"])
+    assert row.cases == {"forward+backward time, graph g": ""}
+
+
+def test_a_row_names_the_case_of_each_of_its_squares(tmp_path):
+    series = {(TIME, "g", "a"): [1, 3, 3], (MEMORY, "h", "a"): [1e7, 1e7, 2e7]}
+    (row,) = front.build(site_of(tmp_path, series)).overview.leading
+    assert [(row.cases[square.case], square.case) for square in row.squares] == [
+        ("a", "forward+backward time, graph g"),
+        ("b", "forward+backward memory, graph h"),
+    ]
+
+
+def test_rivals_that_took_turns_lead_a_machine_with_more_numbers(tmp_path):
+    (run,) = runs_of({(TIME, "g", name): [1] for name in "ab"}, machine="ringed")
+    rings = tuple(dataclasses.replace(ring, company=(7, 2)) for ring in run.rings)
+    fuller = {(TIME, graph, name): [number(1)] for graph in "gh" for name in "ab"}
+    site = site_of(tmp_path, fuller, [dataclasses.replace(run, rings=rings)])
+    assert [one.history.machine for one in site.snapshots("spmm.")] == ["ringed", "box"]
 
 
 def test_fixes_failures_and_the_newest_release(tmp_path):

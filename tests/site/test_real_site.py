@@ -22,7 +22,6 @@ PAGES = "index findings upgrade spmm dtypes launches allreduce machines cases da
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
 CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
 CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
-ZEN_3, ZEN_5 = "f25m1-", "f26m2-"
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="publishing needs a clone")
 
@@ -31,8 +30,12 @@ def git(*arguments):
     return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).split()
 
 
-def releases_on(site, machine):
-    return next(one for one in site.histories if machine in one.machine)
+@pytest.fixture
+def as_committed():
+    if git("rev-parse", "--is-shallow-repository") == ["true"]:
+        pytest.skip("a shallow clone cannot place the commits")
+    if git("status", "--porcelain", "results"):
+        pytest.skip("results/ has measurements that are not committed")
 
 
 def test_one_machine_has_every_release_paired(site):
@@ -40,16 +43,20 @@ def test_one_machine_has_every_release_paired(site):
     minors = {".".join(name.split(".")[:2]) for name in history.points}
     older = {f"torch-1.{minor}" for minor in (7, 9, 11, 13)}
     assert minors >= older | {f"torch-2.{minor}" for minor in range(17)}
-    case = ("spmm.Spmm.track_forward_time", ("'cpu'", "'uniform-n5k-e40k-w64'", "'torch_coo'"))
-    cells = [history.cell(name, *case) for name in history.points]
-    assert len({cell.pairing.fit for cell in cells}) == 1
+    graph = "uniform-n5k-e40k-w64"
+    for benchmark, *values in (
+        ("spmm.Spmm.track_forward_time", graph, "torch_coo"),
+        ("spmm.Spmm.track_forward_time", graph, "torch_sparse_tensor"),
+        ("message_passing.Gather.track_time", "x[index]", "n10k-e100k-w64"),
+        ("dtypes.Matmul.track_time", 256, "float32"),
+        ("allreduce.AllReduce.track_time", 2, "1x1024", "float32"),
+    ):
+        params = tuple(map(repr, ["cpu", *values]))
+        cells = [history.cell(name, benchmark, params) for name in history.points]
+        assert len({cell.pairing.fit for cell in cells}) == 1
 
 
-def test_the_committed_pages_are_what_the_results_give(published):
-    if git("rev-parse", "--is-shallow-repository") == ["true"]:
-        pytest.skip("a shallow clone cannot place the commits")
-    if git("status", "--porcelain", "results"):
-        pytest.skip("results/ has measurements that are not committed")
+def test_the_committed_pages_are_what_the_results_give(as_committed, published):
     names = [name.removeprefix("html/") for name in git("ls-files", "html")]
     assert {f"{page}.html" for page in PAGES} < set(names)
     assert not [name for name in names if re.search("asv|vendor|jquery|graphs/", name)]
@@ -62,6 +69,10 @@ def test_the_committed_pages_are_what_the_results_give(published):
     ]
     assert not stale, "Run `asv publish`, and commit html/."
     assert sum((published / name).stat().st_size for name in names) < 20e6
+
+
+def test_the_manual_says_what_has_been_run(as_committed):
+    assert Project(ROOT).run("kernelwatch", "coverage") in (ROOT / "docs/suites.md").read_text()
 
 
 def test_every_link_leads_to_a_file_or_a_case(published):
@@ -241,12 +252,15 @@ def test_an_upgrade_names_both_stacks_and_its_reasons_and_keeps_its_releases(
         assert "torch 2.2.1" in stacks and "a torch after 2.2.1" in stacks
         page.goto(f"{base}#from=torch-2.15.0&to=torch-2.16.0")
         page.locator("[data-effect=broken] summary", has_text="jit").first.wait_for()
-        page.goto(f"{base}#from=torch-2.15.0&to=torch-2.16.0&using=torch-sparse")
+        page.goto(
+            f"{base}#from=torch-2.15.0&to=torch-2.16.0&using=torch-sparse"
+            f"&machine={site.histories[1].machine}"
+        )
         page.get_by_text("Nothing of torch-sparse was compared").wait_for()
         page.goto(f"{base}#from=torch-1.13.1&to=torch-2.13.0")
-        other = releases_on(site, ZEN_3)
+        other = site.histories[1]
         page.locator("select[name=Machine]").select_option(other.machine)
-        page.locator("#coverage", has_text="Zen 3").wait_for()
+        page.locator("#coverage", has_text=other.label).wait_for()
         assert page.locator("pre").inner_text().endswith("torch-1.13.1 torch-2.13.0")
 
 
@@ -311,27 +325,12 @@ def test_a_wrong_result_is_not_newly_working(browser, published, site):
         assert "EdgeIndex.matmul" in working and "float16" not in working
 
 
-def test_a_leak_is_not_compared_over_unequal_numbers_of_calls(site):
-    wanted = ("reports.Report.track_held_memory", ("'cpu'", "'109445-backward-accumulated'"))
-    history = releases_on(site, ZEN_3)  # its older releases have resident memory
-    cells = [history.cell(f"torch-{v}", *wanted) for v in ("1.13.1", "2.0.1")]
-    assert [cell.basis for cell in cells] == ["over 5 calls", "over 10 calls"]
-    steps = [step for step in site.steps if history.holds(step.series) and step.judged.ratio]
-    assert not [step for step in steps if (step.series.benchmark, step.series.params) == wanted]
-
-
 def test_pyg_with_torch_sparse_makes_no_step_against_pyg_without(site):
     def helped(step):
         return {"torch_sparse" in s.cell.reading.provenance for s in (step.before, step.after)}
 
     of_pyg = [step for step in site.steps if "'pyg_edge_index'" in step.series.params]
     assert of_pyg and all(len(helped(step)) == 1 for step in of_pyg)
-
-
-def test_a_stored_step_that_a_long_check_did_not_find_is_none(site):
-    history = releases_on(site, ZEN_5)
-    steps = (step for step in site.steps if history.holds(step.series))
-    assert not [s for s in steps if "amax" in s.series.name and s.after.name == "torch-2.16.0"]
 
 
 def test_the_public_reports_are_answered(site):

@@ -4,7 +4,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from kernelwatch.calibration import histories, kills, operators, planted, publishing, rings, stored
+from kernelwatch.calibration import (
+    histories,
+    kills,
+    listed_steps,
+    operators,
+    planted,
+    publishing,
+    rings,
+    stored,
+)
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -32,6 +41,9 @@ def main() -> None:
     ring = add("ring", help="the cost and the false marks of five identical commits in one ring")
     ring.add_argument("suites", nargs="+", help="files of benchmarks/, such as spmm")
     ring.add_argument("--loaded", action="store_true", help="beside a bursty load")
+    listed = add("steps", help="fresh checks of steps drawn from this machine's history")
+    listed.add_argument("--count", type=int, default=30)
+    listed.add_argument("--seed", type=int, default=0)
     explain = add("explain", help="whether `check --explain` names a planted operator first")
     explain.add_argument("--budget", type=float, default=240, help="seconds for the check")
     add("kills", help="kills at random moments").add_argument("--count", type=int, default=50)
@@ -55,6 +67,8 @@ def main() -> None:
     elif options.study == "ring":
         with tempfile.TemporaryDirectory() as scratch:
             rings.run(project.root(), Path(scratch), options.suites, loaded=options.loaded)
+    elif options.study == "steps":
+        listed_steps.run(project.root(), options.count, options.seed)
     elif options.study == "explain":
         with tempfile.TemporaryDirectory() as scratch:
             operators.run(Path(scratch), options.budget)

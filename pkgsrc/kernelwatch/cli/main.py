@@ -10,6 +10,7 @@ from importlib.metadata import version
 from kernelwatch.cli import (
     advise,
     check,
+    coverage,
     explorer,
     graphs,
     init,
@@ -45,6 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         releases,
         stacks,
         explorer,
+        coverage,
         outcomes,
         report,
         offline,

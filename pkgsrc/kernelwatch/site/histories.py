@@ -51,6 +51,10 @@ class History:
     def hardware(self) -> dict[str, str]:
         return machines.of(next(reversed(self.points.values())).header)
 
+    @property
+    def size(self) -> int:
+        return sum(len(t.cells) for point in self.points.values() for t in point.tables.values())
+
     def cell(self, point: str, benchmark: str, params: Params) -> Cell | None:
         return self.points[point].cell(benchmark, params)
 
@@ -83,11 +87,11 @@ class Snapshot:
         wanted = (self.device, *key)
         return next(p for p in self.point.tables[benchmark].cells if plain(p) == wanted)
 
-    def count(self, prefix: Prefix) -> int:
+    def numbers(self, prefix: Prefix) -> list[Cell]:
         tables = (table for name, table in self.point.tables.items() if name.startswith(prefix))
         device = (repr(self.device),)
         cells = (item for table in tables for item in table.cells.items())
-        return sum(params[:1] == device and cell.value is not None for params, cell in cells)
+        return [cell for params, cell in cells if params[:1] == device and cell.value is not None]
 
 
 @dataclass(frozen=True)
@@ -138,17 +142,23 @@ class Site:
     def snapshots(self, prefix: Prefix) -> list[Snapshot]:
         """For each machine's devices, the point with the most numbers of these benchmarks.
 
-        The fullest of each kind of device comes first. A library's releases are left out: they
-        have no other library's cases, so its backends would win unopposed.
+        Of each kind of device, the release at which most rivals took turns comes first. A library's
+        releases are left out: they have no other library's cases, so it would win unopposed.
         """
+
+        def evidence(one: Snapshot) -> tuple[bool, int, int]:
+            cells = one.numbers(prefix)
+            in_turns = sum(bool(cell.pairing and cell.pairing.company) for cell in cells)
+            return one.history.on_releases, in_turns, len(cells)
+
         best: dict[tuple[str, str], tuple[int, Snapshot]] = {}
         for snapshot in self.all_snapshots():
             if snapshot.history.axis not in (axes.RELEASES, axes.MAIN):
                 continue
             key = (snapshot.history.machine, snapshot.device)
-            if (count := snapshot.count(prefix)) > best.get(key, (0,))[0]:
+            if (count := len(snapshot.numbers(prefix))) > best.get(key, (0,))[0]:
                 best[key] = (count, snapshot)
-        ranked = [snapshot for _, snapshot in sorted(best.values(), key=lambda pair: -pair[0])]
+        ranked = sorted((snapshot for _, snapshot in best.values()), key=evidence, reverse=True)
         leading = {snapshot.device: snapshot for snapshot in reversed(ranked)}
         return sorted(ranked, key=lambda one: (one is not leading[one.device], one.device))
 
@@ -168,7 +178,9 @@ def gather(
     for place, point in placed:
         key = (point.machine, place.axis)
         found.setdefault(key, History(*key, {})).points[place.name] = point
-    histories = sorted(found.values(), key=lambda h: (not h.on_releases, -len(h.points), h.machine))
+    histories = sorted(
+        found.values(), key=lambda h: (not h.on_releases, -len(h.points), -h.size, h.machine)
+    )
     kept = [point for history in histories for point in history.points.values()]
     built = (point for point in kept if not series.is_broken_build(point))
     everything = series.collect(built, place_of, known)

@@ -45,7 +45,7 @@ def _by_release(site: Site) -> list[Block]:
     sections: list[Block] = []
     for history in (history for history in site.histories if history.on_releases):
         measured = [
-            one for name in history.points if (one := Snapshot(history, name, "cpu")).count(_TIME)
+            one for name in history.points if (one := Snapshot(history, name, "cpu")).numbers(_TIME)
         ]
         keys = dict.fromkeys(key for one in measured for key in one.cells(_TIME))
         rows: list[list[Entry | str]] = [

@@ -67,7 +67,7 @@ def build(site: Site) -> Page:
 
 
 def _columns(site: Site) -> list[Snapshot]:
-    sizes = {one: count for one in site.all_snapshots() if (count := one.count(""))}
+    sizes = {one: count for one in site.all_snapshots() if (count := len(one.numbers("")))}
     shared = Counter(one.name for one in sizes)
     best: dict[tuple[str, str], Snapshot] = {}
 

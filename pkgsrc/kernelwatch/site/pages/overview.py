@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import string
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -30,13 +31,26 @@ class Square:
     link: str
     title: str
     asides: list[str]  # the other kinds of step there, and where a step starts if not just before
+    case: str = ""  # the metric and the graph or size of its step
+
+
+@dataclass(frozen=True)
+class Row:
+    operation: str
+    squares: list[Square | None]
+
+    @property
+    def cases(self) -> dict[str, str]:
+        """Those that its squares show. If there are several, each has a letter."""
+        shown = dict.fromkeys(square.case for square in self.squares if square and square.case)
+        return dict(zip(shown, string.ascii_lowercase if len(shown) > 1 else [""], strict=False))
 
 
 @dataclass(frozen=True)
 class Overview:
     releases: list[str]
-    leading: list[tuple[str, list[Square | None]]]
-    others: list[tuple[str, list[Square | None]]]
+    leading: list[Row]
+    others: list[Row]
 
 
 def build(site: Site, history: History) -> Overview | None:
@@ -59,8 +73,8 @@ def build(site: Site, history: History) -> Overview | None:
     leading = set(ranked[:_MOST_ROWS]) | {topic for topic in rows if "torch.sparse.mm on" in topic}
     return Overview(
         [names.point(name).split()[-1] for name in history.points][1:],
-        [(topic, drawn[topic]) for topic in ranked if topic in leading],
-        [(topic, drawn[topic]) for topic in ranked if topic not in leading],
+        [Row(topic, drawn[topic]) for topic in ranked if topic in leading],
+        [Row(topic, drawn[topic]) for topic in ranked if topic not in leading],
     )
 
 
@@ -113,7 +127,14 @@ def _of_steps(history: History, here: list[Step], previous: str) -> Square:
         links.case_link(history, lead.series.benchmark, lead.series.params, lead.after.name),
         f"{stories.headline(lead)}, at {stories.topic_and_rest(lead)[1]}".removesuffix(", at "),
         [*filter(None, [metric]), *since, *map(_label, others)],
+        _case(lead),
     )
+
+
+def _case(step: Step) -> str:
+    """A failure is the whole case's, and not one metric's."""
+    metric = [names.metric(step.series.benchmark)] if step.judged.ratio else []
+    return ", ".join(filter(None, [*metric, stories.topic_and_rest(step)[1]]))
 
 
 def _prominence(step: Step) -> tuple[object, ...]:

@@ -50,7 +50,7 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     first, *others = (blocks.side_by_side(site, snapshot, *table) for table in _TABLES.items())
     charts = [chart for swept in ("nodes", "edges") for chart in _sweeps(snapshot, swept)]
     tables = [table[0] for table in others if table]
-    hint = "Memory against nodes and edges takes the default preset."
+    hint = "Memory against nodes and edges takes the sweeps."
     return [*first, *(charts or blocks.not_measured(hint, "asv run HEAD -b spmm")), *tables]
 
 

@@ -1,0 +1,68 @@
+"""Whether fresh checks find the steps of time that this machine's history lists."""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.analysis import series, steps
+from kernelwatch.analysis.steps import Step
+from kernelwatch.cli import project
+from kernelwatch.errors import UserError
+from kernelwatch.measure import hardware
+from kernelwatch.project import releases
+from kernelwatch.results import axes, points, store
+from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.verdicts import Verdict
+
+_SECONDS_A_STEP = 5
+
+
+def run(root: Path, count: int, seed: int) -> None:
+    listed = _listed(root)
+    if not listed:
+        raise UserError("This machine's history has no step of time.")
+    by_ends: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    for step in random.Random(seed).sample(listed, min(count, len(listed))):
+        by_ends[step.before.name, step.after.name].append(step)
+    answers: Counter[str] = Counter()
+    for ends, drawn in by_ends.items():
+        checked = _check(root, ends, drawn)
+        for step in drawn:
+            fresh = checked[step.series.name]
+            answers[answer := answer_of(step.judged.verdict, Verdict(fresh["verdict"]))] += 1
+            ratios = f"{step.judged.ratio:.2f}, now {fresh['ratio'] or float('nan'):.2f}"
+            print(f"{answer:10} {ratios}  {' to '.join(ends)}  {step.series.name}", flush=True)
+    print(f"Of {answers.total()} drawn from {len(listed)}: {dict(answers)}")
+
+
+def answer_of(listed: Verdict, fresh: Verdict) -> str:
+    if fresh in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARABLE):
+        return "unsettled"
+    return "confirmed" if fresh is listed else "refuted"
+
+
+def _listed(root: Path) -> list[Step]:
+    results, machine = project.results_dir(root), hardware.detect().name
+    own = [point for point in project.all_points(results) if point.machine == machine]
+    place_of = axes.by_history(root, releases.load(root))
+    found = steps.find(series.collect(own, place_of, store.definitions(results)), Thresholds())
+    return [step for step in found if step.series.unit == "seconds" and step.judged.ratio]
+
+
+def _check(root: Path, ends: tuple[str, str], drawn: list[Step]) -> dict[str, Any]:
+    """By its own rounds alone."""
+    chosen = [word for step in drawn for word in ("-b", f"^{re.escape(step.series.name)}$")]
+    options = ["--no-save", "--json", "--preset=full", f"--budget={_SECONDS_A_STEP * len(drawn)}"]
+    command = [sys.executable, "-m", "kernelwatch.cli.main", "check", *ends, *chosen, *options]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    if not done.stdout:
+        raise UserError(done.stderr.strip())
+    cases = json.loads(done.stdout)["cases"]
+    return {points.case_name(case["benchmark"], tuple(case["params"])): case for case in cases}

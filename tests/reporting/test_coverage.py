@@ -1,0 +1,27 @@
+from support.results import checked, gap, number, paired, run_of
+
+from kernelwatch.analysis.history import points_of
+from kernelwatch.measure.record import NO_CUDA
+from kernelwatch.reporting import coverage
+from kernelwatch.results import axes
+
+TIME = "spmm.Spmm.track_time"
+G, H, ON_GPU = ((TIME, case) for case in [("'cpu'", "g"), ("'cpu'", "h"), ("'cuda'", "g")])
+
+
+def test_it_counts_what_was_tried_and_names_what_never_was():
+    absent = {ON_GPU: gap("unsupported", NO_CUDA)}
+    stored = [
+        run_of({G: paired(1), H: number(1), **absent}, "a" * 40, unit="seconds", machine="a|b"),
+        run_of({G: gap("crashed")}, "b" * 40, unit="seconds", machine="a|b", date=1),
+        checked({"c" * 40: 1, "d" * 40: 1}, G, machine="a|b"),
+    ]
+    found = points_of(stored, {})
+    known = {TIME: {"params": [["'cpu'", "'cuda'"]]}, "x.New.track_it": {"params": [["'cpu'"]]}}
+    missing = coverage.never_tried(found, known | {"plain.time_it": {"params": []}})
+    assert coverage.markdown(coverage.of(found, axes.by_date), missing)[2:] == [
+        r"| a\|b | 2 commits, aaaaaaaa to bbbbbbbb | spmm 2 (1 not at every point) | 1 of 2 |",
+        "",
+        "Never run on a CPU: x.New.",
+        "Never run on a GPU: spmm.Spmm.",
+    ]
