@@ -376,3 +376,10 @@ def test_a_matmul_and_its_ceiling_are_told_once(tmp_path):
     (one,) = findings.of(site, site.histories[0])
     assert "float16 matmul rose 10×" in one.headline and "1 more case" in one.detail
     assert len(site.stories) == 1
+
+
+def test_wrong_results_of_one_suite_do_not_crowd_out_a_slowdown(tmp_path):
+    series = {(TIME, "g", name): [1, "wrong result"] for name in "abc"}
+    site = site_of(tmp_path, {**series, (TIME, "g", "d"): [1, 9]})
+    found = front.build(site).stories[0].regressions
+    assert [one.lead.is_wrong for one in found] == [True, False, True, True]

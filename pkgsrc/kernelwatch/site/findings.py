@@ -27,7 +27,7 @@ class Finding:
 
 
 def of(site: Site, history: History) -> list[Finding]:
-    """Wrong results lead, and then the largest, each suite in turn so that all are seen."""
+    """A wrong result of each suite leads, and then the largest, each suite in turn."""
     found = []
     for story in site.stories:
         if own := [step for step in story.steps if history.holds(step.series)]:
@@ -37,9 +37,11 @@ def of(site: Site, history: History) -> list[Finding]:
     for one in sorted(found, key=lambda one: stories.rank(one.lead)):
         lead = one.lead
         suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
-        seen[key := (suite, Quantity.of(lead.series.unit), lead.judged.verdict)] += 1
+        kind = "wrong" if lead.is_wrong else (Quantity.of(lead.series.unit), lead.judged.verdict)
+        seen[key := (suite, kind)] += 1
+        leads = lead.is_wrong and seen[key] == 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
-        ranked.append((not lead.is_wrong, is_past, stories.is_slight(lead), seen[key], one))
+        ranked.append((not leads, is_past, stories.is_slight(lead), seen[key], one))
     return [one for *_, one in sorted(ranked, key=lambda entry: entry[:4])]
 
 

@@ -10,6 +10,7 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import names, standing_faults
 from kernelwatch.reporting.text import counted, listed, point_noun
+from kernelwatch.results.points import suite_of
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import exports, findings, links
 from kernelwatch.site.blocks import Block
@@ -107,17 +108,16 @@ def _with_news_from(other: Listing, story: Listing) -> Listing:
 
 
 def _with_wrong_results(stories: list[Listing]) -> Listing:
-    """They lead the page, on whichever machine they were seen."""
+    """A suite's leads the page, on whichever machine it was seen."""
     first, *others = stories
-    told = {one.story for one in first.regressions}
-    found = list(first.regressions)
+    told = {suite_of(one.lead.series.benchmark) for one in first.regressions if one.lead.is_wrong}
+    found = []
     for other in others:
         for one in other.regressions:
-            if one.lead.is_wrong and one.story not in told:
-                told.add(one.story)
+            if one.lead.is_wrong and (suite := suite_of(one.lead.series.benchmark)) not in told:
+                told.add(suite)
                 found.append(_measured_on(other.history, one))
-    found.sort(key=lambda one: (not one.lead.is_wrong, one.lead.is_wrong and not one.lead.stands))
-    return dataclasses.replace(first, regressions=found)
+    return dataclasses.replace(first, regressions=found + first.regressions)
 
 
 def _lead(site: Site) -> str:
