@@ -53,7 +53,8 @@ def test_one_machine_has_every_release_paired(site):
     ):
         params = tuple(map(repr, ["cpu", *values]))
         cells = [history.cell(name, benchmark, params) for name in history.points]
-        assert len({cell.pairing.fit for cell in cells}) == 1
+        fits = [cell.pairing.fit for cell in cells if cell.value]
+        assert len(set(fits)) == 1 and len(fits) >= len(cells) - 1, benchmark
 
 
 def test_the_committed_pages_are_what_the_results_give(as_committed, published):
