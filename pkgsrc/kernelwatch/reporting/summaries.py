@@ -22,7 +22,7 @@ _LINES = {
     (Verdict.SLOWER, Quantity.MEMORY): 2,
     (Verdict.SLOWER, Quantity.ERROR): 1,
     (Verdict.SLOWER, Quantity.OTHER): 2,
-    (Verdict.FASTER, Quantity.TIME): 3,
+    (Verdict.FASTER, Quantity.TIME): 2,
     (Verdict.FASTER, Quantity.MEMORY): 1,
     (Verdict.FASTER, Quantity.OTHER): 1,
 }

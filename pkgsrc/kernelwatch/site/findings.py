@@ -61,7 +61,7 @@ def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Fin
         lead,
         stories.headline(lead),
         " ".join([*commit, *stories.sentences(lead, story, own, labels), *seen]),
-        links.case_link(history, *case, lead.after.name),
+        links.step_link(history, lead),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),
         next_steps.reproducer_of(lead) if reproducers.covers(*case) else None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from urllib.parse import urlencode
 
+from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting.names import cpu, point
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
@@ -40,6 +41,12 @@ def case_link(history: History, benchmark: str, params: Params, at: str = "") ->
 
 def upgrade_link(history: History, before: str, after: str) -> str:
     return "upgrade.html#" + _query(**{"machine": history.machine, "from": before, "to": after})
+
+
+def step_link(history: History, step: Step) -> str:
+    """Two steps of a case can end at one point, so it names both ends."""
+    link = case_link(history, step.series.benchmark, step.series.params, step.after.name)
+    return f"{link}&{_query(**{'from': step.before.name})}"
 
 
 def _query(**fields: str) -> str:

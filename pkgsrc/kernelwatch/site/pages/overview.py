@@ -124,7 +124,7 @@ def _of_steps(history: History, here: list[Step], previous: str) -> Square:
     return Square(
         text + "×" * bool(metric),
         style,
-        links.case_link(history, lead.series.benchmark, lead.series.params, lead.after.name),
+        links.step_link(history, lead),
         f"{stories.headline(lead)}, at {stories.topic_and_rest(lead)[1]}".removesuffix(", at "),
         [*filter(None, [metric]), *since, *map(_label, others)],
         _case(lead),
