@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import statistics
 
 from kernelwatch.measure import libraries
@@ -48,7 +49,10 @@ def case_label(benchmark: str, params: tuple[str, ...]) -> str:
 
 
 def times(factor: float) -> str:
-    return f"{factor:.2f}×" if factor < 1.5 else f"{digits(factor, 2)}×"
+    """A tie, such as 9/8, is rounded up, as the site's scripts do."""
+    rounding = decimal.Context(3 if 1 <= factor < 1.5 else 2, decimal.ROUND_HALF_UP)
+    rounded = float(rounding.create_decimal(factor))
+    return f"{rounded:.2f}×" if factor < 1.5 else f"{digits(rounded, 2)}×"
 
 
 def counted(number: int, noun: str) -> str:
