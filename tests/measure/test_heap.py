@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from support import cases, fresh
 
-from kernelwatch.measure import heap
+from kernelwatch.measure import heap, settings
+from kernelwatch.measure.record import Outcome
 
 # In a new process, whose heap has not settled.
 FAULTS = """
@@ -50,3 +52,10 @@ def test_a_sample_that_grew_a_kept_heap_is_repeated_but_not_for_ever(monkeypatch
     monkeypatch.setattr(heap._libc, "sbrk", lambda _: 2**20 * sum(n in grows_in for n in made))
     sample = heap.without_growth(lambda: made.append(len(made) + 1) or len(made))
     assert [sample(), sample()] == kept
+
+
+@pytest.mark.parametrize(("misdeed", "fits"), [("fragment", True), ("creep", False)])
+def test_a_case_is_out_of_memory_only_if_it_is_without_the_kept_heap(misdeed, fits):
+    case = cases.Misbehaving(misdeed)
+    found = fresh.measure(case, settings.KEEP_HEAP, KERNELWATCH_MEMORY_GB="1.3")["after"]
+    assert (found.outcome is not Outcome.OUT_OF_MEMORY) == fits

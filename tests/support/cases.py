@@ -26,8 +26,17 @@ def _creep():
         hoard.append(torch.ones(25_000_000))
 
 
+def _fragment():
+    """700 MB at once, and 1,350 MB of a heap that gives nothing back."""
+    blocks = [b"x" * size for size in (650_000_000, 30_000_000)]
+    del blocks[0]
+    blocks.append(b"x" * 670_000_000)
+    time.sleep(0.6)  # until the host has looked
+
+
 MISDEEDS = {
     "creep": _creep,
+    "fragment": _fragment,
     "huge": lambda: torch.empty(2**50),
     "huge on cuda": lambda: torch.empty(2**40, device="cuda"),
     "hang": lambda: time.sleep(60),
