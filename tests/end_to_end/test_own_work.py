@@ -130,7 +130,7 @@ def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
         "-b",
         r"spmm.*'cpu', 'uniform-n2.5k.*'tunedops'",
     ]
-    project.run(python, "-m", "asv", "run", "HEAD~1^!", *cases)
+    project.run(python, "-m", "asv", "run", "HEAD~1^!", "--quick", *cases)
     project.run(python, "-m", "asv", "run", "HEAD", *cases)
     output = project.run(python, "-m", "asv", "compare", "HEAD~1", "HEAD")
     assert any("| + " in line and "Block.track_peak_memory" in line for line in output.splitlines())

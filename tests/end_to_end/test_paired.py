@@ -134,9 +134,16 @@ def test_find_and_continuous_give_the_judges_verdict(history):
 def test_an_operator_and_an_all_reduce_are_paired_on_the_default_schedule(tmp_path):
     Project(tmp_path).run("kernelwatch", "init", "history")
     project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
-    cases = r"track_time.'cpu', (256, 'float32', 'training'|2, '1x1024', 'int64')"
-    assert "2 paired times" in project.run("asv", "run", "HEAD", "-b", cases, KERNELWATCH_PAIRS="")
+    for path in project.path.glob("benchmarks/[a-z]*.py"):
+        if path.stem not in ("example", "allreduce"):
+            path.unlink()
+    example = project.path / "benchmarks/example.py"
+    one_case = 'sizes, modes = (256,), ["training"]'
+    example.write_text(example.read_text().replace("sizes = (256, 4096)", one_case))
+    project.run("asv", "run", "HEAD", KERNELWATCH_PAIRS="", KERNELWATCH_PRESET="quick")
     (point,) = project.points().values()
-    for _, _, cell in point.cells():
-        assert cell.pairing.rounds >= needs.CHOSEN.fewest
+    times = [c for name, _, c in point.cells() if name.endswith("track_time") and c.value]
+    assert len(times) == 2
+    for cell in times:
+        assert cell.pairing.rounds >= needs.Plan().fewest
         assert cell.pairing.baselines[0][0].startswith("own-python@")

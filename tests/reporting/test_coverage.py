@@ -5,7 +5,7 @@ from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.reporting import coverage
 from kernelwatch.results import axes
 
-TIME = "spmm.Spmm.track_time"
+TIME, NEW = "spmm.Spmm.track_time", "x.New.track_it"
 G, H, ON_GPU = ((TIME, case) for case in [("'cpu'", "g"), ("'cpu'", "h"), ("'cuda'", "g")])
 
 
@@ -14,10 +14,14 @@ def test_it_counts_what_was_tried_and_names_what_never_was():
     stored = [
         run_of({G: paired(1), H: number(1), **absent}, "a" * 40, unit="seconds", machine="a|b"),
         run_of({G: gap("crashed")}, "b" * 40, unit="seconds", machine="a|b", date=1),
+        run_of({(NEW, ("'cpu'",)): number(1)}, "b" * 40, machine="a|b", date=1),
         checked({"c" * 40: 1, "d" * 40: 1}, G, machine="a|b"),
     ]
-    found = points_of(stored, {})
-    known = {TIME: {"params": [["'cpu'", "'cuda'"]]}, "x.New.track_it": {"params": [["'cpu'"]]}}
+    known = {
+        TIME: {"version": "1", "params": [["'cpu'", "'cuda'"]]},
+        NEW: {"version": "2", "params": [["'cpu'"]]},  # what is stored is of version 1
+    }
+    found = [point.current(known) for point in points_of(stored, {})]
     missing = coverage.never_tried(found, known | {"plain.time_it": {"params": []}})
     assert coverage.markdown(coverage.of(found, axes.by_date), missing)[2:] == [
         r"| a\|b | 2 commits, aaaaaaaa to bbbbbbbb | spmm 2 (1 not at every point) | 1 of 2 |",

@@ -118,9 +118,8 @@ def test_a_check_is_told_what_the_history_knows_of_its_operator(
 def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs():
     outcomes = (paired(1), gap("wrong result"), gap("wrong result"), gap("crashed"))
     *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
-    assert (
-        stories.state(story.steps[0]) == "Still present in torch 2.2; later points are inconclusive"
-    )
+    state = stories.state(story.steps[0])
+    assert state == "Still present in torch 2.2; it does not run at later points"
 
 
 def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, monkeypatch, capsys):

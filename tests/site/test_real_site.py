@@ -53,8 +53,9 @@ def test_one_machine_has_every_release_paired(site):
     ):
         params = tuple(map(repr, ["cpu", *values]))
         cells = [history.cell(name, benchmark, params) for name in history.points]
-        fits = [cell.pairing.fit for cell in cells if cell.value]
-        assert len(set(fits)) == 1 and len(fits) >= len(cells) - 1, benchmark
+        if "torch_sparse_tensor" in values:  # which torch 2.16.0 cannot import
+            del cells[list(history.points).index("torch-2.16.0")]
+        assert len({cell.pairing.fit for cell in cells}) == 1, benchmark
 
 
 def test_the_committed_pages_are_what_the_results_give(as_committed, published):

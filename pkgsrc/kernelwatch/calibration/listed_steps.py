@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import random
-import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.analysis import series, steps
+from kernelwatch.analysis import history, series, steps
 from kernelwatch.analysis.steps import Step
 from kernelwatch.cli import project
+from kernelwatch.environments import runtime, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.project import releases
+from kernelwatch.reporting import next_steps
 from kernelwatch.results import axes, points, store
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
@@ -33,7 +34,11 @@ def run(root: Path, count: int, seed: int) -> None:
         by_ends[step.before.name, step.after.name].append(step)
     answers: Counter[str] = Counter()
     for ends, drawn in by_ends.items():
+        lacking = [runtime.stack_to_make(root, one.id) for one in (drawn[0].before, drawn[0].after)]
         checked = _check(root, ends, drawn)
+        for stack in filter(None, lacking):  # together they would fill the disk
+            stacks.remove(stack.folder)
+            stacks.drop_downloads()
         for step in drawn:
             fresh = checked[step.series.name]
             answers[answer := answer_of(step.judged.verdict, Verdict(fresh["verdict"]))] += 1
@@ -49,16 +54,17 @@ def answer_of(listed: Verdict, fresh: Verdict) -> str:
 
 
 def _listed(root: Path) -> list[Step]:
-    results, machine = project.results_dir(root), hardware.detect().name
-    own = [point for point in project.all_points(results) if point.machine == machine]
+    results = project.results_dir(root)
+    known = store.definitions(results)
+    own = history.points_of(store.read(results, hardware.detect().name), known)
     place_of = axes.by_history(root, releases.load(root))
-    found = steps.find(series.collect(own, place_of, store.definitions(results)), Thresholds())
+    found = steps.find(series.collect(own, place_of, known), Thresholds())
     return [step for step in found if step.series.unit == "seconds" and step.judged.ratio]
 
 
 def _check(root: Path, ends: tuple[str, str], drawn: list[Step]) -> dict[str, Any]:
     """By its own rounds alone."""
-    chosen = [word for step in drawn for word in ("-b", f"^{re.escape(step.series.name)}$")]
+    chosen = [word for step in drawn for word in ("-b", next_steps.pattern_of(step))]
     options = ["--no-save", "--json", "--preset=full", f"--budget={_SECONDS_A_STEP * len(drawn)}"]
     command = [sys.executable, "-m", "kernelwatch.cli.main", "check", *ends, *chosen, *options]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)

@@ -23,11 +23,12 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 def _show(options: Namespace) -> None:
     root = project.root()
     results = project.results_dir(root)
-    stored = project.all_points(results)
+    known = store.definitions(results)
+    stored = [point.current(known) for point in project.all_points(results)]
     histories = coverage.of(stored, axes.by_history(root, releases.load(root)))
     if not histories:
         raise UserError("There are no results yet. Run `asv run HEAD`.")
-    missing = coverage.never_tried(stored, store.definitions(results))
+    missing = coverage.never_tried(stored, known)
     if options.json:
         found = {"histories": list(map(dataclasses.asdict, histories)), "never_run": missing}
         print(json.dumps(found, indent=1))

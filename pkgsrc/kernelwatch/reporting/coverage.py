@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.results import axes, machines
@@ -32,10 +31,7 @@ class Coverage:
 
 def of(stored: Iterable[Point], place_of: axes.Placer) -> list[Coverage]:
     """Those with the most paired times come first."""
-    placed = [(place, p) for p in stored if not p.only_checked and (place := place_of(p))]
-    histories: dict[tuple[str, str], dict[str, Point]] = defaultdict(dict)
-    for place, point in sorted(placed, key=lambda pair: pair[0].order):
-        histories[point.machine, place.axis][place.name] = point
+    histories = axes.histories((point for point in stored if not point.only_checked), place_of)
     found = (_of_history(*key, points) for key, points in sorted(histories.items()))
     return sorted(found, key=lambda one: -one.paired)
 
@@ -59,8 +55,7 @@ def _of_history(machine: str, axis: str, points: dict[str, Point]) -> Coverage:
 
 
 def _cases(point: Point) -> set[tuple[str, Params]]:
-    cells = point.cells()
-    return {(suite_of(name), params) for name, params, c in cells if c.reading.reason != NO_CUDA}
+    return {(suite_of(name), params) for name, params, _ in point.cells()}
 
 
 def never_tried(stored: Iterable[Point], definitions: Mapping[str, Any]) -> dict[str, list[str]]:

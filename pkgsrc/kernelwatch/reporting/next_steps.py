@@ -27,17 +27,17 @@ def check(
 
 
 def check_of(step: Step, holds: Iterable[str] = ()) -> str:
-    options = ["--preset", "full", "-b", _pattern(step)]
+    options = ["--preset", "full", "-b", pattern_of(step)]
     return check(step.before.name, step.after.name, options, holds)
 
 
 def reproducer_of(step: Step) -> str:
     ends = (short(step.before.name), short(step.after.name))
-    words = ["kernelwatch", "reproduce", *ends, "-m", step.series.machine, "-b", _pattern(step)]
+    words = ["kernelwatch", "reproduce", *ends, "-m", step.series.machine, "-b", pattern_of(step)]
     return " ".join(map(_quoted, words))
 
 
-def _pattern(step: Step) -> str:
+def pattern_of(step: Step) -> str:
     return "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", step.series.name) + "$"
 
 

@@ -172,11 +172,13 @@ def state(step: Step) -> str:
     if step.state is State.FLIPS:
         return "It has gone to and fro between these two levels, and ends where it began"
     still = f"Still {'present' if is_worse else 'so'} in {point}"
-    if step.as_of.id == step.after.id:
-        is_unclear = step.state is State.UNCLEAR
-        return "Later points are inconclusive" if is_unclear else "No later point can be compared"
     if step.state is State.UNCLEAR:
-        return f"{still}; later points are inconclusive"
+        later = (
+            "it does not run at later points" if step.is_wrong else "later points are inconclusive"
+        )
+        return later.capitalize() if step.as_of.id == step.after.id else f"{still}; {later}"
+    if step.as_of.id == step.after.id:
+        return "No later point can be compared"
     return still + ", the last that measured it" * step.retired
 
 

@@ -43,6 +43,15 @@ def by_history(project: Path, rows: Releases) -> Placer:
     return lambda point: places.get(point.id)
 
 
+def histories(stored: Iterable[Point], place_of: Placer) -> dict[tuple[str, str], dict[str, Point]]:
+    """For each machine and axis, its points by name, the oldest first."""
+    placed = [(place, point) for point in stored if (place := place_of(point))]
+    found: dict[tuple[str, str], dict[str, Point]] = {}
+    for place, point in sorted(placed, key=lambda pair: pair[0].order):
+        found.setdefault((point.machine, place.axis), {})[place.name] = point
+    return found
+
+
 def of(row: Release | None) -> str:
     """None stands for a commit."""
     return row.axis if row else MAIN

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
 from kernelwatch.results.runs import Params
 
 __all__ = ["Params"]
@@ -130,6 +131,17 @@ class Point:
         for name, table in self.tables.items():
             for params, cell in table.cells.items():
                 yield name, params, cell
+
+    def current(self, definitions: Mapping[str, Any]) -> Point:
+        """Today's benchmarks at today's versions, less the CUDA cases of a machine without it."""
+        tables = {}
+        for name, table in sorted(self.tables.items()):
+            if name in definitions and table.version in (None, definitions[name]["version"]):
+                cells = {k: c for k, c in table.cells.items() if c.reading.reason != NO_CUDA}
+                tables[name] = Table(
+                    definitions[name]["version"], table.unit, cells, table.finished
+                )
+        return dataclasses.replace(self, tables=tables)
 
 
 def case_name(benchmark: str, params: Params) -> str:

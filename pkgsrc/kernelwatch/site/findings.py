@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kernelwatch.analysis.steps import Step
@@ -14,7 +15,7 @@ from kernelwatch.site import links
 from kernelwatch.site.histories import History, Site
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Finding:
     story: Story
     lead: Step  # the case that the sentence quotes
@@ -32,17 +33,25 @@ def of(site: Site, history: History) -> list[Finding]:
     for story in site.stories:
         if own := [step for step in story.steps if history.holds(step.series)]:
             found.append(_finding(site, history, story, own))
+    found.sort(key=lambda one: stories.rank(one.lead))
     seen: Counter[tuple[object, ...]] = Counter()
-    ranked = []
-    for one in sorted(found, key=lambda one: stories.rank(one.lead)):
+    leading, ranked = wrong_results(found), []
+    for one in found:
         lead = one.lead
         suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
         kind = "wrong" if lead.is_wrong else (Quantity.of(lead.series.unit), lead.judged.verdict)
         seen[key := (suite, kind)] += 1
-        leads = lead.is_wrong and seen[key] == 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
-        ranked.append((not leads, is_past, stories.is_slight(lead), seen[key], one))
+        ranked.append((one not in leading, is_past, stories.is_slight(lead), seen[key], one))
     return [one for *_, one in sorted(ranked, key=lambda entry: entry[:4])]
+
+
+def wrong_results(found: Iterable[Finding]) -> list[Finding]:
+    """The first of each suite. One fault of a library can make many of its cases wrong."""
+    first: dict[str, Finding] = {}
+    for one in (one for one in found if one.lead.is_wrong):
+        first.setdefault(suite_of(one.lead.series.benchmark), one)
+    return list(first.values())
 
 
 def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Finding:

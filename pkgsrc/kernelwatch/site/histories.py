@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,6 @@ from kernelwatch.analysis import judge, series, steps
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
-from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.costs import Costs
 from kernelwatch.reporting import names, stories, summaries
@@ -145,22 +143,23 @@ class Site:
         Of each kind of device, the release at which most rivals took turns comes first. A library's
         releases are left out: they have no other library's cases, so it would win unopposed.
         """
-
-        def evidence(one: Snapshot) -> tuple[bool, int, int]:
-            cells = one.numbers(prefix)
-            in_turns = sum(bool(cell.pairing and cell.pairing.company) for cell in cells)
-            return one.history.on_releases, in_turns, len(cells)
-
-        best: dict[tuple[str, str], tuple[int, Snapshot]] = {}
-        for snapshot in self.all_snapshots():
-            if snapshot.history.axis not in (axes.RELEASES, axes.MAIN):
-                continue
-            key = (snapshot.history.machine, snapshot.device)
-            if (count := len(snapshot.numbers(prefix))) > best.get(key, (0,))[0]:
-                best[key] = (count, snapshot)
-        ranked = sorted((snapshot for _, snapshot in best.values()), key=evidence, reverse=True)
+        best: dict[tuple[str, str], tuple[Snapshot, list[Cell]]] = {}
+        for one in self.all_snapshots():
+            if one.history.axis in (axes.RELEASES, axes.MAIN) and (cells := one.numbers(prefix)):
+                key = (one.history.machine, one.device)
+                if key not in best or len(cells) > len(best[key][1]):
+                    best[key] = (one, cells)
+        evidence = {
+            one: (one.history.on_releases, _in_turns_with_rivals(cells), len(cells))
+            for one, cells in best.values()
+        }
+        ranked = sorted(evidence, key=evidence.__getitem__, reverse=True)
         leading = {snapshot.device: snapshot for snapshot in reversed(ranked)}
         return sorted(ranked, key=lambda one: (one is not leading[one.device], one.device))
+
+
+def _in_turns_with_rivals(cells: list[Cell]) -> int:
+    return sum(bool(cell.pairing and cell.pairing.company) for cell in cells)
 
 
 def gather(
@@ -172,14 +171,10 @@ def gather(
         for name, entry in sorted(known.items())
     }
     place_of = axes.by_history(project, rows)
-    placed = [(place, _current(p, definitions)) for p in stored if (place := place_of(p))]
-    placed.sort(key=lambda pair: pair[0].order)
-    found: dict[tuple[str, str], History] = {}
-    for place, point in placed:
-        key = (point.machine, place.axis)
-        found.setdefault(key, History(*key, {})).points[place.name] = point
+    found = axes.histories((point.current(known) for point in stored), place_of)
     histories = sorted(
-        found.values(), key=lambda h: (not h.on_releases, -len(h.points), -h.size, h.machine)
+        (History(*key, points) for key, points in found.items()),
+        key=lambda h: (not h.on_releases, -len(h.points), -h.size, h.machine),
     )
     kept = [point for history in histories for point in history.points.values()]
     built = (point for point in kept if not series.is_broken_build(point))
@@ -188,15 +183,3 @@ def gather(
     return Site(
         title, rows, definitions, histories, everything, found_steps, costs, vcs.subjects(project)
     )
-
-
-def _current(point: Point, definitions: dict[str, Definition]) -> Point:
-    """Of today's benchmarks at today's versions, less the CUDA cases of a machine without it."""
-    tables = {}
-    for name, table in sorted(point.tables.items()):
-        if name in definitions and table.version in (None, definitions[name].version):
-            cells = {k: cell for k, cell in table.cells.items() if cell.reading.reason != NO_CUDA}
-            tables[name] = dataclasses.replace(
-                table, version=definitions[name].version, cells=cells
-            )
-    return dataclasses.replace(point, tables=tables)

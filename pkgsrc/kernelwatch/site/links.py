@@ -23,10 +23,10 @@ def snapshot(one: Snapshot) -> str:
     return f"{device(one)}: {point(one.name)}"
 
 
-def case_link(history: History, benchmark: str, params: Params, at: str = "") -> str:
+def case_link(history: History, benchmark: str, params: Params, *ends: str) -> str:
     """There are thousands, so it leaves out what static/cases.js can do without.
 
-    `at` is the point whose step the page is to repeat.
+    `ends` are the later point of the step that the page is to repeat, and then its earlier one.
     """
     suite, words = suite_of(benchmark), points.plain(params)
     simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
@@ -35,7 +35,7 @@ def case_link(history: History, benchmark: str, params: Params, at: str = "") ->
         machine=history.machine,
         **{} if history.on_releases else {"axis": history.axis},
         metric=benchmark.rpartition(".")[2],
-        **{"at": at} if at else {},
+        **dict(zip(("at", "from"), ends, strict=False)),
     )
 
 
@@ -45,8 +45,8 @@ def upgrade_link(history: History, before: str, after: str) -> str:
 
 def step_link(history: History, step: Step) -> str:
     """Two steps of a case can end at one point, so it names both ends."""
-    link = case_link(history, step.series.benchmark, step.series.params, step.after.name)
-    return f"{link}&{_query(**{'from': step.before.name})}"
+    series = step.series
+    return case_link(history, series.benchmark, series.params, step.after.name, step.before.name)
 
 
 def _query(**fields: str) -> str:

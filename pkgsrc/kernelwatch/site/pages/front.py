@@ -10,7 +10,6 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import names, standing_faults
 from kernelwatch.reporting.text import counted, listed, point_noun
-from kernelwatch.results.points import suite_of
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import exports, findings, links
 from kernelwatch.site.blocks import Block
@@ -109,14 +108,12 @@ def _with_news_from(other: Listing, story: Listing) -> Listing:
 
 def _with_wrong_results(stories: list[Listing]) -> Listing:
     """A suite's leads the page, on whichever machine it was seen."""
-    first, *others = stories
-    told = {suite_of(one.lead.series.benchmark) for one in first.regressions if one.lead.is_wrong}
-    found = []
-    for other in others:
-        for one in other.regressions:
-            if one.lead.is_wrong and (suite := suite_of(one.lead.series.benchmark)) not in told:
-                told.add(suite)
-                found.append(_measured_on(other.history, one))
+    first, seen_on = stories[0], {one: s.history for s in stories for one in s.regressions}
+    found = [
+        _measured_on(seen_on[one], one)
+        for one in findings.wrong_results(seen_on)
+        if seen_on[one] is not first.history
+    ]
     return dataclasses.replace(first, regressions=found + first.regressions)
 
 
@@ -125,12 +122,12 @@ def _lead(site: Site) -> str:
     for history in site.histories:
         gpu = history.hardware.get("gpu", "none")
         where = "CPUs" if gpu == "none" else gpu
-        points.setdefault(where, {}).setdefault(history.axis, set()).update(history.points)
-    if not points:
+        if measured := [name for name, point in history.points.items() if not point.only_checked]:
+            points.setdefault(where, {}).setdefault(history.axis, set()).update(measured)
+    if not site.histories:
         return ""
-    covered = ". ".join(
-        f"On {where}: "
-        + listed([counted(len(found), point_noun(axis)) for axis, found in by_axis.items()])
+    covered = "".join(
+        f" On {where}: {listed([counted(len(v), point_noun(k)) for k, v in by_axis.items()])}."
         for where, by_axis in points.items()
     )
     stored = (point for history in site.histories for point in history.points.values())
@@ -139,7 +136,7 @@ def _lead(site: Site) -> str:
     audience = "For people who train graph neural networks or use sparse PyTorch: the"
     start = f"{audience} time, peak memory and error of their operations"
     start = start if site.has_our_suites else f"The time, peak memory and error of {site.project}"
-    return f"{start}. {covered}.{fresh}"
+    return f"{start}.{covered}{fresh}"
 
 
 def _story(site: Site, history: History) -> Listing:
