@@ -383,3 +383,11 @@ def test_wrong_results_of_one_suite_do_not_crowd_out_a_slowdown(tmp_path):
     site = site_of(tmp_path, {**series, (TIME, "g", "d"): [1, 9]})
     found = front.build(site).stories[0].regressions
     assert [one.lead.is_wrong for one in found] == [True, False, True, True]
+
+
+def test_a_wrong_result_that_was_fixed_comes_after_a_slowdown_that_stands(tmp_path):
+    site = site_of(
+        tmp_path, {(TIME, "g", "a"): [1, "wrong result", 1], (TIME, "g", "d"): [1, 9, 9]}
+    )
+    found = front.build(site).stories[0].regressions
+    assert [one.lead.is_wrong for one in found] == [False, True]

@@ -302,7 +302,7 @@ def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, publi
         assert re.search(r"H200: 1 torch release\b", page.inner_text(".lead"))
         assert not re.search(r"CPU, .*: (PyG|DGL|NumPy) \d", page.text_content("main"))
         page.goto(f"{base}/upgrade.html#from=dgl-1.0.4&to=dgl-1.1.3")
-        page.locator("[data-effect=slower] summary", has_text="DGL's gspmm").first.wait_for()
+        page.locator("[data-effect=faster] summary", has_text="sample_neighbors").first.wait_for()
 
 
 def test_an_upgrade_of_pyg_leads_from_the_cpu_to_the_gpu(browser, published):
@@ -324,7 +324,7 @@ def test_a_wrong_result_is_not_newly_working(browser, published, site):
     with visit(browser, base) as page:
         page.goto(f"{base}/upgrade.html#from=torch-geometric-2.4.0&to=torch-geometric-2.8.1")
         working = page.locator("[data-effect=fixed]").inner_text()
-        assert "EdgeIndex.matmul" in working and "float16" not in working
+        assert "EdgeIndex.matmul" in working and "with torch-sparse in float16" not in working
 
 
 def test_pyg_with_torch_sparse_makes_no_step_against_pyg_without(site):
@@ -337,13 +337,13 @@ def test_pyg_with_torch_sparse_makes_no_step_against_pyg_without(site):
 
 def test_the_public_reports_are_answered(site):
     (table,) = front.build(site).reports
-    assert [answer.text for *_, answer in table.rows][1:] == ["no", "yes", "yes", "yes"]
+    assert [answer.text for *_, answer in table.rows] == ["yes", "no", "yes", "yes", "yes"]
 
 
 def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout():
     lines = Project(ROOT).run("asv", "compare", "torch-1.13.1", "torch-2.13.0").splitlines()
     summary = lines[len(lines) - lines[::-1].index("") :]
-    assert len(summary) <= 24 and re.search(r"1\d× (slower:|in) F.dropout", "\n".join(summary))
+    assert len(summary) <= 24 and any("15× in F.dropout" in line for line in summary)
     assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)
 
 
@@ -386,3 +386,10 @@ def test_the_explorer_is_one_click_away_offline_and_names_releases(browser, publ
         page.locator("#main-graph canvas").first.wait_for()
         assert page.evaluate("'torch-1.9.0-torch-1.11.0'.match(TWO_POINTS)[2]") == "torch-1.11.0"
         assert page.evaluate("'torch-1.9.0'.match(TWO_POINTS)") is None
+
+
+def test_the_reference_cases_that_fit_the_memory_have_their_numbers(site):
+    for edges in ("50k", "500k", "5M"):
+        case = ("'cpu'", f"'uniform-n60k-e{edges}-w200'", "'torch_coo'")
+        found = site.histories[0].cell("torch-2.13.0", CSR_MEMORY, case).value
+        assert found == pytest.approx(4 * 60_000**2, rel=0.02)

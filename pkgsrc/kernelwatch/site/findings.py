@@ -47,9 +47,9 @@ def of(site: Site, history: History) -> list[Finding]:
 
 
 def wrong_results(found: Iterable[Finding]) -> list[Finding]:
-    """The first of each suite. One fault of a library can make many of its cases wrong."""
+    """Each suite's first that is not fixed. One fault can make many of its cases wrong."""
     first: dict[str, Finding] = {}
-    for one in (one for one in found if one.lead.is_wrong):
+    for one in (one for one in found if one.lead.is_wrong and one.lead.stands):
         first.setdefault(suite_of(one.lead.series.benchmark), one)
     return list(first.values())
 

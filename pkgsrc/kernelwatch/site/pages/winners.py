@@ -110,8 +110,8 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
         named = listed([names.backend(backend) for backend in rest[1:]])
         asides += [f"then {named if len(rest) <= 3 else f'{len(rest) - 1} more'}"] * bool(named)
         asides += ["no other has a number"] * (not named)
-    if len(shared) < len(keys):
-        asides.append(f"on the {len(shared)} of {len(keys)} graphs that all were run on")
+    if len(shared) < (tried := len({key[:-1] for key in cells})):
+        asides.append(f"on the {len(shared)} of {tried} graphs that all were run on")
     asides += doubts(cell for key, cell in cells.items() if key[:-1] in shared)
     others = [names.backend(backend) for backend in backends if backend not in tied]
     text = listed([names.backend(backend) for backend in tied])
