@@ -1,3 +1,7 @@
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 from support import fresh
 from support.cases import Allocating, OnGpu
@@ -21,16 +25,31 @@ def test_a_peak_is_the_same_from_process_to_process():
     assert max(peaks) - min(peaks) < 200
 
 
-def test_small_python_objects_are_no_jump_of_a_megabyte():
-    peak, held = allocations.peak_and_held(lambda: sum(1 for _ in _chain(100_000)), 1)
-    assert max(peak, held) < Cpu.memory_floor
+# Enough of them for Python to double its list of arenas, at addresses that it has not used.
+SMALL_OBJECTS = """
+import mmap
+from kernelwatch.measure import allocations
 
-
-def _chain(length):
-    link = None
+def chain(length, link=None):
     for _ in range(length):
         link = (link,)
-        yield link
+    return link
+
+allocations.load_memray()
+kept = chain(500_000)
+gap = mmap.mmap(-1, 2**35, flags=mmap.MAP_PRIVATE, prot=0)
+print(*allocations.peak_and_held(lambda: chain(2_500_000), 1))
+"""
+
+
+def test_what_python_sets_aside_for_small_objects_is_not_counted():
+    counted = subprocess.check_output([sys.executable, "-c", SMALL_OBJECTS]).split()
+    assert max(map(int, counted)) < 5000
+
+
+def test_zeros_as_large_as_pythons_own_tables_are_counted():
+    peak, _ = allocations.peak_and_held(lambda: np.zeros(2**17, np.uint8), 0)
+    assert peak >= 2**17
 
 
 def test_without_memray_only_the_memory_is_missing(monkeypatch):

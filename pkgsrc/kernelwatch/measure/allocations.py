@@ -19,6 +19,8 @@ _KNOWN: dict[str, tuple[int, Callable[[Any, int], object]]] = {
     "numpy": (611_957, lambda numpy, size: numpy.empty(size, numpy.uint8)),
 }
 _ARENA = 2**20 if sys.version_info >= (3, 10) else 2**18  # Python maps these for small objects
+_ARENA_LISTS = {48 * 2**power for power in range(4, 20)}  # it may first double its list of them
+_ARENA_NODES = (2**17, 2**18)  # and then add to the tree that finds them by address
 
 
 def peak_and_held(call: Callable[[], object], further_calls: int) -> tuple[int, int]:
@@ -39,7 +41,7 @@ def peak_and_held(call: Callable[[], object], further_calls: int) -> tuple[int, 
                 allocate(sys.modules[name], size)
         with memray.FileReader(log.name) as reader:
             records = iter(reader.get_allocation_records())
-            counted = _tally(records, memray.AllocatorType)
+            counted = _tally(_without_arenas(records, memray.AllocatorType), memray.AllocatorType)
             sizes = {record.size for record in records}
     if unseen := [libraries.label(name) for name, (size, _) in known.items() if size not in sizes]:
         raise NoNumber(
@@ -70,6 +72,22 @@ def _has_glibcs_malloc() -> bool:
     return ctypes.cast(used, ctypes.c_void_p).value == ctypes.cast(glibcs, ctypes.c_void_p).value
 
 
+def _without_arenas(records: Iterator[Any], kinds: Any) -> Iterator[Any]:
+    """Whether Python needs an arena during a call, and room to keep track of it, is luck."""
+    pending, follows_arena = None, False
+    for record in records:
+        kind, size = record.allocator, record.size
+        if (kind, size) == (kinds.MMAP, _ARENA):
+            pending, follows_arena = None, True
+        elif not (follows_arena and kind == kinds.CALLOC and size in _ARENA_NODES):
+            yield from [pending] if pending else ()
+            pending, follows_arena = None, False
+            if kind == kinds.REALLOC and size in _ARENA_LISTS:
+                pending = record
+            else:
+                yield record
+
+
 def _tally(records: Iterator[Any], kinds: Any) -> tuple[int, int]:
     """Of the records up to the second mark."""
     ignored = () if _has_glibcs_malloc() else (kinds.MMAP, kinds.MUNMAP)
@@ -86,7 +104,7 @@ def _tally(records: Iterator[Any], kinds: Any) -> tuple[int, int]:
             after_first = total
         elif size == _MARK and after_first is not None:
             return peak, max(total - after_first, 0)
-        elif (kind, size) != (kinds.MMAP, _ARENA):  # whether one is due is a matter of luck
+        else:
             total += size - sizes.get(record.address, 0)
             sizes[record.address] = size
             if after_first is None:
