@@ -3,7 +3,6 @@ import importlib.metadata
 import io
 import re
 import shlex
-import sys
 import tomllib
 
 import pytest
@@ -46,8 +45,7 @@ def test_the_examples_of_extending_are_measured_by_asv(tmp_path):
     run_elsewhere = examples("python", [ROOT / "docs/tunedops.md", ROOT / "docs/scripts.md"])
     assert len(found) + len(run_elsewhere) == len(examples("python"))
     operator, backend, suite = found
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
+    project = Project.started(tmp_path, ["spmm"])
     (project.path / "benchmarks/mine.py").write_text(operator + suite)
     (project.path / "backends").mkdir()
     (project.path / "backends/dense.py").write_text(backend)

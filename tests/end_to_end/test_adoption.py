@@ -3,10 +3,9 @@
 import json
 import re
 import shlex
-import sys
 
 import pytest
-from support.projects import Project
+from support.projects import Project, without_torch
 
 from kernelwatch.project import releases
 
@@ -26,7 +25,7 @@ def repository(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    project = Project(folder, {"KERNELWATCH_PYTHON": sys.executable})
+    project = Project(folder, {"KERNELWATCH_PYTHON": without_torch()})
     project.git("init", "-q", "-b", "trunk")
     project.commit()
     return project

@@ -3,14 +3,13 @@
 import sys
 
 import pytest
-from support.projects import Project, only_index
+from support.projects import Project, new_cache, only_index
 
 
 @pytest.fixture
 def project(tmp_path):
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    env = {"KERNELWATCH_CACHE": str(tmp_path / "cache"), **only_index(tmp_path)}
-    return Project(tmp_path / "history", env)
+    env = {"KERNELWATCH_CACHE": new_cache(tmp_path), **only_index(tmp_path)}
+    return Project.started(tmp_path, ["example"], KERNELWATCH_PYTHON="", **env)
 
 
 def test_asv_check_and_an_existing_environment(project):

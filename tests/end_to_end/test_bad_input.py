@@ -13,7 +13,7 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.projects import BIN, Project, releases_toml
+from support.projects import BIN, Project, releases_toml, without_torch
 from support.results import paired, run_of
 
 from kernelwatch.asv_plugin import exporting
@@ -79,12 +79,9 @@ def run(*arguments):
 def history(tmp_path_factory):
     """Six commits, each with one number."""
     folder = tmp_path_factory.mktemp("bad")
-    Project(folder).run("kernelwatch", "init", "history")
-    project = Project(folder / "history", {"KERNELWATCH_PYTHON": sys.executable})
-    for path in project.path.glob("benchmarks/*.py"):
-        path.write_text(
-            "def track_it():\n    import model\n    return model.COST\n" * (path.stem == "example")
-        )
+    project = Project.started(folder, (), KERNELWATCH_PYTHON=without_torch())
+    benchmark = "def track_it():\n    import model\n    return model.COST\n"
+    (project.path / "benchmarks/example.py").write_text(benchmark)
     results = project.path / "results"
     entry = {
         "name": "suite.track_it",

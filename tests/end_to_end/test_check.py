@@ -8,8 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-import torch
-from support.projects import BIN, CASE, Project
+from support.projects import BIN, CASE, VERSION, Project, new_cache, without_torch
 
 # A subject that builds at once, and plain benchmarks that report its numbers.
 BENCHMARKS = """
@@ -28,17 +27,12 @@ def track_skipped():
     from asv_runner.benchmarks.mark import SkipNotImplemented
     raise SkipNotImplemented("not here")
 """
-VERSION = torch.__version__.partition("+")[0]
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("check")
-    project = Project.create(folder, [VERSION], KERNELWATCH_PYTHON=sys.executable)
-    for path in project.path.glob("benchmarks/*.py"):
-        path.write_text("")
-    (project.path / "benchmarks/plain.py").write_text(BENCHMARKS)
-    (project.path / "pkgsrc/tunedops/_build.py").write_text("")
+    project = Project.plain(folder, [VERSION], plain=BENCHMARKS)
     project.commits = []
     for cost, works in [(1, 1), (1.01, 1), (2, 1), (2, 1), (2.01, 0), (5, 0)]:
         module = f"COST, WORKS = {cost}, {works}"
@@ -98,7 +92,8 @@ def test_two_packed_commits_are_checked_on_a_node_without_git(project, tmp_path)
     before, after = project.commits[1:3]
     project.run("kernelwatch", "pack", "--commit", before, "--commit", after)
     command = [sys.executable, project.path / "kernelwatch-node.pyz", "check", before, after]
-    env = {**os.environ, "PATH": str(tmp_path), "KERNELWATCH_CACHE": str(tmp_path / "cache")}
+    command += ["--python", without_torch()]
+    env = {**os.environ, "PATH": str(tmp_path), "KERNELWATCH_CACHE": new_cache(tmp_path)}
     options = {"cwd": tmp_path, "env": env, "capture_output": True, "text": True}
     done = subprocess.run([*command, "-b", "cost", "--json"], **options)
     assert done.returncode == 1, done.stderr
@@ -109,7 +104,7 @@ def test_two_packed_commits_are_checked_on_a_node_without_git(project, tmp_path)
 
 
 def test_a_real_case_that_grows_hungry(tmp_path):
-    project = Project.create(tmp_path, [VERSION], KERNELWATCH_PYTHON=sys.executable)
+    project = Project.create(tmp_path, [VERSION], ["spmm"], KERNELWATCH_PYTHON=sys.executable)
     del project.env["KERNELWATCH_CACHE"]  # so that the builds are kept for the next run
     with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
         module.write(

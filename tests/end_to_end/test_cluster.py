@@ -2,13 +2,10 @@
 
 import shutil
 import subprocess
-import sys
 
 import pytest
-import torch
-from support.projects import BIN, ROOT, Project
+from support.projects import BIN, ROOT, VERSION, Project
 
-VERSION = torch.__version__.partition("+")[0]
 BENCHMARK = "import os\ndef track_task(): return int(os.environ['SLURM_ARRAY_TASK_ID'])\n"
 
 
@@ -19,11 +16,7 @@ def has_slurm():
 
 @pytest.mark.skipif(not has_slurm(), reason="needs Slurm's packages and network namespaces")
 def test_releases_and_suites_run_as_a_job_array_and_are_merged(tmp_path):
-    project = Project.create(tmp_path, ["0.1", VERSION], KERNELWATCH_PYTHON=sys.executable)
-    for path in project.path.glob("benchmarks/*.py"):
-        path.write_text(BENCHMARK if path.stem in ("dtypes", "spmm") else "")
-    (project.path / "pkgsrc/tunedops/_build.py").unlink()
-    project.commit()
+    project = Project.plain(tmp_path, ["0.1", VERSION], dtypes=BENCHMARK, spmm=BENCHMARK)
     command = [BIN / "kernelwatch", "spread", f"torch-{VERSION}", "torch-0.1"]
     output = project.run(ROOT / "scripts/with-slurm", *command, status=2)
     assert "Imported 2 results from 2 of 4 jobs" in output
@@ -54,11 +47,7 @@ def track_b():
 
 @pytest.mark.skipif(not has_slurm(), reason="needs Slurm's packages and network namespaces")
 def test_a_job_at_its_time_limit_is_requeued_and_goes_on_where_it_was(tmp_path):
-    project = Project.create(tmp_path, [VERSION], KERNELWATCH_PYTHON=sys.executable)
-    for path in project.path.glob("benchmarks/*.py"):
-        path.write_text(OUTLASTING.format(log=str(tmp_path / "log")) if path.stem == "spmm" else "")
-    (project.path / "pkgsrc/tunedops/_build.py").unlink()
-    project.commit()
+    project = Project.plain(tmp_path, [VERSION], spmm=OUTLASTING.format(log=str(tmp_path / "log")))
     output = project.run(ROOT / "scripts/with-slurm", BIN / "kernelwatch", "spread", "HEAD^!")
     assert "Imported 2 results from 1 of 1 jobs" in output and "cut short" not in output
     (point,) = project.points().values()

@@ -35,7 +35,7 @@ def history(tmp_path_factory):
     folder = tmp_path_factory.mktemp("history")
     for version, delay in DELAYS.items():
         write_torch(folder / "index", version, delay)
-    project = Project.create(folder, list(DELAYS), **only_index(folder / "index"))
+    project = Project.create(folder, list(DELAYS), ["spmm"], **only_index(folder / "index"))
     with (project.path / "pkgsrc/tunedops/__init__.py").open("a") as module:
         module.write(SLOW_COMMIT.replace("0.05", "0.01").replace("_fast", "_plain"))
     with (project.path / "benchmarks/__init__.py").open("a") as module:

@@ -2,10 +2,9 @@
 
 import json
 import shlex
-import sys
 
 import pytest
-from support.projects import Project, only_index, write_wheel
+from support.projects import Project, new_cache, only_index, write_wheel
 
 # Stands in for DGL, which needs a package that the interpreter lacks.
 LIBRARY = "import dgl_needs_this\n__version__ = {version!r}\nCOPIES = {copies}\n"
@@ -36,12 +35,8 @@ def project(tmp_path_factory):
     for version, copies in {"7.0.0": 1, "7.1.0": 3, "7.2.0": 3}.items():
         files = {"dgl/__init__.py": LIBRARY.format(version=version, copies=copies)}
         write_wheel(folder / "index", "dgl", version, files, requires=["dgl-needs-this"])
-    Project(folder).run("kernelwatch", "init", "history")
-    env = {"KERNELWATCH_PYTHON": sys.executable, "KERNELWATCH_CACHE": str(folder / "cache")}
-    project = Project(folder / "history", {**env, **only_index(folder / "index")})
-    for suite in project.path.glob("benchmarks/[a-z]*.py"):
-        if suite.stem != "dtypes":
-            suite.unlink()
+    env = {"KERNELWATCH_CACHE": new_cache(folder), **only_index(folder / "index")}
+    project = Project.started(folder, ["dtypes"], **env)
     (project.path / "benchmarks/mine.py").write_text(BENCHMARKS)
     assert "`asv run dgl-7.0.0` adds" in project.run(
         "asv", "compare", "dgl-7.0.0", "HEAD", status=1
@@ -72,12 +67,10 @@ def test_the_site_and_asvs_graphs_have_the_axis(project):
     }
 
 
-def test_an_overlay_travels_in_a_pack(project):
+def test_an_overlay_travels_in_a_pack(project, tmp_path):
     said = project.run("kernelwatch", "pack", "--library", "dgl-7.2.0")
     command = shlex.split(said.partition("On the node, run: ")[2].splitlines()[0])
-    project.run(
-        *command, "-b", MEMORY, PIP_FIND_LINKS="", KERNELWATCH_CACHE=str(project.path / ".asv/node")
-    )
+    project.run(*command, "-b", MEMORY, PIP_FIND_LINKS="", KERNELWATCH_CACHE=new_cache(tmp_path))
     assert "Imported 1 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
     assert "has no dgl-7.0.0" in project.run(
         *command[:2], "--release", "dgl-7.0.0", "-o", "x", status=2

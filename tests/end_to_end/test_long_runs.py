@@ -1,7 +1,6 @@
 """Costs that only a long run shows, in a script, an `Operator` and a plain benchmark alike."""
 
 import json
-import sys
 
 import pytest
 from support.projects import Project
@@ -56,11 +55,7 @@ time_plain.params = ["loader", "leak"]
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("long")
-    Project(folder).run("kernelwatch", "init", "history")
-    project = Project(folder / "history", {"KERNELWATCH_PYTHON": sys.executable})
-    for path in project.path.glob("benchmarks/*.py"):
-        path.write_text("")
+    project = Project.started(tmp_path_factory.mktemp("long"), ())
     (project.path / "benchmarks/own.py").write_text(BENCHMARKS)
     for worse in (0, 1):
         (project.path / "model/__init__.py").write_text(STEPS.format(worse))

@@ -4,16 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
-import torch
-from support.projects import BIN, Project
+from support.projects import BIN, VERSION, Project
 
 from kernelwatch.calibration import kills
 
-VERSION = torch.__version__.partition("+")[0]
 # Logs when each case ran. While a marker exists, the third takes it away and hangs.
 BENCHMARKS = """
 import os, time
@@ -30,13 +27,9 @@ track_it.params = range(4)
 
 @pytest.fixture
 def project(tmp_path):
-    project = Project.create(tmp_path, [VERSION], KERNELWATCH_PYTHON=sys.executable)
-    project.log = tmp_path / "log"
-    for path in project.path.glob("benchmarks/*.py"):
-        path.write_text("")
-    (project.path / "benchmarks/plain.py").write_text(BENCHMARKS.format(log=str(project.log)))
-    (project.path / "pkgsrc/tunedops/_build.py").unlink()
-    project.commit()
+    log = tmp_path / "log"
+    project = Project.plain(tmp_path, [VERSION], plain=BENCHMARKS.format(log=str(log)))
+    project.log = log
     return project
 
 

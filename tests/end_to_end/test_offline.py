@@ -7,17 +7,15 @@ import sys
 
 import pytest
 import torch
-from support.projects import CASE, Project
+from support.projects import CASE, VERSION, Project, new_cache, without_torch
 
 from kernelwatch.project import releases
 from kernelwatch.system import files
 
-VERSION = torch.__version__.partition("+")[0]
-
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    project = Project.create(tmp_path_factory.mktemp("offline"), ["0.1", VERSION])
+    project = Project.create(tmp_path_factory.mktemp("offline"), ["0.1", VERSION], ["spmm"])
     project.run("kernelwatch", "pack")
     return project
 
@@ -25,7 +23,7 @@ def project(tmp_path_factory):
 def on_node(project, folder, *arguments):
     # -S: without site-packages, so the pack must bring all that asv needs.
     command = [sys.executable, "-S", project.path / "kernelwatch-node.pyz", *arguments]
-    env = {**os.environ, "PATH": str(folder), "KERNELWATCH_CACHE": str(folder / "cache")}
+    env = {**os.environ, "PATH": str(folder), "KERNELWATCH_CACHE": new_cache(folder)}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
 
@@ -60,7 +58,7 @@ def test_there_and_back_twice(project, tmp_path):
     ],
 )
 def test_a_bad_request_is_refused_before_measuring(project, tmp_path, arguments, message):
-    done = on_node(project, tmp_path, *arguments)
+    done = on_node(project, tmp_path, "--python", without_torch(), *arguments)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
     assert not (tmp_path / "kernelwatch-bundle.json").exists()
 
@@ -86,7 +84,7 @@ class Unreached(_Spmm):
 
 
 def test_a_job_that_is_ended_keeps_its_finished_cases(tmp_path):
-    project = Project.create(tmp_path, [VERSION])
+    project = Project.create(tmp_path, [VERSION], ["spmm"])
     (project.path / "benchmarks/stop.py").write_text(STOPPER.format(pid_file=str(tmp_path / "pid")))
     project.run("kernelwatch", "pack", KERNELWATCH_CACHE=str(files.cache_dir()))
     command = [sys.executable, "kernelwatch-node.pyz", "-b", f"^stop.*{CASE}'torch_(coo|csr)'"]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from support.projects import CASE, Project
+from support.projects import CASE, VERSION, Project
 
 PLAIN = """
 def track_infinite(): return float("inf")
@@ -22,12 +22,11 @@ class Skipped:
     def setup(self): raise NotImplementedError("not today")
     def time_it(self): pass
 """
-VERSION = torch.__version__.partition("+")[0]
 
 
 @pytest.fixture
 def project(tmp_path):
-    return Project.create(tmp_path, ["0.1", VERSION], KERNELWATCH_PYTHON=sys.executable)
+    return Project.create(tmp_path, ["0.1", VERSION], ["spmm"], KERNELWATCH_PYTHON=sys.executable)
 
 
 def outcomes(project):

@@ -10,12 +10,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-import torch
-from support.projects import BIN, ROOT, Project
+from support.projects import BIN, ROOT, VERSION, Project
 
 from kernelwatch.reporting import published
 
-VERSION = torch.__version__.partition("+")[0]
 BACKEND = """
 import torch
 from kernelwatch import Prepared
@@ -141,8 +139,7 @@ def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
 
 
 def test_a_graph_a_backend_and_an_interpreter_by_configuration_alone(tmp_path):
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    project = Project(tmp_path / "history", {"MY_PYTHON": sys.executable})
+    project = Project.started(tmp_path, ["spmm"], KERNELWATCH_PYTHON="", MY_PYTHON=sys.executable)
     (project.path / "roads.csv").write_text("From;To;Weight\nA;B;0,5\nB;C;2\n")
     (project.path / "graphs.toml").write_text(
         '[[graph]]\nname = "roads"\nfile = "roads.csv"\nwidth = 8'
@@ -157,7 +154,7 @@ def test_a_graph_a_backend_and_an_interpreter_by_configuration_alone(tmp_path):
         f"torch-{VERSION}+vendor",
         r"Spmm.track_forward_time\('cpu', 'roads.*'(mine|sloppy)'",
     )
-    project.run("asv", "run", point, "-b", cases)
+    project.run("asv", "run", point, "--quick", "-b", cases)
     rows = json.loads(project.run("kernelwatch", "outcomes", point, "--json"))
     assert [(row["outcome"], row["provenance"]["sdk"]) for row in rows] == [
         ("ok", "vendor"),
@@ -227,8 +224,7 @@ def test_advice_on_a_gpu_tries_none_that_cannot_fit(tmp_path, dtype):
 
 @pytest.mark.gpu
 def test_a_graph_of_ones_own_runs_on_a_gpu(tmp_path):
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
+    project = Project.started(tmp_path, ["spmm"])
     (project.path / "roads.csv").write_text("From;To;Weight\nA;B;0,5\nB;C;2\n")
     (project.path / "graphs.toml").write_text('[[graph]]\nname = "roads"\nfile = "roads.csv"')
     project.run("asv", "run", "HEAD", "-b", r"Spmm.*'cuda', 'roads.*'(tunedops|torch_csr)'")

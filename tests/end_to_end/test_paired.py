@@ -5,10 +5,9 @@ The benchmarks read a clock of their own, so no verdict here depends on a real o
 
 import json
 import re
-import sys
 
 import pytest
-from support.projects import Project
+from support.projects import Project, without_torch
 
 from kernelwatch.engine import needs
 from kernelwatch.results import asv_files
@@ -62,12 +61,7 @@ def exported(history, commit):
 
 @pytest.fixture
 def history(tmp_path):
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    history = History(
-        tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable, "KERNELWATCH_PAIRS": "2"}
-    )
-    for path in history.path.glob("benchmarks/*.py"):
-        path.write_text("")
+    history = History.started(tmp_path, (), KERNELWATCH_PYTHON=without_torch())
     (history.path / "benchmarks/plain.py").write_text(BENCHMARKS)
     (history.path / "model/__init__.py").write_text("OLD = 10")
     history.git("commit", "--quiet", "--amend", "--all", "--no-edit")
@@ -132,18 +126,15 @@ def test_find_and_continuous_give_the_judges_verdict(history):
 
 
 def test_an_operator_and_an_all_reduce_are_paired_on_the_default_schedule(tmp_path):
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
-    for path in project.path.glob("benchmarks/[a-z]*.py"):
-        if path.stem not in ("example", "allreduce"):
-            path.unlink()
+    project = Project.started(tmp_path, ["example", "allreduce"])
     example = project.path / "benchmarks/example.py"
     one_case = 'sizes, modes = (256,), ["training"]'
     example.write_text(example.read_text().replace("sizes = (256, 4096)", one_case))
-    project.run("asv", "run", "HEAD", KERNELWATCH_PAIRS="", KERNELWATCH_PRESET="quick")
+    said = project.run("asv", "run", "HEAD", KERNELWATCH_PAIRS="", KERNELWATCH_PRESET="quick")
     (point,) = project.points().values()
     times = [c for name, _, c in point.cells() if name.endswith("track_time") and c.value]
-    assert len(times) == 2
+    paired = sum(bool(cell.pairing) for *_, cell in point.cells())
+    assert len(times) == 2 and f"{paired} paired times" in said
     for cell in times:
         assert cell.pairing.rounds >= needs.Plan().fewest
         assert cell.pairing.baselines[0][0].startswith("own-python@")

@@ -3,8 +3,7 @@
 import subprocess
 import sys
 
-import torch
-from support.projects import Project
+from support.projects import VERSION, Project
 
 SUITE = """
 import importlib, os
@@ -47,7 +46,8 @@ def test_a_gpus_case_imports_only_a_library_that_starts_cuda(tmp_path):
     (tmp_path / "starts.py").write_text(IMPORTER + STARTS.format(str(driver)))
     project = Project.create(
         tmp_path,
-        [torch.__version__.partition("+")[0]],
+        [VERSION],
+        (),
         KERNELWATCH_PYTHON=sys.executable,
         ASV_PYTHONPATH=str(tmp_path),
     )

@@ -1,7 +1,6 @@
 """`kernelwatch check OLD NEW -- train.py`: a training script as it is."""
 
 import json
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -30,8 +29,7 @@ while True:
 
 @pytest.fixture
 def project(tmp_path):
-    Project(tmp_path).run("kernelwatch", "init", "history")
-    project = Project(tmp_path / "history", {"KERNELWATCH_PYTHON": sys.executable})
+    project = Project.started(tmp_path, ())
     for extra in ("", "torch.rand(1_000_000); "):
         (project.path / "model/__init__.py").write_text(MODEL.format(extra))
         project.commit()

@@ -6,7 +6,16 @@ import subprocess
 
 import pytest
 import yaml
-from support.projects import BIN, ROOT, Project, only_index, releases_toml, write_torch
+from support.projects import (
+    BIN,
+    ROOT,
+    Project,
+    only_index,
+    releases_toml,
+    write_wheel,
+)
+
+from kernelwatch.calibration.stand_ins import keep_suites, torch_module
 
 BENCHMARK = """
 import torch
@@ -37,11 +46,11 @@ def test_ours_and_those_that_init_writes_pass_actionlint(tmp_path):
 
 def test_the_daily_steps_record_a_new_release_and_survive_a_race(tmp_path):
     for version in ("2.89.0", "2.90.0", "2.91.0"):
-        write_torch(tmp_path / "index", version)
+        write_wheel(tmp_path / "index", "torch", version, {"torch.py": torch_module(version)})
     Project(tmp_path).run("kernelwatch", "init", "source", "--workflows")
     source = Project(tmp_path / "source")
-    for path in source.path.glob("benchmarks/*.py"):
-        path.write_text(BENCHMARK if path.stem == "example" else "")
+    keep_suites(source.path, ())
+    (source.path / "benchmarks/example.py").write_text(BENCHMARK)
     rows = releases_toml(["2.89.0", "2.90.0"], pinned="2.89.0")
     (source.path / "releases.toml").write_text(f'subject = "model"\n{rows}')
     (source.path / ".gitignore").write_text("/.asv/\n/.venv/\n__pycache__/\n")

@@ -1,21 +1,30 @@
 """Throwaway history repositories, driven through the real commands."""
 
+import atexit
+import functools
+import importlib.metadata
 import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelwatch.calibration import stand_ins
 from kernelwatch.cli.project import all_points
+from kernelwatch.project import new_history
+from kernelwatch.system import files as our_files
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 PYTHON = "{}.{}".format(*sys.version_info)
 CASE = "'cpu', 'uniform-n5k-e40k-w64', "
+VERSION = importlib.metadata.version("torch").partition("+")[0]
+SHARED_CACHE = our_files.cache_dir()
 
 
 def releases_toml(versions, pinned=None, extra=""):
@@ -71,13 +80,34 @@ def write_wheel(folder, name, version, files, *, python="py3", requires=()):
     return path
 
 
+@functools.cache
+def without_torch():
+    """An interpreter with a stand-in for torch, whose import is most of a short command's time."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    (site / "torch.py").write_text(stand_ins.torch_module(VERSION))
+    return str(folder / "bin/python")
+
+
+def new_cache(folder):
+    """Empty, but for bytecode: without it, each test would compile all of torch's modules."""
+    (SHARED_CACHE / "bytecode").mkdir(parents=True, exist_ok=True)
+    if not (folder / "cache").exists():
+        (folder / "cache").mkdir()
+        (folder / "cache/bytecode").symlink_to(SHARED_CACHE / "bytecode")
+    return str(folder / "cache")
+
+
 @dataclass
 class Project:
     path: Path
     env: dict = field(default_factory=dict)
 
     @classmethod
-    def create(cls, folder, versions, **env):
+    def create(cls, folder, versions, suites=None, **env):
+        """A copy of our own history, with all of its suites by default."""
         path = folder / "a project"
         skip = shutil.ignore_patterns("__pycache__")
         for part in ("benchmarks", "pkgsrc/tunedops"):
@@ -85,10 +115,30 @@ class Project:
         for name in ("asv.conf.json", ".gitignore"):
             shutil.copy(ROOT / name, path)
         (path / "releases.toml").write_text(releases_toml(versions))
-        project = cls(path, {"KERNELWATCH_CACHE": str(folder / "cache"), **env})
+        if suites is not None:
+            stand_ins.keep_suites(path, suites)
+        project = cls(path, {"KERNELWATCH_CACHE": new_cache(folder), **env})
         project.git("init", "-q", "-b", "some-branch")
         project.commit()
         return project
+
+    @classmethod
+    def plain(cls, folder, versions, **benchmarks):
+        """With these files of benchmarks alone, no torch, and nothing to compile."""
+        project = cls.create(folder, versions, (), KERNELWATCH_PYTHON=without_torch())
+        for name, source in benchmarks.items():
+            (project.path / f"benchmarks/{name}.py").write_text(source)
+        (project.path / "pkgsrc/tunedops/_build.py").unlink()
+        project.git("add", "--all")
+        project.git("commit", "-q", "--amend", "--no-edit")
+        return project
+
+    @classmethod
+    def started(cls, folder, suites, **env):
+        """As `kernelwatch init` leaves it, but for the suites."""
+        new_history.create(folder / "history")
+        stand_ins.keep_suites(folder / "history", suites)
+        return cls(folder / "history", {"KERNELWATCH_PYTHON": sys.executable, **env})
 
     def git(self, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+from kernelwatch.calibration import stand_ins
 from kernelwatch.cli import project
 from kernelwatch.project import new_history, vcs
 from kernelwatch.results import bundles, runs
@@ -20,21 +21,15 @@ from kernelwatch.results import bundles, runs
 # Quick cases and a stand-in for torch, so that most moments fall on kernelwatch's own work.
 _CASES = 12
 _BENCHMARKS = f"def track_it(index):\n    return index\ntrack_it.params = range({_CASES})\n"
-_TORCH = """
-from unittest.mock import MagicMock
-import sys
-sys.modules["torch"] = torch = MagicMock(__version__="0", __config__=MagicMock(show=str))
-torch.cuda.is_initialized = torch.get_num_threads = bool
-"""
 
 
 class _History:
     def __init__(self, folder: Path) -> None:
         self.root, self.results = folder / "history", folder / "history/results"
         new_history.create(self.root)
-        for path in self.root.glob("benchmarks/*.py"):
-            path.write_text(_BENCHMARKS if path.stem == "example" else "")
-        (folder / "torch.py").write_text(_TORCH)
+        stand_ins.keep_suites(self.root, ())
+        (self.root / "benchmarks/plain.py").write_text(_BENCHMARKS)
+        (folder / "torch.py").write_text(stand_ins.torch_module("0"))
         self._env = {
             **os.environ,
             "KERNELWATCH_PYTHON": sys.executable,

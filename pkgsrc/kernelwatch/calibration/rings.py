@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.analysis import judge
-from kernelwatch.calibration import load, stored
+from kernelwatch.calibration import load, stand_ins, stored
 from kernelwatch.calibration.planted import commit_addition
 from kernelwatch.cli.project import all_points
 from kernelwatch.environments import runtime
@@ -23,9 +23,7 @@ _POINTS = 5
 def run(project: Path, folder: Path, suites: Sequence[str], *, loaded: bool) -> None:
     """Of the preset's cases in these files of `benchmarks/`."""
     stored.create(project, folder)
-    for path in folder.glob("benchmarks/[a-z]*.py"):
-        if path.stem not in suites:
-            path.unlink()
+    stand_ins.keep_suites(folder, suites)
     for _ in range(_POINTS):
         runtime.prepare(folder, commit_addition(folder, "# A comment.\n"))  # no build is timed
     start = time.monotonic()

@@ -58,8 +58,8 @@ def release(project: Path, name: str) -> Release:
 
 
 @store.without_collecting()
-def all_points(results: Path) -> list[points.Point]:
-    return history.points_of(store.read(results), store.definitions(results))
+def all_points(results: Path, machine: str | None = None) -> list[points.Point]:
+    return history.points_of(store.read(results, machine), store.definitions(results))
 
 
 def stored_pairs(project: Path, before: str, after: str) -> list[tuple[points.Point, points.Point]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -67,6 +68,7 @@ def bytecode_elsewhere() -> dict[str, str]:
     }
 
 
+@functools.cache
 def probe(python: Path) -> Interpreter:
     output = commands.run(
         [python, "-c", QUICK_START + _PROBE], f"import torch in {python}", env=variables(python)
