@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import sys
@@ -7,6 +8,9 @@ from unittest import mock
 import numpy as np
 import pytest
 from hypothesis import settings
+
+# With torch and PyG loaded, the usual searches for cycles take a tenth of the tests' time.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

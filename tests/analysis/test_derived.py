@@ -4,8 +4,7 @@ import json
 import pytest
 from support.projects import ROOT
 
-from kernelwatch.analysis import derived
-from kernelwatch.cli import project
+from kernelwatch.analysis import derived, history
 from kernelwatch.cli.main import main
 from kernelwatch.measure.record import Reading
 from kernelwatch.results.points import Cell, Point, Table
@@ -59,7 +58,7 @@ def test_break_even(stream, replays):
 
 def test_the_report_of_a_committed_run(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(project, "all_points", functools.cache(project.all_points))
+    monkeypatch.setattr(history, "all_points", functools.cache(history.all_points))
     command = ["report", "torch-1.13.1", "--machine", "amd-epyc-f26m2-2cpu-24gb"]
     assert main([*command, "--json", "-b", "Matmul"]) == 0
     (report,) = json.loads(capsys.readouterr().out)

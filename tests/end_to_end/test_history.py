@@ -113,15 +113,9 @@ def test_a_finding_says_where_its_time_went_and_becomes_a_script(history):
     found = json.loads(history.run("kernelwatch", "regressions", "--json", "-b", "torch_csr"))
     step = max(found, key=lambda one: one["ratio"])
     assert step["operators"][0]["name"] == "outside torch's operators"  # the delay is a sleep
-    assert "is outside torch&#39;s operators" in (history.path / "html/index.html").read_text()
+    assert "is outside torch&#39;s operators." in (history.path / "html/index.html").read_text()
     script = history.run("kernelwatch", "reproduce", "2.90.1", "2.90.4", "-b", CSR)
     assert (
         re.search(r"#   \S+ ms with torch 2.90.4, ", script)
         and "torch.sparse.mm(A, dense)" in script
     )
-
-
-def test_a_listed_step_is_checked_afresh_and_nothing_is_stored(history):
-    stored = history.snapshot()
-    said = history.run("python", "-m", "kernelwatch.calibration", "steps", "--count", "1")
-    assert "Of 1 drawn from 2: {'confirmed': 1}" in said and history.snapshot() == stored

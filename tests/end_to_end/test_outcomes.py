@@ -1,12 +1,11 @@
 """What asv alone would reduce to `null`, or choke on."""
 
-import gc
 import json
 import re
+import subprocess
 import sys
 
 import pytest
-import torch
 from support.projects import CASE, VERSION, Project
 
 PLAIN = """
@@ -31,7 +30,7 @@ def project(tmp_path):
 
 def outcomes(project):
     rows = json.loads(project.run("kernelwatch", "outcomes", "HEAD", "--json"))
-    assert {row["provenance"]["torch"] for row in rows} == {torch.__version__}
+    assert {row["provenance"]["torch"].partition("+")[0] for row in rows} == {VERSION}
     return {row["benchmark"].rpartition(".")[2]: (row["outcome"], row["reason"]) for row in rows}
 
 
@@ -45,8 +44,8 @@ def test_running_out_of_memory_is_recorded_and_the_run_goes_on(project):
     assert "KERNELWATCH_PRESET=full" in project.run("asv", "run", "HEAD", "-b", hungry, status=1)
 
 
-def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(project):
-    (project.path / "benchmarks/plain.py").write_text(PLAIN)
+def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(tmp_path):
+    project = Project.plain(tmp_path, [VERSION], plain=PLAIN)
     project.run("asv", "run", "HEAD", "-b", "^plain", status=2)
     found = outcomes(project)
     assert {name: outcome for name, (outcome, _) in found.items()} == {
@@ -60,7 +59,10 @@ def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(pr
     assert "planted" in found["track_raising"][1] and "not today" in found["time_it"][1]
     (point,) = project.points().values()
     values = {name: cell.value for name, _, cell in point.cells()}
-    assert values["plain.track_collector"] == gc.get_threshold()[0]  # though its worker's is not
+    usual = subprocess.check_output(
+        [sys.executable, "-c", "import gc; print(gc.get_threshold()[0])"]
+    )
+    assert values["plain.track_collector"] == int(usual)  # though its worker's is not
 
     (file,) = project.path.glob("results/*/*-py3.json")
     assert "Infinity" not in file.read_text()

@@ -31,7 +31,7 @@ class Degrees(Operator):
 
     def build(self, graph, implementation):
         assert (graph.num_nodes, graph.width, graph.edge_index.tolist()) == (3, 8, [[0, 1], [1, 2]])
-        delay = 0.05 if implementation == "slow" else 0
+        delay = 0.003 if implementation == "slow" else 0
         return lambda index: time.sleep(delay) or index.bincount(), graph.edge_index[1]
 """
 OWN_ROW = f"""
@@ -124,7 +124,7 @@ def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
     project.commit()
     cases = [
         "-b",
-        r"example.*'cpu', 4096.*'training'",
+        r"example.*'cpu', 256.*'training'",
         "-b",
         r"spmm.*'cpu', 'uniform-n2.5k.*'tunedops'",
     ]
@@ -172,7 +172,8 @@ def test_a_graph_a_backend_and_an_interpreter_by_configuration_alone(tmp_path):
     # Other edges are another series, and a pack takes all of it along.
     (project.path / "roads.csv").write_text("1 2\n2 3\n")
     project.run("kernelwatch", "pack")
-    project.run("python", "kernelwatch-node.pyz", "--release", point, "-b", cases)
+    errors = cases.replace("forward_time", "forward_error")
+    project.run("python", "kernelwatch-node.pyz", "--release", point, "-b", errors)
     assert "Imported 2 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
     (stored,) = project.points().values()
     assert len({params[1] for _, params, _ in stored.cells()}) == 2

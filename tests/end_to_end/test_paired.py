@@ -99,6 +99,9 @@ def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(histor
     assert history.mark(slower, moved)[0] == "x"
     ours, asvs = history.steps()
     assert ours == asvs == {slower}
+    stored = history.snapshot()
+    said = history.run("python", "-m", "kernelwatch.calibration", "steps", SLOWNESS="1")
+    assert "Of 1 drawn from 1: {'confirmed': 1}" in said and history.snapshot() == stored
 
     rows.write_text(rows.read_text().replace(moved, "nope"))
     assert "baseline is 'nope'" in history.run("asv", "run", "HEAD", status=1)

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from support.projects import BIN, Project, only_index, write_wheel
+from support.projects import BIN, SHARED_CACHE, Project, only_index, write_wheel
 
 LAYERS = "__version__ = {version!r}\nWIDTH = {width}\n"
 SCRIPT = """\ufeff# -*- coding: utf-8 -*-
@@ -35,18 +36,24 @@ if __name__ == "__main__":
 """
 
 
-def bare_environment(folder, version, width):
-    """torch, what it requires, and `layers`: no pip and no NumPy."""
+def only_torch():
+    """A folder of torch and what it requires. Its path stays, so that its bytecode is reused."""
+    folder = SHARED_CACHE / "only-torch" / Path(sys.prefix).relative_to("/")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    needed = [Requirement(item) for item in importlib.metadata.requires("torch")]
+    names = ("torch", "markupsafe", "mpmath", *(r.name for r in needed if not r.marker))
+    tops = {file.parts[0] for name in names for file in importlib.metadata.files(name)}
+    for top in tops - {"..", "__pycache__"}:
+        (folder / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
+    return folder
+
+
+def bare_environment(folder, libraries, version, width):
+    """With `layers`, and with no pip and no NumPy."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     (site,) = folder.glob("lib/*/site-packages")
-    needed = [Requirement(item) for item in importlib.metadata.requires("torch")]
-    for name in ("torch", "markupsafe", "mpmath", *(r.name for r in needed if not r.marker)):
-        for top in {file.parts[0] for file in importlib.metadata.files(name)} - {
-            "..",
-            "__pycache__",
-        }:
-            if not (site / top).exists():
-                (site / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
+    (site / "libraries.pth").write_text(str(libraries))
     files = {"layers.py": LAYERS.format(version=version, width=width)}
     wheel = write_wheel(folder.parent / "index", "layers", version, files)
     subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, site], check=True)
@@ -55,8 +62,9 @@ def bare_environment(folder, version, width):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("my work")
-    bare_environment(path / "old", "1.0", 100)
-    bare_environment(path / "new", "2.0", 1000)
+    libraries = only_torch()
+    bare_environment(path / "old", libraries, "1.0", 100)
+    bare_environment(path / "new", libraries, "2.0", 1000)
     (path / "my step.py").write_bytes(SCRIPT.replace("\n", "\r\n").encode())
     (path / "helper.py").write_text("ROWS = 1000")
     return Project(

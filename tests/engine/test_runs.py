@@ -12,9 +12,10 @@ from support.results import points_of, setup
 from kernelwatch.analysis import judge
 from kernelwatch.engine import batches, needs
 from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.passes import Report
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.measure import hardware
-from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.measure import hardware, settings
+from kernelwatch.measure.record import HEAP_KEPT, Outcome, Reading
 from kernelwatch.results import runs
 from kernelwatch.results.quantities import Thresholds
 
@@ -115,6 +116,32 @@ def test_a_side_that_fails_leaves_the_ring_and_the_others_go_on(outcome):
     assert all(name != "b" for ring in failing.rings for name, _ in ring)
 
 
+class Tight(Machine):
+    """With a kept heap, the side `b` runs out of memory after so many passes. `c` always does."""
+
+    def __init__(self, passes):
+        super().__init__(lambda *_: 1)
+        self.passes_left, self.failures = passes, 0
+
+    def _report(self, order, drift, details):
+        is_kept, name = settings.KEEP_HEAP in order.flags, order.side.name
+        self.passes_left -= name == "b"
+        if name == "c" or (name == "b" and is_kept and self.passes_left < 0):
+            self.failures += name == "b"
+            return Report({BENCHMARK: Reading(outcome=Outcome.OUT_OF_MEMORY)})
+        method = {"method": HEAP_KEPT} if is_kept and "series" in details else {}
+        return super()._report(order, drift, details | method)
+
+
+@pytest.mark.parametrize(("passes", "failures"), [(0, 1), (2, 2), (99, 0)])
+def test_all_sides_give_up_a_kept_heap_that_one_has_outgrown(passes, failures):
+    history = History().visit(tight := Tight(passes), "abc", cases=[case(is_built_in=True)])
+    judged = history.compare("a", "b")
+    assert (judged.verdict, tight.failures) == ("same", failures)
+    assert ("method" in judged.after.reading.details) == (not failures)
+    assert history.cell("c").reading.outcome is Outcome.OUT_OF_MEMORY
+
+
 def test_rivals_share_a_ring_if_the_memory_allows():
     rivals = [case(0, rivalry=("x",)), case(1, rivalry=("x",)), case(2, rivalry=("y",))]
     history = History().visit(roomy := machine({"a": 1, "base": 1}), "a", cases=rivals)
@@ -194,6 +221,23 @@ def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
         assert all(first[-1] == second[0] for first, second in itertools.pairwise(rings))
     if room >= 30:
         assert min(map(len, rings)) >= min(count, 4)
+
+
+def test_room_is_made_only_when_needed_and_never_from_a_kept_or_an_earlier_stack(monkeypatch):
+    on_disk = {"earlier"}
+
+    class Stack(SimpleNamespace):
+        release = SimpleNamespace(disk_gb=6, stack_name="")
+        ready = property(lambda self: self.folder in on_disk)
+
+    monkeypatch.setattr(batches.stacks, "remove", on_disk.remove)
+    monkeypatch.setattr(batches.stacks, "drop_downloads", lambda: None)
+    planned = [Stack(folder=name) for name in ("kept", "earlier", "a", "b", "c")]
+    room = batches.Room(planned, planned[0], lambda: 25 - 6 * len(on_disk))
+    for stack in planned:
+        room.clear_for([stack])
+        on_disk.add(stack.folder)
+    assert on_disk == {"kept", "earlier", "b", "c"}
 
 
 def test_two_clones_that_each_kept_another_point_are_joined_by_the_next_run():

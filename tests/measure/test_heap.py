@@ -54,8 +54,8 @@ def test_a_sample_that_grew_a_kept_heap_is_repeated_but_not_for_ever(monkeypatch
     assert [sample(), sample()] == kept
 
 
-@pytest.mark.parametrize(("misdeed", "fits"), [("fragment", True), ("creep", False)])
-def test_a_case_is_out_of_memory_only_if_it_is_without_the_kept_heap(misdeed, fits):
-    case = cases.Misbehaving(misdeed)
-    found = fresh.measure(case, settings.KEEP_HEAP, KERNELWATCH_MEMORY_GB="1.3")["after"]
-    assert (found.outcome is not Outcome.OUT_OF_MEMORY) == fits
+@pytest.mark.parametrize("flags", [(), (settings.KEEP_HEAP,)])
+def test_a_kept_heap_can_outgrow_a_limit_that_the_case_fits(flags):
+    case = cases.Misbehaving("fragment")
+    found = fresh.measure(case, *flags, KERNELWATCH_MEMORY_GB="1.3")["after"]
+    assert (found.outcome is Outcome.OUT_OF_MEMORY) == bool(flags)

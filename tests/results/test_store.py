@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support.projects import ROOT
 from support.results import BENCHMARK, cells_of, gap, number, paired, point, points_of, run_of
 
+from kernelwatch.analysis.history import all_points
 from kernelwatch.asv_plugin import exporting
-from kernelwatch.cli.project import all_points
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results import asv_files, provenance_diff, runs, store

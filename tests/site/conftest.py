@@ -4,7 +4,7 @@ import pytest
 from support import browser as browsing
 from support.projects import BIN, ROOT
 
-from kernelwatch.cli.project import all_points
+from kernelwatch.analysis.history import all_points
 from kernelwatch.project import costs
 from kernelwatch.results import store
 from kernelwatch.site import histories

@@ -7,7 +7,7 @@ from support import agreement
 from support.projects import Project
 from support.results import checked, gap, number, paired, run_of
 
-from kernelwatch.cli.project import all_points
+from kernelwatch.analysis.history import all_points
 from kernelwatch.project import costs, releases
 from kernelwatch.results import store
 from kernelwatch.site import histories

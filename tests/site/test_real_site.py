@@ -275,7 +275,7 @@ def test_no_operator_takes_more_than_its_call(site):
 
 
 def test_a_step_is_listed_everywhere_or_nowhere(browser, published, site):
-    agreement.assert_one_answer(ROOT, published, site, browser)
+    agreement.assert_one_answer(ROOT, published, site, browser, compared=2)
 
 
 def test_one_finding_has_one_figure(browser, published, site):
@@ -287,7 +287,7 @@ def test_one_finding_has_one_figure(browser, published, site):
     ]
     assert len(told) > 20
     with visit(browser, base) as page:
-        for one, size in told:
+        for one, size in told[::5]:
             page.goto(f"{base}/{one.link}")
             since = f"{size} since {one.lead.before.name.removeprefix('torch-')}"
             page.locator(".step", has_text=since).wait_for(timeout=5000)

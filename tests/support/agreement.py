@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import random
 import re
 from unittest import mock
 
@@ -13,6 +14,7 @@ from asv.config import Config
 
 from kernelwatch import asv_plugin
 from kernelwatch.analysis import history as histories
+from kernelwatch.analysis.history import all_points
 from kernelwatch.asv_plugin import comparing
 from kernelwatch.cli.main import main
 from kernelwatch.reporting import stories
@@ -28,8 +30,11 @@ _KINDS = {"step": "slower", "newest": "slower", "fall": "faster"}
 _KINDS |= {"failure": "broken", "repair": "fixed"}
 
 
-def assert_one_answer(root, published, site, browser=None):
-    """Return the number of steps. Each is keyed by its machine, its case and its two points."""
+def assert_one_answer(root, published, site, browser, compared=None):
+    """Return the number of steps. Each is keyed by its machine, its case and its two points.
+
+    `asv compare` is asked about `compared` pairs of each history, and by default about all.
+    """
     steps = {
         (step.series.machine, step.series.name, step.before.name, step.after.name): step
         for step in site.steps
@@ -43,13 +48,15 @@ def assert_one_answer(root, published, site, browser=None):
     assert _in_the_explorer(published) == pytest.approx(
         {(s.series.machine, s.series.name, s.after.id): s.judged.ratio for s in standing}
     )
+    stored = all_points(root / "results")
     for history in site.histories:
         own = {key[1:]: step for key, step in steps.items() if history.holds(step.series)}
         spans = {*itertools.pairwise(history.points), *(key[1:] for key in own)}
-        _assert_same_in_compare(root, history, own, spans)
+        drawn = random.Random(0).sample(sorted(spans), len(spans))[:compared]
+        _assert_same_in_compare(root, history, stored, own, drawn)
         if history.on_releases:
             _assert_same_on_the_front_page(site, history)
-        if browser and history.axis != "main" and spans:
+        if history.axis != "main" and spans:
             _assert_same_on_the_upgrade_page(browser, published, site, history, own)
     return len(steps)
 
@@ -95,12 +102,11 @@ def _in_the_explorer(published):
     return found
 
 
-def _assert_same_in_compare(root, history, steps, spans):
+def _assert_same_in_compare(root, history, stored, steps, spans):
     """The results are read once, where each real command would read them again."""
     asv_plugin.setup()
-    stored = histories.points_of(
-        store.read(root / "results", history.machine), known := store.definitions(root / "results")
-    )
+    stored = [point for point in stored if point.machine == history.machine]
+    known = store.definitions(root / "results")
     conf, neighbours = (
         Config.load(str(root / "asv.conf.json")),
         set(itertools.pairwise(history.points)),

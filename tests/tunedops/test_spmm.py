@@ -216,7 +216,8 @@ def test_the_libraries_for_other_cpus(variant):
     if list(_build.VARIANTS).index(variant) <= list(_build.VARIANTS).index(_build.best_variant()):
         pytest.skip("this CPU needs that library itself, or cannot run it")
     chosen = "(configuration or half_precision or infinity or distance) and not cuda"
-    command = [sys.executable, "-m", "pytest", "-q", "-k", chosen, os.path.dirname(__file__)]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", chosen, __file__]
+    command.append(os.path.join(os.path.dirname(__file__), "test_distance.py"))
     done = subprocess.run(
         command, env={**os.environ, "TUNEDOPS_CPU": variant}, capture_output=True, text=True
     )

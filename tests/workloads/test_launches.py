@@ -6,7 +6,7 @@ from support.cases import OlderTorchGraph, SkippedReplay
 from support.projects import ROOT
 
 from kernelwatch.analysis import derived
-from kernelwatch.cli.project import all_points
+from kernelwatch.analysis.history import all_points
 from kernelwatch.measure.record import Outcome
 from kernelwatch.workloads.launches.case import GraphCase, StreamCase
 

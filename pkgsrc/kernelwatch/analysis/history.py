@@ -6,16 +6,22 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.analysis import cells
 from kernelwatch.measure.record import Outcome
-from kernelwatch.results import runs
+from kernelwatch.results import runs, store
 from kernelwatch.results.points import Point, Table, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.runs import Params, Ring, Run
 
 _UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+
+
+@store.without_collecting()
+def all_points(results: Path, machine: str | None = None) -> list[Point]:
+    return points_of(store.read(results, machine), store.definitions(results))
 
 
 def points_of(stored: Sequence[Run], definitions: Mapping[str, Any]) -> list[Point]:

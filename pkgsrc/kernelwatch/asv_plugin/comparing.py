@@ -49,9 +49,7 @@ def compare(stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **op
     asv_conf.check(conf)
     repo, results, thresholds = get_repo(conf), Path(conf.results_dir), _thresholds(options)
     ids = (_id(repo, hash_1), _id(repo, hash_2))
-    stored = history.points_of(
-        store.read(results, options.get("machine")), store.definitions(results)
-    )
+    stored = history.all_points(results, options.get("machine"))
     if spec := options.get("env_spec"):
         wanted = {*spec, *(env.name for env in get_environments(conf, spec, verbose=False))}
         stored = [point for point in stored if point.environment in wanted]

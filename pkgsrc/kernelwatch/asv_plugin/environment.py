@@ -14,9 +14,14 @@ from asv.environment import Environment
 
 from kernelwatch.asv_plugin.hooks import as_asv_errors
 from kernelwatch.engine.cases import Side
+from kernelwatch.environments.interpreter import QUICK_START
 from kernelwatch.environments.runtime import Runtime, prepare
 from kernelwatch.project import baselines, releases
 from kernelwatch.system import commands
+
+_RUN_QUICKLY = QUICK_START + (
+    "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 
 
 class StackEnvironment(Environment):
@@ -71,7 +76,8 @@ class StackEnvironment(Environment):
         with as_asv_errors():
             side = self.side(self._point)
         env = {**options.pop("env", os.environ), **side.env}
-        return util.check_output([str(side.python), *args], env=env, **options)
+        start = ["-c", _RUN_QUICKLY] if args[1:2] == ["discover"] else []
+        return util.check_output([str(side.python), *start, *args], env=env, **options)
 
 
 def class_by_name(stock: Callable[..., Any], name: str) -> Any:

@@ -39,7 +39,7 @@ def publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **opti
     )
     prices = costs.load(repo.project)  # a mistake there must not cost the old site
     known, place_of = store.definitions(results), axes.by_history(repo.project, repo.releases)
-    stored = history.points_of(store.read(results), known)
+    stored = history.all_points(results)
     if missing := axes.missing_from_clone(repo.project, stored, place_of):
         raise UserError(f"{missing} Nothing was published.")
     only = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec

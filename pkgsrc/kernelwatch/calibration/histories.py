@@ -15,7 +15,7 @@ import numpy as np
 from asv import step_detect
 
 from kernelwatch.analysis import change_points, series
-from kernelwatch.cli import project
+from kernelwatch.analysis.history import all_points
 from kernelwatch.results import axes, store
 
 _FACTOR, _NOISE = 1.05, 0.03
@@ -71,7 +71,7 @@ def real(results: Path) -> None:
     listed = json.loads(subprocess.check_output([*command, results]))
     print(f"kernelwatch regressions took {time.perf_counter() - start:.1f} s")
 
-    stored = [point for point in project.all_points(results) if not series.is_broken_build(point)]
+    stored = [point for point in all_points(results) if not series.is_broken_build(point)]
     tally: Counter[str] = Counter()
     for one in series.collect(stored, axes.by_date, store.definitions(results)):
         numbers = {s.name: s.cell.value for s in one.samples if s.cell.value is not None}

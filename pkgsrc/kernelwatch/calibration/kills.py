@@ -13,8 +13,8 @@ import sys
 import time
 from pathlib import Path
 
+from kernelwatch.analysis.history import all_points
 from kernelwatch.calibration import stand_ins
-from kernelwatch.cli import project
 from kernelwatch.project import new_history, vcs
 from kernelwatch.results import bundles, runs
 
@@ -78,7 +78,7 @@ class _History:
             runs.decode(json.loads(path.read_bytes()))
         return {
             f"{point.machine} {point.id} {params}": cell.value
-            for point in project.all_points(self.results)
+            for point in all_points(self.results)
             for _, params, cell in point.cells()
         }
 

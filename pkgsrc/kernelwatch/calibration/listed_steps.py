@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import random
 import subprocess
@@ -13,7 +14,8 @@ from typing import Any
 from kernelwatch.analysis import history, series, steps
 from kernelwatch.analysis.steps import Step
 from kernelwatch.cli import project
-from kernelwatch.environments import runtime, stacks
+from kernelwatch.engine import batches
+from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.project import releases
@@ -33,12 +35,15 @@ def run(root: Path, count: int, seed: int) -> None:
     for step in random.Random(seed).sample(listed, min(count, len(listed))):
         by_ends[step.before.name, step.after.name].append(step)
     answers: Counter[str] = Counter()
+    needed = {
+        ends: [runtime.stack_of(root, end.id) for end in (step.before, step.after)]
+        for ends, (step, *_) in by_ends.items()
+    }
+    pinned = runtime.stack_of(root, releases.load(root).pinned.id)
+    room = batches.Room(itertools.chain(*needed.values()), pinned)
     for ends, drawn in by_ends.items():
-        lacking = [runtime.stack_to_make(root, one.id) for one in (drawn[0].before, drawn[0].after)]
+        room.clear_for(needed[ends])
         checked = _check(root, ends, drawn)
-        for stack in filter(None, lacking):  # together they would fill the disk
-            stacks.remove(stack.folder)
-            stacks.drop_downloads()
         for step in drawn:
             fresh = checked[step.series.name]
             answers[answer := answer_of(step.judged.verdict, Verdict(fresh["verdict"]))] += 1
@@ -56,7 +61,7 @@ def answer_of(listed: Verdict, fresh: Verdict) -> str:
 def _listed(root: Path) -> list[Step]:
     results = project.results_dir(root)
     known = store.definitions(results)
-    own = history.points_of(store.read(results, hardware.detect().name), known)
+    own = history.all_points(results, hardware.detect().name)
     place_of = axes.by_history(root, releases.load(root))
     found = steps.find(series.collect(own, place_of, known), Thresholds())
     return [step for step in found if step.series.unit == "seconds" and step.judged.ratio]

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.analysis import judge
+from kernelwatch.analysis.history import all_points
 from kernelwatch.calibration import load, stand_ins, stored
 from kernelwatch.calibration.planted import commit_addition
-from kernelwatch.cli.project import all_points
 from kernelwatch.environments import runtime
 from kernelwatch.results.points import is_minor
 from kernelwatch.results.quantities import Thresholds

@@ -7,6 +7,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
+from kernelwatch.analysis.history import all_points
 from kernelwatch.cli import project
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
@@ -24,7 +25,7 @@ def _show(options: Namespace) -> None:
     root = project.root()
     results = project.results_dir(root)
     known = store.definitions(results)
-    stored = [point.current(known) for point in project.all_points(results)]
+    stored = [point.current(known) for point in all_points(results)]
     histories = coverage.of(stored, axes.by_history(root, releases.load(root)))
     if not histories:
         raise UserError("There are no results yet. Run `asv run HEAD`.")

@@ -10,7 +10,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.project import asv_conf, release_names, releases, vcs
 from kernelwatch.project.releases import Release
-from kernelwatch.results import points, store
+from kernelwatch.results import points
 
 
 def find_root() -> Path | None:
@@ -57,15 +57,10 @@ def release(project: Path, name: str) -> Release:
     return found or rows.require(name)
 
 
-@store.without_collecting()
-def all_points(results: Path, machine: str | None = None) -> list[points.Point]:
-    return history.points_of(store.read(results, machine), store.definitions(results))
-
-
 def stored_pairs(project: Path, before: str, after: str) -> list[tuple[points.Point, points.Point]]:
     """On each machine that has both, this one first."""
     ids, own = (point_id(project, before), point_id(project, after)), hardware.detect().name
-    pairs = history.pairs_of(all_points(results_dir(project)), *ids)
+    pairs = history.pairs_of(history.all_points(results_dir(project)), *ids)
     return sorted(pairs, key=lambda pair: pair[0].machine != own)
 
 
@@ -73,7 +68,7 @@ def stored_points(name: str, machine: str | None = None) -> list[points.Point]:
     """The results of a release or a commit, one point for each machine."""
     project = root()
     wanted = point_id(project, name)
-    found = [point for point in all_points(results_dir(project)) if point.id == wanted]
+    found = [point for point in history.all_points(results_dir(project)) if point.id == wanted]
     if not found:
         raise UserError(f"{name} has no results. Run `asv run '{name}^!'`.")
     chosen = [point for point in found if machine in (None, point.machine)]

@@ -12,6 +12,7 @@ from typing import Any
 
 from kernelwatch.analysis import best_values, series, steps
 from kernelwatch.analysis.best_values import Standing
+from kernelwatch.analysis.history import all_points
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.cli import arguments, project
@@ -143,7 +144,7 @@ def _read(folder: Path | None) -> list[Series]:
     if folder is None:
         root = project.root()
         folder, place_of = project.results_dir(root), axes.by_history(root, releases.load(root))
-    stored = project.all_points(folder)
+    stored = all_points(folder)
     if root and (missing := axes.missing_from_clone(root, stored, place_of)):
         commands.announce(f"{missing} Until then their results are left out.")
     built = [point for point in stored if not series.is_broken_build(point)]

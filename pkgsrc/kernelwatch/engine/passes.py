@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import signal
 import tempfile
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +35,10 @@ class Report:
     output: str = ""
     bytes: int = 0  # by which its process grew
     gpu_share: float = 0.0  # of the card's memory
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        return any(one.outcome is Outcome.OUT_OF_MEMORY for one in self.readings.values())
 
 
 class _Member:
@@ -125,7 +129,7 @@ class Passes:
             for member in self._members(together, (), fresh=fresh):
                 member.begin()
                 member.listen()
-                reports.append(_with_room(member.order, self._report(member), self.alone))
+                reports.append(self._report(member))
         return reports
 
     def in_turns(self, orders: Sequence[Order]) -> list[Report]:
@@ -142,9 +146,7 @@ class Passes:
         for member in members:
             if member.process and not member.order.case.session:
                 member.process.abandon()  # so that they end side by side
-        reports = list(map(self._report, members))
-        # Several that run out of memory together are first tried apart.
-        return reports if orders[1:] else [_with_room(orders[0], reports[0], self.in_turns)]
+        return list(map(self._report, members))
 
     def _members(
         self, orders: Sequence[Order], flags: Sequence[str], *, fresh: bool
@@ -158,17 +160,6 @@ class Passes:
             share = self.workers.release(process, order.side, order.case, is_sound=member.is_sound)
         output = process.take_output() if process else member.output
         return Report(member.readings(), output, member.bytes, share)
-
-
-def _with_room(
-    order: Order, report: Report, measure: Callable[[Sequence[Order]], list[Report]]
-) -> Report:
-    """A kept heap can take twice the memory. Only a case that fails without it is too large."""
-    outcomes = {reading.outcome for reading in report.readings.values()}
-    if settings.KEEP_HEAP not in order.flags or Outcome.OUT_OF_MEMORY not in outcomes:
-        return report
-    flags = tuple(flag for flag in order.flags if flag != settings.KEEP_HEAP)
-    return measure([dataclasses.replace(order, flags=flags)])[0]
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ _ROUNDS_OF_WORKERS = 3  # before they are replaced; more where rounds are quicke
 _FURTHER_ROUNDS = 1.5  # that an open case is expected to take
 
 Progress = Callable[[float, float], None]  # the seconds spent, and those that are foreseen
+Measure = Callable[[Sequence[Order]], list[Report]]
 Open = dict[Trial, dict[Target, Need]]
 
 
@@ -91,10 +92,11 @@ class Schedule:
                 self._visit(group)
             self._passes.workers.end_sessions()
             served += self._clock() - began
-            # The owed rounds have two sets of workers, and a third confirms what looks like a step.
+            # Three or more owed rounds have two sets of workers, and another confirms any step.
+            is_halfway = number == self._plan.fewest // 2 and self._plan.fewest > 2
             later = number - self._plan.fewest
             is_due = later > 0 and not later % _ROUNDS_OF_WORKERS and served > 2 * self._importing
-            if is_due or number in (max(self._plan.fewest // 2, 1), self._plan.fewest):
+            if is_halfway or not later or is_due:
                 self._passes.workers.close()
                 served = 0.0
 
@@ -152,9 +154,9 @@ class Schedule:
             if trial.case.needs_cuda and (gap := self._without_cuda.get(order.side)):
                 reports[order.side] = Report({target.benchmark: gap for target in order.targets})
             else:
-                own = (*self._flags(order.side, order.case), *_heap_flags(order.case))
+                own = (*self._flags(order.side, order.case), *trial.heap_flags)
                 orders.append(dataclasses.replace(order, flags=(*flags, *own)))
-        found = self._journalled(orders, self._passes.alone)
+        found = self._with_room(trial, orders, self._passes.alone)
         reports |= {order.side: report for order, report in zip(orders, found, strict=True)}
         self._record_alone(trial, reports)
         self._checked[trial] = self._clock() - start
@@ -180,8 +182,9 @@ class Schedule:
     def _in_turns(self, ring: dict[Trial, list[Order]]) -> None:
         start, orders = self._clock(), [order for orders in ring.values() for order in orders]
         if any(trial.apart == 2 for trial in ring):
-            found = self._journalled(
-                orders, lambda some: [self._passes.in_turns([o])[0] for o in some]
+            (trial,) = ring
+            found = self._with_room(
+                trial, orders, lambda some: [self._passes.in_turns([o])[0] for o in some]
             )
         else:
             found = self._journalled(orders, self._passes.in_turns)
@@ -212,9 +215,20 @@ class Schedule:
             trial.last_seconds = (self._clock() - start) * len(own) / len(orders)
             trial.seconds += trial.last_seconds
 
-    def _journalled(
-        self, orders: list[Order], measure: Callable[[Sequence[Order]], list[Report]]
-    ) -> list[Report]:
+    def _with_room(self, trial: Trial, orders: list[Order], measure: Measure) -> list[Report]:
+        """A kept heap can take twice the memory. Only a case that fails without it is too large."""
+        reports = self._journalled(orders, measure)
+        for at, order in enumerate(orders):
+            if reports[at].is_out_of_memory and settings.KEEP_HEAP in order.flags:
+                flags = tuple(flag for flag in order.flags if flag != settings.KEEP_HEAP)
+                (reports[at],) = self._journalled(
+                    [dataclasses.replace(order, flags=flags)], measure
+                )
+                if not reports[at].is_out_of_memory:
+                    trial.outgrows_kept_heap, trial.apart = True, 0  # they may now fit together
+        return reports
+
+    def _journalled(self, orders: list[Order], measure: Measure) -> list[Report]:
         if not orders:
             return []
         return self._journal.replayed(orders, measure) if self._journal else measure(orders)
@@ -277,11 +291,7 @@ def _orders_in_turns(
     sides = [side for side in trial.wanted if any(side in need.sides for need in timed.values())]
     sides = [s for s in sides if s.is_baseline or any((t, s) in trial.checked for t in timed)]
     draw.shuffle(sides)  # the first may find the machine in another state
-    return [Order(side, trial.case, tuple(timed), _heap_flags(trial.case)) for side in sides]
-
-
-def _heap_flags(case: Case) -> tuple[str, ...]:
-    return (settings.KEEP_HEAP,) if case.is_built_in and not case.needs_cuda else ()
+    return [Order(side, trial.case, tuple(timed), trial.heap_flags) for side in sides]
 
 
 def _by_rivalry(chosen: Open) -> list[Open]:

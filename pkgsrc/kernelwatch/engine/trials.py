@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kernelwatch.engine.cases import Case, Side, Target
+from kernelwatch.measure import settings
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import provenance_diff, runs
 from kernelwatch.results.points import METHOD, ONE_SAMPLE
@@ -28,6 +29,7 @@ class Trial:
     confirming: dict[tuple[Target, str, str], int] = field(default_factory=dict)
     needs: dict[Side, tuple[int, float]] = field(default_factory=dict)  # bytes, and of the GPU
     apart: int = 0  # 1 if it does not fit beside its rivals, and 2 if its sides do not fit together
+    outgrows_kept_heap: bool = False  # on some side; then none keeps it, so that they stay alike
     seconds: float = 0.0  # of all its rounds
     last_seconds: float = 0.0
     outputs: dict[Side, str] = field(default_factory=dict)
@@ -35,6 +37,11 @@ class Trial:
     @property
     def targets(self) -> list[Target]:
         return list(dict.fromkeys(target for targets in self.wanted.values() for target in targets))
+
+    @property
+    def heap_flags(self) -> tuple[str, ...]:
+        is_kept = self.case.is_built_in and not self.case.needs_cuda and not self.outgrows_kept_heap
+        return (settings.KEEP_HEAP,) * is_kept
 
     def takes_turns(self, target: Target) -> bool:
         return target.is_time and not (target.is_first_call and self.case.has_one_first_call)
@@ -57,19 +64,21 @@ class Trial:
         return sum(len(found) >= least and found.issuperset(sides) for found in numbers)
 
     def rings(self, target: Target) -> Iterator[Ring]:
-        """Rounds with the same working sides make one ring. Each failure of a point is its own."""
+        """Rounds with the same working sides and methods make a ring. Each failure is its own."""
         empty = Ring(target.benchmark, self.case.params, target.version, target.unit, ())
-        groups: dict[tuple[tuple[Side, ...], bool], list[Round]] = defaultdict(list)
+        groups: dict[tuple[tuple[Side, ...], bool, object], list[Round]] = defaultdict(list)
         for one in self.rounds[target]:
             sides = tuple(sorted((s for s in one if one[s].value is not None), key=self._order))
             if len(sides) > self.takes_turns(target) and not sides[-1].is_baseline:
-                groups[sides, any(one[side].details.get("busy") for side in sides)].append(one)
-        for (sides, is_busy), found in groups.items():
+                is_busy = any(one[side].details.get("busy") for side in sides)
+                methods = tuple(one[side].details.get(METHOD) for side in sides)
+                groups[sides, is_busy, methods].append(one)
+        for (sides, is_busy, _), found in groups.items():
             details = found[0][sides[0]].details
             company = (details["series"], details["rivals"]) if "rivals" in details else None
             stored = tuple(self._side(target, side, [one[side] for one in found]) for side in sides)
             yield dataclasses.replace(empty, sides=stored, busy=is_busy, company=company)
-        paired = {side for sides, _ in groups for side in sides}
+        paired = {side for sides, *_ in groups for side in sides}
         for (of, side), reading in self.checked.items():
             if of == target and side not in paired:
                 alone = runs.side_of(side.name, [reading.with_details(**{ONE_SAMPLE: True})])

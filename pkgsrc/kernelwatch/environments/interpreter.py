@@ -18,7 +18,7 @@ from kernelwatch.system import commands, files
 
 # Begins code that imports torch and measures nothing. Python's search for cycles, during that
 # import and at exit, would take a third of its time.
-QUICK_START = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
+QUICK_START = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)\n"
 
 _PROBE = """
 import json, sys, sysconfig, torch

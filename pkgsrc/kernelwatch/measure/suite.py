@@ -12,6 +12,8 @@ from typing import Any, Callable, ClassVar, Mapping, Sequence
 from kernelwatch.measure import record
 from kernelwatch.measure.record import Case
 
+_source_of = functools.lru_cache(maxsize=1)(inspect.getsource)  # each call parses the whole file
+
 
 class Suite:
     """Subclasses give a grid, a version, the case for a point of the grid, and `track_` methods."""
@@ -115,7 +117,7 @@ def _for_suite(
     if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__
         with contextlib.suppress(OSError, TypeError):  # a class that was typed at a prompt
-            copy.__dict__["pretty_source"] = inspect.getsource(suite)
+            copy.__dict__["pretty_source"] = _source_of(suite)
     return copy
 
 

@@ -138,8 +138,8 @@ class Point:
         for name, table in sorted(self.tables.items()):
             if name in definitions and table.version in (None, definitions[name]["version"]):
                 cells = {k: c for k, c in table.cells.items() if c.reading.reason != NO_CUDA}
-                tables[name] = Table(
-                    definitions[name]["version"], table.unit, cells, table.finished
+                tables[name] = dataclasses.replace(
+                    table, version=definitions[name]["version"], cells=cells
                 )
         return dataclasses.replace(self, tables=tables)
 

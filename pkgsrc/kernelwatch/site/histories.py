@@ -24,6 +24,8 @@ from kernelwatch.site.tables import Definition
 
 Prefix = str | tuple[str, ...]  # of benchmarks' names; any of several
 
+_THRESHOLDS = Thresholds()
+
 
 @dataclass(frozen=True, eq=False)
 class History:
@@ -114,7 +116,7 @@ class Site:
         return stories.tell(self.steps)
 
     def compare(self, one: Series, before: Cell | None, after: Cell | None) -> Judgement:
-        return judge.compare(before, after, one.benchmark, one.unit, Thresholds())
+        return judge.compare(before, after, one.benchmark, one.unit, _THRESHOLDS)
 
     def sensitivity(self, history: History) -> str:
         """Between neighbours."""

@@ -23,10 +23,12 @@ def snapshot(one: Snapshot) -> str:
     return f"{device(one)}: {point(one.name)}"
 
 
-def case_link(history: History, benchmark: str, params: Params, *ends: str) -> str:
+def case_link(
+    history: History, benchmark: str, params: Params, *, before: str = "", after: str = ""
+) -> str:
     """There are thousands, so it leaves out what static/cases.js can do without.
 
-    `ends` are the later point of the step that the page is to repeat, and then its earlier one.
+    `before` and `after` are the ends of the step that the page is to repeat.
     """
     suite, words = suite_of(benchmark), points.plain(params)
     simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
@@ -35,7 +37,7 @@ def case_link(history: History, benchmark: str, params: Params, *ends: str) -> s
         machine=history.machine,
         **{} if history.on_releases else {"axis": history.axis},
         metric=benchmark.rpartition(".")[2],
-        **dict(zip(("at", "from"), ends, strict=False)),
+        **{key: end for key, end in (("at", after), ("from", before)) if end},
     )
 
 
@@ -46,7 +48,9 @@ def upgrade_link(history: History, before: str, after: str) -> str:
 def step_link(history: History, step: Step) -> str:
     """Two steps of a case can end at one point, so it names both ends."""
     series = step.series
-    return case_link(history, series.benchmark, series.params, step.after.name, step.before.name)
+    return case_link(
+        history, series.benchmark, series.params, before=step.before.name, after=step.after.name
+    )
 
 
 def _query(**fields: str) -> str:

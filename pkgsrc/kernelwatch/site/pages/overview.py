@@ -104,7 +104,7 @@ def _squares(
             squares.append(_of_steps(history, here, previous))
         elif unmarked[name]:
             verdict, one = min(unmarked[name], key=lambda pair: list(_UNMARKED).index(pair[0]))
-            link = links.case_link(history, one.benchmark, one.params, name)
+            link = links.case_link(history, one.benchmark, one.params, after=name)
             squares.append(Square(_UNMARKED[verdict], "same", link, verdict, []))
         else:
             squares.append(None)

@@ -43,7 +43,8 @@ class SpmmCase:
     @property
     def preset(self) -> str | None:
         problem = PROBLEMS[self.graph]
-        return "default" if self.backend in problem.default_for else problem.preset
+        smaller = "quick" if problem.preset == "default" else "default"
+        return smaller if self.backend in problem.sooner_for else problem.preset
 
     def problem(self) -> Problem:
         return PROBLEMS[self.graph]

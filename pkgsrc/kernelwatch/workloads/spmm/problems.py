@@ -48,7 +48,7 @@ class Problem:
     width: int
     preset: str = "default"
     published: Published | None = None
-    default_for: tuple[str, ...] = ()  # backends that the default preset runs it on all the same
+    sooner_for: tuple[str, ...] = ()  # backends that the next smaller preset runs it on
 
     @property
     def name(self) -> str:
@@ -122,7 +122,7 @@ PROBLEMS = {
         Problem("powerlaw", 2_500, 40_000, 64, settings.ON_REQUEST),
         Problem("powerlaw", 5_000, 40_000, 64, settings.ON_REQUEST),
         Problem("powerlaw", 10_000, 40_000, 64, settings.ON_REQUEST),
-        Problem("powerlaw", 5_000, 160_000, 64, "quick"),
+        Problem("powerlaw", 5_000, 160_000, 64, sooner_for=("tunedops",)),
         Problem("powerlaw", 5_000, 640_000, 64, settings.ON_REQUEST),
         Problem("powerlaw", 100_000, 2_000_000, 64, "full"),
         _reference(50_000, 1653.479, -9.5381, -11.1868, -7.3291, -7.0068, 10.7648, -11.1320),
