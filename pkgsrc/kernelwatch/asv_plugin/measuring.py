@@ -29,8 +29,8 @@ from kernelwatch.measure import hardware, settings
 from kernelwatch.project import baselines, manifest, releases, user_files, vcs
 from kernelwatch.reporting import progress
 from kernelwatch.results import machines, runs, store
-from kernelwatch.results.points import Point
-from kernelwatch.results.runs import Run
+from kernelwatch.results.points import Params, Point, suite_of
+from kernelwatch.results.runs import Ring, Run
 from kernelwatch.system import commands, files
 
 _FEW_TIMES = 30
@@ -83,7 +83,13 @@ class Measurer:
         ]
 
     def points(self) -> list[Point]:
-        return history.points_of(self.known(), store.definitions(Path(self.conf.results_dir)))
+        """With all the evidence for the cases that it has measured, and without the others."""
+        cases = {_case_of(ring) for run in self.runs for ring in run.rings}
+        known = [
+            dataclasses.replace(run, rings=tuple(r for r in run.rings if _case_of(r) in cases))
+            for run in self.known()
+        ]
+        return history.points_of(known, store.definitions(Path(self.conf.results_dir)))
 
     def measure(self, requests: Sequence[Request]) -> Iterator[Batch]:
         """The newest first. An interruption ends it, once that ring is stored."""
@@ -248,3 +254,7 @@ class Measurer:
         name = hashlib.sha256(repr(conditions).encode()).hexdigest()[:16]
         self._journals.append(Journal(project / ".asv/journals" / f"{name}.jsonl"))
         return self._journals[-1]
+
+
+def _case_of(ring: Ring) -> tuple[str, Params]:
+    return suite_of(ring.benchmark), ring.params

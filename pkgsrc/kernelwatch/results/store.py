@@ -24,13 +24,16 @@ class Damaged(UserError):
 @contextlib.contextmanager
 def without_collecting() -> Iterator[None]:
     """For work on a whole history, where Python's search for cycles takes a third of the time."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if was_enabled:
+            gc.enable()
 
 
+@without_collecting()
 def read(results: Path, machine: str | None = None) -> list[Run]:
     """Oldest first. A file that cannot be read is named, and does not stop the command."""
     found: list[Run] = []
@@ -90,6 +93,7 @@ def definitions(results: Path) -> dict[str, Any]:
     return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
 
 
+@without_collecting()
 def mend(results: Path) -> None:
     """For a command that writes: join the sides of conflicts, and set damaged files aside."""
     if not results.is_dir():
