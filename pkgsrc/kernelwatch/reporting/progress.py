@@ -15,7 +15,8 @@ from kernelwatch.reporting.text import duration
 from kernelwatch.system import commands
 
 _QUIET_SECONDS = 45  # between lines of progress in a log
-_FIRST_GUESS_SECONDS = 10
+_FIRST_WORD_SECONDS = 10
+_FIRST_GUESS_SECONDS = 30  # the imports and the first few cases say little about the others
 
 
 @contextlib.contextmanager
@@ -59,5 +60,7 @@ def of_run(name: str, points: int, later_points: int) -> Iterator[Callable[[floa
                 show(
                     f"{name}: about {duration(left)} left{rest}", round(spent), round(spent + left)
                 )
+            elif spent > _FIRST_WORD_SECONDS:
+                show(f"{name}: measuring", round(spent), round(spent + left))
 
         yield tell

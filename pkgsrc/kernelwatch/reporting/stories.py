@@ -39,6 +39,7 @@ def rank(step: Step) -> tuple[object, ...]:
     return (
         *(not step.is_wrong, not step.stands, step.retired, is_minor(series.benchmark)),
         -(_NEWLY_SUPPORTED if _is_newly_supported(step) else step.size),
+        -step.after.position if step.judged.verdict is Verdict.FIXED else 0,  # the newest repair
         *(not is_steady_time, repeats_another, _width(step), series.name, series.machine),
     )
 

@@ -11,6 +11,7 @@ from kernelwatch.reporting import next_steps, reproducers, stories
 from kernelwatch.reporting.stories import Story
 from kernelwatch.results.points import is_minor, suite_of
 from kernelwatch.results.quantities import Quantity
+from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
 from kernelwatch.site.histories import History, Site
 
@@ -28,7 +29,10 @@ class Finding:
 
 
 def of(site: Site, history: History) -> list[Finding]:
-    """A wrong result of each suite leads, and then the largest, each suite in turn."""
+    """A wrong result of each suite leads, and then the largest, each suite in turn.
+
+    Repairs have no size, and would come before every speed-up. So they take one turn together.
+    """
     found = []
     for story in site.stories:
         if own := [step for step in story.steps if history.holds(step.series)]:
@@ -40,7 +44,8 @@ def of(site: Site, history: History) -> list[Finding]:
         lead = one.lead
         suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
         kind = "wrong" if lead.is_wrong else (Quantity.of(lead.series.unit), lead.judged.verdict)
-        seen[key := (suite, kind)] += 1
+        is_repair = lead.judged.verdict is Verdict.FIXED
+        seen[key := ("repair",) if is_repair else (suite, kind)] += 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
         ranked.append((one not in leading, is_past, stories.is_slight(lead), seen[key], one))
     return [one for *_, one in sorted(ranked, key=lambda entry: entry[:4])]
