@@ -39,3 +39,8 @@ def test_other_text_stays(text, monkeypatch):
     for name, value in {"TOKENIZERS_PARALLELISM": "false", "PWD": "/home/somebody"}.items():
         monkeypatch.setenv(name, value)
     assert redacted(text) == text
+
+
+def test_a_reason_keeps_the_cause_that_follows_its_first_line():
+    message = "backend='inductor' raised:\nNo module named 'x' in /a/b/c.py\n\nSet TORCH_LOGS"
+    assert publishable(message) == "backend='inductor' raised: No module named 'x' in c.py"

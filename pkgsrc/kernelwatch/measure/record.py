@@ -120,7 +120,8 @@ def from_output(output: str) -> tuple[dict[str, Reading], str]:
 def publishable(message: str) -> str:
     """A stored reason is published, so it is short and names no folder of this machine."""
     folders, clock = r"(?<![\w)])/(?:[\w.+@-]+/)+", r"\[\d\d:\d\d:\d\d\] "  # DGL gives the time
-    return re.sub(f"{folders}|{clock}", "", redacted(message).strip().partition("\n")[0])[:300]
+    lines = re.sub(r":\s*\n\s*", ": ", redacted(message).strip())  # the cause follows a colon
+    return re.sub(f"{folders}|{clock}", "", lines.partition("\n")[0])[:300]
 
 
 class Case(Protocol):
