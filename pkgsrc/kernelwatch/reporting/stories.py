@@ -40,6 +40,7 @@ def rank(step: Step) -> tuple[object, ...]:
         *(not step.is_wrong, not step.stands, step.retired, is_minor(series.benchmark)),
         -(_NEWLY_SUPPORTED if _is_newly_supported(step) else step.size),
         -step.after.position if step.judged.verdict is Verdict.FIXED else 0,  # the newest repair
+        "Import." not in series.benchmark,  # where an import fails, the other cases only follow
         *(not is_steady_time, repeats_another, _width(step), series.name, series.machine),
     )
 
