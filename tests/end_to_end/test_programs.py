@@ -30,7 +30,7 @@ while True:
 @pytest.fixture
 def project(tmp_path):
     project = Project.started(tmp_path, ())
-    for extra in ("", "torch.rand(1_000_000); "):
+    for extra in ("", "torch.rand(5_000_000); "):
         (project.path / "model/__init__.py").write_text(MODEL.format(extra))
         project.commit()
     return project
@@ -40,7 +40,7 @@ def test_its_steps_its_results_its_line_and_its_files(project, tmp_path):
     (tmp_path / "rows").write_text("100")
     (project.path / "train.py").write_text(TRAIN)
     (project.path / "best.pt").write_text("mine")
-    options = ["--budget", "10", "--json", "--junit", tmp_path / "x", "--markdown", tmp_path / "m"]
+    options = ["--budget", "45", "--json", "--junit", tmp_path / "x", "--markdown", tmp_path / "m"]
     command = ["HEAD~1", "HEAD", *options, "--", "train.py", "--epochs", "1000000"]
     output = project.run("kernelwatch", "check", *command, status=1)
     report = json.JSONDecoder().raw_decode(output[output.index("{\n") :])[0]

@@ -335,6 +335,20 @@ def test_pyg_with_torch_sparse_makes_no_step_against_pyg_without(site):
     assert of_pyg and all(len(helped(step)) == 1 for step in of_pyg)
 
 
+def test_repairs_leave_room_for_speed_ups_and_a_failed_import_leads_its_story(site):
+    listing = front.build(site).stories[0]
+    repairs = [one.lead for one in listing.fixes if one.lead.kind == "repair"]
+    assert [one.lead for one in listing.fixes[: front.HEADLINES] if one.lead in repairs] == [
+        max(repairs, key=lambda lead: lead.after.position)
+    ]
+    of_imports = [
+        one.lead.series.benchmark
+        for one in listing.regressions
+        if any("Import." in s.series.benchmark and s.kind == "failure" for s in one.story.steps)
+    ]
+    assert of_imports and all("Import." in benchmark for benchmark in of_imports)
+
+
 def test_the_public_reports_are_answered(site):
     (table,) = front.build(site).reports
     assert [answer.text for *_, answer in table.rows] == ["yes", "no", "yes", "yes", "yes"]

@@ -12,7 +12,8 @@ from typing import Any, Callable, ClassVar, Mapping, Sequence
 from kernelwatch.measure import record
 from kernelwatch.measure.record import Case
 
-_source_of = functools.lru_cache(maxsize=1)(inspect.getsource)  # each call parses the whole file
+# Each call would parse the whole file again.
+_source_of: Callable[[type], str] = functools.lru_cache(maxsize=1)(inspect.getsource)
 
 
 class Suite:
