@@ -20,7 +20,7 @@ for name in [name for name in os.environ if name.startswith("KERNELWATCH_")]:
     if name != "KERNELWATCH_CACHE":
         del os.environ[name]
 os.environ["KERNELWATCH_PYG_WHEELS"] = "none"
-# The tests measure nothing that is kept, so two may run at once; their idle threads must not spin.
+# The tests measure nothing that is kept, so several may run at once; idle threads must not spin.
 os.environ["KERNELWATCH_LOCK"] = os.path.join(tempfile.mkdtemp(), "lock")
 os.environ["OMP_WAIT_POLICY"] = "passive"
 # Nor do they wait for a quiet machine, or take pairs until those agree.

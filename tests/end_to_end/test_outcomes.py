@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from support.projects import CASE, VERSION, Project
 
 PLAIN = """
@@ -28,9 +29,9 @@ def project(tmp_path):
     return Project.create(tmp_path, ["0.1", VERSION], ["spmm"], KERNELWATCH_PYTHON=sys.executable)
 
 
-def outcomes(project):
+def outcomes(project, version=torch.__version__):
     rows = json.loads(project.run("kernelwatch", "outcomes", "HEAD", "--json"))
-    assert {row["provenance"]["torch"].partition("+")[0] for row in rows} == {VERSION}
+    assert {row["provenance"]["torch"] for row in rows} == {version}
     return {row["benchmark"].rpartition(".")[2]: (row["outcome"], row["reason"]) for row in rows}
 
 
@@ -47,7 +48,7 @@ def test_running_out_of_memory_is_recorded_and_the_run_goes_on(project):
 def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(tmp_path):
     project = Project.plain(tmp_path, [VERSION], plain=PLAIN)
     project.run("asv", "run", "HEAD", "-b", "^plain", status=2)
-    found = outcomes(project)
+    found = outcomes(project, VERSION)
     assert {name: outcome for name, (outcome, _) in found.items()} == {
         "track_infinite": "wrong result",
         "track_fine": "ok",
@@ -71,7 +72,7 @@ def test_plain_asv_benchmarks_get_outcomes_and_infinity_never_reaches_publish(tm
 
     project.run("asv", "rm", "-y", "benchmark=plain.track_fine")
     del found["track_fine"]
-    assert outcomes(project) == found
+    assert outcomes(project, VERSION) == found
 
 
 def test_a_commit_that_does_not_compile_fails_only_tunedops(project):

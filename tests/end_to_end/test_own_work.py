@@ -10,7 +10,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support.projects import BIN, ROOT, VERSION, Project
+from support.projects import BIN, ROOT, VERSION, Project, empty_environment
 
 from kernelwatch.reporting import published
 
@@ -68,9 +68,7 @@ def source(tmp_path_factory):
 
 def installed(source, tmp_path, route):
     """The Python of an environment with this one's libraries, but not its editable kernelwatch."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    python = tmp_path / "env/bin/python"
-    (site,) = (tmp_path / "env").glob("lib/*/site-packages")
+    site, python = empty_environment(tmp_path / "env"), tmp_path / "env/bin/python"
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     requirement = f"git+{source.as_uri()}"
     if route == "wheel":

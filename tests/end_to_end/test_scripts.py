@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from support.projects import BIN, SHARED_CACHE, Project, only_index, write_wheel
+from support.projects import BIN, SHARED_CACHE, Project, empty_environment, only_index, write_wheel
 
 LAYERS = "__version__ = {version!r}\nWIDTH = {width}\n"
 SCRIPT = """\ufeff# -*- coding: utf-8 -*-
@@ -51,8 +51,7 @@ def only_torch():
 
 def bare_environment(folder, libraries, version, width):
     """With `layers`, and with no pip and no NumPy."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    (site,) = folder.glob("lib/*/site-packages")
+    site = empty_environment(folder)
     (site / "libraries.pth").write_text(str(libraries))
     files = {"layers.py": LAYERS.format(version=version, width=width)}
     wheel = write_wheel(folder.parent / "index", "layers", version, files)

@@ -196,23 +196,30 @@ def test_times_are_not_compared_across_a_baseline_that_is_gone():
     assert history.compare("a", "b").reason == "no rounds connect the two times"
 
 
-@given(st.integers(1, 30), st.integers(0, 80))
-def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
-    on_disk = set()
+def stacks_in(on_disk, patch):
+    """Makes stacks of 6 GB by their folders, which are ready while the set holds them."""
 
     class Stack(SimpleNamespace):
         release = SimpleNamespace(disk_gb=6, stack_name="")
         ready = property(lambda self: self.folder in on_disk)
+
+    patch.setattr(batches.stacks, "remove", on_disk.remove)
+    patch.setattr(batches.stacks, "drop_downloads", lambda: None)
+    return lambda folder: Stack(folder=folder)
+
+
+@given(st.integers(1, 30), st.integers(0, 80))
+def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
+    on_disk = set()
 
     def free():
         return 7 + room - 6 * len(on_disk)
 
     rings = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batches.stacks, "remove", on_disk.remove)
-        patch.setattr(batches.stacks, "drop_downloads", lambda: None)
+        stack = stacks_in(on_disk, patch)
         patch.setattr(hardware, "available_memory", lambda: 32e9)
-        for ring in batches.of(range(count), lambda point: Stack(folder=point), None, free):
+        for ring in batches.of(range(count), stack, None, free):
             on_disk.update(ring)
             rings.append(ring)
             assert free() > 0 and len(ring) <= 6
@@ -226,13 +233,7 @@ def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
 def test_room_is_made_only_when_needed_and_never_from_a_kept_or_an_earlier_stack(monkeypatch):
     on_disk = {"earlier"}
 
-    class Stack(SimpleNamespace):
-        release = SimpleNamespace(disk_gb=6, stack_name="")
-        ready = property(lambda self: self.folder in on_disk)
-
-    monkeypatch.setattr(batches.stacks, "remove", on_disk.remove)
-    monkeypatch.setattr(batches.stacks, "drop_downloads", lambda: None)
-    planned = [Stack(folder=name) for name in ("kept", "earlier", "a", "b", "c")]
+    planned = list(map(stacks_in(on_disk, monkeypatch), ("kept", "earlier", "a", "b", "c")))
     room = batches.Room(planned, planned[0], lambda: 25 - 6 * len(on_disk))
     for stack in planned:
         room.clear_for([stack])

@@ -14,7 +14,6 @@ from asv.config import Config
 
 from kernelwatch import asv_plugin
 from kernelwatch.analysis import history as histories
-from kernelwatch.analysis.history import all_points
 from kernelwatch.asv_plugin import comparing
 from kernelwatch.cli.main import main
 from kernelwatch.reporting import stories
@@ -48,7 +47,7 @@ def assert_one_answer(root, published, site, browser, compared=None):
     assert _in_the_explorer(published) == pytest.approx(
         {(s.series.machine, s.series.name, s.after.id): s.judged.ratio for s in standing}
     )
-    stored = all_points(root / "results")
+    stored = histories.all_points(root / "results")
     for history in site.histories:
         own = {key[1:]: step for key, step in steps.items() if history.holds(step.series)}
         spans = {*itertools.pairwise(history.points), *(key[1:] for key in own)}

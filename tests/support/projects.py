@@ -80,14 +80,19 @@ def write_wheel(folder, name, version, files, *, python="py3", requires=()):
     return path
 
 
+def empty_environment(folder):
+    """Return its site-packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    return site
+
+
 @functools.cache
 def without_torch():
     """An interpreter with a stand-in for torch, whose import is most of a short command's time."""
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    (site,) = folder.glob("lib/*/site-packages")
-    (site / "torch.py").write_text(stand_ins.torch_module(VERSION))
+    (empty_environment(folder) / "torch.py").write_text(stand_ins.torch_module(VERSION))
     return str(folder / "bin/python")
 
 
