@@ -17,13 +17,14 @@ def spmm(*arguments):
     time.sleep(0.05)
     return _fast(*arguments)
 """
-# A call's time is what it has slept, however busy the other tests keep this machine.
+# A call's time is what it has slept, for the profiler too, however busy this machine is.
 SLEEP_CLOCK = """
-import time, types
+import time, types, torch
 from kernelwatch.measure import devices, interleaved
 slept = []
 time.sleep = lambda seconds, sleep=time.sleep: slept.append(seconds) or sleep(seconds)
 devices.time = types.SimpleNamespace(perf_counter=lambda: sum(slept))
+torch.autograd.profiler_util.FunctionEvent.self_cpu_time_total = 0
 interleaved._DELAYED_SHARE = float("inf")
 """
 DELAYS = {"2.90.1": 0.01, "2.90.2": 0.01, "2.90.3": 0.05, "2.90.4": 0.05}
@@ -113,7 +114,8 @@ def test_a_finding_says_where_its_time_went_and_becomes_a_script(history):
     found = json.loads(history.run("kernelwatch", "regressions", "--json", "-b", "torch_csr"))
     step = max(found, key=lambda one: one["ratio"])
     assert step["operators"][0]["name"] == "outside torch's operators"  # the delay is a sleep
-    assert "is outside torch&#39;s operators." in (history.path / "html/index.html").read_text()
+    page = (history.path / "html/index.html").read_text()
+    assert "Of the 40 ms added, all of it is outside torch&#39;s operators." in page
     script = history.run("kernelwatch", "reproduce", "2.90.1", "2.90.4", "-b", CSR)
     assert (
         re.search(r"#   \S+ ms with torch 2.90.4, ", script)

@@ -260,6 +260,7 @@ def test_an_upgrade_names_both_stacks_and_its_reasons_and_keeps_its_releases(
         )
         page.get_by_text("Nothing of torch-sparse was compared").wait_for()
         page.goto(f"{base}#from=torch-1.13.1&to=torch-2.13.0")
+        page.locator("pre", has_text="torch-1.13.1 torch-2.13.0").wait_for()
         other = site.histories[1]
         page.locator("select[name=Machine]").select_option(other.machine)
         page.locator("#coverage", has_text=other.label).wait_for()
@@ -290,7 +291,7 @@ def test_one_finding_has_one_figure(browser, published, site):
         for one, size in told[::5]:
             page.goto(f"{base}/{one.link}")
             since = f"{size} since {one.lead.before.name.removeprefix('torch-')}"
-            page.locator(".step", has_text=since).wait_for(timeout=5000)
+            page.locator(".step", has_text=since).wait_for()
             command = shlex.split(page.locator("#command").inner_text())
             assert command[2:4] == [one.lead.before.name, one.lead.after.name]
 

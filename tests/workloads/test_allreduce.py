@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -8,12 +9,14 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import fresh
 from support.cases import FaultyRanks
 
+from kernelwatch.engine import processes
 from kernelwatch.workloads.allreduce import rank
 from kernelwatch.workloads.allreduce.case import AllReduceCase
 
@@ -42,10 +45,18 @@ def test_the_sum_is_exact_on_every_call_and_each_rank_is_reported(case):
     ("blow", "expected"),
     [
         (signal.SIGKILL, ("crashed", "rank 1 killed by SIGKILL")),
-        (signal.SIGSTOP, ("timed out", "passed the limit of 3 s")),
+        (signal.SIGSTOP, ("timed out", "passed the limit of 100 s")),
     ],
 )
-def test_a_rank_that_dies_or_hangs_ends_the_case_and_leaves_nothing(tmp_path, blow, expected):
+def test_a_rank_that_dies_or_hangs_ends_the_case_and_leaves_nothing(
+    tmp_path, monkeypatch, blow, expected
+):
+    def clock():  # it races once a rank has stopped, however long they took to start
+        is_stopped = any(state_of(path.name) == "T" for path in tmp_path.iterdir())
+        return next(ticks) * 100 if is_stopped else 0
+
+    ticks = itertools.count()
+    monkeypatch.setattr(processes, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
     fault = f"""
 def all_reduce(tensor, honest=dist.all_reduce):
     open({str(tmp_path)!r} + f"/{{os.getpid()}}", "w").close()
@@ -54,14 +65,15 @@ def all_reduce(tensor, honest=dist.all_reduce):
     honest(tensor)
 dist.all_reduce = all_reduce
 """
-    assert fresh.outcomes(fresh.measure(FaultyRanks(fault), KERNELWATCH_TIMEOUT="3")) == {expected}
+    readings = fresh.measure(FaultyRanks(fault), KERNELWATCH_TIMEOUT="100")
+    assert fresh.outcomes(readings) == {expected}
     pids = [path.name for path in tmp_path.iterdir()]
-    assert pids and wait_for(lambda: not any(map(is_alive, pids)))
+    assert pids and wait_for(lambda: set(map(state_of, pids)) <= {"Z", None})
 
 
-def is_alive(pid):
+def state_of(pid):
     with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
 def test_a_wrong_sum_on_one_rank_is_the_outcome():
@@ -115,24 +127,27 @@ def test_two_torchrun_agents(tmp_path):
 
 
 # As in torch 2.2 to 2.5: a thread lets go of a collective's tensors shortly after it has returned,
-# and leaving the group before that hangs.
+# and leaving the group before that hangs. Time passes only by sleeping here.
 LINGERING = """
-import threading, time
-threads, destroy = [], dist.destroy_process_group
+import time
+held_for, destroy = [0], dist.destroy_process_group
 def lingering(collective):
     def call(*arguments):
         collective(*arguments)
-        threads.append(threading.Thread(target=time.sleep, args=[0.03]))
-        threads[-1].start()
+        held_for[0] = 0.03
     return call
+def sleep(seconds, sleep=time.sleep):
+    held_for[0] -= seconds
+    sleep(seconds)
 def leave():
-    if any(thread.is_alive() for thread in threads):
+    if held_for[0] > 0:
         os._exit(9)  # in place of the hang
     destroy()
 dist.barrier, dist.all_gather = lingering(dist.barrier), lingering(dist.all_gather)
-dist.destroy_process_group = leave
+dist.destroy_process_group, time.sleep = leave, sleep
 if os.environ["WITHOUT_THE_FIX"]:
-    from kernelwatch.workloads.allreduce import rank
+    from kernelwatch.engine import processes
+from kernelwatch.workloads.allreduce import rank
     rank._leave = lambda: (dist.barrier(), leave())
 """
 
