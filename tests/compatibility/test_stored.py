@@ -123,7 +123,7 @@ def test_a_file_is_kept_as_a_run_before_it_is_rewritten(tmp_path, release):
     results = tmp_path / "results"
     stored = store.read(results)
     for path in asv_files.paths(results / stored[0].machine):
-        exporting.refresh(results, stored[0].machine, fresh=json.loads(path.read_text()))
+        exporting.refresh(results, stored[0].machine, fresh=[json.loads(path.read_text())])
         assert json.loads(path.read_text())["kernelwatch"] == {"format": 2}
     assert list(map(runs.to_bytes, store.read(results))) == list(map(runs.to_bytes, stored))
     assert len(values(project)) == 14

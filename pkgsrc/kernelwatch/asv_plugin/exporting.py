@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,12 @@ def import_bundle(bundle: bundles.Bundle, project: Path, results: Path, *, repla
 def refresh(
     results: Path,
     machine: str,
-    fresh: Mapping[str, Any] | None = None,
+    fresh: Sequence[Mapping[str, Any]] = (),
     *,
     with_samples: bool = False,
 ) -> None:
-    """Rewrite the files whose numbers have changed. `fresh` is one that asv has just made."""
+    """Rewrite the files whose numbers have changed. `fresh` are files that asv has just made."""
+    made = {(one["commit_hash"], one["env_name"]): one for one in fresh}
     with files.locked(results):
         stored = store.read(results, machine)
         found = history.points_of(stored, store.definitions(results))
@@ -44,9 +45,8 @@ def refresh(
         removed = {id for run in stored for id, _ in run.removed}
         for point in found + emptied:
             if not point.only_checked and (is_ours(point.environment) or point.id in removed):
-                place = (point.id, point.environment)
-                is_fresh = fresh is not None and place == (fresh["commit_hash"], fresh["env_name"])
-                _export(point, results, fresh if is_fresh else None, with_samples and is_fresh)
+                own = made.get((point.id, point.environment))
+                _export(point, results, own, with_samples and own is not None)
 
 
 def _export(point: Point, results: Path, fresh: Any, with_samples: bool) -> None:

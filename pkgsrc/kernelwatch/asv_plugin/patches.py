@@ -85,7 +85,7 @@ PATCHES = [
         publisher.publish,
         "add our pages; an OutputPublisher runs before asv has written its index",
     ),
-    Patch("asv.results:Results.save", storage.save, "export the runs"),
+    Patch("asv.results:Results.save", storage.save, "store a removal, and write no file"),
     Patch("asv.results:Results.rm", storage.remove, "`asv rm` must outlast the next export"),
     Patch("asv.commands.find:Find.run", comparing.find, "end with the judge's verdict"),
     *(

@@ -27,7 +27,6 @@ class Measured:
     units: dict[str, str]  # by benchmark
     outputs: dict[str, str]  # what each case has printed
     same_as: str | None  # the commit that was measured in its place
-    with_samples: bool
 
 
 def print_run(points: Sequence[Measured], *, show_output: bool) -> None:

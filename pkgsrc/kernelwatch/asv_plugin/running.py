@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import datetime
+import inspect
 import itertools
+import json
 import logging
 import math
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from asv import runner, util
@@ -17,7 +21,7 @@ from asv.console import log
 from asv.repo import get_repo
 
 from kernelwatch.analysis import history
-from kernelwatch.asv_plugin import run_reports
+from kernelwatch.asv_plugin import exporting, run_reports
 from kernelwatch.asv_plugin.cases import cases_of
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.measuring import Batch, Measurer, Options, Request
@@ -158,7 +162,9 @@ def _measure(asked: list[_Asked], rounds: int) -> None:
             for id, one in own.items()
         ]
         for batch in measurer.measure(requests):
-            _hand_over(measurer, batch, own)
+            handed = _hand_over(measurer, batch, own)
+            if options.is_saved and handed:
+                _export(handed)
         if measurer.is_interrupted:
             is_stored = measurer.runs and options.is_saved
             raise UserError("Interrupted." + " What had been measured is stored." * bool(is_stored))
@@ -166,10 +172,11 @@ def _measure(asked: list[_Asked], rounds: int) -> None:
             raise UserError("\n".join(measurer.errors))
 
 
-def _hand_over(measurer: Measurer, batch: Batch, asked: dict[str, _Asked]) -> None:
+def _hand_over(measurer: Measurer, batch: Batch, asked: dict[str, _Asked]) -> list[_Asked]:
     """A failure of this run is shown as such. A time is shown with all the evidence for it."""
     together = {point.id: point for point in measurer.points()}
-    for point in reversed(history.points_of([batch.run], {})):
+    points = history.points_of([batch.run], {})
+    for point in reversed(points):
         cells = {}
         for benchmark, params, cell in point.cells():
             known = together[point.id].cell(benchmark, params)
@@ -184,13 +191,26 @@ def _hand_over(measurer: Measurer, batch: Batch, asked: dict[str, _Asked]) -> No
             if s.name == point.id and text
         }
         units = {name: table.unit for name, table in point.tables.items()}
-        with_samples = any(map(one.options.get, ("record_samples", "append_samples")))
         current.measured[point.environment, point.id] = Measured(
-            measurer.name_of(point.id), cells, units, outputs, like and like[:8], with_samples
+            measurer.name_of(point.id), cells, units, outputs, like and like[:8]
         )
         _fill(one, batch, cells)
-        if is_saved(one.results):
-            one.results.save(one.results.kernelwatch_folder)
+    return [asked[point.id] for point in points]
+
+
+def _export(ring: list[_Asked]) -> None:
+    """All of its points at once, since an export fits the machine's whole history."""
+    first = ring[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        for one in ring:
+            inspect.unwrap(type(one.results).save)(one.results, scratch)
+        fresh = [json.loads(path.read_bytes()) for path in Path(scratch).glob("*/*.json")]
+    exporting.refresh(
+        Path(first.results.kernelwatch_folder),
+        first.results.params["machine"],
+        fresh,
+        with_samples=any(map(first.options.get, ("record_samples", "append_samples"))),
+    )
 
 
 def _fill(asked: _Asked, batch: Batch, cells: dict[tuple[str, Params], Cell]) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import signal
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -37,16 +35,9 @@ def before_measuring(stock: Callable[..., Any], conf: Any, *arguments: Any, **op
 
 
 def save(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
-    folder = Path(results_dir)
-    if not running.is_saved(results):  # `asv rm` has taken benchmarks out
-        _remove(results, folder, kept=results.get_all_result_keys())
-    elif measured := running.measured_of(results):
-        with tempfile.TemporaryDirectory() as scratch:
-            stock(results, scratch)
-            fresh = json.loads(next(Path(scratch).glob("*/*.json")).read_bytes())
-        exporting.refresh(
-            folder, results.params["machine"], fresh, with_samples=measured.with_samples
-        )
+    """What was measured has been exported with its ring. Otherwise `asv rm` took benchmarks out."""
+    if not running.is_saved(results):
+        _remove(results, Path(results_dir), kept=results.get_all_result_keys())
 
 
 def remove(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
