@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from kernelwatch.measure.settings import RARE_COLLECTIONS
+
 # With torch and PyG loaded, the usual searches for cycles take a tenth of the tests' time.
-gc.set_threshold(50_000)
+gc.set_threshold(RARE_COLLECTIONS)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -14,11 +14,14 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kernelwatch.errors import UserError
+from kernelwatch.measure.settings import RARE_COLLECTIONS
 from kernelwatch.system import commands, files
 
 # Begins code that imports torch and measures nothing. Python's search for cycles, during that
 # import and at exit, would take a third of its time.
-QUICK_START = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)\n"
+QUICK_START = (
+    f"import atexit, gc; gc.set_threshold({RARE_COLLECTIONS}); atexit.register(gc.freeze)\n"
+)
 
 _PROBE = """
 import json, sys, sysconfig, torch

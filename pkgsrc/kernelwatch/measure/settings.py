@@ -11,6 +11,7 @@ from kernelwatch.measure import hardware
 
 PRESETS = ("quick", "default", "full")  # each includes those before it
 ON_REQUEST = "on request"  # in place of a preset: in `full`, and in `default` where -b selects it
+RARE_COLLECTIONS = 50_000  # new objects between two; Python's usual 700 slow torch's import
 
 _CONDITIONS = (
     "KERNELWATCH_TIMEOUT",

@@ -23,7 +23,6 @@ from typing import Any, Callable
 from kernelwatch.measure import hardware, heap, host, settings
 from kernelwatch.measure.record import Case, Outcome, metrics_of
 
-_RARE_COLLECTIONS = 50_000  # new objects between two; the usual 700 slow torch's import
 _USUAL_COLLECTIONS = gc.get_threshold()[0]
 
 
@@ -31,7 +30,7 @@ def main() -> None:
     host.die_with_parent()
     # A scheduler signals all of a job's processes, and only the host is to act on it.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    gc.set_threshold(_RARE_COLLECTIONS)
+    gc.set_threshold(settings.RARE_COLLECTIONS)
     host.connection = Connection(int(sys.argv[1]))
     del sys.path[0]  # the working folder
     host.tell("done", os.getpid())
