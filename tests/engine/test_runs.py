@@ -1,5 +1,6 @@
 """The rings of `asv run`, on a simulated machine."""
 
+import dataclasses
 import itertools
 from types import SimpleNamespace
 
@@ -99,6 +100,17 @@ def test_a_step_is_confirmed_by_its_two_points_in_workers_that_did_not_find_it()
     assert min(quiet.generations[PRESET.fewest :]) > max(quiet.generations[: PRESET.fewest])
 
 
+def test_a_step_across_a_noisy_point_is_confirmed_too():
+    def read(name, *_):
+        return {"b": 1.1 * 3 ** (len(noisy.rings) % 3 - 1), "c": 1.2}.get(name, 1)
+
+    plan = dataclasses.replace(PRESET, seconds=0)  # no round goes to what is merely open
+    history = History().visit(noisy := Machine(read), "abc", plan=plan)
+    verdicts = [history.compare(*ends).verdict for ends in ("ab", "bc", "ac")]
+    assert verdicts == ["inconclusive", "inconclusive", "slower"]
+    assert [{name for name, _ in ring} for ring in noisy.rings[plan.fewest :]] == [{"a", "c"}] * 3
+
+
 def test_a_step_that_was_the_luck_of_its_workers_does_not_stand():
     def read(name, *_):
         return 2.6 if name == "b" and len(unlucky.rings) <= PRESET.fewest else 1
@@ -164,6 +176,13 @@ def test_the_estimate_of_what_is_left_is_near_the_truth():
     halfway = (sum(pair) for pair in history.estimates if 0.1 < pair[0] / noisy.now < 0.9)
     assert all(0.6 < total / noisy.now < 1.5 for total in halfway)
     assert history.estimates[-1][1] == 0
+
+
+def test_one_case_tells_its_progress_from_its_first_side_on():
+    quiet = machine(dict.fromkeys([*"abcdef", "base"], 1))
+    spent, left = zip(*History().visit(quiet, "abcdef", plan=PRESET).estimates[:6], strict=True)
+    assert spent == pytest.approx([0.25 * sides for sides in range(1, 7)])
+    assert list(left) == sorted(set(left), reverse=True) and left[-1] > 0
 
 
 def test_a_stall_never_becomes_the_time_that_is_shown():

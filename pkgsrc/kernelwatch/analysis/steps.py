@@ -130,6 +130,32 @@ def _judgeable(
             yield one, change_points.levelled(one, thresholds.factor(one.unit), usual)
 
 
+def judged_pairs(
+    numbers: Sequence[Cell], benchmark: str, unit: str, thresholds: Thresholds
+) -> Iterator[tuple[int, int, Judgement]]:
+    """Each number against those before it, back to the first that tells anything about it.
+
+    The engine confirms the changes among these, so that it confirms what will be listed.
+    """
+    stepped: set[int] = set()
+    for at, after in enumerate(numbers):
+        skipped = 0
+        for back in range(at - 1, -1, -1):
+            before = numbers[back]
+            if not after.basis and before.basis == "" and unit == "seconds":
+                break  # unpaired, as all the earlier ones may be
+            judged = judge.compare(before, after, benchmark, unit, thresholds)
+            if judged.verdict is Verdict.NOT_COMPARABLE:
+                continue
+            yield back, at, judged
+            if judged.verdict.is_change:
+                stepped.add(at)
+            skipped += 1
+            is_open = judged.verdict is Verdict.INCONCLUSIVE and back not in stepped
+            if not is_open or skipped > _MOST_SKIPPED:
+                break
+
+
 class _Walk:
     def __init__(self, series: Series, samples: list[Sample], thresholds: Thresholds) -> None:
         self._series, self._samples, self._thresholds = series, samples, thresholds
@@ -164,28 +190,13 @@ class _Walk:
             yield Step(self._series, before, after, judged, state, as_of)
 
     def _of_numbers(self) -> Iterator[Step]:
-        """Each number is held against the last one before it that tells anything about it."""
-        stepped: set[str] = set()
-        for at, after in enumerate(self._numbers):
-            skipped = 0
-            for back in range(at - 1, -1, -1):
-                before = self._numbers[back]
-                if not after.cell.basis and before.cell.basis == "" and self._is_time:
-                    break  # unpaired, as all the earlier ones may be
-                judged = self._compare(before, after)
-                if judged.verdict is Verdict.NOT_COMPARABLE:
-                    continue
-                if judged.verdict.is_change:
-                    stepped.add(after.id)
-                    yield from self._followed(before, after, judged, self._numbers[at + 1 :])
-                skipped += 1
-                is_open = judged.verdict is Verdict.INCONCLUSIVE and before.id not in stepped
-                if not is_open or skipped > _MOST_SKIPPED:
-                    break
-
-    @property
-    def _is_time(self) -> bool:
-        return self._series.unit == "seconds"
+        series, numbers = self._series, self._numbers
+        cells = [sample.cell for sample in numbers]
+        for back, at, judged in judged_pairs(
+            cells, series.benchmark, series.unit, self._thresholds
+        ):
+            if judged.verdict.is_change:
+                yield from self._followed(numbers[back], numbers[at], judged, numbers[at + 1 :])
 
     def _followed(
         self, before: Sample, after: Sample, judged: Judgement, later: list[Sample]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernelwatch.analysis import cells, judge
+from kernelwatch.analysis import cells, steps
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine.cases import Side, Target
 from kernelwatch.engine.trials import Trial
@@ -137,21 +136,26 @@ def _of_a_time(
 def _neighbours(
     trial: Trial, target: Target, plan: Plan, stored: Stored
 ) -> Iterator[tuple[tuple[str, str], Judgement]]:
-    """Each new point against the one before it and the one after, or else against the baseline."""
+    """Each new point against the one before it and the one after, or else against the baseline.
+
+    A change also counts where it shows only across points that are too noisy to tell.
+    """
     found = cells.of([*stored.of(trial, target), *trial.rings(target)], target.unit)
     new = [side.name for side in trial.live(target) if not side.is_baseline]
     risk = plan.thresholds.risk / (_LOOKS if plan.budget else 1)
     thresholds, alone = dataclasses.replace(plan.thresholds, risk=risk), set(new)
     for axis in stored.order or [new]:
         numbers = [name for name in axis if name in found and found[name].value is not None]
-        for old, young in itertools.pairwise(numbers):
-            if old in new or young in new:
-                judged = judge.compare(
-                    found[old], found[young], target.benchmark, target.unit, thresholds
-                )
-                if judged.verdict is not Verdict.NOT_COMPARABLE:
-                    alone -= {old, young}
-                    yield (old, young), judged
+        pairs = steps.judged_pairs(
+            [found[name] for name in numbers], target.benchmark, target.unit, thresholds
+        )
+        has_neighbour = set()
+        for back, at, judged in pairs:
+            ends = (numbers[back], numbers[at])
+            if set(ends) & set(new) and (at not in has_neighbour or judged.verdict.is_change):
+                alone -= set(ends)
+                yield ends, judged
+            has_neighbour.add(at)
     for name in sorted(alone):
         if name in found and (pairing := found[name].pairing):
             low, _, high = pairing.fit.ratio(pairing.fixed, pairing.node, risk)

@@ -107,6 +107,11 @@ class _Member:
         return found
 
 
+def started_together(orders: Sequence[Order]) -> list[list[Order]]:
+    """Of a pass without turns. Processes on a GPU start CUDA side by side."""
+    return [list(orders)] if all(o.case.session for o in orders) else [[o] for o in orders]
+
+
 class _Folders(dict[Side, Path]):
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
@@ -122,9 +127,7 @@ class Passes:
     def alone(self, orders: Sequence[Order]) -> list[Report]:
         """One after the other. A first call needs a process that has run nothing."""
         reports = []
-        for together in (
-            [orders] if all(order.case.session for order in orders) else [[o] for o in orders]
-        ):
+        for together in started_together(orders):
             fresh = any(target.is_first_call for order in together for target in order.targets)
             for member in self._members(together, (), fresh=fresh):
                 member.begin()

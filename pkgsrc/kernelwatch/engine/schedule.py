@@ -14,7 +14,7 @@ from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.journal import Journal
 from kernelwatch.engine.needs import Need, Plan, Stored
-from kernelwatch.engine.passes import Order, Passes, Report
+from kernelwatch.engine.passes import Order, Passes, Report, started_together
 from kernelwatch.engine.trials import Trial
 from kernelwatch.measure import hardware, settings
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
@@ -130,7 +130,10 @@ class Schedule:
             self._in_turns(ring)
         for trial in group:
             self._update(trial)
-        self._progress(self._clock() - self._start, self._foreseen())
+        self._tell()
+
+    def _tell(self, rest_of_check: float = 0) -> None:
+        self._progress(self._clock() - self._start, self._foreseen() + rest_of_check)
 
     def _update(self, trial: Trial) -> None:
         for target in filter(trial.takes_turns, trial.targets) if self._baselines else ():
@@ -156,8 +159,13 @@ class Schedule:
             else:
                 own = (*self._flags(order.side, order.case), *trial.heap_flags)
                 orders.append(dataclasses.replace(order, flags=(*flags, *own)))
-        found = self._with_room(trial, orders, self._passes.alone)
-        reports |= {order.side: report for order, report in zip(orders, found, strict=True)}
+        for some in started_together(orders):
+            found = self._with_room(trial, some, self._passes.alone)
+            reports |= {order.side: report for order, report in zip(some, found, strict=True)}
+            if len(reports) < len(asked):  # a case that compiles takes minutes over all its sides
+                spent = self._clock() - start
+                self._checked[trial] = spent * len(asked) / len(reports)
+                self._tell(self._checked[trial] - spent)
         self._record_alone(trial, reports)
         self._checked[trial] = self._clock() - start
 
