@@ -17,7 +17,7 @@ def every_50th():
 
 class Slow(torch.utils.data.Dataset):
     def __len__(self): return 10**6
-    def __getitem__(self, index): return time.sleep(0.006 * WORSE) or index
+    def __getitem__(self, index): return time.sleep(0.02 * WORSE) or index
 
 def loader():
     batches = iter(torch.utils.data.DataLoader(Slow(), num_workers=1))

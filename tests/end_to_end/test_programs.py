@@ -30,7 +30,7 @@ while True:
 @pytest.fixture
 def project(tmp_path):
     project = Project.started(tmp_path, ())
-    for extra in ("", "torch.rand(5_000_000); "):
+    for extra in ("", "torch.rand(10_000_000); "):
         (project.path / "model/__init__.py").write_text(MODEL.format(extra))
         project.commit()
     return project

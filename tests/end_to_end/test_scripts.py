@@ -23,7 +23,7 @@ from helper import ROWS
 def bench_step():
     x = torch.ones(ROWS, layers.WIDTH)
     def step():
-        time.sleep(layers.WIDTH * 1e-5)
+        time.sleep(layers.WIDTH * 3e-5)
         return (x + 1)[0, 0]
     return step
 

@@ -146,13 +146,12 @@ def leave():
 dist.barrier, dist.all_gather = lingering(dist.barrier), lingering(dist.all_gather)
 dist.destroy_process_group, time.sleep = leave, sleep
 if os.environ["WITHOUT_THE_FIX"]:
-    from kernelwatch.engine import processes
-from kernelwatch.workloads.allreduce import rank
+    from kernelwatch.workloads.allreduce import rank
     rank._leave = lambda: (dist.barrier(), leave())
 """
 
 
-@pytest.mark.parametrize(("without_the_fix", "outcome"), [("", "ok"), ("1", "crashed")])
-def test_ranks_leave_only_once_gloos_threads_have_let_go(without_the_fix, outcome):
-    readings = fresh.measure(FaultyRanks(LINGERING), WITHOUT_THE_FIX=without_the_fix)
-    assert readings["time"].outcome == outcome
+@pytest.mark.parametrize("without_the_fix", ["", "1"])
+def test_ranks_leave_only_once_gloos_threads_have_let_go(without_the_fix):
+    reading = fresh.measure(FaultyRanks(LINGERING), WITHOUT_THE_FIX=without_the_fix)["time"]
+    assert reading.reason.endswith("status 9") if without_the_fix else reading.outcome == "ok"
