@@ -178,11 +178,15 @@ def test_the_estimate_of_what_is_left_is_near_the_truth():
     assert history.estimates[-1][1] == 0
 
 
-def test_one_case_tells_its_progress_from_its_first_side_on():
-    quiet = machine(dict.fromkeys([*"abcdef", "base"], 1))
-    spent, left = zip(*History().visit(quiet, "abcdef", plan=PRESET).estimates[:6], strict=True)
-    assert spent == pytest.approx([0.25 * sides for sides in range(1, 7)])
-    assert list(left) == sorted(set(left), reverse=True) and left[-1] > 0
+def test_a_case_that_compiles_has_an_estimate_from_its_first_side_on():
+    def read(*_):
+        slow.now += 10 if slow.rings else 60
+        return 1
+
+    slow, cases = Machine(read), [case(compiles=True)]
+    estimates = History().visit(slow, "abcdef", plan=PRESET, cases=cases).estimates
+    assert [spent for spent, _ in estimates[:6]] == [60.25 * sides for sides in range(1, 7)]
+    assert all(0.8 < sum(pair) / slow.now < 1.3 for pair in estimates)
 
 
 def test_a_stall_never_becomes_the_time_that_is_shown():

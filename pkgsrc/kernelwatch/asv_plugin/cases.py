@@ -82,7 +82,7 @@ def _described(case: Case, entry: Mapping[str, Any], sees_helpers: bool, limit: 
         libraries=tuple(slow),
         uses=tuple(uses),
         needs_cuda=on_cuda,
-        has_one_first_call=on_cuda or bool(entry.get("compiles")),
+        compiles=bool(entry.get("compiles")),
         is_built_in=is_built_in,
         is_users_code=not is_built_in,
         rivalry=(entry.get("family") or suite, *shared) if is_suite else (),

@@ -175,8 +175,9 @@ def _measure(asked: list[_Asked], rounds: int) -> None:
 def _hand_over(measurer: Measurer, batch: Batch, asked: dict[str, _Asked]) -> list[_Asked]:
     """A failure of this run is shown as such. A time is shown with all the evidence for it."""
     together = {point.id: point for point in measurer.points()}
-    points = history.points_of([batch.run], {})
-    for point in reversed(points):
+    own = {point.id: point for point in history.points_of([batch.run], {})}
+    points = [own[id] for id in asked if id in own]
+    for point in points:
         cells = {}
         for benchmark, params, cell in point.cells():
             known = together[point.id].cell(benchmark, params)

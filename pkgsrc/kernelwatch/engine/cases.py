@@ -64,13 +64,18 @@ class Case:
     libraries: tuple[str, ...] = ()  # that it names, and that are imported before it is forked
     uses: tuple[str, ...] = ()  # the modules that do its work; ANY for users' code
     needs_cuda: bool = False
-    has_one_first_call: bool = False  # a GPU's process serves many cases, and a compile is cached
+    compiles: bool = False  # in a side's first process, and the later ones find it cached
     is_built_in: bool = False
     is_users_code: bool = False
     rivalry: tuple[str, ...] = ()  # equal for cases that share a ring
     session: tuple[str, ...] = ()  # if not empty, equal for cases that one process may serve
     imports_itself: bool = False  # as with asv's launch method `spawn`
     timeout: float | None = None  # of a plain benchmark
+
+    @property
+    def has_one_first_call(self) -> bool:
+        """A GPU's process serves many cases."""
+        return self.compiles or self.needs_cuda
 
     def may_use(self, module: str) -> bool:
         return module == "torch" or module in self.uses or libraries.ANY in self.uses

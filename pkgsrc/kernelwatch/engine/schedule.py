@@ -26,6 +26,7 @@ _CONTEXT_SHARE = 0.01  # of a GPU's memory, for a process's own
 _CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 _ROUNDS_OF_WORKERS = 3  # before they are replaced; more where rounds are quicker than imports
 _FURTHER_ROUNDS = 1.5  # that an open case is expected to take
+_ROUND_SHARE, _COMPILED_SHARE = 0.7, 0.15  # of its check that a case's round is expected to take
 
 Progress = Callable[[float, float], None]  # the seconds spent, and those that are foreseen
 Measure = Callable[[Sequence[Order]], list[Report]]
@@ -160,12 +161,13 @@ class Schedule:
                 own = (*self._flags(order.side, order.case), *trial.heap_flags)
                 orders.append(dataclasses.replace(order, flags=(*flags, *own)))
         for some in started_together(orders):
+            began = self._clock()
             found = self._with_room(trial, some, self._passes.alone)
             reports |= {order.side: report for order, report in zip(some, found, strict=True)}
-            if len(reports) < len(asked):  # a case that compiles takes minutes over all its sides
-                spent = self._clock() - start
-                self._checked[trial] = spent * len(asked) / len(reports)
-                self._tell(self._checked[trial] - spent)
+            # A case that compiles takes minutes over all its sides.
+            if rest := (self._clock() - began) * (len(asked) - len(reports)):
+                self._checked[trial] = self._clock() - start + rest
+                self._tell(rest)
         self._record_alone(trial, reports)
         self._checked[trial] = self._clock() - start
 
@@ -243,13 +245,13 @@ class Schedule:
 
     def _foreseen(self) -> float:
         """A case that has had no round is taken to cost what the others did, after its check."""
-        timed = [trial for trial in self.trials if trial.last_seconds]
+        timed = [trial for trial in self.trials if trial.last_seconds and not trial.case.compiles]
         checks = [cost for trial, cost in self._checked.items() if cost > 0.01]
         usual_check = sum(checks) / max(len(checks), 1)
         share = (
             sum(t.last_seconds for t in timed) / sum(self._checked[t] for t in timed)
             if timed
-            else 0.7
+            else _ROUND_SHARE
         )
         left, rounds = 0.0, 0.0
         for trial, wanted in self._open.items():
@@ -264,9 +266,8 @@ class Schedule:
                 if self._plan.quick or taken == math.inf
                 else max(self._plan.fewest - taken, 0) + _FURTHER_ROUNDS
             )
-            left += check * (trial not in self._checked) + more * (
-                trial.last_seconds or share * check
-            )
+            expected = check * (_COMPILED_SHARE if trial.case.compiles else share)
+            left += check * (trial not in self._checked) + more * (trial.last_seconds or expected)
             rounds = max(rounds, more)
         left += self._importing * rounds / _ROUNDS_OF_WORKERS
         if self._plan.budget and any(self._open.values()):
