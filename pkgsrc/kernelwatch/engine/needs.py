@@ -146,6 +146,8 @@ def _neighbours(
     thresholds, alone = dataclasses.replace(plan.thresholds, risk=risk), set(new)
     for axis in stored.order or [new]:
         numbers = [name for name in axis if name in found and found[name].value is not None]
+        if set(new).isdisjoint(numbers):
+            continue
         pairs = steps.judged_pairs(
             [found[name] for name in numbers], target.benchmark, target.unit, thresholds
         )
