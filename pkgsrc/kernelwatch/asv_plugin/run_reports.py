@@ -34,6 +34,7 @@ def print_run(points: Sequence[Measured], *, show_output: bool) -> None:
     count = sum(not cell.reading.outcome.skipped for one in own for cell in one.cells.values())
     is_listed = count <= _MOST_RESULTS or logging.getLogger().level < logging.INFO
     told: set[str] = set()
+    printed: set[tuple[str, str]] = set()
     for one in points:
         if one.same_as:
             terminal.print_lines(
@@ -41,7 +42,9 @@ def print_run(points: Sequence[Measured], *, show_output: bool) -> None:
             )
             continue
         for case, text in one.outputs.items() if show_output else ():
-            terminal.print_lines([f"{case} printed:", *redacted(text).splitlines()])
+            if (case, text) not in printed:  # a warning that every release gives is shown once
+                terminal.print_lines([f"{case} printed:", *redacted(text).splitlines()])
+        printed.update(one.outputs.items())
         first, *causes = summaries.of_run(
             one.name, [(*case, cell) for case, cell in one.cells.items()]
         )

@@ -123,7 +123,7 @@ def of_run(name: str, results: Sequence[Result]) -> list[str]:
     line = f"{name}: {counted(len(numbers), 'number')}"
     if ends:
         typical = math.sqrt(statistics.median(high / low for low, high in ends))
-        line += f", with {counted(len(ends), 'paired time')} (typically ±{typical - 1:.1%})"
+        line += f", with {counted(len(ends), 'paired time')} (typically within {times(typical)})"
     lines = [f"{line}; {len(failed)} failed and {len(skipped)} skipped."]
     return lines + [
         f"  {text}" for text in (*_by_cause(failed), *_by_cause(skipped), *_cautions(numbers))
