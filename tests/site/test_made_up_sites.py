@@ -18,16 +18,18 @@ from support.results import checked, gap, number, paired, point, run_of
 from kernelwatch.analysis.history import points_of
 from kernelwatch.asv_plugin import explorer
 from kernelwatch.errors import UserError
+from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.project import costs, releases
 from kernelwatch.results import points, runs, store
 from kernelwatch.results.points import Point
 from kernelwatch.site import building, exports, findings, histories
-from kernelwatch.site.pages import front, launches, winners
+from kernelwatch.site.pages import front, launches, machines, winners
 from kernelwatch.system import files
 
 ELEVEN = "1.7.1 1.9.0 1.11.0 1.13.1 2.0.1 2.2.1 2.5.1 2.8.0 2.11.0 2.13.0 2.16.0"
 ROWS = [row for row in releases.load(ROOT).rows if row.torch in ELEVEN.split()]
 TIME, MEMORY = (f"spmm.Spmm.track_forward_backward_{name}" for name in ("time", "memory"))
+APART = "the closest were not all timed in turns, so their order may be noise"
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></script>$(a)`b`"
 
 
@@ -173,8 +175,69 @@ def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
     found = winners.winner(snapshot, TIME, [("g",), ("h",)])
     assert (found.text, found.aside) == (
         "a and b",
-        "too close to call; next is d, at 4.5×; no other has a number",
+        f"too close to call; next is d, at 4.5×; {APART}",
     )
+
+
+def in_rings(times, marks, benchmark=TIME, case=("g",), machine="box"):
+    """A run in which the backends with the same mark took turns with each other."""
+    table = {(benchmark, tuple(map(repr, ["cpu", *case, b]))): paired(t) for b, t in times.items()}
+    run = run_of(table, ROWS[0].id, machine=machine)
+    rings = (
+        dataclasses.replace(ring, company=(mark, marks.count(mark)))
+        for ring, mark in zip(run.rings, marks, strict=True)
+    )
+    return dataclasses.replace(run, rings=tuple(rings))
+
+
+@pytest.mark.parametrize(
+    ("marks", "doubted"), [([1, 1, 1], False), ([1, 1, 2], False), ([1, 2, 2], True)]
+)
+def test_a_winner_is_doubted_only_if_a_near_rival_was_in_another_ring(tmp_path, marks, doubted):
+    site = site_of(tmp_path, {}, [in_rings({"a": 1, "b": 1.5, "c": 5}, marks)])
+    found = winners.winner(site.snapshots("spmm")[0], TIME, [("g",)])
+    assert found.text == "a"
+    assert found.aside == "next is b, at 1.5×; then c" + f"; {APART}" * doubted
+
+
+def test_the_open_section_has_the_training_steps_of_another_machine(tmp_path):
+    step = "training.Training.track_time"
+    define(tmp_path, {TIME: "seconds", step: "seconds"})
+    stored = [
+        in_rings({"a": 1, "b": 3, "c": 4, "d": 5, "e": 6}, [1] * 5),
+        in_rings({"a": 1, "b": 3}, [2, 2], machine="other"),
+        in_rings({"a": 3, "b": 1}, [3, 3], step, ("gcn", "h"), "other"),
+    ]
+    first, _ = winners.blocks(gather(tmp_path, stored))
+    ((name, fastest, _),) = next(b for b in first.blocks[1:] if "training" in b.headers[0]).rows
+    assert not first.folded
+    assert (name.text, name.aside, fastest.text) == ("GCN on h", "on other", "b")
+
+
+def test_a_gpu_is_ranked_with_the_cpus_whose_allocator_was_set_alike(tmp_path):
+    """Each has another NumPy, which spmm does not time."""
+
+    def measured(machine, device, seconds, torch="2.11.0", **details):
+        def sides(id):
+            return tuple(
+                dataclasses.replace(side, reading=side.reading.with_details(**details))
+                for side in paired(seconds, torch=torch, numpy=f"2.{seconds}")(id)
+            )
+
+        case = (TIME, tuple(map(repr, [device, "g", "a"])))
+        return run_of({case: sides}, ROWS[0].id, machine=machine)
+
+    stored = [
+        measured("a", "cpu", 4, method=HEAP_KEPT),
+        measured("b", "cpu", 2, method=HEAP_KEPT),
+        measured("c", "cpu", 3),
+        measured("d", "cpu", 3, torch="2.10.0", method=HEAP_KEPT),
+        measured("e", "cuda", 1),
+    ]
+    site = site_of(tmp_path, {}, stored)
+    ((_, *entries),) = machines._table(site, TIME, machines._columns(site), []).rows
+    asides = ["4×", "2×", "other allocator settings", "other software", ""]
+    assert [entry.aside for entry in entries] == asides and entries[-1].best
 
 
 def test_a_wide_tie_names_those_that_are_not_in_it(tmp_path):

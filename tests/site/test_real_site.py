@@ -211,13 +211,20 @@ def test_a_printed_ratio_is_that_of_the_printed_numbers(site):
         for row in rows_of(page.blocks)
         if any(getattr(e, "best", 0) for e in row)
     ]
-    assert len(ranked) > 100
+    assert len(ranked) > 50
     for _, *entries in ranked:
         (least,) = {number(entry) for entry in entries if entry.best}
         for entry in (entry for entry in entries if entry.aside.endswith("×")):
             assert float(entry.aside[:-1].replace(",", "")) == pytest.approx(
                 number(entry) / least, rel=0.05
             )
+
+
+def test_no_two_sections_of_a_page_have_the_same_title(site):
+    pages = [module.build(site).blocks for module in (spmm, dtypes, allreduce)]
+    for blocks in (*pages, front.build(site).winners):
+        titles = [block.title for block in blocks if hasattr(block, "title")]
+        assert len(set(titles)) == len(titles) > 1
 
 
 def test_only_machines_that_ran_the_same_torch_are_ranked(site):
@@ -300,7 +307,7 @@ def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, publi
     base = published.as_uri()
     with visit(browser, base) as page:
         page.goto(f"{base}/index.html")
-        assert re.search(r"H200: 1 torch release\b", page.inner_text(".lead"))
+        assert re.search(r"H100[^:]*: 1 torch release\b", page.inner_text(".lead"))
         assert not re.search(r"CPU, .*: (PyG|DGL|NumPy) \d", page.text_content("main"))
         page.goto(f"{base}/upgrade.html#from=dgl-1.0.4&to=dgl-1.1.3")
         page.locator("[data-effect=faster] summary", has_text="sample_neighbors").first.wait_for()
@@ -311,7 +318,7 @@ def test_an_upgrade_of_pyg_leads_from_the_cpu_to_the_gpu(browser, published):
     with visit(browser, base) as page:
         page.goto(f"{base}/upgrade.html#from=torch-geometric-2.6.1&to=torch-geometric-2.8.1")
         page.get_by_text("Nothing here says how a GPU fares").wait_for()
-        page.locator("#elsewhere a", has_text="H200").click()
+        page.locator("#elsewhere a", has_text="H100").click()
         page.locator("#coverage", has_text="Compared on the GPU").wait_for()
 
 
@@ -367,7 +374,7 @@ def test_a_large_power_law_graph_has_a_backend_on_a_cpu_and_on_a_gpu(site):
         section.title[:3]: row[1:]
         for section in front.build(site).winners
         for row in section.blocks[0].rows
-        if not section.folded and row[0].startswith("large power-law")
+        if not section.folded and row[0].text.startswith("large power-law")
     }
     assert set(answers) == {"CPU", "GPU"}
     assert all("next is" in entry.aside for row in answers.values() for entry in row)

@@ -138,6 +138,11 @@ def library(benchmark: str, params: Params) -> str:
     return next(starts, "torch")
 
 
+def may_time_numpy(benchmark: str, params: Params) -> bool:
+    """Our other cases use it only to draw their inputs and to check their results."""
+    return suite_of(benchmark) not in _TOPICS or library(benchmark, params) in ("NumPy", "SciPy")
+
+
 def search_words(benchmark: str, params: Params) -> str:
     """Other names under which a reader may look for a case."""
     values = points.plain(params)

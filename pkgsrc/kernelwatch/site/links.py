@@ -12,15 +12,12 @@ from kernelwatch.results.points import Params, suite_of
 from kernelwatch.site.histories import History, Snapshot
 
 
-def device(snapshot: Snapshot) -> str:
-    hardware = snapshot.history.hardware
-    if snapshot.device == "cuda":
-        return f"GPU, {hardware.get('gpu', 'unknown')}"
-    return f"CPU, {cpu(hardware)}"
-
-
 def snapshot(one: Snapshot) -> str:
-    return f"{device(one)}: {point(one.name)}"
+    """A GPU goes with its host, which sets the time of small work and tells equal cards apart."""
+    hardware = one.history.hardware
+    if one.device == "cuda":
+        return f"GPU, {hardware.get('gpu', 'unknown')} on {cpu(hardware)}: {point(one.name)}"
+    return f"CPU, {cpu(hardware)}: {point(one.name)}"
 
 
 def case_link(

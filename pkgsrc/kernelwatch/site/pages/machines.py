@@ -10,6 +10,7 @@ from kernelwatch.reporting import names
 from kernelwatch.reporting.text import digits, rate, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import METHOD, Cell, is_minor, suite_of
+from kernelwatch.results.provenance_diff import Origin
 from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
 from kernelwatch.site.histories import Site, Snapshot
@@ -61,7 +62,8 @@ def build(site: Site) -> Page:
     return Page(
         "Machines",
         "Each machine is shown at the point that it shares with the most others. ★ marks the"
-        " fastest of those that ran the same software.",
+        " fastest of those that ran the same software with the same settings of the allocator. In a"
+        " row without one, no two did, and the times do not compare the hardware alone.",
         found,
     )
 
@@ -87,7 +89,8 @@ def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str
         numbers = {at: cell for at, cell in numbers.items() if blocks.printed(cell)}
         if len(numbers) < min(2, len(columns)):
             continue
-        ranked = _alike(numbers) if len(columns) > 1 else list(numbers)
+        software = {at: _software(benchmark, key, cell) for at, cell in numbers.items()}
+        ranked = _alike(numbers, software, columns) if len(columns) > 1 else list(numbers)
         least = min((blocks.printed(numbers[at]) for at in ranked), default=1)
         rows.append([" ".join(key)])
         for at, one in enumerate(columns):
@@ -96,20 +99,37 @@ def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str
                 best = (value := blocks.printed(numbers[at])) == least
                 asides = [times(value / least)] * (not best) + _for_cost(site, one, value)
                 entry = Entry(entry.text, entry.link, "; ".join(asides), least / value, best)
-            elif at in numbers:
-                entry = Entry(entry.text, entry.link, "other software")
+            elif at in numbers and ranked:
+                is_same = software[at] == software[ranked[0]]
+                why = "other allocator settings" if is_same else "other software"
+                entry = Entry(entry.text, entry.link, why)
             rows[-1].append(entry)
     return Table("", ["case", *titles], rows)
 
 
-def _alike(cells: dict[int, Cell]) -> list[int]:
-    """The most columns that ran the same versions of all packages, and measured in the same way."""
+def _alike(
+    cells: dict[int, Cell], software: dict[int, Origin], columns: list[Snapshot]
+) -> list[int]:
+    """The most columns that ran the same software, with the same allocator settings on a CPU."""
+    methods = {
+        at: cell.reading.details.get(METHOD)
+        for at, cell in cells.items()
+        if columns[at].device == "cpu"
+    }
     groups = defaultdict(list)
-    for at, cell in cells.items():
-        versions = provenance_diff.software(cell.reading.provenance)
-        groups[*versions.items(), cell.reading.details.get(METHOD)].append(at)
+    for method in dict.fromkeys(methods.values() or [None]):
+        for at in cells:
+            if methods.get(at, method) == method:
+                groups[*software[at].items(), method].append(at)
     largest = max(groups.values(), key=len)
     return largest if len(largest) > 1 else []
+
+
+def _software(benchmark: str, key: tuple[str, ...], cell: Cell) -> Origin:
+    found = provenance_diff.software(cell.reading.provenance)
+    if not names.may_time_numpy(benchmark, tuple(map(repr, key))):
+        found.pop("numpy", None)
+    return found
 
 
 def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed, times
-from kernelwatch.results.points import METHOD
+from kernelwatch.results.points import METHOD, Cell
 from kernelwatch.results.quantities import CLOSE
 from kernelwatch.site import graph_names
 from kernelwatch.site.blocks import Block, Entry, Table, Text, by_device, doubts, printed
@@ -18,6 +18,7 @@ from kernelwatch.site.histories import Site, Snapshot
 SUITES = ("spmm.Spmm", "training.Training")
 _MOST_NAMED = 4
 _LARGE = 50_000  # nodes
+_DRIFT = 2  # by which a shared machine's speed can change between two rings
 _SPMM = [
     f"spmm.Spmm.track_forward{rest}" for rest in ("_time", "_backward_time", "_backward_memory")
 ]
@@ -27,6 +28,8 @@ _NETWORK_GRAPHS = {
     "synthetic-batched": "a batch of small graphs",
     "synthetic-large": "a large graph with communities",
 }
+
+_Rows = dict[str, list[Entry]]
 
 
 def blocks(site: Site) -> list[Block]:
@@ -47,45 +50,50 @@ def _kinds(snapshot: Snapshot) -> dict[str, list[tuple[str]]]:
     return kinds
 
 
-def _spmm_rows(site: Site, snapshot: Snapshot) -> list[list[Entry | str]]:
-    """A device's first section, which is the open one, also has the kinds that only others ran."""
-    alike = [s for s in site.snapshots(SUITES) if s.device == snapshot.device and _has_rivals(s)]
-    is_first = alike[0].history is snapshot.history
-    rows: dict[str, list[Entry | str]] = {}
-    for one in alike if is_first else [snapshot]:
-        where = "" if one.history is snapshot.history else f", on {one.history.label}"
-        for kind, keys in _kinds(one).items():
-            if kind not in rows:
-                rows[kind] = [kind + where, *(winner(one, name, keys) for name in _SPMM)]
-    return list(rows.values())
+def _spmm_rows(snapshot: Snapshot) -> _Rows:
+    return {
+        kind: [winner(snapshot, benchmark, keys) for benchmark in _SPMM]
+        for kind, keys in _kinds(snapshot).items()
+    }
+
+
+def _network_rows(snapshot: Snapshot) -> _Rows:
+    return {
+        f"{model.upper()} on {_NETWORK_GRAPHS.get(graph, graph)}": [
+            winner(snapshot, benchmark, [(model, graph)]) for benchmark in _TRAINING
+        ]
+        for model, graph in dict.fromkeys(key[:2] for key in snapshot.cells(_TRAINING[0]))
+    }
 
 
 def _tables(site: Site, snapshot: Snapshot) -> list[Block]:
-    headers = ["spmm on", "fastest inference", "fastest training", "least memory in training"]
-    networks: list[list[Entry | str]] = [
-        [
-            f"{model.upper()} on {_NETWORK_GRAPHS.get(graph, graph)}",
-            *(winner(snapshot, benchmark, [(model, graph)]) for benchmark in _TRAINING),
-        ]
-        for model, graph in dict.fromkeys(key[:2] for key in snapshot.cells(_TRAINING[0]))
-    ]
+    """A device's first section, which is the open one, also has the rows that only others ran."""
+    alike = [s for s in site.snapshots(SUITES) if s.device == snapshot.device and _has_rivals(s)]
+    sources = alike if alike[0].history is snapshot.history else [snapshot]
+
+    def table(headers: list[str], rows_of: Callable[[Snapshot], _Rows]) -> Table:
+        rows: dict[str, list[Entry | str]] = {}
+        for one in sources:
+            where = "" if one.history is snapshot.history else f"on {one.history.label}"
+            for name, entries in rows_of(one).items():
+                rows.setdefault(name, [Entry(name, aside=where), *entries])
+        return Table("", headers, list(rows.values()), prose=True)
+
+    methods = {cell.reading.details.get(METHOD) for cell in snapshot.cells(_SPMM[0]).values()}
+    heap = "These times leave out page faults: glibc's malloc kept the memory that was freed."
     return [
-        Table("", headers, _spmm_rows(site, snapshot), prose=True),
-        Table("", ["a training step of", "fastest", "least memory"], networks, prose=True),
-        Text(_how_ranked(snapshot)),
+        table(
+            ["spmm on", "fastest inference", "fastest training", "least memory in training"],
+            _spmm_rows,
+        ),
+        table(["a training step of", "fastest", "least memory"], _network_rows),
+        *[Text(heap)] * (HEAP_KEPT in methods),
     ]
 
 
-def _how_ranked(snapshot: Snapshot) -> str:
-    cells = {key: cell for key, cell in snapshot.cells(_SPMM[0]).items() if cell.value}
-    rings = {(key[0], cell.pairing and cell.pairing.company) for key, cell in cells.items()}
-    if len(rings) > len(dict(rings)) or not all(dict(rings).values()):
-        return (
-            "Not all of these backends took turns with each other, so a narrow lead can be noise."
-        )
-    is_kept = any(cell.reading.details.get(METHOD) == HEAP_KEPT for cell in cells.values())
-    heap = ", with glibc's malloc keeping freed memory, so page faults are left out" * is_kept
-    return f"The backends took turns with each other{heap}."
+def _took_turns(cells: Iterable[Cell]) -> bool:
+    marks = {cell.pairing and cell.pairing.company for cell in cells}
+    return len(marks) == 1 and None not in marks
 
 
 def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) -> Entry:
@@ -103,15 +111,19 @@ def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[tuple[str, ...]]) 
         return Entry("not compared", gap=True)
     ranked = sorted(means, key=lambda backend: (means[backend], backend))
     tied = [backend for backend in ranked if means[backend] < CLOSE * means[ranked[0]]]
-    asides = ["too close to call"] * (len(tied) > 1) + ["no other has a number"] * (len(means) == 1)
+    asides = ["too close to call"] * (len(tied) > 1)
     if rest := ranked[len(tied) :]:
         behind = times(means[rest[0]] / means[ranked[0]])
         asides.append(f"next is {names.backend(rest[0])}, at {behind}")
         named = listed([names.backend(backend) for backend in rest[1:]])
         asides += [f"then {named if len(rest) <= 3 else f'{len(rest) - 1} more'}"] * bool(named)
-        asides += ["no other has a number"] * (not named)
+    asides += ["no other has a number"] * (len(means) <= 2)
     if len(shared) < (tried := len({key[:-1] for key in cells})):
         asides.append(f"on the {len(shared)} of {tried} graphs that all were run on")
+    near = [backend for backend in ranked if means[backend] < _DRIFT * means[ranked[0]]]
+    is_narrow = benchmark.endswith("_time") and len(near) > 1
+    if is_narrow and not all(_took_turns(cells[*key, b] for b in near) for key in shared):
+        asides.append("the closest were not all timed in turns, so their order may be noise")
     asides += doubts(cell for key, cell in cells.items() if key[:-1] in shared)
     others = [names.backend(backend) for backend in backends if backend not in tied]
     text = listed([names.backend(backend) for backend in tied])
