@@ -111,6 +111,26 @@ def test_a_step_across_a_noisy_point_is_confirmed_too():
     assert [{name for name, _ in ring} for ring in noisy.rings[plan.fewest :]] == [{"a", "c"}] * 3
 
 
+def test_a_drift_is_confirmed_by_the_nearest_two_points_that_show_it():
+    quiet = machine({"a": 1, **dict.fromkeys("bcd", 1.03), "e": 1.06, "f": 1.06, "base": 1})
+    history = History().visit(quiet, "abcdef", plan=PRESET)
+    assert history.compare("a", "e").verdict == "slower"
+    assert [{name for name, _ in ring} for ring in quiet.rings[PRESET.fewest :]] == [{"a", "e"}] * 3
+
+
+@pytest.mark.parametrize("first_rounds", [(0.85, 1, 1.2), (0.9, 1, 1.1), (0.93, 1, 1.07)])
+def test_a_step_that_further_rounds_bring_out_is_confirmed_by_other_workers(first_rounds):
+    def read(name, *_):
+        at = len(late.rings) - 1
+        return 1 if name != "b" else first_rounds[at] if 0 <= at < 3 else 1.15
+
+    (late := Machine(read)).prepare = lambda _: setattr(late, "now", late.now + 20)  # imports
+    history = History().visit(late, "ab", plan=dataclasses.replace(PRESET, seconds=99))
+    assert history.compare("a", "b").verdict == "slower"
+    *_, finding, confirming = (list(rounds) for _, rounds in itertools.groupby(late.generations))
+    assert finding[0] == late.generations[PRESET.fewest] and len(confirming) == 3
+
+
 def test_a_step_that_was_the_luck_of_its_workers_does_not_stand():
     def read(name, *_):
         return 2.6 if name == "b" and len(unlucky.rings) <= PRESET.fewest else 1

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernelwatch.analysis import cells, steps
+from kernelwatch.analysis import cells, judge, steps
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine.cases import Side, Target
 from kernelwatch.engine.trials import Trial
@@ -54,14 +56,17 @@ class Need:
     sides: frozenset[Side] = frozenset()
     is_owed: bool = False  # whatever the budget
     is_urgent: bool = False
+    awaits_workers: bool = False  # a change, which those that have found it cannot confirm
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.sides) or self.awaits_workers
 
     def __or__(self, other: Need) -> Need:
-        flags = (self.is_owed or other.is_owed, self.is_urgent or other.is_urgent)
-        return Need(self.sides | other.sides, *flags)
+        return Need(*map(operator.or_, vars(self).values(), vars(other).values()))
 
 
 def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
-    """With no sides, it is settled."""
     live = trial.live(target)
     is_time = trial.takes_turns(target)
     unchecked = [s for s in live if not s.is_baseline and not _has_run(trial, target, s)]
@@ -82,7 +87,8 @@ def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
         if len(sides) < 2:  # the other is stored, and the baseline is the way to it
             sides += [side for side in live if side.is_baseline]
         count = trial.count(target, *sides)
-        if sides and count < plan.most and len(trial.rounds[target]) < 2 * plan.most:
+        most = plan.most + _CONFIRMING * judged.verdict.is_change
+        if sides and count < most and len(trial.rounds[target]) < 2 * most:
             if judged.after and judged.after.pairing:
                 need |= _of_a_time(trial, target, ends, judged, sides, plan)
             elif count < (
@@ -111,7 +117,10 @@ def _of_a_time(
 ) -> Need:
     count, wanted = trial.count(target, *sides), frozenset(sides)
     if judged.verdict.is_change:
-        seen = trial.confirming.setdefault((target, *ends), count)
+        found_by, seen = trial.confirming.get((target, *ends), (trial.workers, count))
+        if found_by == trial.workers:
+            trial.confirming[target, *ends] = (found_by, count)
+            return Need(awaits_workers=True)
         return Need(wanted, is_owed=True, is_urgent=True) if count < seen + _CONFIRMING else Need()
     if judged.verdict is Verdict.SAME:
         return Need()
@@ -138,7 +147,8 @@ def _neighbours(
 ) -> Iterator[tuple[tuple[str, str], Judgement]]:
     """Each new point against the one before it and the one after, or else against the baseline.
 
-    A change also counts where it shows only across points that are too noisy to tell.
+    A change also counts where it shows only across points that are too noisy to tell, or only
+    between two new points that lie further apart.
     """
     found = cells.of([*stored.of(trial, target), *trial.rings(target)], target.unit)
     new = [side.name for side in trial.live(target) if not side.is_baseline]
@@ -148,16 +158,22 @@ def _neighbours(
         numbers = [name for name in axis if name in found and found[name].value is not None]
         if set(new).isdisjoint(numbers):
             continue
-        pairs = steps.judged_pairs(
-            [found[name] for name in numbers], target.benchmark, target.unit, thresholds
-        )
-        has_neighbour = set()
-        for back, at, judged in pairs:
+        along, about = [found[name] for name in numbers], (target.benchmark, target.unit)
+        has_neighbour, changes = set(), []
+        for back, at, judged in steps.judged_pairs(along, *about, thresholds):
             ends = (numbers[back], numbers[at])
             if set(ends) & set(new) and (at not in has_neighbour or judged.verdict.is_change):
                 alone -= set(ends)
                 yield ends, judged
             has_neighbour.add(at)
+            changes += [(back, at)] * judged.verdict.is_change
+        places = (at for at, name in enumerate(numbers) if name in new)
+        for back, at in sorted(itertools.combinations(places, 2), key=lambda p: p[1] - p[0]):
+            if not any(back <= start and end <= at for start, end in changes):
+                judged = judge.compare(along[back], along[at], *about, thresholds)
+                if judged.verdict.is_change:
+                    changes.append((back, at))
+                    yield (numbers[back], numbers[at]), judged
     for name in sorted(alone):
         if name in found and (pairing := found[name].pairing):
             low, _, high = pairing.fit.ratio(pairing.fixed, pairing.node, risk)

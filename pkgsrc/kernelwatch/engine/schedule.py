@@ -80,6 +80,9 @@ class Schedule:
             self._update(trial)
         served = 0.0  # seconds for which the present workers have measured
         for number in itertools.count():
+            if not self._chosen(number) and self._awaiting_workers():
+                self._replace_workers()
+                served = 0.0
             if not (chosen := self._chosen(number)):
                 return
             began = self._clock()
@@ -98,15 +101,26 @@ class Schedule:
             later = number - self._plan.fewest
             is_due = later > 0 and not later % _ROUNDS_OF_WORKERS and served > 2 * self._importing
             if is_halfway or not later or is_due:
-                self._passes.workers.close()
+                self._replace_workers()
                 served = 0.0
+
+    def _awaiting_workers(self) -> list[Trial]:
+        return [t for t, open in self._open.items() if any(n.awaits_workers for n in open.values())]
+
+    def _replace_workers(self) -> None:
+        self._passes.workers.close()
+        for trial in self.trials:
+            trial.workers += 1
+        for trial in self._awaiting_workers():
+            self._update(trial)
 
     def _chosen(self, number: int) -> Open:
         """Under a budget, every other round is for what looks changed or may hide a slowdown."""
 
         def where(holds: Callable[[Need], bool]) -> Open:
             found = {
-                t: {k: n for k, n in open.items() if holds(n)} for t, open in self._open.items()
+                t: {k: n for k, n in open.items() if n.sides and holds(n)}
+                for t, open in self._open.items()
             }
             return {trial: wanted for trial, wanted in found.items() if wanted}
 
@@ -148,7 +162,7 @@ class Schedule:
             else [t for t in trial.targets if t in known or trial.takes_turns(t)]
         )
         found = {target: needs.of(trial, target, self._plan, self._stored) for target in targets}
-        self._open[trial] = {target: need for target, need in found.items() if need.sides}
+        self._open[trial] = {target: need for target, need in found.items() if need.is_open}
 
     def _alone(self, trial: Trial, asked: list[Order]) -> None:
         """Memory, error, the comparison with the reference, and a profile."""

@@ -26,7 +26,9 @@ class Trial:
     rounds: dict[Target, list[Round]] = field(default_factory=lambda: defaultdict(list))
     # Of a time, from the process that compared the case's result with its reference.
     checked: dict[tuple[Target, Side], Reading] = field(default_factory=dict)
-    confirming: dict[tuple[Target, str, str], int] = field(default_factory=dict)
+    workers: int = 0  # the number of their present set
+    # For a change between two points: the workers that found it, and its rounds until they went.
+    confirming: dict[tuple[Target, str, str], tuple[int, int]] = field(default_factory=dict)
     needs: dict[Side, tuple[int, float]] = field(default_factory=dict)  # bytes, and of the GPU
     apart: int = 0  # 1 if it does not fit beside its rivals, and 2 if its sides do not fit together
     outgrows_kept_heap: bool = False  # on some side; then none keeps it, so that they stay alike
