@@ -208,10 +208,11 @@ def test_the_open_section_has_the_training_steps_of_another_machine(tmp_path):
         in_rings({"a": 1, "b": 3}, [2, 2], machine="other"),
         in_rings({"a": 3, "b": 1}, [3, 3], step, ("gcn", "h"), "other"),
     ]
-    first, _ = winners.blocks(gather(tmp_path, stored))
+    first, _ = winners.blocks(site := gather(tmp_path, stored))
     ((name, fastest, _),) = next(b for b in first.blocks[1:] if "training" in b.headers[0]).rows
     assert not first.folded
     assert (name.text, name.aside, fastest.text) == ("GCN on h", "on other", "b")
+    assert b"<th>GCN on h <small>on other</small></th>" in building.files_of(site)["index.html"]
 
 
 def test_a_gpu_is_ranked_with_the_cpus_whose_allocator_was_set_alike(tmp_path):

@@ -188,7 +188,7 @@ def test_the_pages_are_light_and_written_for_people(published):
         text = re.sub(
             r"(?s)<(pre|script).*?</\1>|<[^>]*>", " ", (published / f"{name}.html").read_text()
         )
-        assert not re.findall(r"\bf\d+m\d+\b|\de\+\d+×", text), name
+        assert not re.findall(r"\bf\d+m\d+\b|\de\+\d+×|\b[A-Z]\w+\(text=", text), name
 
 
 def rows_of(blocks):
