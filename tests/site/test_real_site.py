@@ -211,7 +211,7 @@ def test_a_printed_ratio_is_that_of_the_printed_numbers(site):
         for row in rows_of(page.blocks)
         if any(getattr(e, "best", 0) for e in row)
     ]
-    assert len(ranked) > 50
+    assert len(ranked) > 100
     for _, *entries in ranked:
         (least,) = {number(entry) for entry in entries if entry.best}
         for entry in (entry for entry in entries if entry.aside.endswith("×")):
