@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ from kernelwatch.analysis import cells, judge, steps
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine.cases import Side, Target
 from kernelwatch.engine.trials import Trial
+from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Params, Ring
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Verdict
@@ -63,7 +63,12 @@ class Need:
         return bool(self.sides) or self.awaits_workers
 
     def __or__(self, other: Need) -> Need:
-        return Need(*map(operator.or_, vars(self).values(), vars(other).values()))
+        return Need(
+            self.sides | other.sides,
+            self.is_owed or other.is_owed,
+            self.is_urgent or other.is_urgent,
+            self.awaits_workers or other.awaits_workers,
+        )
 
 
 def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
@@ -158,22 +163,20 @@ def _neighbours(
         numbers = [name for name in axis if name in found and found[name].value is not None]
         if set(new).isdisjoint(numbers):
             continue
-        along, about = [found[name] for name in numbers], (target.benchmark, target.unit)
+        along = [found[name] for name in numbers]
         has_neighbour, changes = set(), []
-        for back, at, judged in steps.judged_pairs(along, *about, thresholds):
+        for back, at, judged in steps.judged_pairs(
+            along, target.benchmark, target.unit, thresholds
+        ):
             ends = (numbers[back], numbers[at])
             if set(ends) & set(new) and (at not in has_neighbour or judged.verdict.is_change):
                 alone -= set(ends)
                 yield ends, judged
             has_neighbour.add(at)
             changes += [(back, at)] * judged.verdict.is_change
-        places = (at for at, name in enumerate(numbers) if name in new)
-        for back, at in sorted(itertools.combinations(places, 2), key=lambda p: p[1] - p[0]):
-            if not any(back <= start and end <= at for start, end in changes):
-                judged = judge.compare(along[back], along[at], *about, thresholds)
-                if judged.verdict.is_change:
-                    changes.append((back, at))
-                    yield (numbers[back], numbers[at]), judged
+        of_new = {at: found[name] for at, name in enumerate(numbers) if name in new}
+        for back, at, judged in _further_changes(of_new, changes, target, thresholds):
+            yield (numbers[back], numbers[at]), judged
     for name in sorted(alone):
         if name in found and (pairing := found[name].pairing):
             low, _, high = pairing.fit.ratio(pairing.fixed, pairing.node, risk)
@@ -182,3 +185,21 @@ def _neighbours(
                 (name, name),
                 Judgement(Verdict.INCONCLUSIVE, None, found[name], 1, (1 / reach, reach)),
             )
+
+
+def _further_changes(
+    by_place: Mapping[int, Cell],
+    known: Sequence[tuple[int, int]],
+    target: Target,
+    thresholds: Thresholds,
+) -> Iterator[tuple[int, int, Judgement]]:
+    """Between two places on an axis that have no shorter change between them."""
+    changes = list(known)
+    for back, at in sorted(itertools.combinations(by_place, 2), key=lambda ends: ends[1] - ends[0]):
+        if any(back <= start and end <= at for start, end in changes):
+            continue
+        before, after = by_place[back], by_place[at]
+        judged = judge.compare(before, after, target.benchmark, target.unit, thresholds)
+        if judged.verdict.is_change:
+            changes.append((back, at))
+            yield back, at, judged

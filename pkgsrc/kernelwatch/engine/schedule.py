@@ -66,6 +66,7 @@ class Schedule:
         self._without_cuda: dict[Side, Reading] = {}  # found once, it holds for every CUDA case
         self._random = random.Random(0)
         self._checked: dict[Trial, float] = {}
+        self._served = 0.0  # seconds for which the present workers have measured
 
     def rings(self) -> Iterator[Ring]:
         """As far as they have come."""
@@ -78,37 +79,37 @@ class Schedule:
         self._start, self._progress, self._importing = self._clock(), progress, 0.0
         for trial in self.trials:
             self._update(trial)
-        served = 0.0  # seconds for which the present workers have measured
         for number in itertools.count():
-            if not self._chosen(number) and self._awaiting_workers():
+            chosen = self._chosen(number)
+            if not chosen and self._awaiting_workers():
                 self._replace_workers()
-                served = 0.0
-            if not (chosen := self._chosen(number)):
+                chosen = self._chosen(number)
+            if not chosen:
                 return
             began = self._clock()
             places = [(s, t.case) for t, wanted in chosen.items() for s in _sides(wanted)]
             if not number:  # the baseline imports beside the others, and not after them
                 places += [(s, t.case) for t in chosen for s in t.wanted if t.wanted[s]]
             self._passes.workers.prepare(p for p in places if not p[1].needs_cuda or self._has_gpu)
-            self._importing = max(self._importing * bool(served), self._clock() - began)
+            self._importing = max(self._importing * bool(self._served), self._clock() - began)
             began = self._clock()
             for group in _by_rivalry(chosen):
                 self._visit(group)
             self._passes.workers.end_sessions()
-            served += self._clock() - began
+            self._served += self._clock() - began
             # Three or more owed rounds have two sets of workers, and another confirms any step.
             is_halfway = number == self._plan.fewest // 2 and self._plan.fewest > 2
             later = number - self._plan.fewest
-            is_due = later > 0 and not later % _ROUNDS_OF_WORKERS and served > 2 * self._importing
-            if is_halfway or not later or is_due:
+            is_due = later > 0 and not later % _ROUNDS_OF_WORKERS
+            if is_halfway or not later or (is_due and self._served > 2 * self._importing):
                 self._replace_workers()
-                served = 0.0
 
     def _awaiting_workers(self) -> list[Trial]:
         return [t for t, open in self._open.items() if any(n.awaits_workers for n in open.values())]
 
     def _replace_workers(self) -> None:
         self._passes.workers.close()
+        self._served = 0.0
         for trial in self.trials:
             trial.workers += 1
         for trial in self._awaiting_workers():
