@@ -3,31 +3,43 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from support import cases, fresh
 
 from kernelwatch.measure import heap, settings
 from kernelwatch.measure.record import Outcome
 
-# In a new process, whose heap has not settled.
+# Each fork has a heap that has not settled, in a layout of its own. The clock stands still.
 FAULTS = """
-import resource, torch
+import os, random, resource, types, torch
 from kernelwatch.measure import heap
-heap._MOST_SECONDS = heap._REST_SECONDS = 100
+heap.time = types.SimpleNamespace(perf_counter=lambda: 0)
 heap.fix_thresholds()
-heap.shuffle()
-x, index = torch.ones(10_000, 64), torch.arange(100_000) % 10_000
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     x.index_select(0, index)
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-heap.settle(faults)
-print(sorted(faults() for _ in range(5))[2])
+for seed in range(12):
+    if os.fork():
+        os.wait()
+        continue
+    heap.random = types.SimpleNamespace(Random=lambda: random.Random(seed))
+    heap.shuffle()
+    x, index = torch.ones(10_000, 64), torch.arange(100_000) % 10_000
+    grown = []
+    heap.settle(lambda: grown.append(faults() > 10) or 0)
+    print(sum(grown), sum(faults() > 10 for _ in range(3)), flush=True)
+    os._exit(0)
 """
 
 
-def test_a_timed_call_of_25_mb_touches_no_fresh_pages():
-    assert int(subprocess.check_output([sys.executable, "-c", FAULTS])) < 100  # of 6,250
+def test_a_call_of_25_mb_soon_touches_no_fresh_pages():
+    printed = subprocess.check_output([sys.executable, "-c", FAULTS], text=True)
+    warming_up, timed = np.loadtxt(printed.splitlines()).T  # calls that met fresh pages
+    assert len(timed) == 12 and warming_up.min() >= 1
+    assert np.median(warming_up) <= 4
+    assert timed.sum() <= 1  # of 36; hashes and addresses move the layouts, and take no seed
 
 
 @pytest.mark.parametrize(
