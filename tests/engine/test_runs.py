@@ -174,6 +174,29 @@ def test_all_sides_give_up_a_kept_heap_that_one_has_outgrown(passes, failures):
     assert history.cell("c").reading.outcome is Outcome.OUT_OF_MEMORY
 
 
+class Heaps(Machine):
+    def __init__(self):
+        super().__init__(lambda *_: 1)
+        self.grown = set()
+
+    def alone(self, orders):
+        sizes, reports = {"a": 10, "b": 9000, "c": 20}, super().alone(orders)
+        return [
+            dataclasses.replace(report, heap_bytes=sizes[order.side.name])
+            for order, report in zip(orders, reports, strict=True)
+        ]
+
+    def in_turns(self, orders):
+        self.grown |= {(order.side.name, order.heap_bytes) for order in orders}
+        return super().in_turns(orders)
+
+
+@pytest.mark.parametrize(("metric", "size"), [("time", 20), ("first_call_time", 0)])
+def test_all_sides_start_with_the_same_heap_and_a_first_call_with_none(metric, size):
+    History().visit(heaps := Heaps(), "abc", cases=[case(metric=metric, is_built_in=True)])
+    assert heaps.grown == {(name, size) for name in ("a", "b", "c", "base")}
+
+
 def test_rivals_share_a_ring_if_the_memory_allows():
     rivals = [case(0, rivalry=("x",)), case(1, rivalry=("x",)), case(2, rivalry=("y",))]
     history = History().visit(roomy := machine({"a": 1, "base": 1}), "a", cases=rivals)

@@ -1,5 +1,6 @@
 """Page faults are counted, so nothing here depends on a clock."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -71,3 +72,11 @@ def test_a_kept_heap_can_outgrow_a_limit_that_the_case_fits(flags):
     case = cases.Misbehaving("fragment")
     found = fresh.measure(case, *flags, KERNELWATCH_MEMORY_GB="1.3")["after"]
     assert (found.outcome is Outcome.OUT_OF_MEMORY) == bool(flags)
+
+
+def test_a_round_starts_with_the_pages_that_its_check_has_used():
+    order = fresh.order(cases.FreshPages(), flags=[settings.KEEP_HEAP])
+    (check,) = fresh.opened().alone([order])
+    assert check.heap_bytes == pytest.approx(100e6, rel=0.25)
+    (grown,) = fresh.opened().in_turns([dataclasses.replace(order, heap_bytes=check.heap_bytes)])
+    assert grown.readings["faults"].value < 2000  # of 24,400

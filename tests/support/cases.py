@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import signal
 import time
 from dataclasses import dataclass, replace
@@ -82,6 +83,19 @@ class Allocating:
         yield "leaked", meters.memory(device, lambda: kept.append(allocate()))[1]
         yield "clean", meters.memory(device, allocate)[1]
         yield "replaced", meters.memory(device, lambda: kept.__setitem__(0, allocate()))[1]
+
+
+@dataclass(frozen=True)
+class FreshPages:
+    """Fills 100 MB, and allocates 300 MB that it never touches."""
+
+    metrics = ("faults",)
+
+    def measure(self):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        blocks = [b"x" * 100_000_000, torch.empty(300_000_000, dtype=torch.uint8)]
+        yield "faults", Reading(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+        blocks.clear()
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.engine.cases import Case, Side, Target
+from kernelwatch.engine.cases import Call, Case, Side, Target
 from kernelwatch.engine.interleaving import Interleaver
 from kernelwatch.engine.processes import Process
-from kernelwatch.engine.workers import Node, Workers
+from kernelwatch.engine.workers import Node, Workers, prepare_together
 from kernelwatch.measure import interleaved, settings
 from kernelwatch.measure.record import HEAP_KEPT, NoNumber, Outcome, Reading
 from kernelwatch.results.points import METHOD
 
+_GROW_HEAP = "kernelwatch.measure.heap:keep_and_grow"
 _TURNS_SLACK = 4  # on a plain benchmark's time limit, which is meant for a few calls
 
 
@@ -27,6 +28,7 @@ class Order:
     case: Case
     targets: tuple[Target, ...]
     flags: tuple[str, ...] = ()
+    heap_bytes: int = 0  # by which a heap that is kept grows before the case begins
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Report:
     readings: dict[str, Reading]  # by benchmark
     output: str = ""
     bytes: int = 0  # by which its process grew
+    heap_bytes: int = 0  # the part of those in its heap
     gpu_share: float = 0.0  # of the card's memory
 
     @property
@@ -53,7 +56,7 @@ class _Member:
         self._readings: dict[str, Reading] = {}
         self._origin: dict[str, str] = {}
         self._flags = [*flags, *order.flags, *[settings.USERS_CODE] * order.case.is_users_code]
-        self.bytes = 0
+        self.bytes = self.heap_bytes = 0
 
     def begin(self) -> None:
         if self.process:
@@ -79,6 +82,7 @@ class _Member:
                     self._readings[content[0]] = Reading.from_dict(content[1])
                 elif kind == "done":
                     end, self.bytes = content[0]["end"], content[0]["bytes"]
+                    self.heap_bytes = content[0]["heap_bytes"]
                     self._end = end and NoNumber(Outcome(end[0]), end[1])
                     return
                 else:
@@ -136,8 +140,13 @@ class Passes:
         return reports
 
     def in_turns(self, orders: Sequence[Order]) -> list[Report]:
-        """On a GPU nothing is timed while they set up, so they do that side by side."""
+        """On a GPU they set up side by side. On a CPU, spinning threads make that slower."""
         members = self._members(orders, [settings.IN_TURNS], fresh=False)
+        prepare_together(
+            (member.process, Call.of(_GROW_HEAP, member.order.heap_bytes))
+            for member in members
+            if member.process and settings.KEEP_HEAP in member.order.flags
+        )
         together = all(order.case.needs_cuda for order in orders)
         for member in members:
             member.begin()
@@ -162,7 +171,7 @@ class Passes:
         if process := member.process:
             share = self.workers.release(process, order.side, order.case, is_sound=member.is_sound)
         output = process.take_output() if process else member.output
-        return Report(member.readings(), output, member.bytes, share)
+        return Report(member.readings(), output, member.bytes, member.heap_bytes, share)
 
 
 @contextlib.contextmanager

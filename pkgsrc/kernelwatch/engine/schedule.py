@@ -189,6 +189,7 @@ class Schedule:
     def _record_alone(self, trial: Trial, reports: dict[Side, Report]) -> None:
         for side, report in list(reports.items()):
             trial.needs[side], trial.outputs[side] = (report.bytes, report.gpu_share), report.output
+            trial.heaps.setdefault(side, report.heap_bytes)
             if gap := next((r for r in report.readings.values() if r.reason == NO_CUDA), None):
                 self._without_cuda[side] = gap
             if _is_unrelated(trial.case, side, report):
@@ -315,7 +316,9 @@ def _orders_in_turns(
     sides = [side for side in trial.wanted if any(side in need.sides for need in timed.values())]
     sides = [s for s in sides if s.is_baseline or any((t, s) in trial.checked for t in timed)]
     draw.shuffle(sides)  # the first may find the machine in another state
-    return [Order(side, trial.case, tuple(timed), trial.heap_flags) for side in sides]
+    # A first call is to pay for its pages.
+    heap = 0 if any(target.is_first_call for target in timed) else trial.usual_heap
+    return [Order(side, trial.case, tuple(timed), trial.heap_flags, heap) for side in sides]
 
 
 def _by_rivalry(chosen: Open) -> list[Open]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ class Trial:
     # For a change between two points: the workers that found it, and its rounds until they went.
     confirming: dict[tuple[Target, str, str], tuple[int, int]] = field(default_factory=dict)
     needs: dict[Side, tuple[int, float]] = field(default_factory=dict)  # bytes, and of the GPU
+    heaps: dict[Side, int] = field(default_factory=dict)  # bytes, by the end of each check
     apart: int = 0  # 1 if it does not fit beside its rivals, and 2 if its sides do not fit together
     outgrows_kept_heap: bool = False  # on some side; then none keeps it, so that they stay alike
     seconds: float = 0.0  # of all its rounds
@@ -44,6 +46,11 @@ class Trial:
     def heap_flags(self) -> tuple[str, ...]:
         is_kept = self.case.is_built_in and not self.case.needs_cuda and not self.outgrows_kept_heap
         return (settings.KEEP_HEAP,) * is_kept
+
+    @property
+    def usual_heap(self) -> int:
+        """One size for all sides, so that they stay alike."""
+        return statistics.median_low(self.heaps.values() or [0])
 
     def takes_turns(self, target: Target) -> bool:
         return target.is_time and not (target.is_first_call and self.case.has_one_first_call)

@@ -83,16 +83,11 @@ class Workers:
         """One for each place, or the node that has failed. They start CUDA side by side."""
         self.prepare(places)
         found = [self._process(side, case, fresh=fresh) for side, case in places]
-        on_gpu = [
-            p
-            for p, (_, c) in zip(found, places, strict=True)
-            if c.session and isinstance(p, Process)
-        ]
-        for process in on_gpu:
-            process.order("prepare", f"{_PREPARING}:start_cuda", [])
-        for process in on_gpu:
-            with contextlib.suppress(NoNumber):  # the case records it
-                process.answer()
+        prepare_together(
+            (process, Call.of(f"{_PREPARING}:start_cuda"))
+            for process, (_, case) in zip(found, places, strict=True)
+            if case.session and isinstance(process, Process)
+        )
         return found
 
     def _process(self, side: Side, case: Case, *, fresh: bool) -> Process | Node:
@@ -148,6 +143,16 @@ class Workers:
                 node.process.kill()
         for known in (self._all, self._nodes, self._sessions):
             known.clear()
+
+
+def prepare_together(steps: Iterable[tuple[Process, Call]]) -> None:
+    """Side by side, in processes that are about to measure."""
+    begun = list(steps)
+    for process, step in begun:
+        process.order("prepare", *step.message)
+    for process, _ in begun:
+        with contextlib.suppress(NoNumber):  # the case records it
+            process.answer()
 
 
 def _steps(case: Case) -> _Path:

@@ -6,6 +6,7 @@ A fresh page costs a fault, which makes a call that only copies memory five time
 from __future__ import annotations
 
 import ctypes
+import mmap
 import random
 import time
 from typing import Callable
@@ -16,8 +17,11 @@ _libc = ctypes.CDLL(None)
 _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
 _libc.free.argtypes = [ctypes.c_void_p]
 _libc.sbrk.argtypes = [ctypes.c_ssize_t]
+_libc.malloc.argtypes = [ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_MADV_POPULATE_WRITE = 23
 _SETTLED_THRESHOLD = 32 * 2**20
 _CACHED_SIZES, _CACHED_BLOCKS = range(24, 1033, 16), 7  # what a thread's cache (tcache) holds
 _REST_CALLS, _REST_SECONDS = 7, 0.02  # the heap can rest for a few calls, and then grow again
@@ -36,6 +40,19 @@ def keep() -> None:
     """Whether a large block is faulted in anew by each call is otherwise a process's luck."""
     _libc.mallopt(_M_MMAP_MAX, 0)
     _libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def end() -> int:
+    return int(_libc.sbrk(0))
+
+
+def keep_and_grow(size: int) -> None:
+    """Pages that come all at once cost half of what their faults would, and spoil no sample."""
+    keep()
+    if size > 0 and (block := _libc.malloc(size)):
+        if _libc.madvise(block - block % mmap.PAGESIZE, size, _MADV_POPULATE_WRITE):
+            ctypes.memset(block, 0, size)  # before Linux 5.14
+        _libc.free(block)
 
 
 def shuffle() -> None:
@@ -57,10 +74,10 @@ def settle(call: Callable[[], float]) -> float:
     began = moved_at = time.perf_counter()
     calls_at_rest = 0
     while len(times) < _MOST_CALLS:
-        end = _libc.sbrk(0)
+        before = end()
         times.append(call())
         now = time.perf_counter()
-        if _libc.sbrk(0) == end:
+        if end() == before:
             calls_at_rest += 1
         else:
             calls_at_rest, moved_at = 0, now
@@ -80,8 +97,8 @@ def without_growth(sample: Callable[[], float]) -> Callable[[], float]:
 
     def repeated() -> float:
         while True:
-            end, seconds = _libc.sbrk(0), sample()
-            if _libc.sbrk(0) - end < _HARMLESS_GROWTH or next(repeats, None) is None:
+            before, seconds = end(), sample()
+            if end() - before < _HARMLESS_GROWTH or next(repeats, None) is None:
                 return seconds
 
     return repeated

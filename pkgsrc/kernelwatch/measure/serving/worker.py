@@ -113,7 +113,7 @@ def _report(make: Callable[[], Case]) -> dict[str, Any]:
     """Each reading is sent as it comes, so that the end of this process does not lose it."""
     from kernelwatch.measure import compat, provenance
 
-    resident, end = hardware.proc_bytes("/proc/self/status", "VmRSS"), None
+    resident, heap_end, end = hardware.proc_bytes("/proc/self/status", "VmRSS"), heap.end(), None
     host.tell("origin", provenance.collect(with_blas=False))
     try:
         case = make()
@@ -130,7 +130,8 @@ def _report(make: Callable[[], Case]) -> dict[str, Any]:
             traceback.print_exc()
     host.tell("origin", provenance.collect(in_any_case=settings.asked(settings.PLAIN)))
     grown = hardware.proc_bytes("/proc/self/status", "VmHWM") - resident
-    return {"end": end, "bytes": grown}
+    # What a case allocates and never touches takes no memory.
+    return {"end": end, "bytes": grown, "heap_bytes": min(heap.end() - heap_end, grown)}
 
 
 _COMMANDS: dict[str, Callable[..., object]] = {

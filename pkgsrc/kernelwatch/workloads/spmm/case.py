@@ -75,9 +75,9 @@ class SpmmCase:
             if problem.published:
                 error_reading = error_reading.with_details(total=step.reproduce(problem.published))
             yield "forward_backward_error", error_reading
-        else:
-            step.forward_backward()
         if wanted("forward_backward_memory", "held_memory"):
+            if not verifying:
+                step.forward_backward()
             memory = meters.memory(device, step.forward_backward)
             yield from zip(("forward_backward_memory", "held_memory"), memory)
         work = _work(inputs, backward=True)
