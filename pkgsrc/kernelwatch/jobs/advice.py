@@ -21,6 +21,9 @@ from kernelwatch.workloads.advice.job import BANDWIDTH, Job
 
 _FACTORY = "kernelwatch.workloads.advice.factory"
 _METRICS = ("prepare_time", "error", "one_time", "memory", "time")
+# All cases are forked from one set of inputs, so each imports PyG and hides its helpers itself.
+# Most of that import is torch's compiler, which they can share.
+_LIBRARIES = (libraries.ANY, libraries.OF_OPTIMIZERS)
 _CONTENDING = 2.5  # a backend that is further behind the best is not timed again
 _RINGS = 3
 _ANY_BACKEND = """from kernelwatch import Matrix
@@ -58,8 +61,7 @@ def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
         targets = tuple(Target(metric, None, "", metric) for metric in metrics)
         make, load = Call.of(f"{_FACTORY}:case_of", text, name), Call.of(f"{_FACTORY}:load", text)
         limit = None if name == BANDWIDTH else job.seconds
-        # Each case hides PyG's helpers itself, since all are forked from the one set of inputs.
-        case = Case(name, (), targets, make, load, (libraries.ANY,), timeout=limit)
+        case = Case(name, (), targets, make, load, _LIBRARIES, timeout=limit)
         return Order(side, case, targets)
 
     with passes.opened() as opened:
