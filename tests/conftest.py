@@ -29,6 +29,17 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ.update(KERNELWATCH_PAIRS="2", KERNELWATCH_PATIENCE="0.001")
 
 
+def pytest_collection_modifyitems(items):
+    """A slow file that starts last would leave the other workers idle."""
+    items.sort(key=lambda item: item.path.parent.name not in ("site", "end_to_end"))
+    items.sort(key=lambda item: item.path.name != "test_real_site.py")
+
+
+def pytest_collection_finish():
+    """What has been imported is never garbage, and torch's compiler searches for it often."""
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -1,6 +1,4 @@
-import contextlib
 import importlib.metadata
-import io
 import re
 import shlex
 import tomllib
@@ -13,7 +11,6 @@ from kernelwatch.cli import main
 from kernelwatch.project import costs, releases, user_files
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
-IN_A_CLONE = (ROOT / ".git").exists()
 
 
 def examples(language, pages=PAGES):
@@ -81,14 +78,9 @@ def test_the_toml_examples_load(tmp_path, cache):
 
 
 @pytest.mark.parametrize("words", commands("kernelwatch"), ids=" ".join)
-def test_kernelwatch_commands_run_or_if_they_would_measure_parse(words, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    reads = IN_A_CLONE and "--best" in words  # the site's tests run the other readers
-    if not reads:
-        monkeypatch.setattr(main, "exit_status", lambda _: 0)
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        assert main.main(words) == 0
-    assert bool(output.getvalue()) == reads
+def test_kernelwatch_commands_parse(words, monkeypatch):
+    monkeypatch.setattr(main, "exit_status", lambda _: 0)
+    assert main.main(words) == 0
 
 
 @pytest.mark.parametrize("words", commands("asv"), ids=" ".join)

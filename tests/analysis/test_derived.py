@@ -1,11 +1,6 @@
-import functools
-import json
-
 import pytest
-from support.projects import ROOT
 
-from kernelwatch.analysis import derived, history
-from kernelwatch.cli.main import main
+from kernelwatch.analysis import derived
 from kernelwatch.measure.record import Reading
 from kernelwatch.results.points import Cell, Point, Table
 
@@ -54,18 +49,3 @@ def test_break_even(stream, replays):
         point_of(*rows, ("launches.Stream.track_time", "'x'", stream, {}))
     )
     assert (found.setup_seconds, found.replays) == (33, replays)
-
-
-def test_the_report_of_a_committed_run(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(history, "all_points", functools.cache(history.all_points))
-    command = ["report", "torch-1.13.1", "--machine", "amd-epyc-f26m2-2cpu-24gb"]
-    assert main([*command, "--json", "-b", "Matmul"]) == 0
-    (report,) = json.loads(capsys.readouterr().out)
-    assert {"bandwidth", "float32", "float64"} <= {row["limit"] for row in report["ceilings"]}
-    assert report["shares"] and all(0 < row["share"] <= 1 for row in report["shares"])
-    assert {len(row["each"]) for row in report["ranks"]} == {2}
-    assert main(command) == 0
-    assert "on paper" in capsys.readouterr().out
-    assert main([*command, "--dot"]) == 2
-    assert "no captured diamond" in capsys.readouterr().err

@@ -27,6 +27,13 @@ def track_skipped():
     from asv_runner.benchmarks.mark import SkipNotImplemented
     raise SkipNotImplemented("not here")
 """
+NOISY = """
+import random
+def track_noisy():
+    with open({!r}, "a") as calls:  # whose number seeds each process
+        calls.write(".")
+        return random.Random(calls.tell()).lognormvariate(0, 3)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -79,9 +86,8 @@ def test_errors_exit_with_2(project, arguments, message):
     assert message in project.run("kernelwatch", "check", *arguments, status=2)
 
 
-def test_a_check_that_has_not_ruled_out_a_slowdown_does_not_pass(project):
-    noisy = "import random\ndef track_noisy(): return random.SystemRandom().lognormvariate(0, 3)\n"
-    (path := project.path / "benchmarks/noisy.py").write_text(noisy)
+def test_a_check_that_has_not_ruled_out_a_slowdown_does_not_pass(project, tmp_path):
+    (path := project.path / "benchmarks/noisy.py").write_text(NOISY.format(str(tmp_path / "calls")))
     options = ["-b", "noisy", "--budget", "8", "--risk", "0.0001"]
     output = project.run("kernelwatch", "check", "HEAD", "HEAD", *options, status=2)
     path.unlink()

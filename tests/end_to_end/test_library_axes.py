@@ -4,7 +4,7 @@ import json
 import shlex
 
 import pytest
-from support.projects import Project, new_cache, only_index, write_wheel
+from support.projects import Project, new_cache, only_index, without_torch, write_wheel
 
 # Stands in for DGL, which needs a package that the interpreter lacks.
 LIBRARY = "import dgl_needs_this\n__version__ = {version!r}\nCOPIES = {copies}\n"
@@ -73,5 +73,5 @@ def test_an_overlay_travels_in_a_pack(project, tmp_path):
     project.run(*command, "-b", MEMORY, PIP_FIND_LINKS="", KERNELWATCH_CACHE=new_cache(tmp_path))
     assert "Imported 1 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
     assert "has no dgl-7.0.0" in project.run(
-        *command[:2], "--release", "dgl-7.0.0", "-o", "x", status=2
+        *command[:2], "--release", "dgl-7.0.0", "-o", "x", "--python", without_torch(), status=2
     )

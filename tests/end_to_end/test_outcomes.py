@@ -126,14 +126,15 @@ def test_a_secret_in_an_error_is_neither_kept_nor_shown(project):
 
 def test_pyg_sees_torch_sparse_only_where_a_case_names_it(project):
     pytest.importorskip("torch_sparse")
-    project.run("asv", "run", "HEAD", "-b", f"forward_backward_memory.*{CASE}'pyg_")
+    asks = "def track_sees(): import torch_geometric.typing as t; return +t.WITH_TORCH_SPARSE"
+    (project.path / "benchmarks/own.py").write_text(asks)
+    project.run("asv", "run", "HEAD", "-b", f"^own|forward_backward_memory.*{CASE}'pyg_")
     rows = json.loads(project.run("kernelwatch", "outcomes", "HEAD", "--json"))
-    alone, helped = sorted(rows, key=lambda row: row["params"])
+    own, alone, helped = sorted(rows, key=lambda row: (row["benchmark"], row["params"]))
+    assert own["value"] == 0
     assert "torch_sparse" in helped["provenance"] and "torch_sparse" not in alone["provenance"]
     assert alone["value"] > 3 * helped["value"]  # it gathers a row for each edge
 
-    asks = "def track_sees(): import torch_geometric.typing as t; return +t.WITH_TORCH_SPARSE"
-    for start, expected in (("", 0), ("import torch_sparse\n", 1)):
-        (project.path / "benchmarks/own.py").write_text(start + asks)
-        said = project.run("asv", "run", "HEAD", "--dry-run", "-b", "^own")
-        assert re.search(rf"sees +{expected}$", said, re.M)
+    (project.path / "benchmarks/own.py").write_text("import torch_sparse\n" + asks)
+    said = project.run("asv", "run", "HEAD", "--dry-run", "-b", "^own")
+    assert re.search(r"sees +1$", said, re.M)

@@ -66,31 +66,35 @@ def source(tmp_path_factory):
     return folder
 
 
-def installed(source, tmp_path, route):
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip(sys.executable, "wheel", "--no-deps", "-w", folder, source)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def installed(requirement, tmp_path):
     """The Python of an environment with this one's libraries, but not its editable kernelwatch."""
     site, python = empty_environment(tmp_path / "env"), tmp_path / "env/bin/python"
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    requirement = f"git+{source.as_uri()}"
-    if route == "wheel":
-        pip(python, "wheel", "--no-deps", "-w", tmp_path, source)
-        (requirement,) = tmp_path.glob("*.whl")
-    pip(python, "install", "--no-deps", "--ignore-installed", requirement)
+    pip(python, "install", "--no-deps", "--no-compile", "--ignore-installed", requirement)
     return python
 
 
-def test_an_install_from_git_has_the_files_of_the_wheel(source, tmp_path):
-    def files(route):
-        installed(source, tmp_path / route, route)
+def test_an_install_from_git_has_the_files_of_the_wheel(source, wheel, tmp_path):
+    def files(route, requirement):
+        installed(requirement, tmp_path / route)
         (site,) = (tmp_path / route).glob("env/lib/*/site-packages")
         return {
             path.relative_to(site) for path in site.glob("*/**/*") if "dist-info" not in str(path)
         }
 
-    assert files("git") == files("wheel") != set()
+    assert files("git", f"git+{source.as_uri()}") == files("wheel", wheel) != set()
 
 
-def test_tunedops_installs_alone_and_beside_kernelwatchs_copy(source, tmp_path):
-    python = installed(source, tmp_path, "wheel")
+def test_tunedops_installs_alone_and_beside_kernelwatchs_copy(source, wheel, tmp_path):
+    python = installed(wheel, tmp_path)
 
     def ask(code):
         return subprocess.check_output([python, "-c", code], text=True, cwd=tmp_path)
@@ -110,8 +114,8 @@ def test_tunedops_installs_alone_and_beside_kernelwatchs_copy(source, tmp_path):
     assert "kernelwatch_bundled/tunedops/" in ask(where)
 
 
-def test_an_installed_kernelwatch_starts_a_working_history(source, tmp_path):
-    python = installed(source, tmp_path, "wheel")
+def test_an_installed_kernelwatch_starts_a_working_history(wheel, tmp_path):
+    python = installed(wheel, tmp_path)
     kernelwatch, folder = tmp_path / "env/bin/kernelwatch", tmp_path / "my history"
     Project(tmp_path).run(kernelwatch, "init", folder, "--workflows")
     assert "a history already" in Project(tmp_path).run(kernelwatch, "init", folder, status=2)

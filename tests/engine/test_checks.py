@@ -1,6 +1,7 @@
 """A check on a simulated machine."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support.results import setup
 from kernelwatch.engine import needs
 from kernelwatch.engine.schedule import Schedule
 from kernelwatch.jobs import bisection, check_results
+from kernelwatch.measure import hardware
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import runs
 from kernelwatch.results.verdicts import Comparison, Verdict
@@ -26,7 +28,8 @@ def check(read, count=1, seed=0, unit="seconds", budget=120, same_stack=True):
     plan = dataclasses.replace(needs.CHECK, budget=budget)
     selection = dict.fromkeys(map(side, IDS), cases)
     schedule = Schedule(machine, selection, plan, clock=lambda: machine.now)
-    schedule.run()
+    with mock.patch.object(hardware, "available_memory", return_value=10**10):
+        schedule.run()
     rings = list(schedule.rings())
     rings = check_results.blaming_the_code(rings, IDS) if same_stack else rings
     run = runs.Run(runs.CHECK, 0, setup(), {}, tuple(rings))

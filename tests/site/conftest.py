@@ -1,12 +1,11 @@
 import subprocess
 
 import pytest
+from support import agreement
 from support import browser as browsing
 from support.projects import BIN, ROOT
 
-from kernelwatch.analysis.history import all_points
 from kernelwatch.project import costs
-from kernelwatch.results import store
 from kernelwatch.site import histories
 
 
@@ -26,5 +25,5 @@ def published(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def site():
-    stored, known = all_points(ROOT / "results"), store.definitions(ROOT / "results")
+    _, stored, known = agreement.stored_in(ROOT)
     return histories.gather(ROOT, stored, known, "kernelwatch", costs.Costs())

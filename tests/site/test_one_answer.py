@@ -2,12 +2,10 @@
 
 import random
 
-import pytest
 from support import agreement
 from support.projects import Project
 from support.results import checked, gap, number, paired, run_of
 
-from kernelwatch.analysis.history import all_points
 from kernelwatch.project import costs, releases
 from kernelwatch.results import store
 from kernelwatch.site import histories
@@ -28,9 +26,8 @@ def result(draw, unit, level):
     return paired(level, 1, draw.choice("aaaaaab"), rounds, scatter, draw)
 
 
-@pytest.mark.parametrize("seed", range(1))
-def test_a_step_is_listed_everywhere_or_nowhere(tmp_path, browser, seed):
-    draw, project = random.Random(seed), Project.create(tmp_path, [f"{n}.0" for n in range(1, 9)])
+def test_a_step_is_listed_everywhere_or_nowhere(tmp_path, browser):
+    draw, project = random.Random(0), Project.create(tmp_path, [f"{n}.0" for n in range(1, 9)])
     results, rows = project.path / "results", releases.load(project.path).rows
     shared = {"version": "1", "param_names": ["case"], "params": [[case for (case,) in CASES]]}
     known = {
@@ -49,6 +46,8 @@ def test_a_step_is_listed_everywhere_or_nowhere(tmp_path, browser, seed):
             store.add(checked(times, ("made.Up.track_time", case), machine=machine), results)
     stored = project.snapshot()
     project.run("asv", "publish")
-    site = histories.gather(project.path, all_points(results), known, "", costs.Costs())
+    site = histories.gather(
+        project.path, agreement.stored_in(project.path)[1], known, "", costs.Costs()
+    )
     assert agreement.assert_one_answer(project.path, project.path / "html", site, browser) > 200
     assert project.snapshot() == stored

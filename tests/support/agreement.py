@@ -1,6 +1,8 @@
 """Whether the commands and the pages of one history list the same steps, with the same figures."""
 
 import contextlib
+import functools
+import gc
 import io
 import itertools
 import json
@@ -29,6 +31,47 @@ _KINDS = {"step": "slower", "newest": "slower", "fall": "faster"}
 _KINDS |= {"failure": "broken", "repair": "fixed"}
 
 
+@functools.cache
+@store.without_collecting()
+def stored_in(root):
+    """Its runs, its points and its definitions. The committed ones take seconds to read."""
+    runs, known = store.read(root / "results"), store.definitions(root / "results")
+    stored = histories.points_of(runs, known)
+    gc.freeze()  # or every later search for cycles would go through them
+    return runs, stored, known
+
+
+def _printed(root, command, status=0):
+    """By a command that runs in this process, on the results as they were first read."""
+    runs, stored, known = stored_in(root)
+
+    def points_of(chosen, _):
+        machines = {run.machine for run in chosen}
+        return [point for point in stored if point.machine in machines]
+
+    def read(_, machine=None):
+        return [run for run in runs if machine in (None, run.machine)]
+
+    with (
+        mock.patch.multiple(store, read=read, definitions=lambda _: known),
+        mock.patch.object(histories, "points_of", points_of),
+        contextlib.chdir(root),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        assert (command() or 0) == status
+    return output.getvalue()
+
+
+def kernelwatch(root, *words, status=0):
+    return _printed(root, lambda: main(words), status)
+
+
+def asv_compare(root, *ends, **options):
+    asv_plugin.setup()
+    conf = Config.load(str(root / "asv.conf.json"))
+    return _printed(root, lambda: Compare.run(conf, *ends, **options))
+
+
 def assert_one_answer(root, published, site, browser, compared=None):
     """Return the number of steps. Each is keyed by its machine, its case and its two points.
 
@@ -47,12 +90,11 @@ def assert_one_answer(root, published, site, browser, compared=None):
     assert _in_the_explorer(published) == pytest.approx(
         {(s.series.machine, s.series.name, s.after.id): s.judged.ratio for s in standing}
     )
-    stored = histories.all_points(root / "results")
     for history in site.histories:
         own = {key[1:]: step for key, step in steps.items() if history.holds(step.series)}
         spans = {*itertools.pairwise(history.points), *(key[1:] for key in own)}
         drawn = random.Random(0).sample(sorted(spans), len(spans))[:compared]
-        _assert_same_in_compare(root, history, stored, own, drawn)
+        _assert_same_in_compare(root, history, own, drawn)
         if history.on_releases:
             _assert_same_on_the_front_page(site, history)
         if history.axis != "main" and spans:
@@ -73,15 +115,9 @@ def _on_case_pages(published):
     return found
 
 
-def _printed(root, command):
-    with contextlib.chdir(root), contextlib.redirect_stdout(io.StringIO()) as output:
-        command()
-    return output.getvalue()
-
-
 def _in_regressions(root):
     found = {}
-    for one in json.loads(_printed(root, lambda: main(["regressions", "--json"]))):
+    for one in json.loads(kernelwatch(root, "regressions", "--json")):
         name = points.case_name(one["benchmark"], one["params"])
         found[one["machine"], name, one["before"], one["after"]] = (
             _KINDS[one["kind"]],
@@ -101,26 +137,12 @@ def _in_the_explorer(published):
     return found
 
 
-def _assert_same_in_compare(root, history, stored, steps, spans):
-    """The results are read once, where each real command would read them again."""
-    asv_plugin.setup()
-    stored = [point for point in stored if point.machine == history.machine]
-    known = store.definitions(root / "results")
-    conf, neighbours = (
-        Config.load(str(root / "asv.conf.json")),
-        set(itertools.pairwise(history.points)),
-    )
-    with (
-        mock.patch.object(store, "read", return_value=[]),
-        mock.patch.object(histories, "points_of", return_value=stored),
-        mock.patch.object(store, "definitions", return_value=known),
-        # Laying out the thousands of rows that have no mark would take minutes.
-        mock.patch.object(comparing, "_is_listed", lambda row, _: row.judged.verdict.is_change),
-    ):
+def _assert_same_in_compare(root, history, steps, spans):
+    neighbours = set(itertools.pairwise(history.points))
+    # Laying out the thousands of rows that have no mark would take minutes.
+    with mock.patch.object(comparing, "_is_listed", lambda row, _: row.judged.verdict.is_change):
         for ends in spans:
-            table = _printed(
-                root, lambda ends=ends: Compare.run(conf, *ends, machine=history.machine)
-            )
+            table = asv_compare(root, *ends, machine=history.machine)
             rows = re.findall(r"^\| ([-+!*]) .*\| (\S+) +\| (\S.*?) *\|$", table, re.M)
             marked = {name: (_MARKS[mark], figure) for mark, figure, name in rows}
             listed = {

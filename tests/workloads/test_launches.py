@@ -59,5 +59,7 @@ def test_nothing_imitates_a_gpu(mode):
 
 
 def test_the_committed_diamond_is_the_diamond():
-    (dot,) = set(filter(None, map(derived.diamond_dot, all_points(ROOT / "results"))))
+    cards = (folder.name for folder in ROOT.glob("results/*-h100-*"))
+    stored = (point for machine in cards for point in all_points(ROOT / "results", machine))
+    (dot,) = set(filter(None, map(derived.diamond_dot, stored)))
     assert_is_the_diamond(dot)

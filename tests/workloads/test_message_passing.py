@@ -64,11 +64,6 @@ def test_a_sampled_batch_lists_its_seeds_first_and_gives_each_its_fanout():
     assert (int(edges.max()), int(near.max())) == (nodes - 1, inner - 1)
 
 
-def test_the_import_is_measured_in_a_process_of_its_own():
-    readings = dict(ImportCase("cpu").measure())
-    assert readings["time"].value > 0.05 and readings["peak_memory"].value > 50e6
-
-
 @pytest.mark.parametrize("group", calls.EQUIVALENTS, ids=lambda group: group[0])
 def test_equivalent_calls_have_one_reference_and_the_same_inputs(group):
     members = [calls.CALLS[name] for name in group]
@@ -82,4 +77,5 @@ def test_equivalent_calls_have_one_reference_and_the_same_inputs(group):
 
 def test_a_librarys_import_leaves_out_that_of_torch():
     torchs, its = (dict(ImportCase("cpu", name).measure()) for name in ("torch", "dgl"))
+    assert torchs["time"].value > 0.05 and torchs["peak_memory"].value > 50e6
     assert 1e6 < its["peak_memory"].value < torchs["peak_memory"].value
