@@ -31,7 +31,7 @@ class Trial:
     # For a change between two points: the workers that found it, and its rounds until they went.
     confirming: dict[tuple[Target, str, str], tuple[int, int]] = field(default_factory=dict)
     needs: dict[Side, tuple[int, float]] = field(default_factory=dict)  # bytes, and of the GPU
-    heaps: dict[Side, int] = field(default_factory=dict)  # bytes, by the end of each check
+    heaps: dict[Side, int] = field(default_factory=dict)  # bytes by which each check grew its heap
     apart: int = 0  # 1 if it does not fit beside its rivals, and 2 if its sides do not fit together
     outgrows_kept_heap: bool = False  # on some side; then none keeps it, so that they stay alike
     seconds: float = 0.0  # of all its rounds

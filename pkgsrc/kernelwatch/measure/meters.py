@@ -1,4 +1,4 @@
-"""Readings of time and memory for a call that has already run once."""
+"""Readings of a call's time and memory. Before its memory is counted, it must have run once."""
 
 from __future__ import annotations
 

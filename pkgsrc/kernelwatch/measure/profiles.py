@@ -35,7 +35,7 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
     if not explains and not (is_stored and settings.PROFILE in request):
         return reading
     try:
-        seconds = reading.value if is_stored and reading.value else device.seconds(call)
+        seconds = device.seconds(call) if explains or not reading.value else reading.value
         calls = max(1, min(_MOST_CALLS, int(_SESSION_SECONDS / seconds)))
         count = 3 if explains or seconds < _SLOW_SECONDS else 1
         sessions = [_Session(device, call, calls) for _ in range(count)]
