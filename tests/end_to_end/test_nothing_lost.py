@@ -34,7 +34,7 @@ def project(tmp_path):
 
 
 def start(project, who):
-    env = {**os.environ, **project.env, "WHO": who}
+    env = {**os.environ, **project.env, "WHO": who, "TMPDIR": str(project.path.parent)}
     # A shell's background job ignores Ctrl-C, and so would all that it starts.
     command = ["env", "--default-signal=INT", BIN / "asv", "run", "HEAD"]
     return subprocess.Popen(command, cwd=project.path, env=env, stdout=subprocess.DEVNULL)
