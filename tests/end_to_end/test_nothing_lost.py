@@ -52,6 +52,7 @@ def test_the_next_run_measures_only_what_is_left(project, how):
         while marker.exists() and run.poll() is None:
             time.sleep(0.02)
         run.send_signal(how)
+    assert any(project.path.parent.glob("kw*")) == (how == signal.SIGKILL)  # its temporary folder
     assert "resuming with 2 measurements" in project.run("asv", "run", "HEAD", WHO="second")
     assert project.log.read_text().split("\n")[:-1] == [
         "0 first",
@@ -93,5 +94,6 @@ def test_a_full_disk_is_named_and_costs_nothing(project):
     assert "The disk is full" in output and "Traceback" not in output
 
 
-def test_kills_at_random_moments(tmp_path):
+def test_kills_at_random_moments(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("left")))
     assert kills.run(tmp_path, count=3, seed=0) == []
