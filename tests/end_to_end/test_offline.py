@@ -65,23 +65,34 @@ def test_a_bad_request_is_refused_before_measuring(project, tmp_path, arguments,
 
 STOPPER = """
 import os, signal, time
-def track_a_finished(): return 1
-def track_b_stopped():
-    os.kill(int(open({pid_file!r}).read()), signal.SIGTERM)
-    time.sleep(60)
-def track_c_unreached(): return 3
+from kernelwatch.workloads.spmm.case import SpmmCase
+from .spmm import Spmm as _Spmm
+
+class _Case(SpmmCase):
+    def measure(self):
+        if self.backend == "torch_csr":
+            os.kill(int(open({pid_file!r}).read()), signal.SIGTERM)
+            time.sleep(60)
+        return super().measure()
+
+class Stopped(_Spmm):
+    make_case = _Case
+
+class Unreached(_Spmm):
+    pass
 """
 
 
 def test_a_job_that_is_ended_keeps_its_finished_cases(tmp_path):
-    project = Project.plain(
-        tmp_path, [VERSION], stop=STOPPER.format(pid_file=str(tmp_path / "pid"))
-    )
+    project = Project.create(tmp_path, [VERSION], ["spmm"])
+    (project.path / "benchmarks/stop.py").write_text(STOPPER.format(pid_file=str(tmp_path / "pid")))
     project.run("kernelwatch", "pack", KERNELWATCH_CACHE=str(files.cache_dir()))
-    command = [sys.executable, "kernelwatch-node.pyz", "--python", without_torch()]
+    command = [sys.executable, "kernelwatch-node.pyz", "-b", f"^stop.*{CASE}'torch_(coo|csr)'"]
     with subprocess.Popen(command, cwd=project.path, stderr=subprocess.PIPE, text=True) as node:
         (tmp_path / "pid").write_text(str(node.pid))
         assert "had been measured is stored" in node.stderr.read()
-    assert "Imported 1 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
+    assert "Imported 8 results" in project.run("kernelwatch", "import", "kernelwatch-bundle.json")
     (point,) = project.points().values()
-    assert [name for name, *_ in point.cells()] == ["stop.track_a_finished"]
+    assert {(name.split(".")[1], params[2]) for name, params, _ in point.cells()} == {
+        ("Stopped", "'torch_coo'")
+    }
