@@ -31,8 +31,12 @@ os.environ.update(KERNELWATCH_PAIRS="2", KERNELWATCH_PATIENCE="0.001")
 
 def pytest_collection_modifyitems(items):
     """A slow file that starts last would leave the other workers idle."""
-    items.sort(key=lambda item: item.path.parent.name not in ("site", "end_to_end"))
-    items.sort(key=lambda item: item.path.name != "test_real_site.py")
+
+    def place(item):
+        is_slow = item.path.parent.name in ("site", "end_to_end")
+        return item.path.name != "test_real_site.py", not is_slow
+
+    items.sort(key=place)
 
 
 def pytest_collection_finish():

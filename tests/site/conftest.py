@@ -1,8 +1,8 @@
 import subprocess
 
 import pytest
-from support import agreement
 from support import browser as browsing
+from support import reading
 from support.projects import BIN, ROOT
 
 from kernelwatch.project import costs
@@ -25,5 +25,5 @@ def published(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def site():
-    _, stored, known = agreement.stored_in(ROOT)
+    _, stored, known = reading.stored_in(ROOT)
     return histories.gather(ROOT, stored, known, "kernelwatch", costs.Costs())

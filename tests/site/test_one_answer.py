@@ -2,7 +2,7 @@
 
 import random
 
-from support import agreement
+from support import agreement, reading
 from support.projects import Project
 from support.results import checked, gap, number, paired, run_of
 
@@ -47,7 +47,7 @@ def test_a_step_is_listed_everywhere_or_nowhere(tmp_path, browser):
     stored = project.snapshot()
     project.run("asv", "publish")
     site = histories.gather(
-        project.path, agreement.stored_in(project.path)[1], known, "", costs.Costs()
+        project.path, reading.stored_in(project.path)[1], known, "", costs.Costs()
     )
     assert agreement.assert_one_answer(project.path, project.path / "html", site, browser) > 200
     assert project.snapshot() == stored

@@ -8,7 +8,7 @@ import subprocess
 import urllib.parse
 
 import pytest
-from support import agreement
+from support import agreement, reading
 from support.browser import served, visit
 from support.projects import ROOT
 
@@ -74,22 +74,22 @@ def test_the_committed_pages_are_what_the_results_give(as_committed, published):
 
 
 def test_the_manual_says_what_has_been_run(as_committed):
-    assert agreement.kernelwatch(ROOT, "coverage") in (ROOT / "docs/suites.md").read_text()
+    assert reading.kernelwatch(ROOT, "coverage") in (ROOT / "docs/suites.md").read_text()
 
 
 def test_the_report_of_a_committed_run(capsys):
     command = [ROOT, "report", "torch-1.13.1", "--machine", "amd-epyc-f26m2-2cpu-24gb"]
-    (report,) = json.loads(agreement.kernelwatch(*command, "--json", "-b", "Matmul"))
+    (report,) = json.loads(reading.kernelwatch(*command, "--json", "-b", "Matmul"))
     assert {"bandwidth", "float32", "float64"} <= {row["limit"] for row in report["ceilings"]}
     assert report["shares"] and all(0 < row["share"] <= 1 for row in report["shares"])
     assert {len(row["each"]) for row in report["ranks"]} == {2}
-    assert "on paper" in agreement.kernelwatch(*command)
-    agreement.kernelwatch(*command, "--dot", status=2)
+    assert "on paper" in reading.kernelwatch(*command)
+    reading.kernelwatch(*command, "--dot", status=2)
     assert "no captured diamond" in capsys.readouterr().err
 
 
 def test_the_best_times_of_a_metric_are_listed():
-    assert "forward" in agreement.kernelwatch(ROOT, "regressions", "--best", "-b", "forward_time")
+    assert "forward" in reading.kernelwatch(ROOT, "regressions", "--best", "-b", "forward_time")
 
 
 def test_every_link_leads_to_a_file_or_a_case(published):
@@ -378,7 +378,7 @@ def test_the_public_reports_are_answered(site):
 
 
 def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout():
-    lines = agreement.asv_compare(ROOT, "torch-1.13.1", "torch-2.13.0").splitlines()
+    lines = reading.asv_compare(ROOT, "torch-1.13.1", "torch-2.13.0").splitlines()
     summary = lines[len(lines) - lines[::-1].index("") :]
     assert len(summary) <= 24 and any("15× in F.dropout" in line for line in summary)
     assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)

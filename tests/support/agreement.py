@@ -1,9 +1,5 @@
 """Whether the commands and the pages of one history list the same steps, with the same figures."""
 
-import contextlib
-import functools
-import gc
-import io
 import itertools
 import json
 import random
@@ -11,65 +7,20 @@ import re
 from unittest import mock
 
 import pytest
-from asv.commands.compare import Compare
-from asv.config import Config
 
-from kernelwatch import asv_plugin
-from kernelwatch.analysis import history as histories
 from kernelwatch.asv_plugin import comparing
-from kernelwatch.cli.main import main
 from kernelwatch.reporting import stories
 from kernelwatch.reporting.text import ratio, times
-from kernelwatch.results import points, store
+from kernelwatch.results import points
 from kernelwatch.site import findings
 from kernelwatch.site.links import case_link
 from kernelwatch.site.pages import overview
+from support import reading
 from support.browser import visit
 
 _MARKS = {"+": "slower", "-": "faster", "!": "broken", "*": "fixed"}
 _KINDS = {"step": "slower", "newest": "slower", "fall": "faster"}
 _KINDS |= {"failure": "broken", "repair": "fixed"}
-
-
-@functools.cache
-@store.without_collecting()
-def stored_in(root):
-    """Its runs, its points and its definitions. The committed ones take seconds to read."""
-    runs, known = store.read(root / "results"), store.definitions(root / "results")
-    stored = histories.points_of(runs, known)
-    gc.freeze()  # or every later search for cycles would go through them
-    return runs, stored, known
-
-
-def _printed(root, command, status=0):
-    """By a command that runs in this process, on the results as they were first read."""
-    runs, stored, known = stored_in(root)
-
-    def points_of(chosen, _):
-        machines = {run.machine for run in chosen}
-        return [point for point in stored if point.machine in machines]
-
-    def read(_, machine=None):
-        return [run for run in runs if machine in (None, run.machine)]
-
-    with (
-        mock.patch.multiple(store, read=read, definitions=lambda _: known),
-        mock.patch.object(histories, "points_of", points_of),
-        contextlib.chdir(root),
-        contextlib.redirect_stdout(io.StringIO()) as output,
-    ):
-        assert (command() or 0) == status
-    return output.getvalue()
-
-
-def kernelwatch(root, *words, status=0):
-    return _printed(root, lambda: main(words), status)
-
-
-def asv_compare(root, *ends, **options):
-    asv_plugin.setup()
-    conf = Config.load(str(root / "asv.conf.json"))
-    return _printed(root, lambda: Compare.run(conf, *ends, **options))
 
 
 def assert_one_answer(root, published, site, browser, compared=None):
@@ -117,7 +68,7 @@ def _on_case_pages(published):
 
 def _in_regressions(root):
     found = {}
-    for one in json.loads(kernelwatch(root, "regressions", "--json")):
+    for one in json.loads(reading.kernelwatch(root, "regressions", "--json")):
         name = points.case_name(one["benchmark"], one["params"])
         found[one["machine"], name, one["before"], one["after"]] = (
             _KINDS[one["kind"]],
@@ -142,7 +93,7 @@ def _assert_same_in_compare(root, history, steps, spans):
     # Laying out the thousands of rows that have no mark would take minutes.
     with mock.patch.object(comparing, "_is_listed", lambda row, _: row.judged.verdict.is_change):
         for ends in spans:
-            table = asv_compare(root, *ends, machine=history.machine)
+            table = reading.asv_compare(root, *ends, machine=history.machine)
             rows = re.findall(r"^\| ([-+!*]) .*\| (\S+) +\| (\S.*?) *\|$", table, re.M)
             marked = {name: (_MARKS[mark], figure) for mark, figure, name in rows}
             listed = {
