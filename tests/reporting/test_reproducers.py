@@ -82,6 +82,7 @@ def test_a_script_gives_the_right_result(device, name, params):
     on_cpu_alone = {
         "dgl",
         "DGL",
+        "pyg_torch_sparse",
         "scipy",
         "torch_csr_reduce",
         "torch_sparse_spmm",

@@ -60,7 +60,7 @@ def test_backends_handle_rectangles_duplicates_and_empty_rows(backend, drawn):
 
 @pytest.mark.parametrize("backend", backends.NAMES)
 def test_every_backend_gives_every_metric(backend, device):
-    if device == "cuda" and backend.startswith("torch_sparse"):
+    if device == "cuda" and "torch_sparse" in backend:
         pytest.importorskip("torch_sparse", reason="a node need not have torch-sparse")
     readings = fresh.measure(SpmmCase(device, SMALL, backend), SDK_VERSION="sdk 7")
     if (backend, device) == ("dgl", "cuda"):  # PyPI has no CUDA build of DGL
