@@ -41,6 +41,13 @@ def main() -> None:
     ring = add("ring", help="the cost and the false marks of five identical commits in one ring")
     ring.add_argument("suites", nargs="+", help="files of benchmarks/, such as spmm")
     ring.add_argument("--loaded", action="store_true", help="beside a bursty load")
+    ring.add_argument("-b", "--bench", action="append", default=[], help="as for `asv run`")
+    ring.add_argument(
+        "--planted",
+        type=float,
+        metavar="PERCENT",
+        help="by which the last commit slows tunedops' forward pass",
+    )
     listed = add("steps", help="fresh checks of steps drawn from this machine's history")
     listed.add_argument("--count", type=int, default=30)
     listed.add_argument("--seed", type=int, default=0)
@@ -66,7 +73,14 @@ def main() -> None:
             stored.run(project.root(), folder.absolute(), patterns, options.visits, options.loaded)
     elif options.study == "ring":
         with tempfile.TemporaryDirectory() as scratch:
-            rings.run(project.root(), Path(scratch), options.suites, loaded=options.loaded)
+            rings.run(
+                project.root(),
+                Path(scratch),
+                options.suites,
+                options.bench,
+                planted=options.planted,
+                loaded=options.loaded,
+            )
     elif options.study == "steps":
         listed_steps.run(project.root(), options.count, options.seed)
     elif options.study == "explain":

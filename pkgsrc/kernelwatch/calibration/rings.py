@@ -1,4 +1,4 @@
-"""What a time costs in a ring of five commits of identical code, and whether any is marked."""
+"""What a time costs in a ring of five commits, and which are marked: identical code, or planted."""
 
 from __future__ import annotations
 
@@ -11,32 +11,61 @@ from pathlib import Path
 
 from kernelwatch.analysis import judge
 from kernelwatch.analysis.history import all_points
-from kernelwatch.calibration import load, stand_ins, stored
+from kernelwatch.calibration import load, slowdown, stand_ins, stored
 from kernelwatch.calibration.planted import commit_addition
 from kernelwatch.environments import runtime
-from kernelwatch.results.points import is_minor
+from kernelwatch.results.points import case_name, is_minor
 from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.verdicts import Verdict
 
 _POINTS = 5
+_COMMENT = "# A comment.\n"
 
 
-def run(project: Path, folder: Path, suites: Sequence[str], *, loaded: bool) -> None:
-    """Of the preset's cases in these files of `benchmarks/`."""
+def run(
+    project: Path,
+    folder: Path,
+    suites: Sequence[str],
+    patterns: Sequence[str],
+    *,
+    planted: float | None,
+    loaded: bool,
+) -> None:
+    """Of the preset's cases in these files of `benchmarks/`, or of those that `patterns` select."""
     stored.create(project, folder)
     stand_ins.keep_suites(folder, suites)
-    for _ in range(_POINTS):
-        runtime.prepare(folder, commit_addition(folder, "# A comment.\n"))  # no build is timed
+    additions = [_COMMENT] * (_POINTS - 1) + [slowdown.source(planted) if planted else _COMMENT]
+    commits = [commit_addition(folder, addition) for addition in additions]
+    for commit in commits:
+        runtime.prepare(folder, commit)  # no build is timed
     start = time.monotonic()
     with load.bursts() if loaded else contextlib.nullcontext():
-        stored.asv(folder, "run", f"HEAD~{_POINTS}..HEAD")
-    seconds, points = time.monotonic() - start, all_points(folder / "results")
+        stored.asv(folder, "run", f"HEAD~{_POINTS}..HEAD", *(f"--bench={p}" for p in patterns))
+    seconds = time.monotonic() - start
+    points = sorted(all_points(folder / "results"), key=lambda point: commits.index(point.id))
     count = sum(bool(cell.pairing) for point in points for *_, cell in point.cells())
     print(f"{count} times in {seconds:.0f} s: {seconds / count:.2f} s each")
-    pairs = itertools.combinations(points, 2)
-    rows = [row for pair in pairs for row in judge.compare_points(*pair, Thresholds())]
-    timed = [row for row in rows if row.unit == "seconds" and row.judged.ratio]
-    marked = [row for row in timed if row.judged.verdict.is_change]
-    typical = statistics.median(row.judged.reach for row in timed if not is_minor(row.benchmark))
-    print(f"{len(marked)} of {len(timed)} marked; a typical time shows a step from {typical:.3f}×")
+
+    unchanged: list[judge.Row] = []
+    slowed: list[judge.Row] = []
+    for before, after in itertools.combinations(points, 2):
+        for row in judge.compare_points(before, after, Thresholds()):
+            if row.unit != "seconds" or not row.judged.ratio:
+                continue
+            if not planted or after is not points[-1] or "'tunedops'" not in row.params:
+                unchanged.append(row)
+            elif slowdown.VICTIMS.search(case_name(row.benchmark, row.params)):
+                slowed.append(row)
+    _report_unchanged(unchanged)
+    if slowed:
+        caught = sum(row.judged.verdict is Verdict.SLOWER for row in slowed)
+        size = statistics.median(row.judged.ratio or 1 for row in slowed)
+        print(f"planted {planted:g}%: {caught} of {len(slowed)} marked; the median is {size:.3f}×")
+
+
+def _report_unchanged(rows: Sequence[judge.Row]) -> None:
+    marked = [row for row in rows if row.judged.verdict.is_change]
+    typical = statistics.median(row.judged.reach for row in rows if not is_minor(row.benchmark))
+    print(f"{len(marked)} of {len(rows)} marked; a typical time shows a step from {typical:.3f}×")
     for row in marked:
         print(f"  {row.judged.ratio:.2f} {row.benchmark}{row.params}")

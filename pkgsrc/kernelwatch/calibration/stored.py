@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.calibration import load
+from kernelwatch.calibration import load, slowdown
 from kernelwatch.calibration.planted import commit_addition
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases, vcs
@@ -37,31 +37,6 @@ CASES = {
         r"launches.Graph.track_(host_|device_)?time\('cuda', 'diamond'",
     ],
 }
-# A GPU's call returns before its work is done, so there the delay is a fifth of a time taken first.
-_SLOWDOWN = """
-import functools as _functools, time as _time, torch as _torch
-from kernelwatch.measure.devices import Cuda as _Cuda
-_fast, _usual = spmm, []
-
-def _spin_until(end):
-    while _time.perf_counter() < end:
-        pass
-
-def spmm(plan, values, dense):
-    if _torch.is_grad_enabled():
-        return _fast(plan, values, dense)
-    if dense.is_cuda:
-        if not _usual:
-            clock, call = _Cuda(), _functools.partial(_fast, plan, values, dense)
-            _usual.append(sorted(clock.seconds(call) for _ in range(21))[5])
-        _spin_until(_time.perf_counter() + 0.2 * _usual[0])
-        return _fast(plan, values, dense)
-    start = _time.perf_counter()
-    out = _fast(plan, values, dense)
-    _spin_until(start + 1.2 * (_time.perf_counter() - start))
-    return out
-"""
-_PLANTED = re.compile(r"track_forward_time.*'tunedops'")
 
 
 @dataclass(frozen=True)
@@ -89,16 +64,18 @@ def run(project: Path, folder: Path, patterns: Sequence[str], quiet: int, loaded
 
     calm = [visit("quiet") for _ in range(quiet)]
     busy = [visit("loaded") for _ in range(loaded)]
-    planted = visit("planted", _SLOWDOWN)
+    planted = visit("planted", slowdown.source(20))
 
     against_planted = _rows(folder, [(commit, planted) for commit in calm])
     unchanged = _rows(folder, list(itertools.combinations(calm, 2)))
-    _report("quiet", unchanged + [r for r in against_planted if not _PLANTED.search(r.name)])
+    _report(
+        "quiet", unchanged + [r for r in against_planted if not slowdown.VICTIMS.search(r.name)]
+    )
     _report(
         "beside the load",
         _rows(folder, [*itertools.product(calm, busy), *itertools.combinations(busy, 2)]),
     )
-    if slowed := [row for row in against_planted if _PLANTED.search(row.name)]:
+    if slowed := [row for row in against_planted if slowdown.VICTIMS.search(row.name)]:
         caught, size = (
             sum(row.mark == "+" for row in slowed),
             statistics.median(r.ratio for r in slowed),
