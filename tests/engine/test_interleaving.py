@@ -1,6 +1,8 @@
+import functools
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from support import fresh
@@ -51,6 +53,16 @@ def test_delays_mark_a_series_only_if_other_work_is_their_cause(ring, is_busy):
     _, found = ring(["go"], ["go"], delayed=list(range(99)), is_busy=lambda: is_busy)
     for reading in found:
         assert len(reading.samples) >= 3 and reading.details.get("busy", False) == is_busy
+
+
+def test_on_a_gpu_a_series_is_short_whatever_the_plan(monkeypatch):
+    budgets = []
+    monkeypatch.setattr(interleaving.interleaved, "enough", lambda *a: not budgets.append(a[-1]))
+    for on_gpu in (False, True):
+        member = mock.Mock(said="start", turns=0)
+        member.listen = functools.partial(setattr, member, "said", "")
+        interleaving.Interleaver(0.25).run([member], on_gpu=on_gpu)
+    assert budgets == [0.25, 0.05]
 
 
 def test_a_real_load_is_seen_by_both_signs():

@@ -6,6 +6,7 @@ lie for that to cancel. A process that waits is stopped, or its idle threads wou
 
 from __future__ import annotations
 
+import math
 import random
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -15,6 +16,8 @@ from typing import Protocol
 
 from kernelwatch.measure import interleaved, settings
 
+# A GPU's round costs little to set up, so many short ones tell more than a few long ones.
+_GPU_SERIES_SECONDS = 0.05
 _PAUSE_SECONDS = 0.01
 _REGAINED_SECONDS = 0.2  # of patience, by each turn on a quiet machine
 
@@ -67,13 +70,14 @@ class Interleaver:
         self._series_seconds, self._is_busy = series_seconds, is_busy
         self._patience = self._most_patience = settings.patience()
 
-    def run(self, members: Sequence[Member], *, set_up_together: bool = False) -> None:
+    def run(self, members: Sequence[Member], *, on_gpu: bool = False) -> None:
         """Until all have ended. Each has said START, or has ended already."""
+        budget = min(self._series_seconds, _GPU_SERIES_SECONDS if on_gpu else math.inf)
         while waiting := [member for member in members if member.said]:
             cases: dict[Hashable, _Series] = {}
             for member in waiting:
                 cases.setdefault(member.case, _Series()).members.append(member)
-            while going := [one for one in cases.values() if not one.is_over(self._series_seconds)]:
+            while going := [one for one in cases.values() if not one.is_over(budget)]:
                 for series in going:
                     self._turn(series)
             stop = interleaved.STOP + interleaved.SERIES * random.SystemRandom().getrandbits(32)
@@ -85,9 +89,9 @@ class Interleaver:
             ]
             for member, reply in replies:
                 member.resume(reply)
-                if not set_up_together:
+                if not on_gpu:  # there they set up the next series side by side
                     member.listen()
-            for member, _ in replies if set_up_together else ():
+            for member, _ in replies if on_gpu else ():
                 member.listen()
 
     def _turn(self, series: _Series) -> None:

@@ -147,14 +147,14 @@ class Passes:
             for member in members
             if member.process and settings.KEEP_HEAP in member.order.flags
         )
-        together = all(order.case.needs_cuda for order in orders)
+        on_gpu = all(order.case.needs_cuda for order in orders)
         for member in members:
             member.begin()
-            if not together:
+            if not on_gpu:
                 member.listen()
-        for member in members if together else ():
+        for member in members if on_gpu else ():
             member.listen()
-        self._interleaver.run(members, set_up_together=together)
+        self._interleaver.run(members, on_gpu=on_gpu)
         for member in members:
             if member.process and not member.order.case.session:
                 member.process.abandon()  # so that they end side by side
