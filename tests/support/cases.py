@@ -13,12 +13,14 @@ import torch
 
 from kernelwatch.measure import compat, devices, interleaved, meters
 from kernelwatch.measure.record import Reading
+from kernelwatch.workloads import graphs
 from kernelwatch.workloads.allreduce.case import AllReduceCase
 from kernelwatch.workloads.dtypes.copies import CloneCase
 from kernelwatch.workloads.launches.case import GraphCase
 from kernelwatch.workloads.operators import Operator
 from kernelwatch.workloads.spmm import backends
 from kernelwatch.workloads.spmm.case import SpmmCase
+from kernelwatch.workloads.spmm.problems import Problem
 
 
 def _creep():
@@ -266,3 +268,18 @@ class TakingTurns:
             turns = itertools.count()
             taken = interleaved.take_turns(sample)
             yield str(at), Reading(1, samples=taken.samples, details=taken.details)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Tells whether it had to draw its graph, and which edges it has."""
+
+    problem: Problem
+    metrics = ("drawn", "edges")
+
+    def measure(self):
+        family = mock.Mock(wraps=graphs.FAMILIES[self.problem.family])
+        with mock.patch.dict(graphs.FAMILIES, {self.problem.family: family}):
+            matrix = self.problem.inputs("cpu").matrix
+        yield "drawn", Reading(family.call_count)
+        yield "edges", Reading(details={"ends": [matrix.rows.tolist(), matrix.cols.tolist()]})

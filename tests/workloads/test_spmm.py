@@ -1,18 +1,20 @@
 import importlib.util
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fresh
-from support.cases import Sabotaged
+from support.cases import Drawing, Sabotaged
 
 from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.workloads import graphs
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.case import SpmmCase, Step
 from kernelwatch.workloads.spmm.half_precision import HubCase
 from kernelwatch.workloads.spmm.matrix import Matrix
-from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Published
+from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Problem, Published
 
 SMALL = "uniform-n2.5k-e40k-w64"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -113,6 +115,15 @@ def test_the_published_values_are_reproduced_and_others_are_not():
         step.reproduce(Published(1653.6, problem.published.gradient_ends))
     with pytest.raises(NoNumber, match="the sum's gradient"):
         step.reproduce(Published(1653.479, problem.published.gradient_ends[::-1]))
+
+
+def test_a_side_draws_each_graph_once():
+    sizes = [(77, 300), (77, 301), (77, 300)]
+    found = [fresh.measure(Drawing(Problem("powerlaw", *size, 4))) for size in sizes]
+    assert [readings["drawn"].value for readings in found] == [1, 1, 0]
+    for size, readings in zip(sizes, found, strict=True):
+        drawn = graphs.power_law(np.random.RandomState(123), *size)
+        assert readings["edges"].details["ends"] == [end.tolist() for end in drawn]
 
 
 def test_the_power_law_is_skewed_and_has_no_duplicates():

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import settings
+from kernelwatch.measure import scratch, settings
 from kernelwatch.workloads import graphs
 from kernelwatch.workloads.own_graphs import own_graphs, read_matrix
 from kernelwatch.workloads.spmm.matrix import Matrix
@@ -55,15 +55,18 @@ class Problem:
         return f"{self.family}-n{_short(self.nodes)}-e{_short(self.edges)}-w{self.width}"
 
     def inputs(self, device: str) -> Inputs:
-        random = np.random.RandomState(_SEED)
-        edges = graphs.FAMILIES[self.family](random, self.nodes, self.edges)
-        rows, cols = (torch.from_numpy(end).to(device) for end in edges)
+        edges = scratch.made_once(f"{self.family}-{self.nodes}-{self.edges}", self._draw)
+        rows, cols = (torch.from_numpy(end.astype(np.int64)).to(device) for end in edges)
         generator = torch.Generator().manual_seed(_SEED)
         values, dense, grad_output = (
             torch.randn(shape, generator=generator).to(device)
             for shape in [(len(rows),), (self.nodes, self.width), (self.nodes, self.width)]
         )
         return Inputs(Matrix(rows, cols, values, (self.nodes, self.nodes)), dense, grad_output)
+
+    def _draw(self) -> np.ndarray:
+        random = np.random.RandomState(_SEED)
+        return np.array(graphs.FAMILIES[self.family](random, self.nodes, self.edges), np.int32)
 
 
 @dataclass(frozen=True)
