@@ -19,7 +19,6 @@ from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
 
 _POINTS = 5
-_COMMENT = "# A comment.\n"
 
 
 def run(
@@ -34,7 +33,10 @@ def run(
     """Of the preset's cases in these files of `benchmarks/`, or of those that `patterns` select."""
     stored.create(project, folder)
     stand_ins.keep_suites(folder, suites)
-    additions = [_COMMENT] * (_POINTS - 1) + [slowdown.source(planted) if planted else _COMMENT]
+    additions = ["# A comment.\n"] * _POINTS
+    if planted:  # all have the wrapper, which itself costs a quick call a few percent
+        additions[0] += slowdown.source(0)
+        additions[-1] += slowdown.resized(planted)
     commits = [commit_addition(folder, addition) for addition in additions]
     for commit in commits:
         runtime.prepare(folder, commit)  # no build is timed

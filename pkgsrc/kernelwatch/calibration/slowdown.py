@@ -5,10 +5,11 @@ import re
 VICTIMS = re.compile(r"track_forward_time.*'tunedops'")
 
 # A GPU's call returns before its work is done, so there the delay is a share of a time taken first.
+# That is the least of several, since other processes set up on the same GPU meanwhile.
 _SOURCE = """
 import functools as _functools, time as _time, torch as _torch
 from kernelwatch.measure.devices import Cuda as _Cuda
-_fast, _share = spmm, {share}
+_fast = spmm
 
 def _spin_until(end):
     while _time.perf_counter() < end:
@@ -22,7 +23,7 @@ def spmm(plan, values, dense):
     if dense.is_cuda:
         if _timed[0] is not plan:
             clock, call = _Cuda(), _functools.partial(_fast, plan, values, dense)
-            _timed[:] = plan, sorted(clock.seconds(call) for _ in range(21))[10]
+            _timed[:] = plan, min(clock.seconds(call) for _ in range(21))
         _spin_until(_time.perf_counter() + _share * _timed[1])
         return _fast(plan, values, dense)
     start = _time.perf_counter()
@@ -34,4 +35,9 @@ def spmm(plan, values, dense):
 
 def source(percent: float) -> str:
     """To append to tunedops' `__init__.py`."""
-    return _SOURCE.format(share=percent / 100)
+    return _SOURCE + resized(percent)
+
+
+def resized(percent: float) -> str:
+    """To append after `source`, in a later commit."""
+    return f"_share = {percent / 100}\n"
