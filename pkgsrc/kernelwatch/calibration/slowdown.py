@@ -4,31 +4,31 @@ import re
 
 VICTIMS = re.compile(r"track_forward_time.*'tunedops'")
 
-# A GPU's call returns before its work is done, so there the delay is a share of a time taken first.
-# That is the least of several, since other processes set up on the same GPU meanwhile.
+# A GPU's call returns before its work is done, so there the wait for the device is drawn out.
+# No time can be taken beforehand: other processes set up on the same GPU then.
 _SOURCE = """
-import functools as _functools, time as _time, torch as _torch
-from kernelwatch.measure.devices import Cuda as _Cuda
-_fast = spmm
+import time as _time, torch as _torch
+_fast, _synchronize, _starts = spmm, _torch.cuda.synchronize, []
 
-def _spin_until(end):
-    while _time.perf_counter() < end:
-        pass
+def _draw_out():
+    if _starts:
+        end = _starts[0] + (1 + _share) * (_time.perf_counter() - _starts[0])
+        _starts.clear()
+        while _time.perf_counter() < end:
+            pass
 
-_timed = [None, 0]
+def _slow_synchronize(device=None):
+    _synchronize(device)
+    _draw_out()
+
+_torch.cuda.synchronize = _slow_synchronize
 
 def spmm(plan, values, dense):
-    if _torch.is_grad_enabled():
-        return _fast(plan, values, dense)
-    if dense.is_cuda:
-        if _timed[0] is not plan:
-            clock, call = _Cuda(), _functools.partial(_fast, plan, values, dense)
-            _timed[:] = plan, min(clock.seconds(call) for _ in range(21))
-        _spin_until(_time.perf_counter() + _share * _timed[1])
-        return _fast(plan, values, dense)
-    start = _time.perf_counter()
+    if not _torch.is_grad_enabled():
+        _starts.append(_time.perf_counter())
     out = _fast(plan, values, dense)
-    _spin_until(start + (1 + _share) * (_time.perf_counter() - start))
+    if not dense.is_cuda:
+        _draw_out()
     return out
 """
 
