@@ -130,6 +130,29 @@ def test_the_fit_is_that_of_least_squares(count, more, draw):
         assert fit.ratio(a, b, 0.05) == pytest.approx(expected)
 
 
+@given(
+    freedom=st.integers(1, 6),
+    scatter=st.floats(0.001, 0.3),
+    ends=st.sampled_from([("ab",), ("ac", "cb")]),
+)
+def test_a_ratio_of_few_rounds_does_not_spoil_the_interval_of_many(freedom, scatter, ends):
+    many = Edge("a", "b", Estimate(0, 0.07**2, 11, 9), busy=True)
+    few = [Edge(*pair, Estimate(0, scatter**2, freedom, 1)) for pair in ends]
+    alone, both = (network.Network(e).ratio("a", "b", 0.001) for e in ([many], [many, *few]))
+    assert np.log(both[2]) < 1.1 * np.log(alone[2])
+
+
+def test_one_quiet_round_among_busy_ones_does_not_hide_a_slowdown():
+    def ring(slowdowns, busy):
+        rounds = [[(1.0,) * 8 for _ in slowdowns], [(float(ratio),) * 8 for ratio in slowdowns]]
+        sides = (Side(id, Reading(), tuple(own)) for id, own in zip("ab", rounds, strict=True))
+        return Ring(BENCHMARK, (), "1", "seconds", tuple(sides), busy=busy)
+
+    found = cells.of([ring([39], False), ring(range(35, 44), True)], "seconds")
+    judged = judge.compare(found["a"], found["b"], BENCHMARK, "seconds", Thresholds())
+    assert judged.verdict == "slower" and 25 < judged.interval[0] < 39
+
+
 def test_students_quantile():
     for freedom, risk in itertools.product([*range(1, 12), 60, 200], (0.5, 0.01, 1e-5)):
         assert ratios.student(freedom, risk) == pytest.approx(stats.t.isf(risk / 2, freedom))

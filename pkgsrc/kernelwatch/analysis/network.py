@@ -1,7 +1,7 @@
 """One time for each side of a case, fitted to all the ratios that rings have measured.
 
 Each ratio is an edge between two sides, weighted by its precision. The least-squares fit is that of
-an electrical network: a contrast's variance is the resistance between its two sides.
+an electrical network: a current between two sides tells how much each edge adds to their contrast.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.analysis.ratios import Estimate
+from kernelwatch.analysis.ratios import Estimate, student
 
 Node = Hashable
 _CONFLICT = 2.5  # standard deviations by which a ratio lies off what most rounds say
+_ENOUGH_FREEDOM, _USUAL_RISK = 6, 0.001
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,18 @@ class Edge:
     busy: bool = False
 
     @property
+    def variance(self) -> float:
+        return self.estimate.variance / self.share
+
+    @property
     def weight(self) -> float:
-        return self.share / self.estimate.variance
+        """One that hardly knows its own scatter counts only as far as its interval is narrow.
+
+        Or else one quiet round would outweigh many busy ones, and leave the fit no interval.
+        """
+        freedom = min(int(self.estimate.freedom), _ENOUGH_FREEDOM)
+        doubt = student(freedom, _USUAL_RISK) / student(_ENOUGH_FREEDOM, _USUAL_RISK)
+        return 1 / (self.variance * doubt**2)
 
 
 def connected(edges: Iterable[Edge], without: Node = None) -> list[list[Edge]]:
@@ -141,7 +152,7 @@ class _Block:
         variance = spread = 0.0
         for edge, weight in self._edges:
             drop = potentials.get(edge.after, 0) - potentials.get(edge.before, 0)
-            variance += (part := weight * drop**2)
+            variance += (part := (weight * drop) ** 2 * edge.variance)
             spread += part**2 / edge.estimate.freedom / edge.share
         log = self.logs.get(after, 0) - self.logs.get(before, 0)
         least = min(edge.estimate.freedom for edge, _ in self._edges)
