@@ -13,10 +13,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from kernelwatch.analysis.ratios import Estimate, student
+from kernelwatch.results.quantities import Thresholds
 
 Node = Hashable
 _CONFLICT = 2.5  # standard deviations by which a ratio lies off what most rounds say
-_ENOUGH_FREEDOM, _USUAL_RISK = 6, 0.001
+_ENOUGH_FREEDOM = 6
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Edge:
         Or else one quiet round would outweigh many busy ones, and leave the fit no interval.
         """
         freedom = min(int(self.estimate.freedom), _ENOUGH_FREEDOM)
-        doubt = student(freedom, _USUAL_RISK) / student(_ENOUGH_FREEDOM, _USUAL_RISK)
+        doubt = student(freedom, Thresholds.risk) / student(_ENOUGH_FREEDOM, Thresholds.risk)
         return 1 / (self.variance * doubt**2)
 
 
