@@ -46,7 +46,7 @@ def main() -> None:
         "--planted",
         type=float,
         metavar="PERCENT",
-        help="by which the last commit slows tunedops' forward pass",
+        help="by which the last commit slows tunedops (on a CPU, its forward pass alone)",
     )
     listed = add("steps", help="fresh checks of steps drawn from this machine's history")
     listed.add_argument("--count", type=int, default=30)

@@ -59,10 +59,13 @@ def run(
             elif slowdown.VICTIMS.search(case_name(row.benchmark, row.params)):
                 slowed.append(row)
     _report_unchanged(unchanged)
-    if slowed:
-        caught = sum(row.judged.verdict is Verdict.SLOWER for row in slowed)
-        size = statistics.median(row.judged.ratio or 1 for row in slowed)
-        print(f"planted {planted:g}%: {caught} of {len(slowed)} marked; the median is {size:.3f}×")
+    for benchmark in sorted({row.benchmark for row in slowed}):
+        judged = [row.judged for row in slowed if row.benchmark == benchmark]
+        caught = sum(one.verdict is Verdict.SLOWER for one in judged)
+        size = statistics.median(one.ratio or 1 for one in judged)
+        print(
+            f"planted in {benchmark}: {caught} of {len(judged)} marked; the median is {size:.3f}×"
+        )
 
 
 def _report_unchanged(rows: Sequence[judge.Row]) -> None:

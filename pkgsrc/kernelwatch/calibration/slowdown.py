@@ -1,34 +1,36 @@
-"""A slowdown of a known size, to plant in tunedops' forward pass."""
+"""A slowdown of a known size, to plant in tunedops. On a CPU it spares training."""
 
 import re
 
-VICTIMS = re.compile(r"track_forward_time.*'tunedops'")
+VICTIMS = re.compile(r"track_forward(_time|_backward_time\('cuda').*'tunedops'")
 
-# A GPU's call returns before its work is done, so there the wait for the device is drawn out.
-# No time can be taken beforehand: other processes set up on the same GPU then.
+# On a GPU a timed call lies between two waits for the device, and all of that span is drawn out:
+# `spmm` itself is only a part of a quick call, and returns before its work is done.
 _SOURCE = """
 import time as _time, torch as _torch
-_fast, _synchronize, _starts = spmm, _torch.cuda.synchronize, []
+_fast, _synchronize = spmm, _torch.cuda.synchronize
+_last_wait, _has_run = _time.perf_counter(), False
 
-def _draw_out():
-    if _starts:
-        end = _starts[0] + (1 + _share) * (_time.perf_counter() - _starts[0])
-        _starts.clear()
-        while _time.perf_counter() < end:
-            pass
+def _draw_out(start):
+    end = start + (1 + _share) * (_time.perf_counter() - start)
+    while _time.perf_counter() < end:
+        pass
 
 def _slow_synchronize(device=None):
+    global _last_wait, _has_run
     _synchronize(device)
-    _draw_out()
+    if _has_run:
+        _draw_out(_last_wait)
+    _has_run, _last_wait = False, _time.perf_counter()
 
 _torch.cuda.synchronize = _slow_synchronize
 
 def spmm(plan, values, dense):
-    if not _torch.is_grad_enabled():
-        _starts.append(_time.perf_counter())
+    global _has_run
+    start, _has_run = _time.perf_counter(), dense.is_cuda
     out = _fast(plan, values, dense)
-    if not dense.is_cuda:
-        _draw_out()
+    if not _has_run and not _torch.is_grad_enabled():
+        _draw_out(start)
     return out
 """
 
