@@ -16,7 +16,7 @@ from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.passes import Report
 from kernelwatch.engine.schedule import Schedule
 from kernelwatch.measure import hardware, settings
-from kernelwatch.measure.record import HEAP_KEPT, Outcome, Reading
+from kernelwatch.measure.record import HEAP_KEPT, Outcome, Reading, time_reading
 from kernelwatch.results import runs
 from kernelwatch.results.quantities import Thresholds
 
@@ -90,6 +90,20 @@ def test_a_fifth_is_told_apart_and_equal_times_are_not(plan, visits):
             history.visit(machine(costs, 0.02, seed=3 * seed + at), points, plan=plan)
         assert not history.compare("a", "b").verdict.is_change
         assert history.compare("b", "c").verdict == "slower"
+
+
+def test_on_a_gpu_8_percent_is_marked_nine_times_of_ten_between_any_two_points():
+    def read(name, _, random, now):  # an H100's cost of a series, and scatter of a training step
+        card.now -= 0.16
+        luck = (1.08 if name == "e" else 1) * random.lognormvariate(0, 0.025)
+        return time_reading([luck * random.lognormvariate(0, 0.06) for _ in range(12)])
+
+    verdicts = []
+    for seed in range(60):
+        card = Machine(read, seed)
+        history = History().visit(card, "abcde", plan=PRESET, cases=[case(needs_cuda=True)])
+        verdicts += [history.compare(name, "e").verdict for name in "abcd"]
+    assert verdicts.count("slower") >= 0.9 * len(verdicts)
 
 
 def test_a_step_is_confirmed_by_its_two_points_in_workers_that_did_not_find_it():

@@ -34,6 +34,11 @@ class Plan:
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # each time is one sample
 
+    def on_gpu(self) -> Plan:
+        """Its rounds cost little to set up, so they go on until a step of 8% seldom passes."""
+        reach, seconds = min(self.reach, 1.05), max(self.seconds, 0.8)
+        return dataclasses.replace(self, reach=reach, seconds=seconds)
+
 
 # For a few cases that are picked with -b.
 CHOSEN = Plan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
@@ -72,6 +77,7 @@ class Need:
 
 
 def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
+    plan = plan.on_gpu() if trial.case.needs_cuda else plan
     live = trial.live(target)
     is_time = trial.takes_turns(target)
     unchecked = [s for s in live if not s.is_baseline and not _has_run(trial, target, s)]
