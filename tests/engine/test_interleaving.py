@@ -1,8 +1,7 @@
-import functools
+import dataclasses
 import os
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
 from support import fresh
@@ -55,14 +54,11 @@ def test_delays_mark_a_series_only_if_other_work_is_their_cause(ring, is_busy):
         assert len(reading.samples) >= 3 and reading.details.get("busy", False) == is_busy
 
 
-def test_on_a_gpu_a_series_is_short_whatever_the_plan(monkeypatch):
-    budgets = []
-    monkeypatch.setattr(interleaving.interleaved, "enough", lambda *a: not budgets.append(a[-1]))
-    for on_gpu in (False, True):
-        member = mock.Mock(said="start", turns=0)
-        member.listen = functools.partial(setattr, member, "said", "")
-        interleaving.Interleaver(0.25).run([member], on_gpu=on_gpu)
-    assert budgets == [0.25, 0.05]
+def test_a_series_is_as_long_as_its_order_says(tmp_path):
+    order = fresh.order(TakingTurns("a", tmp_path / "log", ["go"], ()))
+    orders = (dataclasses.replace(order, series_seconds=seconds) for seconds in (0, 60))
+    short, long = (fresh.opened().in_turns([one])[0].readings["0"].samples for one in orders)
+    assert len(short) <= 8 and len(long) >= 48
 
 
 def test_a_real_load_is_seen_by_both_signs():

@@ -28,7 +28,7 @@ class Machine:
     def __init__(self, read, seed=0, busy_rings=0, bytes=0):
         self.read, self.random, self.busy_rings = read, random.Random(seed), busy_rings
         self.now, self.rings, self.generations, self.bytes = 0.0, [], [], bytes
-        self.workers, self._generation = self, 0
+        self.workers, self._generation, self.series_seconds = self, 0, []
 
     def prepare(self, places):
         pass
@@ -45,6 +45,7 @@ class Machine:
 
     def in_turns(self, orders):
         self.rings.append([(order.side.name, int(order.case.name)) for order in orders])
+        self.series_seconds.append(orders[0].series_seconds)
         self.generations.append(self._generation)
         busy = len(self.rings) <= self.busy_rings
         drift = [self.random.uniform(1, 2) * (16_000 if busy else 1) for _ in range(12)]

@@ -13,7 +13,7 @@ from kernelwatch.results.runs import Round, Stated
 # Standard deviations of a log ratio: of a turn where too few tell, of two processes' luck apart
 # from their turns, of a round that took none, and the least of a round on a busy machine.
 _OF_A_TURN, _OF_PROCESSES, _WITHOUT_TURNS, _IF_BUSY = 0.08, 0.02, 0.15, 0.2
-_ENOUGH_TURNS = 4
+ENOUGH_TURNS = 4  # to tell their own scatter
 _FORESEEN_WEIGHT = 5  # rounds that the scatter foreseen from the turns counts for
 _MOST_FREEDOM = 200
 _LEAST_VARIANCE = 1e-10
@@ -42,7 +42,7 @@ def of_round(before: Round, after: Round, *, long_run: bool = False) -> tuple[fl
     if len(logs) < 2:
         return whole, _WITHOUT_TURNS
     middle, of_a_turn = statistics.median(logs), _OF_A_TURN
-    if len(logs) >= _ENOUGH_TURNS:
+    if len(logs) >= ENOUGH_TURNS:
         unbiased = 1.48 * len(logs) / (len(logs) - 0.8)  # Croux and Rousseeuw's, for few turns
         of_a_turn = unbiased * statistics.median(abs(log - middle) for log in logs)
     scatter = math.hypot(1.25 * of_a_turn / math.sqrt(len(logs)), _OF_PROCESSES)
@@ -74,7 +74,7 @@ def of_rounds(
     squares = sum((value - mean) ** 2 for value in winsorised) * count / len(kept)
     foreseen = statistics.median(scatter for _, scatter in each)
     turns = statistics.median(min(map(len, pair)) for pair in rounds)
-    is_a_guess = foreseen == _WITHOUT_TURNS or (turns < _ENOUGH_TURNS and not long_run)
+    is_a_guess = foreseen == _WITHOUT_TURNS or (turns < ENOUGH_TURNS and not long_run)
     weight = 1 if is_a_guess or count == 1 else _FORESEEN_WEIGHT
     freedom = len(kept) - 1 + weight
     variance = (squares + weight * max(foreseen, busy * _IF_BUSY) ** 2) / freedom / count

@@ -149,7 +149,7 @@ class Measurer:
                 self.name_of(side.name) for side in (next(iter(selection)), list(selection)[-1])
             )
         )
-        with tempfile.TemporaryDirectory() as scratch, passes.opened(plan.series_seconds) as opened:
+        with tempfile.TemporaryDirectory() as scratch, passes.opened() as opened:
             paths: dict[tuple[str, str], Path] = {}
 
             def flags(side: Side, case: Case) -> list[str]:

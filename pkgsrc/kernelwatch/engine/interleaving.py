@@ -6,7 +6,6 @@ lie for that to cancel. A process that waits is stopped, or its idle threads wou
 
 from __future__ import annotations
 
-import math
 import random
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -16,8 +15,6 @@ from typing import Protocol
 
 from kernelwatch.measure import interleaved, settings
 
-# A GPU's round costs little to set up, so many short ones tell more than a few long ones.
-_GPU_SERIES_SECONDS = 0.05
 _PAUSE_SECONDS = 0.01
 _REGAINED_SECONDS = 0.2  # of patience, by each turn on a quiet machine
 
@@ -26,6 +23,7 @@ class Member(Protocol):
     case: Hashable  # the members of one case take the same number of turns
     said: str  # empty once it has ended
     turns: int  # that it needs in this series; 0 for any number
+    series_seconds: float  # that its turns are to take, if any number will do
 
     def resume(self, reply: int) -> None: ...
 
@@ -40,12 +38,13 @@ class _Series:
     endured: int = 0  # disturbed turns for which no patience was left
     seconds: float = 0.0
 
-    def is_over(self, budget: float) -> bool:
+    def is_over(self) -> bool:
         turns, needed = self.clean + self.endured, max(member.turns for member in self.members)
         if not any(member.said for member in self.members):
             return True
         if needed:
             return turns >= needed
+        budget = max(member.series_seconds for member in self.members)
         return interleaved.enough(turns, self.seconds / len(self.members), budget)
 
 
@@ -62,22 +61,17 @@ def others_are_running() -> bool:
 class Interleaver:
     """Turns that other work has disturbed are discarded, for as long as its patience lasts."""
 
-    def __init__(
-        self,
-        series_seconds: float = interleaved.SERIES_SECONDS,
-        is_busy: Callable[[], bool] = others_are_running,
-    ) -> None:
-        self._series_seconds, self._is_busy = series_seconds, is_busy
+    def __init__(self, is_busy: Callable[[], bool] = others_are_running) -> None:
+        self._is_busy = is_busy
         self._patience = self._most_patience = settings.patience()
 
     def run(self, members: Sequence[Member], *, on_gpu: bool = False) -> None:
         """Until all have ended. Each has said START, or has ended already."""
-        budget = min(self._series_seconds, _GPU_SERIES_SECONDS if on_gpu else math.inf)
         while waiting := [member for member in members if member.said]:
             cases: dict[Hashable, _Series] = {}
             for member in waiting:
                 cases.setdefault(member.case, _Series()).members.append(member)
-            while going := [one for one in cases.values() if not one.is_over(budget)]:
+            while going := [one for one in cases.values() if not one.is_over()]:
                 for series in going:
                     self._turn(series)
             stop = interleaved.STOP + interleaved.SERIES * random.SystemRandom().getrandbits(32)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernelwatch.analysis import cells, judge, steps
+from kernelwatch.analysis import cells, judge, ratios, steps
 from kernelwatch.analysis.judge import Judgement
-from kernelwatch.engine.cases import Side, Target
-from kernelwatch.engine.trials import Trial
+from kernelwatch.engine.cases import Case, Side, Target
+from kernelwatch.engine.trials import Round, Trial
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Params, Ring
@@ -21,6 +22,10 @@ _CONFIRMING = 3  # further rounds, once a time looks changed
 _CHANGED_READINGS = 3  # of memory or error that looks changed
 _LOOKS = 10  # it looks after every round, which takes about this much more of the risk
 _SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budget; it gets so many
+_USUAL_SCATTER = (
+    0.04  # of a round's log ratio; beyond it, most is the turns' and not the processes'
+)
+_STRETCHED_SECONDS = 0.15  # up to which a series is made longer for that
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,12 @@ class Plan:
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # each time is one sample
 
-    def on_gpu(self) -> Plan:
-        """Its rounds cost little to set up, so they go on until a step of 8% seldom passes."""
-        reach, seconds = min(self.reach, 1.05), max(self.seconds, 0.8)
-        return dataclasses.replace(self, reach=reach, seconds=seconds)
+    def for_case(self, case: Case) -> Plan:
+        """A GPU's rounds cost little to set up. So they are short and many, and show 8%."""
+        if not case.needs_cuda:
+            return self
+        reach, seconds = min(self.reach, 1.05), max(self.seconds, 1)
+        return dataclasses.replace(self, series_seconds=0.05, reach=reach, seconds=seconds)
 
 
 # For a few cases that are picked with -b.
@@ -77,7 +84,7 @@ class Need:
 
 
 def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
-    plan = plan.on_gpu() if trial.case.needs_cuda else plan
+    plan = plan.for_case(trial.case)
     live = trial.live(target)
     is_time = trial.takes_turns(target)
     unchecked = [s for s in live if not s.is_baseline and not _has_run(trial, target, s)]
@@ -107,6 +114,22 @@ def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
             ):
                 need |= Need(frozenset(sides), is_owed=True, is_urgent=True)
     return need
+
+
+def series_seconds(trial: Trial, targets: Iterable[Target], plan: Plan) -> float:
+    """Where the first round's turns scattered widely, more turns cost less than more rounds."""
+    usual = plan.for_case(trial.case).series_seconds
+    scatter = max((_first_scatter(trial.rounds[target]) for target in targets), default=0)
+    return max(usual, min(usual * (scatter / _USUAL_SCATTER) ** 2, _STRETCHED_SECONDS))
+
+
+def _first_scatter(rounds: Iterable[Round]) -> float:
+    for one in rounds:
+        series = (tuple(reading.samples) for reading in one.values())
+        telling = [s for s in series if len(s) >= ratios.ENOUGH_TURNS and min(s) > 0]
+        if pairs := list(itertools.pairwise(telling)):
+            return statistics.median(ratios.of_round(*pair)[1] for pair in pairs)
+    return 0
 
 
 def _has_run(trial: Trial, target: Target, side: Side) -> bool:

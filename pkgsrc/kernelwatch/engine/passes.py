@@ -29,6 +29,7 @@ class Order:
     targets: tuple[Target, ...]
     flags: tuple[str, ...] = ()
     heap_bytes: int = 0  # by which a heap that is kept grows before the case begins
+    series_seconds: float = interleaved.SERIES_SECONDS
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class _Member:
     def __init__(self, order: Order, process: Process | Node, flags: Sequence[str]) -> None:
         self.order, self.said, self.turns = order, "", 0
         self.case: Hashable = order.case
+        self.series_seconds = order.series_seconds
         self.process = process if isinstance(process, Process) else None
         self.output = "" if isinstance(process, Process) else process.output
         self._end = None if isinstance(process, Process) else process.failure
@@ -175,11 +177,11 @@ class Passes:
 
 
 @contextlib.contextmanager
-def opened(series_seconds: float = interleaved.SERIES_SECONDS) -> Iterator[Passes]:
+def opened() -> Iterator[Passes]:
     """No process and no temporary file outlasts this block."""
     with tempfile.TemporaryDirectory(prefix="kw", ignore_cleanup_errors=True) as scratch:
         workers = Workers(_Folders(scratch))
         try:
-            yield Passes(workers, Interleaver(series_seconds))
+            yield Passes(workers, Interleaver())
         finally:
             workers.close()

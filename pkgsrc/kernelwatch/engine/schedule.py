@@ -141,7 +141,7 @@ class Schedule:
         for trial, wanted in group.items():
             if orders := _alone_orders(trial, wanted):
                 self._alone(trial, orders)
-        turns = {trial: _orders_in_turns(trial, group[trial], self._random) for trial in checked}
+        turns = {t: _orders_in_turns(t, group[t], self._plan, self._random) for t in checked}
         for ring in _fitting({trial: orders for trial, orders in turns.items() if orders}):
             self._in_turns(ring)
         for trial in group:
@@ -309,7 +309,7 @@ def _alone_orders(trial: Trial, wanted: Mapping[Target, Need]) -> list[Order]:
 
 
 def _orders_in_turns(
-    trial: Trial, wanted: Mapping[Target, Need], draw: random.Random
+    trial: Trial, wanted: Mapping[Target, Need], plan: Plan, draw: random.Random
 ) -> list[Order]:
     """All sides are asked for the same times, so that they come to each series together."""
     timed = {target: need for target, need in wanted.items() if trial.takes_turns(target)}
@@ -318,7 +318,10 @@ def _orders_in_turns(
     draw.shuffle(sides)  # the first may find the machine in another state
     # A first call is to pay for its pages.
     heap = 0 if any(target.is_first_call for target in timed) else trial.usual_heap
-    return [Order(side, trial.case, tuple(timed), trial.heap_flags, heap) for side in sides]
+    seconds = needs.series_seconds(trial, timed, plan)
+    return [
+        Order(side, trial.case, tuple(timed), trial.heap_flags, heap, seconds) for side in sides
+    ]
 
 
 def _by_rivalry(chosen: Open) -> list[Open]:

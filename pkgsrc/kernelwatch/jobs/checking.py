@@ -162,7 +162,7 @@ class Checker:
             dataclasses.replace(self._history.side(point), name=id, library=None)
             for point, id in zip((before, after), ids, strict=True)
         ]
-        with passes.opened(needs.CHECK.series_seconds) as opened:
+        with passes.opened() as opened:
             probe = None
             if script := self._script:
                 sides = [script.side(one, self._scratch / str(at)) for at, one in enumerate(sides)]

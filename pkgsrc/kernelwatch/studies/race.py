@@ -21,6 +21,7 @@ class _Contender:
         self._device, self._call, self._is_quick = device, call, is_quick
         self.case: Hashable = None
         self.said, self.turns = interleaved.START, 0
+        self.series_seconds = interleaved.SERIES_SECONDS
         self.samples: list[float] = []
 
     def resume(self, reply: int) -> None:
