@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from kernelwatch.analysis.history import all_points
 from kernelwatch.calibration import load, slowdown, stand_ins, stored
 from kernelwatch.calibration.planted import commit_addition
 from kernelwatch.environments import runtime
-from kernelwatch.results.points import case_name, is_minor
+from kernelwatch.results.points import Point, case_name, is_minor
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
 
@@ -47,25 +48,26 @@ def run(
     points = sorted(all_points(folder / "results"), key=lambda point: commits.index(point.id))
     count = sum(bool(cell.pairing) for point in points for *_, cell in point.cells())
     print(f"{count} times in {seconds:.0f} s: {seconds / count:.2f} s each")
+    _report(points, is_planted=bool(planted))
 
+
+def _report(points: Sequence[Point], *, is_planted: bool) -> None:
     unchanged: list[judge.Row] = []
-    slowed: list[judge.Row] = []
+    slowed: dict[str, list[judge.Judgement]] = defaultdict(list)
     for before, after in itertools.combinations(points, 2):
         for row in judge.compare_points(before, after, Thresholds()):
             if row.unit != "seconds" or not row.judged.ratio:
                 continue
-            if not planted or after is not points[-1] or "'tunedops'" not in row.params:
+            if not is_planted or after is not points[-1] or "'tunedops'" not in row.params:
                 unchanged.append(row)
             elif slowdown.VICTIMS.search(case_name(row.benchmark, row.params)):
-                slowed.append(row)
+                against = "its parent" if before is points[-2] else "earlier commits"
+                slowed[f"{row.benchmark}, against {against}"].append(row.judged)
     _report_unchanged(unchanged)
-    for benchmark in sorted({row.benchmark for row in slowed}):
-        judged = [row.judged for row in slowed if row.benchmark == benchmark]
+    for title, judged in sorted(slowed.items()):
         caught = sum(one.verdict is Verdict.SLOWER for one in judged)
         size = statistics.median(one.ratio or 1 for one in judged)
-        print(
-            f"planted in {benchmark}: {caught} of {len(judged)} marked; the median is {size:.3f}×"
-        )
+        print(f"planted in {title}: {caught} of {len(judged)} marked; the median is {size:.3f}×")
 
 
 def _report_unchanged(rows: Sequence[judge.Row]) -> None:
