@@ -109,24 +109,25 @@ def test_on_a_gpu_8_percent_is_marked_nine_times_of_ten_between_any_two_points()
 @pytest.mark.parametrize(
     ("plan", "needs_cuda", "scatter", "first", "later"),
     [
-        (PRESET, False, 0.02, 0.05, 0.05),
-        (PRESET, False, 0.3, 0.05, 0.15),
+        (PRESET, False, 0.3, 0.05, 0.05),
+        (PRESET, True, 0.3, 0.05, 0.15),
         (needs.CHOSEN, False, 0.3, 0.25, 0.25),
         (needs.CHOSEN, True, 0.02, 0.05, 0.05),
         (needs.CHOSEN, True, 0.3, 0.05, 0.15),
     ],
 )
-def test_a_short_series_gets_longer_where_turns_scatter(plan, needs_cuda, scatter, first, later):
+def test_a_gpus_series_is_short_until_its_turns_scatter(plan, needs_cuda, scatter, first, later):
     def read(name, _, random, now):
         return time_reading([random.lognormvariate(0, scatter) for _ in range(12)])
 
     History().visit(card := Machine(read), "ab", plan=plan, cases=[case(needs_cuda=needs_cuda)])
-    assert card.series_seconds[0] == first and set(card.series_seconds[1:]) == {later}
+    assert card.series_seconds == pytest.approx([first] + [later] * (len(card.rings) - 1))
 
 
 @pytest.mark.parametrize("samples", [[1.0], [0.0] * 12, [-1.0] * 12])
 def test_a_first_call_or_a_coarse_timer_makes_no_series_longer(samples):
-    History().visit(card := Machine(lambda *_: time_reading(samples)), "ab", plan=PRESET)
+    card = Machine(lambda *_: time_reading(samples))
+    History().visit(card, "ab", plan=PRESET, cases=[case(needs_cuda=True)])
     assert set(card.series_seconds) == {PRESET.series_seconds}
 
 

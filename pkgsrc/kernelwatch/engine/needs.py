@@ -25,7 +25,6 @@ _SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budge
 _USUAL_SCATTER = (
     0.04  # of a round's log ratio; beyond it, most is the turns' and not the processes'
 )
-_STRETCHED_SECONDS = 0.15  # up to which a series is made longer for that
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Plan:
     fewest: int = 3  # rounds of each time, whatever the budget
     most: int = 12
     series_seconds: float = 0.05  # of turns, by each side in a round
+    stretch: float = 1  # the most by which a series is made longer, where its turns scatter
     reach: float = 1.1  # the step that a time should show
     seconds: float = 0.45  # after so long for each side of a time, it is left as wide as it is
     budget: float | None = None  # with one, rounds go on until each case has a verdict
@@ -44,7 +44,9 @@ class Plan:
         if not case.needs_cuda:
             return self
         reach, seconds = min(self.reach, 1.05), max(self.seconds, 1)
-        return dataclasses.replace(self, series_seconds=0.05, reach=reach, seconds=seconds)
+        return dataclasses.replace(
+            self, series_seconds=0.05, stretch=3, reach=reach, seconds=seconds
+        )
 
 
 # For a few cases that are picked with -b.
@@ -118,9 +120,9 @@ def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
 
 def series_seconds(trial: Trial, targets: Iterable[Target], plan: Plan) -> float:
     """Where the first round's turns scattered widely, more turns cost less than more rounds."""
-    usual = plan.for_case(trial.case).series_seconds
+    plan = plan.for_case(trial.case)
     scatter = max((_first_scatter(trial.rounds[target]) for target in targets), default=0)
-    return max(usual, min(usual * (scatter / _USUAL_SCATTER) ** 2, _STRETCHED_SECONDS))
+    return plan.series_seconds * max(1, min((scatter / _USUAL_SCATTER) ** 2, plan.stretch))
 
 
 def _first_scatter(rounds: Iterable[Round]) -> float:
