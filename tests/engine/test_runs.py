@@ -114,6 +114,7 @@ def test_on_a_gpu_8_percent_is_marked_nine_times_of_ten_between_any_two_points()
         (needs.CHOSEN, False, 0.3, 0.25, 0.25),
         (needs.CHOSEN, True, 0.02, 0.05, 0.05),
         (needs.CHOSEN, True, 0.3, 0.05, 0.15),
+        (dataclasses.replace(needs.CHECK, budget=10), True, 0.3, 0.05, 0.05),
     ],
 )
 def test_a_gpus_series_is_short_until_its_turns_scatter(plan, needs_cuda, scatter, first, later):

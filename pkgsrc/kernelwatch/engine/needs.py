@@ -22,9 +22,7 @@ _CONFIRMING = 3  # further rounds, once a time looks changed
 _CHANGED_READINGS = 3  # of memory or error that looks changed
 _LOOKS = 10  # it looks after every round, which takes about this much more of the risk
 _SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budget; it gets so many
-_USUAL_SCATTER = (
-    0.04  # of a round's log ratio; beyond it, most is the turns' and not the processes'
-)
+_USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
 
 
 @dataclass(frozen=True)
@@ -40,12 +38,15 @@ class Plan:
     quick: bool = False  # each time is one sample
 
     def for_case(self, case: Case) -> Plan:
-        """A GPU's rounds cost little to set up. So they are short and many, and show 8%."""
+        """A GPU's rounds cost little to set up, so they are short and many."""
         if not case.needs_cuda:
             return self
-        reach, seconds = min(self.reach, 1.05), max(self.seconds, 1)
         return dataclasses.replace(
-            self, series_seconds=0.05, stretch=3, reach=reach, seconds=seconds
+            self,
+            series_seconds=0.05,
+            stretch=1 if self.budget else 3,  # with a budget there are rounds enough
+            reach=min(self.reach, 1.05),
+            seconds=max(self.seconds, 1),
         )
 
 
@@ -119,7 +120,7 @@ def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
 
 
 def series_seconds(trial: Trial, targets: Iterable[Target], plan: Plan) -> float:
-    """Where the first round's turns scattered widely, more turns cost less than more rounds."""
+    """Where the first round's turns scattered widely, more turns tell more than more rounds."""
     plan = plan.for_case(trial.case)
     scatter = max((_first_scatter(trial.rounds[target]) for target in targets), default=0)
     return plan.series_seconds * max(1, min((scatter / _USUAL_SCATTER) ** 2, plan.stretch))
