@@ -4,7 +4,7 @@ from support.results import paired, points_of, run_of, turns
 from kernelwatch.analysis import derived
 from kernelwatch.measure.record import Reading
 from kernelwatch.results.points import Cell, Point, Table
-from kernelwatch.results.runs import Side
+from kernelwatch.results.runs import StoredSide
 
 
 def point_of(*rows):
@@ -58,7 +58,9 @@ def all_reduce(first_round, later_rounds, baseline=1.0):
 
     def sides(id):
         details = work(8, 1, ranks=[first_round / 2, first_round])
-        own = Side(id, Reading(details=details), turns(first_round, 1) + turns(later_rounds, 5))
+        own = StoredSide(
+            id, Reading(details=details), turns(first_round, 1) + turns(later_rounds, 5)
+        )
         return paired(1, baseline)(id)[0], own
 
     return {"a": sides}

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.analysis import explanations
-from kernelwatch.measure import devices, profiles, settings
+from kernelwatch.measure import devices, profiles
 from kernelwatch.measure.record import Reading
+from kernelwatch.measure.serving import request
 from kernelwatch.reporting.explanations import sentence
 
 
@@ -90,8 +91,8 @@ def test_the_parts_add_up_to_the_change_and_the_largest_leads(times):
 def test_a_real_profile_counts_calls_and_gives_memory_to_the_operator_that_asks(
     device, tmp_path, monkeypatch
 ):
-    request = [settings.EXPLAIN, f"{settings.TRACES}{tmp_path}"]
-    monkeypatch.setenv(settings.REQUEST, json.dumps(request))
+    asked = request.Request(explains=True, traces_folder=str(tmp_path))
+    monkeypatch.setattr(request, "current", lambda: asked)
     x, index = (
         torch.ones(1000, 64, device=device, requires_grad=True),
         torch.arange(1000, device=device).repeat(4),

@@ -15,7 +15,7 @@ from kernelwatch.analysis.network import Edge
 from kernelwatch.analysis.ratios import Estimate
 from kernelwatch.measure.record import LONG_RUN, Reading
 from kernelwatch.results.quantities import Thresholds
-from kernelwatch.results.runs import Ring, Side
+from kernelwatch.results.runs import Ring, StoredSide
 
 
 def compare(*stored, ends="ab", unit="seconds", **thresholds):
@@ -99,11 +99,11 @@ def test_a_noisy_ring_of_three_short_rounds_is_not_sure_of_itself(turns):
     def ring():
         def side(name):
             rounds = [[draw.lognormvariate(0, 0.12) for _ in range(turns)] for _ in range(3)]
-            return Side(name, Reading(1.0), tuple(map(tuple, rounds)))
+            return StoredSide(name, Reading(1.0), tuple(map(tuple, rounds)))
 
         return Ring(BENCHMARK, (), "1", "seconds", tuple(map(side, "abcdef")))
 
-    fits = (cells.of([ring()], "seconds") for _ in range(300))
+    fits = (cells.fit_rings([ring()], "seconds") for _ in range(300))
     pairs = (pair for fit in fits for pair in itertools.combinations(fit.values(), 2))
     judged = [judge.compare(*pair, BENCHMARK, "seconds", Thresholds()) for pair in pairs]
     assert sum(one.verdict.is_change for one in judged) <= 0.002 * len(judged)
@@ -145,10 +145,12 @@ def test_a_ratio_of_few_rounds_does_not_spoil_the_interval_of_many(freedom, scat
 def test_one_quiet_round_among_busy_ones_does_not_hide_a_slowdown():
     def ring(slowdowns, busy):
         rounds = [[(1.0,) * 8 for _ in slowdowns], [(float(ratio),) * 8 for ratio in slowdowns]]
-        sides = (Side(id, Reading(), tuple(own)) for id, own in zip("ab", rounds, strict=True))
+        sides = (
+            StoredSide(id, Reading(), tuple(own)) for id, own in zip("ab", rounds, strict=True)
+        )
         return Ring(BENCHMARK, (), "1", "seconds", tuple(sides), busy=busy)
 
-    found = cells.of([ring([39], False), ring(range(35, 44), True)], "seconds")
+    found = cells.fit_rings([ring([39], False), ring(range(35, 44), True)], "seconds")
     judged = judge.compare(found["a"], found["b"], BENCHMARK, "seconds", Thresholds())
     assert judged.verdict == "slower" and 25 < judged.interval[0] < 39
 
@@ -159,20 +161,20 @@ def test_students_quantile():
 
 
 def test_a_sample_of_zero_from_a_coarse_timer_is_passed_over():
-    assert np.exp(ratios.of_round((0, 1, 1, 1), (2, 0, 2, 2))[0]) == pytest.approx(2)
+    assert np.exp(ratios.round_log_ratio((0, 1, 1, 1), (2, 0, 2, 2))[0]) == pytest.approx(2)
 
 
 def long_run(id, growth):
     def rounds(at):
         return tuple(0.03 * (1 + 1e-4 * at) * (1 + growth * 10 * turn) for turn in range(10))
 
-    reading = Reading(number=10, details={"method": LONG_RUN})
-    return Side(id, reading, tuple(map(rounds, range(6))))
+    reading = Reading(number=10, method=LONG_RUN)
+    return StoredSide(id, reading, tuple(map(rounds, range(6))))
 
 
 def test_a_call_that_gets_slower_with_each_repeat_is_slower_whatever_its_mean():
     sides = (long_run("steady", 0), long_run("growing", 0.001), long_run("warming up", -0.001))
-    found = cells.of([Ring("time_it", (), "1", "seconds", sides)], "seconds")
+    found = cells.fit_rings([Ring("time_it", (), "1", "seconds", sides)], "seconds")
     grows, after_warming = (
         judge.compare(found[old], found[new], "time_it", "seconds", Thresholds())
         for old, new in (("steady", "growing"), ("warming up", "steady"))
@@ -184,7 +186,7 @@ def test_a_call_that_gets_slower_with_each_repeat_is_slower_whatever_its_mean():
 @pytest.mark.parametrize(("calls", "verdict"), [(5, "slower"), (10, "not comparable")])
 def test_resident_memory_is_compared_only_over_as_many_calls(calls, verdict):
     def held(value, count):
-        return lambda id: (Side(id, Reading(details={"calls": count}), ((value,),)),)
+        return lambda id: (StoredSide(id, Reading(calls=count), ((value,),)),)
 
     stored = at("a", held(1e8, 5), "bytes"), at("b", held(2e8, calls), "bytes")
     assert compare(*stored, unit="bytes").verdict == verdict

@@ -101,7 +101,7 @@ def test_a_result_file_gives_the_numbers_and_outcomes_that_it_stored(path):
     data = json.loads(path.read_text())
     if data["kernelwatch"]["format"] != 1:
         pytest.skip("it is an export")
-    run = runs.decode(json.loads(runs.to_bytes(format1.of_result(data))))
+    run = runs.decode(json.loads(runs.to_bytes(format1.run_from_result(data))))
     (point,) = history.points_of([run], store.definitions(path.parents[1]))
     for name, row in asv_files.rows_of(data).items():
         notes, grid = data["kernelwatch"]["notes"][name], itertools.product(*row["params"])

@@ -147,5 +147,5 @@ def test_an_operator_and_an_all_reduce_are_paired_on_the_default_schedule(tmp_pa
     paired = sum(bool(cell.pairing) for *_, cell in point.cells())
     assert len(times) == 2 and f"{paired} paired times" in said
     for cell in times:
-        assert cell.pairing.rounds >= needs.Plan().fewest
+        assert cell.pairing.rounds >= needs.RoundPlan().fewest
         assert cell.pairing.baselines[0][0].startswith("own-python@")

@@ -5,12 +5,12 @@ from support import fresh
 from support.cases import Misbehaving
 
 from kernelwatch.engine import processes
-from kernelwatch.engine.cases import Call
+from kernelwatch.engine.cases import StackFunction
 from kernelwatch.measure.record import NoNumber
 
 CHATTER = """
 import time
-from kernelwatch.measure import host
+from kernelwatch.measure.serving import host
 kept = []
 for _ in range(300):
     kept.append(b"x" * 1_000_000)
@@ -55,7 +55,7 @@ def worker(tmp_path):
 )
 def test_limits_hold_for_a_process_that_is_never_silent(worker, seconds, memory, reason):
     worker.limit(seconds, memory)
-    worker.order("prepare", *Call.of("builtins:exec", CHATTER, {}).message)
+    worker.order("prepare", *StackFunction.with_arguments("builtins:exec", CHATTER, {}).message)
     with pytest.raises(NoNumber, match=reason):
         [worker.receive() for _ in range(300)]
     assert not worker.is_alive
@@ -68,7 +68,9 @@ def test_an_import_that_hangs_times_out(monkeypatch):
     fresh.opened().workers.prepare([(fresh.SIDE, order.case)])  # torch is imported in good time
     monkeypatch.setattr(processes, "_PREPARING_SECONDS", 0)
     monkeypatch.setenv("KERNELWATCH_TIMEOUT", "1")
-    hang = Call.of("builtins:exec", "print('loading', flush=True); import time; time.sleep(60)", {})
+    hang = StackFunction.with_arguments(
+        "builtins:exec", "print('loading', flush=True); import time; time.sleep(60)", {}
+    )
     order = dataclasses.replace(order, case=dataclasses.replace(order.case, load=hang))
     assert fresh.outcomes(fresh.opened().alone([order])[0].readings) == {
         ("timed out", "passed the limit of 1 s while it imported or prepared")

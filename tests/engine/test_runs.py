@@ -15,12 +15,12 @@ from kernelwatch.engine import batches, needs
 from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.passes import Report
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.measure import hardware, settings
+from kernelwatch.measure import hardware
 from kernelwatch.measure.record import HEAP_KEPT, Outcome, Reading, time_reading
 from kernelwatch.results import runs
 from kernelwatch.results.quantities import Thresholds
 
-BENCHMARK, PRESET = "suite.track_time", needs.Plan()
+BENCHMARK, PRESET = "suite.track_time", needs.RoundPlan()
 
 
 def machine(costs, luck=0.0, **options):
@@ -196,13 +196,14 @@ class Tight(Machine):
         self.passes_left, self.failures = passes, 0
 
     def _report(self, order, drift, details):
-        is_kept, name = settings.KEEP_HEAP in order.flags, order.side.name
+        is_kept, name = order.request.keeps_heap, order.side.name
         self.passes_left -= name == "b"
         if name == "c" or (name == "b" and is_kept and self.passes_left < 0):
             self.failures += name == "b"
             return Report({BENCHMARK: Reading(outcome=Outcome.OUT_OF_MEMORY)})
-        method = {"method": HEAP_KEPT} if is_kept and "series" in details else {}
-        return super()._report(order, drift, details | method)
+        readings = super()._report(order, drift, details).readings
+        method = HEAP_KEPT if is_kept and "series" in details else ""
+        return Report({key: dataclasses.replace(r, method=method) for key, r in readings.items()})
 
 
 @pytest.mark.parametrize(("passes", "failures"), [(0, 1), (2, 2), (99, 0)])
@@ -210,7 +211,7 @@ def test_all_sides_give_up_a_kept_heap_that_one_has_outgrown(passes, failures):
     history = History().visit(tight := Tight(passes), "abc", cases=[case(is_built_in=True)])
     judged = history.compare("a", "b")
     assert (judged.verdict, tight.failures) == ("same", failures)
-    assert ("method" in judged.after.reading.details) == (not failures)
+    assert bool(judged.after.reading.method) == (not failures)
     assert history.cell("c").reading.outcome is Outcome.OUT_OF_MEMORY
 
 
@@ -325,7 +326,7 @@ def test_rings_cover_all_points_overlap_and_fit_the_disk(count, room):
     with pytest.MonkeyPatch.context() as patch:
         stack = stacks_in(on_disk, patch)
         patch.setattr(hardware, "available_memory", lambda: 32e9)
-        for ring in batches.of(range(count), stack, None, free):
+        for ring in batches.rings_of_points(range(count), stack, None, free):
             on_disk.update(ring)
             rings.append(ring)
             assert free() > 0 and len(ring) <= 6

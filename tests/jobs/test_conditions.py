@@ -17,7 +17,7 @@ esac
 
 
 def warnings(before, after, load=0.0, **options):
-    watch = conditions.Watch(lambda: load)
+    watch = conditions.LoadMonitor(lambda: load)
     watch.look()
     return " ".join(watch.warnings(before, after, axis="releases", **options))
 

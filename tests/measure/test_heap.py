@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from support import cases, fresh
 
-from kernelwatch.measure import heap, settings
+from kernelwatch.measure import heap
 from kernelwatch.measure.record import Outcome
+from kernelwatch.measure.serving.request import Request
 
 # Each fork has a heap that has not settled, in a layout of its own. The clock stands still.
 FAULTS = """
@@ -67,15 +68,17 @@ def test_a_sample_that_grew_a_kept_heap_is_repeated_but_not_for_ever(monkeypatch
     assert [sample(), sample()] == kept
 
 
-@pytest.mark.parametrize("flags", [(), (settings.KEEP_HEAP,)])
-def test_a_kept_heap_can_outgrow_a_limit_that_the_case_fits(flags):
+@pytest.mark.parametrize("keeps_heap", [False, True])
+def test_a_kept_heap_can_outgrow_a_limit_that_the_case_fits(keeps_heap):
     case = cases.Misbehaving("fragment")
-    found = fresh.measure(case, *flags, KERNELWATCH_MEMORY_GB="1.3")["after"]
-    assert (found.outcome is Outcome.OUT_OF_MEMORY) == bool(flags)
+    found = fresh.measure(case, Request(keeps_heap=keeps_heap), KERNELWATCH_MEMORY_GB="1.3")[
+        "after"
+    ]
+    assert (found.outcome is Outcome.OUT_OF_MEMORY) == keeps_heap
 
 
 def test_a_round_starts_with_the_pages_that_its_check_has_used():
-    order = fresh.order(cases.FreshPages(), flags=[settings.KEEP_HEAP])
+    order = fresh.order(cases.FreshPages(), request=Request(keeps_heap=True))
     (check,) = fresh.opened().alone([order])
     assert check.heap_bytes == pytest.approx(100e6, rel=0.25)
     (grown,) = fresh.opened().in_turns([dataclasses.replace(order, heap_bytes=check.heap_bytes)])

@@ -29,7 +29,7 @@ def found(tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
-        return dependencies.of_repository(tmp_path, name_at)
+        return dependencies.repository_dependencies(tmp_path, name_at)
 
     return in_files
 

@@ -13,7 +13,7 @@ from kernelwatch.reporting import published, standing_faults, stories, summaries
 from kernelwatch.results import axes
 from kernelwatch.results.operators import OperatorChange, Usage
 from kernelwatch.results.quantities import Thresholds
-from kernelwatch.results.runs import Side
+from kernelwatch.results.runs import StoredSide
 from kernelwatch.results.verdicts import Comparison, Verdict
 
 TIME = "message_passing.{}.track_time"
@@ -65,7 +65,7 @@ def test_a_regression_names_the_equivalent_call_that_is_faster():
     said = stories.sentences(story.steps[0], story, story.steps)
     assert f"On the CPU with torch 2.1, {way}." in said
     rows = list(judge.compare_points(*points[:2], Thresholds()))
-    assert f"    On the CPU, {way}" in summaries.of_comparison(rows, {}, "")
+    assert f"    On the CPU, {way}" in summaries.comparison_summary(rows, {}, "")
 
 
 def advice_for(told, call):
@@ -136,8 +136,8 @@ def test_a_repair_puts_the_old_error_before_the_arrow():
 
 def test_a_leak_that_every_release_has_is_a_finding():
     def held(count):
-        reading = Reading(floor=5e4, details={"calls": 3, "method": "counted allocations"})
-        return lambda id: (Side(id, reading, ((count,),)),)
+        reading = Reading(floor=5e4, calls=3, method="counted allocations")
+        return lambda id: (StoredSide(id, reading, ((count,),)),)
 
     leaks, tidy = (case(call, benchmark="message_passing.{}.track_held_memory") for call in "ab")
     _, found, told = history(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes")

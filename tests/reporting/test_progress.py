@@ -3,7 +3,7 @@ from kernelwatch.reporting import progress
 
 def test_a_log_gets_no_estimate_from_the_first_seconds(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
-    with progress.of_run("a to c", points=3, later_points=6) as tell:
+    with progress.run_progress("a to c", points=3, later_points=6) as tell:
         for spent in (5, 20, 60):
             tell(spent, 240)
     assert capsys.readouterr().err.splitlines() == [

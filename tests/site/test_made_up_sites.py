@@ -200,7 +200,7 @@ def test_fixes_failures_and_the_newest_release(tmp_path):
         (TIME, "g", "c"): ["unsupported"] + [1.0, 1.03] * 5,
     }
     site = site_of(tmp_path, series)
-    assert {one.headline for one in findings.of(site, site.histories[0])} == {
+    assert {one.headline for one in findings.leading_findings(site, site.histories[0])} == {
         "The forward+backward memory of spmm with a fell 100× between torch 1.11.0 and 1.13.1",
         "spmm with b was repaired between torch 1.7.1 and 1.9.0",
         "spmm with b stopped working between torch 2.13.0 and 2.16.0",
@@ -383,7 +383,7 @@ def test_an_entry_for_one_device_keeps_the_rest_of_its_machines(tmp_path, browse
     own = '[[machine]]\nname = "box"\ndevice = "cpu"\nwatts = 50\n'
     (tmp_path / "machines.toml").write_text(general + own)
     prices = costs.load(tmp_path)
-    assert prices.of("box", "cuda") == costs.Cost(2, 400)
+    assert prices.cost_of("box", "cuda") == costs.Cost(2, 400)
     write_pages(site_of(tmp_path, {(TIME, "g", "a"): [0.01]}, prices=prices), tmp_path)
     with visit(browser, tmp_path.as_uri()) as page:
         page.goto((tmp_path / "machines.html").as_uri())
@@ -394,7 +394,7 @@ def test_an_entry_for_one_device_keeps_the_rest_of_its_machines(tmp_path, browse
 def test_no_cell_of_a_spreadsheet_is_a_formula(name):
     definition = histories.Definition(name, "1", name, ["case"])
     one = Point({}, {name: point({name: number(1.0)}).tables["suite.track_it"]})
-    history = histories.History("box", "main", {"a": one})
+    history = histories.MachineHistory("box", "main", {"a": one})
     site = histories.Site("", None, {name: definition}, [history], [], [], costs.Costs())
     _, row = csv.reader(exports.to_csv(site, history).decode("utf-8-sig").splitlines(keepends=True))
     assert row[0] in (name, f"'{name}")
@@ -486,7 +486,7 @@ def on_two_machines(folder, benchmark, values, other_values):
 )
 def test_another_machine_narrows_a_step_down(tmp_path, benchmark, other_values, narrowed):
     site = on_two_machines(tmp_path, benchmark, [1e7] * 5 + [1e9] * 6, other_values)
-    (one,) = findings.of(site, site.histories[0])
+    (one,) = findings.leading_findings(site, site.histories[0])
     assert one.headline.endswith("between torch 2.0.1 and 2.5.1")
     assert ("Also seen on" in one.detail) == narrowed
     assert ("runner: 100× between torch 2.0.1 and 2.2.1." in one.detail) == narrowed
@@ -526,7 +526,7 @@ def test_a_matmul_and_its_ceiling_are_told_once(tmp_path):
         for row, value in zip(ROWS, (1e7, 1e8), strict=False)
     ]
     site = gather(tmp_path, stored)
-    (one,) = findings.of(site, site.histories[0])
+    (one,) = findings.leading_findings(site, site.histories[0])
     assert "float16 matmul rose 10×" in one.headline and "1 more case" in one.detail
     assert len(site.stories) == 1
 

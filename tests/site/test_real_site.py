@@ -320,7 +320,7 @@ DRAWN_ROWS = """() => [...document.querySelectorAll("[data-effect] tbody tr")].m
 def test_every_finding_is_drawn_on_the_upgrade_page_with_its_verdict(browser, published, site):
     upgrades, base = {}, published.as_uri()
     for history in (one for one in site.histories if one.axis != MAIN):
-        for one in findings.of(site, history):
+        for one in findings.leading_findings(site, history):
             ends = (one.lead.before.name, one.lead.after.name)
             upgrades.setdefault((history, *ends), []).append(one)
     wrong = [one for found in upgrades.values() for one in found if one.lead.is_wrong]
@@ -407,7 +407,7 @@ def test_one_finding_has_one_figure(browser, published, site):
     history, base = site.histories[0], published.as_uri()
     told = [
         (one, size[1])
-        for one in findings.of(site, history)
+        for one in findings.leading_findings(site, history)
         if (size := re.search(r"([\d.,]+×) between", one.headline))
     ]
     assert len(told) > 20

@@ -110,7 +110,7 @@ def _assert_same_in_compare(root, history, steps, spans):
 def _assert_same_on_the_front_page(site, history):
     picture = overview.build(site, history)
     rows = {r.operation: r.squares for r in picture.leading + picture.others} if picture else {}
-    for lead in (finding.lead for finding in findings.of(site, history)):
+    for lead in (finding.lead for finding in findings.leading_findings(site, history)):
         square = rows[stories.topic_and_rest(lead)[0]][
             list(history.points).index(lead.after.name) - 1
         ]

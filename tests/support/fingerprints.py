@@ -21,10 +21,12 @@ EXEMPT = {
     "redaction.py",
     "measure/cards.py",
     "measure/hardware.py",
-    "measure/host.py",
+    "measure/serving/host.py",
     "measure/libraries.py",
+    "measure/metrics.py",
     "measure/profiles.py",
     "measure/provenance.py",
+    "measure/serving/request.py",
     "measure/settings.py",
     "measure/suite.py",
     "measure/theoretical_peaks.py",
@@ -41,8 +43,8 @@ SOURCES = {
     ],
     "dtypes": [*_HARNESS, "workloads/dtypes/*.py"],
     "launches": [*_HARNESS, "workloads/launches/*.*", "workloads/spmm/case.py"],
-    "message_passing": [*_HARNESS, "workloads/message_passing/*.py", "workloads/dtypes/kernel.py"],
-    "reports": [*_HARNESS, "workloads/reports.py", "workloads/dtypes/kernel.py"],
+    "message_passing": [*_HARNESS, "workloads/message_passing/*.py", "workloads/checked_calls.py"],
+    "reports": [*_HARNESS, "workloads/reports.py", "workloads/checked_calls.py"],
     "allreduce": [*_HARNESS, "workloads/allreduce/*.py"],
 }
 # Users' operators have versions of their own, which cannot follow a change here. In their place,
@@ -53,7 +55,7 @@ OPERATORS = [
     "measure/users_code/long_runs.py",
     "workloads/operator*.py",
     "workloads/randomness.py",
-    "workloads/dtypes/kernel.py",
+    "workloads/checked_calls.py",
 ]
 WATCHED = [*SOURCES, "operators"]
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from unittest import mock
 
 from kernelwatch.engine import passes
-from kernelwatch.engine.cases import Call, Case, Side, Target
+from kernelwatch.engine.cases import Case, Side, StackFunction, Target
 from kernelwatch.measure import meters
 from kernelwatch.measure.record import metrics_of
+from kernelwatch.measure.serving.request import Request
 
 _PATH = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
 SIDE = Side("", Path(sys.executable), {"PYTHONPATH": os.pathsep.join(_PATH)})
@@ -31,18 +32,21 @@ def unpickled(text, env):
     return pickle.loads(base64.b64decode(text))
 
 
-def order(case, side=SIDE, flags=(), **env):
+def order(case, side=SIDE, request=None, **env):
     targets = tuple(Target(metric, None, "", metric) for metric in metrics_of(case))
     text = base64.b64encode(pickle.dumps(case)).decode()
-    make, load = Call.of(f"{__name__}:unpickled", text, env), Call.of("os:getpid")
-    return passes.Order(side, Case("", (), targets, make, load), targets, tuple(flags))
+    make, load = (
+        StackFunction.with_arguments(f"{__name__}:unpickled", text, env),
+        StackFunction.with_arguments("os:getpid"),
+    )
+    return passes.Order(side, Case("", (), targets, make, load), targets, request or Request())
 
 
-def measure(case, *flags, **env):
+def measure(case, request=None, **env):
     env = {"KERNELWATCH_ONE_SAMPLE": "1", **env}
     opened().workers.prepare([(SIDE, order(case).case)])  # before the variables are set
     with mock.patch.dict(os.environ, env):  # the limits are the host's
-        return opened().alone([order(case, flags=flags, **env)])[0].readings
+        return opened().alone([order(case, request=request, **env)])[0].readings
 
 
 def outcomes(readings):

@@ -3,11 +3,11 @@
 import random
 from pathlib import Path
 
-from kernelwatch.engine.cases import Call, Case, Side, Target
+from kernelwatch.engine.cases import Case, Side, StackFunction, Target
 from kernelwatch.engine.passes import Report
 from kernelwatch.measure.record import Reading, time_reading
 
-_NOTHING = Call.of("")
+_NOTHING = StackFunction.with_arguments("")
 
 
 def side(name, is_baseline=False):

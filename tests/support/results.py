@@ -9,22 +9,22 @@ import itertools
 from kernelwatch.analysis import history
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import runs
-from kernelwatch.results.runs import Ring, Run, Side
-from kernelwatch.results.verdicts import Check, Comparison, Verdict
-from kernelwatch.results.verdicts import Side as CheckedSide
+from kernelwatch.results.runs import Ring, Run, StoredSide
+from kernelwatch.results.verdicts import Check, CheckedSide, Comparison, Verdict
 
 BENCHMARK = "suite.track_it"
 _clock = itertools.count(1000, 1000)
 
 
 def number(value, *, one_sample=False, **provenance):
-    details = {"one_sample": True} if one_sample else {}
-    return lambda id: (Side(id, Reading(details=details, provenance=provenance), ((value,),)),)
+    return lambda id: (
+        StoredSide(id, Reading(one_sample=one_sample, provenance=provenance), ((value,),)),
+    )
 
 
 def gap(outcome, reason="because", **provenance):
     reading = Reading(outcome=Outcome(outcome), reason=reason, provenance=provenance)
-    return lambda id: (Side(id, reading),)
+    return lambda id: (StoredSide(id, reading),)
 
 
 def turns(seconds, rounds=6, scatter=0.0, draw=None):
@@ -36,8 +36,8 @@ def turns(seconds, rounds=6, scatter=0.0, draw=None):
 
 def paired(seconds, baseline=1e-3, fingerprint="a", rounds=6, scatter=0.0, draw=None, **provenance):
     def sides(id):
-        own = Side(id, Reading(provenance=provenance), turns(seconds, rounds, scatter, draw))
-        return Side(f"{fingerprint}@0", Reading(), turns(baseline, rounds), fingerprint), own
+        own = StoredSide(id, Reading(provenance=provenance), turns(seconds, rounds, scatter, draw))
+        return StoredSide(f"{fingerprint}@0", Reading(), turns(baseline, rounds), fingerprint), own
 
     return sides
 
@@ -59,7 +59,9 @@ def run_of(results, id="a" * 40, version="1", machine="box", unit="", date=0):
 
 def checked(times, case=(BENCHMARK, ("a",)), rounds=16, machine="box", **noise):
     """One ring of the points that `times` has."""
-    sides = tuple(Side(id, Reading(), turns(time, rounds, **noise)) for id, time in times.items())
+    sides = tuple(
+        StoredSide(id, Reading(), turns(time, rounds, **noise)) for id, time in times.items()
+    )
     return Run(runs.CHECK, next(_clock), setup(machine), {}, (Ring(*case, "1", "seconds", sides),))
 
 

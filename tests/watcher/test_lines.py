@@ -3,7 +3,7 @@ import os
 import torch
 
 from kernelwatch.measure.users_code.files import UsersFiles
-from kernelwatch.watcher.messages import Order, Profiling, Report
+from kernelwatch.watcher.messages import Profiling, TurnOrder, TurnReport
 from kernelwatch.watcher.profiling import Profiler
 
 
@@ -14,8 +14,8 @@ def test_an_operator_has_its_line_also_in_the_backward_pass(device):
         out = layer(index)
         out.sum().backward()
 
-    files, report = UsersFiles([os.path.dirname(__file__)]), Report()
-    profiler = Profiler(Order(1, profiling=Profiling.LINES), 0, files, "")
+    files, report = UsersFiles([os.path.dirname(__file__)]), TurnReport()
+    profiler = Profiler(TurnOrder(1, profiling=Profiling.LINES), 0, files, "")
     step()
     profiler.finish(report, 1)
     line = f"test_lines.py:{step.__code__.co_firstlineno + 1}"

@@ -11,7 +11,7 @@ from support.cases import Drawing, Sabotaged
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads import graphs
 from kernelwatch.workloads.spmm import backends, reference
-from kernelwatch.workloads.spmm.case import SpmmCase, Step
+from kernelwatch.workloads.spmm.case import SpmmCalls, SpmmCase
 from kernelwatch.workloads.spmm.half_precision import HubCase
 from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Problem, Published
@@ -56,7 +56,7 @@ def test_the_reference_is_the_dense_product_and_its_gradients(drawn):
 @pytest.mark.parametrize("backend", backends.NAMES)
 @given(drawn=inputs)
 def test_backends_handle_rectangles_duplicates_and_empty_rows(backend, drawn):
-    step = Step(backends.load(backend)(drawn.matrix), drawn)
+    step = SpmmCalls(backends.load(backend)(drawn.matrix), drawn)
     assert step.verify_training(reference.product(drawn.matrix, drawn.dense)).relative < 1e-5
 
 
@@ -109,7 +109,7 @@ def test_a_missing_gpu_is_an_outcome():
 def test_the_published_values_are_reproduced_and_others_are_not():
     problem = PROBLEMS["uniform-n60k-e50k-w200"]
     drawn = problem.inputs("cpu")
-    step = Step(backends.load("torch_composed")(drawn.matrix), drawn)
+    step = SpmmCalls(backends.load("torch_composed")(drawn.matrix), drawn)
     assert step.reproduce(problem.published) == pytest.approx(1653.479, rel=1e-5)
     with pytest.raises(NoNumber, match="is published"):
         step.reproduce(Published(1653.6, problem.published.gradient_ends))

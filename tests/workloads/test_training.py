@@ -3,7 +3,7 @@ import torch
 
 from kernelwatch.measure import accuracy
 from kernelwatch.workloads.spmm import ablation, reference
-from kernelwatch.workloads.spmm.case import Step
+from kernelwatch.workloads.spmm.case import SpmmCalls
 from kernelwatch.workloads.spmm.problems import Problem
 from kernelwatch.workloads.training import case, layers
 
@@ -23,5 +23,7 @@ def test_every_backend_trains_the_same_network(model, backend, monkeypatch):
 @pytest.mark.parametrize("variant", ablation.VARIANTS)
 def test_every_ablation_is_still_right(device, variant):
     inputs = Problem("blocks", 700, 9000, 20).inputs(device)
-    step = Step(ablation.AblationCase(device, "any", variant).preparer()(inputs.matrix), inputs)
+    step = SpmmCalls(
+        ablation.AblationCase(device, "any", variant).preparer()(inputs.matrix), inputs
+    )
     assert step.verify_training(reference.product(inputs.matrix, inputs.dense)).relative < 1e-6

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from kernelwatch import NoNumber, Operator
-from kernelwatch.workloads.dtypes.kernel import Uncheckable
+from kernelwatch.workloads.checked_calls import Uncheckable
 from kernelwatch.workloads.operator_steps import OperatorStepCase
 
 

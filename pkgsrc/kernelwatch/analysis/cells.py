@@ -14,17 +14,13 @@ from kernelwatch.analysis.network import Edge, Network, Node
 from kernelwatch.measure.record import LONG_RUN, PROFILE, Outcome, Reading
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import (
-    CALLS,
-    METHOD,
-    ONE_SAMPLE,
     UNKNOWN_METHOD,
-    VARIANT,
     Cell,
     Pairing,
     Profile,
 )
 from kernelwatch.results.quantities import Quantity
-from kernelwatch.results.runs import Ring, Round, Side
+from kernelwatch.results.runs import Ring, Samples, StoredSide
 
 _REPEATED = 2  # crashes in a row that outweigh earlier numbers
 _SHARED_ROUNDS = 3  # that every time has
@@ -37,16 +33,16 @@ class _Group:
 
     point: str
     kind: tuple[object, ...]
-    members: list[tuple[Ring, Side]] = field(default_factory=list)
+    members: list[tuple[Ring, StoredSide]] = field(default_factory=list)
     newest: int = 0
 
-    def admits(self, kind: tuple[object, ...], side: Side) -> bool:
+    def admits(self, kind: tuple[object, ...], side: StoredSide) -> bool:
         origins = (member.reading.provenance for _, member in self.members[-3:])
         agree = (provenance_diff.agree(origin, side.reading.provenance) for origin in origins)
         return kind == self.kind and all(agree)
 
 
-def of(rings: Sequence[Ring], unit: str) -> dict[str, Cell]:
+def fit_rings(rings: Sequence[Ring], unit: str) -> dict[str, Cell]:
     """By point. The rings are of one version, and in the order of their measuring."""
     groups: dict[str, list[_Group]] = defaultdict(list)
     failures: dict[str, list[tuple[int, Reading]]] = defaultdict(list)
@@ -81,18 +77,19 @@ def of(rings: Sequence[Ring], unit: str) -> dict[str, Cell]:
 
 
 def _is_paired(ring: Ring, unit: str) -> bool:
-    if len(ring.sides) < 2 or Quantity.of(unit).repeatable:
+    if len(ring.sides) < 2 or Quantity.from_unit(unit).repeatable:
         return False
     numbers = [[statistics.median(one) for one in side.rounds] for side in ring.sides]
     if ring.stated or not all(side and min(side) > 0 for side in numbers):
         return bool(ring.stated)
     # A count that never varies needs no statistics.
-    return Quantity.of(unit) is Quantity.TIME or any(min(side) < max(side) for side in numbers)
+    return Quantity.from_unit(unit) is Quantity.TIME or any(
+        min(side) < max(side) for side in numbers
+    )
 
 
-def _group_for(known: list[_Group], side: Side, is_paired: bool) -> _Group:
-    details = side.reading.details
-    kind = (is_paired, not is_paired and details.get(ONE_SAMPLE), *_ways(side.reading))
+def _group_for(known: list[_Group], side: StoredSide, is_paired: bool) -> _Group:
+    kind = (is_paired, not is_paired and side.reading.one_sample, *_ways(side.reading))
     group = next((one for one in reversed(known) if one.admits(kind, side)), None)
     if not group:
         known.append(group := _Group(side.point, kind))
@@ -100,21 +97,24 @@ def _group_for(known: list[_Group], side: Side, is_paired: bool) -> _Group:
 
 
 def _ways(reading: Reading) -> list[str]:
-    details = reading.details
     # Resident memory spanned fewer calls where they were slow, and a leak grows with them.
-    calls = f"over {details[CALLS]} calls" if CALLS in details and METHOD not in details else ""
-    return [str(way) for way in (details.get(METHOD), details.get(VARIANT), calls) if way]
+    calls = (
+        f"over {reading.calls} calls" if reading.calls is not None and not reading.method else ""
+    )
+    return [str(way) for way in (reading.method, reading.variant, calls) if way]
 
 
 def _edges(paired: Sequence[tuple[Ring, list[Node]]], *, of_growth: bool = False) -> list[Edge]:
     """Rounds that two runs both hold, as a resumed one and the one before it do, count once."""
-    pooled: dict[tuple[Node, Node, bool, bool], Counter[tuple[Round, Round, int]]] = {}
+    pooled: dict[tuple[Node, Node, bool, bool], Counter[tuple[Samples, Samples, int]]] = {}
     stated: dict[tuple[object, ...], Edge] = {}
     for ring, nodes in paired:
         if ring.stated:
             # The level may have been rescaled since the ratio was measured.
             key = (*nodes, dataclasses.replace(ring.stated, first_seconds=0))
-            stated[key] = Edge(nodes[0], nodes[1], ratios.of_stated(ring.stated), busy=ring.busy)
+            stated[key] = Edge(
+                nodes[0], nodes[1], ratios.estimate_from_stated(ring.stated), busy=ring.busy
+            )
             continue
         kind = (ring.busy, _is_long_run(ring.sides[-1].reading) and not of_growth)
         for (a, old), (b, new) in itertools.combinations(zip(nodes, ring.sides, strict=True), 2):
@@ -132,13 +132,15 @@ def _edges(paired: Sequence[tuple[Ring, list[Node]]], *, of_growth: bool = False
     measured = []
     for (a, b, busy, long_run), known in pooled.items():
         if found := list(known.elements()):
-            estimate = ratios.of_rounds([one[:2] for one in found], busy=busy, long_run=long_run)
+            estimate = ratios.estimate_from_rounds(
+                [one[:2] for one in found], busy=busy, long_run=long_run
+            )
             measured.append(Edge(a, b, estimate, statistics.fmean(2 / n for *_, n in found), busy))
     return [edge for edge in (*stated.values(), *measured) if edge.before != edge.after]
 
 
 def _is_long_run(reading: Reading) -> bool:
-    return reading.details.get(METHOD) == LONG_RUN
+    return reading.method == LONG_RUN
 
 
 def _fits(edges: list[Edge]) -> dict[Node, tuple[int, Network]]:
@@ -196,8 +198,8 @@ def _first_seconds(ring: Ring) -> float:
     )
 
 
-def _rounds(members: Sequence[tuple[Ring, Side]]) -> list[Round]:
-    known: Counter[Round] = Counter()
+def _rounds(members: Sequence[tuple[Ring, StoredSide]]) -> list[Samples]:
+    known: Counter[Samples] = Counter()
     for _, side in members:
         known |= Counter(side.rounds)
     return list(known.elements())
@@ -218,13 +220,13 @@ def _cell(
         values = tuple(statistics.median(one) for _, side in group.members for one in side.rounds)
     measured = paired[0].seconds if paired else statistics.median(values)
     details = {key: value for reading in readings for key, value in reading.details.items()}
-    if paired:
-        details.pop(ONE_SAMPLE, None)
     if RANKS in details:
         details[RANKS] = [share * measured for share in _shares_of_ranks(group)]
     # The process that checked the case has imported the most, and a stored check names too much.
     alone = [side.reading for ring, side in group.members if ring.sides[0].fingerprint]
     reading = dataclasses.replace((alone or readings)[-1], value=measured, details=details)
+    if paired:
+        reading = dataclasses.replace(reading, one_sample=False)
     return Cell(
         max(measured, reading.floor) if reading.floor else measured,
         reading,
@@ -259,7 +261,7 @@ def _leading(cells: list[Cell], groups: list[_Group], failures: list[tuple[int, 
 
     def rank(pair: tuple[Cell, _Group]) -> tuple[object, ...]:
         cell, group = pair
-        is_known = cell.reading.details.get(METHOD) != UNKNOWN_METHOD
+        is_known = cell.reading.method != UNKNOWN_METHOD
         is_quiet = bool(cell.pairing and not cell.pairing.busy)
         return not cell.one_sample, bool(cell.pairing), is_quiet, is_known, group.newest
 
@@ -272,6 +274,6 @@ def _leading(cells: list[Cell], groups: list[_Group], failures: list[tuple[int, 
     is_proven = len(faults) >= _REPEATED or any(one is not Outcome.CRASHED for one in faults)
     if not cells or is_proven or (failed and not careful):
         reading = (failed or since)[-1]
-        return Cell(None, reading, basis=str(reading.details.get(VARIANT, "")))
+        return Cell(None, reading, basis=reading.variant)
     first, *others = (cell for cell, _ in ranked)
     return dataclasses.replace(first, others=tuple(others), failed_too=next(iter(failed), None))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from kernelwatch.analysis.series import Sample, Series
-from kernelwatch.results.points import METHOD, Cell
+from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, floor_of
 
 Array = NDArray[np.float64]
@@ -41,7 +41,7 @@ def usual_noise(machines: Iterable[Series]) -> float:
     timings = (
         [sample.cell.value for sample in one.samples if sample.cell.value is not None]
         for one in machines
-        if Quantity.of(one.unit) is Quantity.TIME
+        if Quantity.from_unit(one.unit) is Quantity.TIME
     )
     found = [_scatter(np.log(values)) for values in timings if len(values) > 1 and min(values) > 0]
     return (
@@ -59,7 +59,7 @@ def levelled(
     if len(set(values)) > 1:
         # A count can be zero or negative. Lifted, the series has ratios again.
         lift = 0 if min(values) > 0 else min(abs(value) for value in values if value) - min(values)
-        repeatable = Quantity.of(series.unit).repeatable
+        repeatable = Quantity.from_unit(series.unit).repeatable
         lifted = levels([v + lift for v in values], factor, usual=usual, repeatable=repeatable)
         # A newest point at which everything fell does not show that it ends where it began.
         if not (lifted[-1].first == len(numbers) - 1 and numbers[-1].id in common_falls):
@@ -68,7 +68,7 @@ def levelled(
     cells = {}
     for level in found:
         for sample in numbers[level.first : level.last + 1]:
-            reading = sample.cell.reading.with_details(**{METHOD: _LEVEL})
+            reading = dataclasses.replace(sample.cell.reading, method=_LEVEL)
             reading = dataclasses.replace(reading, value=level.value)
             cells[sample.id] = Cell(level.value, reading, (level.value,), _LEVEL)
     worked = [False, *(sample.cell.value is not None for sample in series.samples), False]

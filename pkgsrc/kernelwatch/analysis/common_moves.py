@@ -54,7 +54,7 @@ def _have_risen(ratios: list[float], factor: float) -> bool:
 def _ratios_by_point(everything: Iterable[Series]) -> dict[str, list[float]]:
     ratios = defaultdict(list)
     for series in everything:
-        if Quantity.of(series.unit) is not Quantity.TIME:
+        if Quantity.from_unit(series.unit) is not Quantity.TIME:
             continue
         times = [(sample.id, sample.cell.value) for sample in series.samples if sample.cell.value]
         for (_, before), (id, after) in itertools.pairwise(times):

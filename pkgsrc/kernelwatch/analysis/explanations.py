@@ -19,7 +19,7 @@ def timed_with(benchmark: str) -> str:
     return re.sub(r"(?:peak_|held_)?memory$|device_time$", "time", benchmark)
 
 
-def of(
+def operator_changes(
     judged: Judgement, ids: tuple[str, str], timed: Sequence[Cell], unit: str
 ) -> tuple[OperatorChange, ...]:
     """By the profiles of the changed cells, or else of the `timed` cells of the same call."""
@@ -52,8 +52,8 @@ def between(
 
     Each side has one profile or several, whose shares divide its `seconds`.
     """
-    is_time = Quantity.of(unit) is Quantity.TIME
-    if not all(profiles) or not (is_time or Quantity.of(unit) is Quantity.MEMORY):
+    is_time = Quantity.from_unit(unit) is Quantity.TIME
+    if not all(profiles) or not (is_time or Quantity.from_unit(unit) is Quantity.MEMORY):
         return ()
     names = sorted({name for side in profiles for one in side for name in one["operators"]})
     lines = {k: v for side in profiles for one in side for k, v in one.get("lines", {}).items()}

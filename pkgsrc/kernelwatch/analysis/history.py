@@ -51,7 +51,7 @@ def _of_place(stored: list[Run], dates: dict[str, int], known: Mapping[str, Any]
                     _note(points, side.point, ring, run, dates, known.get(name, {}))
     units = {name: table.unit for p in points.values() for name, table in p.tables.items()}
     for (name, version, params), rings in _in_order(cases, known):
-        for point, cell in cells.of(rings, units.get(name, "")).items():
+        for point, cell in cells.fit_rings(rings, units.get(name, "")).items():
             if (table := points[point].tables[name]).version == version:
                 table.cells[params] = cell
     for one in points.values():
@@ -120,7 +120,7 @@ def _mark_wrong(point: Point) -> None:
     }
     for name, table in point.tables.items() if wrong else ():
         for params, cell in (
-            table.cells.items() if Quantity.of(table.unit) is Quantity.ERROR else ()
+            table.cells.items() if Quantity.from_unit(table.unit) is Quantity.ERROR else ()
         ):
             if (suite_of(name), params) in wrong:
                 table.cells[params] = dataclasses.replace(cell, wrong=True)

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import LONG_TURNS, NO_CUDA, Outcome
-from kernelwatch.results.points import HELD, METHOD, VARIANT, Cell, Params, Point, is_unobtainable
+from kernelwatch.results.points import HELD, Cell, Params, Point, is_unobtainable
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 from kernelwatch.results.verdicts import Verdict
 
@@ -50,7 +51,7 @@ def compare(
     for old, new in itertools.product((before, *before.others), (after, *after.others)):
         if not _obstacle(old, new, unit):
             judged = _by_numbers(old, new, unit, thresholds)
-            if benchmark.endswith("first_call_time") and judged.reach**2 > _WIDEST:
+            if metric_of(benchmark).is_first_call and judged.reach**2 > _WIDEST:
                 return judged._replace(verdict=Verdict.INCONCLUSIVE, interval=None)
             return _in_the_long_run(judged, old, new, thresholds)
     return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=_obstacle(before, after, unit))
@@ -73,14 +74,16 @@ def _by_outcomes(before: Cell, after: Cell, benchmark: str) -> Judgement:
 
 
 def _other_variant(old: Cell, new: Cell) -> str:
-    first, second = (cell.reading.details.get(VARIANT) for cell in (old, new))
+    first, second = (cell.reading.variant for cell in (old, new))
     return f"only one side ran {first or second}" if first != second else ""
 
 
 def _obstacle(old: Cell, new: Cell, unit: str) -> str:
     if variant := _other_variant(old, new):
         return variant
-    if Quantity.of(unit) is Quantity.TIME and not (old.basis and new.basis and _is_sure(old, new)):
+    if Quantity.from_unit(unit) is Quantity.TIME and not (
+        old.basis and new.basis and _is_sure(old, new)
+    ):
         return UNPAIRED
     fits = {id(cell.pairing.fit) for cell in (old, new) if cell.pairing}
     if old.basis == new.basis and len(fits) < 2:
@@ -90,7 +93,7 @@ def _obstacle(old: Cell, new: Cell, unit: str) -> str:
 
 def _is_sure(*cells: Cell) -> bool:
     """A time without turns counts only as the level that a detector has found in a long series."""
-    return all(cell.pairing or METHOD in cell.reading.details for cell in cells)
+    return all(cell.pairing or cell.reading.method for cell in cells)
 
 
 def _by_numbers(old: Cell, new: Cell, unit: str, thresholds: Thresholds) -> Judgement:
@@ -152,7 +155,7 @@ def _span(cell: Cell, unit: str) -> tuple[float, float, float]:
     Counted memory has had its own floor, which is lower than that of a plain benchmark.
     """
     assert cell.value is not None
-    has_own = Quantity.of(unit) is Quantity.MEMORY and METHOD in cell.reading.details
+    has_own = Quantity.from_unit(unit) is Quantity.MEMORY and cell.reading.method
     floor = max(cell.reading.floor, 0 if has_own else floor_of(unit)) or -math.inf
     ordered, cut = sorted(cell.values), len(cell.values) // 5
     return max(ordered[cut], floor), max(cell.value, floor), max(ordered[-1 - cut], floor)

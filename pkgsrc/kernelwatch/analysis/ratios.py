@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelwatch.results.runs import Round, Stated
+from kernelwatch.results.runs import Samples, Stated
 
 # Standard deviations of a log ratio: of a turn where too few tell, of two processes' luck apart
 # from their turns, of a round that took none, and the least of a round on a busy machine.
@@ -34,7 +34,9 @@ class Estimate:
         return low, ratio, high
 
 
-def of_round(before: Round, after: Round, *, long_run: bool = False) -> tuple[float, float]:
+def round_log_ratio(
+    before: Samples, after: Samples, *, long_run: bool = False
+) -> tuple[float, float]:
     """The log ratio, from each turn against the one beside it, and the scatter to expect of it."""
     # A coarse timer of the user's may read zero.
     logs = [math.log(b / a) for a, b in zip(before, after, strict=False) if a > 0 and b > 0]
@@ -54,20 +56,20 @@ def spread_of_turns(logs: Sequence[float]) -> float:
     return unbiased * statistics.median(abs(log - middle) for log in logs)
 
 
-def level(turns: Round, *, long_run: bool) -> float:
+def level(turns: Samples, *, long_run: bool) -> float:
     return statistics.fmean(turns) if long_run else statistics.median(turns)
 
 
-def growths(turns: Round) -> Round:
+def growths(turns: Samples) -> Samples:
     """Each turn of the second half against its place in the first, scaled to the whole run."""
     half = len(turns) // 2
     return tuple((b / a) ** 2 for a, b in zip(turns[:half], turns[half:], strict=False) if a and b)
 
 
-def of_rounds(
-    rounds: Sequence[tuple[Round, Round]], *, busy: bool = False, long_run: bool = False
+def estimate_from_rounds(
+    rounds: Sequence[tuple[Samples, Samples]], *, busy: bool = False, long_run: bool = False
 ) -> Estimate:
-    each = [of_round(*pair, long_run=long_run) for pair in rounds]
+    each = [round_log_ratio(*pair, long_run=long_run) for pair in rounds]
     foreseen = statistics.median(scatter for _, scatter in each)
     turns = statistics.median(min(map(len, pair)) for pair in rounds)
     is_a_guess = foreseen == _WITHOUT_TURNS or (turns < ENOUGH_TURNS and not long_run)
@@ -92,7 +94,7 @@ def pooled(log_ratios: Sequence[float], foreseen: float, *, is_a_guess: bool = F
     return Estimate(statistics.fmean(kept), variance, freedom, count)
 
 
-def of_stated(stated: Stated) -> Estimate:
+def estimate_from_stated(stated: Stated) -> Estimate:
     quantile = student(int(min(stated.freedom, _MOST_FREEDOM)), stated.risk)
     variance = max((math.log(stated.high / stated.low) / 2 / quantile) ** 2, _LEAST_VARIANCE)
     return Estimate(math.log(stated.ratio), variance, stated.freedom, stated.rounds)

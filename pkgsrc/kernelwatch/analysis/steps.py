@@ -81,7 +81,7 @@ class Step:
     def operators(self) -> tuple[OperatorChange, ...]:
         ids = (self.before.id, self.after.id)
         timed = [s.cell for s in self.timed.samples if s.id in ids] if self.timed else []
-        return explanations.of(self.judged, ids, timed, self.series.unit)
+        return explanations.operator_changes(self.judged, ids, timed, self.series.unit)
 
     @property
     def added(self) -> float:
@@ -108,7 +108,7 @@ def find(everything: Sequence[Series], thresholds: Thresholds) -> list[Step]:
         timed = by_case.get((explanations.timed_with(one.benchmark), *place))
         for step in _Walk(one, samples, common, thresholds).steps():
             cell_of = partial(cell_at, step.after.id, place[1:])
-            way = ways_round.of(one.benchmark, one.params, cell_of)
+            way = ways_round.best_way_round(one.benchmark, one.params, cell_of)
             way = way if step.judged.verdict.is_worse else None
             found.append(dataclasses.replace(step, retired=retired, timed=timed, way_round=way))
     return found
@@ -129,7 +129,7 @@ def _judgeable(
         usual = change_points.usual_noise(found)
         moves = common_moves.by_environment(found, thresholds.factor("seconds"))
         for one in found:
-            is_time = Quantity.of(one.unit) is Quantity.TIME
+            is_time = Quantity.from_unit(one.unit) is Quantity.TIME
             common = moves[one.environment] if is_time else CommonMoves()
             samples = change_points.levelled(one, thresholds.factor(one.unit), usual, common.falls)
             yield one, samples, common
@@ -184,7 +184,7 @@ class _Walk:
         found = []
         last: dict[object, Sample] = {}
         for sample in self._samples:
-            variant = sample.cell.reading.details.get(points.VARIANT)
+            variant = sample.cell.reading.variant
             before, last[variant] = last.get(variant, sample), sample
             if before.cell.reading.outcome is not sample.cell.reading.outcome:
                 judged = self._compare(before, sample)

@@ -46,7 +46,7 @@ class LaterGain:
     factor: float | None  # None where the replacement was not seen to do better
 
 
-def of(
+def best_way_round(
     benchmark: str, params: Params, cell_of: Callable[[str, Params], Cell | None]
 ) -> WayRound | None:
     """The best. Times count only if they took turns, and their intervals lie apart."""
@@ -68,27 +68,32 @@ def of(
     return WayRound(best.measured_as, factor, plain(params)[0], best)
 
 
-def drawbacks(way: WayRound, of: Series, point: str, measured: Iterable[Series]) -> list[Drawback]:
-    """Where a replacement for `of` at that point loses time: the worst case of each device.
+def drawbacks(
+    way: WayRound, original: Series, point: str, measured: Iterable[Series]
+) -> list[Drawback]:
+    """Where a replacement for `original` at that point loses time: the worst case of each device.
 
     On its own device only that point counts. On another, any does, as a GPU has few of them.
     """
     if not way.factor:
         return []  # any time is better than a wrong result
-    suite, _, method = of.benchmark.rpartition(".")
+    suite, _, method = original.benchmark.rpartition(".")
     timed = f"{suite}.{_TIME_OF.get(method, method)}"
-    rival = _case_of(way.replacement, timed, of.params)
+    rival = _case_of(way.replacement, timed, original.params)
     originals: dict[tuple[str, str, str], Cell] = {}
     replaced: dict[tuple[str, str, str], Cell] = {}
     for one in measured:
-        for (benchmark, params), cells in (((timed, of.params), originals), (rival, replaced)):
+        for (benchmark, params), cells in (
+            ((timed, original.params), originals),
+            (rival, replaced),
+        ):
             if one.benchmark == benchmark and one.params[1:] == params[1:]:
                 device = plain(one.params)[0]
                 cells.update({(device, one.machine, s.name): s.cell for s in one.samples})
     worst: dict[str, Drawback] = {}
     for place in sorted(originals.keys() & replaced.keys()):
         (device, machine, name), old, new = place, originals[place], replaced[place]
-        counts = device != way.device or (machine, name) == (of.machine, point)
+        counts = device != way.device or (machine, name) == (original.machine, point)
         if counts and old.value and new.value and _beats(old, new, timed):
             found = Drawback(device, name, new.value / old.value)
             worst[device] = max(found, worst.get(device, found), key=lambda one: one.factor)
@@ -96,15 +101,18 @@ def drawbacks(way: WayRound, of: Series, point: str, measured: Iterable[Series])
 
 
 def later_gain(
-    way: WayRound, of: Series, at: Sample, measured: Iterable[Series]
+    way: WayRound, original: Series, at: Sample, measured: Iterable[Series]
 ) -> LaterGain | None:
     """A later release may have changed the replacement too. None if it has no number there."""
-    rival = (*_case_of(way.replacement, of.benchmark, of.params), of.machine)
+    rival = (
+        *_case_of(way.replacement, original.benchmark, original.params),
+        original.machine,
+    )
     its_series = (one for one in measured if (one.benchmark, one.params, one.machine) == rival)
     other = next((s.cell for one in its_series for s in one.samples if s.id == at.id), None)
     if not other or not other.value or not at.cell.value:
         return None
-    is_better = _beats(other, at.cell, of.benchmark)
+    is_better = _beats(other, at.cell, original.benchmark)
     return LaterGain(at.name, at.cell.value / other.value if is_better else None)
 
 

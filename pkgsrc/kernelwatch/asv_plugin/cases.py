@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.engine.cases import Call, Case, Target
+from kernelwatch.engine.cases import Case, StackFunction, Target
 from kernelwatch.errors import UserError
-from kernelwatch.measure import libraries, settings
+from kernelwatch.measure import libraries
+from kernelwatch.measure.serving import request
 from kernelwatch.project import user_files
 from kernelwatch.project.releases import Release
 from kernelwatch.results import points
@@ -31,7 +32,7 @@ def cases_of(
     found: dict[str, Case] = {}
     for name, entry in sorted(benchmarks.items()):
         grid = list(itertools.product(*entry["params"]))
-        target = Target(name, entry["version"], entry["unit"], entry.get("metric", settings.PLAIN))
+        target = Target(name, entry["version"], entry["unit"], entry.get("metric", request.PLAIN))
         chosen = benchmarks.benchmark_selection.get(name)
         for index in range(len(grid)) if chosen is None or not entry["params"] else chosen:
             key = points.case_name(
@@ -39,8 +40,12 @@ def cases_of(
             )
             if key not in found:
                 identity = f"{name}-{index}" if entry["params"] else name
-                make = Call.of(f"{_IN_THE_STACK}:case_of", str(folder), identity, attributes)
-                load = Call.of(f"{_IN_THE_STACK}:load", str(folder), _module(entry))
+                make = StackFunction.with_arguments(
+                    f"{_IN_THE_STACK}:case_of", str(folder), identity, attributes
+                )
+                load = StackFunction.with_arguments(
+                    f"{_IN_THE_STACK}:load", str(folder), _module(entry)
+                )
                 case = Case(
                     key, grid[index], (), make, load, imports_itself=launch_method == "spawn"
                 )

@@ -65,7 +65,7 @@ def compare(stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **op
     machine = _with_best_evidence(by_machine, rows, Counter(point.machine for point in stored))
     _print(conf, by_machine[machine], None, options)
     if others := {name: found for name, found in rows.items() if name != machine}:
-        lines = summaries.of_other_machines(rows[machine], others, _param_names(conf))
+        lines = summaries.other_machines_summary(rows[machine], others, _param_names(conf))
         terminal.print_lines([*lines, f"--machine chooses another: {', '.join(others)}"])
 
 
@@ -186,7 +186,7 @@ def _print(
     releases = [repo.releases.find(id) for id in ids]
     old, new = (row.name if row else id[:8] for row, id in zip(releases, ids, strict=True))
     rows, title = [row for _, row in named], f"{old} → {new} on {pairs[0][0].machine}"
-    summary = summaries.of_comparison(rows, _param_names(conf), title)
+    summary = summaries.comparison_summary(rows, _param_names(conf), title)
     terminal.print_lines(["", *summary, *_also_changed(rows, (old, new), axes.between(*releases))])
     return {row.judged.verdict for row in rows}
 

@@ -66,7 +66,9 @@ class Explorer:
                     tables[name] = dataclasses.replace(point.tables[name], cells={})
                 tables[name].cells[params] = cell
             if not (machine := folder / point.machine / "machine.json").exists():
-                files.write_json(machine, {**machines.of(point.header), "version": 1})
+                files.write_json(
+                    machine, {**machines.machine_in_header(point.header), "version": 1}
+                )
             for at, (line, tables) in enumerate(lines.items()):
                 params = point.header["params"] | ({_PARAMETER: line} if self._current else {})
                 rows = {name: asv_files.row_of(table, {}) for name, table in tables.items()}

@@ -35,7 +35,7 @@ def _as_our_errors() -> Iterator[None]:
         raise UserError(str(error)) from None
 
 
-class History:
+class AsvProject:
     """asv's log goes to stderr. `project` may be the folder that stands in for a history."""
 
     def __init__(

@@ -20,9 +20,9 @@ from kernelwatch.engine import batches, needs, passes
 from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.cases import Case, Side
 from kernelwatch.engine.journal import Journal
-from kernelwatch.engine.needs import Plan, Stored
+from kernelwatch.engine.needs import RoundPlan, Stored
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import Trial
+from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware, settings
@@ -37,7 +37,7 @@ _FEW_TIMES = 30
 
 
 @dataclass(frozen=True)
-class Request:
+class PointToMeasure:
     """One point in one environment."""
 
     id: str  # empty with `-E existing`
@@ -46,7 +46,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     quick: bool = False
     profile: bool = False
     rounds: int = 1  # a factor on their number
@@ -58,7 +58,7 @@ class Batch:
     """A ring of points, once it has been measured."""
 
     run: Run
-    trials: list[Trial]
+    trials: list[CaseProgress]
     profiles: dict[tuple[str, str], bytes]  # Python's, by point and benchmark
 
 
@@ -67,7 +67,7 @@ class Measurer:
     conf: Any
     env: Any
     setup: dict[str, Any]
-    options: Options
+    options: RunOptions
     runs: list[Run] = field(default_factory=list)  # with those of `--dry-run` and `--skip-save`
     errors: list[str] = field(default_factory=list)
     is_interrupted: bool = False
@@ -91,7 +91,7 @@ class Measurer:
         ]
         return history.points_of(known, store.definitions(Path(self.conf.results_dir)))
 
-    def measure(self, requests: Sequence[Request]) -> Iterator[Batch]:
+    def measure(self, requests: Sequence[PointToMeasure]) -> Iterator[Batch]:
         """The newest first. An interruption ends it, once that ring is stored."""
         by_id = {request.id: request for request in requests}
         if not isinstance(self.env, StackEnvironment):
@@ -102,7 +102,7 @@ class Measurer:
         rows, ids = releases.load(project), [id for id in by_id if id not in same]
         pinned = runtime.stack_of(project, rows.pinned.id)
         done: set[str] = set()
-        for ring in batches.of(ids, lambda id: runtime.stack_of(project, id), pinned):
+        for ring in batches.rings_of_points(ids, lambda id: runtime.stack_of(project, id), pinned):
             selection = {}
             for id in reversed(ring):
                 try:
@@ -122,7 +122,7 @@ class Measurer:
         for journal in self._journals:
             journal.discard()
 
-    def _same_code(self, requests: Sequence[Request]) -> dict[str, str]:
+    def _same_code(self, requests: Sequence[PointToMeasure]) -> dict[str, str]:
         """Commits that leave the code under test alone, each with the one that stands for it."""
         project, first = self.env.project, dict[object, str]()
         rows, same = releases.load(project), {}
@@ -136,7 +136,7 @@ class Measurer:
     def _ring(
         self,
         selection: dict[Side, list[Case]],
-        requests: dict[str, Request],
+        requests: dict[str, PointToMeasure],
         same: dict[str, str],
         share: tuple[int, int],
     ) -> Iterator[Batch]:
@@ -152,13 +152,13 @@ class Measurer:
         with tempfile.TemporaryDirectory() as scratch, passes.opened() as opened:
             paths: dict[tuple[str, str], Path] = {}
 
-            def flags(side: Side, case: Case) -> list[str]:
+            def cprofile_file(side: Side, case: Case) -> str | None:
                 if not self.options.profile or not case.timeout:
-                    return []
+                    return None
                 path = paths.setdefault(
                     (side.name, case.targets[0].benchmark), Path(scratch, str(len(paths)))
                 )
-                return [f"{settings.CPROFILE}{path}"]
+                return str(path)
 
             schedule = Schedule(
                 opened,
@@ -167,10 +167,10 @@ class Measurer:
                 baselines=self._baselines() if is_ours and times and not plan.quick else None,
                 stored=self._stored([side.name for side in selection], known) if is_ours else None,
                 journal=self._journal(selection, known) if is_ours else None,
-                flags=flags,
+                cprofile_file=cprofile_file,
             )
             try:
-                with progress.of_run(
+                with progress.run_progress(
                     title, len(selection), share[1] - share[0] - len(selection)
                 ) as tell:
                     schedule.run(tell)
@@ -189,9 +189,9 @@ class Measurer:
         row = releases.load(self.env.project).find(id) if id else None
         return row.name if row else id[:8] or self.env.name
 
-    def _plan(self, times: int) -> Plan:
+    def _plan(self, times: int) -> RoundPlan:
         are_few = times <= _FEW_TIMES and getattr(self.env, "cases_were_chosen", False)
-        plan = needs.CHOSEN if are_few else Plan()
+        plan = needs.CHOSEN if are_few else RoundPlan()
         fewest, most = (count, count) if (count := settings.pairs()) else (plan.fewest, plan.most)
         factor, quick = (
             self.options.rounds,

@@ -19,7 +19,7 @@ _MOST_RESULTS = 30  # that are listed one by one, unless asv is verbose
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredPoint:
     """One point, by one command."""
 
     name: str
@@ -29,7 +29,7 @@ class Measured:
     same_as: str | None  # the commit that was measured in its place
 
 
-def print_run(points: Sequence[Measured], *, show_output: bool) -> None:
+def print_run(points: Sequence[MeasuredPoint], *, show_output: bool) -> None:
     own = [one for one in points if not one.same_as]
     count = sum(not cell.reading.outcome.skipped for one in own for cell in one.cells.values())
     is_listed = count <= _MOST_RESULTS or logging.getLogger().level < logging.INFO
@@ -45,7 +45,7 @@ def print_run(points: Sequence[Measured], *, show_output: bool) -> None:
             if (case, text) not in printed:  # a warning that every release gives is shown once
                 terminal.print_lines([f"{case} printed:", *redacted(text).splitlines()])
         printed.update(one.outputs.items())
-        first, *causes = summaries.of_run(
+        first, *causes = summaries.run_summary(
             one.name, [(*case, cell) for case, cell in one.cells.items()]
         )
         # A cause that every release has is told once.
@@ -56,7 +56,7 @@ def print_run(points: Sequence[Measured], *, show_output: bool) -> None:
         print("`asv show POINT` lists the numbers.")
 
 
-def _results(point: Measured) -> Iterator[str]:
+def _results(point: MeasuredPoint) -> Iterator[str]:
     """A gap's reason is told once, after them."""
     rows = [(case_label(*case), point.units[case[0]], cell) for case, cell in point.cells.items()]
     rows = [row for row in rows if not row[2].reading.outcome.skipped]
@@ -71,8 +71,8 @@ def print_next_commands(conf: Any, measured: list[str]) -> None:
         return
     rows = releases.load(project)
     newest, name = rows.find(measured[0]), measured[0]
-    axis = axes.of(newest)
-    if same_axis := [other for other in measured[1:] if axes.of(rows.find(other)) == axis]:
+    axis = axes.axis_name(newest)
+    if same_axis := [other for other in measured[1:] if axes.axis_name(rows.find(other)) == axis]:
         print(f"Next: asv compare {same_axis[-1]} {name}, or asv publish for the site.")
         return
     if newest:

@@ -24,8 +24,8 @@ from kernelwatch.analysis import history
 from kernelwatch.asv_plugin import exporting, run_reports
 from kernelwatch.asv_plugin.cases import cases_of
 from kernelwatch.asv_plugin.environment import StackEnvironment
-from kernelwatch.asv_plugin.measuring import Batch, Measurer, Options, Request
-from kernelwatch.asv_plugin.run_reports import Measured
+from kernelwatch.asv_plugin.measuring import Batch, Measurer, PointToMeasure, RunOptions
+from kernelwatch.asv_plugin.run_reports import MeasuredPoint
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results.points import Cell, Params
@@ -40,20 +40,20 @@ class _Asked:
 
 
 @dataclass
-class Command:
+class AsvCommand:
     """What the running command has been asked for, and has measured."""
 
     conf: Any = None
     asked: list[_Asked] = field(default_factory=list)
     measurers: dict[str, Measurer] = field(default_factory=dict)  # by environment
-    measured: dict[tuple[str, str], Measured] = field(default_factory=dict)  # and by point
+    measured: dict[tuple[str, str], MeasuredPoint] = field(default_factory=dict)  # and by point
 
 
-current = Command()
+current = AsvCommand()
 
 
 def begin(conf: Any) -> None:
-    vars(current).update(vars(Command(conf)))
+    vars(current).update(vars(AsvCommand(conf)))
 
 
 def finish() -> None:
@@ -153,12 +153,12 @@ def _measure(asked: list[_Asked], rounds: int) -> None:
         own = {a.results.commit_hash or "": a for a in asked if (a.results.env_name or "") == name}
         first = next(iter(own.values()))
         quick, profile = (bool(first.options.get(key)) for key in ("quick", "profile"))
-        options = Options(quick, profile, rounds, is_saved(first.results))
+        options = RunOptions(quick, profile, rounds, is_saved(first.results))
         fresh = Measurer(current.conf, first.env, setup_of(first.results), options)
         measurer = current.measurers.setdefault(name, fresh)
         launch = [first.options.get(key) for key in ("extra_params", "launch_method")]
         requests = [
-            Request(id, one.results.date or 0, cases_of(one.benchmarks, *launch))
+            PointToMeasure(id, one.results.date or 0, cases_of(one.benchmarks, *launch))
             for id, one in own.items()
         ]
         for batch in measurer.measure(requests):
@@ -192,7 +192,7 @@ def _hand_over(measurer: Measurer, batch: Batch, asked: dict[str, _Asked]) -> li
             if s.name == point.id and text
         }
         units = {name: table.unit for name, table in point.tables.items()}
-        current.measured[point.environment, point.id] = Measured(
+        current.measured[point.environment, point.id] = MeasuredPoint(
             measurer.name_of(point.id), cells, units, outputs, like and like[:8]
         )
         _fill(one, batch, cells)

@@ -14,7 +14,7 @@ from kernelwatch.asv_plugin import exporting
 from kernelwatch.measure.record import Reading
 from kernelwatch.project import new_history, releases, vcs
 from kernelwatch.results import runs, store
-from kernelwatch.results.runs import Ring, Run, Side
+from kernelwatch.results.runs import Ring, Run, StoredSide
 from kernelwatch.system import files
 
 _BENCHMARKS, _CASES = 20, 10
@@ -64,8 +64,8 @@ def make_history(folder: Path, count: int) -> None:
             for case in by_case:
                 by_case[case] *= drawn.choice((0.7, 1.4)) if drawn.random() < 2 / count else 1
                 origin = Reading(provenance={"torch": "0", "tunedops": commit[:12]})
-                baseline = Side("torch-0@0", Reading(), _rounds(1e-3, drawn), "0")
-                sides = (baseline, Side(commit, origin, _rounds(by_case[case], drawn)))
+                baseline = StoredSide("torch-0@0", Reading(), _rounds(1e-3, drawn), "0")
+                sides = (baseline, StoredSide(commit, origin, _rounds(by_case[case], drawn)))
                 rings.append(Ring(name, (case,), "1", "seconds", sides))
         setup = {"params": {**_MACHINE, "python": "3"}, "python": "3", "requirements": {}}
         setup |= {"env_name": "kernelwatch-py3", "env_vars": {}}
@@ -73,7 +73,7 @@ def make_history(folder: Path, count: int) -> None:
     exporting.refresh(results, _MACHINE["machine"])
 
 
-def _rounds(seconds: float, drawn: random.Random) -> tuple[runs.Round, ...]:
+def _rounds(seconds: float, drawn: random.Random) -> tuple[runs.Samples, ...]:
     return tuple(
         tuple(round(seconds * drawn.gauss(1, 0.03), 8) for _ in range(5)) for _ in range(3)
     )

@@ -165,14 +165,16 @@ def _check_command(root: Path, options: Namespace) -> int:
     _require_sound(options)
     names = [options.before, options.after, *options.others]
     if options.script:
-        command = command_lines.of_functions(options.script)
+        command = command_lines.functions_command(options.script)
     else:
         are_all_releases = all(map(release_names.parse, names))
-        command = command_lines.of_words(options.program, may_be_installed=not are_all_releases)
+        command = command_lines.typed_command(
+            options.program, may_be_installed=not are_all_releases
+        )
     thresholds = arguments.thresholds(options)
     if options.risk:  # which a step's time and the start-up share
         thresholds = dataclasses.replace(thresholds, risk=options.risk / 100 / 2)
-    request = command_checking.Request(
+    request = command_checking.CommandCheck(
         command,
         thresholds,
         Limits(options.budget, options.to_end),
@@ -198,7 +200,7 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
     _require_sound(options)
     preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
     os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
-    request = checking.Request(
+    request = checking.BenchmarkCheck(
         options.before,
         options.after,
         options.bench,

@@ -26,7 +26,7 @@ def _show(options: Namespace) -> None:
     results = project.results_dir(root)
     known = store.definitions(results)
     stored = [point.current(known) for point in all_points(results)]
-    histories = coverage.of(stored, axes.by_history(root, releases.load(root)))
+    histories = coverage.coverages(stored, axes.by_history(root, releases.load(root)))
     if not histories:
         raise UserError("There are no results yet. Run `asv run HEAD`.")
     missing = coverage.never_tried(stored, known)

@@ -13,7 +13,7 @@ from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.reporting import terminal
 
 if TYPE_CHECKING:
-    from kernelwatch.graphfiles.graph import Graph
+    from kernelwatch.graphfiles.graph import FileGraph
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--comments", metavar="MARK", help="what starts a comment, or `none` (default: # %% //)")
 
 
-def read(options: Namespace) -> Graph:
+def read(options: Namespace) -> FileGraph:
     from kernelwatch.graphfiles import reading  # its libraries take a second to import
 
     chosen = {field.name: getattr(options, field.name) for field in dataclasses.fields(Options)}

@@ -36,7 +36,7 @@ def _rows(point: points.Point) -> list[dict[str, object]]:
             "value": cell.reading.value,
             "outcome": cell.reading.outcome.value,
             "reason": cell.reading.reason,
-            "details": cell.reading.details,
+            "details": cell.reading.stored_details(),
             "provenance": cell.reading.provenance,
         }
         for name, params, cell in point.cells()

@@ -76,8 +76,10 @@ def _remarks(row: Row, before: Point, after: Point) -> Iterator[str]:
         timed = (
             p.cell(explanations.timed_with(row.benchmark), row.params) for p in (before, after)
         )
-        operators = explanations.of(judged, (before.id, after.id), [*filter(None, timed)], row.unit)
+        operators = explanations.operator_changes(
+            judged, (before.id, after.id), [*filter(None, timed)], row.unit
+        )
         yield from filter(None, [sentence(operators, row.unit, new - old)])
-    machine = machines.of(after.header)
+    machine = machines.machine_in_header(after.header)
     gpu = "" if machine.get("gpu", "none") == "none" else f" and {machine['gpu']}"
     yield f"Measured on {machine.get('num_cpu', '?')} cores of {machine.get('cpu', 'a CPU')}{gpu}."

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from kernelwatch.containment import copies, edits, landlock, layers, linux, shared_memory
-from kernelwatch.containment.plan import Plan, Protection
-from kernelwatch.measure import host
+from kernelwatch.containment.plan import Protection, SandboxPlan
+from kernelwatch.measure.serving import host
 from kernelwatch.measure.users_code import children
 
 COPY_VARIABLE = "KERNELWATCH_COPY"  # tells the command the project, and where its copy lies
@@ -37,7 +37,7 @@ def outlast_signals() -> None:
 
 def main() -> None:
     outlast_signals()
-    plan: Plan = pickle.load(sys.stdin.buffer)
+    plan: SandboxPlan = pickle.load(sys.stdin.buffer)
     linux.adopt_orphans()
     in_user_namespace, leftovers = False, None
     if plan.protection is Protection.LAYERS:
@@ -71,7 +71,7 @@ def _kill_descendants() -> None:
             os.wait()
 
 
-def _start(plan: Plan, in_user_namespace: bool) -> NoReturn:
+def _start(plan: SandboxPlan, in_user_namespace: bool) -> NoReturn:
     try:
         host.die_with_parent()
         linux.adopt_orphans()
@@ -94,7 +94,7 @@ def _start(plan: Plan, in_user_namespace: bool) -> NoReturn:
             _report(status=os.waitstatus_to_exitcode(status))
 
 
-def _enter_copy(plan: Plan) -> tuple[list[str], dict[str, str]]:
+def _enter_copy(plan: SandboxPlan) -> tuple[list[str], dict[str, str]]:
     """Return the command's words and variables, as they must be in the copy."""
     root, temporary = plan.private / copies.ROOT, plan.private / "tmp"
     temporary.mkdir()

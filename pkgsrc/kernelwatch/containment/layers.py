@@ -16,7 +16,7 @@ import stat
 from pathlib import Path
 
 from kernelwatch.containment import edits, linux
-from kernelwatch.containment.plan import Edits, Plan
+from kernelwatch.containment.plan import Edits, SandboxPlan
 
 _PROC, _SYS, _DEV, _SHARED_MEMORY = Path("/proc"), Path("/sys"), Path("/dev"), Path("/dev/shm")
 _LARGEST_COPY = 100e6  # bytes; see `_View._show_file`
@@ -38,7 +38,7 @@ def enter_namespaces(*, has_network: bool) -> bool:
     return True
 
 
-def enter_view(plan: Plan, *, in_user_namespace: bool) -> None:
+def enter_view(plan: SandboxPlan, *, in_user_namespace: bool) -> None:
     linux.make_mounts_private()
     view = _View(plan, in_user_namespace)
     view.show(Path("/"))
@@ -55,7 +55,7 @@ def enter_view(plan: Plan, *, in_user_namespace: bool) -> None:
 
 
 class _View:
-    def __init__(self, plan: Plan, in_user_namespace: bool) -> None:
+    def __init__(self, plan: SandboxPlan, in_user_namespace: bool) -> None:
         self._plan, self._in_user_namespace = plan, in_user_namespace
         self._mount_points = _mount_points()
         self._numbers = itertools.count()

@@ -27,7 +27,7 @@ class Edits:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SandboxPlan:
     protection: Protection
     words: tuple[str, ...]
     env: dict[str, str]

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.containment import copies, landlock, ownership, scratch
-from kernelwatch.containment.plan import Edits, Plan, Protection
+from kernelwatch.containment.plan import Edits, Protection, SandboxPlan
 from kernelwatch.containment.scratch import Scratch
 from kernelwatch.containment.trees import Refused, Tree
 from kernelwatch.errors import UserError
@@ -85,7 +85,7 @@ class Sandbox:
         """The command can also write to `output`, which gets what it prints, and to `shared`."""
         edits = edits or Edits()
         self._require_apart(edits)
-        plan = Plan(
+        plan = SandboxPlan(
             self.protection,
             tuple(words),
             dict(env) if self._permissions.network else {**env, **_OFFLINE},

@@ -10,7 +10,7 @@ import signal
 import subprocess
 
 from kernelwatch.containment import keeper, scratch
-from kernelwatch.containment.plan import Plan
+from kernelwatch.containment.plan import SandboxPlan
 from kernelwatch.errors import UserError
 from kernelwatch.measure.users_code import children
 
@@ -22,7 +22,7 @@ class Refused(UserError):
 
 
 class Tree:
-    def __init__(self, plan: Plan, lease: int) -> None:
+    def __init__(self, plan: SandboxPlan, lease: int) -> None:
         self._plan = plan
         self._keeper = subprocess.Popen(
             scratch.helper_command(keeper.__name__, "main"),

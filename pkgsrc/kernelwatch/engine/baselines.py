@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from kernelwatch.analysis import cells
 from kernelwatch.engine import trials
 from kernelwatch.engine.cases import Side, Target
-from kernelwatch.engine.trials import Trial
+from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.measure.record import Reading
-from kernelwatch.results.points import METHOD
 from kernelwatch.results.runs import Ring
 
 
@@ -21,7 +20,7 @@ class Baselines:
     side_of: Callable[[str], Side | None]  # None for an earlier one that can no longer be made
     name_at: Callable[[Side], str]  # of a point, as a baseline of its own
 
-    def complete(self, trial: Trial, target: Target, stored: Sequence[Ring]) -> None:
+    def complete(self, trial: CaseProgress, target: Target, stored: Sequence[Ring]) -> None:
         """After a round. Where none can run the case, or it stands apart, add another."""
         live, tried = trial.live(target), {s.name for s, t in trial.wanted.items() if target in t}
         points = [side for side in live if not side.is_baseline]
@@ -47,9 +46,9 @@ def _unconnected(
     """The stored baselines that no ring connects to the working ones, the most used first."""
     known = [
         (name, fingerprint, cell.basis)
-        for first in cells.of(stored, target.unit).values()
+        for first in cells.fit_rings(stored, target.unit).values()
         for cell in (first, *first.others)
-        if cell.pairing and cell.reading.details.get(METHOD) == like.details.get(METHOD)
+        if cell.pairing and cell.reading.method == like.method
         for name, fingerprint in cell.pairing.baselines
     ]
     ours = set(map(trials.fingerprint, working))

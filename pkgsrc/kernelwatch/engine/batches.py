@@ -54,7 +54,7 @@ class Room:
         return lacking + _SPARE_GB, spare
 
 
-def of(
+def rings_of_points(
     points: Sequence[str],
     stack_of: Callable[[str], Stack | None],
     kept: Stack | None,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.measure import libraries
+from kernelwatch.measure import libraries, metrics
 from kernelwatch.results.runs import Params
 
 
@@ -21,14 +21,14 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Call:
+class StackFunction:
     """A function in a stack, as `module:name`."""
 
     function: str
     arguments: str  # a list in JSON, which can be hashed
 
     @classmethod
-    def of(cls, function: str, *arguments: object) -> Call:
+    def with_arguments(cls, function: str, *arguments: object) -> StackFunction:
         return cls(function, json.dumps(arguments))
 
     @property
@@ -49,7 +49,7 @@ class Target:
 
     @property
     def is_first_call(self) -> bool:
-        return self.metric == "first_call_time"
+        return metrics.metric_named(self.metric).is_first_call
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Case:
     name: str
     params: Params
     targets: tuple[Target, ...] = field(compare=False)
-    make: Call = field(compare=False)  # gives a `measure.record.Case`
-    load: Call  # is run once, in the process that it is forked from
+    make: StackFunction = field(compare=False)  # gives a `measure.record.Case`
+    load: StackFunction  # is run once, in the process that it is forked from
     libraries: tuple[str, ...] = ()  # that it names, and that are imported before it is forked
     uses: tuple[str, ...] = ()  # the modules that do its work; ANY for users' code
     needs_cuda: bool = False

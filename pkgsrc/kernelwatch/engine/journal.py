@@ -15,7 +15,7 @@ from kernelwatch.engine.passes import Order, Report
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.system import commands
 
-FORMAT = 2
+FORMAT = 3
 _LIFETIME = 24 * 3600  # after that the machine may be another, for all that it has the same name
 
 
@@ -45,7 +45,7 @@ class Journal:
     ) -> list[Report]:
         """Each earlier result is handed out once, so that a further round measures afresh."""
         name = repr(
-            [(o.side.name, o.case.name, [t.metric for t in o.targets], o.flags) for o in orders]
+            [(o.side.name, o.case.name, [t.metric for t in o.targets], o.request) for o in orders]
         )
         if self._earlier[name]:
             return [

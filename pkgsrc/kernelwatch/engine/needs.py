@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from kernelwatch.analysis import cells, judge, ratios, steps
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine.cases import Case, Side, Target
-from kernelwatch.engine.trials import Round, Trial
+from kernelwatch.engine.trials import CaseProgress, RoundReadings
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Params, Ring
@@ -26,7 +26,7 @@ _USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
 
 
 @dataclass(frozen=True)
-class Plan:
+class RoundPlan:
     fewest: int = 3  # rounds of each time, whatever the budget
     most: int = 12
     series_seconds: float = 0.05  # of turns, by each side in a round
@@ -37,7 +37,7 @@ class Plan:
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # each time is one sample
 
-    def for_case(self, case: Case) -> Plan:
+    def for_case(self, case: Case) -> RoundPlan:
         """A GPU's rounds cost little to set up, so they are short and many."""
         if not case.needs_cuda:
             return self
@@ -51,8 +51,8 @@ class Plan:
 
 
 # For a few cases that are picked with -b.
-CHOSEN = Plan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
-CHECK = Plan(fewest=4, most=160, series_seconds=0.15)
+CHOSEN = RoundPlan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
+CHECK = RoundPlan(fewest=4, most=160, series_seconds=0.15)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Stored:
     order: Sequence[Sequence[str]] = ()  # the points of each axis, the new ones among them
     rings: Mapping[tuple[str, str | None, Params], Sequence[Ring]] = field(default_factory=dict)
 
-    def of(self, trial: Trial, target: Target) -> Sequence[Ring]:
+    def rings_for(self, trial: CaseProgress, target: Target) -> Sequence[Ring]:
         return self.rings.get((target.benchmark, target.version, trial.case.params), ())
 
 
@@ -86,7 +86,9 @@ class Need:
         )
 
 
-def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
+def sides_needing_a_round(
+    trial: CaseProgress, target: Target, plan: RoundPlan, stored: Stored
+) -> Need:
     plan = plan.for_case(trial.case)
     live = trial.live(target)
     is_time = trial.takes_turns(target)
@@ -119,38 +121,38 @@ def of(trial: Trial, target: Target, plan: Plan, stored: Stored) -> Need:
     return need
 
 
-def series_seconds(trial: Trial, targets: Iterable[Target], plan: Plan) -> float:
+def series_seconds(trial: CaseProgress, targets: Iterable[Target], plan: RoundPlan) -> float:
     """Where the first round's turns scattered widely, more turns tell more than more rounds."""
     plan = plan.for_case(trial.case)
     scatter = max((_first_scatter(trial.rounds[target]) for target in targets), default=0)
     return plan.series_seconds * max(1, min((scatter / _USUAL_SCATTER) ** 2, plan.stretch))
 
 
-def _first_scatter(rounds: Iterable[Round]) -> float:
+def _first_scatter(rounds: Iterable[RoundReadings]) -> float:
     for one in rounds:
         series = (tuple(reading.samples) for reading in one.values())
         telling = [s for s in series if len(s) >= ratios.ENOUGH_TURNS and min(s) > 0]
         if pairs := list(itertools.pairwise(telling)):
-            return statistics.median(ratios.of_round(*pair)[1] for pair in pairs)
+            return statistics.median(ratios.round_log_ratio(*pair)[1] for pair in pairs)
     return 0
 
 
-def _has_run(trial: Trial, target: Target, side: Side) -> bool:
+def _has_run(trial: CaseProgress, target: Target, side: Side) -> bool:
     return (target, side) in trial.checked or bool(trial.count(target, side))
 
 
-def _readings(target: Target, plan: Plan) -> int:
+def _readings(target: Target, plan: RoundPlan) -> int:
     """A check looks twice at a plain `track_` benchmark, to learn whether it varies."""
-    return 2 if plan.budget and Quantity.of(target.unit) is Quantity.OTHER else 1
+    return 2 if plan.budget and Quantity.from_unit(target.unit) is Quantity.OTHER else 1
 
 
 def _of_a_time(
-    trial: Trial,
+    trial: CaseProgress,
     target: Target,
     ends: tuple[str, str],
     judged: Judgement,
     sides: list[Side],
-    plan: Plan,
+    plan: RoundPlan,
 ) -> Need:
     count, wanted = trial.count(target, *sides), frozenset(sides)
     if judged.verdict.is_change:
@@ -180,14 +182,14 @@ def _of_a_time(
 
 
 def _neighbours(
-    trial: Trial, target: Target, plan: Plan, stored: Stored
+    trial: CaseProgress, target: Target, plan: RoundPlan, stored: Stored
 ) -> Iterator[tuple[tuple[str, str], Judgement]]:
     """Each new point against the one before it and the one after, or else against the baseline.
 
     A change also counts where it shows only across points that are too noisy to tell, or only
     between two new points that lie further apart.
     """
-    found = cells.of([*stored.of(trial, target), *trial.rings(target)], target.unit)
+    found = cells.fit_rings([*stored.rings_for(trial, target), *trial.rings(target)], target.unit)
     new = [side.name for side in trial.live(target) if not side.is_baseline]
     risk = plan.thresholds.risk / (_LOOKS if plan.budget else 1)
     thresholds, alone = dataclasses.replace(plan.thresholds, risk=risk), set(new)

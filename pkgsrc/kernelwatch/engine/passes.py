@@ -10,13 +10,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.engine.cases import Call, Case, Side, Target
+from kernelwatch.engine.cases import Case, Side, StackFunction, Target
 from kernelwatch.engine.interleaving import Interleaver
 from kernelwatch.engine.processes import Process
-from kernelwatch.engine.workers import Node, Workers, prepare_together
+from kernelwatch.engine.workers import WorkerNode, Workers, prepare_together
 from kernelwatch.measure import interleaved, settings
 from kernelwatch.measure.record import HEAP_KEPT, NoNumber, Outcome, Reading
-from kernelwatch.results.points import METHOD
+from kernelwatch.measure.serving.request import Request
 
 _GROW_HEAP = "kernelwatch.measure.heap:keep_and_grow"
 _TURNS_SLACK = 4  # on a plain benchmark's time limit, which is meant for a few calls
@@ -27,7 +27,7 @@ class Order:
     side: Side
     case: Case
     targets: tuple[Target, ...]
-    flags: tuple[str, ...] = ()
+    request: Request = Request()  # noqa: RUF009 - it is frozen
     heap_bytes: int = 0  # by which a heap that is kept grows before the case begins
     series_seconds: float = interleaved.SERIES_SECONDS
 
@@ -48,7 +48,7 @@ class Report:
 class _Member:
     """An order on its way to a report."""
 
-    def __init__(self, order: Order, process: Process | Node, flags: Sequence[str]) -> None:
+    def __init__(self, order: Order, process: Process | WorkerNode, in_turns: bool) -> None:
         self.order, self.said, self.turns = order, "", 0
         self.case: Hashable = order.case
         self.series_seconds = order.series_seconds
@@ -57,16 +57,20 @@ class _Member:
         self._end = None if isinstance(process, Process) else process.failure
         self._readings: dict[str, Reading] = {}
         self._origin: dict[str, str] = {}
-        self._flags = [*flags, *order.flags, *[settings.USERS_CODE] * order.case.is_users_code]
+        self._request = dataclasses.replace(
+            order.request,
+            metrics=tuple(target.metric for target in order.targets),
+            in_turns=in_turns,
+            is_users_code=order.case.is_users_code,
+        )
         self.bytes = self.heap_bytes = 0
 
     def begin(self) -> None:
         if self.process:
-            case, in_turns = self.order.case, settings.IN_TURNS in self._flags
+            case, in_turns = self.order.case, self._request.in_turns
             limit = case.timeout * (_TURNS_SLACK if in_turns else 1) if case.timeout else None
             self.process.limit(limit or settings.time_limit(), settings.memory_limit())
-            request = [*(target.metric for target in self.order.targets), *self._flags]
-            self.process.order("measure", *case.make.message, request)
+            self.process.order("measure", *case.make.message, self._request.to_json())
 
     def resume(self, reply: int) -> None:
         assert self.process
@@ -100,13 +104,13 @@ class _Member:
 
     def readings(self) -> dict[str, Reading]:
         end = self._end or NoNumber(Outcome.CRASHED, "the case ended without this metric")
-        found, is_kept = {}, {settings.KEEP_HEAP, settings.IN_TURNS} <= set(self._flags)
+        found, is_kept = {}, self._request.keeps_heap and self._request.in_turns
         for target in self.order.targets:
             reading = self._readings.get(target.metric) or Reading(
                 outcome=end.outcome, reason=end.reason
             )
             if is_kept and reading.value is not None:
-                reading = reading.with_details(**{METHOD: HEAP_KEPT})
+                reading = dataclasses.replace(reading, method=HEAP_KEPT)
             # A reading that another process took, as a rank does, brings more of its own.
             origin = {**self._origin, **reading.provenance}
             found[target.benchmark] = dataclasses.replace(reading, provenance=origin)
@@ -135,7 +139,7 @@ class Passes:
         reports = []
         for together in started_together(orders):
             fresh = any(target.is_first_call for order in together for target in order.targets)
-            for member in self._members(together, (), fresh=fresh):
+            for member in self._members(together, in_turns=False, fresh=fresh):
                 member.begin()
                 member.listen()
                 reports.append(self._report(member))
@@ -143,11 +147,11 @@ class Passes:
 
     def in_turns(self, orders: Sequence[Order]) -> list[Report]:
         """On a GPU they set up side by side. On a CPU, spinning threads make that slower."""
-        members = self._members(orders, [settings.IN_TURNS], fresh=False)
+        members = self._members(orders, in_turns=True, fresh=False)
         prepare_together(
-            (member.process, Call.of(_GROW_HEAP, member.order.heap_bytes))
+            (member.process, StackFunction.with_arguments(_GROW_HEAP, member.order.heap_bytes))
             for member in members
-            if member.process and settings.KEEP_HEAP in member.order.flags
+            if member.process and member.order.request.keeps_heap
         )
         on_gpu = all(order.case.needs_cuda for order in orders)
         for member in members:
@@ -162,11 +166,9 @@ class Passes:
                 member.process.abandon()  # so that they end side by side
         return list(map(self._report, members))
 
-    def _members(
-        self, orders: Sequence[Order], flags: Sequence[str], *, fresh: bool
-    ) -> list[_Member]:
+    def _members(self, orders: Sequence[Order], *, in_turns: bool, fresh: bool) -> list[_Member]:
         processes = self.workers.processes([(o.side, o.case) for o in orders], fresh=fresh)
-        return [_Member(*pair, flags) for pair in zip(orders, processes, strict=True)]
+        return [_Member(*pair, in_turns) for pair in zip(orders, processes, strict=True)]
 
     def _report(self, member: _Member) -> Report:
         order, share = member.order, 0.0

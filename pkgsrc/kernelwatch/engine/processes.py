@@ -15,9 +15,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.engine.cases import Call, Side
-from kernelwatch.measure import hardware, host, settings
+from kernelwatch.engine.cases import Side, StackFunction
+from kernelwatch.measure import hardware, settings
 from kernelwatch.measure.record import NoNumber, Outcome
+from kernelwatch.measure.serving import host
 
 # Each look takes a core from the case for a moment, so it looks as seldom as is safe.
 _POLL_SECONDS = (0.025, 0.5)
@@ -75,7 +76,7 @@ class Process:
             return int(self.answer())
         return -signal.SIGKILL
 
-    def prepare(self, step: Call) -> None:
+    def prepare(self, step: StackFunction) -> None:
         """Have it run something that is no part of a case, such as an import."""
         self._limit_preparation(hardware.available_memory())
         self.order("prepare", *step.message)

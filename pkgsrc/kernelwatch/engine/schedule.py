@@ -13,11 +13,12 @@ from kernelwatch.engine import needs
 from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.journal import Journal
-from kernelwatch.engine.needs import Need, Plan, Stored
+from kernelwatch.engine.needs import Need, RoundPlan, Stored
 from kernelwatch.engine.passes import Order, Passes, Report, started_together
-from kernelwatch.engine.trials import Trial
-from kernelwatch.measure import hardware, settings
+from kernelwatch.engine.trials import CaseProgress
+from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
+from kernelwatch.measure.serving.request import Request
 from kernelwatch.results.runs import Ring
 
 _ROOM = 0.6  # of the memory that is available, and of a GPU's, for the processes of one ring
@@ -30,7 +31,7 @@ _ROUND_SHARE, _COMPILED_SHARE = 0.7, 0.15  # of its check that a case's round is
 
 Progress = Callable[[float, float], None]  # the seconds spent, and those that are foreseen
 Measure = Callable[[Sequence[Order]], list[Report]]
-Open = dict[Trial, dict[Target, Need]]
+Open = dict[CaseProgress, dict[Target, Need]]
 
 
 class Schedule:
@@ -38,25 +39,25 @@ class Schedule:
         self,
         passes: Passes,
         selection: Mapping[Side, Sequence[Case]],
-        plan: Plan,
+        plan: RoundPlan,
         *,
         baselines: Baselines | None = None,
         stored: Stored | None = None,
         journal: Journal | None = None,
-        flags: Callable[[Side, Case], Sequence[str]] = lambda *_: (),
+        cprofile_file: Callable[[Side, Case], str | None] = lambda *_: None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._passes, self._plan, self._baselines = passes, plan, baselines
-        self._stored, self._journal, self._flags, self._clock = (
+        self._stored, self._journal, self._cprofile_file, self._clock = (
             stored or Stored(),
             journal,
-            flags,
+            cprofile_file,
             clock,
         )
-        trials: dict[Case, Trial] = {}
+        trials: dict[Case, CaseProgress] = {}
         for side, cases in selection.items():
             for case in cases:
-                trials.setdefault(case, Trial(case, {})).wanted[side] = case.targets
+                trials.setdefault(case, CaseProgress(case, {})).wanted[side] = case.targets
         self.trials = list(trials.values())
         for trial in self.trials if baselines and not plan.quick else ():
             assert baselines
@@ -65,14 +66,14 @@ class Schedule:
         self._has_gpu = bool(hardware.detect().gpu)
         self._without_cuda: dict[Side, Reading] = {}  # found once, it holds for every CUDA case
         self._random = random.Random(0)
-        self._checked: dict[Trial, float] = {}
+        self._checked: dict[CaseProgress, float] = {}
         self._served = 0.0  # seconds for which the present workers have measured
 
     def rings(self) -> Iterator[Ring]:
         """As far as they have come."""
         return (ring for trial in self.trials for t in trial.targets for ring in trial.rings(t))
 
-    def is_settled(self, trial: Trial, target: Target) -> bool:
+    def is_settled(self, trial: CaseProgress, target: Target) -> bool:
         return target not in self._open.get(trial, {})
 
     def run(self, progress: Progress = lambda *_: None) -> None:
@@ -104,7 +105,7 @@ class Schedule:
             if is_halfway or not later or (is_due and self._served > 2 * self._importing):
                 self._replace_workers()
 
-    def _awaiting_workers(self) -> list[Trial]:
+    def _awaiting_workers(self) -> list[CaseProgress]:
         return [t for t, open in self._open.items() if any(n.awaits_workers for n in open.values())]
 
     def _replace_workers(self) -> None:
@@ -151,30 +152,38 @@ class Schedule:
     def _tell(self, rest_of_check: float = 0) -> None:
         self._progress(self._clock() - self._start, self._foreseen() + rest_of_check)
 
-    def _update(self, trial: Trial) -> None:
+    def _update(self, trial: CaseProgress) -> None:
         for target in filter(trial.takes_turns, trial.targets) if self._baselines else ():
             assert self._baselines
             if len(trial.rounds[target]) <= self._plan.fewest:
-                self._baselines.complete(trial, target, self._stored.of(trial, target))
+                self._baselines.complete(trial, target, self._stored.rings_for(trial, target))
         known = self._open.get(trial)
         targets = (
             trial.targets
             if known is None
             else [t for t in trial.targets if t in known or trial.takes_turns(t)]
         )
-        found = {target: needs.of(trial, target, self._plan, self._stored) for target in targets}
+        found = {
+            target: needs.sides_needing_a_round(trial, target, self._plan, self._stored)
+            for target in targets
+        }
         self._open[trial] = {target: need for target, need in found.items() if need.is_open}
 
-    def _alone(self, trial: Trial, asked: list[Order]) -> None:
+    def _alone(self, trial: CaseProgress, asked: list[Order]) -> None:
         """Memory, error, the comparison with the reference, and a profile."""
         start, orders, reports = self._clock(), [], {}
-        flags = (settings.VERIFY, settings.ONE_SAMPLE, *[settings.PROFILE] * (not self._plan.quick))
         for order in asked:
             if trial.case.needs_cuda and (gap := self._without_cuda.get(order.side)):
                 reports[order.side] = Report({target.benchmark: gap for target in order.targets})
             else:
-                own = (*self._flags(order.side, order.case), *trial.heap_flags)
-                orders.append(dataclasses.replace(order, flags=(*flags, *own)))
+                request = Request(
+                    verifies=True,
+                    one_sample=True,
+                    profiles=not self._plan.quick,
+                    keeps_heap=trial.keeps_heap,
+                    cprofile_file=self._cprofile_file(order.side, order.case),
+                )
+                orders.append(dataclasses.replace(order, request=request))
         for some in started_together(orders):
             began = self._clock()
             found = self._with_room(trial, some, self._passes.alone)
@@ -186,7 +195,7 @@ class Schedule:
         self._record_alone(trial, reports)
         self._checked[trial] = self._clock() - start
 
-    def _record_alone(self, trial: Trial, reports: dict[Side, Report]) -> None:
+    def _record_alone(self, trial: CaseProgress, reports: dict[Side, Report]) -> None:
         for side, report in list(reports.items()):
             trial.needs[side], trial.outputs[side] = (report.bytes, report.gpu_share), report.output
             trial.heaps.setdefault(side, report.heap_bytes)
@@ -205,7 +214,7 @@ class Schedule:
                     trial.checked[target, side] = found.pop(side)
             trial.rounds[target] += [found] if found else []
 
-    def _in_turns(self, ring: dict[Trial, list[Order]]) -> None:
+    def _in_turns(self, ring: dict[CaseProgress, list[Order]]) -> None:
         start, orders = self._clock(), [order for orders in ring.values() for order in orders]
         if any(trial.apart == 2 for trial in ring):
             (trial,) = ring
@@ -241,14 +250,16 @@ class Schedule:
             trial.last_seconds = (self._clock() - start) * len(own) / len(orders)
             trial.seconds += trial.last_seconds
 
-    def _with_room(self, trial: Trial, orders: list[Order], measure: Measure) -> list[Report]:
+    def _with_room(
+        self, trial: CaseProgress, orders: list[Order], measure: Measure
+    ) -> list[Report]:
         """A kept heap can take twice the memory. Only a case that fails without it is too large."""
         reports = self._journalled(orders, measure)
         for at, order in enumerate(orders):
-            if reports[at].is_out_of_memory and settings.KEEP_HEAP in order.flags:
-                flags = tuple(flag for flag in order.flags if flag != settings.KEEP_HEAP)
+            if reports[at].is_out_of_memory and order.request.keeps_heap:
+                request = dataclasses.replace(order.request, keeps_heap=False)
                 (reports[at],) = self._journalled(
-                    [dataclasses.replace(order, flags=flags)], measure
+                    [dataclasses.replace(order, request=request)], measure
                 )
                 if not reports[at].is_out_of_memory:
                     trial.outgrows_kept_heap, trial.apart = True, 0  # they may now fit together
@@ -295,7 +306,7 @@ def _sides(wanted: Mapping[Target, Need]) -> list[Side]:
     return list({side: None for need in wanted.values() for side in sorted(need.sides, key=str)})
 
 
-def _alone_orders(trial: Trial, wanted: Mapping[Target, Need]) -> list[Order]:
+def _alone_orders(trial: CaseProgress, wanted: Mapping[Target, Need]) -> list[Order]:
     orders = []
     for side in (side for side in trial.wanted if not side.is_baseline):
         targets = tuple(
@@ -309,7 +320,7 @@ def _alone_orders(trial: Trial, wanted: Mapping[Target, Need]) -> list[Order]:
 
 
 def _orders_in_turns(
-    trial: Trial, wanted: Mapping[Target, Need], plan: Plan, draw: random.Random
+    trial: CaseProgress, wanted: Mapping[Target, Need], plan: RoundPlan, draw: random.Random
 ) -> list[Order]:
     """All sides are asked for the same times, so that they come to each series together."""
     timed = {target: need for target, need in wanted.items() if trial.takes_turns(target)}
@@ -320,7 +331,8 @@ def _orders_in_turns(
     heap = 0 if any(target.is_first_call for target in timed) else trial.usual_heap
     seconds = needs.series_seconds(trial, timed, plan)
     return [
-        Order(side, trial.case, tuple(timed), trial.heap_flags, heap, seconds) for side in sides
+        Order(side, trial.case, tuple(timed), Request(keeps_heap=trial.keeps_heap), heap, seconds)
+        for side in sides
     ]
 
 
@@ -331,9 +343,9 @@ def _by_rivalry(chosen: Open) -> list[Open]:
     return list(groups.values())
 
 
-def _fitting(group: dict[Trial, list[Order]]) -> Iterator[dict[Trial, list[Order]]]:
+def _fitting(group: dict[CaseProgress, list[Order]]) -> Iterator[dict[CaseProgress, list[Order]]]:
     """As few rings as the memory allows."""
-    ring: dict[Trial, list[Order]] = {}
+    ring: dict[CaseProgress, list[Order]] = {}
     used, room = 0.0, _ROOM * hardware.available_memory()
     for trial, orders in group.items():
         most, of_gpu = map(max, zip(*trial.needs.values(), strict=True))

@@ -5,26 +5,24 @@ from __future__ import annotations
 import dataclasses
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernelwatch.engine.cases import Case, Side, Target
-from kernelwatch.measure import settings
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results import provenance_diff, runs
-from kernelwatch.results.points import METHOD, ONE_SAMPLE
 from kernelwatch.results.runs import Ring
 
-Round = dict[Side, Reading]
+RoundReadings = dict[Side, Reading]
 _OF_A_ROUND = ("busy", "series", "rivals")
 _CRASHES = 2  # after which a side leaves; any other failure will come again
 
 
 @dataclass(eq=False)
-class Trial:
+class CaseProgress:
     case: Case
     wanted: dict[Side, tuple[Target, ...]]  # the points in their order, and then the baselines
-    rounds: dict[Target, list[Round]] = field(default_factory=lambda: defaultdict(list))
+    rounds: dict[Target, list[RoundReadings]] = field(default_factory=lambda: defaultdict(list))
     # Of a time, from the process that compared the case's result with its reference.
     checked: dict[tuple[Target, Side], Reading] = field(default_factory=dict)
     workers: int = 0  # the number of their present set
@@ -43,9 +41,8 @@ class Trial:
         return list(dict.fromkeys(target for targets in self.wanted.values() for target in targets))
 
     @property
-    def heap_flags(self) -> tuple[str, ...]:
-        is_kept = self.case.is_built_in and not self.case.needs_cuda and not self.outgrows_kept_heap
-        return (settings.KEEP_HEAP,) * is_kept
+    def keeps_heap(self) -> bool:
+        return self.case.is_built_in and not self.case.needs_cuda and not self.outgrows_kept_heap
 
     @property
     def usual_heap(self) -> int:
@@ -75,12 +72,12 @@ class Trial:
     def rings(self, target: Target) -> Iterator[Ring]:
         """Rounds with the same working sides and methods make a ring. Each failure is its own."""
         empty = Ring(target.benchmark, self.case.params, target.version, target.unit, ())
-        groups: dict[tuple[tuple[Side, ...], bool, object], list[Round]] = defaultdict(list)
+        groups: dict[tuple[tuple[Side, ...], bool, object], list[RoundReadings]] = defaultdict(list)
         for one in self.rounds[target]:
             sides = tuple(sorted((s for s in one if one[s].value is not None), key=self._order))
             if len(sides) > self.takes_turns(target) and not sides[-1].is_baseline:
                 is_busy = any(one[side].details.get("busy") for side in sides)
-                methods = tuple(one[side].details.get(METHOD) for side in sides)
+                methods = tuple(one[side].method for side in sides)
                 groups[sides, is_busy, methods].append(one)
         for (sides, is_busy, _), found in groups.items():
             details = found[0][sides[0]].details
@@ -90,7 +87,7 @@ class Trial:
         paired = {side for sides, *_ in groups for side in sides}
         for (of, side), reading in self.checked.items():
             if of == target and side not in paired:
-                alone = runs.side_of(side.name, [reading.with_details(**{ONE_SAMPLE: True})])
+                alone = runs.side_of(side.name, [dataclasses.replace(reading, one_sample=True)])
                 yield dataclasses.replace(empty, sides=(alone,))
         for side, reading in (pair for one in self.rounds[target] for pair in one.items()):
             if reading.value is None and not side.is_baseline:
@@ -99,7 +96,7 @@ class Trial:
     def _order(self, side: Side) -> tuple[bool, int]:
         return not side.is_baseline, list(self.wanted).index(side)
 
-    def _side(self, target: Target, side: Side, readings: list[Reading]) -> runs.Side:
+    def _side(self, target: Target, side: Side, readings: list[Reading]) -> runs.StoredSide:
         first, checked = readings[0], self.checked.get((target, side), readings[0])
         details = {
             k: v for k, v in {**checked.details, **first.details}.items() if k not in _OF_A_ROUND
@@ -107,13 +104,18 @@ class Trial:
         if any(reading.details.get("throttled") for reading in readings):
             details["throttled"] = True
         if side.is_baseline:
-            details = {key: value for key, value in details.items() if key == METHOD}
-        first = dataclasses.replace(first, details=details, provenance=checked.provenance)
+            details = {}
+        first = dataclasses.replace(
+            first,
+            method=first.method or checked.method,
+            details=details,
+            provenance=checked.provenance,
+        )
         return runs.side_of(
             side.name, [first, *readings[1:]], fingerprint(first) * side.is_baseline
         )
 
 
 def fingerprint(reading: Reading) -> str:
-    method: Mapping[str, str] = {k: v for k, v in reading.details.items() if k == METHOD}
+    method = {"method": reading.method} if reading.method else {}
     return provenance_diff.fingerprint({**reading.provenance, **method})

@@ -8,18 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.engine.cases import Call, Case, Side
+from kernelwatch.engine.cases import Case, Side, StackFunction
 from kernelwatch.engine.processes import Process
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
 _PREPARING = "kernelwatch.measure.serving.preparing"
 Place = tuple[Side, Case]
-_Path = tuple[Call, ...]  # what has been run in a worker and in those that it was forked from
+_Path = tuple[
+    StackFunction, ...
+]  # what has been run in a worker and in those that it was forked from
 
 
 @dataclass
-class Node:
+class WorkerNode:
     process: Process | None  # None if it failed
     failure: NoNumber | None = None
     output: str = ""
@@ -32,7 +34,7 @@ class Workers:
     """Each worker has the luck of its addresses, which its forks share, so rounds need several."""
 
     folders: dict[Side, Path]
-    _nodes: dict[tuple[Side, _Path], Node] = field(default_factory=dict)
+    _nodes: dict[tuple[Side, _Path], WorkerNode] = field(default_factory=dict)
     _sessions: dict[tuple[Side, tuple[str, ...]], Process] = field(default_factory=dict)
     _all: list[Process] = field(default_factory=list)
 
@@ -47,22 +49,22 @@ class Workers:
 
     def _begin(self, side: Side, path: _Path) -> bool:
         if not path:
-            self._nodes[side, path] = Node(Process.start(side, self.folders[side]))
+            self._nodes[side, path] = WorkerNode(Process.start(side, self.folders[side]))
         elif not (parent := self._nodes[side, path[:-1]]).process:
             self._nodes[side, path] = parent
             return False
         else:
             try:
-                self._nodes[side, path] = node = Node(parent.process.fork())
+                self._nodes[side, path] = node = WorkerNode(parent.process.fork())
             except NoNumber as failure:
-                self._nodes[side, path] = Node(None, failure)
+                self._nodes[side, path] = WorkerNode(None, failure)
                 return False
             assert node.process
             node.process.prepare(path[-1])
         self._all += filter(None, [self._nodes[side, path].process])
         return True
 
-    def _finish(self, node: Node, *, is_root: bool) -> None:
+    def _finish(self, node: WorkerNode, *, is_root: bool) -> None:
         assert node.process
         try:
             answer = node.process.answer() if is_root else _prepared(node.process)
@@ -79,18 +81,18 @@ class Workers:
             raise failure
         return node.answer
 
-    def processes(self, places: Sequence[Place], *, fresh: bool) -> list[Process | Node]:
+    def processes(self, places: Sequence[Place], *, fresh: bool) -> list[Process | WorkerNode]:
         """One for each place, or the node that has failed. They start CUDA side by side."""
         self.prepare(places)
         found = [self._process(side, case, fresh=fresh) for side, case in places]
         prepare_together(
-            (process, Call.of(f"{_PREPARING}:start_cuda"))
+            (process, StackFunction.with_arguments(f"{_PREPARING}:start_cuda"))
             for process, (_, case) in zip(found, places, strict=True)
             if case.session and isinstance(process, Process)
         )
         return found
 
-    def _process(self, side: Side, case: Case, *, fresh: bool) -> Process | Node:
+    def _process(self, side: Side, case: Case, *, fresh: bool) -> Process | WorkerNode:
         session = self._sessions.pop((side, case.session), None) if not fresh else None
         if session and session.is_alive:
             return session
@@ -109,13 +111,13 @@ class Workers:
             return process
         except NoNumber as failure:
             output = process.take_output() if process else ""
-            return Node(None, _with_last_line(failure, output), output)
+            return WorkerNode(None, _with_last_line(failure, output), output)
 
     def release(self, process: Process, side: Side, case: Case, *, is_sound: bool) -> float:
         """End it, or keep it for the next case. Return its share of the GPU's memory."""
         share = 0.0
         if case.session and process.is_alive:
-            process.prepare(Call.of(f"{_PREPARING}:tidy_gpu"))
+            process.prepare(StackFunction.with_arguments(f"{_PREPARING}:tidy_gpu"))
             with contextlib.suppress(NoNumber):
                 share = float(_prepared(process)["answer"])
                 if is_sound and (side, case.session) not in self._sessions:
@@ -144,7 +146,7 @@ class Workers:
             known.clear()
 
 
-def prepare_together(steps: Iterable[tuple[Process, Call]]) -> None:
+def prepare_together(steps: Iterable[tuple[Process, StackFunction]]) -> None:
     """Side by side, in processes that are about to measure."""
     begun = list(steps)
     for process, step in begun:
@@ -158,9 +160,9 @@ def _steps(case: Case) -> _Path:
     compiler = "torch_geometric" in case.libraries or libraries.OF_OPTIMIZERS in case.libraries
     importing = f"{_PREPARING}:import_libraries"
     return (
-        Call.of(f"{_PREPARING}:import_torch"),
-        *[Call.of(importing, [libraries.OF_OPTIMIZERS], False)] * compiler,
-        Call.of(importing, case.libraries, True),
+        StackFunction.with_arguments(f"{_PREPARING}:import_torch"),
+        *[StackFunction.with_arguments(importing, [libraries.OF_OPTIMIZERS], False)] * compiler,
+        StackFunction.with_arguments(importing, case.libraries, True),
         case.load,
     )
 

@@ -35,7 +35,7 @@ _RUN_CONDAS_SCRIPTS = (
 
 
 @dataclass(frozen=True)
-class Layout:
+class EnvironmentLayout:
     prefix: str
     site_packages: str
     module_folders: list[str]
@@ -44,9 +44,9 @@ class Layout:
 
 
 @functools.cache
-def layout_of(python: Path) -> Layout:
+def layout_of(python: Path) -> EnvironmentLayout:
     output = commands.run([python, "-B", "-c", _PROBE], f"start {python}")
-    return Layout(**json.loads(output.splitlines()[-1]))
+    return EnvironmentLayout(**json.loads(output.splitlines()[-1]))
 
 
 def active_python() -> Path:

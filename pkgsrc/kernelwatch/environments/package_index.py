@@ -43,7 +43,7 @@ class Listing:
 def versions(distribution: str, python: str, places: Places) -> Listing:
     """Those that install on this Python and this machine. uv has no command for this."""
     options = ["--json", "--pre", "--python-version", python, "--retries=1"]
-    if libraries.of_distribution(distribution).wheels_only:
+    if libraries.library_by_distribution(distribution).wheels_only:
         options.append("--only-binary=:all:")
     env = {
         "PIP_NO_INDEX": str(not places.index),

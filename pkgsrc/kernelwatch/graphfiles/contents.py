@@ -11,7 +11,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import roles
 from kernelwatch.graphfiles.fields import counts_rows
 from kernelwatch.graphfiles.options import Options
-from kernelwatch.graphfiles.tables import Table
+from kernelwatch.graphfiles.tables import TextTable
 from kernelwatch.graphfiles.text import NUMBER, is_number, matches
 
 _SAMPLE = 20_000  # rows, spread over the file
@@ -19,7 +19,7 @@ _TIME = r"^([6-9]\d{8}|1\d{9}(\d{3})?)(\.\d+)?$|^\d{4}-\d\d-\d\d|^\d\d?[/.]\d\d?
 _YEAR, _WHOLE = r"^(19|20)\d\d$", r"^\d+([.,]0*)?$"
 
 
-def chosen(table: Table, options: Options) -> list[int]:
+def chosen(table: TextTable, options: Options) -> list[int]:
     """The source, the target and any weight."""
     if options.columns:
         return roles.chosen(options.columns, table.names, len(table.columns))
@@ -43,7 +43,7 @@ def chosen(table: Table, options: Options) -> list[int]:
     return used
 
 
-def _by_header_and_contents(table: Table, options: Options) -> list[int]:
+def _by_header_and_contents(table: TextTable, options: Options) -> list[int]:
     columns, names, width = table.columns, table.names, len(table.columns)
     used, counting = _likeliest(columns), counts_rows(columns[0])
     advised = used if _are_ends(columns, used) else None
@@ -73,7 +73,7 @@ def _by_header_and_contents(table: Table, options: Options) -> list[int]:
     raise roles.UnclearColumnsError(f"{cause}, and no header says what they are", width, advised)
 
 
-def _require_no_relation_as_weight(table: Table, used: list[int]) -> None:
+def _require_no_relation_as_weight(table: TextTable, used: list[int]) -> None:
     """Knowledge graphs come as head, tail and relation, often below the number of triples.
 
     Relations are numbered from 0 or 1 with few gaps, and edges seldom weigh 0.
@@ -97,7 +97,7 @@ def _require_no_relation_as_weight(table: Table, used: list[int]) -> None:
         )
 
 
-def _are_likely_two_sets(table: Table, used: Sequence[int]) -> bool:
+def _are_likely_two_sets(table: TextTable, used: Sequence[int]) -> bool:
     """Where no header settles it: the table looks like ratings, and its ids like two sets."""
     ends = [table.names[at] for at in used[:2]] if table.names else []
     if roles.is_header(ends):

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from kernelwatch.errors import UserError
-from kernelwatch.graphfiles.graph import Graph
+from kernelwatch.graphfiles.graph import FileGraph
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.38e38, "float32": 3.4e38}
 
 
-def save(graph: Graph, folder: Path, dtype: str = "float32") -> Path:
+def save(graph: FileGraph, folder: Path, dtype: str = "float32") -> Path:
     """The file is named after its content."""
     values = np.ones(len(graph.rows)) if graph.values is None else graph.values
     if (largest := float(np.abs(values).max())) > _LARGEST.get(dtype, np.inf):

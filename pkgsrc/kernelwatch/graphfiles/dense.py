@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import fields, roles
-from kernelwatch.graphfiles.graph import Graph, Values, from_scipy
+from kernelwatch.graphfiles.graph import FileGraph, Values, from_scipy
 from kernelwatch.graphfiles.options import Options
-from kernelwatch.graphfiles.tables import Table
+from kernelwatch.graphfiles.tables import TextTable
 from kernelwatch.graphfiles.text import NUMBER, matches
 
 
-def parse(table: Table, options: Options, notes: list[str]) -> Graph | None:
+def parse(table: TextTable, options: Options, notes: list[str]) -> FileGraph | None:
     """None for a table that is not plainly one."""
     names, width = table.names, len(table.columns)
     may_be_square = width > 2 and abs(len(table) - width) < 2

@@ -9,22 +9,24 @@ import pyarrow.compute as pc
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import contents, dense, fields, roles, rows, tables
-from kernelwatch.graphfiles.graph import Graph, require_size
+from kernelwatch.graphfiles.graph import FileGraph, require_size
 from kernelwatch.graphfiles.options import Options
-from kernelwatch.graphfiles.tables import Table
+from kernelwatch.graphfiles.tables import TextTable
 from kernelwatch.graphfiles.text import is_number, shown
 
 _SEPARATORS = {" ": "spaces or tabs", "\t": "tabs", ",": "commas", ";": "semicolons"}
 _KONECT = re.compile(rb"% *(bip|a?sym)\b")
 
 
-def from_parquet(data: bytes, options: Options, notes: list[str]) -> Graph:
+def from_parquet(data: bytes, options: Options, notes: list[str]) -> FileGraph:
     table = tables.from_parquet(data)
     graph = dense.parse(table, options, notes) or _edges(table, options, notes)
     return dataclasses.replace(graph, format=f"{graph.format} in Parquet")
 
 
-def from_text(data: bytes, options: Options, notes: list[str], *, is_mtx: bool = False) -> Graph:
+def from_text(
+    data: bytes, options: Options, notes: list[str], *, is_mtx: bool = False
+) -> FileGraph:
     found, konect = rows.read(data, options), _KONECT.match(data)
     notes.append(
         f"fields are separated by {_SEPARATORS.get(found.separator, repr(found.separator))}"
@@ -52,7 +54,7 @@ def from_text(data: bytes, options: Options, notes: list[str], *, is_mtx: bool =
     return graph
 
 
-def _edges(table: Table, options: Options, notes: list[str]) -> Graph:
+def _edges(table: TextTable, options: Options, notes: list[str]) -> FileGraph:
     require_size(len(table))
     names, columns = table.names, table.columns
     used = contents.chosen(table, options)[: 2 if options.unweighted else 3]
@@ -74,12 +76,12 @@ def _edges(table: Table, options: Options, notes: list[str]) -> Graph:
     values = fields.weights(columns[used[2]], table.where, options, notes) if used[2:] else None
     one_set = "one set of nodes; for users and items, pass --bipartite"
     notes.append(f"sources and targets are {'two sets of nodes' if bipartite else one_set}")
-    return Graph(
+    return FileGraph(
         sources, targets, values, (counts[0], counts[-1]), "an edge list", notes, bipartite
     )
 
 
-def _names(table: Table, options: Options) -> list[str] | None:
+def _names(table: TextTable, options: Options) -> list[str] | None:
     """One for each column, if the file has them."""
     names, width = table.names, len(table.columns)
     if not names or len(names) >= width:
@@ -92,7 +94,7 @@ def _names(table: Table, options: Options) -> list[str] | None:
     raise roles.UnclearColumnsError(f"{cause}, as when a decimal comma is not quoted", width, None)
 
 
-def _require_sure_first_row(table: Table) -> None:
+def _require_sure_first_row(table: TextTable) -> None:
     """An edge has a node that occurs again, and a header has none."""
     first, line, names = table[0], table.where(0), table.names
     if names:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles.graph import MOST, Indices, Values
 from kernelwatch.graphfiles.options import Options
-from kernelwatch.graphfiles.tables import Table
+from kernelwatch.graphfiles.tables import TextTable
 from kernelwatch.graphfiles.text import matches, shown
 
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
@@ -22,7 +22,9 @@ _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
 _AS_NAMES = "--names reads every id as a name"
 
 
-def nodes(table: Table, ends: list[int], options: Options, notes: list[str]) -> tuple[Indices, int]:
+def nodes(
+    table: TextTable, ends: list[int], options: Options, notes: list[str]
+) -> tuple[Indices, int]:
     """The numbers of these columns' nodes, one column after the other, and how many there are."""
     both = pa.chunked_array([table.columns[at] for at in ends])
     ids = None if options.names else _plain_integers(both)

@@ -20,7 +20,7 @@ BYTES_AN_ENTRY = 64  # of memory, while it is read
 
 
 @dataclass
-class Graph:
+class FileGraph:
     rows: Indices
     cols: Indices
     values: Values | None  # None for all ones
@@ -34,12 +34,12 @@ class Graph:
         return self.rows * self.shape[1] + self.cols
 
 
-def from_scipy(matrix: Any, format: str, notes: list[str], *, weighted: bool = True) -> Graph:
+def from_scipy(matrix: Any, format: str, notes: list[str], *, weighted: bool = True) -> FileGraph:
     """From a sparse matrix, or from a dense one without its zeros."""
     coo = scipy.sparse.coo_array(matrix)
     require_size(coo.nnz, coo.shape)
     ends = (coo.row.astype(np.int64), coo.col.astype(np.int64))
-    return Graph(*ends, as_values(coo.data) if weighted else None, coo.shape, format, notes)
+    return FileGraph(*ends, as_values(coo.data) if weighted else None, coo.shape, format, notes)
 
 
 def require_size(nnz: int, shape: tuple[int, ...] = ()) -> None:

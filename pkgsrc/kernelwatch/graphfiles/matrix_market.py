@@ -10,7 +10,7 @@ import scipy.io
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text
-from kernelwatch.graphfiles.graph import Graph, from_scipy, require_size
+from kernelwatch.graphfiles.graph import FileGraph, from_scipy, require_size
 
 _BANNER = re.compile(rb"\s*%+\s*MatrixMarket\b(.*)\n", re.IGNORECASE)
 _COMMENTS_AND_SIZE = re.compile(rb"(?:[ \t]*(?:%.*)?\n)*+(.*)\n?")
@@ -22,7 +22,7 @@ def is_one(data: bytes) -> bool:
     return bool(_BANNER.match(data))
 
 
-def parse(data: bytes) -> Graph:
+def parse(data: bytes) -> FileGraph:
     banner = _BANNER.match(data)
     assert banner
     layout, field, symmetry = _kind(banner[1].decode(errors="replace").lower().split())

@@ -14,14 +14,14 @@ import numpy as np
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import edge_lists, foreign, matrix_market, text, unpacking
 from kernelwatch.graphfiles.binary import arrays, matlab, torch_files
-from kernelwatch.graphfiles.graph import Graph, require_size
+from kernelwatch.graphfiles.graph import FileGraph, require_size
 from kernelwatch.graphfiles.options import Options
 
 _FOR_EVERY_FORMAT = ("undirected", "unweighted", "keep_ids", "bipartite", "relation")
 _DAMAGE = (EOFError, RuntimeError, ValueError, struct.error, zipfile.BadZipFile, zlib.error)
 
 
-def read(path: Path, options: Options = Options()) -> Graph:  # noqa: B008
+def read(path: Path, options: Options = Options()) -> FileGraph:  # noqa: B008
     try:
         graph = _parse(path, options)
         if options.relation and not graph.format.endswith(".pt"):
@@ -49,7 +49,7 @@ def read(path: Path, options: Options = Options()) -> Graph:  # noqa: B008
         raise UserError(f"{path}: {error.strerror or error}.") from None
 
 
-def _parse(path: Path, options: Options) -> Graph:
+def _parse(path: Path, options: Options) -> FileGraph:
     data, gzipped = unpacking.content(path)
     foreign.refuse_binary(data)
     notes = ["gzipped"] * gzipped
@@ -75,7 +75,7 @@ def _parse(path: Path, options: Options) -> Graph:
     return dataclasses.replace(graph, notes=notes + graph.notes)
 
 
-def _mirrored(graph: Graph) -> Graph:
+def _mirrored(graph: FileGraph) -> FileGraph:
     if graph.shape[0] != graph.shape[1] or graph.is_bipartite:
         shape = "{} × {}".format(*graph.shape)
         raise UserError(f"--undirected needs one set of nodes, and its {shape} are two")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelwatch.graphfiles.graph import Graph, Indices
+from kernelwatch.graphfiles.graph import FileGraph, Indices
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Summary:
     notes: list[str]
 
 
-def summarise(graph: Graph) -> Summary:
+def summarise(graph: FileGraph) -> Summary:
     keys = _distinct(graph.keys())
     square = graph.shape[0] == graph.shape[1]
     rows = keys // graph.shape[1]

@@ -24,7 +24,7 @@ _TAG, _ERROR_CELL = r"[#%/]*+\S", r"#(N/A|NAME\?|[A-Z/0]+!)"  # may start an edg
 
 
 @dataclass
-class Table:
+class TextTable:
     columns: list[Any]  # Arrow's arrays of strings
     names: list[str] | None
     lines: Indices | None = None  # of its rows, in a text
@@ -44,7 +44,7 @@ class Table:
         return any(pc.index(column[start:], field).as_py() >= 0 for column in self.columns[:3])
 
 
-def from_parquet(data: bytes) -> Table:
+def from_parquet(data: bytes) -> TextTable:
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         plain = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
@@ -55,10 +55,10 @@ def from_parquet(data: bytes) -> Table:
         raise UserError(f"it is no valid Parquet file ({error})") from None
     if len(names) < 2 or not len(columns[0]):
         raise UserError("it holds no two columns of ids")
-    return Table([column.combine_chunks() for column in columns], names)
+    return TextTable([column.combine_chunks() for column in columns], names)
 
 
-def from_rows(rows: Rows, options: Options, notes: list[str]) -> Table:
+def from_rows(rows: Rows, options: Options, notes: list[str]) -> TextTable:
     """Most rows of the file's beginning tell what an edge looks like."""
     head = [rows[at] for at in range(min(len(rows), SAMPLE, 4 + 10**5 // rows.widths.max()))]
     later = head[len(head) // 2 :]
@@ -86,7 +86,7 @@ def from_rows(rows: Rows, options: Options, notes: list[str]) -> Table:
             + (f"It looks like sizes; pass --skip-lines {rows.lines[at]}" if counts else "Mend it")
         )
     columns = [rows.fields.take(rows.starts[start:] + at) for at in range(width)]
-    table = Table(columns, header or _commented_header(rows, start, width), rows.lines[start:])
+    table = TextTable(columns, header or _commented_header(rows, start, width), rows.lines[start:])
     table.is_counted = [str(len(table))] in head[:start]
     for at, row in enumerate(head[: start - bool(header)]):
         could_be_an_edge = rows.lengths[at] > 1 and all(map(table.holds, row[:2]))
@@ -173,7 +173,7 @@ def _require_no_lists(head: list[list[str]], width: int) -> None:
         )
 
 
-def from_lists(rows: Rows) -> tuple[Table, Any]:
+def from_lists(rows: Rows) -> tuple[TextTable, Any]:
     """A row for each neighbour, and which rows are edges. One that is not keeps a lone node."""
     owner = np.repeat(np.arange(len(rows)), rows.lengths)
     is_edge = np.arange(len(owner)) != rows.starts[owner]
@@ -182,4 +182,4 @@ def from_lists(rows: Rows) -> tuple[Table, Any]:
     targets = np.where(is_edge, np.arange(len(owner)), is_edge.argmax())
     kept = is_edge | (rows.lengths[owner] == 1)
     columns = [rows.fields.take(at[kept]) for at in (rows.starts[owner], targets)]
-    return Table(columns, None, rows.lines[owner[kept]]), is_edge[kept]
+    return TextTable(columns, None, rows.lines[owner[kept]]), is_edge[kept]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kernelwatch.analysis import ratios
 from kernelwatch.engine import passes
-from kernelwatch.engine.cases import Call, Case, Side, Target
+from kernelwatch.engine.cases import Case, Side, StackFunction, Target
 from kernelwatch.engine.passes import Order, Passes
 from kernelwatch.environments.runtime import Runtime
 from kernelwatch.errors import UserError
@@ -33,7 +33,7 @@ out = multiply(dense)"""
 
 
 @dataclass(frozen=True)
-class Entry:
+class BackendAdvice:
     backend: str
     outcome: str
     reason: str
@@ -51,7 +51,7 @@ class Advice:
     winner: str | None
     bandwidth: float | None
     provenance: dict[str, str]
-    backends: list[Entry]  # the fastest first
+    backends: list[BackendAdvice]  # the fastest first
 
 
 def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
@@ -59,7 +59,10 @@ def run(runtime: Runtime, job: Job, progress: Callable[[str], None]) -> Advice:
 
     def order(name: str, *metrics: str) -> Order:
         targets = tuple(Target(metric, None, "", metric) for metric in metrics)
-        make, load = Call.of(f"{_FACTORY}:case_of", text, name), Call.of(f"{_FACTORY}:load", text)
+        make, load = (
+            StackFunction.with_arguments(f"{_FACTORY}:case_of", text, name),
+            StackFunction.with_arguments(f"{_FACTORY}:load", text),
+        )
         limit = None if name == BANDWIDTH else job.seconds
         case = Case(name, (), targets, make, load, _LIBRARIES, timeout=limit)
         return Order(side, case, targets)
@@ -116,20 +119,20 @@ def _time_in_turns(
     reference = ratios.quiet_time([ring[best].value or 0 for ring in rings])
     for name in names:
         rounds = [(tuple(ring[best].samples), tuple(ring[name].samples)) for ring in rings]
-        ratio = math.exp(ratios.of_rounds(rounds).log)
+        ratio = math.exp(ratios.estimate_from_rounds(rounds).log)
         samples = [sample for ring in rings for sample in ring[name].samples]
         found[name]["time"] = dataclasses.replace(
             found[name]["time"], value=ratio * reference, samples=samples
         )
 
 
-def _entry(name: str, readings: dict[str, Reading], bandwidth: float | None) -> Entry:
+def _entry(name: str, readings: dict[str, Reading], bandwidth: float | None) -> BackendAdvice:
     time, once = readings["time"], readings["one_time"]
     samples = len(time.samples)
     if time.outcome is Outcome.TIMED_OUT and once.value:
         time, samples = once, 1
     moved = once.details.get("bytes")
-    return Entry(
+    return BackendAdvice(
         backend=name,
         outcome=time.outcome.value,
         reason=time.reason,

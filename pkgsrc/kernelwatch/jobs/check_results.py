@@ -11,11 +11,11 @@ from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine import needs
 from kernelwatch.engine.cases import Target
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import Trial
+from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.measure.record import UNCHECKED, Outcome
 from kernelwatch.reporting import published
 from kernelwatch.reporting.text import quantity
-from kernelwatch.results.points import CALLS, Point
+from kernelwatch.results.points import Point
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.runs import Ring, Run
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Comparison, Verdict
@@ -71,7 +71,7 @@ def with_known_findings(
 
 
 def _comparison(
-    trial: Trial,
+    trial: CaseProgress,
     target: Target,
     ends: list[Point | None],
     ids: tuple[str, str],
@@ -84,7 +84,7 @@ def _comparison(
     timed = [p.cell(explanations.timed_with(target.benchmark), params) for p in ends if p]
     cells = list(filter(None, (judged.before, judged.after)))
     before, after = (cell.reading.value if cell else None for cell in (judged.before, judged.after))
-    operators = explanations.of(judged, ids, list(filter(None, timed)), target.unit)
+    operators = explanations.operator_changes(judged, ids, list(filter(None, timed)), target.unit)
     return Comparison(
         *(target.benchmark, params, target.version, target.unit, judged.verdict),
         *(count, before, after, judged.ratio, judged.interval),
@@ -104,7 +104,7 @@ def _note(judged: Judgement, target: Target, count: int, labels: tuple[str, str]
             return f"at times {failure.outcome.value}: {failure.reason}"
     if judged.verdict is Verdict.INCONCLUSIVE:
         return "too noisy" if count >= needs.CHECK.most else "the time ran out"
-    calls = judged.after and judged.after.reading.details.get(CALLS)
+    calls = judged.after and judged.after.reading.calls
     if calls and old is not None and new is not None and judged.verdict is Verdict.SLOWER:
         was, now = (cell.reading.value or 0 for cell in (judged.before, judged.after) if cell)
         return f"holds {quantity((now - was) / calls, target.unit)} more with each call"

@@ -14,11 +14,11 @@ from typing import Any
 
 from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.cases import using
-from kernelwatch.asv_plugin.history import History
+from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.engine import needs, passes
 from kernelwatch.engine.cases import Case, Target
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import Trial
+from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, check_results, conditions, explaining
@@ -30,7 +30,7 @@ from kernelwatch.reporting.text import listed
 from kernelwatch.results import accepted, axes, machines, points, provenance_diff, runs, store
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Ring, Run
-from kernelwatch.results.verdicts import Check, Comparison, Side, Verdict
+from kernelwatch.results.verdicts import Check, CheckedSide, Comparison, Verdict
 from kernelwatch.system import commands
 
 # Told after each ring: what is being compared, the benchmarks settled, and all of them.
@@ -45,7 +45,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Request:
+class BenchmarkCheck:
     before: str  # as the user typed it
     after: str
     patterns: Sequence[str] = ()
@@ -60,14 +60,14 @@ class Checker:
         self,
         project: Path,
         results: Path | None,
-        request: Request,
+        request: BenchmarkCheck,
         rules: Rules,
         progress: Progress,
     ) -> None:
         """Rounds of the history's own points and benchmarks join those under `results`."""
         self._project, self._request = project, request
         self._rules, self._progress = rules, progress
-        self._history = History(project, request.holds)
+        self._history = AsvProject(project, request.holds)
         self._machine = machines.describe()
         accepted.load(project)  # so that a damaged file costs no measurements
         self._ends = [self._history.resolve(name) for name in (request.before, request.after)]
@@ -101,7 +101,7 @@ class Checker:
         if not cases:
             raise UserError(f"No benchmark matches {' or '.join(self._request.patterns)}.")
         before, after = map(self._row, self._ends)
-        return using(cases, after) if axes.of(before) == axes.of(after) else cases
+        return using(cases, after) if axes.axis_name(before) == axes.axis_name(after) else cases
 
     def _bisect(self, check: Check, path: list[str], cases: list[Case]) -> Check:
         def point(name: str) -> str:
@@ -144,7 +144,7 @@ class Checker:
             plan = dataclasses.replace(
                 needs.CHECK, budget=self._rules.budget, thresholds=thresholds
             )
-            watch, started = conditions.Watch(), time.monotonic()
+            watch, started = conditions.LoadMonitor(), time.monotonic()
             schedule = Schedule(opened, dict.fromkeys(sides, cases), plan)
             targets = [(trial, target) for trial in schedule.trials for target in trial.targets]
 
@@ -187,8 +187,8 @@ class Checker:
             found = accepted.apply(self._project, found, before, after, thresholds)
         risk = self._rules.risk or self._rules.thresholds.risk
         return Check(
-            Side(id_of(before), self._name(before), was),
-            Side(id_of(after), self._name(after), now),
+            CheckedSide(id_of(before), self._name(before), was),
+            CheckedSide(id_of(after), self._name(after), now),
             self._machine,
             finished=f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S%f}Z",
             seconds=seconds,
@@ -205,7 +205,9 @@ class Checker:
         if not self._rules.risk:
             return self._rules.thresholds
         here = (case for case in cases if self._machine["gpu"] != "none" or not case.needs_cuda)
-        count = sum(not Quantity.of(t.unit).repeatable for case in here for t in case.targets)
+        count = sum(
+            not Quantity.from_unit(t.unit).repeatable for case in here for t in case.targets
+        )
         return dataclasses.replace(self._rules.thresholds, risk=self._rules.risk / max(count, 1))
 
     def _add(self, rings: list[Ring], ends: tuple[str, str], notes: dict[str, Any]) -> None:
@@ -242,7 +244,7 @@ class Checker:
         return runs.short(self._name(point))
 
 
-def _origins(trials: Sequence[Trial]) -> list[dict[str, str]]:
+def _origins(trials: Sequence[CaseProgress]) -> list[dict[str, str]]:
     """Of each side's numbers, or else of its failures."""
     found = []
     for side in trials[0].wanted:

@@ -31,7 +31,7 @@ def busy_cores() -> float:
     return len(os.sched_getaffinity(0)) * busy / max(total, 1)
 
 
-class Watch:
+class LoadMonitor:
     """Looks between rings, when none of our own processes is working."""
 
     def __init__(self, load: Callable[[], float] = busy_cores) -> None:

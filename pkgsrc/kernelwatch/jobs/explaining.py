@@ -12,8 +12,8 @@ from pathlib import Path
 
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.passes import Order, Passes
-from kernelwatch.measure import settings
 from kernelwatch.measure.record import PROFILE, TRACE, Reading
+from kernelwatch.measure.serving.request import Request
 from kernelwatch.reporting.text import case_label
 from kernelwatch.results import points, runs
 from kernelwatch.results.quantities import Quantity
@@ -25,7 +25,7 @@ _REPEATS = 3
 
 def has_operators(one: Comparison) -> bool:
     moved = one.verdict in (Verdict.SLOWER, Verdict.FASTER)
-    return moved and Quantity.of(one.unit) in (Quantity.TIME, Quantity.MEMORY)
+    return moved and Quantity.from_unit(one.unit) in (Quantity.TIME, Quantity.MEMORY)
 
 
 def profiles(
@@ -34,11 +34,9 @@ def profiles(
     """Rings that hold no time, since the profiler disturbs it. Chrome traces go to `traces`."""
     with tempfile.TemporaryDirectory() as scratch:
         for case, repeat in itertools.product(cases, range(_REPEATS)):
-            flags = (settings.EXPLAIN, settings.ONE_SAMPLE)
-            tracing = (f"{settings.TRACES}{scratch}",) if traces and not repeat else ()
-            reports = passes.alone(
-                [Order(side, case, case.targets, flags + tracing) for side in sides]
-            )
+            tracing = scratch if traces and not repeat else None
+            request = Request(explains=True, one_sample=True, traces_folder=tracing)
+            reports = passes.alone([Order(side, case, case.targets, request) for side in sides])
             for target in case.targets:
                 pair = [report.readings[target.benchmark] for report in reports]
                 yield from _ring(target, case, sides, pair)
@@ -52,7 +50,7 @@ def _ring(target: Target, case: Case, sides: Sequence[Side], pair: list[Reading]
             Reading(details={PROFILE: one.details[PROFILE]}, provenance=one.provenance)
             for one in pair
         )
-        stored = tuple(map(runs.Side, (side.name for side in sides), bare))
+        stored = tuple(map(runs.StoredSide, (side.name for side in sides), bare))
         yield Ring(target.benchmark, case.params, target.version, target.unit, stored)
 
 

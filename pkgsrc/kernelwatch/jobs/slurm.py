@@ -18,7 +18,7 @@ import submitit
 
 from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.cases import using
-from kernelwatch.asv_plugin.history import History
+from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import packing
@@ -55,7 +55,7 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
     """
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Run this on a Slurm cluster's login node.")
-    history = History(project)
+    history = AsvProject(project)
     points = list(dict.fromkeys(point for spec in ranges for point in history.resolve_range(spec)))
     rows = releases.load(project)
     if not points:

@@ -11,7 +11,7 @@ import random
 import time
 from typing import Callable
 
-from kernelwatch.measure import settings
+from kernelwatch.measure.serving import request
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
@@ -31,7 +31,7 @@ _MOST_REPEATS, _HARMLESS_GROWTH = 8, 2**18  # in a series; bytes
 
 def fix_thresholds() -> None:
     """glibc moves them with the sizes freed so far. These are their upper limits."""
-    if not settings.asked(settings.KEEP_HEAP):
+    if not request.current().keeps_heap:
         _libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_THRESHOLD)
         _libc.mallopt(_M_TRIM_THRESHOLD, 2 * _SETTLED_THRESHOLD)
 

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Generic, Iterator, TypeVar
 
-from kernelwatch.measure import hardware, heap, host, settings
+from kernelwatch.measure import hardware, heap
 from kernelwatch.measure.record import Reading, time_reading
+from kernelwatch.measure.serving import host, request
 
 # What a process says before it waits. DELAYED is a sample during which it had to wait for a core.
 START, SAMPLE, DELAYED = "start", "sample", "delayed"
@@ -45,7 +46,7 @@ def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
 
 
 def is_joined() -> bool:
-    return host.connection is not None and settings.asked(settings.IN_TURNS)
+    return host.connection is not None and request.current().in_turns
 
 
 def leave() -> None:
@@ -64,7 +65,7 @@ def take_turns(
 
     Processes that sample together, as ranks do, pass each reply through `agree`.
     """
-    if settings.one_sample():
+    if request.one_sample():
         return Turns([sample()], {})
     taken: list[_Sample] = []
     kept: list[_Sample] = []
@@ -91,9 +92,9 @@ def time_in_turns(
     seconds: Callable[[int], float], batch_seconds: float, *, cores: int | None = None
 ) -> Reading:
     """`seconds(n)` makes n calls and returns the time of one. Quick calls are batched."""
-    if settings.one_sample():
+    if request.one_sample():
         return time_reading([seconds(1)])
-    is_kept = settings.asked(settings.KEEP_HEAP)
+    is_kept = request.current().keeps_heap
     quickest, batch = seconds(1) if is_kept else heap.settle(lambda: seconds(1)), 1
 
     def sample() -> float:

@@ -81,7 +81,7 @@ def require_module(name: str) -> Any:
 
 
 def with_needs(modules: Collection[str]) -> list[str]:
-    return [*modules, *filter(None, (of_module(module).needs for module in modules))]
+    return [*modules, *filter(None, (library_by_module(module).needs for module in modules))]
 
 
 def hide_helpers_from_pyg(named: Collection[str]) -> None:
@@ -120,22 +120,24 @@ class _PygFinder:
             modules.update(loaded)
 
 
-def of_distribution(name: str) -> Library:
+def library_by_distribution(name: str) -> Library:
     """One that the table lacks is taken to import under its own name."""
     known = (library for library in LIBRARIES.values() if library.distribution == name)
     return next(known, Library(name.replace("-", "_"), name, name))
 
 
-def of_module(module: str) -> Library:
+def library_by_module(module: str) -> Library:
     return LIBRARIES.get(module) or Library(module, module.replace("_", "-"), module)
 
 
 def label(module: str) -> str:
-    return of_module(module).label
+    return library_by_module(module).label
 
 
 def imported_versions() -> dict[str, str]:
-    watched = {name: of_module(name) for name in os.environ.get(settings.WATCHED, "").split()}
+    watched = {
+        name: library_by_module(name) for name in os.environ.get(settings.WATCHED, "").split()
+    }
     known = {**watched, **LIBRARIES}
     return {name: _version(library) for name, library in known.items() if name in sys.modules}
 

@@ -7,9 +7,10 @@ import math
 import statistics
 from typing import Any, Iterator
 
-from kernelwatch.measure import gpu, interleaved, profiles, settings
+from kernelwatch.measure import gpu, interleaved, profiles
 from kernelwatch.measure.devices import Call, Cuda, Device
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
+from kernelwatch.measure.serving import request
 from kernelwatch.measure.users_code import children, long_runs
 
 CALL_WAITS = "the call waits for the device, or overfills its queue"
@@ -32,15 +33,15 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
         if not gap.outcome.skipped:
             raise
         return (Reading(outcome=gap.outcome, reason=gap.reason),) * 2
-    method, floor = {"method": COUNTED}, device.memory_floor
-    if settings.asked(settings.USERS_CODE) and device.name == "cpu" and children.have_run():
+    floor = device.memory_floor
+    if request.current().is_users_code and device.name == "cpu" and children.have_run():
         with children.watched() as workers:
             call()
         peak += workers.peak
         floor = _FLOOR_WITH_WORKERS if children.have_been_workers() else floor
     # A GPU's peak has always been counted, and so continues its series.
-    of_peak = Reading(peak, floor=floor, details={} if device.name == "cuda" else method)
-    of_held = Reading(held, floor=device.memory_floor, details={**method, "calls": further_calls})
+    of_peak = Reading(peak, floor=floor, method="" if device.name == "cuda" else COUNTED)
+    of_held = Reading(held, floor=device.memory_floor, method=COUNTED, calls=further_calls)
     return profiles.attached(of_peak, device, call), of_held
 
 
@@ -50,7 +51,7 @@ def steady_time(device: Device, call: Call) -> Reading:
 
 def _steady_time(device: Device, call: Call) -> Reading:
     seconds = functools.partial(device.seconds, call)
-    if settings.asked(settings.USERS_CODE):
+    if request.current().is_users_code:
         reading = long_runs.time_of(seconds, cores=device.cores)
     else:
         reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
@@ -65,12 +66,12 @@ def times(
 ) -> Iterator[tuple[str, Reading]]:
     """The metrics `time` and, on a GPU, `device_time`, where they are wanted."""
     total, alone = f"{prefix}time", f"{prefix}device_time"
-    if settings.wanted(total):
+    if request.wanted(total):
         reading = _steady_time(device, call).with_details(**work)
         if isinstance(device, Cuda) and not interleaved.is_joined():
             reading = reading.with_details(**_DeviceClock(device, call).bound())
         yield total, profiles.attached(reading, device, call, is_stored=True)
-    if isinstance(device, Cuda) and settings.wanted(alone):
+    if isinstance(device, Cuda) and request.wanted(alone):
         yield alone, profiles.attached(_DeviceClock(device, call).reading(), device, call)
 
 

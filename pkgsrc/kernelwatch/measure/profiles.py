@@ -14,9 +14,10 @@ import time
 from collections import defaultdict
 from typing import Any, Iterator
 
-from kernelwatch.measure import compat, settings
+from kernelwatch.measure import compat
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import PROFILE, TRACE, Reading
+from kernelwatch.measure.serving import request
 
 _SESSION_SECONDS, _MOST_CALLS = 0.005, 10
 _SLOW_SECONDS = 0.03  # such a call is profiled once for the history, and others three times
@@ -29,9 +30,9 @@ _NO_OPERATORS = re.compile(r"(cuda|cu|hip)[A-Z]|\[memory\]|__|Activity Buffer|Ru
 
 def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = False) -> Reading:
     """With a profile, if the host has asked for one. The history keeps one with each time."""
-    request = settings.requested() or []
-    explains = settings.EXPLAIN in request
-    if not explains and not (is_stored and settings.PROFILE in request):
+    asked = request.current()
+    explains = asked.explains
+    if not explains and not (is_stored and asked.profiles):
         return reading
     try:
         seconds = device.seconds(call) if explains or not reading.value else reading.value
@@ -43,7 +44,7 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
     details: dict[str, Any] = {PROFILE: summary(sessions, whole=explains)}
     if explains:
         details["seconds"] = seconds  # for a peak, which has no time of its own
-    if folder := settings.argument(settings.TRACES):
+    if folder := asked.traces_folder:
         details[TRACE] = os.path.join(folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
         sessions[-1].profiler.export_chrome_trace(details[TRACE])
     return reading.with_details(**details)

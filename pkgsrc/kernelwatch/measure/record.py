@@ -9,8 +9,9 @@ import re
 import statistics
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Iterator, Protocol, Sequence
+from typing import Any, Iterator, Mapping, Protocol, Sequence
 
+from kernelwatch.measure.metrics import metric_named
 from kernelwatch.redaction import redacted
 
 # Starts a line of text that carries readings.
@@ -22,6 +23,7 @@ LONG_RUN, HEAP_KEPT = "a long run", "heap kept"  # the `method` of a time
 LONG_TURNS = 10  # of a long run that has no workers
 PROFILE, TRACE = "profile", "trace"  # details: the operators of a call, and a file with its trace
 UNCHECKED = "unchecked"  # a detail: why the result was not compared with a reference
+_STORED_AS_DETAILS = ("method", "variant", "calls", "one_sample")
 DEVICES = ("cpu", "cuda")
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 STANDARD_METRICS = (
@@ -74,8 +76,13 @@ class Reading:
     number: int = 1  # calls a sample
     outcome: Outcome = Outcome.OK
     reason: str = ""
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)  # for reports, such as the bytes moved
     provenance: dict[str, str] = field(default_factory=dict)
+    # These four say how it was taken, and so with which other numbers it can be compared.
+    method: str = ""  # such as COUNTED or LONG_RUN
+    variant: str = ""  # it ran as another case than its name says
+    calls: int | None = None  # over which memory was held
+    one_sample: bool = False  # from `asv run --quick`, or from a run that ended before its rounds
 
     def __post_init__(self) -> None:
         if self.reason:
@@ -92,6 +99,22 @@ class Reading:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Reading:
         return cls(**{**data, "outcome": Outcome(data["outcome"])})
+
+    def stored_details(self) -> dict[str, Any]:
+        """As files have them, with how the number was taken among them."""
+        stored = dict(self.details)
+        for name in _STORED_AS_DETAILS:
+            if getattr(self, name) != getattr(Reading, name):  # its default
+                stored[name] = getattr(self, name)
+        return stored
+
+    @classmethod
+    def from_stored_details(cls, stored: Mapping[str, Any], **fields: Any) -> Reading:
+        details = dict(stored)
+        for name in _STORED_AS_DETAILS:
+            if name in details:
+                fields[name] = details.pop(name)
+        return cls(details=details, **fields)
 
     def with_details(self, **details: Any) -> Reading:
         return dataclasses.replace(self, details={**self.details, **details})
@@ -122,7 +145,7 @@ def publishable(message: str) -> str:
     return re.sub(f"{folders}|{clock}", "", lines.partition("\n")[0])[:300]
 
 
-class Case(Protocol):
+class Measurable(Protocol):
     """One workload at one set of parameters."""
 
     @property
@@ -136,7 +159,7 @@ class Case(Protocol):
         """Yield each metric once it is checked, so that a later failure does not lose it."""
 
 
-def metrics_of(case: Case) -> list[str]:
+def metrics_of(case: Measurable) -> list[str]:
     """On a CPU, the device has no time apart from the host's."""
     on_cpu = getattr(case, "device", None) == "cpu"
-    return [name for name in case.metrics if not (on_cpu and name.endswith("device_time"))]
+    return [name for name in case.metrics if not (on_cpu and metric_named(name).needs_gpu)]

@@ -9,7 +9,7 @@ from typing import Callable
 
 import numpy as np
 
-from kernelwatch.measure import host
+from kernelwatch.measure.serving import host
 
 
 def made_once(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:

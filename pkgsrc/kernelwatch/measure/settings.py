@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 
@@ -30,41 +29,6 @@ SUBJECT = "KERNELWATCH_SUBJECT"  # a package other than tunedops, and its tree
 OWN_GRAPHS, OWN_BACKENDS = "KERNELWATCH_OWN_GRAPHS", "KERNELWATCH_OWN_BACKENDS"
 MEMRAY = "KERNELWATCH_MEMRAY"  # a folder with memray, for this interpreter
 WATCHED = "KERNELWATCH_WATCHED"  # further modules whose versions are recorded
-REQUEST = "KERNELWATCH_REQUEST"  # a list of the metrics that are wanted of the case, in JSON
-PLAIN = "plain"  # in that list: the one metric of a plain asv benchmark
-IN_TURNS = "in turns"  # in that list: the engine hands out the turns
-KEEP_HEAP = "keep the heap"  # in that list: freed memory is never given back to the kernel
-USERS_CODE = "users' code"  # in that list: its time is that of a long run, and its workers count
-CPROFILE = "cprofile:"  # in that list, before a file to save Python's profile in
-VERIFY = "verify"  # in that list: compare the result with its reference, whatever the metrics
-PROFILE = "profile"  # in that list: add a short profile to each steady time
-EXPLAIN = "explain"  # in that list: add a whole profile to each time and each peak
-TRACES = "traces:"  # in that list, before a folder to save the profiles' Chrome traces in
-
-
-def requested() -> list[str] | None:
-    """The metrics that the host wants of this process; None for all."""
-    text = os.environ.get(REQUEST)
-    return list(json.loads(text)) if text else None
-
-
-def asked(flag: str) -> bool:
-    return flag in (requested() or ())
-
-
-def argument(prefix: str) -> str | None:
-    return next((one[len(prefix) :] for one in requested() or () if one.startswith(prefix)), None)
-
-
-def wanted(*metrics: str) -> bool:
-    """A case may spare itself the metrics that are not."""
-    chosen = requested()
-    return chosen is None or any(metric in chosen for metric in metrics)
-
-
-def one_sample() -> bool:
-    """A time is wanted only to show that the call runs. ONE_SAMPLE may be in the request too."""
-    return bool(os.environ.get(ONE_SAMPLE)) or asked(ONE_SAMPLE)
 
 
 def pairs() -> int | None:

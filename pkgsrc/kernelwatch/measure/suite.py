@@ -10,7 +10,8 @@ from abc import ABC, abstractmethod
 from typing import Any, Callable, ClassVar, Mapping, Sequence
 
 from kernelwatch.measure import record
-from kernelwatch.measure.record import Case
+from kernelwatch.measure.metrics import metric_named
+from kernelwatch.measure.record import Measurable
 
 # Each call would parse the whole file again.
 _source_of: Callable[[type], str] = functools.lru_cache(maxsize=1)(inspect.getsource)
@@ -22,7 +23,7 @@ class Suite:
     params: ClassVar[Sequence[Sequence[Any]]]
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str]
-    make_case: ClassVar[Callable[..., Case]]
+    make_case: ClassVar[Callable[..., Measurable]]
     # By a parameter's value, the modules of the libraries that its cases use, with spaces between.
     # They are forked with those loaded, and are measured on those libraries' axes.
     libraries: ClassVar[Mapping[str, str]] = {}
@@ -71,7 +72,7 @@ class StandardSuite(Suite, ABC):
 
     @staticmethod
     @abstractmethod
-    def make_case(*params: Any) -> Case:
+    def make_case(*params: Any) -> Measurable:
         """The case at one point of the grid."""
 
     track_first_call_time = metric("first_call_time", "seconds")
@@ -84,7 +85,7 @@ class StandardSuite(Suite, ABC):
 
 
 def _for_suite(
-    method: Callable[..., object], suite: type[Suite], cases: Sequence[Case]
+    method: Callable[..., object], suite: type[Suite], cases: Sequence[Measurable]
 ) -> Callable[..., object] | None:
     """A copy of an inherited method, with what the host selects by. None if no case has its metric.
 
@@ -92,7 +93,7 @@ def _for_suite(
     grid, the initial of its smallest preset or "-" for none.
     """
     name = getattr(method, "metric", "")
-    optional = name.endswith("device_time")
+    optional = metric_named(name).needs_gpu
     has_it = [not optional or name in record.metrics_of(case) for case in cases]
     if not any(has_it):
         return None
@@ -122,7 +123,7 @@ def _for_suite(
     return copy
 
 
-def _is_built_in(case: Case) -> bool:
+def _is_built_in(case: Measurable) -> bool:
     """Then `libraries` names all that it uses."""
     ours = type(case).__module__.startswith("kernelwatch.")
     return ours and not getattr(case, "runs_users_code", False)

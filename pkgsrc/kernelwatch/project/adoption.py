@@ -40,7 +40,7 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
     described = declarations.pyproject(folder).get("project", {})
     name = str(described.get("name") or folder.resolve().name)
     subject = _subject(folder, name, subject)
-    needed = dependencies.of_repository(folder, name_at)
+    needed = dependencies.repository_dependencies(folder, name_at)
     theirs = asv_conf.read_as_it_is(folder) if (folder / asv_conf.FILE_NAME).exists() else None
     conf = new_history.configuration(name) | {
         "results_dir": _free(folder, "results"),

@@ -26,7 +26,7 @@ class Costs:
     price_unit: str = "unit of price"
     entries: dict[tuple[str, str | None], Cost] = field(default_factory=dict)
 
-    def of(self, machine: str, device: str) -> Cost:
+    def cost_of(self, machine: str, device: str) -> Cost:
         """What the device's entry leaves out comes from the whole machine's."""
         own = self.entries.get((machine, device), Cost())
         general = self.entries.get((machine, None), Cost())

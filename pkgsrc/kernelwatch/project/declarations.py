@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import requirement_files
-from kernelwatch.project.requirement_files import Line, text_of
+from kernelwatch.project.requirement_files import RequirementLine, text_of
 
 _NOT_READ = (
     "environment.y*ml",
@@ -26,7 +26,7 @@ _NOT_READ = (
 
 @dataclass(frozen=True)
 class Declared:
-    lines: list[Line]
+    lines: list[RequirementLine]
     gaps: list[str] = field(default_factory=list)  # sentences on what could not be read
 
 
@@ -42,7 +42,7 @@ def in_repository(folder: Path) -> list[Declared]:
     """One for each place that declares any, the one to be preferred first."""
     tables, path = pyproject(folder), folder / "pyproject.toml"
     if listed := tables.get("project", {}).get("dependencies"):
-        return [Declared([Line(str(text), path) for text in listed])]
+        return [Declared([RequirementLine(str(text), path) for text in listed])]
     tools = tables.get("tool", {})
     dynamic = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {})
     found = [
@@ -117,7 +117,7 @@ def _of_poetry(dependencies: dict[str, Any], path: Path) -> Declared:
         if name == "python" or table.get("optional"):
             continue
         if requirement := _poetrys_requirement(name, table):
-            lines.append(Line(requirement, path))
+            lines.append(RequirementLine(requirement, path))
         else:
             gaps.append(f"{name} in pyproject.toml is left out: pip has no such form.")
     return Declared(lines, gaps)

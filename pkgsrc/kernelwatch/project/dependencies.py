@@ -34,7 +34,7 @@ class _LeftOutError(Exception):
     """Its message says why a line cannot go into a row."""
 
 
-def of_repository(folder: Path, name_at: NameAt) -> Dependencies:
+def repository_dependencies(folder: Path, name_at: NameAt) -> Dependencies:
     """Apart from torch and the packages that are built against it, which the stacks supply."""
     requirements: list[str] = []
     gaps: list[str] = []

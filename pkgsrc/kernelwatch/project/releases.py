@@ -48,7 +48,7 @@ class Overlay:
 
     @property
     def library(self) -> Library:
-        return libraries.of_distribution(self.distribution)
+        return libraries.library_by_distribution(self.distribution)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Releases:
         """The release with this id, if it is one of those that a result's provenance names."""
         torch = Release(versions.get("torch", "").partition("+")[0], datetime.date.min, "")
         overlays = (
-            Overlay(libraries.of_module(module).distribution, version.partition("+")[0])
+            Overlay(libraries.library_by_module(module).distribution, version.partition("+")[0])
             for module, version in versions.items()
         )
         rows = (

@@ -12,7 +12,7 @@ _INCLUDE = re.compile(r"(?:-r\s*|--requirement[\s=]+)(.+)")
 
 
 @dataclass(frozen=True)
-class Line:
+class RequirementLine:
     """A requirement, an address, a path or an option, as it was written."""
 
     text: str
@@ -27,11 +27,11 @@ def text_of(path: Path) -> str:
         raise UserError(f"{path} is not in UTF-8. Save it so, and try again.") from None
 
 
-def read(path: Path) -> list[Line]:
+def read(path: Path) -> list[RequirementLine]:
     return parse(text_of(path), path)
 
 
-def parse(text: str, file: Path, including: tuple[Path, ...] = ()) -> list[Line]:
+def parse(text: str, file: Path, including: tuple[Path, ...] = ()) -> list[RequirementLine]:
     """Without comments and hashes. `including` are the files that led to this one."""
     found = []
     without_comments = re.sub(r"(?m)(^|[ \t])#.*", "", text)
@@ -41,11 +41,13 @@ def parse(text: str, file: Path, including: tuple[Path, ...] = ()) -> list[Line]
             found += _included(include[1].strip("'\""), file, including)
         elif line:
             without_options = re.sub(r"\s+--(hash|config-settings)\b.*", "", line)
-            found.append(Line(re.sub(r"^(-e\s*|--editable[\s=]+)", "", without_options), file))
+            found.append(
+                RequirementLine(re.sub(r"^(-e\s*|--editable[\s=]+)", "", without_options), file)
+            )
     return found
 
 
-def _included(name: str, file: Path, including: tuple[Path, ...]) -> list[Line]:
+def _included(name: str, file: Path, including: tuple[Path, ...]) -> list[RequirementLine]:
     path, chain = file.parent / name, (*including, file.resolve())
     if not path.is_file():
         raise UserError(f"{file} includes {name}, and there is no such file.")

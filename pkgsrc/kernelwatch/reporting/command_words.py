@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from kernelwatch.measure import host
+from kernelwatch.measure.serving import host
 from kernelwatch.redaction import redacted
 from kernelwatch.reporting.text import counted, duration
 from kernelwatch.results.traces import EndKind, Round, Trace

@@ -29,7 +29,7 @@ class Coverage:
     paired: int
 
 
-def of(stored: Iterable[Point], place_of: axes.Placer) -> list[Coverage]:
+def coverages(stored: Iterable[Point], place_of: axes.Placer) -> list[Coverage]:
     """Those with the most paired times come first."""
     histories = axes.histories((point for point in stored if not point.only_checked), place_of)
     found = (_of_history(*key, points) for key, points in sorted(histories.items()))
@@ -44,7 +44,7 @@ def _of_history(machine: str, axis: str, points: dict[str, Point]) -> Coverage:
     times = [cell for cell in cells if cell.value is not None]
     return Coverage(
         machine,
-        names.machine(machine, machines.of(next(iter(points.values())).header)),
+        names.machine(machine, machines.machine_in_header(next(iter(points.values())).header)),
         axis,
         list(points),
         dict(Counter(file for file, _ in files)),

@@ -18,7 +18,7 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
     if not operators or not added:
         return ""
     leading = [one for one in operators[:2] if one.added(unit) / added >= _NAMED]
-    if Quantity.of(unit) is Quantity.TIME:
+    if Quantity.from_unit(unit) is Quantity.TIME:
         text = _of_time(leading, operators[0], added)
     else:
         text = _of_memory(leading)
@@ -29,7 +29,7 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
     if leading and opposite.name != OUTSIDE and opposite.added(unit) / added <= -_NAMED:
         size = quantity(abs(opposite.added(unit)), unit)
         text += f"; {opposite.name}{_calls(opposite, ',')} takes {size} {word}"
-    elif Quantity.of(unit) is Quantity.TIME and excess / added >= _ROUNDING:
+    elif Quantity.from_unit(unit) is Quantity.TIME and excess / added >= _ROUNDING:
         text += f"; the rest of the call takes {quantity(abs(excess), unit)} {word}"
     return f"{text}."
 

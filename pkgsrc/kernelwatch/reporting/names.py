@@ -165,7 +165,7 @@ def point(name: str) -> str:
     distribution, _, version = name.rpartition("-")
     if not distribution:
         return f"commit {short(name)}"
-    return f"{libraries.of_distribution(distribution).label} {version}"
+    return f"{libraries.library_by_distribution(distribution).label} {version}"
 
 
 def cpu(known: dict[str, str]) -> str:

@@ -49,7 +49,9 @@ def shown() -> Iterator[Callable[[str, int, int], None]]:
 
 
 @contextlib.contextmanager
-def of_run(name: str, points: int, later_points: int) -> Iterator[Callable[[float, float], None]]:
+def run_progress(
+    name: str, points: int, later_points: int
+) -> Iterator[Callable[[float, float], None]]:
     """Yields what to tell the seconds spent on this ring of points, and those foreseen for it."""
     with shown() as show:
 

@@ -20,7 +20,7 @@ FILE = "data/findings.json"  # within the site
 
 
 @dataclass(frozen=True)
-class Entry:
+class PublishedFinding:
     operator: str | None
     unit: str
     last_good: str  # a version of torch
@@ -45,7 +45,7 @@ def to_json(told: Iterable[Story]) -> str:
                 said = [headline, stories.state(step), stories.way_round(step, story)]
                 text = " ".join(f"{sentence}." for sentence in said if sentence)
                 cure = fixed if step.state is State.UNDONE else None
-                entry = Entry(operator, step.series.unit, good, bad, cure, text, device)
+                entry = PublishedFinding(operator, step.series.unit, good, bad, cure, text, device)
                 found += [asdict(entry)] * (not stories.is_slight(step))
                 break
     return json.dumps(found, indent=0)
@@ -55,9 +55,13 @@ def _device(params: Params) -> str | None:
     return next((value for value in plain(params[:1]) if value in ("cpu", "cuda")), None)
 
 
-def entries() -> list[Entry]:
+def entries() -> list[PublishedFinding]:
     path = new_history.shipped(f"html/{FILE}")
-    return [Entry(**fields) for fields in json.loads(path.read_bytes())] if path.exists() else []
+    return (
+        [PublishedFinding(**fields) for fields in json.loads(path.read_bytes())]
+        if path.exists()
+        else []
+    )
 
 
 def matching(case: Comparison, before: str, after: str) -> str:
@@ -72,7 +76,7 @@ def matching(case: Comparison, before: str, after: str) -> str:
     return ""
 
 
-def spans(entry: Entry, before: str, after: str) -> bool:
+def spans(entry: PublishedFinding, before: str, after: str) -> bool:
     try:
         old, new, good, bad, fixed = (
             Version(version).release

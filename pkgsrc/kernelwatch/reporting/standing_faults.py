@@ -10,7 +10,6 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import quantity
-from kernelwatch.results.points import CALLS
 
 TITLE = "Wrong results and leaks with no known start"
 
@@ -41,5 +40,5 @@ def _sentence(fault: Fault) -> str:
     reading = fault.samples[-1].cell.reading
     if fault.is_wrong:
         return f"Wrong result of {where}: {reading.reason}."
-    held = quantity((reading.value or 0) / reading.details.get(CALLS, 1), "bytes")
+    held = quantity((reading.value or 0) / (reading.calls or 1), "bytes")
     return f"Leak in {where}: it holds {held} more with each call."

@@ -108,7 +108,7 @@ def _overlap(one: Step, other: Step) -> bool:
 
 
 def _quantity(step: Step) -> Quantity:
-    return Quantity.of(step.series.unit)
+    return Quantity.from_unit(step.series.unit)
 
 
 def _error(step: Step) -> str | None:

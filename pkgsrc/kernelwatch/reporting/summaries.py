@@ -35,7 +35,7 @@ _HOST_BOUND = "bound by the host: the GPU is idle for most of it, as `device_tim
 Result = tuple[str, Params, Cell]
 
 
-def of_comparison(
+def comparison_summary(
     rows: Sequence[Row], param_names: Mapping[str, Sequence[str]], title: str
 ) -> list[str]:
     counts = Counter(row.judged.verdict for row in rows)
@@ -76,7 +76,7 @@ def of_comparison(
     return [*lines, *_cautions(cells), *filter(None, [sensitivity(steady)])]
 
 
-def of_other_machines(
+def other_machines_summary(
     rows: Sequence[Row],
     others: Mapping[str, Sequence[Row]],
     param_names: Mapping[str, Sequence[str]],
@@ -115,7 +115,7 @@ def sensitivity(judged: Iterable[Judgement]) -> str:
     )
 
 
-def of_run(name: str, results: Sequence[Result]) -> list[str]:
+def run_summary(name: str, results: Sequence[Result]) -> list[str]:
     numbers = [result for result in results if result[2].reading.outcome is Outcome.OK]
     skipped = [result for result in results if result[2].reading.outcome.skipped]
     failed = [r for r in results if r[2].value is None and not r[2].reading.outcome.skipped]
@@ -145,7 +145,7 @@ def _largest(
     for row in sorted(chosen, key=lambda row: (is_minor(row.benchmark), -_size(row))):
         named = param_names.get(row.benchmark, ())
         topic, rest = names.topic_and_rest(row.benchmark, named, row.params)
-        groups[Quantity.of(row.unit), topic].append((row, rest))
+        groups[Quantity.from_unit(row.unit), topic].append((row, rest))
     for quantity in Quantity:
         found = [(topic, group) for (kind, topic), group in groups.items() if kind is quantity]
         for topic, ((row, rest), *others) in found[: _LINES.get((verdict, quantity), 0)]:
@@ -156,7 +156,9 @@ def _largest(
             more = f", and {len(others)} more" if others else ""
             change = row.judged.reason or f"{size}{verdict.word(row.unit)}"
             yield f"{change}: {topic} ({where}: {values}){more}"
-            way = ways_round.of(row.benchmark, row.params, lambda *case: later.get(case))
+            way = ways_round.best_way_round(
+                row.benchmark, row.params, lambda *case: later.get(case)
+            )
             if way and verdict.is_worse:
                 yield f"  {remedies.advice(way, row.unit)}"
 

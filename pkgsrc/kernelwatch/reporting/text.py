@@ -96,4 +96,6 @@ def how_taken(cell: Cell) -> list[str]:
 def point_noun(axis: str) -> str:
     if axis == axes.MAIN:
         return "commit"
-    return f"{'torch' if axis == axes.RELEASES else libraries.of_distribution(axis).label} release"
+    if axis == axes.RELEASES:
+        return "torch release"
+    return f"{libraries.library_by_distribution(axis).label} release"

@@ -43,7 +43,7 @@ def runs_in(data: Any) -> list[Run]:
     ours = data.get("kernelwatch") if isinstance(data, dict) else None
     if isinstance(ours, dict) and ours.get("format") == runs.FORMAT:
         return list(map(runs.decode, ours.get("runs", [])))
-    return [format1.of_result(data)]
+    return [format1.run_from_result(data)]
 
 
 def rows_of(data: dict[str, Any]) -> dict[str, Row]:

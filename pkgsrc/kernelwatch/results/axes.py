@@ -52,14 +52,14 @@ def histories(stored: Iterable[Point], place_of: Placer) -> dict[tuple[str, str]
     return found
 
 
-def of(row: Release | None) -> str:
+def axis_name(row: Release | None) -> str:
     """None stands for a commit."""
     return row.axis if row else MAIN
 
 
 def between(before: Release | None, after: Release | None) -> str:
     """Points of two axes are compared as two stacks are."""
-    return of(before) if of(before) == of(after) else RELEASES
+    return axis_name(before) if axis_name(before) == axis_name(after) else RELEASES
 
 
 def missing_from_clone(project: Path, stored: Iterable[Point], place_of: Placer) -> str | None:

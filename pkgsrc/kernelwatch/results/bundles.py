@@ -49,7 +49,7 @@ def read(path: Path) -> Bundle:
             raise UserError(f"it is larger than {_LARGEST >> 20} MiB")
         data = json.loads(path.read_bytes())
         is_current = data["kernelwatch_bundle"] == runs.FORMAT
-        found = map(runs.decode, data["runs"]) if is_current else format1.of_bundle(data)
+        found = map(runs.decode, data["runs"]) if is_current else format1.runs_from_bundle(data)
         bundle = Bundle(dict(data["benchmarks"]), store.in_order(found))
         _check_shape(bundle)
         return bundle
@@ -67,7 +67,9 @@ def _check_shape(bundle: Bundle) -> None:
                 raise UserError(f"{point!r} is neither a commit's hash nor a release's id")
         if not re.fullmatch(r"[\w.-]+", run.environment):
             raise UserError(f"{run.environment!r} is not an environment's name")
-        if not all(isinstance(value, str) for value in machines.of(run.setup).values()):
+        if not all(
+            isinstance(value, str) for value in machines.machine_in_header(run.setup).values()
+        ):
             raise UserError("its machine is not described in text")
         if run.removed:
             raise UserError("it would remove results, which no node does")
@@ -88,7 +90,7 @@ def merge_into(bundle: Bundle, project: Path, results: Path, *, replace: bool) -
     for run in bundle.runs:
         for point, origins in _origins(run).items():
             _check_label(point, origins, project)
-        machines.check(machines.of(run.setup), results)
+        machines.check(machines.machine_in_header(run.setup), results)
     store.mend(results)
     with files.locked(results):
         known = store.definitions(results)

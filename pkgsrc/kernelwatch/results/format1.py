@@ -19,15 +19,11 @@ from kernelwatch.measure.record import PROFILE, UNCHECKED, Outcome, Reading
 from kernelwatch.results import runs
 from kernelwatch.results.operators import OUTSIDE
 from kernelwatch.results.points import (
-    CALLS,
-    METHOD,
-    ONE_SAMPLE,
     QUARTILES,
     UNKNOWN_METHOD,
-    VARIANT,
     plain,
 )
-from kernelwatch.results.runs import OtherFormat, Params, Ring, Run, Side, Stated
+from kernelwatch.results.runs import OtherFormat, Params, Ring, Run, Stated, StoredSide
 
 _FORMAT, _ASV_FORMAT = 1, 2
 _SETUP = ("params", "python", "requirements", "env_name")
@@ -42,13 +38,13 @@ def check_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("checks/*.check"))
 
 
-def of_bundle(data: dict[str, Any]) -> list[Run]:
+def runs_from_bundle(data: dict[str, Any]) -> list[Run]:
     if data["kernelwatch_bundle"] != _FORMAT:
         raise OtherFormat
-    return [*map(of_result, data["points"]), *map(of_check, data.get("checks", []))]
+    return [*map(run_from_result, data["points"]), *map(run_from_check, data.get("checks", []))]
 
 
-def of_result(data: Any) -> Run:
+def run_from_result(data: Any) -> Run:
     try:
         ours = data.get("kernelwatch", {"format": _FORMAT, "notes": {}})
         if data["version"] == 1:
@@ -88,7 +84,7 @@ def _from_asvs_first_format(data: dict[str, Any]) -> dict[str, Any]:
 def _of_table(
     point: str, name: str, row: dict[str, Any], notes: list[Any] | None, origins: list[Any]
 ) -> Iterator[Ring]:
-    gaps: dict[str, tuple[Side]] = {}  # most of a grid is skipped, for a few reasons
+    gaps: dict[str, tuple[StoredSide]] = {}  # most of a grid is skipped, for a few reasons
     for at, params in enumerate(itertools.product(*row.get("params") or [])):
         value: Any = row["result"][at] if row.get("result") else None
         note = (notes[at] if notes else None) or {}
@@ -99,28 +95,28 @@ def _of_table(
         paired = details.pop("paired", None)
         if "outcome" in note or not runs.is_measurable(value):
             if (key := repr((value, note, details))) not in gaps:
-                gaps[key] = (Side(point, _gap(value, note, details, origin)),)
+                gaps[key] = (StoredSide(point, _gap(value, note, details, origin)),)
             yield Ring(name, params, row.get("version"), "", gaps[key])
             continue
         ring = Ring(name, params, row.get("version"), "", ())
         value = 0.0 if abs(value) < _SMALLEST else value
         measured = note.get("value", value)
-        if METHOD in details or measured != value:
-            details.pop(CALLS, None)  # it mattered only to resident memory above its floor
+        if "method" in details or measured != value:
+            details.pop("calls", None)  # it mattered only to resident memory above its floor
         ends = [(row.get(key) or {at: None})[at] for key in ("stats_q_25", "stats_q_75")]
         if not paired and all(map(runs.is_measurable, ends)):
             details[QUARTILES] = ends
         number = (row.get("stats_number") or {at: None})[at]
-        reading = Reading(
+        reading = Reading.from_stored_details(
+            details,
             floor=value if measured < value and not paired else 0.0,
             number=number if isinstance(number, int) else 1,
-            details=details,
             provenance=origin,
         )
         if paired:
-            yield from _of_pairs(ring, Side(point, reading), paired)
+            yield from _of_pairs(ring, StoredSide(point, reading), paired)
         else:
-            yield dataclasses.replace(ring, sides=(Side(point, reading, ((measured,),)),))
+            yield dataclasses.replace(ring, sides=(StoredSide(point, reading, ((measured,),)),))
 
 
 def _gap(
@@ -128,7 +124,9 @@ def _gap(
 ) -> Reading:
     if "outcome" in note:
         outcome, reason = Outcome(note["outcome"]), note.get("reason", "")
-        return Reading(outcome=outcome, reason=reason, details=details, provenance=origin)
+        return Reading.from_stored_details(
+            details, outcome=outcome, reason=reason, provenance=origin
+        )
     if value is None:
         outcome, missing = (Outcome.WRONG, "number") if note else (Outcome.CRASHED, "reason")
         return Reading(outcome=outcome, reason=f"no {missing} was stored")
@@ -141,16 +139,16 @@ def _variant(benchmark: str, params: Params, origin: dict[str, str]) -> dict[str
         return {}
     names = [name.lower() for name in plain(params) if name != "pyg_layers_sparse_tensor"]
     is_pyg = benchmark.startswith(_PYG_SUITES) and any(name.startswith("pyg") for name in names)
-    return {VARIANT: "with torch-sparse"} if is_pyg else {}
+    return {"variant": "with torch-sparse"} if is_pyg else {}
 
 
-def _of_pairs(ring: Ring, own: Side, paired: dict[str, Any]) -> Iterator[Ring]:
-    def rounds(key: str) -> tuple[runs.Round, ...]:
+def _of_pairs(ring: Ring, own: StoredSide, paired: dict[str, Any]) -> Iterator[Ring]:
+    def rounds(key: str) -> tuple[runs.Samples, ...]:
         return tuple((seconds,) for seconds in paired[key])
 
     count, usual = len(paired["ratios"]), paired["reference"]
     freedom = count - 2 * (count // 5) + (0 if "first_call" in ring.benchmark else 4)
-    baseline = Side(paired["baseline"], Reading(), (), paired["fingerprint"])
+    baseline = StoredSide(paired["baseline"], Reading(), (), paired["fingerprint"])
     sides = (
         dataclasses.replace(baseline, rounds=rounds("baseline_times")),
         dataclasses.replace(own, rounds=rounds("times")),
@@ -160,7 +158,7 @@ def _of_pairs(ring: Ring, own: Side, paired: dict[str, Any]) -> Iterator[Ring]:
     yield dataclasses.replace(ring, sides=sides, busy=paired.get("busy", False), stated=stated)
     for bridge in paired["bridges"]:
         other, ratio = (
-            Side(bridge["baseline"], Reading(), (), bridge["fingerprint"]),
+            StoredSide(bridge["baseline"], Reading(), (), bridge["fingerprint"]),
             bridge["ratio"],
         )
         ends = (ratio / _BRIDGE_REACH, ratio * _BRIDGE_REACH)
@@ -168,7 +166,7 @@ def _of_pairs(ring: Ring, own: Side, paired: dict[str, Any]) -> Iterator[Ring]:
         yield dataclasses.replace(ring, sides=(other, baseline), stated=stated)
 
 
-def of_check(data: Any) -> Run:
+def run_from_check(data: Any) -> Run:
     try:
         if data["format"] != _FORMAT:
             raise OtherFormat
@@ -204,16 +202,18 @@ def _of_case(case: dict[str, Any], check: dict[str, Any], risk: float) -> Iterat
         point, origin = check[word]["id"], check[word]["provenance"]
         details: dict[str, Any] = {**_variant(ring.benchmark, ring.params, origin)}
         if value is None and failure:
-            gap = Reading(outcome=Outcome(failure[1]), reason=failure[2], details=details)
-            failed = Side(point, dataclasses.replace(gap, provenance=origin))
+            gap = Reading.from_stored_details(
+                details, outcome=Outcome(failure[1]), reason=failure[2]
+            )
+            failed = StoredSide(point, dataclasses.replace(gap, provenance=origin))
             yield from [dataclasses.replace(ring, sides=(failed,))] * min(count, 2)
         elif value is not None:
             details |= {UNCHECKED: "no reference"} if not case.get("checked", True) else {}
-            details |= {METHOD: UNKNOWN_METHOD} if ring.unit == "bytes" else {}
-            details |= {ONE_SAMPLE: True} if is_time and not ratio else {}
+            details |= {"method": UNKNOWN_METHOD} if ring.unit == "bytes" else {}
+            details |= {"one_sample": True} if is_time and not ratio else {}
             details |= _profile(case, word, value if is_time else None)
-            reading = Reading(floor=floor, details=details, provenance=origin)
-            sides.append(Side(point, reading, ((value,),)))
+            reading = Reading.from_stored_details(details, floor=floor, provenance=origin)
+            sides.append(StoredSide(point, reading, ((value,),)))
     if len(sides) == 2 and sides[0].point == sides[1].point:
         sides[0] = dataclasses.replace(sides[0], fingerprint="itself")
     if is_time and case["interval"]:

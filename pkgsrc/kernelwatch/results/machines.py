@@ -29,7 +29,7 @@ def describe(name: str | None = None) -> dict[str, str]:
     }
 
 
-def of(header: dict[str, Any]) -> dict[str, str]:
+def machine_in_header(header: dict[str, Any]) -> dict[str, str]:
     """The machine in a result file's header."""
     return {key: value for key, value in header["params"].items() if key != "python"}
 

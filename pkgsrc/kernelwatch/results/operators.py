@@ -26,7 +26,7 @@ class OperatorChange:
     line: str = ""  # of the user's own code, from which it spends the most
 
     def added(self, unit: str) -> float:
-        if Quantity.of(unit) is Quantity.TIME:
+        if Quantity.from_unit(unit) is Quantity.TIME:
             return self.after.time - self.before.time
         return self.after.memory - self.before.memory
 

@@ -9,18 +9,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
 from kernelwatch.results.runs import Params
 
 __all__ = ["Params"]
 
-# Details of a reading.
-METHOD = "method"  # how memory was measured
 UNKNOWN_METHOD = "an earlier check's"
-VARIANT = "variant"  # it ran as another case than its name says
-ONE_SAMPLE = "one_sample"  # from `asv run --quick`, or from a run that ended before its rounds
+# Details of a reading.
 QUARTILES = "quartiles"  # of an unpaired time's samples
-CALLS = "calls"  # over which memory was held
 HELD = "held"  # the bytes that each call of a plain benchmark keeps
 
 Profile = dict[str, Any]  # as `measure/profiles.py` writes it
@@ -83,7 +80,7 @@ class Cell:
 
     @property
     def one_sample(self) -> bool:
-        return bool(self.reading.details.get(ONE_SAMPLE))
+        return self.reading.one_sample
 
     @property
     def quartiles(self) -> tuple[float, float] | None:
@@ -168,12 +165,10 @@ def is_ours(environment: str) -> bool:
 
 def is_minor(benchmark: str) -> bool:
     """It is a single sample, or repeats another metric, or says nothing of the code under test."""
-    return benchmark.endswith(("first_call_time", "mean_squared_error", "input_rounding_error"))
+    return metric_of(benchmark).is_minor
 
 
 def is_unobtainable(benchmark: str, cell: Cell) -> bool:
     """A gap that says nothing of the code: a missing library, or no time apart from the host's."""
     outcome = cell.reading.outcome
-    return outcome is Outcome.NOT_INSTALLED or (
-        outcome.skipped and benchmark.endswith("device_time")
-    )
+    return outcome is Outcome.NOT_INSTALLED or (outcome.skipped and metric_of(benchmark).needs_gpu)

@@ -28,7 +28,10 @@ def packages(before: Origin, after: Origin, axis: str | None = None) -> list[str
     """
     keys = before.keys() & after.keys()
     moved = [key for key in keys - _CONDITIONS - _OF_THE_STACK if _differs(key, before, after)]
-    own, needed = _module_of(axis or RELEASES), {libraries.of_module(key).needs for key in moved}
+    own, needed = (
+        _module_of(axis or RELEASES),
+        {libraries.library_by_module(key).needs for key in moved},
+    )
 
     def rank(key: str) -> tuple[bool, bool, bool, bool, str]:
         return key != own, key != "torch", key in ("numpy", "scipy"), key in needed, key
@@ -37,7 +40,7 @@ def packages(before: Origin, after: Origin, axis: str | None = None) -> list[str
 
 
 def _module_of(axis: str) -> str:
-    return "torch" if axis == RELEASES else libraries.of_distribution(axis).module
+    return "torch" if axis == RELEASES else libraries.library_by_distribution(axis).module
 
 
 def software(origin: Origin) -> Origin:
@@ -95,7 +98,7 @@ def holds(before: Origin, after: Origin, axis: str | None = None) -> list[str]:
     for key in packages(before, after, axis)[1:]:
         if key == "torch":  # it cannot be held
             continue
-        name = libraries.of_module(key).distribution
+        name = libraries.library_by_module(key).distribution
         versions = [public for side in (before, after) if (public := _public(side.get(key, "")))]
         torches = list(filter(None, (_public(side.get("torch", "")) for side in (before, after))))
         usable = [v for v in versions if all(compatibility.runs(name, v, t) for t in torches)]
@@ -107,7 +110,9 @@ def _differs(key: str, before: Origin, after: Origin) -> bool:
     old, new = before.get(key, ""), after.get(key, "")
     if key == "python":  # a stack takes any patch release
         return old.split(".")[:2] != new.split(".")[:2]
-    if libraries.of_module(key).compiled:  # its local version names the torch that it is built for
+    if libraries.library_by_module(
+        key
+    ).compiled:  # its local version names the torch that it is built for
         return _public(old) != _public(new)
     return old != new
 

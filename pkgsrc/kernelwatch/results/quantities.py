@@ -18,7 +18,7 @@ class Quantity(StrEnum):
     OTHER = "other"  # a plain `track_` benchmark; as noisy as a time, for all we know
 
     @classmethod
-    def of(cls, unit: str) -> Quantity:
+    def from_unit(cls, unit: str) -> Quantity:
         if "error" in unit:
             return cls.ERROR
         return {"seconds": cls.TIME, "bytes": cls.MEMORY}.get(unit, cls.OTHER)
@@ -53,11 +53,11 @@ class Thresholds:
         return {"time": self.time, "memory": self.memory, "error": self.error}
 
     def factor(self, unit: str) -> float:
-        quantity = Quantity.of(unit)
+        quantity = Quantity.from_unit(unit)
         if quantity is Quantity.ERROR:
             return (1 + self.error) ** (2 if "squared" in unit else 1)
         return 1 + (self.memory if quantity is Quantity.MEMORY else self.time)
 
 
 def floor_of(unit: str) -> float:
-    return Quantity.of(unit).floor ** (2 if "squared" in unit else 1)
+    return Quantity.from_unit(unit).floor ** (2 if "squared" in unit else 1)

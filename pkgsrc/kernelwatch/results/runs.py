@@ -23,7 +23,7 @@ _LARGEST = 1e100  # its square, and its ratio to its inverse, are still numbers
 _NAME = re.compile(r"(?P<time>\d{8}T\d{6}Z)-(?P<digest>[0-9a-f]{12})")
 
 Params = tuple[str, ...]  # as asv writes them: the repr of each parameter
-Round = tuple[float, ...]  # one process's numbers, turn by turn
+Samples = tuple[float, ...]  # one process's numbers, turn by turn
 
 
 class OtherFormat(UserError):
@@ -34,10 +34,10 @@ class OtherFormat(UserError):
 
 
 @dataclass(frozen=True)
-class Side:
+class StoredSide:
     point: str  # a commit's hash, a release's id, or a baseline's name
     reading: Reading  # the outcome, floor, details and provenance
-    rounds: tuple[Round, ...] = ()
+    rounds: tuple[Samples, ...] = ()
     fingerprint: str = ""  # only a baseline has one: a digest of what the case imported there
 
 
@@ -62,7 +62,7 @@ class Ring:
     params: Params
     version: str | None
     unit: str
-    sides: tuple[Side, ...]
+    sides: tuple[StoredSide, ...]
     busy: bool = False  # other work disturbed these rounds
     stated: Stated | None = None
     company: tuple[int, int] | None = (
@@ -99,7 +99,7 @@ def is_measurable(value: Any) -> bool:
     return isinstance(value, int | float) and abs(value) <= _LARGEST
 
 
-def side_of(point: str, readings: Iterable[Reading], fingerprint: str = "") -> Side:
+def side_of(point: str, readings: Iterable[Reading], fingerprint: str = "") -> StoredSide:
     """From a reading for each round, of which the first gives the details."""
     found = list(readings)
     rounds = tuple(
@@ -109,8 +109,8 @@ def side_of(point: str, readings: Iterable[Reading], fingerprint: str = "") -> S
     )
     first = dataclasses.replace(found[0], value=None, samples=())
     if not all(is_measurable(value) for numbers in rounds for value in numbers):
-        return Side(point, impossible(found[0].value, first.provenance))
-    return Side(point, first, rounds, fingerprint)
+        return StoredSide(point, impossible(found[0].value, first.provenance))
+    return StoredSide(point, first, rounds, fingerprint)
 
 
 def impossible(value: object, provenance: dict[str, str]) -> Reading:
@@ -145,7 +145,7 @@ def path_of(run: Run, results: Path) -> Path:
 def encode(run: Run) -> dict[str, Any]:
     origins: list[dict[str, str]] = []
 
-    def side(one: Side) -> dict[str, Any]:
+    def side(one: StoredSide) -> dict[str, Any]:
         reading = one.reading
         if reading.provenance not in origins:
             origins.append(reading.provenance)
@@ -156,7 +156,7 @@ def encode(run: Run) -> dict[str, Any]:
             "reason": reading.reason,
             "floor": reading.floor,
             "number": reading.number > 1 and reading.number,
-            "details": reading.details,
+            "details": reading.stored_details(),
         }
         fields = {"point": one.point, "provenance": origins.index(reading.provenance)}
         return fields | {key: value for key, value in optional.items() if value}
@@ -174,24 +174,24 @@ _OPTIONAL = ("busy", "stated", "company")
 
 
 def decode(data: Any) -> Run:
-    gaps: dict[str, Side] = {}  # most of a grid is skipped, for a few reasons
+    gaps: dict[str, StoredSide] = {}  # most of a grid is skipped, for a few reasons
 
-    def side(one: dict[str, Any]) -> Side:
+    def side(one: dict[str, Any]) -> StoredSide:
         if "reason" not in one:
             return new_side(one)
         return gaps.get(key := repr(one)) or gaps.setdefault(key, new_side(one))
 
-    def new_side(one: dict[str, Any]) -> Side:
-        reading = Reading(
+    def new_side(one: dict[str, Any]) -> StoredSide:
+        reading = Reading.from_stored_details(
+            one.get("details", {}),
             floor=one.get("floor", 0.0),
             number=one.get("number", 1),
             outcome=Outcome(one.get("outcome", "ok")),
             reason=one.get("reason", ""),
-            details=dict(one.get("details", {})),
             provenance=origins[one["provenance"]],
         )
         rounds = tuple(map(tuple, one.get("rounds", ())))
-        return Side(one["point"], reading, rounds, one.get("fingerprint", ""))
+        return StoredSide(one["point"], reading, rounds, one.get("fingerprint", ""))
 
     def ring(one: dict[str, Any]) -> Ring:
         stated = Stated(**one["stated"]) if "stated" in one else None

@@ -75,14 +75,14 @@ def runs_in(path: Path) -> list[Run]:
             return [run for side in sides for run in asv_files.runs_in(side)]
         if path.suffix == ".run":
             return [runs.decode_file(side, path.name) for side in sides]
-        return list(map(format1.of_check, sides))
+        return list(map(format1.run_from_check, sides))
     except (RecursionError, ValueError, UserError) as error:
         raise Damaged(path, error) from None
 
 
 def add(run: Run, results: Path) -> bool:
     """Return whether it is new. No stored run is ever changed."""
-    machines.register(machines.of(run.setup), results)
+    machines.register(machines.machine_in_header(run.setup), results)
     path = runs.path_of(run, results)
     if is_new := not path.exists():
         files.write_atomically(path, runs.to_bytes(run))
@@ -122,7 +122,7 @@ def mend(results: Path) -> None:
                 _join_sides(path)
             for run in found:
                 if not (results / run.machine / "machine.json").exists():
-                    machines.register(machines.of(run.setup), results)
+                    machines.register(machines.machine_in_header(run.setup), results)
 
 
 def _join_sides(path: Path) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from kernelwatch.watcher.messages import WARM_UP, Draw, Observation, Origin, Place, StepKind
+from kernelwatch.watcher.messages import WARM_UP, CodePlace, Draw, Observation, Origin, StepKind
 
 
 class EndKind(Enum):
@@ -62,7 +62,7 @@ class Trace:
     observations: dict[tuple[int, int], list[Observation]] = field(default_factory=dict)
     first_bad_loss: int | None = None
     draws: list[Draw] = field(default_factory=list)
-    seconds_by_place: collections.Counter[Place] = field(default_factory=collections.Counter)
+    seconds_by_place: collections.Counter[CodePlace] = field(default_factory=collections.Counter)
     origin: Origin | None = None
     ending: Ending | None = None
     profiles: list[dict[str, Any]] = field(default_factory=list)

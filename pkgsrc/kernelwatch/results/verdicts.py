@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.results import points, runs
 from kernelwatch.results.operators import LineChange, OperatorChange
 from kernelwatch.results.quantities import Quantity
@@ -35,7 +36,7 @@ class Verdict(StrEnum):
         return self.is_worse or self in (Verdict.FIXED, Verdict.FASTER)
 
     def word(self, unit: str) -> str:
-        return _WORDS.get((Quantity.of(unit), self), self.value)
+        return _WORDS.get((Quantity.from_unit(unit), self), self.value)
 
 
 _WORDS = {
@@ -85,7 +86,7 @@ class Comparison:
 
     @property
     def is_first_call(self) -> bool:
-        return self.benchmark.endswith("first_call_time")
+        return metric_of(self.benchmark).is_first_call
 
     @property
     def may_hide_a_slowdown(self) -> bool:
@@ -125,7 +126,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Side:
+class CheckedSide:
     id: str  # a commit's hash or a release's id
     name: str  # the hash again, or the release's name
     provenance: dict[str, str]
@@ -137,8 +138,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Check:
-    before: Side
-    after: Side
+    before: CheckedSide
+    after: CheckedSide
     machine: dict[str, str]
     finished: str  # UTC, as 20261225T081500Z
     seconds: float

@@ -25,7 +25,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     kind: ClassVar[str] = "table"
     caption: str
     headers: Sequence[str]
@@ -91,7 +91,7 @@ class Section:
     folded: bool = False
 
 
-Block = Table | Chart | Drawing | Text | Section
+Block = TableBlock | Chart | Drawing | Text | Section
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
     headers = [name_with_fault(name, wrong) for name in columns]
     absent = {key[-1]: cell.reading.reason for key, cell in cells.items() if key[-1] not in columns}
     return [
-        Table(caption, [first, *headers], rows),
+        TableBlock(caption, [first, *headers], rows),
         *(
             Text(f"Not measured: {names.backend(name)} ({reason}).")
             for name, reason in absent.items()

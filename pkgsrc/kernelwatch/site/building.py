@@ -45,7 +45,7 @@ def files_of(site: Site) -> dict[str, bytes]:
     texts[published.FILE] = published.to_json(site.stories)
     everything = exports.everything(site)
     texts["data/results.json"] = exports.to_json(everything)
-    texts |= scripts.of_cases(site, everything) | scripts.of_upgrades(site)
+    texts |= scripts.case_scripts(site, everything) | scripts.upgrade_scripts(site)
     return {
         **{name: text.encode(errors="replace") for name, text in texts.items()},
         **{name: exports.to_csv(site, history) for name, history in downloads.items()},

@@ -17,7 +17,7 @@ from kernelwatch.reporting import effects, explanations, names
 from kernelwatch.reporting.text import how_taken
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, plain, suite_of
-from kernelwatch.site.histories import History, Site
+from kernelwatch.site.histories import MachineHistory, Site
 
 FORMAT = 1
 _Cells = dict[tuple[str, Params], list[Cell | None]]
@@ -37,7 +37,7 @@ def to_json(data: object) -> str:
     return json.dumps(data, separators=(",", ":"), allow_nan=False)
 
 
-def cells_of(history: History) -> _Cells:
+def cells_of(history: MachineHistory) -> _Cells:
     found: _Cells = defaultdict(lambda: [None] * len(history.points))
     for at, point in enumerate(history.points.values()):
         for name, params, cell in point.cells():
@@ -66,7 +66,9 @@ def everything(site: Site) -> dict[str, Any]:
     }
 
 
-def _history(site: Site, history: History, origins: Numbering, gaps: Numbering) -> dict[str, Any]:
+def _history(
+    site: Site, history: MachineHistory, origins: Numbering, gaps: Numbering
+) -> dict[str, Any]:
     order = {name: at for at, name in enumerate(history.points)}
     steps = defaultdict(list)
     for step in site.steps:
@@ -147,12 +149,12 @@ def day_of(milliseconds: float) -> str:
     return datetime.datetime.fromtimestamp(milliseconds / 1000, datetime.UTC).date().isoformat()
 
 
-def csv_name(history: History) -> str:
+def csv_name(history: MachineHistory) -> str:
     name = re.sub(r"[^A-Za-z0-9.-]", lambda match: f"_{ord(match[0]):x}", history.machine)
     return f"{name}-{history.axis}.csv"
 
 
-def to_csv(site: Site, history: History) -> bytes:
+def to_csv(site: Site, history: MachineHistory) -> bytes:
     """A row for each metric of each case, and a column for each point."""
     text = io.StringIO()
     writer = csv.writer(text)

@@ -13,7 +13,7 @@ from kernelwatch.results.points import is_minor, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
-from kernelwatch.site.histories import History, Site
+from kernelwatch.site.histories import MachineHistory, Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Finding:
     reproducer: str | None  # the command that writes it out as a script
 
 
-def of(site: Site, history: History) -> list[Finding]:
+def leading_findings(site: Site, history: MachineHistory) -> list[Finding]:
     """A wrong result of each suite leads, and then the largest, each suite in turn.
 
     Repairs have no size, and would come before every speed-up. So they take one turn together.
@@ -43,7 +43,11 @@ def of(site: Site, history: History) -> list[Finding]:
     for one in found:
         lead = one.lead
         suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
-        kind = "wrong" if lead.is_wrong else (Quantity.of(lead.series.unit), lead.judged.verdict)
+        kind = (
+            "wrong"
+            if lead.is_wrong
+            else (Quantity.from_unit(lead.series.unit), lead.judged.verdict)
+        )
         is_repair = lead.judged.verdict is Verdict.FIXED
         seen[key := ("repair",) if is_repair else (suite, kind)] += 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
@@ -59,7 +63,7 @@ def wrong_results(found: Iterable[Finding]) -> list[Finding]:
     return list(first.values())
 
 
-def _finding(site: Site, history: History, story: Story, own: list[Step]) -> Finding:
+def _finding(site: Site, history: MachineHistory, story: Story, own: list[Step]) -> Finding:
     lead, case = own[0], (own[0].series.benchmark, own[0].series.params)
     labels = {one.machine: one.label for one in site.histories}
     elsewhere = [

@@ -28,7 +28,7 @@ _THRESHOLDS = Thresholds()
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class MachineHistory:
     """One machine's points on one axis, oldest first."""
 
     machine: str
@@ -49,7 +49,7 @@ class History:
 
     @property
     def hardware(self) -> dict[str, str]:
-        return machines.of(next(reversed(self.points.values())).header)
+        return machines.machine_in_header(next(reversed(self.points.values())).header)
 
     @property
     def size(self) -> int:
@@ -66,7 +66,7 @@ class History:
 class Snapshot:
     """One device's cases at one point. A page compares backends only within one of these."""
 
-    history: History
+    history: MachineHistory
     name: str
     device: str
     _cells: dict[str, dict[tuple[str, ...], Cell]] = field(default_factory=dict, init=False)
@@ -99,7 +99,7 @@ class Site:
     project: str
     rows: releases.Releases
     definitions: dict[str, Definition]
-    histories: list[History]  # the longest history of releases comes first
+    histories: list[MachineHistory]  # the longest history of releases comes first
     series: list[Series]
     steps: list[Step]
     costs: Costs
@@ -118,7 +118,7 @@ class Site:
     def compare(self, one: Series, before: Cell | None, after: Cell | None) -> Judgement:
         return judge.compare(before, after, one.benchmark, one.unit, _THRESHOLDS)
 
-    def sensitivity(self, history: History) -> str:
+    def sensitivity(self, history: MachineHistory) -> str:
         """Between neighbours."""
         timings = (s for s in self.series if s.unit == "seconds" and not is_minor(s.benchmark))
         judged = (
@@ -175,7 +175,7 @@ def gather(
     place_of = axes.by_history(project, rows)
     found = axes.histories((point.current(known) for point in stored), place_of)
     histories = sorted(
-        (History(*key, points) for key, points in found.items()),
+        (MachineHistory(*key, points) for key, points in found.items()),
         key=lambda h: (not h.on_releases, -len(h.points), -h.size, h.machine),
     )
     kept = [point for history in histories for point in history.points.values()]

@@ -9,7 +9,7 @@ from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting.names import cpu, point
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
-from kernelwatch.site.histories import History, Snapshot
+from kernelwatch.site.histories import MachineHistory, Snapshot
 
 
 def snapshot(one: Snapshot) -> str:
@@ -21,7 +21,7 @@ def snapshot(one: Snapshot) -> str:
 
 
 def case_link(
-    history: History, benchmark: str, params: Params, *, before: str = "", after: str = ""
+    history: MachineHistory, benchmark: str, params: Params, *, before: str = "", after: str = ""
 ) -> str:
     """There are thousands, so it leaves out what static/cases.js can do without.
 
@@ -38,11 +38,11 @@ def case_link(
     )
 
 
-def upgrade_link(history: History, before: str, after: str) -> str:
+def upgrade_link(history: MachineHistory, before: str, after: str) -> str:
     return "upgrade.html#" + _query(**{"machine": history.machine, "from": before, "to": after})
 
 
-def step_link(history: History, step: Step) -> str:
+def step_link(history: MachineHistory, step: Step) -> str:
     """Two steps of a case can end at one point, so it names both ends."""
     series = step.series
     return case_link(

@@ -21,7 +21,7 @@ from kernelwatch.results.points import Cell, is_minor
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
 from kernelwatch.site.exports import Numbering, to_json
-from kernelwatch.site.histories import History, Site
+from kernelwatch.site.histories import MachineHistory, Site
 from kernelwatch.workloads.message_passing import calls
 
 _OF_NUMBERS = {
@@ -44,7 +44,7 @@ def _loaded(file: str, data: object) -> str:
     return f"loaded({to_json(file)},{to_json(data)});"
 
 
-def of_cases(site: Site, everything: dict[str, Any]) -> dict[str, str]:
+def case_scripts(site: Site, everything: dict[str, Any]) -> dict[str, str]:
     """A list of the cases, and for each suite the part of `everything` that it needs."""
     listing: dict[tuple[str, Any], dict[str, Any]] = {}
     by_suite: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -72,7 +72,7 @@ def of_cases(site: Site, everything: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def of_upgrades(site: Site) -> dict[str, str]:
+def upgrade_scripts(site: Site) -> dict[str, str]:
     """A list of the histories of releases, and for each a file with every pair's verdicts."""
     files = {}
     listing: list[dict[str, Any]] = []
@@ -114,7 +114,7 @@ def _words(*verdicts: Verdict) -> list[str]:
     return list(dict.fromkeys(verdict.word(unit) for verdict in verdicts for unit in _UNITS))
 
 
-def _upgrades(site: Site, history: History) -> dict[str, Any]:
+def _upgrades(site: Site, history: MachineHistory) -> dict[str, Any]:
     """Pairs of points are in the order (0, 1), (0, 2), … (1, 2), …"""
     cases, origins, reasons = [], Numbering(), Numbering()
     timings: dict[int, list[Judgement]] = defaultdict(list)
@@ -185,7 +185,7 @@ def _backward_pass(site: Site, one: Series) -> dict[str, str]:
     return {"backward": site.topic_and_rest(one.benchmark, (device, repr(name), *rest))[0]}
 
 
-def _described(site: Site, history: History, one: Series) -> dict[str, Any]:
+def _described(site: Site, history: MachineHistory, one: Series) -> dict[str, Any]:
     topic, rest = site.topic_and_rest(one.benchmark, one.params)
     return {
         "topic": topic,

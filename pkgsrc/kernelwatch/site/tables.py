@@ -59,7 +59,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Section:
+class MachineSection:
     machine: str
     axis: str
     columns: list[Column]
@@ -78,14 +78,16 @@ def render(
     for machine, axis in itertools.product(
         sorted({p.machine for p in stored}), [*rows.axes, axes.MAIN]
     ):
-        series = [p for p in stored if p.machine == machine and axes.of(rows.find(p.id)) == axis]
+        series = [
+            p for p in stored if p.machine == machine and axes.axis_name(rows.find(p.id)) == axis
+        ]
         if axis == axes.MAIN:
             series = series[-_MOST_COMMITS:]
         if series:
             grids = [_grid(definition, series) for definition in definitions]
             sections.append(
-                Section(
-                    names.machine(machine, machines.of(series[-1].header)),
+                MachineSection(
+                    names.machine(machine, machines.machine_in_header(series[-1].header)),
                     "Latest commits" if axis == axes.MAIN else f"{point_noun(axis)}s",
                     _columns(series, rows),
                     [grid for grid in grids if grid.rows or grid.skips],
@@ -99,7 +101,9 @@ def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:
     columns = []
     for before, point in zip([None, *series], series, strict=False):
         release = rows.find(point.id)
-        moved = provenance_diff.confounders(before, point, axes.of(release)) if before else []
+        moved = (
+            provenance_diff.confounders(before, point, axes.axis_name(release)) if before else []
+        )
         columns.append(
             Column(release.name if release else point.id[:8], provenance_diff.origins(point), moved)
         )

@@ -9,14 +9,14 @@ from kernelwatch.measure import accuracy
 from kernelwatch.measure.devices import Device
 from kernelwatch.measure.record import NoNumber
 from kernelwatch.studies import race
+from kernelwatch.workloads.checked_calls import CheckedCall
 from kernelwatch.workloads.dtypes import data
 from kernelwatch.workloads.dtypes.ceilings import CeilingCase
 from kernelwatch.workloads.dtypes.distance import DistanceCase
-from kernelwatch.workloads.dtypes.kernel import Kernel
 from kernelwatch.workloads.spmm import reference
 from kernelwatch.workloads.spmm.ablation import GRAPHS as GRAPHS_OF_ABLATION
 from kernelwatch.workloads.spmm.ablation import VARIANTS, AblationCase
-from kernelwatch.workloads.spmm.case import Step
+from kernelwatch.workloads.spmm.case import SpmmCalls
 from kernelwatch.workloads.spmm.problems import Problem
 from kernelwatch.workloads.training import layers
 from kernelwatch.workloads.training.case import GRAPHS, TrainingCase
@@ -51,7 +51,9 @@ def ablation(device: Device) -> None:
         inputs = problem.inputs(device.name)
         expected = reference.product(inputs.matrix, inputs.dense)
         cases = [AblationCase(device.name, graph, variant) for variant in VARIANTS]
-        steps = {c.backend: Step(c.preparer()(inputs.matrix), inputs) for c in cases if c.preset}
+        steps = {
+            c.backend: SpmmCalls(c.preparer()(inputs.matrix), inputs) for c in cases if c.preset
+        }
         for step in steps.values():
             step.verify_training(expected)
         forward = race.race(device, {name: step.forward for name, step in steps.items()})
@@ -93,7 +95,7 @@ def distance(device: Device) -> None:
         race.row(dtype, *cells, *(f"{share:.0%}" for share in shares))
 
 
-def _checked(kernel: Kernel) -> Kernel:
+def _checked(kernel: CheckedCall) -> CheckedCall:
     assert kernel.expected
     accuracy.verify("the result", torch.as_tensor(kernel.call()), kernel.expected(), kernel.limit)
     return kernel

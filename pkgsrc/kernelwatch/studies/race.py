@@ -43,7 +43,7 @@ def race(device: Device, calls: Mapping[str, Call], seconds: float = 0.6) -> dic
     first.turns = max(6, min(40, int(seconds / pace)))
     Interleaver().run(members)
     for name, member in ring.items():
-        ratio = math.exp(ratios.of_round(tuple(first.samples), tuple(member.samples))[0])
+        ratio = math.exp(ratios.round_log_ratio(tuple(first.samples), tuple(member.samples))[0])
         times[name] = ratio * statistics.median(first.samples)
     return times
 

@@ -17,7 +17,7 @@ from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import NoNumber
 from kernelwatch.studies import race
 from kernelwatch.workloads.spmm import backends, reference
-from kernelwatch.workloads.spmm.case import Step
+from kernelwatch.workloads.spmm.case import SpmmCalls
 from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import Inputs, Problem
 
@@ -132,7 +132,7 @@ def _least_step(device: Device, inputs: Inputs) -> float:
     return race.race(device, {"": least})[""]
 
 
-def _contenders(inputs: Inputs) -> tuple[dict[str, Step], dict[str, Step]]:
+def _contenders(inputs: Inputs) -> tuple[dict[str, SpmmCalls], dict[str, SpmmCalls]]:
     """The checked steps of every backend that is installed and stands a chance."""
     matrix = inputs.matrix
     square = {"torch_coo", "torch_csr", "pyg"} if inputs.dense.is_cuda else {"torch_coo"}
@@ -143,7 +143,7 @@ def _contenders(inputs: Inputs) -> tuple[dict[str, Step], dict[str, Step]]:
         if name == "torch_sparse_spmm" and gathered > _TEMPORARY_LIMIT:
             continue
         try:
-            step = Step(backends.load(name)(matrix), inputs)
+            step = SpmmCalls(backends.load(name)(matrix), inputs)
             out = step.forward()
         except (NoNumber, NotImplementedError) as gap:
             if name == "tunedops" or not compat.explain(gap).outcome.skipped:
@@ -173,6 +173,6 @@ def _plan_cost(device: Device, inputs: Inputs) -> tuple[float, int]:
     return max(device.seconds(step) - device.seconds(step), 0), plans[0].nbytes
 
 
-def _extra_memory(device: Device, step: Step) -> float:
+def _extra_memory(device: Device, step: SpmmCalls) -> float:
     needed = sum(t.numel() * t.element_size() for t in step.forward_backward() if t is not None)
     return max(device.peak(step.forward_backward) / needed - 1, 0)

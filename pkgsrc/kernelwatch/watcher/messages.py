@@ -42,7 +42,7 @@ class Profiling(Enum):
 
 
 @dataclass(frozen=True)
-class Order:
+class TurnOrder:
     """The answer to a report. Steps are counted within the one process."""
 
     until: int
@@ -69,7 +69,7 @@ class Precision(IntEnum):
 
 
 @dataclass(frozen=True)
-class Summary:
+class TensorSummary:
     """A tensor in brief. Two sketches lie about as far apart as their tensors do."""
 
     shape: tuple[int, ...]
@@ -83,7 +83,7 @@ class Observation:
     name: str  # tells it from the others of its step, as "GCN.conv1.weight"
     kind: StepKind  # by which `step` is counted
     step: int
-    summary: Summary
+    summary: TensorSummary
     precision: Precision
     random_state: int  # a checksum of the global generators
 
@@ -94,7 +94,7 @@ class Draw(NamedTuple):
     line: str
 
 
-class Place(NamedTuple):
+class CodePlace(NamedTuple):
     """Where the user's code was found, when it was looked at."""
 
     line: str  # as "train.py:19"
@@ -118,7 +118,7 @@ class Hello:
 
 
 @dataclass
-class Report:
+class TurnReport:
     """What a process has done since its last one. It waits for an `Order`."""
 
     kind: StepKind = StepKind.NONE
@@ -129,7 +129,7 @@ class Report:
     observations: list[Observation] = field(default_factory=list)
     first_bad_loss: int | None = None  # the step whose loss was NaN or infinite
     draws: list[Draw] = field(default_factory=list)
-    seconds_by_place: dict[Place, float] = field(default_factory=dict)
+    seconds_by_place: dict[CodePlace, float] = field(default_factory=dict)
     gpu_peak: int = 0  # bytes, since its start
     bytes_in_use: int = 0  # on the GPU if it uses one
     call_memory: tuple[float, float, float] | None = None  # a function's peak, leak and their floor

@@ -67,6 +67,6 @@ def _imports_of(path: str) -> frozenset[str]:
 def _version(module: str) -> str | None:
     """None for what is not installed under that name, as the standard library is not."""
     try:
-        return importlib.metadata.version(libraries.of_module(module).distribution)
+        return importlib.metadata.version(libraries.library_by_module(module).distribution)
     except importlib.metadata.PackageNotFoundError:
         return None

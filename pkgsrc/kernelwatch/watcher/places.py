@@ -13,7 +13,7 @@ import time
 from types import FrameType
 
 from kernelwatch.measure.users_code.files import UsersFiles
-from kernelwatch.watcher.messages import Place
+from kernelwatch.watcher.messages import CodePlace
 
 _INTERVAL_SECONDS = 0.019  # no round number, which a script's own rhythm could share
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
@@ -24,14 +24,14 @@ class Sampler:
 
     def __init__(self, files: UsersFiles) -> None:
         self._files, self._thread = files, _thread.get_ident()
-        self._seconds: dict[Place, float] = collections.defaultdict(float)
+        self._seconds: dict[CodePlace, float] = collections.defaultdict(float)
         self._since: float | None = None  # None during a pause
         _thread.start_new_thread(self._keep_looking, ())  # the user's code never sees this kind
 
     def resume(self) -> None:
         self._since = time.monotonic()
 
-    def pause(self) -> dict[Place, float]:
+    def pause(self) -> dict[CodePlace, float]:
         """Return the seconds since it resumed."""
         self._since = None
         taken, self._seconds = self._seconds, collections.defaultdict(float)
@@ -48,7 +48,7 @@ class Sampler:
             if place := self._place():
                 self._seconds[place] += now - since
 
-    def _place(self) -> Place | None:
+    def _place(self) -> CodePlace | None:
         frame: FrameType | None = sys._current_frames().get(self._thread)
         callee = None
         while frame and not self._files.line(frame):
@@ -58,7 +58,9 @@ class Sampler:
         if not frame:
             return None
         source = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
-        return Place(self._files.line(frame), _function_name(frame), _public_name(callee), source)
+        return CodePlace(
+            self._files.line(frame), _function_name(frame), _public_name(callee), source
+        )
 
 
 def _function_name(frame: FrameType) -> str:

@@ -11,13 +11,13 @@ import torch
 from kernelwatch.measure import compat, profiles
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import lines
-from kernelwatch.watcher.messages import Order, Profiling, Report
+from kernelwatch.watcher.messages import Profiling, TurnOrder, TurnReport
 
 
 class Profiler:
     """It begins when it is made, after `steps` steps."""
 
-    def __init__(self, order: Order, steps: int, files: UsersFiles, folder: str) -> None:
+    def __init__(self, order: TurnOrder, steps: int, files: UsersFiles, folder: str) -> None:
         self._order, self._first_step, self._folder = order, steps, folder
         self._on_gpu = torch.cuda.is_initialized()
         self._running = contextlib.ExitStack()
@@ -28,7 +28,7 @@ class Profiler:
             self._running.enter_context(lines.marked(files))
         self._began = time.monotonic()
 
-    def finish(self, report: Report, steps: int) -> None:
+    def finish(self, report: TurnReport, steps: int) -> None:
         seconds, count = time.monotonic() - self._began, max(steps - self._first_step, 1)
         self._running.close()
         if self._profiler is None:

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping
 
 import torch
 
-from kernelwatch.watcher.messages import Summary
+from kernelwatch.watcher.messages import TensorSummary
 
 _BUCKETS = 64
 _CHUNK = 2**16  # elements at a time, so that the peak memory stays the user's own
@@ -36,7 +36,7 @@ def _holds_numbers(array: Any) -> bool:
     return getattr(getattr(array, "dtype", None), "kind", "O") in "biuf"
 
 
-def summarise(tensor: torch.Tensor) -> Summary:
+def summarise(tensor: torch.Tensor) -> TensorSummary:
     """The sketch adds the elements into a few buckets, with signs that look random. Every element
     counts in it, so a gradient with few entries other than zero is compared as well as any.
     """
@@ -56,7 +56,7 @@ def summarise(tensor: torch.Tensor) -> Summary:
         not_finite += is_bad.sum()
         padded = torch.nn.functional.pad(signed.masked_fill(is_bad, 0), (0, -len(chunk) % _BUCKETS))
         sketch += padded.view(-1, _BUCKETS).sum(0)
-    return Summary(tuple(tensor.shape), int(not_finite), tuple(sketch[: len(flat)].tolist()))
+    return TensorSummary(tuple(tensor.shape), int(not_finite), tuple(sketch[: len(flat)].tolist()))
 
 
 @functools.lru_cache(maxsize=None)

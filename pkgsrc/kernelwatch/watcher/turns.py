@@ -17,7 +17,7 @@ import torch
 
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import draws, gauges, messages, origins, places, profiling, results
-from kernelwatch.watcher.messages import WARM_UP, Hello, Order, Report, Setup, StepKind
+from kernelwatch.watcher.messages import WARM_UP, Hello, Setup, StepKind, TurnOrder, TurnReport
 
 
 class Watcher:
@@ -40,8 +40,8 @@ class Watcher:
         self._line = None
         self._lock = threading.RLock()
         self._kind, self._count = StepKind.NONE, 0
-        self.order = Order(until=1)
-        self.report = Report()
+        self.order = TurnOrder(until=1)
+        self.report = TurnReport()
         self.recorder = results.Recorder(lambda: (self._kind, self._count))
         self._sampler: places.Sampler | None = None
         self._profiler: profiling.Profiler | None = None
@@ -78,7 +78,7 @@ class Watcher:
             # A child of multiprocessing runs these at its end, and not those of atexit.
             multiprocessing.util.Finalize(None, self._say_goodbye, exitpriority=1000)
         self._kind, self._count = kind, 0
-        self.order = Order(until=1)
+        self.order = TurnOrder(until=1)
         self.report.step_ends.clear()
         self.report.validations.clear()
 
@@ -122,17 +122,17 @@ class Watcher:
             self.report.origin = self._origins.describe(has_stepped=has_stepped)
             self._exchange()
 
-    def _exchange(self) -> Order:
-        report, self.report = self.report, Report()
+    def _exchange(self) -> TurnOrder:
+        report, self.report = self.report, TurnReport()
         report.kind, report.rank = self._kind, _rank()
         report.gpu_peak, report.bytes_in_use = self._gauges.gpu_peak(), self._gauges.bytes_in_use()
         report.observations = self.recorder.take_observations()
         report.first_bad_loss = self.recorder.first_bad_loss()
         report.draws = self._draws.take() if self._draws else []
-        order: Order = self._send(report).recv()
+        order: TurnOrder = self._send(report).recv()
         return order
 
-    def _send(self, message: Hello | Report) -> Connection:
+    def _send(self, message: Hello | TurnReport) -> Connection:
         if not self._line:
             with messages.socket_address(self.folder) as address:
                 line = socket.socket(socket.AF_UNIX)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from kernelwatch.measure import accuracy, compat
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads import operator_values, randomness
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase, Uncheckable
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase, Uncheckable
 from kernelwatch.workloads.operator_values import joined, stored, tensors
 from kernelwatch.workloads.operators import Operator
 
@@ -24,13 +24,13 @@ _ROUNDING = 1e-5  # two runs of a reference that draws nothing differ by less, e
 
 
 @dataclass(frozen=True)
-class OperatorStepCase(KernelCase):
+class OperatorStepCase(CheckedCase):
     arguments: tuple[Any, ...]  # of `build`
     dtype: str
     mode: str
     suite: type[Operator]
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         compat.allow_tf32(False)
         torch.manual_seed(0)
         suite, dtype = self.suite(), data.dtype_of(self.dtype)
@@ -43,7 +43,7 @@ class OperatorStepCase(KernelCase):
         )
         timed = steps.measured()
         moved = sum(stored(t).numel() * t.element_size() for t in tensors(timed.built))
-        return Kernel(timed, None, limit, dtype, moved, error_of=lambda _: steps.error())
+        return CheckedCall(timed, None, limit, dtype, moved, error_of=lambda _: steps.error())
 
 
 class _Steps:

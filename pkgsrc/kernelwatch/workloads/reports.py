@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import compat
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 from kernelwatch.workloads.spmm import reference
 from kernelwatch.workloads.spmm.matrix import Matrix, row_offsets
 from kernelwatch.workloads.spmm.problems import Problem
@@ -20,7 +20,7 @@ from kernelwatch.workloads.spmm.problems import Problem
 _PASSES = 10  # in one call, so that a leak of one gradient a pass rises above the memory floor
 
 
-def _csr_product() -> Kernel:
+def _csr_product() -> CheckedCall:
     """A quarter of the report's rows and columns. As there, the columns rise from row to row.
 
     Unlike there, a row's columns are distinct, which torch 1.13 insists on.
@@ -36,7 +36,7 @@ def _csr_product() -> Kernel:
         torch.from_numpy(random.random_sample(size)).float() for size in (len(rows), (shape[1], 20))
     )
     matrix = make(offsets.int(), cols.int(), values, shape)
-    return Kernel(
+    return CheckedCall(
         lambda: torch.mm(matrix, dense),
         lambda: reference.product(Matrix(rows, cols, values, shape), dense),
         limit=1e-4,
@@ -46,7 +46,7 @@ def _csr_product() -> Kernel:
     )
 
 
-def _repeated_backward(*, clear: bool) -> Kernel:
+def _repeated_backward(*, clear: bool) -> CheckedCall:
     inputs = Problem("uniform", 1_000, 100_000, 16).inputs("cpu")
     edges = inputs.matrix.coalesced()
     parameter = edges.csr().requires_grad_()
@@ -64,26 +64,26 @@ def _repeated_backward(*, clear: bool) -> Kernel:
         return once * (1 if clear else _PASSES)
 
     moved = _PASSES * inputs.work(backward=True)[0]
-    return Kernel(passes, expected, 1e-4, torch.float32, moved, joined=edges.at_edges)
+    return CheckedCall(passes, expected, 1e-4, torch.float32, moved, joined=edges.at_edges)
 
 
-def _long_norm() -> Kernel:
+def _long_norm() -> CheckedCall:
     blocks = 100
     values = data.tensor(1, (blocks * data.BLOCK,), torch.float32, "cpu").mul_(0.001)
     exact = np.sqrt(blocks * np.sum(values[: data.BLOCK].double().numpy() ** 2))
-    return Kernel(
+    return CheckedCall(
         lambda: torch.norm(values), lambda: torch.tensor(exact), 1e-2, values.dtype, 4 * len(values)
     )
 
 
-def _row_norm(norm: Callable[[Tensor], Tensor]) -> Kernel:
+def _row_norm(norm: Callable[[Tensor], Tensor]) -> CheckedCall:
     column = data.tensor(1, (262_144, 1), torch.float32, "cpu")
-    return Kernel(
+    return CheckedCall(
         lambda: norm(column), lambda: column[:, 0].double().abs(), 1e-5, column.dtype, 8 * 262_144
     )
 
 
-CASES: dict[str, Callable[[], Kernel]] = {
+CASES: dict[str, Callable[[], CheckedCall]] = {
     "74167-csr-product": _csr_product,
     "109445-backward-cleared": partial(_repeated_backward, clear=True),
     "109445-backward-accumulated": partial(_repeated_backward, clear=False),
@@ -94,10 +94,10 @@ CASES: dict[str, Callable[[], Kernel]] = {
 
 
 @dataclass(frozen=True)
-class ReportCase(KernelCase):
+class ReportCase(CheckedCase):
     name: str
 
     preset = "default"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         return CASES[self.name]()

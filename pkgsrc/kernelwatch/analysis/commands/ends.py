@@ -11,7 +11,7 @@ from kernelwatch.analysis.commands import results
 from kernelwatch.results.traces import EndKind, Round, Trace
 
 
-class Fault(Enum):
+class FailureKind(Enum):
     BOTH_FAIL = "both fail"
     EARLIER_FAILS = "the earlier side fails"
     LATER_FAILS = "the later side fails"
@@ -19,26 +19,26 @@ class Fault(Enum):
 
 
 @dataclass(frozen=True)
-class Faulty:
-    fault: Fault
+class Failure:
+    fault: FailureKind
     round: Round
     is_sure: bool = True  # or else another round may show that the end varies by itself
 
 
-def first_fault(rounds: Sequence[Round]) -> Faulty | None:
+def first_fault(rounds: Sequence[Round]) -> Failure | None:
     for one in rounds:
         if fault := _failure(one):
-            return Faulty(fault, one)
+            return Failure(fault, one)
     early = [one for one in rounds if _ends_early(one)]
     if not early:
         return None
     first = early[0]
     if _tells_of_an_error(first.after):
-        return Faulty(Fault.LATER_ENDS_EARLY, first)
+        return Failure(FailureKind.LATER_ENDS_EARLY, first)
     # A script that stops by the clock gets further in a round without pauses.
     if any(one.after.steps > first.after.steps for one in rounds):
         return None
-    return Faulty(Fault.LATER_ENDS_EARLY, first, is_sure=len(early) > 1)
+    return Failure(FailureKind.LATER_ENDS_EARLY, first, is_sure=len(early) > 1)
 
 
 def _tells_of_an_error(trace: Trace) -> bool:
@@ -46,27 +46,27 @@ def _tells_of_an_error(trace: Trace) -> bool:
     return bool(re.search(r"Traceback|\w(Error|Exception)\b", printed))
 
 
-def _failure(one: Round) -> Fault | None:
+def _failure(one: Round) -> FailureKind | None:
     before, after = one.before.ending, one.after.ending
     if before and not before.is_clean and (not after or after.is_clean):
-        return Fault.EARLIER_FAILS
+        return FailureKind.EARLIER_FAILS
     if not after:
         return None
     if after.is_clean:
         return _hidden_crash(one) if after.exception else None
     if not before or before.is_clean:
-        return Fault.LATER_FAILS
+        return FailureKind.LATER_FAILS
     has_trained = one.steps > 0 and before.kind is EndKind.EXITED
     if has_trained and (after.status != before.status or one.after.steps < one.before.steps):
-        return Fault.LATER_FAILS
-    return Fault.BOTH_FAIL
+        return FailureKind.LATER_FAILS
+    return FailureKind.BOTH_FAIL
 
 
-def _hidden_crash(one: Round) -> Fault | None:
+def _hidden_crash(one: Round) -> FailureKind | None:
     """Where a shell script has gone on after one. After training, both sides may share it."""
     if not one.before.ending or not one.before.ending.exception:
-        return Fault.LATER_FAILS
-    return None if one.steps else Fault.BOTH_FAIL
+        return FailureKind.LATER_FAILS
+    return None if one.steps else FailureKind.BOTH_FAIL
 
 
 def _ends_early(one: Round) -> bool:

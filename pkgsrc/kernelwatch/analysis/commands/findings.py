@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from kernelwatch.analysis.commands import ends, memory, results, times
-from kernelwatch.analysis.commands.ends import Faulty
+from kernelwatch.analysis.commands.ends import Failure
 from kernelwatch.analysis.commands.measured import Measured, longest_first
 from kernelwatch.analysis.commands.results import Agreed
 from kernelwatch.results.quantities import Thresholds
@@ -41,10 +41,10 @@ class Figure(Enum):
 
 OF_FUNCTIONS = (Figure.CALL, Figure.CALL_PEAK, Figure.CALL_LEAK)
 _JUDGES: dict[Figure, Callable[[Sequence[Round], Thresholds], Measured | None]] = {
-    Figure.STEP: times.of_a_step,
-    Figure.WHOLE: times.of_the_whole,
-    Figure.CALL: times.of_a_step,
-    Figure.START_UP: times.of_start_up,
+    Figure.STEP: times.step_time,
+    Figure.WHOLE: times.whole_time,
+    Figure.CALL: times.step_time,
+    Figure.START_UP: times.start_up_time,
     Figure.PEAK: memory.host_peak,
     Figure.GPU_PEAK: memory.gpu_peak,
     Figure.HOST_PEAK: memory.host_peak,
@@ -58,7 +58,7 @@ _WITH_OPERATORS = (Figure.STEP, Figure.CALL, Figure.PEAK, Figure.GPU_PEAK, Figur
 @dataclass(frozen=True)
 class Findings:
     longest: Round
-    faulty: Faulty | None = None
+    faulty: Failure | None = None
     results: Agreed | None = None
     figures: dict[Figure, Measured] = field(default_factory=dict)
     looks_changed: bool = False  # confirmed or not, in a figure whose operators can be named

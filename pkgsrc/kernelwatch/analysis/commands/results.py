@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis.commands.measured import longest_first
 from kernelwatch.results.traces import Round, Trace
 from kernelwatch.results.verdicts import Agreement
-from kernelwatch.watcher.messages import Observation, Precision, StepKind, Subject, Summary
+from kernelwatch.watcher.messages import Observation, Precision, StepKind, Subject, TensorSummary
 
 # Relative distances that rounding can explain. A gradient's is larger, since an activation that
 # rounds across zero changes whole terms of it.
@@ -156,7 +156,7 @@ def _allowed_distances(numbers: Sequence[_Number]) -> Iterator[float]:
     # A model may hand out in float32 what it has computed in less, which only its loss reveals.
     precision = max((one.old[0].precision for one in numbers), default=Precision.FLOAT32)
     of_values, of_gradients = _TOLERANCES[precision]
-    losses: list[Summary] = []
+    losses: list[TensorSummary] = []
     relative_noise = 0.0
     for number in numbers:
         first = number.old[0]
@@ -273,21 +273,21 @@ def _listing(compared: Sequence[Observation], kind: StepKind) -> str:
     return f"{', '.join(parts)} of the first {'calls' if kind is StepKind.FUNCTION else 'steps'}"
 
 
-def _value(summary: Summary) -> str:
+def _value(summary: TensorSummary) -> str:
     return "NaN or inf" if summary.not_finite else f"{summary.sketch[0]:.6g}"
 
 
-def _is_all_lost(summary: Summary) -> bool:
+def _is_all_lost(summary: TensorSummary) -> bool:
     return summary.not_finite >= _elements(summary)
 
 
-def _elements(summary: Summary) -> int:
+def _elements(summary: TensorSummary) -> int:
     return max(math.prod(summary.shape), 1)
 
 
-def _size(summary: Summary) -> float:
+def _size(summary: TensorSummary) -> float:
     return math.hypot(*summary.sketch)
 
 
-def _distance(old: Summary, new: Summary) -> float:
+def _distance(old: TensorSummary, new: TensorSummary) -> float:
     return math.hypot(*(a - b for a, b in zip(old.sketch, new.sketch, strict=False)))

@@ -34,7 +34,7 @@ _OF_A_START = 0.06  # the standard deviation of a log ratio, where a process giv
 _GROWTH_CORRELATION = 0.9  # one jump halfway has 0.87
 
 
-def of_a_step(rounds: Sequence[Round], thresholds: Thresholds) -> Measured:
+def step_time(rounds: Sequence[Round], thresholds: Thresholds) -> Measured:
     timed = [one for one in longest_first(rounds) if one.steps > WARM_UP]
     if not timed:
         return Measured(Verdict.INCONCLUSIVE)
@@ -64,7 +64,7 @@ def typical_step(trace: Trace) -> float:
     return statistics.median(steps or [0.0])
 
 
-def of_start_up(rounds: Sequence[Round], thresholds: Thresholds) -> Measured | None:
+def start_up_time(rounds: Sequence[Round], thresholds: Thresholds) -> Measured | None:
     """The first round fills caches, and so counts only while it is the only one."""
     started = [one for one in rounds if one in longest_first(rounds) and one.steps >= WARM_UP]
     if not started:
@@ -72,7 +72,7 @@ def of_start_up(rounds: Sequence[Round], thresholds: Thresholds) -> Measured | N
     timed = [one for one in started[1:] if one.is_start_timed]
     counted = timed or started[-1:]
     samples = [(one.before.clock_at(WARM_UP), one.after.clock_at(WARM_UP)) for one in counted]
-    found = _of_samples(samples, thresholds)
+    found = _compared_samples(samples, thresholds)
     if abs((found.after or 0) - (found.before or 0)) < START_UP_FLOOR:
         return dataclasses.replace(found, verdict=Verdict.SAME, interval=None)
     if len(timed) >= 2 and found.verdict.is_change:
@@ -86,12 +86,12 @@ def of_start_up(rounds: Sequence[Round], thresholds: Thresholds) -> Measured | N
     )
 
 
-def of_the_whole(rounds: Sequence[Round], thresholds: Thresholds) -> Measured:
+def whole_time(rounds: Sequence[Round], thresholds: Thresholds) -> Measured:
     """From the import of torch to the end, for a command with too few steps."""
     complete = [one for one in rounds if one.is_complete]
     timed = [one for one in complete if one.is_start_timed]
     samples = [(_whole(one.before), _whole(one.after)) for one in timed or complete]
-    found = _of_samples(samples, thresholds)
+    found = _compared_samples(samples, thresholds)
     if found.interval and found.ratio:
         if found.verdict.is_change and _has_enough_rounds(len(timed), math.log(found.ratio)):
             return found
@@ -106,7 +106,7 @@ def _whole(trace: Trace) -> float:
     return max(trace.clocks[-1] - (trace.torch_imported_at or 0), 1e-3)
 
 
-def _of_samples(samples: Sequence[tuple[float, float]], thresholds: Thresholds) -> Measured:
+def _compared_samples(samples: Sequence[tuple[float, float]], thresholds: Thresholds) -> Measured:
     logs = [math.log(after / before) for before, after in samples]
     found = _judged(ratios.pooled(logs, _OF_A_START), thresholds)
     if len(samples) < 2:

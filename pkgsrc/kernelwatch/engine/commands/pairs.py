@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from kernelwatch.containment.sandbox import Sandbox
-from kernelwatch.engine.commands.runs import EARLY_STEPS, Launch, Run, finish_turns
+from kernelwatch.engine.commands.runs import EARLY_STEPS, CommandRun, Launch, finish_turns
 from kernelwatch.measure import settings
 from kernelwatch.results.traces import Ending, EndKind, Round, Trace
 from kernelwatch.watcher.messages import NEVER, WARM_UP, Profiling, Setup, StepKind
@@ -34,7 +34,7 @@ _CROWDING = re.compile(
 )
 
 
-class Company(Enum):
+class Togetherness(Enum):
     """How much of a round the two sides spend together."""
 
     START_TOGETHER = "start together"
@@ -49,7 +49,7 @@ class Goal:
     is_enough: Callable[[], bool] = lambda: False  # asked after each turn
     profiles: bool = False  # then the round cannot go on afterwards
 
-    def is_reached_by(self, run: Run) -> bool:
+    def is_reached_by(self, run: CommandRun) -> bool:
         return run.trace.kind >= self.kind and run.steps >= self.position
 
 
@@ -76,15 +76,15 @@ class Stage:
 
 
 class Pair:
-    def __init__(self, stage: Stage, setup: Setup, company: Company) -> None:
+    def __init__(self, stage: Stage, setup: Setup, company: Togetherness) -> None:
         self._stage, self._setup, self._company = stage, setup, company
-        is_start_timed = company is not Company.START_TOGETHER and not setup.records_draws
+        is_start_timed = company is not Togetherness.START_TOGETHER and not setup.records_draws
         self.round = Round(Trace(), Trace(), is_start_timed)
         self.was_crowded = False  # at its start, so that it went on apart
         self.can_go_on = True
         self.can_be_profiled = True  # it is paused between two turns
         self._starts: list[float] = []
-        self._runs: list[Run] = []
+        self._runs: list[CommandRun] = []
         self._finished_step_seconds = 0.0
         self._stepping_since: float | None = None
 
@@ -102,12 +102,12 @@ class Pair:
         return self._finished_step_seconds + running * (2 if self._leads_alone() else 1)
 
     def _leads_alone(self) -> bool:
-        return self._company is Company.APART and len(self._runs) == 1
+        return self._company is Togetherness.APART and len(self._runs) == 1
 
     def play(self, goal: Goal) -> None:
         if not self._runs:
             self._start_round()
-        if self._company is Company.APART:
+        if self._company is Togetherness.APART:
             self._play_apart(goal)
         else:
             self._take_turns(self._runs, goal)
@@ -123,16 +123,16 @@ class Pair:
 
     def _start_round(self) -> None:
         """If only one side survives beside the other, it goes on, and the other follows apart."""
-        if self._company is Company.START_TOGETHER:
+        if self._company is Togetherness.START_TOGETHER:
             self._start([0, 1])
         else:
             self._start([0])
-        if self._company is Company.START_IN_TURN:
+        if self._company is Togetherness.START_IN_TURN:
             self._start([1])
         survivors = [run for run in self._runs if run.is_alive]
         endings = [run.trace.ending for run in self._runs if run.trace.ending]
         if len(survivors) == 1 and any(map(_may_be_from_crowding, endings)):
-            self.was_crowded, self._company, self._runs = True, Company.APART, survivors
+            self.was_crowded, self._company, self._runs = True, Togetherness.APART, survivors
             self.round.is_start_timed = False
             self._set_trace(self._side_without(survivors[0]), Trace())
 
@@ -146,7 +146,7 @@ class Pair:
         self.close()
         self._require_one_kind()
 
-    def _side_without(self, run: Run) -> int:
+    def _side_without(self, run: CommandRun) -> int:
         return 1 if run.trace is self.round.before else 0
 
     def _set_trace(self, side: int, trace: Trace) -> None:
@@ -155,10 +155,10 @@ class Pair:
         else:
             self.round.after = trace
 
-    def _start(self, sides: Sequence[int]) -> list[Run]:
+    def _start(self, sides: Sequence[int]) -> list[CommandRun]:
         began, runs = time.monotonic(), []
         for side in sides:
-            run = Run(self._stage.sandbox, self._stage.launches[side], self._setup)
+            run = CommandRun(self._stage.sandbox, self._stage.launches[side], self._setup)
             self._runs.append(run)
             runs.append(run)
             self._set_trace(side, run.trace)
@@ -168,7 +168,7 @@ class Pair:
         self._starts.append(time.monotonic() - began)
         return runs
 
-    def _take_turns(self, runs: Sequence[Run], goal: Goal) -> None:
+    def _take_turns(self, runs: Sequence[CommandRun], goal: Goal) -> None:
         self._stepping_since, self.can_be_profiled = time.monotonic(), True
         try:
             self._align_kinds(runs)
@@ -184,9 +184,9 @@ class Pair:
         if goal.profiles and self.can_be_profiled:
             self._profile(runs)
 
-    def _has_further_to_go(self, runs: Sequence[Run], goal: Goal) -> bool:
+    def _has_further_to_go(self, runs: Sequence[CommandRun], goal: Goal) -> bool:
         endings = [run.trace.ending for run in runs if run.trace.ending]
-        if self._company is not Company.APART and any(map(_may_be_from_crowding, endings)):
+        if self._company is not Togetherness.APART and any(map(_may_be_from_crowding, endings)):
             raise Crowded
         alive = [run for run in runs if run.is_alive]
         if not alive or not all(ending.is_clean for ending in endings):
@@ -196,7 +196,7 @@ class Pair:
             return before.seconds_between(after.steps, before.steps) < _ALONE_SECONDS
         return bool(before.ending) or not all(goal.is_reached_by(run) for run in alive)
 
-    def _take_turn(self, runs: Sequence[Run], goal: Goal) -> bool:
+    def _take_turn(self, runs: Sequence[CommandRun], goal: Goal) -> bool:
         """Return False if the budget has ended it."""
         leader, *followers = alive = [run for run in runs if run.is_alive]
         kind, left = leader.trace.kind, self._stage.seconds_left()
@@ -224,7 +224,7 @@ class Pair:
         self._stage.tick()
         return True
 
-    def _advance(self, run: Run, target: int, seconds: float) -> bool:
+    def _advance(self, run: CommandRun, target: int, seconds: float) -> bool:
         run.begin_turn(target)
         if not finish_turns([run], seconds, self._stage.tick):
             return True
@@ -233,7 +233,7 @@ class Pair:
         run.end_turn()
         return False
 
-    def _align_kinds(self, runs: Sequence[Run]) -> None:
+    def _align_kinds(self, runs: Sequence[CommandRun]) -> None:
         """One side may need a few more backward passes before its optimizer's first step."""
         lower = min(runs, key=lambda run: run.trace.kind)
         if lower.is_alive and any(run.trace.kind > lower.trace.kind for run in runs):
@@ -247,7 +247,7 @@ class Pair:
         if self.round.before.kind != self.round.after.kind and self.round.kind and not has_failed:
             raise KindsDiffer(self.round.kind)
 
-    def _profile(self, runs: Sequence[Run]) -> None:
+    def _profile(self, runs: Sequence[CommandRun]) -> None:
         step = max(run.trace.seconds_between(run.steps - 1, run.steps) for run in runs)
         steps = min(math.ceil(_PROFILE_SECONDS / step), _MOST_PROFILED_STEPS)
         kinds = [Profiling.OPERATORS] * (_PROFILES if step < 1 else 1)
@@ -261,7 +261,7 @@ class Pair:
                         run.close()
 
 
-def _steps_of_turn(runs: Sequence[Run]) -> int:
+def _steps_of_turn(runs: Sequence[CommandRun]) -> int:
     """The first turns are short, so that even a short run has many readings of its memory."""
     is_long = any(run.has_workers or run.trace.uses_gpu for run in runs)
     seconds = _LONG_TURN_SECONDS if is_long else _TURN_SECONDS

@@ -26,11 +26,11 @@ from kernelwatch.watcher.messages import (
     NEVER,
     WARM_UP,
     Hello,
-    Order,
     Profiling,
-    Report,
     Setup,
     StepKind,
+    TurnOrder,
+    TurnReport,
 )
 
 EARLY_STEPS = 10
@@ -62,7 +62,7 @@ class _Process:
     key: tuple[int, int] | None = None  # of its observations
 
 
-class Run:
+class CommandRun:
     def __init__(self, sandbox: Sandbox, launch: Launch, setup: Setup) -> None:
         self.trace = Trace()
         self.folder = sandbox.new_folder()
@@ -196,7 +196,7 @@ class Run:
 
     def _read_message(self, process: _Process) -> None:
         try:
-            message: Hello | Report = process.line.recv()
+            message: Hello | TurnReport = process.line.recv()
         except (EOFError, OSError):
             process.line.close()
             self._processes.remove(process)
@@ -217,7 +217,7 @@ class Run:
         self.is_exiting = message.ended_at is not None and not self._stepping()
         self._send_orders()
 
-    def _note_steps(self, process: _Process, report: Report) -> None:
+    def _note_steps(self, process: _Process, report: TurnReport) -> None:
         if report.kind > self.trace.kind:
             self._count_anew(report.kind)
         if report.kind < self.trace.kind or not report.kind:
@@ -244,7 +244,7 @@ class Run:
         for process in self._processes:
             process.is_straggler = False
 
-    def _note_results(self, process: _Process, report: Report) -> None:
+    def _note_results(self, process: _Process, report: TurnReport) -> None:
         trace = self.trace
         if report.origin and (report.kind or not trace.kind):
             trace.origin = report.origin
@@ -258,7 +258,7 @@ class Run:
         if report.first_bad_loss and not trace.first_bad_loss and not self._is_frozen:
             trace.first_bad_loss = process.earlier_steps + report.first_bad_loss
 
-    def _note_costs(self, process: _Process, report: Report) -> None:
+    def _note_costs(self, process: _Process, report: TurnReport) -> None:
         trace = self.trace
         self._gpu_peak = max(self._gpu_peak, report.gpu_peak)
         if process not in self._stepping()[:1]:  # one rank speaks for all
@@ -282,10 +282,10 @@ class Run:
             if not process.awaits_order:
                 continue
             if process not in stepping:
-                order = Order(until=NEVER, stride=NEVER)
+                order = TurnOrder(until=NEVER, stride=NEVER)
             elif process.steps < self._target:
                 until = self._target - process.earlier_steps
-                order = Order(until, self._stride, self._profiling, self._saves_trace)
+                order = TurnOrder(until, self._stride, self._profiling, self._saves_trace)
             else:
                 continue
             process.awaits_order = False
@@ -308,7 +308,9 @@ class Run:
         self.trace.memory.append(mark)
 
 
-def finish_turns(runs: Sequence[Run], seconds: float, tick: Callable[[], None]) -> list[Run]:
+def finish_turns(
+    runs: Sequence[CommandRun], seconds: float, tick: Callable[[], None]
+) -> list[CommandRun]:
     """Serve them side by side until their turns end. Return those for which the time ran out."""
     deadline, next_look = time.monotonic() + seconds, time.monotonic() + _LOOK_SECONDS
     going = list(runs)
@@ -331,11 +333,12 @@ def finish_turns(runs: Sequence[Run], seconds: float, tick: Callable[[], None]) 
 
 def to_their_ends(
     sandbox: Sandbox, launches: Sequence[Launch], setup: Setup, seconds: float
-) -> list[Run]:
+) -> list[CommandRun]:
     """Run commands that take no steps, side by side."""
     with contextlib.ExitStack() as started:
         runs = [
-            started.enter_context(contextlib.closing(Run(sandbox, one, setup))) for one in launches
+            started.enter_context(contextlib.closing(CommandRun(sandbox, one, setup)))
+            for one in launches
         ]
         for run in finish_turns(runs, seconds, lambda: None):
             run.give_up(seconds)

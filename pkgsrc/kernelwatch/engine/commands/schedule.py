@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis.commands.findings import Findings
 from kernelwatch.analysis.commands.measured import ROUNDS_TO_CONFIRM
 from kernelwatch.containment.sandbox import Sandbox
-from kernelwatch.engine.commands.pairs import Company, Crowded, Goal, KindsDiffer, Pair, Stage
+from kernelwatch.engine.commands.pairs import Crowded, Goal, KindsDiffer, Pair, Stage, Togetherness
 from kernelwatch.engine.commands.runs import Launch
 from kernelwatch.results.traces import Round
 from kernelwatch.watcher.messages import NEVER, WARM_UP, Setup, StepKind
@@ -42,17 +42,17 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class State:
+class ScheduleState:
     round: int
     steps: int  # of that round
     seconds_left: float | None  # if the command does not end first; None during the first start
 
 
 Judge = Callable[[list[Round]], Findings]
-Progress = Callable[[State], None]
+Progress = Callable[[ScheduleState], None]
 
 
-class Schedule:
+class CommandSchedule:
     def __init__(
         self,
         sandbox: Sandbox,
@@ -195,11 +195,11 @@ class Schedule:
     def _play_new(self, goal: Goal, findings: Findings | None = None) -> None:
         for pair in self._pairs[-1:]:
             pair.close()
-        company = Company.START_TOGETHER
+        company = Togetherness.START_TOGETHER
         if self.are_apart or (findings and findings.wants_no_pauses):
-            company = Company.APART
+            company = Togetherness.APART
         elif findings and findings.wants_timed_start:
-            company = Company.START_IN_TURN
+            company = Togetherness.START_IN_TURN
         setup = dataclasses.replace(
             self._setup,
             records_draws=bool(findings and findings.wants_draws and len(self._pairs) == 1),
@@ -260,4 +260,4 @@ class Schedule:
             charged = self._charge_for(known + coming) - self._charge_for(known)
             left = max(self._seconds_left() - charged, 0) + sum(map(sum, coming))
         steps = max(trace.steps for trace in self._pairs[-1].round.sides)
-        self._progress(State(len(self._pairs), steps, left))
+        self._progress(ScheduleState(len(self._pairs), steps, left))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text, unpacking
-from kernelwatch.graphfiles.graph import Graph, as_indices, as_values, from_scipy, require_size
+from kernelwatch.graphfiles.graph import FileGraph, as_indices, as_values, from_scipy, require_size
 from kernelwatch.graphfiles.options import Options
 
 MAGIC = b"\x93NUMPY"
@@ -39,7 +39,7 @@ def load(data: bytes) -> NDArray[Any]:
         raise UserError(f"it is no valid NumPy array: {error}") from None
 
 
-def from_npy(data: bytes, options: Options) -> Graph:
+def from_npy(data: bytes, options: Options) -> FileGraph:
     return from_edge_index(load(data), None, "an edge index in .npy", bipartite=options.bipartite)
 
 
@@ -50,7 +50,7 @@ def from_edge_index(
     counts: tuple[int | None, int | None] = (None, None),
     *,
     bipartite: bool | None,
-) -> Graph:
+) -> FileGraph:
     """`counts` are the numbers of sources and of targets, where the file states them."""
     shape = index.shape
     if len(shape) == 2 and shape[0] == shape[1] > 3:
@@ -83,7 +83,9 @@ def from_edge_index(
     height, width = (nodes or side for nodes, side in zip(counts, sides, strict=True))
     require_size(len(rows), (height, width))
     values = None if weights is None else as_values(weights.reshape(-1))
-    return Graph(rows, cols, values, (height, width), format, notes, is_bipartite=bool(bipartite))
+    return FileGraph(
+        rows, cols, values, (height, width), format, notes, is_bipartite=bool(bipartite)
+    )
 
 
 def stated_count(array: NDArray[Any]) -> int:
@@ -94,7 +96,7 @@ def stated_count(array: NDArray[Any]) -> int:
 
 def _from_keys(
     keys: list[str], array: Callable[[str], NDArray[Any]], options: Options
-) -> Graph | None:
+) -> FileGraph | None:
     def first(names: Iterable[str]) -> NDArray[Any] | None:
         return next((array(name) for name in names if name in keys), None)
 
@@ -122,7 +124,7 @@ def _from_keys(
     )
 
 
-def from_archive(archive: zipfile.ZipFile, options: Options) -> Graph:
+def from_archive(archive: zipfile.ZipFile, options: Options) -> FileGraph:
     keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not keys:
         raise UserError(
@@ -154,7 +156,7 @@ def from_archive(archive: zipfile.ZipFile, options: Options) -> Graph:
     return graph
 
 
-def matrix(keys: set[str], array: Any, format: str) -> Graph:
+def matrix(keys: set[str], array: Any, format: str) -> FileGraph:
     """From arrays under SciPy's keys."""
     sides = array("shape")
     if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 0:

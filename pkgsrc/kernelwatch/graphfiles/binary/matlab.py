@@ -13,14 +13,14 @@ import scipy.sparse
 
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import text
-from kernelwatch.graphfiles.graph import Graph, from_scipy, require_memory
+from kernelwatch.graphfiles.graph import FileGraph, from_scipy, require_memory
 
 MAGIC = b"MATLAB 5"
 _ADJACENCY = ("a", "adj", "adjacency", "network", "net", "graph", "w", "homo")
 _DAMAGE = (IndexError, OSError, OverflowError, TypeError, ValueError, scipy.io.matlab.MatReadError)
 
 
-def parse(data: bytes) -> Graph:
+def parse(data: bytes) -> FileGraph:
     try:
         listed = scipy.io.whosmat(io.BytesIO(data))
         dense = (shape for _, shape, kind in listed if kind not in ("sparse", "logical"))

@@ -16,7 +16,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.graphfiles import unpacking
 from kernelwatch.graphfiles.binary import arrays, pickles
 from kernelwatch.graphfiles.binary.pickles import Node
-from kernelwatch.graphfiles.graph import Graph, require_size
+from kernelwatch.graphfiles.graph import FileGraph, require_size
 from kernelwatch.graphfiles.options import Options
 
 _TENSOR = "torch._utils._rebuild_tensor_v2"
@@ -30,7 +30,7 @@ def is_one(archive: zipfile.ZipFile) -> bool:
     return any(name.endswith("/data.pkl") for name in archive.namelist())
 
 
-def from_archive(archive: zipfile.ZipFile, options: Options) -> Graph:
+def from_archive(archive: zipfile.ZipFile, options: Options) -> FileGraph:
     contents = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
     root = pickles.outline(unpacking.member(archive, contents))
     load = functools.partial(_load, archive, contents.removesuffix("data.pkl"))
@@ -134,7 +134,7 @@ def _sparse_size(index: Any) -> tuple[int | None, ...]:
     return tuple(side if type(side) is int else None for side in size)
 
 
-def _from_sparse(tensor: Node, load: _Load) -> Graph:
+def _from_sparse(tensor: Node, load: _Load) -> FileGraph:
     try:
         layout = tensor.arguments[0].arguments[0].removeprefix("torch.sparse_")
         keys = {"coo": ["coords", "data"]}.get(layout, ["indptr", "indices", "data"])

@@ -18,7 +18,7 @@ from kernelwatch.containment import sandbox
 from kernelwatch.containment.sandbox import Permissions, Sandbox
 from kernelwatch.containment.trees import Refused
 from kernelwatch.engine.commands import runs, schedule
-from kernelwatch.engine.commands.schedule import Limits, Schedule
+from kernelwatch.engine.commands.schedule import CommandSchedule, Limits
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, check_results, checking, conditions, explaining
 from kernelwatch.jobs.commands import command_lines, comparisons, launches, safeguards, sides
@@ -33,7 +33,7 @@ from kernelwatch.reporting.text import duration
 from kernelwatch.results import axes, machines, provenance_diff
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.traces import Round
-from kernelwatch.results.verdicts import Check, Comparison, Result, Side, Verdict
+from kernelwatch.results.verdicts import Check, CheckedSide, Comparison, Result, Verdict
 from kernelwatch.watcher import messages
 from kernelwatch.watcher.messages import Setup, StepKind
 
@@ -42,7 +42,7 @@ _STEP_KINDS = (StepKind.MODULE, StepKind.BACKWARD, StepKind.OPTIMIZER)
 
 
 @dataclass(frozen=True)
-class Request:
+class CommandCheck:
     command: Command
     thresholds: Thresholds
     limits: Limits
@@ -55,7 +55,9 @@ class Request:
     traces: Path | None = None  # a folder
 
 
-def check(project: Path, names: Sequence[str], request: Request, progress: Progress) -> list[Check]:
+def check(
+    project: Path, names: Sequence[str], request: CommandCheck, progress: Progress
+) -> list[Check]:
     """Of each later side against the first."""
     redaction.keep_secret(request.command.typed)
     resolver = sides.Resolver(project, request.holds, request.python)
@@ -73,7 +75,7 @@ class _Checker:
     def __init__(
         self,
         project: Path,
-        request: Request,
+        request: CommandCheck,
         box: Sandbox,
         resolver: sides.Resolver,
         progress: Progress,
@@ -118,7 +120,7 @@ class _Checker:
         pair = PreparedPair(
             before, after, self._preparer.prepare(before), self._preparer.prepare(after)
         )
-        watch, began = conditions.Watch(), time.monotonic()
+        watch, began = conditions.LoadMonitor(), time.monotonic()
         watch.look()
         try:
             selected = self._selected(pair, patterns)
@@ -147,8 +149,8 @@ class _Checker:
             _keep_traces(watched, self._request.traces)
         thresholds = self._request.thresholds
         return Check(
-            Side(before.id, before.name, was),
-            Side(after.id, after.name, now),
+            CheckedSide(before.id, before.name, was),
+            CheckedSide(after.id, after.name, now),
             machines.describe(),
             finished=f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S%f}Z",
             seconds=seconds,
@@ -202,7 +204,7 @@ class _Checker:
 
     def _watch(
         self, pair: PreparedPair, command: Command, figures: list[Figure], share: float
-    ) -> tuple[Watched, Schedule]:
+    ) -> tuple[Watched, CommandSchedule]:
         request, began = self._request, time.monotonic()
         function = command.words[-1] if command.has_functions else ""
         setup = Setup(
@@ -223,7 +225,7 @@ class _Checker:
             safeguards.require_own_python(pair, found)
             return found
 
-        def tell(state: schedule.State) -> None:
+        def tell(state: schedule.ScheduleState) -> None:
             spent, title = time.monotonic() - began, function or " → ".join(pair.labels)
             doing = f"step {state.steps:,}" if state.steps else "starting"
             text = f"{title}: round {state.round}, {doing}"
@@ -231,7 +233,7 @@ class _Checker:
                 text += f"; {duration(state.seconds_left)} left, unless it ends first"
             self._progress(text, round(spent), round(spent + (state.seconds_left or spent + 1)))
 
-        its_schedule = Schedule(
+        its_schedule = CommandSchedule(
             self._sandbox,
             pair.launches(command),
             setup,

@@ -48,7 +48,7 @@ def is_script(word: str) -> bool:
     return word.endswith(_SCRIPTS) and os.path.isfile(word)
 
 
-def of_functions(path: Path) -> Command:
+def functions_command(path: Path) -> Command:
     if b"bench_" not in _contents(path):
         raise UserError(no_functions(path))
     words = (PYTHON, _watchers_program("functions.py"), str(path))
@@ -63,7 +63,7 @@ def no_functions(path: Path) -> str:
     )
 
 
-def of_words(typed: Sequence[str], *, may_be_installed: bool) -> Command:
+def typed_command(typed: Sequence[str], *, may_be_installed: bool) -> Command:
     """With `may_be_installed`, the sides are the user's own environments, with any packages."""
     words = _with_its_program(typed)
     scripts = [Path(word) for word in typed if is_script(word)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kernelwatch.analysis import judge
 from kernelwatch.analysis.commands import causes
-from kernelwatch.analysis.commands.ends import Fault, Faulty
+from kernelwatch.analysis.commands.ends import Failure, FailureKind
 from kernelwatch.analysis.commands.findings import Figure, Findings
 from kernelwatch.analysis.commands.measured import Measured
 from kernelwatch.reporting import command_words
@@ -88,20 +88,20 @@ class Watched:
             lines=lines,
         )
 
-    def _of_failure(self, faulty: Faulty) -> Comparison:
+    def _of_failure(self, faulty: Failure) -> Comparison:
         before, after = faulty.round.sides
         of_before, of_after = f"before ({self.labels[0]})", f"after ({self.labels[1]})"
         match faulty.fault:
-            case Fault.LATER_FAILS:
+            case FailureKind.LATER_FAILS:
                 return self._without_figures(Verdict.BROKEN, f"{of_after}, {self._failure(after)}")
-            case Fault.LATER_ENDS_EARLY:
+            case FailureKind.LATER_ENDS_EARLY:
                 note = f"{self.labels[1]} {command_words.early_end(faulty.round)}"
                 return self._without_figures(Verdict.BROKEN, note)
-            case Fault.EARLIER_FAILS:
+            case FailureKind.EARLIER_FAILS:
                 note = f"only the earlier side fails:\n{self._listed(of_before, before)}"
-            case Fault.BOTH_FAIL if self._failure(before) == self._failure(after):
+            case FailureKind.BOTH_FAIL if self._failure(before) == self._failure(after):
                 note = f"both sides fail:\n{textwrap.indent(self._failure(before), '  ')}"
-            case Fault.BOTH_FAIL:
+            case FailureKind.BOTH_FAIL:
                 both = f"{self._listed(of_before, before)}\n{self._listed(of_after, after)}"
                 note = f"both sides fail:\n{both}"
         return self._without_figures(Verdict.NOT_COMPARABLE, note)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.asv_plugin.history import History
+from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.containment.plan import Edits
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.commands.runs import Launch
@@ -28,7 +28,7 @@ _COMPILERS_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedSide:
     python: Path
     env: Mapping[str, str]
     of_commit: Edits
@@ -47,8 +47,8 @@ class Prepared:
 class PreparedPair:
     before: CommandSide
     after: CommandSide
-    old: Prepared
-    new: Prepared
+    old: PreparedSide
+    new: PreparedSide
 
     @property
     def labels(self) -> tuple[str, str]:
@@ -84,11 +84,11 @@ class Preparer:
         self._sandbox, self._repository = sandbox, repository
         holds_a_helper = any(hold.library.module in libraries.PYG_HELPERS for hold in holds)
         self._needs_helpers = holds_a_helper or command.names_pyg_helpers()
-        self._history = History(
+        self._history = AsvProject(
             project, holds, compiles=self._needs_helpers, with_memray=command.has_functions
         )
 
-    def prepare(self, side: CommandSide) -> Prepared:
+    def prepare(self, side: CommandSide) -> PreparedSide:
         """It makes the side's stack if need be."""
         ours = self._history.side(side.point)
         env = activation.variables(ours.python, self._sandbox.new_folder())
@@ -102,7 +102,7 @@ class Preparer:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, entries))
         caches = [*self._compilers_caches(env), *_bytecode_caches(ours.python, modules, env)]
         of_commit, of_watcher = self._edits_of_commit(side), self._edits_of_watcher(ours.python)
-        return Prepared(ours.python, env, of_commit, of_watcher, tuple(caches))
+        return PreparedSide(ours.python, env, of_commit, of_watcher, tuple(caches))
 
     def _module_folders(self, side: CommandSide, python_path: str) -> list[str]:
         """The watcher's, the held packages' and those of the code under test.

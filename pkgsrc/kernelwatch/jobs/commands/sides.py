@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.asv_plugin.history import History
+from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.environments import activation, interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, checking
@@ -34,7 +34,7 @@ class Resolver:
     def __init__(self, project: Path, holds: Sequence[Overlay], python: str | None) -> None:
         """`project` is a history, or the folder that stands in for one."""
         self._project, self._python = project, python
-        self._history = History(project, holds)
+        self._history = AsvProject(project, holds)
         self.repository = revisions.repository_of(Path.cwd())
 
     def side(self, name: str) -> CommandSide:

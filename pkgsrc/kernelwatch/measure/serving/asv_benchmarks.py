@@ -22,8 +22,9 @@ from typing import Any, Callable, Iterator
 from asv_runner import _aux, discovery
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from kernelwatch.measure import compat, settings
-from kernelwatch.measure.record import Case, NoNumber, Outcome, Reading, publishable
+from kernelwatch.measure import compat
+from kernelwatch.measure.record import Measurable, NoNumber, Outcome, Reading, publishable
+from kernelwatch.measure.serving import request
 from kernelwatch.measure.users_code import children, long_runs
 
 _HOME = os.getcwd()  # this side's own folder
@@ -39,7 +40,7 @@ def load(folder: str, module: str | None) -> None:
             list(discovery.disc_benchmarks(folder, ignore_import_errors=True))
 
 
-def case_of(folder: str, name: str, attributes: dict[str, Any]) -> Case:
+def case_of(folder: str, name: str, attributes: dict[str, Any]) -> Measurable:
     _aux.set_cpu_affinity_from_params(attributes)
     attributes.pop("cpu_affinity", None)
     benchmark = discovery.get_benchmark_from_name(folder, name, extra_params=attributes)
@@ -49,7 +50,7 @@ def case_of(folder: str, name: str, attributes: dict[str, Any]) -> Case:
     if not hasattr(benchmark, "metric"):
         return _Plain(benchmark)
     _set_up(benchmark)
-    case: Case = benchmark.func.__self__.case
+    case: Measurable = benchmark.func.__self__.case
     return case
 
 
@@ -91,7 +92,7 @@ def _setup_cache(benchmark: Any) -> Any:
 class _Plain:
     benchmark: Any
 
-    metrics = (settings.PLAIN,)
+    metrics = (request.PLAIN,)
     preset = None
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
@@ -100,7 +101,7 @@ class _Plain:
             try:
                 _set_up(benchmark)
                 reading = self._reading()
-                if path := settings.argument(settings.CPROFILE):
+                if path := request.current().cprofile_file:
                     benchmark.do_profile(path)
             finally:
                 benchmark.do_teardown()
@@ -113,7 +114,7 @@ class _Plain:
             raise NoNumber(
                 Outcome.CRASHED, publishable(f"{type(error).__name__}: {error}")
             ) from None
-        yield settings.PLAIN, reading
+        yield request.PLAIN, reading
 
     def _reading(self) -> Reading:
         benchmark = self.benchmark
@@ -123,7 +124,7 @@ class _Plain:
             return _of_result(benchmark.do_run())
         with children.watched() as others:
             own = benchmark.do_run()
-        return Reading(own + others.peak, details={"method": "the peak of its processes"})
+        return Reading(own + others.peak, method="the peak of its processes")
 
     def _time(self) -> Reading:
         """As in asv, `setup` runs before every call."""
@@ -138,9 +139,7 @@ class _Plain:
             return float(total / calls)
 
         reading = long_runs.time_of(seconds, cores=None)
-        return (
-            _with_held(reading, lambda: seconds(1)) if settings.asked(settings.PROFILE) else reading
-        )
+        return _with_held(reading, lambda: seconds(1)) if request.current().profiles else reading
 
 
 def _with_held(reading: Reading, call: Callable[[], object]) -> Reading:

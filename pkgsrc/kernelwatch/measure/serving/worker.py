@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import gc
 import importlib
-import json
 import os
 import signal
 import sys
@@ -19,8 +18,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Callable
 
-from kernelwatch.measure import hardware, heap, host, settings
-from kernelwatch.measure.record import Case, Outcome, metrics_of
+from kernelwatch.measure import hardware, heap, settings
+from kernelwatch.measure.record import Measurable, Outcome, metrics_of
+from kernelwatch.measure.serving import host, request
 
 _USUAL_COLLECTIONS = gc.get_threshold()[0]
 
@@ -92,18 +92,19 @@ def _resolve(name: str) -> Callable[..., Any]:
     return found
 
 
-def _measure(function: str, arguments: list[Any], request: list[str]) -> dict[str, Any]:
-    os.environ[settings.REQUEST] = json.dumps(request)
+def _measure(function: str, arguments: list[Any], request_json: str) -> dict[str, Any]:
+    asked = request.from_json(request_json)
+    asked.make_current()
     gc.set_threshold(_USUAL_COLLECTIONS)
     with contextlib.suppress(OSError):  # should the kernel act first, it picks this process
         Path("/proc/self/oom_score_adj").write_text("1000")
-    if settings.KEEP_HEAP in request:
+    if asked.keeps_heap:
         heap.keep()
     heap.shuffle()
     return _report(lambda: _resolve(function)(*arguments))
 
 
-def _report(make: Callable[[], Case]) -> dict[str, Any]:
+def _report(make: Callable[[], Measurable]) -> dict[str, Any]:
     """Each reading is sent as it comes, so that the end of this process does not lose it."""
     from kernelwatch.measure import compat, provenance
 
@@ -111,7 +112,7 @@ def _report(make: Callable[[], Case]) -> dict[str, Any]:
     host.tell("origin", provenance.collect(with_blas=False))
     try:
         case = make()
-        missing = set(filter(settings.wanted, metrics_of(case)))
+        missing = set(filter(request.wanted, metrics_of(case)))
         for metric, reading in case.measure():
             host.tell("reading", metric, dataclasses.asdict(reading))
             missing.discard(metric)
@@ -122,7 +123,7 @@ def _report(make: Callable[[], Case]) -> dict[str, Any]:
         end = [failure.outcome, failure.reason]
         if failure.outcome is Outcome.CRASHED:
             traceback.print_exc()
-    host.tell("origin", provenance.collect(in_any_case=settings.asked(settings.PLAIN)))
+    host.tell("origin", provenance.collect(in_any_case=request.wanted(request.PLAIN)))
     grown = hardware.proc_bytes("/proc/self/status", "VmHWM") - resident
     # What a case allocates and never touches takes no memory.
     return {"end": end, "bytes": grown, "heap_bytes": min(heap.end() - heap_end, grown)}

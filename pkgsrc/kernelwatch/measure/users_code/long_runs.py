@@ -12,8 +12,9 @@ import threading
 import time
 from typing import Callable
 
-from kernelwatch.measure import heap, interleaved, settings
+from kernelwatch.measure import heap, interleaved
 from kernelwatch.measure.record import LONG_RUN, LONG_TURNS, Reading, time_reading
+from kernelwatch.measure.serving import request
 from kernelwatch.measure.users_code import children
 
 _CALLS = 100  # or a multiple of it
@@ -31,7 +32,7 @@ def time_of(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
         seconds(1)
         return time.perf_counter() - start
 
-    if settings.one_sample():
+    if request.one_sample():
         return time_reading([seconds(1)])
     if (quickest := wall()) < _QUICK_SECONDS:
         quickest = min(quickest, heap.settle(wall))
@@ -43,9 +44,12 @@ def time_of(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
     taken = interleaved.take_turns(
         lambda: seconds(number), cores=0 if has_workers else cores, turns=turns
     )
-    details = {**taken.details, "method": LONG_RUN}
     return Reading(
-        statistics.fmean(taken.samples), samples=taken.samples, number=number, details=details
+        statistics.fmean(taken.samples),
+        samples=taken.samples,
+        number=number,
+        details=taken.details,
+        method=LONG_RUN,
     )
 
 

@@ -6,7 +6,7 @@ from kernelwatch.analysis.cells import RANKS
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import quantity
 from kernelwatch.site import blocks
-from kernelwatch.site.blocks import Block, Entry, Page, Section, Table
+from kernelwatch.site.blocks import Block, Entry, Page, Section, TableBlock
 from kernelwatch.site.histories import Site, Snapshot
 
 _TIME = "allreduce.AllReduce.track_time"
@@ -36,7 +36,7 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
         for key, ranks in each.items()
     ]
     headers = ["case", "slowest rank of each call", *(f"rank {rank}" for rank in range(most))]
-    return [Table("Median time of a call", headers, rows)]
+    return [TableBlock("Median time of a call", headers, rows)]
 
 
 def _label(key: tuple[str, ...]) -> str:
@@ -55,6 +55,6 @@ def _by_release(site: Site) -> list[Block]:
             for one in reversed(measured)
         ]
         if len(rows) > 1:
-            table = Table("", ["release", *map(_label, keys)], rows)
+            table = TableBlock("", ["release", *map(_label, keys)], rows)
             sections.append(Section(f"By release, on {history.label}", [table], bool(sections)))
     return sections

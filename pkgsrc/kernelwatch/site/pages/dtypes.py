@@ -8,7 +8,18 @@ from kernelwatch.analysis import derived
 from kernelwatch.reporting.text import listed, rate, times
 from kernelwatch.results.points import Cell, plain
 from kernelwatch.site import blocks, links
-from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table, Text
+from kernelwatch.site.blocks import (
+    Axis,
+    Block,
+    Chart,
+    Dot,
+    Entry,
+    Line,
+    Page,
+    Section,
+    TableBlock,
+    Text,
+)
 from kernelwatch.site.histories import Site, Snapshot
 
 _DISTANCE, _MATMUL = "dtypes.Distance.track_", "dtypes.Matmul.track_"
@@ -37,13 +48,13 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
         _half_precision(site, snapshot),
         *_time_against_error(snapshot, _MATMUL, "matmul", fixed=1),
         *_time_against_error(snapshot, _DISTANCE, "distance", fixed=2),
-        Table("Ceilings", ["limit", "measured", "on paper"], rows),
+        TableBlock("Ceilings", ["limit", "measured", "on paper"], rows),
         *([] if rows else blocks.not_measured(hint, "asv run HEAD -b Ceiling")),
         *(_shares(site, snapshot, benchmark, shares) for benchmark in _KERNELS),
     ]
 
 
-def _half_precision(site: Site, snapshot: Snapshot) -> Table:
+def _half_precision(site: Site, snapshot: Snapshot) -> TableBlock:
     """Of matmul and the distance with p = 2, at every size."""
     rows: list[list[Entry | str]] = []
     dtypes = ("float16", "float32", "float64")
@@ -57,7 +68,7 @@ def _half_precision(site: Site, snapshot: Snapshot) -> Table:
             title = f"distance by {key[-1]}" if suite == _DISTANCE else "matmul"
             rows.append([f"{title}, size {key[0]}", *speeds, *errors])
     headers = ["", "against float32", "against float64", *(f"error in {d}" for d in dtypes)]
-    return Table("What float16 gains and costs", headers, rows)
+    return TableBlock("What float16 gains and costs", headers, rows)
 
 
 def _speed(half: Cell, wider: Cell | None) -> Entry:
@@ -97,7 +108,9 @@ def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) 
     return [block for block, shows in ((chart, lines), (note, undrawn)) if shows]
 
 
-def _shares(site: Site, snapshot: Snapshot, benchmark: str, every: list[derived.Share]) -> Table:
+def _shares(
+    site: Site, snapshot: Snapshot, benchmark: str, every: list[derived.Share]
+) -> TableBlock:
     shares = {plain(one.params): one.share for one in every if one.benchmark == benchmark}
     grid: dict[str, dict[str, Entry]] = defaultdict(dict)
     for key in snapshot.cells(benchmark):
@@ -109,7 +122,7 @@ def _shares(site: Site, snapshot: Snapshot, benchmark: str, every: list[derived.
         grid[" ".join(part for part in key if part != dtype)][dtype] = found
     columns = [dtype for dtype in _DTYPES if any(dtype in row for row in grid.values())]
     others = site.definitions[benchmark].param_names[1:] if grid else []
-    return Table(
+    return TableBlock(
         f"{benchmark.split('.')[1]}: time, and share of the limit",
         [", ".join(name for name in others if name not in ("dtype", "arithmetic")), *columns],
         [
@@ -138,7 +151,7 @@ def _gpu_against_cpu(site: Site) -> list[Block]:
                     ]
                 )
     note = f"{links.snapshot(gpu)}, against {links.snapshot(cpu)}. Transfers are not counted."
-    table = Table("", ["case", "CPU", "GPU", "the GPU's gain", "over NumPy"], rows)
+    table = TableBlock("", ["case", "CPU", "GPU", "the GPU's gain", "over NumPy"], rows)
     return [Section("GPU against CPU", [Text(note), table])]
 
 

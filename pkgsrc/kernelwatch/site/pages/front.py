@@ -14,15 +14,15 @@ from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import exports, findings, links
 from kernelwatch.site.blocks import Block
 from kernelwatch.site.findings import Finding
-from kernelwatch.site.histories import History, Site
+from kernelwatch.site.histories import MachineHistory, Site
 from kernelwatch.site.pages import overview, reports, winners
 
 HEADLINES = 6  # of regressions, and of fixes
 
 
 @dataclass(frozen=True)
-class Listing:
-    history: History
+class HistoryNews:
+    history: MachineHistory
     regressions: list[Finding]
     fixes: list[Finding]
     sensitivity: str
@@ -47,7 +47,7 @@ class KnownFault:
 class Front:
     lead: str
     newest: Newest | None
-    stories: list[Listing]
+    stories: list[HistoryNews]
     winners: list[Block]
     reports: list[Block]
     overview: overview.Overview | None
@@ -82,7 +82,7 @@ def _known_fault(site: Site, sentence: str, one: Series) -> KnownFault:
     return KnownFault(sentence, links.case_link(history, one.benchmark, one.params), history.label)
 
 
-def _with_newest_release(site: Site, compared: list[History]) -> History | None:
+def _with_newest_release(site: Site, compared: list[MachineHistory]) -> MachineHistory | None:
     """A new release may be measured on any machine, as a hosted runner's CPU varies."""
     order = {row.name: at for at, row in enumerate(site.rows.rows)}
     return max(
@@ -92,11 +92,11 @@ def _with_newest_release(site: Site, compared: list[History]) -> History | None:
     )
 
 
-def _measured_on(history: History, finding: Finding) -> Finding:
+def _measured_on(history: MachineHistory, finding: Finding) -> Finding:
     return dataclasses.replace(finding, detail=f"{finding.detail} Measured on {history.label}.")
 
 
-def _with_news_from(other: Listing, story: Listing) -> Listing:
+def _with_news_from(other: HistoryNews, story: HistoryNews) -> HistoryNews:
     """What another machine has seen in releases that this one has not measured."""
 
     def news(found: list[Finding]) -> list[Finding]:
@@ -113,7 +113,7 @@ def _with_news_from(other: Listing, story: Listing) -> Listing:
     )
 
 
-def _with_wrong_results(stories: list[Listing]) -> Listing:
+def _with_wrong_results(stories: list[HistoryNews]) -> HistoryNews:
     """A suite's leads the page, on whichever machine it was seen."""
     first, seen_on = stories[0], {one: s.history for s in stories for one in s.regressions}
     found = [
@@ -146,9 +146,9 @@ def _lead(site: Site) -> str:
     return f"{start}.{covered}{fresh}"
 
 
-def _story(site: Site, history: History) -> Listing:
-    found = findings.of(site, history)
-    return Listing(
+def _story(site: Site, history: MachineHistory) -> HistoryNews:
+    found = findings.leading_findings(site, history)
+    return HistoryNews(
         history,
         [one for one in found if one.lead.judged.verdict.is_worse],
         [one for one in found if not one.lead.judged.verdict.is_worse],
@@ -156,7 +156,7 @@ def _story(site: Site, history: History) -> Listing:
     )
 
 
-def _newest(site: Site, history: History) -> Newest:
+def _newest(site: Site, history: MachineHistory) -> Newest:
     before, after = list(history.points)[-2:]
     counts: Counter[str] = Counter()
     causes: dict[tuple[str, str], list[Series]] = {}

@@ -9,7 +9,7 @@ from collections import defaultdict
 from kernelwatch.analysis import derived
 from kernelwatch.reporting.text import counted, quantity, times
 from kernelwatch.site import blocks
-from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Drawing, Entry, Line, Page, Table
+from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Drawing, Entry, Line, Page, TableBlock
 from kernelwatch.site.histories import Site, Snapshot
 
 _MODES = {"stream": "launches.Stream.track_time", "graph": "launches.Graph.track_time"}
@@ -44,7 +44,7 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     return [
         *_by_kernels(snapshot),
         *([_break_even(example)] if example else []),
-        Table("Time from the launch until the work is done", headers, rows),
+        TableBlock("Time from the launch until the work is done", headers, rows),
         *([drawing(dot)] if dot else []),
     ]
 

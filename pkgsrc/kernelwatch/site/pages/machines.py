@@ -9,10 +9,10 @@ from kernelwatch.project import costs
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import digits, rate, times
 from kernelwatch.results import provenance_diff
-from kernelwatch.results.points import METHOD, Cell, is_minor, suite_of
+from kernelwatch.results.points import Cell, is_minor, suite_of
 from kernelwatch.results.provenance_diff import Origin
 from kernelwatch.site import blocks, links
-from kernelwatch.site.blocks import Block, Entry, Page, Section, Table, Text
+from kernelwatch.site.blocks import Block, Entry, Page, Section, TableBlock, Text
 from kernelwatch.site.histories import Site, Snapshot
 
 _EXAMPLE = """price_unit = "USD/h"
@@ -28,7 +28,7 @@ _NOT_COMPARED = ("prepare_time", "Spmm.track_forward_time", "host_time", "device
 def build(site: Site) -> Page:
     columns = _columns(site)
     titles = [f"{chr(ord('A') + at)}: {links.snapshot(one)}" for at, one in enumerate(columns)]
-    supplied = [site.costs.of(one.history.machine, one.device) for one in columns]
+    supplied = [site.costs.cost_of(one.history.machine, one.device) for one in columns]
     rows = [
         [
             title,
@@ -39,7 +39,9 @@ def build(site: Site) -> Page:
         ]
         for title, one, cost in zip(titles, columns, supplied, strict=True)
     ]
-    found: list[Block] = [Table("", ["", "machine", "memory", "price", "power"], rows, prose=True)]
+    found: list[Block] = [
+        TableBlock("", ["", "machine", "memory", "price", "power"], rows, prose=True)
+    ]
     if columns and not any(cost.price or cost.watts for cost in supplied):
         hint = f"For speed per unit of price and per watt, give yours in {costs.FILE_NAME}:"
         example = Text(hint, _EXAMPLE.format(columns[0].history.machine))
@@ -81,7 +83,7 @@ def _columns(site: Site) -> list[Snapshot]:
     return sorted(best.values(), key=lambda one: (one.device, one.history.machine))
 
 
-def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str]) -> Table:
+def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str]) -> TableBlock:
     found = [one.cells(benchmark) for one in columns]
     rows: list[list[Entry | str]] = []
     for key in dict.fromkeys(key for cells in found for key in cells):
@@ -104,18 +106,14 @@ def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str
                 why = "other allocator settings" if is_same else "other software"
                 entry = Entry(entry.text, entry.link, why)
             rows[-1].append(entry)
-    return Table("", ["case", *titles], rows)
+    return TableBlock("", ["case", *titles], rows)
 
 
 def _alike(
     cells: dict[int, Cell], software: dict[int, Origin], columns: list[Snapshot]
 ) -> list[int]:
     """The most columns that ran the same software, with the same allocator settings on a CPU."""
-    methods = {
-        at: cell.reading.details.get(METHOD)
-        for at, cell in cells.items()
-        if columns[at].device == "cpu"
-    }
+    methods = {at: cell.reading.method for at, cell in cells.items() if columns[at].device == "cpu"}
     groups = defaultdict(list)
     for method in dict.fromkeys(methods.values() or [None]):
         for at in cells:
@@ -132,7 +130,7 @@ def _software(benchmark: str, key: tuple[str, ...], cell: Cell) -> Origin:
     return found
 
 
-def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:
+def _ceilings(columns: list[Snapshot], titles: list[str]) -> TableBlock:
     measured = [
         {c.limit: c.measured for c in derived.ceilings(one.point) if c.device == one.device}
         for one in columns
@@ -146,11 +144,11 @@ def _ceilings(columns: list[Snapshot], titles: list[str]) -> Table:
             for value in values
         )
         rows.append([limit, *entries])
-    return Table("", ["limit", *titles], rows)
+    return TableBlock("", ["limit", *titles], rows)
 
 
 def _for_cost(site: Site, snapshot: Snapshot, seconds: float) -> list[str]:
-    cost = site.costs.of(snapshot.history.machine, snapshot.device)
+    cost = site.costs.cost_of(snapshot.history.machine, snapshot.device)
     return [
         f"{digits(1 / seconds / figure, 3)} calls/s per {unit}"
         for figure, unit in ((cost.price, site.costs.price_unit), (cost.watts, "W"))

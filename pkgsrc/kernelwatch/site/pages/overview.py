@@ -15,7 +15,7 @@ from kernelwatch.results.points import is_minor
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
-from kernelwatch.site.histories import History, Site
+from kernelwatch.site.histories import MachineHistory, Site
 
 _MOST_ROWS = 14
 _MUCH = 2.0
@@ -35,7 +35,7 @@ class Square:
 
 
 @dataclass(frozen=True)
-class Row:
+class OverviewRow:
     operation: str
     squares: list[Square | None]
 
@@ -49,11 +49,11 @@ class Row:
 @dataclass(frozen=True)
 class Overview:
     releases: list[str]
-    leading: list[Row]
-    others: list[Row]
+    leading: list[OverviewRow]
+    others: list[OverviewRow]
 
 
-def build(site: Site, history: History) -> Overview | None:
+def build(site: Site, history: MachineHistory) -> Overview | None:
     """A row for each operation. A square has the largest step of all its cases and metrics."""
     rows: dict[str, list[Series]] = defaultdict(list)
     for one in filter(history.holds, site.series):
@@ -73,8 +73,8 @@ def build(site: Site, history: History) -> Overview | None:
     leading = set(ranked[:_MOST_ROWS]) | {topic for topic in rows if "torch.sparse.mm on" in topic}
     return Overview(
         [names.point(name).split()[-1] for name in history.points][1:],
-        [Row(topic, drawn[topic]) for topic in ranked if topic in leading],
-        [Row(topic, drawn[topic]) for topic in ranked if topic not in leading],
+        [OverviewRow(topic, drawn[topic]) for topic in ranked if topic in leading],
+        [OverviewRow(topic, drawn[topic]) for topic in ranked if topic not in leading],
     )
 
 
@@ -89,7 +89,7 @@ def _movement(steps: list[Step]) -> float:
 
 
 def _squares(
-    site: Site, history: History, rows: list[Series], steps: list[Step]
+    site: Site, history: MachineHistory, rows: list[Series], steps: list[Step]
 ) -> list[Square | None]:
     unmarked: dict[str, list[tuple[Verdict, Series]]] = defaultdict(list)
     for one in rows:
@@ -111,7 +111,7 @@ def _squares(
     return squares
 
 
-def _of_steps(history: History, here: list[Step], previous: str) -> Square:
+def _of_steps(history: MachineHistory, here: list[Step], previous: str) -> Square:
     """The largest of each kind, whether or not a later release has undone it."""
     kinds: dict[tuple[Verdict, str], Step] = {}
     for step in sorted(here, key=lambda one: (is_minor(one.series.benchmark), -one.size)):
@@ -171,5 +171,5 @@ def _what_moved(step: Step) -> str:
         return "grows with each call"
     if "first_call" in step.series.benchmark:
         return "first call"
-    quantity = Quantity.of(step.series.unit)
+    quantity = Quantity.from_unit(step.series.unit)
     return "" if quantity is Quantity.TIME else quantity.value

@@ -10,8 +10,8 @@ from kernelwatch.results.points import Params
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
-from kernelwatch.site.blocks import Block, Entry, Table
-from kernelwatch.site.histories import History, Site
+from kernelwatch.site.blocks import Block, Entry, TableBlock
+from kernelwatch.site.histories import MachineHistory, Site
 
 _TIME, _HELD, _ERROR = (
     f"reports.Report.track_{metric}" for metric in ("time", "held_memory", "relative_error")
@@ -21,7 +21,7 @@ _MUCH_SLOWER = 3
 _Answer = tuple[str, str]  # yes, no or unknown, and why
 
 
-def blocks(site: Site, histories: Sequence[History]) -> list[Block]:
+def blocks(site: Site, histories: Sequence[MachineHistory]) -> list[Block]:
     """Each is judged on the machine with the most releases of those that settle it."""
     rows: list[list[Entry | str]] = []
     for issue, claim, benchmark, case, judge in _REPORTS:
@@ -32,14 +32,14 @@ def blocks(site: Site, histories: Sequence[History]) -> list[Block]:
             answer, why = judge(site, history)
             link = links.case_link(history, benchmark, _params(case))
             rows.append([f"pytorch#{issue}", claim, Entry(answer, link, why)])
-    return [Table("", ["report", "claim", "reproduces?"], rows, prose=True)] if rows else []
+    return [TableBlock("", ["report", "claim", "reproduces?"], rows, prose=True)] if rows else []
 
 
 def _params(case: str) -> Params:
     return repr("cpu"), repr(case)
 
 
-def _values(history: History, benchmark: str, case: str) -> dict[str, float]:
+def _values(history: MachineHistory, benchmark: str, case: str) -> dict[str, float]:
     cells = {name: history.cell(name, benchmark, _params(case)) for name in history.points}
     return {name: cell.value for name, cell in cells.items() if cell and cell.value is not None}
 
@@ -58,7 +58,7 @@ def _where(values: dict[str, float], limit: float, size: Callable[[float], str])
     return "yes", f"{worst}, in {listed(bad)}; not in {listed(good)}"
 
 
-def _slower_product(_: Site, history: History) -> _Answer:
+def _slower_product(_: Site, history: MachineHistory) -> _Answer:
     case, ends = "74167-csr-product", ("torch-1.9.0", "torch-1.11.0")
     values = _values(history, _TIME, case)
     if not values.keys() >= set(ends):
@@ -73,25 +73,25 @@ def _slower_product(_: Site, history: History) -> _Answer:
     return answers.get(judged.verdict, "no"), why
 
 
-def _leak(case: str) -> Callable[[Site, History], _Answer]:
-    def judge(_: Site, history: History) -> _Answer:
+def _leak(case: str) -> Callable[[Site, MachineHistory], _Answer]:
+    def judge(_: Site, history: MachineHistory) -> _Answer:
         return _where(_values(history, _HELD, case), _LEAK, lambda v: quantity(v, "bytes"))
 
     return judge
 
 
-def _wrong_norm(_: Site, history: History) -> _Answer:
+def _wrong_norm(_: Site, history: MachineHistory) -> _Answer:
     return _where(_values(history, _ERROR, "68326-long-norm"), 1e-3, lambda v: f"{v:.1%} off")
 
 
-def _slow_row_norm(_: Site, history: History) -> _Answer:
+def _slow_row_norm(_: Site, history: MachineHistory) -> _Answer:
     norm, by_hand = (_values(history, _TIME, f"120229-row-norm{end}") for end in ("", "-by-hand"))
     ratios = {name: norm[name] / by_hand[name] for name in norm if name in by_hand}
     return _where(ratios, _MUCH_SLOWER, lambda ratio: f"{times(ratio)} slower")
 
 
 _GROWS = "Memory grows over backward passes through sparse.mm on a CSR parameter"
-_REPORTS: list[tuple[int, str, str, str, Callable[[Site, History], _Answer]]] = [
+_REPORTS: list[tuple[int, str, str, str, Callable[[Site, MachineHistory], _Answer]]] = [
     (
         74167,
         "A CSR product is about 8% slower in 1.11 than in 1.9",

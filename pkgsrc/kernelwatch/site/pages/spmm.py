@@ -8,7 +8,7 @@ from collections import defaultdict
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import shown
 from kernelwatch.site import blocks, graph_names, links
-from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, Table
+from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, TableBlock
 from kernelwatch.site.graph_names import Shape
 from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.pages import winners
@@ -99,7 +99,7 @@ def _ablation(snapshot: Snapshot) -> list[Block]:
 
     columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
     return [
-        Table(
+        TableBlock(
             "Time with one technique off, over the time with all on",
             ["variant", *(f"{graph}, {names.metric(benchmark)}" for benchmark, graph in columns)],
             [

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed, times
-from kernelwatch.results.points import METHOD, Cell
+from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import CLOSE
 from kernelwatch.site import graph_names
-from kernelwatch.site.blocks import Block, Entry, Table, Text, by_device, doubts, printed
+from kernelwatch.site.blocks import Block, Entry, TableBlock, Text, by_device, doubts, printed
 from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.wrong_backends import name_with_fault, wrong_backends
 
@@ -72,15 +72,17 @@ def _tables(site: Site, snapshot: Snapshot) -> list[Block]:
     alike = [s for s in site.snapshots(SUITES) if s.device == snapshot.device and _has_rivals(s)]
     sources = alike if alike[0].history is snapshot.history else [snapshot]
 
-    def table(headers: list[str], rows_of: Callable[[Snapshot, dict[str, str]], _Rows]) -> Table:
+    def table(
+        headers: list[str], rows_of: Callable[[Snapshot, dict[str, str]], _Rows]
+    ) -> TableBlock:
         rows: dict[str, list[Entry | str]] = {}
         for one in sources:
             where = "" if one.history is snapshot.history else f"on {one.history.label}"
             for name, entries in rows_of(one, wrong_backends(site, one)).items():
                 rows.setdefault(name, [Entry(name, aside=where), *entries])
-        return Table("", headers, list(rows.values()), prose=True)
+        return TableBlock("", headers, list(rows.values()), prose=True)
 
-    methods = {cell.reading.details.get(METHOD) for cell in snapshot.cells(_SPMM[0]).values()}
+    methods = {cell.reading.method for cell in snapshot.cells(_SPMM[0]).values()}
     heap = "These times leave out page faults: glibc's malloc kept the memory that was freed."
     return [
         table(

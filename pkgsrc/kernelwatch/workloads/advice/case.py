@@ -16,7 +16,7 @@ from kernelwatch.workloads.advice.job import Job
 from kernelwatch.workloads.dtypes import data
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.backends import Prepared
-from kernelwatch.workloads.spmm.case import Step
+from kernelwatch.workloads.spmm.case import SpmmCalls
 from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import Inputs, Problem
 
@@ -70,7 +70,7 @@ class AdviceCase:
         self._require_room(device, prepare)
 
         inputs = self._placed()
-        steps: list[Step] = []
+        steps: list[SpmmCalls] = []
         seconds = device.seconds(lambda: steps.append(self._step(prepare, inputs)))
         call, results = self._call(steps[0]), []
         first = device.seconds(lambda: results.append(call()))
@@ -89,16 +89,16 @@ class AdviceCase:
     def _placed(self) -> Inputs:
         return placed(self.inputs, self.job.device, data.dtype_of(self.job.dtype))
 
-    def _step(self, prepare: Prepare, inputs: Inputs) -> Step:
+    def _step(self, prepare: Prepare, inputs: Inputs) -> SpmmCalls:
         prepared = prepare(inputs.matrix)
         prepared.leaf.requires_grad_(self.job.training and not self.job.fixed_weights)
-        return Step(prepared, inputs)
+        return SpmmCalls(prepared, inputs)
 
-    def _call(self, step: Step) -> Callable[[], tuple[Tensor | None, ...]]:
+    def _call(self, step: SpmmCalls) -> Callable[[], tuple[Tensor | None, ...]]:
         return step.forward_backward if self.job.training else lambda: (step.forward(), None, None)
 
     def _verify(
-        self, step: Step, result: tuple[Tensor | None, ...], expected: list[Tensor]
+        self, step: SpmmCalls, result: tuple[Tensor | None, ...], expected: list[Tensor]
     ) -> float:
         out, of_values, of_dense = result
         actual = (out, of_dense, None if of_values is None else step.at_edges(of_values))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import compat, devices, meters
-from kernelwatch.measure.record import Case, NoNumber, Reading
+from kernelwatch.measure.record import Measurable, NoNumber, Reading
 from kernelwatch.workloads.advice import case, layers
 from kernelwatch.workloads.advice.job import BANDWIDTH, Job
 from kernelwatch.workloads.dtypes.ceilings import CeilingCase
@@ -53,7 +53,7 @@ def load(text: str) -> list[str]:
     return list(layers.USAGES if _shared(text)[0].layer else backends.NAMES)
 
 
-def case_of(text: str, name: str) -> Case:
+def case_of(text: str, name: str) -> Measurable:
     job, inputs, expected, threads = _shared(text)
     if name == BANDWIDTH:
         return _Bandwidth(job.device, threads)

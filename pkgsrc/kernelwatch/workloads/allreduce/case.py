@@ -15,8 +15,9 @@ from typing import Iterator, Sequence
 
 import torch
 
-from kernelwatch.measure import compat, hardware, host, interleaved, provenance, record
+from kernelwatch.measure import compat, hardware, interleaved, provenance, record
 from kernelwatch.measure.record import STANDARD_METRICS, NoNumber, Outcome, Reading
+from kernelwatch.measure.serving import host
 from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.allreduce import rank
 

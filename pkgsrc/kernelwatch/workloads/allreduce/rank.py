@@ -15,6 +15,7 @@ from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, interleaved, meters, settings
 from kernelwatch.measure.record import Reading, time_reading
+from kernelwatch.measure.serving import request
 
 DTYPES = ("int64", "float32")
 SHAPES = {"1x1024": (1, 1024), "1024x8192": (1024, 8192)}
@@ -91,9 +92,9 @@ def _measure(device: devices.Device, own: Tensor, total: Tensor) -> dict[str, Re
         return int(message)
 
     readings = {"first_call_time": _worst(Reading(timed()), own.device)}
-    if settings.wanted("relative_error", "mean_squared_error"):
+    if request.wanted("relative_error", "mean_squared_error"):
         readings.update(verify().readings(own.dtype))
-    if settings.wanted("peak_memory", "held_memory"):
+    if request.wanted("peak_memory", "held_memory"):
         for name, reading in zip(("peak_memory", "held_memory"), meters.memory(device, reduce)):
             readings[name] = _worst(reading, own.device)
     turns = interleaved.take_turns(timed, cores=device.cores, agree=as_rank_0_says)

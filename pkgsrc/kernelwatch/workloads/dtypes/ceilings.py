@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 
 from kernelwatch.measure import theoretical_peaks
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data, matmul
 from kernelwatch.workloads.dtypes.copies import size_of
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 
 LIMITS = ("copy", "read", *matmul.LIMITS)
 
@@ -21,14 +21,14 @@ _HALF_SIDE_ON_A_CPU = 384  # without their instructions, a side of 1024 takes up
 
 
 @dataclass(frozen=True)
-class CeilingCase(KernelCase):
+class CeilingCase(CheckedCase):
     limit: str
 
     @property
     def preset(self) -> str | None:
         return None if (self.device, self.limit) == ("cpu", "tf32") else "default"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         if self.limit in matmul.LIMITS:
             half_on_a_cpu = self.device == "cpu" and self.limit.endswith("16")
             side = _HALF_SIDE_ON_A_CPU if half_on_a_cpu else _MATRIX_SIDE[self.device]
@@ -46,13 +46,15 @@ class CeilingCase(KernelCase):
         details = {**kernel.details, "ceiling": ceiling, "paper_peak": peak}
         return dataclasses.replace(kernel, details=details, unrounded=None)
 
-    def _stream(self) -> Kernel:
+    def _stream(self) -> CheckedCall:
         count, dtype = _ELEMENTS[self.device], torch.float64
         source = data.tensor(1, (count,), dtype, self.device)
         if self.limit == "copy":
             target = torch.zeros_like(source)
-            return Kernel(
+            return CheckedCall(
                 lambda: target.copy_(source), lambda: source, 0, dtype, 2 * size_of(source)
             )
         total = torch.tensor(count // data.BLOCK * data.block(1).numpy().sum(), dtype=dtype)
-        return Kernel(source.sum, lambda: total, 1e-9, dtype, size_of(source), operations=count)
+        return CheckedCall(
+            source.sum, lambda: total, 1e-9, dtype, size_of(source), operations=count
+        )

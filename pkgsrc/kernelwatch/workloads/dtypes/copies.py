@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 
 SHAPES = {"128x256": (128, 256), "10240x20480": (10240, 20480)}
 DIRECTIONS = ("to_device", "to_host")
@@ -18,7 +18,7 @@ TRANSFER_SIZES = ("1e6", "1e8")
 
 
 @dataclass(frozen=True)
-class CloneCase(KernelCase):
+class CloneCase(CheckedCase):
     shape: str
     dtype: str
 
@@ -28,15 +28,15 @@ class CloneCase(KernelCase):
             return "full"
         return "quick" if self.dtype == "float32" else "default"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         shape, dtype = SHAPES[self.shape], data.dtype_of(self.dtype)
         data.require_room(self.device, 2 * math.prod(shape), dtype)
         source = data.tensor(1, shape, dtype, self.device)
-        return Kernel(source.clone, lambda: source, 0, dtype, bytes=2 * size_of(source))
+        return CheckedCall(source.clone, lambda: source, 0, dtype, bytes=2 * size_of(source))
 
 
 @dataclass(frozen=True)
-class TransferCase(KernelCase):
+class TransferCase(CheckedCase):
     size: str
     dtype: str
     direction: str
@@ -46,7 +46,7 @@ class TransferCase(KernelCase):
     def preset(self) -> str:
         return "default" if self.size == "1e6" else "full"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
         values = data.tensor(1, (count,), dtype, self.device)
         host = torch.zeros(count, dtype=dtype, pin_memory=self.host_memory == "pinned")
@@ -54,7 +54,7 @@ class TransferCase(KernelCase):
             source, target = host.copy_(values), torch.zeros_like(values)
         else:
             source, target = values, host
-        return Kernel(
+        return CheckedCall(
             lambda: target.copy_(source),
             lambda: values,
             limit=0,

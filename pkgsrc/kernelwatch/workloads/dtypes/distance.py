@@ -12,8 +12,8 @@ from torch import Tensor
 from kernelwatch.measure import compat
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.measure.settings import ON_REQUEST
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 
 SIZES = ("1e6", "1e7", "1e8", "1e9")
 _LIMITS = {"float64": 1e-9, "float32": 1e-2, "float16": 5e-2, "bfloat16": 5e-2}
@@ -52,13 +52,13 @@ LIBRARIES = {"numpy": "numpy"}  # by method
 
 
 @dataclass(frozen=True)
-class DistanceCase(KernelCase):
+class DistanceCase(CheckedCase):
     size: str
     p: int
     dtype: str
     method: str
 
-    metrics = (*KernelCase.metrics, "input_rounding_error")
+    metrics = (*CheckedCase.metrics, "input_rounding_error")
 
     @property
     def preset(self) -> str | None:
@@ -71,7 +71,7 @@ class DistanceCase(KernelCase):
             )
         return ON_REQUEST if (self.size, self.p) in (("1e6", 5), ("1e7", 2)) else "full"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
         data.require_room(self.device, (2 if self.method == "tunedops" else 3) * count, dtype)
         a, b = (data.tensor(seed, (count,), dtype, self.device) for seed in (1, 2))
@@ -81,7 +81,7 @@ class DistanceCase(KernelCase):
             total = count // data.BLOCK * np.sum(np.abs(left - right) ** self.p)
             return torch.tensor(total ** (1 / self.p), dtype=torch.float64)
 
-        return Kernel(
+        return CheckedCall(
             METHODS[self.method](a, b, self.p),
             expected=lambda: exact(dtype),
             unrounded=lambda: exact(torch.float64),

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import compat
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 
 SIZES = (256, 2048)
 # float32's limit is under TF32's error, so that one cannot pass for the other.
@@ -17,11 +17,11 @@ LIMITS = {"float64": 1e-12, "float32": 5e-5, "tf32": 5e-3, "float16": 2e-2, "bfl
 
 
 @dataclass(frozen=True)
-class MatmulCase(KernelCase):
+class MatmulCase(CheckedCase):
     size: int
     arithmetic: str
 
-    metrics = (*KernelCase.metrics, "input_rounding_error")
+    metrics = (*CheckedCase.metrics, "input_rounding_error")
 
     @property
     def preset(self) -> str | None:
@@ -31,7 +31,7 @@ class MatmulCase(KernelCase):
             return "full"
         return "quick" if self.arithmetic == "float32" else "default"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         compat.allow_tf32(self.arithmetic == "tf32")
         shape, dtype = (self.size, self.size), data.dtype_of(self.arithmetic)
         a, b = (data.tensor(seed, shape, dtype, self.device) for seed in (1, 2))
@@ -39,7 +39,7 @@ class MatmulCase(KernelCase):
         def unrounded() -> Tensor:
             return _exact(*(data.tensor(seed, shape, torch.float64, "cpu") for seed in (1, 2)))
 
-        return Kernel(
+        return CheckedCall(
             lambda: a @ b,
             expected=lambda: _exact(a, b).to(self.device),
             unrounded=unrounded,

@@ -68,7 +68,7 @@ class GraphCase(StreamCase):
         work.release()
         torch.cuda.empty_cache()
         free = torch.cuda.mem_get_info()[0]
-        graph = _Capture.of(work, separable).graph
+        graph = _Capture.from_work(work, separable).graph
         replays = Replays(device, work, graph.replay)
         first = replays.once()[1]
         torch.cuda.empty_cache()
@@ -84,7 +84,7 @@ class GraphCase(StreamCase):
             for metric in ("definition_time", "instantiation_time"):
                 yield metric, Reading(outcome=Outcome.UNSUPPORTED, reason=reason)
             return
-        captures = [_Capture.of(work, separable) for _ in range(5)]
+        captures = [_Capture.from_work(work, separable) for _ in range(5)]
         definition = time_reading([capture.definition for capture in captures])
         if self.work == "diamond":
             from kernelwatch.workloads.launches.diamond import to_dot
@@ -101,7 +101,7 @@ class _Capture:
     instantiation: float
 
     @classmethod
-    def of(cls, work: Work, separable: bool) -> _Capture:
+    def from_work(cls, work: Work, separable: bool) -> _Capture:
         graph = torch.cuda.CUDAGraph(keep_graph=True) if separable else torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         start = time.perf_counter()

@@ -10,7 +10,7 @@ import torch
 
 from kernelwatch.measure import accuracy
 from kernelwatch.workloads.spmm import backends, reference
-from kernelwatch.workloads.spmm.case import Result, Step
+from kernelwatch.workloads.spmm.case import Result, SpmmCalls
 from kernelwatch.workloads.spmm.problems import PROBLEMS
 
 _FAN_STREAMS = 16
@@ -96,7 +96,7 @@ class SpmmStep(Work):
 
     def __init__(self, backend: str) -> None:
         inputs = PROBLEMS["uniform-n5k-e40k-w64"].inputs("cuda")
-        self._step = Step(backends.load(backend)(inputs.matrix), inputs)
+        self._step = SpmmCalls(backends.load(backend)(inputs.matrix), inputs)
         self._expected = reference.product(inputs.matrix, inputs.dense)
         self._result: Result | None = None
         self.bytes, self.operations = inputs.work(backward=True)

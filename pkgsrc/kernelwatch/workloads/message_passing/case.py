@@ -15,7 +15,7 @@ from torch import Tensor
 from kernelwatch.measure import accuracy, compat
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading, publishable
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.message_passing import calls, loading, references
 
 _LIMIT = 1e-4  # float32 rounding stays under 1e-5
@@ -23,7 +23,7 @@ METRICS = ("relative_error", "peak_memory", "held_memory", "time", "device_time"
 
 
 @dataclass(frozen=True)
-class CallCase(KernelCase):
+class CallCase(CheckedCase):
     call: str
     size: str
 
@@ -33,7 +33,7 @@ class CallCase(KernelCase):
     def preset(self) -> str:
         return calls.CALLS[self.call].preset_at(self.size)
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         compat.allow_tf32(False)
         call = calls.CALLS[self.call]
         if call.needs:
@@ -60,7 +60,7 @@ class CallCase(KernelCase):
                     error.require_within(0, "an index")
             return max(errors, key=lambda error: max(error.relative, error.worst))
 
-        return Kernel(
+        return CheckedCall(
             timed, None, _LIMIT, torch.float32, 0, error_of=error_of, has_workers=call.has_workers
         )
 
@@ -98,4 +98,4 @@ class ImportCase:
         if total != 3:
             raise NoNumber(Outcome.WRONG, f"after the import, three ones add up to {total}")
         yield "time", Reading(seconds)
-        yield "peak_memory", Reading(memory, details={"method": "resident pages"})
+        yield "peak_memory", Reading(memory, method="resident pages")

@@ -15,7 +15,7 @@ from kernelwatch.measure import compat
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.measure.settings import ON_REQUEST
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.message_passing import models
 from kernelwatch.workloads.message_passing.case import METRICS
 
@@ -30,7 +30,7 @@ Weights = Dict[str, Tensor]  # of one layer, under the names that its library gi
 
 
 @dataclass(frozen=True)
-class StepCase(KernelCase):
+class StepCase(CheckedCase):
     library: str
     model: str
     graph: str
@@ -43,7 +43,7 @@ class StepCase(KernelCase):
         is_missing = self.library == "DGL" and self.model in _OF_PYG_ALONE
         return ON_REQUEST if repeats_another or is_missing else "default"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         compat.allow_tf32(False)
         library = require_library(LIBRARIES[self.library])
         if self.library == "DGL":
@@ -65,7 +65,7 @@ class StepCase(KernelCase):
         placed = (item.to(self.device) for item in (x, labels))
         step = models.training_step(model.to(self.device), forward, *placed)
         # float16 is for its floor of 1e-3, since those ReLUs make the error noisy.
-        return Kernel(step, expected, _LIMIT, torch.float16, bytes=0, joined=_joined)
+        return CheckedCall(step, expected, _LIMIT, torch.float16, bytes=0, joined=_joined)
 
     def improved(self, model: nn.Module, forward: Forward) -> Forward:
         if self.library != "PyG-tunedops":

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
-from kernelwatch.measure.settings import VERIFY, wanted
+from kernelwatch.measure.serving import request
+from kernelwatch.measure.serving.request import wanted
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
@@ -56,9 +57,9 @@ class SpmmCase:
         device = devices.open_device(self.device)
         prepare, problem = self.preparer(), self.problem()
         inputs = problem.inputs(self.device)
-        step = Step(prepare(inputs.matrix), inputs)
+        step = SpmmCalls(prepare(inputs.matrix), inputs)
         out = step.forward()
-        verifying = wanted(VERIFY, "forward_error", "forward_backward_error")
+        verifying = request.current().verifies or wanted("forward_error", "forward_backward_error")
         if verifying:
             expected = reference.product(inputs.matrix, inputs.dense)
             error = accuracy.verify("the output", out, expected, _LIMIT)
@@ -90,7 +91,7 @@ def _work(inputs: Inputs, *, backward: bool) -> dict[str, Any]:
     return {"entries": nnz, "bytes": moved, "operations": operations, "arithmetic": "float32"}
 
 
-class Step:
+class SpmmCalls:
     """The calls that are measured, and their checks."""
 
     def __init__(self, prepared: Prepared, inputs: Inputs) -> None:

@@ -13,8 +13,8 @@ import torch
 
 from kernelwatch.measure.record import NoNumber, Outcome, Reading, publishable
 from kernelwatch.measure.settings import ON_REQUEST
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.matrix import Matrix
 
@@ -24,7 +24,7 @@ _NO_SUCH_DTYPE = re.compile(r"half|float16|bfloat|data ?type|dtype|can only be",
 
 
 @dataclass(frozen=True)
-class HubCase(KernelCase):
+class HubCase(CheckedCase):
     dtype: str
     backend: str
 
@@ -45,7 +45,7 @@ class HubCase(KernelCase):
                 raise NoNumber(Outcome.UNSUPPORTED, publishable(str(error))) from None
             raise
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         prepare, dtype = backends.load(self.backend), data.dtype_of(self.dtype)
         generator = torch.Generator().manual_seed(0)
         others = torch.arange(1, NODES).repeat_interleave(OTHERS)
@@ -58,7 +58,7 @@ class HubCase(KernelCase):
         matrix = Matrix(rows.to(self.device), cols.to(self.device), ones, (NODES, NODES))
         dense = (torch.rand(NODES, WIDTH, generator=generator) + 0.5).to(self.device, dtype)
         multiply = torch.no_grad()(prepare(matrix).multiply)
-        return Kernel(
+        return CheckedCall(
             lambda: multiply(dense),
             lambda: reference.product(matrix, dense),
             LIMITS[self.dtype],

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelwatch.measure import compat
-from kernelwatch.workloads.dtypes.kernel import Kernel, KernelCase
+from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import Problem
 from kernelwatch.workloads.training import layers
@@ -47,14 +47,14 @@ def _mlp(width: int) -> nn.Module:
 
 
 @dataclass(frozen=True)
-class TrainingCase(KernelCase):
+class TrainingCase(CheckedCase):
     model: str
     graph: str
     backend: str
 
     preset = "full"
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CheckedCall:
         compat.allow_tf32(False)
         problem, classes = GRAPHS[self.graph]
         inputs = problem.inputs(self.device)
@@ -85,7 +85,7 @@ class TrainingCase(KernelCase):
             optimiser.step()
             return found
 
-        return Kernel(
+        return CheckedCall(
             step,
             expected=lambda: gradients(exact.double(), features.double()),
             limit=_LIMIT,

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from kernelwatch.measure import accuracy, devices, meters
 from kernelwatch.measure.record import STANDARD_METRICS, UNCHECKED, Outcome, Reading, publishable
-from kernelwatch.measure.settings import VERIFY, wanted
+from kernelwatch.measure.serving import request
+from kernelwatch.measure.serving.request import wanted
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CheckedCall:
     call: Callable[[], Any]  # returns a tensor or a NumPy value
     expected: Callable[[], Tensor] | None  # from the inputs as the kernel got them, already rounded
     limit: float  # past this relative error the result is wrong; 0 demands an exact one
@@ -34,13 +35,13 @@ class Uncheckable(Exception):
 
 
 @dataclass(frozen=True)
-class KernelCase(ABC):
+class CheckedCase(ABC):
     device: str
 
     metrics: ClassVar[tuple[str, ...]] = (*STANDARD_METRICS, "device_time")
 
     @abstractmethod
-    def kernel(self) -> Kernel: ...
+    def kernel(self) -> CheckedCall: ...
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         device = devices.open_device(self.device)
@@ -51,7 +52,9 @@ class KernelCase(ABC):
         first = device.seconds(lambda: results.append(kernel.call()))
 
         marks = {}
-        if wanted(VERIFY, "relative_error", "mean_squared_error", "input_rounding_error"):
+        if request.current().verifies or wanted(
+            "relative_error", "mean_squared_error", "input_rounding_error"
+        ):
             try:
                 yield from _errors(kernel, results[0])
             except Uncheckable as why:
@@ -63,7 +66,9 @@ class KernelCase(ABC):
             yield name, reading.with_details(**marks)
 
 
-def _costs(device: devices.Device, kernel: Kernel, first: float) -> Iterator[tuple[str, Reading]]:
+def _costs(
+    device: devices.Device, kernel: CheckedCall, first: float
+) -> Iterator[tuple[str, Reading]]:
     yield "first_call_time", Reading(first)
     if wanted("held_memory"):
         yield from zip(("peak_memory", "held_memory"), meters.memory(device, kernel.call))
@@ -73,7 +78,7 @@ def _costs(device: devices.Device, kernel: Kernel, first: float) -> Iterator[tup
     yield from meters.times(device, kernel.call, **work if kernel.bytes else {})
 
 
-def _errors(kernel: Kernel, result: Any) -> Iterator[tuple[str, Reading]]:
+def _errors(kernel: CheckedCall, result: Any) -> Iterator[tuple[str, Reading]]:
     if kernel.error_of:
         error = kernel.error_of(result)
     else:

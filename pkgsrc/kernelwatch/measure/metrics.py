@@ -1,0 +1,113 @@
+"""The metrics that the built-in cases yield, each declared once.
+
+Other code asks a `Metric` what it is, and never guesses from its name. A benchmark's unit says how
+its numbers are judged: see `results/quantities.py`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+_PREFIX = "track_"  # asv's, before a metric's name
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str  # as a case yields it
+    unit: str
+    label: str  # its name for people
+    needs_gpu: bool = False  # on a CPU, the device has no time apart from the host's
+    is_first_call: bool = False  # a process gives only one sample of it
+    is_minor: bool = False  # reports tell it last: it is noisy, or repeats another metric
+    is_leak: bool = False  # it counts what further calls leave behind
+    is_preparation: bool = False  # it is paid once, and not by each call
+    timed_by: Metric | None = None  # of memory: the time of the call that allocates it
+
+    @property
+    def method_name(self) -> str:
+        """The last part of its benchmarks' names."""
+        return _PREFIX + self.name
+
+
+_DECLARED: dict[str, Metric] = {}
+
+
+def _declare(name: str, unit: str, label: str, **nature: Any) -> Metric:
+    metric = Metric(name, unit, label, **nature)
+    _DECLARED[metric.method_name] = metric
+    return metric
+
+
+TIME = _declare("time", "seconds", "time")
+FIRST_CALL_TIME = _declare(
+    "first_call_time", "seconds", "first call time", is_first_call=True, is_minor=True
+)
+DEVICE_TIME = _declare("device_time", "seconds", "device time", needs_gpu=True)
+HOST_TIME = _declare("host_time", "seconds", "host time")
+PEAK_MEMORY = _declare("peak_memory", "bytes", "peak memory", timed_by=TIME)
+HELD_MEMORY = _declare("held_memory", "bytes", "held memory", is_leak=True, timed_by=TIME)
+RELATIVE_ERROR = _declare("relative_error", "relative error", "relative error")
+MEAN_SQUARED_ERROR = _declare(
+    "mean_squared_error", "mean squared error", "mean squared error", is_minor=True
+)
+INPUT_ROUNDING_ERROR = _declare(
+    "input_rounding_error", "relative error", "input rounding error", is_minor=True
+)
+
+# Of a sparse product.
+PREPARE_TIME = _declare("prepare_time", "seconds", "prepare time", is_preparation=True)
+FORWARD_TIME = _declare("forward_time", "seconds", "forward time")
+FORWARD_BACKWARD_TIME = _declare("forward_backward_time", "seconds", "forward+backward time")
+FORWARD_DEVICE_TIME = _declare(
+    "forward_device_time", "seconds", "forward device time", needs_gpu=True
+)
+FORWARD_BACKWARD_DEVICE_TIME = _declare(
+    "forward_backward_device_time", "seconds", "forward+backward device time", needs_gpu=True
+)
+FORWARD_MEMORY = _declare("forward_memory", "bytes", "forward memory", timed_by=FORWARD_TIME)
+FORWARD_BACKWARD_MEMORY = _declare(
+    "forward_backward_memory", "bytes", "forward+backward memory", timed_by=FORWARD_BACKWARD_TIME
+)
+FORWARD_ERROR = _declare("forward_error", "relative error", "forward error")
+FORWARD_BACKWARD_ERROR = _declare(
+    "forward_backward_error", "relative error", "forward+backward error"
+)
+
+# Of a CUDA graph.
+DEFINITION_TIME = _declare("definition_time", "seconds", "definition time")
+INSTANTIATION_TIME = _declare("instantiation_time", "seconds", "instantiation time")
+GRAPH_MEMORY = _declare("graph_memory", "bytes", "graph memory")
+
+# Of a compiled model.
+GRAPH_BREAKS = _declare("graph_breaks", "breaks", "graph breaks")
+
+# What most cases yield.
+STANDARD = (
+    FIRST_CALL_TIME,
+    TIME,
+    DEVICE_TIME,
+    PEAK_MEMORY,
+    HELD_MEMORY,
+    RELATIVE_ERROR,
+    MEAN_SQUARED_ERROR,
+)
+
+# By the first word of a plain asv benchmark's name, as asv reads it.
+_PLAIN_LABELS = {"mem": "size", "peakmem": "peak memory"}
+
+
+def metric_named(name: str) -> Metric:
+    """One that a user's suite has made up has nothing special about it."""
+    return metric_of(_PREFIX + name)
+
+
+def metric_of(benchmark: str) -> Metric:
+    """What a benchmark such as "spmm.Spmm.track_forward_time" measures."""
+    method_name = benchmark.rpartition(".")[2]
+    if method_name in _DECLARED:
+        return _DECLARED[method_name]
+    kind, _, name = method_name.partition("_")
+    if kind == "track":
+        return Metric(name, "", name.replace("_", " "))
+    return Metric(method_name, "", _PLAIN_LABELS.get(kind, "time"))
