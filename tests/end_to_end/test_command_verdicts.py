@@ -44,7 +44,7 @@ save()
             1,
             "train.py, line 9: ZeroDivisionError",
         ),
-        ("step(); assert NEW", 2, "Nothing was compared, as only the earlier side fails"),
+        ("step(); assert NEW", 2, "Nothing was compared: only the earlier side fails"),
         ("import socket; socket.create_connection(('localhost', 9))", 2, "or add --network"),
     ],
 )

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.results import check_of
 
-from kernelwatch.reporting import check_reports
-from kernelwatch.results.verdicts import Verdict
+from kernelwatch.jobs import check_rankings
+from kernelwatch.reporting.checks import junit, markdown, rankings
+from kernelwatch.results.verdicts import CheckReport, Verdict
 
 names = st.text("ab_*`|<>[]()&#\\!~\"'\n\x1b @:/", min_size=1, max_size=20)
 
@@ -16,17 +17,24 @@ names = st.text("ab_*`|<>[]()&#\\!~\"'\n\x1b @:/", min_size=1, max_size=20)
 @given(names)
 def test_names_stay_text(name):
     check = check_of(["slower"], note=f"x{name}x", benchmark=name, params=(name,))
-    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(check_reports.markdown(check))
+    tokens = (
+        MarkdownIt()
+        .enable(["table", "strikethrough"])
+        .parse(markdown.comment(CheckReport([check])))
+    )
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text"}
     assert inline[-1].content.replace("\u200b", "") == " ".join(f"x{name}x".split())
-    assert ElementTree.fromstring(check_reports.junit(check, strict=False)).get("failures") == "1"
+    assert (
+        ElementTree.fromstring(junit.document(CheckReport([check]), strict=False)).get("failures")
+        == "1"
+    )
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_junit_never_passes_an_inconclusive_case(strict):
     suite = ElementTree.fromstring(
-        check_reports.junit(check_of(Verdict, interval=(0.9, 1.2)), strict=strict)
+        junit.document(CheckReport([check_of(Verdict, interval=(0.9, 1.2))]), strict=strict)
     )
     assert dict(zip(Verdict, (case[0].tag for case in suite.iter("testcase")), strict=True)) == {
         **dict.fromkeys(["broken", "slower"], "failure"),
@@ -59,24 +67,39 @@ def test_junit_never_passes_an_inconclusive_case(strict):
 )
 def test_the_heading_says_what_was_ruled_out(verdict, changes, heading, errors):
     check = check_of([verdict], **changes)
-    assert heading in check_reports.markdown(check).partition("\n")[0]
-    assert ElementTree.fromstring(check_reports.junit(check, strict=False)).get("errors") == errors
+    assert heading in markdown.comment(CheckReport([check])).partition("\n")[0]
+    assert (
+        ElementTree.fromstring(junit.document(CheckReport([check]), strict=False)).get("errors")
+        == errors
+    )
+
+
+def ranked(times, unsure=()):
+    """Of sides with these times, of which the first is named "aaaaaaaa". None is broken."""
+    names = list(times)
+
+    def check(before, after):
+        old, new = times[names[before]], times[names[after]]
+        verdict = "broken" if new is None else "slower" if new > old else "faster"
+        if {names[before], names[after]} == set(unsure):
+            verdict = "inconclusive"
+        found = check_of([verdict], ratio=new and new / old)
+        return dataclasses.replace(found, after=dataclasses.replace(found.after, name=names[after]))
+
+    checks = [check(0, later) for later in range(1, len(names))]
+    return CheckReport(checks, check_rankings.ranked_sides(checks, lambda *two: check(*two).cases))
 
 
 def test_more_than_two_sides_are_ranked_in_every_report():
-    def against(name, verdict, ratio):
-        check = check_of([verdict], ratio=ratio)
-        return dataclasses.replace(check, after=dataclasses.replace(check.after, name=name))
+    report = ranked({"first": 1, "slow": 2, "quick": 0.5, "nan": None})
+    sentence = "Fastest first: quick (1.00×), aaaaaaaa (2.00×), slow (4.00×); nan is broken."
+    assert rankings.sentence(report.ranking) == sentence
+    assert markdown.comment(report).startswith(sentence)
+    root = ElementTree.fromstring(junit.document(report, strict=False))
+    assert len(root) == 3 and sentence in "".join(root.itertext())
 
-    checks = [
-        against("slow", "slower", 2),
-        against("quick", "faster", 0.5),
-        against("nan", "broken", None),
-    ]
-    ranked = "Fastest first: quick (1.00×), aaaaaaaa (2.00×), slow (4.00×); nan is broken."
-    assert check_reports.ranking(checks) == [ranked]
-    assert check_reports.markdown(*checks).startswith(ranked)
-    root = ElementTree.fromstring(check_reports.junit(*checks, strict=False))
-    assert len(root) == 3 and ranked in "".join(root.itertext())
-    unsure = check_reports.ranking([checks[0], against("noisy", "inconclusive", 0.7)])
-    assert unsure == ["Fastest first: aaaaaaaa or noisy (1.00×, not told apart), slow (2.00×)."]
+
+def test_two_later_sides_share_a_place_unless_the_judge_parts_them():
+    report = ranked({"first": 1, "a": 0.5, "b": 0.6}, unsure=("a", "b"))
+    sentence = "Fastest first: a or b (1.00×, not told apart), aaaaaaaa (2.00×)."
+    assert rankings.sentence(report.ranking) == sentence

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sysconfig
+import zlib
 from dataclasses import dataclass
 
 from support import kernels
@@ -57,3 +58,13 @@ def check(folder, *arguments, kernel="", **env):
     )
     assert "kernelwatch/cli" not in done.stderr, done.stderr  # no traceback of ours
     return Answer(done.returncode, done.stdout, done.stderr)
+
+
+def add_package(site, name, version, code="", requires=()):
+    """As pip would leave it."""
+    (site / name).mkdir()
+    (site / name / "__init__.py").write_text(code)
+    (info := site / f"{name}-{version}.dist-info").mkdir()
+    lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    (info / "METADATA").write_text("\n".join(lines))
+    (info / "RECORD").write_text(f"{name}/__init__.py,sha256={zlib.crc32(code.encode())},1\n")

@@ -6,6 +6,7 @@ import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from kernelwatch.results import selections
 from kernelwatch.results.quantities import Thresholds
 
 
@@ -37,7 +38,7 @@ def add_selection(parser: ArgumentParser) -> None:
 
 
 def selected(options: Namespace, name: str) -> bool:
-    return not options.bench or any(re.search(pattern, name) for pattern in options.bench)
+    return selections.matches(options.bench, name)
 
 
 def add_thresholds(parser: ArgumentParser) -> None:

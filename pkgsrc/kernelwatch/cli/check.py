@@ -1,4 +1,4 @@
-"""`kernelwatch check` and `kernelwatch accept`: a paired comparison now, and its gate."""
+"""`kernelwatch check`: comparing two sides or more now, and the exit status that gates a change."""
 
 from __future__ import annotations
 
@@ -13,23 +13,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.analysis import judge
-from kernelwatch.cli import arguments, project
+from kernelwatch.cli import accept, arguments, project
 from kernelwatch.containment.sandbox import Permissions
-from kernelwatch.engine.commands.schedule import Limits
+from kernelwatch.engine.commands.budgets import Limits
 from kernelwatch.environments import interpreter
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import checking
 from kernelwatch.jobs.commands import checking as command_checking
-from kernelwatch.jobs.commands import command_lines
+from kernelwatch.jobs.commands import command_lines, variations
 from kernelwatch.measure import settings
 from kernelwatch.project import new_history, release_names
 from kernelwatch.project.releases import Overlay
 from kernelwatch.redaction import redacted
-from kernelwatch.reporting import check_reports, command_reports, progress, terminal
-from kernelwatch.results import accepted
-from kernelwatch.results.quantities import Thresholds
-from kernelwatch.results.verdicts import Check, Comparison, Verdict
+from kernelwatch.reporting import progress, terminal
+from kernelwatch.reporting.checks import benchmarks, junit, markdown, rankings, words
+from kernelwatch.reporting.checks import commands as command_reports
+from kernelwatch.results.verdicts import Check, CheckReport, Verdict
 from kernelwatch.system import commands, files, machine_lock
 
 
@@ -37,8 +36,10 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     check = add(
         "check", help="compare two environments, releases or commits now; exit 1 for a regression"
     )
-    add_arguments(check)
-    check.add_argument("others", nargs="*", metavar="more", help="further sides, to be ranked")
+    add_arguments(check, needs_two_sides=False)  # --vary makes sides too
+    check.add_argument(
+        "others", nargs="*", default=[], metavar="more", help="further sides, to be ranked"
+    )
     check.epilog = (
         "To check your own training as it is, end with `--` and its command, such as `-- train.py"
         " --epochs 200` or `-- bash run.sh`. Then a side can also be any commit of the repository"
@@ -59,7 +60,9 @@ def register(add: Callable[..., ArgumentParser]) -> None:
         help="give both sides this version, to see whether a change stays; may be repeated",
     )
     check.add_argument(
-        "--bisect", action="store_true", help="find each regression's first bad point"
+        "--bisect",
+        action="store_true",
+        help="find the commit, release, package or setting that is to blame",
     )
     check.add_argument(
         "--no-save", action="store_true", help="judge by its own rounds alone, and store none"
@@ -71,15 +74,18 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     )
     _add_options_of_commands(check)
     check.set_defaults(run=_check)
-
-    accept = add("accept", help="accept the regressions between two stored points")
-    _add_points(accept)
-    accept.add_argument("--reason", required=True)
-    accept.set_defaults(run=_accept)
+    accept.register(add)
 
 
 def _add_options_of_commands(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("for your own command or script").add_argument
+    add(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=A,B",
+        help="make each value a side, in place of {NAME} in the command; may be repeated",
+    )
     add("--to-end", action="store_true", help="watch the command to its end, whatever the budget")
     add("--ignore-results", action="store_true", help="do not fail for changed results")
     add("--network", action="store_true", help="let it reach the network")
@@ -109,17 +115,12 @@ def _pin(text: str) -> Overlay:
     return Overlay(wanted.distribution, str(wanted.version))
 
 
-def _add_points(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "before", help="a Python interpreter, a commit, or a release such as 2.13.0 or dgl-1.1.3"
-    )
-    parser.add_argument("after")
-    arguments.add_selection(parser)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser, *, needs_two_sides: bool = True) -> None:
     """Those that a pack has too."""
-    _add_points(parser)
+    text = "a Python interpreter, a commit, or a release such as 2.13.0 or dgl-1.1.3"
+    for action in (parser.add_argument("before", help=text), parser.add_argument("after")):
+        action.required = needs_two_sides
+    arguments.add_selection(parser)
     arguments.add_thresholds(parser)
     add = parser.add_argument
     add("--preset", choices=settings.PRESETS, help="default: quick, or `default` with -b")
@@ -146,8 +147,12 @@ def _check(options: Namespace) -> int:
     root = project.find_root()
     if options.program == []:
         raise UserError("After -- comes your command, such as `train.py --epochs 200`.")
-    if not options.program and (scripts := list(filter(command_lines.is_script, options.others))):
+    if not options.program and (scripts := list(filter(command_lines.is_script, _names(options)))):
         raise UserError(f"To check {scripts[0]}, put -- before it.")
+    if options.vary and not options.program:
+        raise UserError("--vary needs your command after --, with {NAME} where the value belongs.")
+    if len(_names(options)) < 2 and not options.vary:
+        raise UserError("Name two sides to compare, such as `main .` or `old-env new-env`.")
     if options.script and options.program:
         raise UserError("Give either --script or a command after --, and not both.")
     if options.python and root:
@@ -161,24 +166,35 @@ def _check(options: Namespace) -> int:
     return run(home, results, options, holds=options.hold, bisect=options.bisect)
 
 
+def _names(options: Namespace) -> list[str]:
+    """Of the sides, as typed. A pack takes no more than two."""
+    typed = [options.before, options.after, *getattr(options, "others", ())]
+    return [name for name in typed if name is not None]
+
+
 def _check_command(root: Path, options: Namespace) -> int:
     _require_sound(options)
-    names = [options.before, options.after, *options.others]
+    names = _names(options)
+    values = variations.combinations(
+        list(map(variations.parse, options.vary)), options.program or ()
+    )
     if options.script:
         command = command_lines.functions_command(options.script)
     else:
-        are_all_releases = all(map(release_names.parse, names))
+        are_all_releases = bool(names) and all(map(release_names.parse, names))
         command = command_lines.typed_command(
-            options.program, may_be_installed=not are_all_releases
+            options.program, values[0], may_be_installed=not are_all_releases
         )
     thresholds = arguments.thresholds(options)
     if options.risk:  # which a step's time and the start-up share
         thresholds = dataclasses.replace(thresholds, risk=options.risk / 100 / 2)
     request = command_checking.CommandCheck(
+        names,
         command,
         thresholds,
         Limits(options.budget, options.to_end),
         Permissions(tuple(options.writable), options.network, options.unprotected),
+        values=values,
         patterns=options.bench,
         holds=options.hold,
         python=options.python,
@@ -188,8 +204,8 @@ def _check_command(root: Path, options: Namespace) -> int:
     )
     try:
         with _measuring() as show:
-            checks = command_checking.check(root, names, request, show)
-        return _report(checks, options, lambda check: print(command_reports.text(check)))
+            report = command_checking.check(root, request, show)
+        return _report(report, options, lambda check: print(command_reports.text(check)))
     except UserError as error:
         print(terminal.wrapped(redacted(f"kernelwatch: {error}")), file=sys.stderr)
         return 2
@@ -201,28 +217,25 @@ def run(root: Path, results: Path | None, options: Namespace, **more: Any) -> in
     preset = options.preset or os.environ.get("KERNELWATCH_PRESET")
     os.environ["KERNELWATCH_PRESET"] = preset or ("default" if options.bench else "quick")
     request = checking.BenchmarkCheck(
-        options.before,
-        options.after,
-        options.bench,
+        _names(options),
+        arguments.thresholds(options),
+        budget=options.budget or 300,
+        risk=options.risk / 100 if options.risk else None,
+        patterns=options.bench,
         explain=options.explain,
         traces=options.traces,
         **more,
     )
-    rules = checking.Rules(
-        arguments.thresholds(options), options.risk and options.risk / 100, options.budget or 300
-    )
     with _measuring() as show:
 
         def tell(title: str, settled: int, total: int) -> None:
-            show(f"{title}: {settled} of {total} settled; up to {rules.budget:g} s", settled, total)
+            text = f"{title}: {settled} of {total} settled; up to {request.budget:g} s"
+            show(text, settled, total)
 
-        later = [options.after, *getattr(options, "others", ())]
-        requests = [dataclasses.replace(request, after=after) for after in later]
-        checkers = [checking.Checker(root, results, one, rules, tell) for one in requests]
-        checks = [checker.check() for checker in checkers]
-    for warning in dict.fromkeys(warning for check in checks for warning in check.warnings):
+        report = checking.Checker(root, results, request, tell).check()
+    for warning in dict.fromkeys(text for check in report.checks for text in check.warnings):
         commands.announce(f"warning: {warning}")
-    return _report(checks, options, lambda check: _show(check, shows_all=options.all))
+    return _report(report, options, lambda check: benchmarks.show(check, shows_all=options.all))
 
 
 def _require_sound(options: Namespace) -> None:
@@ -246,70 +259,43 @@ def _measuring() -> Iterator[Callable[[str, int, int], None]]:
         yield show
 
 
-def _report(checks: list[Check], options: Namespace, show: Callable[[Check], None]) -> int:
+def _report(report: CheckReport, options: Namespace, show: Callable[[Check], None]) -> int:
     """Return the exit status."""
     if options.markdown:
-        options.markdown.write_text(check_reports.markdown(*checks), encoding="utf-8")
+        options.markdown.write_text(markdown.comment(report), encoding="utf-8")
     if options.junit:
-        options.junit.write_text(
-            check_reports.junit(*checks, strict=options.strict), encoding="utf-8"
-        )
-    ranking = check_reports.ranking(checks) if checks[1:] else []
+        options.junit.write_text(junit.document(report, strict=options.strict), encoding="utf-8")
     if options.json:
-        reports = [{"format": 1, **dataclasses.asdict(check)} for check in checks]
-        whole = {"format": 1, "ranking": ranking[0], "checks": reports} if ranking else reports[0]
-        print(json.dumps(whole, indent=1))
+        print(json.dumps(_as_json(report), indent=1))
     else:
-        for check in checks:
+        for check in report.checks:
             show(check)
-        for line in ranking:
-            print(terminal.wrapped(line))
-    if any(check.fails for check in checks):
+            if report.ranking:
+                print()
+        if report.ranking:
+            print(rankings.table(report.ranking), end="\n\n")
+            print(terminal.wrapped(rankings.sentence(report.ranking)))
+    if any(check.fails for check in report.checks):
         return 1
-    for check in checks:
+    for check in report.checks:
         _require_settled(check, strict=options.strict)
     return 0
 
 
-def _show(check: Check, *, shows_all: bool) -> None:
-    hidden = [Verdict.NOT_COMPARABLE, *([] if shows_all else [Verdict.SAME])]
-    rows = (check_reports.row(case) for case in check.cases if case.verdict not in hidden)
-    terminal.print_table("", check_reports.HEADERS, rows)
-    terminal.print_lines(
-        [
-            *check_reports.explained(check),
-            *check_reports.gaps(check),
-            *check_reports.packages(check),
-            *([f"  {check.tell_apart}"] if check.tell_apart else []),
-            check_reports.headline(check),
-            f"Verdict: {check_reports.heading(check)}.",
-        ]
-    )
+def _as_json(report: CheckReport) -> dict[str, Any]:
+    checks = [{"format": 1, **dataclasses.asdict(check)} for check in report.checks]
+    if not report.ranking:
+        return checks[0]
+    return {
+        "format": 1,
+        "ranking": rankings.sentence(report.ranking),
+        "sides": [dataclasses.asdict(side) for side in report.ranking],
+        "checks": checks,
+    }
 
 
 def _require_settled(check: Check, *, strict: bool) -> None:
     if any(case.may_hide_a_slowdown for case in check.cases):
-        raise UserError(f"A slowdown was not ruled out. {check_reports.remedy(check)}")
+        raise UserError(f"A slowdown was not ruled out. {words.remedy(check)}")
     if strict and (unsure := sum(case.verdict is Verdict.INCONCLUSIVE for case in check.cases)):
         raise UserError(f"{unsure} cases are inconclusive. Raise --budget or --threshold.")
-
-
-def _accept(options: Namespace) -> None:
-    root = project.root()
-    found: dict[str, Comparison] = {}
-    for before, after in project.stored_pairs(root, options.before, options.after):
-        for row in judge.compare_points(before, after, Thresholds()):
-            identity, judged = (row.benchmark, row.params, row.version, row.unit), row.judged
-            case = Comparison(*identity, judged.verdict, pairs=0, ratio=judged.ratio)
-            if judged.verdict.is_worse and arguments.selected(options, case.name):
-                found.setdefault(case.name, case)
-    if not found:
-        raise UserError(
-            f"The results of {options.before} and {options.after} show no such regression."
-            " Run `kernelwatch check` on them first."
-        )
-    accepted.add(
-        root, list(found.values()), project.point_name(root, options.after), options.reason
-    )
-    print(*(f"Accepted {name}" for name in found), sep="\n")
-    print(f"Commit {accepted.FILE_NAME} to share this.")

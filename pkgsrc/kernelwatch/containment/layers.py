@@ -15,7 +15,7 @@ import socket
 import stat
 from pathlib import Path
 
-from kernelwatch.containment import edits, linux
+from kernelwatch.containment import copies, edits, linux
 from kernelwatch.containment.plan import Edits, SandboxPlan
 
 _PROC, _SYS, _DEV, _SHARED_MEMORY = Path("/proc"), Path("/sys"), Path("/dev"), Path("/dev/shm")
@@ -65,7 +65,7 @@ class _View:
         self.root = self._new_folder(self._store)
 
     def place_of(self, path: Path) -> Path:
-        return self.root / path.relative_to("/")
+        return copies.place_of(path, self.root)
 
     def is_read_only(self, path: Path) -> bool:
         return _is_read_only(self.place_of(path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from kernelwatch.environments import package_index
 from kernelwatch.environments.installer import Places
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
-from kernelwatch.results.verdicts import Comparison, Verdict
+from kernelwatch.results.verdicts import Check, Comparison, Verdict
 from kernelwatch.system import commands
 
 # Compares these benchmarks between two points.
@@ -31,17 +32,21 @@ _GOOD = {
 }
 
 
-def path_between(project: Path, before: str, after: str) -> list[str]:
-    """Both ends, and each point between them at which the code under test changed."""
+def path_between(project: Path, before: str, after: str) -> list[str] | None:
+    """Both ends, and each point between them at which the code under test changed.
+
+    None for sides that no history leads between, such as two environments: see `cures.py`.
+    """
     rows = releases.load(project)
     for ids in ([row.id for row in axis] for axis in rows.axes.values()):
         if before in ids and after in ids and ids.index(before) < ids.index(after):
             return ids[ids.index(before) : ids.index(after) + 1]
     if manifest.load(project):
         raise UserError("A pack has no history to bisect. Check its commits pair by pair.")
-    commits = all(vcs.knows(project, point) for point in (before, after))
-    if before == after or not commits or not vcs.has(project, after, before):
-        raise UserError("--bisect needs two commits or two releases, the earlier one first.")
+    if not all(vcs.knows(project, point) for point in (before, after)):
+        return None
+    if before == after or not vcs.has(project, after, before):
+        raise UserError("--bisect needs the earlier of two commits first.")
     span = ("--first-parent", "--ancestry-path", "--reverse", f"{before}..{after}")
     path, last = [before], vcs.tree_of(project, before)
     for commit in vcs.git(project, "rev-list", *span).split() or [after]:
@@ -70,6 +75,21 @@ def with_patch_releases(project: Path, path: list[str]) -> list[str]:
         versions |= {Version(one.public) for one in listing.versions if not one.is_prerelease}
     between = sorted(one for one in versions if min(known) <= one <= max(known))
     return [known[one].id if one in known else f"torch-{one}" for one in between]
+
+
+def with_first_bad(
+    check: Check, path: Sequence[str], compare: Compare, name_of: Callable[[str], str]
+) -> Check:
+    culprits = bisect(path, check.regressions(), compare)
+
+    def first_bad(case: Comparison) -> tuple[str, ...]:
+        return tuple(map(name_of, culprits.get(case.name, ())))
+
+    cases = [dataclasses.replace(case, first_bad=first_bad(case)) for case in check.cases]
+    results = [
+        dataclasses.replace(one, first_bad=first_bad(one.as_comparison())) for one in check.results
+    ]
+    return dataclasses.replace(check, cases=cases, results=results)
 
 
 def bisect(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import math
 from collections.abc import Iterable, Sequence
 
@@ -12,31 +13,34 @@ from kernelwatch.engine import needs
 from kernelwatch.engine.cases import Target
 from kernelwatch.engine.schedule import Schedule
 from kernelwatch.engine.trials import CaseProgress
+from kernelwatch.errors import UserError
 from kernelwatch.measure.record import UNCHECKED, Outcome
 from kernelwatch.reporting import published
 from kernelwatch.reporting.text import quantity
 from kernelwatch.results.points import Point
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.runs import Ring, Run
-from kernelwatch.results.verdicts import MUST_RULE_OUT, Comparison, Verdict
+from kernelwatch.results.verdicts import MUST_RULE_OUT, Check, Comparison, Verdict
 
 _MARGIN = 2  # on the budget that the intervals foresee
 
 
-def blaming_the_code(rings: list[Ring], ids: tuple[str, str]) -> list[Ring]:
-    """In one stack, a library that only the later side misses is the fault of its code."""
-    working = {
-        (r.benchmark, r.params) for r in rings for s in r.sides if s.point == ids[0] and s.rounds
-    }
+def blaming_the_code(rings: list[Ring], ids: Sequence[str]) -> list[Ring]:
+    """In one stack, a library that only a later side misses is the fault of its code."""
+    working = set()
+    for ring in rings:
+        if any(side.point == ids[0] and side.rounds for side in ring.sides):
+            working.add((ring.benchmark, ring.params))
 
     def blamed(ring: Ring) -> Ring:
-        (side, *_), is_working = ring.sides, (ring.benchmark, ring.params) in working
-        if not is_working or side.reading.outcome is not Outcome.NOT_INSTALLED:
+        side = ring.sides[0]  # a failure is a ring of its own
+        is_missing = side.reading.outcome is Outcome.NOT_INSTALLED
+        if not is_missing or (ring.benchmark, ring.params) not in working:
             return ring
         crash = dataclasses.replace(side.reading, outcome=Outcome.CRASHED)
         return dataclasses.replace(ring, sides=(dataclasses.replace(side, reading=crash),))
 
-    return list(map(blamed, rings))
+    return [blamed(ring) for ring in rings]
 
 
 def verdicts(
@@ -86,8 +90,16 @@ def _comparison(
     before, after = (cell.reading.value if cell else None for cell in (judged.before, judged.after))
     operators = explanations.operator_changes(judged, ids, list(filter(None, timed)), target.unit)
     return Comparison(
-        *(target.benchmark, params, target.version, target.unit, judged.verdict),
-        *(count, before, after, judged.ratio, judged.interval),
+        target.benchmark,
+        params,
+        target.version,
+        target.unit,
+        judged.verdict,
+        pairs=count,
+        before=before,
+        after=after,
+        ratio=judged.ratio,
+        interval=judged.interval,
         note=_note(judged, target, count, labels),
         checked=not any(UNCHECKED in cell.reading.details for cell in cells),
         operators=operators if judged.verdict.is_change else (),
@@ -97,8 +109,10 @@ def _comparison(
 def _note(judged: Judgement, target: Target, count: int, labels: tuple[str, str]) -> str:
     old, new = judged.values
     if judged.reason and (old is None or new is None):
+        if old is None and new is None:
+            return f"on both sides, {judged.reason}"
         side = f"after ({labels[1]})" if new is None else f"before ({labels[0]})"
-        return f"{'on both sides' if old is new else side}, {judged.reason}"
+        return f"{side}, {judged.reason}"
     for cell in filter(None, (judged.after, judged.before)):
         if failure := cell.failed_too:
             return f"at times {failure.outcome.value}: {failure.reason}"
@@ -109,6 +123,17 @@ def _note(judged: Judgement, target: Target, count: int, labels: tuple[str, str]
         was, now = (cell.reading.value or 0 for cell in (judged.before, judged.after) if cell)
         return f"holds {quantity((now - was) / calls, target.unit)} more with each call"
     return judged.reason
+
+
+def require_a_comparison(checks: Sequence[Check]) -> None:
+    cases = [case for check in checks for case in check.cases]
+    if all(case.verdict is Verdict.NOT_COMPARABLE for case in cases):
+        why = "\n".join(dict.fromkeys(case.note for case in cases))
+        raise UserError(f"Nothing was compared: {why}")
+
+
+def time_stamp() -> str:
+    return f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S%f}Z"
 
 
 def needed_budget(cases: Sequence[Comparison], seconds: float) -> float | None:

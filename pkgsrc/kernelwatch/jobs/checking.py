@@ -1,13 +1,12 @@
-"""A whole check of benchmarks at two points: measuring, judging, bisecting and storing."""
+"""A whole check of benchmarks on two sides or more: measuring, storing, judging and bisecting."""
 
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import hashlib
-import re
-import time
-from collections.abc import Callable, Collection, Sequence
+import itertools
+import os
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,251 +14,275 @@ from typing import Any
 from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.history import AsvProject
-from kernelwatch.engine import needs, passes
-from kernelwatch.engine.cases import Case, Target
-from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import CaseProgress
-from kernelwatch.environments import interpreter, runtime
+from kernelwatch.engine import passes
+from kernelwatch.engine.cases import Case, Side
+from kernelwatch.environments import activation, interpreter, moves, runtime
 from kernelwatch.errors import UserError
-from kernelwatch.jobs import bisection, check_results, conditions, explaining
-from kernelwatch.measure.record import Outcome
+from kernelwatch.jobs import bisection, check_rankings, check_results, explaining
+from kernelwatch.jobs.check_rings import CheckRings, Progress
+from kernelwatch.jobs.cures import CureSearch, Undoable
+from kernelwatch.jobs.differences import Differences, SeenEnvironment
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.releases import Overlay, Release
 from kernelwatch.reporting import next_steps
 from kernelwatch.reporting.text import listed
-from kernelwatch.results import accepted, axes, machines, points, provenance_diff, runs, store
+from kernelwatch.results import (
+    accepted,
+    axes,
+    machines,
+    points,
+    provenance_diff,
+    runs,
+    store,
+)
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Ring, Run
-from kernelwatch.results.verdicts import Check, CheckedSide, Comparison, Verdict
+from kernelwatch.results.verdicts import Check, CheckedSide, CheckReport, Comparison
 from kernelwatch.system import commands
-
-# Told after each ring: what is being compared, the benchmarks settled, and all of them.
-Progress = Callable[[str, int, int], None]
-
-
-@dataclass(frozen=True)
-class Rules:
-    thresholds: Thresholds
-    risk: float | None  # for all of its intervals together, in place of that of each
-    budget: float  # seconds
 
 
 @dataclass(frozen=True)
 class BenchmarkCheck:
-    before: str  # as the user typed it
-    after: str
+    """What the user has asked for."""
+
+    names: Sequence[str]  # of the sides, as typed
+    thresholds: Thresholds
+    budget: float  # seconds
+    risk: float | None = None  # for all of its intervals together, in place of that of each
     patterns: Sequence[str] = ()
-    holds: Sequence[Overlay] = ()  # packages that both sides get at one version
+    holds: Sequence[Overlay] = ()  # packages that all sides get at one version
     bisect: bool = False
     explain: bool = False
     traces: Path | None = None  # a folder
 
 
+@dataclass(frozen=True)
+class _Contender:
+    point: str  # a commit, a release or an interpreter, as `AsvProject` knows it
+    name: str  # for people
+    side: Side  # whose name is its id in the rings
+    is_mixture: bool = False  # of two environments, in a bisection
+
+
+@dataclass(frozen=True)
+class _Measurement:
+    contenders: Sequence[_Contender]
+    rings: CheckRings
+    thresholds: Thresholds
+
+
 class Checker:
     def __init__(
-        self,
-        project: Path,
-        results: Path | None,
-        request: BenchmarkCheck,
-        rules: Rules,
-        progress: Progress,
+        self, project: Path, results: Path | None, request: BenchmarkCheck, progress: Progress
     ) -> None:
         """Rounds of the history's own points and benchmarks join those under `results`."""
-        self._project, self._request = project, request
-        self._rules, self._progress = rules, progress
+        self._project, self._request, self._progress = project, request, progress
         self._history = AsvProject(project, request.holds)
         self._machine = machines.describe()
         accepted.load(project)  # so that a damaged file costs no measurements
-        self._ends = [self._history.resolve(name) for name in (request.before, request.after)]
-        self._typed = dict(zip(self._ends, (request.before, request.after), strict=True))
+        self._points = [self._history.resolve(name) for name in request.names]
+        self._typed = dict(zip(self._points, request.names, strict=True))
         self._releases = releases.load(project)
-        own = request.holds or any(map(runtime.is_interpreter, self._ends))
-        self._is_of_history = vcs.is_history(project) and not own
-        is_stored = self._is_of_history and self._ends[0] != self._ends[1]
-        self._results = results if is_stored else None
+        is_users_own = request.holds or any(map(runtime.is_interpreter, self._points))
+        self._is_of_history = vcs.is_history(project) and not is_users_own
+        are_distinct = len(set(self._points)) == len(self._points)
+        self._results = results if self._is_of_history and are_distinct else None
         self._runs: list[Run] = []
+        self._mixtures = itertools.count(1)
         if self._results:
             machines.check(self._machine, self._results)
             stored = store.read(self._results, self._machine["machine"])
             self._runs = [run for run in stored if run.environment == self._history.environment]
 
-    def check(self) -> Check:
-        bisect, (before, after) = self._request.bisect, self._ends
-        path = bisection.path_between(self._project, before, after) if bisect else self._ends
-        announce_downloads(self._project, self._ends)
-        for python in filter(runtime.is_interpreter, dict.fromkeys(self._ends)):
+    def check(self) -> CheckReport:
+        first, *later = self._points
+        paths = [self._path_to_bisect(first, point) for point in later]
+        announce_downloads(self._project, self._points)
+        for python in filter(runtime.is_interpreter, dict.fromkeys(self._points)):
             interpreter.require_measurable(Path(python))
         cases, explain = self._cases(), self._request.explain or bool(self._request.traces)
-        check = self._compare(before, after, cases, (), explain=explain)
-        if all(case.verdict is Verdict.NOT_COMPARABLE for case in check.cases):
-            why = dict.fromkeys(case.note for case in check.cases)
-            raise UserError(f"Nothing was compared: {'; '.join(why)}.")
-        return self._bisect(check, path, cases) if bisect else check
+        measured = self._measure(self._contenders(self._points), cases, explain=explain)
+        checks = [self._check_of(measured, number) for number in range(1, len(self._points))]
+        check_results.require_a_comparison(checks)
+        ranking = check_rankings.ranked_sides(checks, lambda *pair: self._rows(measured, *pair))
+        for at, (check, path) in enumerate(zip(checks, paths, strict=True)):
+            if not self._request.bisect or not check.regressions():
+                continue
+            if path:
+                checks[at] = self._with_first_bad(check, path, cases)
+            else:
+                ends = measured.contenders[0], measured.contenders[at + 1]
+                checks[at] = self._with_cures(check, *ends, cases)
+        return CheckReport(checks, ranking)
+
+    def _path_to_bisect(self, before: str, after: str) -> list[str] | None:
+        if not self._request.bisect:
+            return None
+        return bisection.path_between(self._project, before, after)
 
     def _cases(self) -> list[Case]:
-        cases = self._history.cases(self._ends, self._request.patterns)
+        cases = self._history.cases(self._points, self._request.patterns)
         if not cases:
             raise UserError(f"No benchmark matches {' or '.join(self._request.patterns)}.")
-        before, after = map(self._row, self._ends)
-        return using(cases, after) if axes.axis_name(before) == axes.axis_name(after) else cases
+        rows = [self._row(point) for point in self._points]
+        is_one_axis = len({axes.axis_name(row) for row in rows}) == 1
+        return using(cases, rows[-1]) if is_one_axis else cases
 
-    def _bisect(self, check: Check, path: list[str], cases: list[Case]) -> Check:
-        def point(name: str) -> str:
-            found = self._history.resolve(name)  # a patch release gets its row
-            self._releases = releases.load(self._project)
-            return found
+    def _contenders(self, chosen: Sequence[str]) -> list[_Contender]:
+        found: list[_Contender] = []
+        for point in chosen:
+            its_id = id_of(point)
+            while any(other.side.name == its_id for other in found):
+                its_id += " again"
+            side = dataclasses.replace(self._history.side(point), name=its_id, library=None)
+            found.append(_Contender(point, self._name(point), side))
+        return found
 
-        def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
-            patterns = list(map(pattern_of, wanted))
-            return self._compare(point(before), point(after), cases, patterns).cases
-
-        failing = [case for case in check.cases if case.fails_the_gate]
-        path = bisection.with_patch_releases(self._project, path) if failing else path
-        culprits = bisection.bisect(path, failing, compare)
-        named = [
-            dataclasses.replace(c, first_bad=tuple(map(self._name, culprits.get(c.name, ()))))
-            for c in check.cases
-        ]
-        return dataclasses.replace(check, cases=named)
-
-    def _compare(
-        self,
-        before: str,
-        after: str,
-        cases: list[Case],
-        patterns: Sequence[str],
-        *,
-        explain: bool = False,
-    ) -> Check:
-        same_stack = self._stack(before) == self._stack(after)
-        labels = (self._label(before), self._label(after))
-        ids = (id_of(before), id_of(after) + " again" * (before == after))
-        sides = [
-            dataclasses.replace(self._history.side(point), name=id, library=None)
-            for point, id in zip((before, after), ids, strict=True)
-        ]
+    def _measure(
+        self, contenders: Sequence[_Contender], cases: list[Case], *, explain: bool = False
+    ) -> _Measurement:
+        """What was measured is stored even if the check is interrupted."""
+        thresholds, sides = self._thresholds(cases), [one.side for one in contenders]
+        stacks = [self._stack(one.point) for one in contenders]
+        is_one_stack = all(stack == stacks[0] for stack in stacks)
         with passes.opened() as opened:
-            cases = _matching(cases, patterns)
-            thresholds = self._thresholds(cases)
-            plan = dataclasses.replace(
-                needs.CHECK, budget=self._rules.budget, thresholds=thresholds
+            rings = CheckRings(
+                opened, sides, cases, thresholds, self._request.budget, is_one_stack=is_one_stack
             )
-            watch, started = conditions.LoadMonitor(), time.monotonic()
-            schedule = Schedule(opened, dict.fromkeys(sides, cases), plan)
-            targets = [(trial, target) for trial in schedule.trials for target in trial.targets]
-
-            def tell(*_: float) -> None:
-                watch.look()
-                settled = sum(schedule.is_settled(*pair) for pair in targets)
-                self._progress(" → ".join(labels), settled, len(targets))
-
+            measured = _Measurement(contenders, rings, thresholds)
             try:
-                schedule.run(tell)
+                title = " → ".join(runs.short(one.name) for one in contenders)
+                rings.measure(title, self._progress)
             finally:
-                seconds, (was, now) = (
-                    round(time.monotonic() - started, 1),
-                    _origins(schedule.trials),
-                )
-                rings = list(schedule.rings())
-                rings = check_results.blaming_the_code(rings, ids) if same_stack else rings
-                warnings = watch.warnings(
-                    was,
-                    now,
-                    axis=axes.MAIN if same_stack else axes.RELEASES,
-                    throttled=any(
-                        s.reading.details.get("throttled") for r in rings for s in r.sides
-                    ),
-                )
-                self._add(rings, (before, after), {"seconds": seconds, "warnings": warnings})
-            found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
-            if changed := {
-                pattern_of(case) for case in found if explain and explaining.has_operators(case)
-            }:
-                profiles = explaining.profiles(
-                    opened, _matching(cases, changed), sides, self._request.traces
-                )
-                self._add(list(profiles), (before, after), {})
-                found = check_results.verdicts(schedule, self._runs, ids, labels, thresholds)
-        found = check_results.with_known_findings(found, was, now)
-        axis = row.axis if (row := self._row(after)) else None
-        moved = provenance_diff.packages(was, now, axis)
+                warnings = (text for n in range(1, len(sides)) for text in rings.warnings(n))
+                notes = {"seconds": rings.seconds, "warnings": list(dict.fromkeys(warnings))}
+                self._add_run(rings.rings(), contenders, notes)
+            if explain:
+                self._add_profiles(measured, cases)
+        return measured
+
+    def _add_profiles(self, measured: _Measurement, cases: list[Case]) -> None:
+        for later in range(1, len(measured.contenders)):
+            changed = list(filter(explaining.has_operators, self._rows(measured, 0, later)))
+            if changed:
+                found = measured.rings.profiles(_only(cases, changed), later, self._request.traces)
+                self._add_run(found, measured.contenders, {})
+
+    def _add_run(
+        self, rings: list[Ring], contenders: Sequence[_Contender], notes: dict[str, Any]
+    ) -> None:
+        if not rings:
+            return
+        results = None if any(one.is_mixture for one in contenders) else self._results
+        dates = {}
+        if results:
+            dates = {one.point: self._history.date_of(one.point) for one in contenders}
+        setup = self._history.setup(self._machine)
+        run = Run(runs.CHECK, runs.now(), setup, dates, tuple(rings), notes=notes)
+        self._runs.append(run)
+        if results:
+            store.add(run, results)
+            exporting.refresh(results, run.machine)
+
+    def _rows(self, measured: _Measurement, before: int, after: int) -> list[Comparison]:
+        old, new = measured.contenders[before], measured.contenders[after]
+        ids, labels = (old.side.name, new.side.name), (runs.short(old.name), runs.short(new.name))
+        schedule = measured.rings.schedule
+        return check_results.verdicts(schedule, self._runs, ids, labels, measured.thresholds)
+
+    def _check_of(self, measured: _Measurement, later: int) -> Check:
+        before, after, rings = measured.contenders[0], measured.contenders[later], measured.rings
+        was, now = rings.provenance(0), rings.provenance(later)
+        thresholds, budget = measured.thresholds, self._request.budget
+        cases = check_results.with_known_findings(self._rows(measured, 0, later), was, now)
         if self._is_of_history:
-            found = accepted.apply(self._project, found, before, after, thresholds)
-        risk = self._rules.risk or self._rules.thresholds.risk
+            cases = accepted.apply(self._project, cases, before.point, after.point, thresholds)
+        row = self._row(after.point)
+        axis = row.axis if row else None
+        moved = provenance_diff.packages(was, now, axis)
+        risk = self._request.risk or self._request.thresholds.risk
         return Check(
-            CheckedSide(id_of(before), self._name(before), was),
-            CheckedSide(id_of(after), self._name(after), now),
+            CheckedSide(id_of(before.point), before.name, was),
+            CheckedSide(id_of(after.point), after.name, now),
             self._machine,
-            finished=f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S%f}Z",
-            seconds=seconds,
-            settings={**thresholds.rises, "risk": risk, "budget": self._rules.budget},
-            warnings=warnings,
-            cases=found,
+            finished=check_results.time_stamp(),
+            seconds=rings.seconds,
+            settings={**thresholds.rises, "risk": risk, "budget": budget},
+            warnings=rings.warnings(later),
+            cases=cases,
             packages=[provenance_diff.change(key, was, now) for key in moved],
             tell_apart=self._holding(before, after, provenance_diff.holds(was, now, axis)),
-            needed_budget=check_results.needed_budget(found, max(seconds, self._rules.budget)),
+            needed_budget=check_results.needed_budget(cases, max(rings.seconds, budget)),
         )
+
+    def _with_first_bad(self, check: Check, path: list[str], cases: list[Case]) -> Check:
+        def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
+            ends = [self._history.resolve(name) for name in (before, after)]
+            self._releases = releases.load(self._project)  # a patch release has just got its row
+            return self._rows(self._measure(self._contenders(ends), _only(cases, wanted)), 0, 1)
+
+        path = bisection.with_patch_releases(self._project, path)
+        return bisection.with_first_bad(check, path, compare, self._name)
+
+    def _with_cures(
+        self, check: Check, before: _Contender, after: _Contender, cases: list[Case]
+    ) -> Check:
+        regressions = check.regressions()
+        differences = Differences(_seen(before, check.before), _seen(after, check.after))
+
+        def compare(undone: Sequence[Undoable]) -> list[Comparison]:
+            mixture = self._mixture(after, *differences.moves(undone))
+            return self._rows(self._measure([before, mixture], _only(cases, regressions)), 0, 1)
+
+        cures = CureSearch(differences, (), compare).cures_for(regressions)
+        return dataclasses.replace(check, cures=cures, tell_apart=None)
+
+    def _mixture(
+        self, after: _Contender, borrowed: moves.Moves, installed: Sequence[Overlay]
+    ) -> _Contender:
+        side = AsvProject(self._project, [*self._request.holds, *installed]).side(after.point)
+        env = borrowed.applied_to(dict(side.env))
+        env["PYTHONPATH"] = os.pathsep.join([str(moves.startup_folder()), env["PYTHONPATH"]])
+        its_id = f"{after.side.name} mixture {next(self._mixtures)}"
+        side = dataclasses.replace(side, name=its_id, env=env, library=None)
+        return _Contender(after.point, after.name, side, is_mixture=True)
 
     def _thresholds(self, cases: Sequence[Case]) -> Thresholds:
         """Bonferroni's rule shares a risk for the whole check among the times that can run here."""
-        if not self._rules.risk:
-            return self._rules.thresholds
+        thresholds, risk = self._request.thresholds, self._request.risk
+        if not risk:
+            return thresholds
         here = (case for case in cases if self._machine["gpu"] != "none" or not case.needs_cuda)
-        count = sum(
-            not Quantity.from_unit(t.unit).repeatable for case in here for t in case.targets
-        )
-        return dataclasses.replace(self._rules.thresholds, risk=self._rules.risk / max(count, 1))
+        units = [target.unit for case in here for target in case.targets]
+        count = sum(not Quantity.from_unit(unit).repeatable for unit in units)
+        return dataclasses.replace(thresholds, risk=risk / max(count, 1))
 
-    def _add(self, rings: list[Ring], ends: tuple[str, str], notes: dict[str, Any]) -> None:
-        if not rings:
-            return
-        dates = {point: self._history.date_of(point) for point in ends if self._results}
-        setup = self._history.setup(self._machine)
-        self._runs.append(
-            run := Run(runs.CHECK, runs.now(), setup, dates, tuple(rings), notes=notes)
-        )
-        if self._results:
-            store.add(run, self._results)
-            exporting.refresh(self._results, run.machine)
-
-    def _holding(self, before: str, after: str, holds: list[str]) -> str | None:
-        request = self._request
-        options = [word for pattern in request.patterns for word in ("-b", pattern)]
-        held = [*(hold.requirement for hold in request.holds), *holds]
-        ends = (self._name(before), self._name(after))
-        return next_steps.check(*ends, options, held) if holds else None
+    def _holding(self, before: _Contender, after: _Contender, holds: list[str]) -> str | None:
+        if not holds:
+            return None
+        options = [word for pattern in self._request.patterns for word in ("-b", pattern)]
+        held = [*(hold.requirement for hold in self._request.holds), *holds]
+        return next_steps.check(before.name, after.name, options, held)
 
     def _row(self, point: str) -> Release | None:
         return self._releases.find(point)
 
     def _stack(self, point: str) -> Release | str:
-        return point if runtime.is_interpreter(point) else self._row(point) or self._releases.pinned
+        if runtime.is_interpreter(point):
+            return point
+        return self._row(point) or self._releases.pinned
 
     def _name(self, point: str) -> str:
         if release := self._row(point):
             return release.name
         return self._typed[point] if runtime.is_interpreter(point) else point
 
-    def _label(self, point: str) -> str:
-        return runs.short(self._name(point))
 
-
-def _origins(trials: Sequence[CaseProgress]) -> list[dict[str, str]]:
-    """Of each side's numbers, or else of its failures."""
-    found = []
-    for side in trials[0].wanted:
-        readings = [
-            one[side]
-            for t in trials
-            for rounds in t.rounds.values()
-            for one in rounds
-            if side in one
-        ]
-        numbers = [reading for reading in readings if reading.outcome is Outcome.OK]
-        found.append(
-            provenance_diff.in_brief(reading.provenance for reading in numbers or readings)
-        )
-    return found
+def _seen(contender: _Contender, checked: CheckedSide) -> SeenEnvironment:
+    """A benchmark tells only of the libraries under test, in its provenance."""
+    own = contender.side.env["PYTHONPATH"].split(os.pathsep)
+    folders = [*own, *activation.layout_of(contender.side.python).module_folders]
+    return SeenEnvironment(checked.provenance, folders, dict.fromkeys(checked.provenance, ""))
 
 
 def announce_downloads(project: Path, points: Sequence[str]) -> None:
@@ -280,22 +303,11 @@ def id_of(point: str) -> str:
     return point
 
 
-def pattern_of(case: Comparison) -> str:
-    return f"^{re.escape(case.name)}$"
-
-
-def matches(patterns: Collection[str], name: str) -> bool:
-    return not patterns or any(re.search(pattern, name) for pattern in patterns)
-
-
-def _matching(cases: list[Case], patterns: Collection[str]) -> list[Case]:
-    def is_wanted(case: Case, target: Target) -> bool:
-        return matches(patterns, points.case_name(target.benchmark, case.params))
-
-    narrowed = (
-        dataclasses.replace(case, targets=tuple(t for t in case.targets if is_wanted(case, t)))
-        for case in cases
-    )
-    if found := [case for case in narrowed if case.targets]:
-        return found
-    raise UserError(f"No benchmark matches {' or '.join(patterns)}.")
+def _only(cases: Sequence[Case], wanted: Collection[Comparison]) -> list[Case]:
+    """Each with only those of its metrics."""
+    names, found = {one.name for one in wanted}, []
+    for case in cases:
+        targets = [t for t in case.targets if points.case_name(t.benchmark, case.params) in names]
+        if targets:
+            found.append(dataclasses.replace(case, targets=tuple(targets)))
+    return found

@@ -29,9 +29,12 @@ def has_operators(one: Comparison) -> bool:
 
 
 def profiles(
-    passes: Passes, cases: Sequence[Case], sides: Sequence[Side], traces: Path | None
+    passes: Passes, cases: Sequence[Case], sides: Sequence[Side], traces: Path | None, later: int
 ) -> Iterator[Ring]:
-    """Rings that hold no time, since the profiler disturbs it. Chrome traces go to `traces`."""
+    """Rings that hold no time, since the profiler disturbs it. Chrome traces go to `traces`.
+
+    `later` is the number of the second side among all sides of the check.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         for case, repeat in itertools.product(cases, range(_REPEATS)):
             tracing = scratch if traces and not repeat else None
@@ -41,7 +44,7 @@ def profiles(
                 pair = [report.readings[target.benchmark] for report in reports]
                 yield from _ring(target, case, sides, pair)
                 if traces and tracing:
-                    _keep_traces(target, case, pair, traces)
+                    _keep_traces(target, case, pair, traces, later)
 
 
 def _ring(target: Target, case: Case, sides: Sequence[Side], pair: list[Reading]) -> Iterator[Ring]:
@@ -54,15 +57,19 @@ def _ring(target: Target, case: Case, sides: Sequence[Side], pair: list[Reading]
         yield Ring(target.benchmark, case.params, target.version, target.unit, stored)
 
 
-def trace_name(benchmark: str, params: tuple[str, ...], side: str) -> str:
-    """Of the file. `side` is "before" or "after"."""
+def trace_name(benchmark: str, params: tuple[str, ...], side: str, later: int) -> str:
+    """Of the file. `side` is "before" or "after", which from the third side on has its number."""
+    if side == "after" and later > 1:
+        side += f"-{later}"
     name = re.sub(r"[^\w.]+", "-", case_label(benchmark, params))[:180]
     # Names may differ in signs alone.
     digest = hashlib.sha256(points.case_name(benchmark, params).encode()).hexdigest()
     return f"{name}-{digest[:6]}-{side}.json"
 
 
-def _keep_traces(target: Target, case: Case, sides: list[Reading], folder: Path) -> None:
+def _keep_traces(
+    target: Target, case: Case, sides: list[Reading], folder: Path, later: int
+) -> None:
     for word, reading in zip(("before", "after"), sides, strict=True):
         if path := reading.details.get(TRACE):
-            shutil.move(path, folder / trace_name(target.benchmark, case.params, word))
+            shutil.move(path, folder / trace_name(target.benchmark, case.params, word, later))

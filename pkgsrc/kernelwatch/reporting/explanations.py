@@ -5,12 +5,29 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from kernelwatch.reporting.checks import words
 from kernelwatch.reporting.text import quantity
 from kernelwatch.results.operators import OUTSIDE, LineChange, OperatorChange
 from kernelwatch.results.quantities import Quantity
+from kernelwatch.results.verdicts import Check, Comparison
 
 _NAMED = 0.25  # of the change; an operator with less is not blamed
 _ROUNDING = 0.05  # of the change; a part this close to the whole is all of it
+
+
+def explanation(case: Comparison) -> str:
+    known = f" kernelwatch's history knows this: {case.known}" if case.known else ""
+    text = sentence(case.operators, case.unit, case.added)
+    share = share_of_operators(case.operators, case.unit, case.added)
+    if case.label and share < 0.5:
+        # A script's profiles are of a few steps, and the cause may lie anywhere in its run.
+        of_lines = sentence_of_lines(case.lines, case.added)
+        text = of_lines or (text if share else "")
+    return (text + known).strip()
+
+
+def explained(check: Check) -> list[str]:
+    return [f"{words.label(case)}: {text}" for case in check.cases if (text := explanation(case))]
 
 
 def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> str:

@@ -28,10 +28,8 @@ def packages(before: Origin, after: Origin, axis: str | None = None) -> list[str
     """
     keys = before.keys() & after.keys()
     moved = [key for key in keys - _CONDITIONS - _OF_THE_STACK if _differs(key, before, after)]
-    own, needed = (
-        _module_of(axis or RELEASES),
-        {libraries.library_by_module(key).needs for key in moved},
-    )
+    own = _module_of(axis or RELEASES)
+    needed = {libraries.library_by_module(key).needs for key in moved}
 
     def rank(key: str) -> tuple[bool, bool, bool, bool, str]:
         return key != own, key != "torch", key in ("numpy", "scipy"), key in needed, key
@@ -86,7 +84,9 @@ def differences(before: Origin, after: Origin, axis: str) -> list[str]:
 
 
 def change(key: str, before: Origin, after: Origin) -> str:
-    name = "Python" if key == "python" else libraries.label(key) if key not in _CONDITIONS else key
+    name = libraries.label(key)
+    if key == "python":
+        name = "Python"
     return f"{name} {before.get(key, 'none')} → {after.get(key, 'none')}"
 
 
@@ -102,7 +102,8 @@ def holds(before: Origin, after: Origin, axis: str | None = None) -> list[str]:
         versions = [public for side in (before, after) if (public := _public(side.get(key, "")))]
         torches = list(filter(None, (_public(side.get("torch", "")) for side in (before, after))))
         usable = [v for v in versions if all(compatibility.runs(name, v, t) for t in torches)]
-        found += [f"{name}=={version}" for version in usable[:1]]
+        if usable:
+            found.append(f"{name}=={usable[0]}")
     return found
 
 
@@ -110,9 +111,8 @@ def _differs(key: str, before: Origin, after: Origin) -> bool:
     old, new = before.get(key, ""), after.get(key, "")
     if key == "python":  # a stack takes any patch release
         return old.split(".")[:2] != new.split(".")[:2]
-    if libraries.library_by_module(
-        key
-    ).compiled:  # its local version names the torch that it is built for
+    is_compiled = libraries.library_by_module(key).compiled
+    if is_compiled and _public(old) and _public(new):  # its local version names its torch
         return _public(old) != _public(new)
     return old != new
 

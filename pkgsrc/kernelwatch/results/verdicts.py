@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -114,7 +115,8 @@ class Result:
     name: str  # of the script, or of its function
     agreement: Agreement
     note: str
-    ignored: bool = False  # as the user has asked
+    ignored: bool = False  # as the user has asked, or has varied something
+    first_bad: tuple[str, ...] = ()  # from a bisection
 
     @property
     def has_changed(self) -> bool:
@@ -124,16 +126,44 @@ class Result:
     def fails_the_gate(self) -> bool:
         return self.has_changed and not self.ignored
 
+    def as_comparison(self) -> Comparison:
+        """So that a bisection can follow it like any other regression. It has no unit."""
+        verdict = Verdict.NOT_COMPARABLE
+        if self.has_changed:
+            verdict = Verdict.BROKEN
+        elif self.agreement is Agreement.EQUAL:
+            verdict = Verdict.SAME
+        return Comparison(f"{self.name}.results", (), None, "", verdict, 0, label="the results")
+
+
+@dataclass(frozen=True)
+class Cure:
+    """What a bisection between two environments has found for one regression."""
+
+    regression: Comparison
+    comparisons: int  # that the bisection had made by then
+    suspects: int  # the differences that it could undo
+    changes: tuple[str, ...] = ()  # to the later side, as "numpy==2.2.6"; none if nothing cures it
+    companions: tuple[str, ...] = ()  # packages that had to move too, for their requirements
+    measured: Comparison | None = None  # the later side with those changes, against the earlier one
+    unmovable: tuple[str, ...] = ()  # without a cure: the differences that could not be undone
+
 
 @dataclass(frozen=True)
 class CheckedSide:
     id: str  # a commit's hash or a release's id
     name: str  # the hash again, or the release's name
     provenance: dict[str, str]
+    values: dict[str, str] = dataclasses.field(default_factory=dict)  # that `--vary` has given it
 
     @property
     def label(self) -> str:
-        return runs.short(self.name)
+        return side_label(self.name, self.values)
+
+
+def side_label(name: str, values: Mapping[str, str]) -> str:
+    words = [runs.short(name), *(f"{key}={value}" for key, value in values.items())]
+    return " ".join(filter(None, words))
 
 
 @dataclass(frozen=True)
@@ -147,16 +177,49 @@ class Check:
     warnings: list[str]
     cases: list[Comparison]
     packages: list[str] = dataclasses.field(default_factory=list)  # that differ, with both versions
-    tell_apart: str | None = None  # the command in which only the first of several does
+    tell_apart: str | None = None  # the command that tells which of several differences matters
     needed_budget: float | None = None  # seconds that should settle what may hide a slowdown
     results: list[Result] = dataclasses.field(default_factory=list)  # of a script
     extent: str = ""  # how far a command was watched, as "in the first 450 steps"
+    other_differences: list[str] = dataclasses.field(default_factory=list)  # such as TF32 or BLAS
+    cures: list[Cure] = dataclasses.field(default_factory=list)
 
     @property
     def fails(self) -> bool:
         in_figures = any(case.fails_the_gate for case in self.cases)
         return in_figures or any(result.fails_the_gate for result in self.results)
 
+    @property
+    def is_varied(self) -> bool:
+        return self.before.values != self.after.values
+
+    def rows_and_results(self) -> list[Comparison]:
+        return [*self.cases, *(result.as_comparison() for result in self.results)]
+
+    def regressions(self) -> list[Comparison]:
+        """All that fails the check. A wrong result is among the cases already."""
+        differing = [one for one in self.results if one.agreement is Agreement.DIFFERENT]
+        of_results = [one.as_comparison() for one in differing if one.fails_the_gate]
+        return [*(case for case in self.cases if case.fails_the_gate), *of_results]
+
     def tally(self) -> str:
-        counts = Counter(case.word + " (accepted)" * bool(case.accepted) for case in self.cases)
-        return ", ".join(f"{count} {word}" for word, count in counts.items())
+        words = (f"{case.word} (accepted)" if case.accepted else case.word for case in self.cases)
+        return ", ".join(f"{count} {word}" for word, count in Counter(words).items())
+
+
+@dataclass(frozen=True)
+class RankedSide:
+    label: str
+    ratio: float | None  # of its time to the fastest side's; None if it has no time
+    interval: tuple[float, float] | None = None
+    is_first: bool = False  # it is the fastest, or the judge has not told it from that
+    seconds: float | None = None  # if the check has only one steady time
+    peak_memory: float | None = None
+    is_broken: bool = False
+    has_other_results: bool = False  # than the first side
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    checks: list[Check]  # of each later side against the first
+    ranking: list[RankedSide] = dataclasses.field(default_factory=list)  # the fastest first

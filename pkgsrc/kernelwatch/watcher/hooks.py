@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import torch
 
@@ -15,18 +15,31 @@ AfterImport = Callable[[str, Callable[[Any], object]], None]
 
 _FIRST_CALLS = 4
 
+_UNTRACED_METHODS: list[str] = []
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
 installed: Hooks | None = None
 
 
-def install(folder: str, copy_root: str, after_import: AfterImport) -> None:
+def _untraced(method: _Method) -> _Method:
+    _UNTRACED_METHODS.append(method.__name__)
+    return method
+
+
+def install(
+    folder: str, copy_root: str, after_import: AfterImport, on_first_call: Callable[[], None]
+) -> None:
     global installed
-    installed = Hooks(turns.Watcher(folder, copy_root))
+    installed = Hooks(turns.Watcher(folder, copy_root), on_first_call)
     after_import("torch._dynamo", installed.hide_from_compiler)
 
 
 class Hooks:
-    def __init__(self, watcher: turns.Watcher) -> None:
+    def __init__(
+        self, watcher: turns.Watcher, on_first_call: Callable[[], None] = lambda: None
+    ) -> None:
         self.watcher = watcher
+        self._on_first_call = on_first_call  # of a model, by when its libraries are set up
         self._stock_call = torch.nn.Module.__call__
         self._watched_call = self._wrapped_module_call()
         self._calls = 0  # of outermost modules
@@ -44,13 +57,11 @@ class Hooks:
             self._watch_cuda_graphs()
 
     def hide_from_compiler(self, dynamo: Any) -> None:
-        """`torch.compile` must not trace the watcher. Importing it for that would take seconds.
-
-        So this waits for its import, and hides each method named `_before_*` or `_after_*`.
+        """`torch.compile` must not trace the watcher. Importing it for that would take seconds,
+        so this is called once something else has.
         """
-        for name in dir(self):
-            if name.startswith(("_before_", "_after_")):
-                setattr(self, name, dynamo.disable(getattr(self, name)))
+        for name in _UNTRACED_METHODS:
+            setattr(self, name, dynamo.disable(getattr(self, name)))
 
     def stop_watching_modules(self) -> None:
         if torch.nn.Module.__call__ is self._watched_call:
@@ -72,6 +83,7 @@ class Hooks:
 
         return call
 
+    @_untraced
     def _before_module(self, module: Any) -> bool:
         """Return whether it is an outermost model, and not a loss function or a transform."""
         is_ours = torch.nn.Module.__call__ is self._watched_call  # torch.fx puts its own there
@@ -79,17 +91,21 @@ class Hooks:
             return False
         self._in_module = True
         self._calls += 1
+        if self._calls == 1:
+            self._on_first_call()
         # `torch.compile` must find the stock call. Each change of the class takes 40 µs, so this
         # ends after the first calls unless they have compiled something.
         if self._calls <= _FIRST_CALLS or _has_compiled():
             torch.nn.Module.__call__ = self._stock_call  # type: ignore[method-assign]
         return True
 
+    @_untraced
     def _after_any_module(self) -> None:
         self._in_module = False
         if torch.nn.Module.__call__ is self._stock_call:
             torch.nn.Module.__call__ = self._watched_call  # type: ignore[method-assign]
 
+    @_untraced
     def _after_module(self, module: Any, output: Any) -> None:
         if not _is_capturing():
             self.watcher.recorder.note_output(module, output)
@@ -112,6 +128,7 @@ class Hooks:
 
         setattr(torch.autograd, name, differentiate)
 
+    @_untraced
     def _before_backward(self, losses: Any) -> bool:
         """Return whether it is training's own, and no part of a model or of another pass."""
         loss = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
@@ -122,6 +139,7 @@ class Hooks:
         self.watcher.recorder.note_loss(loss)
         return True
 
+    @_untraced
     def _after_backward(self, returned_gradients: Any) -> None:
         self.watcher.recorder.note_gradients(returned_gradients)
         self.watcher.step(StepKind.BACKWARD)
@@ -153,12 +171,15 @@ class Hooks:
 
         return step
 
+    @_untraced
     def _before_step(self, optimizer: Any) -> None:
         self._stepping.append(id(optimizer))
 
+    @_untraced
     def _after_any_step(self) -> None:
         self._stepping.pop()
 
+    @_untraced
     def _after_step(self, optimizer: Any) -> None:
         """Of several optimizers one counts, until another has stepped twice without it."""
         if self._stepping:

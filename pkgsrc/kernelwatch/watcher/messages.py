@@ -104,10 +104,21 @@ class CodePlace(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Setting:
+    name: str  # for people
+    value: str
+    statement: str = ""  # the line of Python that sets it so, if there is one
+    is_variable: bool = False  # of the environment, under that name
+    extension: str = ""  # a module, if the setting is whether PyG uses it
+
+
+@dataclass(frozen=True)
 class Origin:
     provenance: dict[str, str]
     prefix: str  # of its interpreter
     users_files: tuple[str, ...]  # that it has imported
+    package_folders: dict[str, str] = field(default_factory=dict)  # of its other imports, by module
+    settings: dict[str, Setting] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,14 @@
-"""What a watched process has imported: the user's own files, and the libraries that they name."""
+"""What a watched process runs on: the user's files, the packages that it imported, its settings."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import functools
-import importlib.metadata
 import os
 import sys
-from pathlib import Path
 
-from kernelwatch.measure import libraries, provenance
+from kernelwatch.measure import provenance
 from kernelwatch.measure.users_code.files import UsersFiles
+from kernelwatch.watcher import switches
 from kernelwatch.watcher.messages import Origin
 
 
@@ -20,21 +17,25 @@ class Origins:
         self._files = files
         # Python forgets the script's path when the script ends.
         self._script = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
+        self._modules_described = 0
+
+    @property
+    def has_imported_more(self) -> bool:
+        return len(sys.modules) != self._modules_described
 
     def describe(self, *, has_stepped: bool) -> Origin:
         """Asking for torch's BLAS starts the CUDA driver, as only training is sure to have done."""
         imported = {**_module_files(), "__main__": self._script}
         own = {name: path for name, path in imported.items() if self._files.name(path)}
-        named = {module for path in own.values() for module in _imports_of(path)}
-        versions = {}
-        for module in sorted(named - own.keys()):
-            if module in sys.modules and (version := _version(module)):
-                versions[module] = version
-        return Origin(
-            {**versions, **provenance.collect(with_blas=has_stepped)},
+        origin = Origin(
+            provenance.collect(with_blas=has_stepped),
             sys.prefix,
             tuple(map(self._files.real_path, own.values())),
+            _package_folders({name: path for name, path in imported.items() if name not in own}),
+            switches.current_settings(),
         )
+        self._modules_described = len(sys.modules)
+        return origin
 
 
 def _module_files() -> dict[str, str]:
@@ -48,25 +49,16 @@ def _module_files() -> dict[str, str]:
     return found
 
 
-@functools.lru_cache(maxsize=None)
-def _imports_of(path: str) -> frozenset[str]:
-    try:
-        tree = ast.parse(Path(path).read_bytes())
-    except (OSError, SyntaxError, ValueError):  # it is compiled, or a notebook
-        return frozenset()
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names |= {alias.name.partition(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module.partition(".")[0])
-    return frozenset(names)
+def _package_folders(files: dict[str, str]) -> dict[str, str]:
+    """For each outermost package or lone module, the folder in which Python has found it.
 
-
-@functools.lru_cache(maxsize=None)
-def _version(module: str) -> str | None:
-    """None for what is not installed under that name, as the standard library is not."""
-    try:
-        return importlib.metadata.version(libraries.library_by_module(module).distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    A namespace such as `google` has no file, so there the outermost is `google.protobuf`.
+    """
+    found = {}
+    for name, path in files.items():
+        parts = name.split(".")
+        if any(".".join(parts[:end]) in files for end in range(1, len(parts))):
+            continue
+        folder, file_name = os.path.split(path)
+        found[name] = os.path.dirname(folder) if file_name.startswith("__init__.") else folder
+    return found

@@ -90,7 +90,7 @@ class Watcher:
                 self.report.seconds_by_place = self._sampler.pause()
             if self._profiler:
                 self._profiler.finish(self.report, self._count)
-            if self._count <= WARM_UP:
+            if self._count <= WARM_UP or self._origins.has_imported_more:
                 self.report.origin = self._origins.describe(has_stepped=True)
             self.order = self._exchange()
             self._begin_turn()

@@ -25,7 +25,7 @@ class Failure:
     is_sure: bool = True  # or else another round may show that the end varies by itself
 
 
-def first_fault(rounds: Sequence[Round]) -> Failure | None:
+def first_fault(rounds: Sequence[Round], *, may_end_early: bool = False) -> Failure | None:
     for one in rounds:
         if fault := _failure(one):
             return Failure(fault, one)
@@ -35,6 +35,8 @@ def first_fault(rounds: Sequence[Round]) -> Failure | None:
     first = early[0]
     if _tells_of_an_error(first.after):
         return Failure(FailureKind.LATER_ENDS_EARLY, first)
+    if may_end_early:
+        return None
     # A script that stops by the clock gets further in a round without pauses.
     if any(one.after.steps > first.after.steps for one in rounds):
         return None

@@ -10,6 +10,8 @@ from kernelwatch.analysis.commands import ends, memory, results, times
 from kernelwatch.analysis.commands.ends import Failure
 from kernelwatch.analysis.commands.measured import Measured, longest_first
 from kernelwatch.analysis.commands.results import Agreed
+from kernelwatch.measure import metrics
+from kernelwatch.measure.metrics import Metric
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.traces import Round
 from kernelwatch.results.verdicts import Agreement
@@ -19,24 +21,24 @@ FEWEST_STEPS = 8  # a command that ends with fewer is timed whole
 
 
 class Figure(Enum):
-    """Each has its key in the JSON, its name for people, and its unit.
+    """Each has its metric, which is its key in the JSON, and its name for people.
 
     The name of a function follows that of its figures.
     """
 
-    STEP = ("time", "a step", "seconds")
-    WHOLE = ("time", "the script", "seconds")
-    CALL = ("time", "a call of", "seconds")
-    START_UP = ("first_call_time", "start-up", "seconds")
-    PEAK = ("peak_memory", "peak memory", "bytes")
-    GPU_PEAK = ("peak_memory", "peak GPU memory", "bytes")
-    HOST_PEAK = ("peak_host_memory", "peak host memory", "bytes")
-    CALL_PEAK = ("peak_memory", "peak memory of", "bytes")
-    LEAK = ("held_memory", "memory kept by a step", "bytes")
-    CALL_LEAK = ("held_memory", "memory kept by", "bytes")
+    STEP = (metrics.TIME, "a step")
+    WHOLE = (metrics.TIME, "the script")
+    CALL = (metrics.TIME, "a call of")
+    START_UP = (metrics.FIRST_CALL_TIME, "start-up")
+    PEAK = (metrics.PEAK_MEMORY, "peak memory")
+    GPU_PEAK = (metrics.PEAK_MEMORY, "peak GPU memory")
+    HOST_PEAK = (Metric("peak_host_memory", "bytes", "peak host memory"), "peak host memory")
+    CALL_PEAK = (metrics.PEAK_MEMORY, "peak memory of")
+    LEAK = (metrics.HELD_MEMORY, "memory kept by a step")
+    CALL_LEAK = (metrics.HELD_MEMORY, "memory kept by")
 
-    def __init__(self, key: str, label: str, unit: str) -> None:
-        self.key, self.label, self.unit = key, label, unit
+    def __init__(self, metric: Metric, label: str) -> None:
+        self.key, self.label, self.unit = metric.name, label, metric.unit
 
 
 OF_FUNCTIONS = (Figure.CALL, Figure.CALL_PEAK, Figure.CALL_LEAK)
@@ -79,11 +81,6 @@ class Findings:
         return self._is_in_doubt(Figure.START_UP, Figure.WHOLE)
 
     @property
-    def wants_no_pauses(self) -> bool:
-        """To see whether an early end comes from a limit of time, which pauses use up too."""
-        return self.faulty is not None
-
-    @property
     def wants_call_memory(self) -> bool:
         return self._is_in_doubt(Figure.CALL_PEAK, Figure.CALL_LEAK)
 
@@ -104,9 +101,11 @@ def judge(
     wanted: Collection[Figure],
     *,
     ignores_results: bool,
+    is_varied: bool = False,
 ) -> Findings:
+    """With `is_varied`, the user has made the sides differ, perhaps in their number of steps."""
     longest = longest_first(rounds)[0]
-    if faulty := ends.first_fault(rounds):
+    if faulty := ends.first_fault(rounds, may_end_early=is_varied):
         return Findings(longest, faulty, is_final=faulty.is_sure)
     if longest.before.origin is None or longest.after.origin is None:  # nothing imported torch
         return Findings(longest, is_final=True)
@@ -115,7 +114,7 @@ def judge(
     if agreed.agreement is Agreement.WRONG and is_repeated and not ignores_results:
         return Findings(longest, results=agreed, is_final=True)
     figures = {}
-    for figure in _figures_of(longest):
+    for figure in _figures_of(longest, is_varied=is_varied):
         if figure in wanted and (found := _JUDGES[figure](rounds, thresholds)):
             figures[figure] = found
     looks_changed = any(
@@ -126,11 +125,13 @@ def judge(
     return Findings(longest, results=agreed, figures=figures, looks_changed=looks_changed)
 
 
-def _figures_of(longest: Round) -> Sequence[Figure]:
+def _figures_of(longest: Round, *, is_varied: bool) -> Sequence[Figure]:
     if longest.kind is StepKind.FUNCTION:
         return OF_FUNCTIONS
     on_gpu = any(trace.uses_gpu for trace in longest.sides)
     peaks = [Figure.GPU_PEAK, Figure.HOST_PEAK] if on_gpu else [Figure.PEAK]
-    if longest.is_complete and longest.steps < FEWEST_STEPS:
+    # Under another batch size, for one, a step is other work, and only the whole run is the same.
+    has_other_steps = is_varied and longest.before.steps != longest.after.steps
+    if longest.is_complete and (longest.steps < FEWEST_STEPS or has_other_steps):
         return [Figure.WHOLE, *peaks]
     return [Figure.STEP, Figure.START_UP, *peaks, Figure.LEAK]

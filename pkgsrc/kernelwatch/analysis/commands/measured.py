@@ -27,4 +27,5 @@ class Measured:
 def longest_first(rounds: Sequence[Round]) -> list[Round]:
     """Those that have come to the highest kind of step. A short round may end before training."""
     kind = max(one.kind for one in rounds)
-    return sorted((one for one in rounds if one.kind == kind), key=lambda one: -one.reach)
+    highest = (one for one in rounds if one.kind == kind)
+    return sorted(highest, key=lambda one: (-one.reach, not one.is_complete))

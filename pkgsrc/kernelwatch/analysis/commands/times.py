@@ -97,9 +97,8 @@ def whole_time(rounds: Sequence[Round], thresholds: Thresholds) -> Measured:
             return found
         if not _looks_changed(math.log(found.ratio), thresholds) and not _is_wide(found):
             return found
-    return dataclasses.replace(
-        found, verdict=Verdict.INCONCLUSIVE, in_doubt_until=complete[0].reach
-    )
+    end = max(trace.position for trace in complete[0].sides)
+    return dataclasses.replace(found, verdict=Verdict.INCONCLUSIVE, in_doubt_until=end)
 
 
 def _whole(trace: Trace) -> float:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from kernelwatch.containment import copies
 from kernelwatch.containment.trees import Tree
@@ -18,18 +18,28 @@ _MOST_FRAMES = 8
 _ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
 
 
+@dataclass(frozen=True)
+class _Crash:
+    """As `watcher/startup/` saves it."""
+
+    has_ended_process: bool
+    frames: list[tuple[str, int]]  # files and lines, the outermost first
+    message: str
+    path: str = ""  # of a file that it may be about
+
+
 def exited(tree: Tree, status: int, folder: Path, files: UsersFiles) -> Ending:
     """Of several exceptions, the first in the user's code counts: a launcher's only follows it."""
-    crashes = [_crash_in(path) for path in sorted(folder.glob(messages.CRASH_FILES))]
-    in_users_code = [crash for crash in crashes if crash and _users_frames(crash, files)]
+    crashes = list(filter(None, map(_crash_in, sorted(folder.glob(messages.CRASH_FILES)))))
+    in_users_code = [crash for crash in crashes if _users_frames(crash, files)]
     # The others count only as the cause of a failure. A shell script goes on after a crash, as
     # Python does after a thread's, and may well exit with 0.
-    fatal = [crash for crash in crashes if status and crash.get("has_ended_process")]
+    fatal = [crash for crash in crashes if status and crash.has_ended_process]
     if not in_users_code and not fatal:
         return Ending(EndKind.EXITED, status, last_output=last_output(tree))
     crash = (in_users_code or fatal)[0]
-    exception, frames = _plain(crash["message"]), _users_frames(crash, files)
-    return Ending(EndKind.EXITED, status, exception, frames, last_output(tree), crash["path"])
+    exception, frames = _plain(crash.message), _users_frames(crash, files)
+    return Ending(EndKind.EXITED, status, exception, frames, last_output(tree), crash.path)
 
 
 def last_output(tree: Tree) -> str:
@@ -39,23 +49,20 @@ def last_output(tree: Tree) -> str:
     return "\n".join([line for line in lines if line][-_LAST_LINES:])
 
 
-def _crash_in(path: Path) -> dict[str, Any]:
-    """Empty if its process has not crashed."""
+def _crash_in(path: Path) -> _Crash | None:
+    """None if its process has not crashed."""
     text = path.read_text(errors="replace")
-    if not text or path.suffix == ".json":
-        return dict(json.loads(text or "{}"))
+    if not text:
+        return None
+    if path.suffix == ".json":
+        return _Crash(**json.loads(text))
     innermost_first = re.findall(r'File "(.*)", line (\d+)', copies.without_root(text))
-    message = text.partition("\n")[0].removeprefix("Fatal Python error: ")
-    return {
-        "has_ended_process": True,
-        "frames": innermost_first[::-1],
-        "message": message,
-        "path": "",
-    }
+    frames = [(file, int(line)) for file, line in reversed(innermost_first)]
+    return _Crash(True, frames, text.partition("\n")[0].removeprefix("Fatal Python error: "))
 
 
-def _users_frames(crash: dict[str, Any], files: UsersFiles) -> tuple[str, ...]:
-    named = ((files.name(path), line) for path, line in crash["frames"])
+def _users_frames(crash: _Crash, files: UsersFiles) -> tuple[str, ...]:
+    named = ((files.name(path), line) for path, line in crash.frames)
     return tuple(f"{name}, line {line}" for name, line in named if name)[-_MOST_FRAMES:]
 
 

@@ -3,6 +3,8 @@
 The first round is short. A process's memory layout changes its speed, so further rounds repeat its
 steps in fresh processes, for as long as the judge is in doubt. The last of them then goes on, to
 the command's end or to that of the budget. If a doubt arises only there, that part is repeated.
+
+All sides share each round. A side whose verdict is final, as after a crash, is not started again.
 """
 
 from __future__ import annotations
@@ -10,35 +12,31 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.analysis.commands.findings import Findings
 from kernelwatch.analysis.commands.measured import ROUNDS_TO_CONFIRM
+from kernelwatch.analysis.commands.open_questions import OpenQuestions
 from kernelwatch.containment.sandbox import Sandbox
-from kernelwatch.engine.commands.pairs import Crowded, Goal, KindsDiffer, Pair, Stage, Togetherness
+from kernelwatch.engine.commands.budgets import ROUNDS_WITH_CHEAP_STARTS, Limits, Spending
+from kernelwatch.engine.commands.rounds import (
+    Crowded,
+    Goal,
+    KindsDiffer,
+    LiveRound,
+    Stage,
+    Togetherness,
+)
 from kernelwatch.engine.commands.runs import Launch
 from kernelwatch.results.traces import Round
 from kernelwatch.watcher.messages import NEVER, WARM_UP, Setup, StepKind
 
-USUAL_BUDGET, USUAL_GPU_BUDGET = 60.0, 30.0  # seconds; a GPU's times scatter less
 _FIRST_SHARE = 0.1  # of the budget, for the first round
 _REPEATS_SHARE = 0.5  # after which the last round goes on, whatever is still in doubt
-# The most that the starts after the very first take from the budget, in the first few rounds. On a
-# GPU, and for sides that run apart, they would else be most of a check.
-_STARTS_SHARE, _LARGE_STARTS_SHARE = 0.15, 0.6
-_ROUNDS_BESIDE_BUDGET = 4
 _MOST_ROUNDS = 40
 _LOOK_SECONDS = 0.5  # between two judgements of a round that goes on
 # A function's first round is long enough for a cost that comes on every 50th call.
 _CALLS, _LEAST_CALL_SECONDS, _MOST_CALL_SECONDS = 100, 0.25, 3.5
-
-
-@dataclass(frozen=True)
-class Limits:
-    budget: float | None  # seconds; None for the usual
-    to_end: bool = False
-    share: float = 1.0  # of the budget, where several functions divide it
 
 
 @dataclass(frozen=True)
@@ -48,26 +46,30 @@ class ScheduleState:
     seconds_left: float | None  # if the command does not end first; None during the first start
 
 
-Judge = Callable[[list[Round]], Findings]
-Progress = Callable[[ScheduleState], None]
+RoundsBetween = Callable[[int, int], list[Round]]  # those that two sides have shared, by number
+Judge = Callable[[RoundsBetween], OpenQuestions]
 
 
 class CommandSchedule:
     def __init__(
         self,
         sandbox: Sandbox,
-        launches: tuple[Launch, Launch],
+        launches: Sequence[Launch],
         setup: Setup,
         limits: Limits,
         judge: Judge,
-        progress: Progress,
+        progress: Callable[[ScheduleState], None],
         *,
         saves_traces: bool = False,
+        lengths_may_differ: bool = False,
     ) -> None:
         self._setup, self._limits, self._judge, self._progress = setup, limits, judge, progress
-        self._stage = Stage(sandbox, launches, self._seconds_left, self._tell, saves_traces)
+        self._stage = Stage(
+            sandbox, launches, self._seconds_left, self._tell, saves_traces, lengths_may_differ
+        )
         self._is_function = StepKind.FUNCTION in setup.kinds
-        self._pairs: list[Pair] = []
+        self._sides = list(range(len(launches)))  # that the next round starts
+        self._rounds: list[LiveRound] = []
         self._lost_starts: list[float] = []  # the seconds of those that made no round
         self._next_look = 0.0
         self._were_crowded = False
@@ -76,188 +78,205 @@ class CommandSchedule:
     @property
     def are_apart(self) -> bool:
         """Whether the sides have been found not to fit beside each other."""
-        return self._were_crowded or any(pair.was_crowded for pair in self._pairs)
-
-    @property
-    def rounds(self) -> list[Round]:
-        return [pair.round for pair in self._pairs]
+        return self._were_crowded or any(one.was_crowded for one in self._rounds)
 
     @property
     def budget(self) -> float:
-        usual = USUAL_GPU_BUDGET if self._is_on_gpu() else USUAL_BUDGET
-        return (self._limits.budget or usual) * self._limits.share
+        return self._spending().budget
 
-    def run(self) -> Findings:
+    def rounds_between(self, before: int, after: int) -> list[Round]:
+        shared = [one for one in self._rounds if {before, after} <= one.traces.keys()]
+        return [one.between(before, after) for one in shared]
+
+    def run(self) -> None:
         try:
-            self._play_new(Goal(is_enough=self._has_first_share))
-            while not (findings := self._judge(self.rounds)).is_final:
-                if not self._play_further(findings):
-                    break
-            if findings.wants_profiles and not any(one.after.profiles for one in self.rounds):
-                self._profile(findings.longest.kind)
-            return self._judge(self.rounds)
+            self._play_first()
+            questions = self._ask_judge()
+            while questions.open_sides and self._play_further(questions):
+                questions = self._ask_judge()
+            if questions.wants_profiles and self._limits.profiles:
+                self._profile(questions.kind)
         finally:
-            for pair in self._pairs[-1:]:
-                pair.close()
+            self._close_last()
 
-    def _play_further(self, findings: Findings) -> bool:
+    def _ask_judge(self) -> OpenQuestions:
+        questions = self._judge(self.rounds_between)
+        self._sides = [0, *questions.open_sides]
+        return questions
+
+    def _play_first(self) -> None:
+        self._play_new(Goal(self._last_step(), is_enough=self._has_first_share))
+
+    def _play_further(self, questions: OpenQuestions) -> bool:
         """Return False if there is nothing more to do, or no time for it."""
-        last = self._pairs[-1]
-        has_more = not self._is_function and not any(one.is_complete for one in self.rounds)
-        position = self._position_to_repeat(findings)
-        could_confirm = len(self._pairs) >= ROUNDS_TO_CONFIRM
-        has_repeated_long = could_confirm and self._seconds_spent() > _REPEATS_SHARE * self.budget
-        can_go_on = has_more and (last.can_go_on or self._can_get_much_further())
-        goes_on_first = can_go_on and has_repeated_long and not findings.faulty
-        if position and (self._is_new(position) or not goes_on_first):
-            if (
-                self.are_apart
-                and has_more
-                and not findings.faulty
-                and len(self._pairs) == 1
-                and not findings.looks_changed
-            ):
-                position = NEVER  # it could not go on afterwards, so it does so at once
-            profiles = self.are_apart and findings.looks_changed
-            goal = Goal(position, findings.longest.kind, profiles=profiles)
-            self._play_new(goal, findings)
-        elif has_more and last.can_go_on and self._seconds_left() > 0:
-            self._play(last, Goal(is_enough=self._has_new_doubt))
-        elif has_more and self._can_get_much_further():
-            self._play_new(Goal(is_enough=self._has_new_doubt), findings)
-        else:
+        position = self._position_to_repeat(questions)
+        if position is not None and self._repeats_first(position, questions):
+            self._play_new(self._goal_of_repeat(position, questions), questions)
+            return True
+        if not self._has_unseen_steps():
             return False
-        return True
+        onward = Goal(self._last_step(), is_enough=self._has_new_doubt)
+        if self._rounds[-1].can_go_on and self._seconds_left() > 0:
+            self._play(self._rounds[-1], onward)
+            return True
+        if self._can_get_much_further():
+            self._play_new(onward, questions)
+            return True
+        return False
 
-    def _position_to_repeat(self, findings: Findings) -> int | None:
-        """The furthest of those in doubt that the budget allows. A second round is always owed,
-        and so is one that confirms an early end.
+    def _repeats_first(self, position: int, questions: OpenQuestions) -> bool:
+        """Steps that were often repeated in vain must not keep later ones from being seen."""
+        if self._is_new(position) or questions.doubts_an_end or not self._has_unseen_steps():
+            return True
+        if not self._rounds[-1].can_go_on and not self._can_get_much_further():
+            return True
+        spending = self._spending()
+        has_repeated_long = spending.seconds_spent > _REPEATS_SHARE * spending.budget
+        return len(self._rounds) < ROUNDS_TO_CONFIRM or not has_repeated_long
+
+    def _goal_of_repeat(self, position: int, questions: OpenQuestions) -> Goal:
+        """A round of sides that run apart cannot go on afterwards, so it does all at once."""
+        if not self.are_apart:
+            return Goal(position, questions.kind)
+        if questions.looks_changed:
+            return Goal(position, questions.kind, profiles=self._limits.profiles)
+        if len(self._rounds) == 1 and self._has_unseen_steps() and not questions.doubts_an_end:
+            return Goal(self._last_step(), questions.kind)
+        return Goal(position, questions.kind)
+
+    def _last_step(self) -> int:
+        return self._limits.last_step or NEVER
+
+    def _has_unseen_steps(self) -> bool:
+        if self._is_function:
+            return False
+        return not any(one.is_complete or one.reach >= self._last_step() for one in self._rounds)
+
+    def _position_to_repeat(self, questions: OpenQuestions) -> int | None:
+        """The furthest of those in doubt that the budget allows.
+
+        A second round is always owed, and so is one that confirms an early end.
         """
-        if len(self._pairs) >= _MOST_ROUNDS:
+        if len(self._rounds) >= _MOST_ROUNDS:
             return None
-        affordable = [one for one in findings.positions_in_doubt if self._can_afford(one)]
+        affordable = [one for one in questions.positions_in_doubt if self._can_afford(one)]
         if affordable:
             return max(affordable)
-        if findings.faulty:
-            return findings.positions_in_doubt[0]
-        if len(self._pairs) == 1:
-            return max(self.rounds[0].reach, WARM_UP)
+        if questions.doubts_an_end:
+            return max(questions.positions_in_doubt)
+        if len(self._rounds) == 1:
+            return max(self._rounds[0].reach, WARM_UP)
         return None
 
     def _is_new(self, position: int) -> bool:
         """Whether only one round has come so far."""
-        kind = max(one.kind for one in self.rounds)
-        return sum(one.kind == kind and one.reach >= position for one in self.rounds) < 2
+        kind = max(one.kind for one in self._rounds)
+        return sum(one.kind == kind and one.reach >= position for one in self._rounds) < 2
 
     def _can_afford(self, position: int) -> bool:
-        longest = max(self.rounds, key=lambda one: (one.kind, one.reach))
-        starts = self._starts_by_round()
-        further = self._charge_for([*starts, starts[-1]]) - self._charge_for(starts)
-        return longest.seconds_until(position) + further < self._seconds_left()
+        longest = max(self._rounds, key=lambda one: (one.kind, one.reach))
+        cost = longest.seconds_until(position) + self._spending().charge_for_another_round()
+        return cost < self._seconds_left()
 
     def _can_get_much_further(self) -> bool:
-        furthest = max(pair.step_seconds for pair in self._pairs)
-        has_start_left = len(self._pairs) < _ROUNDS_BESIDE_BUDGET or self._limits.to_end
-        is_bounded = len(self._pairs) <= _MOST_ROUNDS
-        return has_start_left and is_bounded and self._seconds_left() > 2 * furthest + 1
+        """In a new round, which has to take the known steps again."""
+        if len(self._rounds) > _MOST_ROUNDS:
+            return False
+        if len(self._rounds) >= ROUNDS_WITH_CHEAP_STARTS and not self._limits.to_end:
+            return False
+        return self._seconds_left() > 2 * max(one.step_seconds for one in self._rounds) + 1
 
     def _has_first_share(self) -> bool:
-        pair = self._pairs[-1]
-        timed_steps = max(trace.steps for trace in pair.round.sides) - WARM_UP
+        last = self._rounds[-1]
+        timed_steps = max(trace.steps for trace in last.traces.values()) - WARM_UP
         if timed_steps < 1:
             return False
         if not self._is_function:
-            return pair.step_seconds > _FIRST_SHARE * self.budget
-        seconds = pair.round.before.seconds_between(WARM_UP, pair.round.before.steps)
+            return last.step_seconds > _FIRST_SHARE * self.budget
+        first = last.traces[0]
+        seconds = first.seconds_between(WARM_UP, first.steps)
         has_calls = timed_steps >= _CALLS and seconds > _LEAST_CALL_SECONDS
-        is_long = pair.step_seconds > min(2 * _MOST_CALL_SECONDS, self.budget / 3)
+        is_long = last.step_seconds > min(len(last.traces) * _MOST_CALL_SECONDS, self.budget / 3)
         return has_calls or is_long
 
     def _has_new_doubt(self) -> bool:
         if self.are_apart or time.monotonic() < self._next_look:
             return False
+        questions = self._ask_judge()
         self._next_look = time.monotonic() + _LOOK_SECONDS
-        findings = self._judge(self.rounds)
-        if findings.is_final:
+        if not questions.open_sides:
             return True
         if self._limits.to_end or not self._has_first_share():
             return False
-        position = self._position_to_repeat(findings)
+        position = self._position_to_repeat(questions)
         return position is not None and self._is_new(position)
 
     def _profile(self, kind: StepKind) -> None:
-        last = self._pairs[-1]
-        if last.can_be_profiled and last.round.kind == kind:
+        if any(trace.profiles for one in self._rounds for trace in one.traces.values()):
+            return
+        last = self._rounds[-1]
+        if last.can_be_profiled and last.kind == kind:
             self._play(last, Goal(position=0, profiles=True))
         else:
             self._play_new(Goal(WARM_UP, kind, profiles=True))
 
-    def _play_new(self, goal: Goal, findings: Findings | None = None) -> None:
-        for pair in self._pairs[-1:]:
-            pair.close()
-        company = Togetherness.START_TOGETHER
-        if self.are_apart or (findings and findings.wants_no_pauses):
-            company = Togetherness.APART
-        elif findings and findings.wants_timed_start:
-            company = Togetherness.START_IN_TURN
+    def _play_new(self, goal: Goal, questions: OpenQuestions | None = None) -> None:
+        questions = questions or OpenQuestions()
+        self._close_last()
         setup = dataclasses.replace(
             self._setup,
-            records_draws=bool(findings and findings.wants_draws and len(self._pairs) == 1),
+            records_draws=questions.wants_draws and len(self._rounds) == 1,
             counts_call_memory=self._setup.counts_call_memory
-            and (not self._pairs or bool(findings and findings.wants_call_memory)),
+            and (questions.wants_call_memory or not self._rounds),
         )
-        self._pairs.append(Pair(self._stage, setup, company))
-        self._confirms_an_end = bool(findings and findings.faulty)
-        self._play(self._pairs[-1], goal)
+        self._rounds.append(LiveRound(self._stage, self._sides, setup, self._how_near(questions)))
+        self._confirms_an_end = questions.doubts_an_end
+        self._play(self._rounds[-1], goal)
         self._confirms_an_end = False
 
-    def _play(self, pair: Pair, goal: Goal) -> None:
+    def _how_near(self, questions: OpenQuestions) -> Togetherness:
+        # An early end may come from a limit of time, which the pauses between turns use up too.
+        if self.are_apart or questions.doubts_an_end:
+            return Togetherness.APART
+        if questions.wants_timed_start:
+            return Togetherness.START_IN_TURN
+        return Togetherness.START_TOGETHER
+
+    def _play(self, live: LiveRound, goal: Goal) -> None:
         try:
-            pair.play(goal)
+            live.play(goal)
         except Crowded:
             self._were_crowded = True
-            self._pairs.pop().close()
-            self._lost_starts += pair.starts
+            self._rounds.pop().close()
+            self._lost_starts += live.starts
             self._play_new(goal)
         except KindsDiffer as difference:
             kinds = tuple(kind for kind in self._setup.kinds if kind <= difference.shared)
             self._setup = dataclasses.replace(self._setup, kinds=kinds)
-            pair.close()
-            self._pairs.clear()
-            self._play_new(Goal(is_enough=self._has_first_share))
+            live.close()
+            self._rounds.clear()
+            self._sides = list(range(len(self._stage.launches)))
+            self._play_first()
 
-    def _is_on_gpu(self) -> bool:
-        return any(trace.uses_gpu for one in self.rounds for trace in one.sides)
+    def _close_last(self) -> None:
+        if self._rounds:
+            self._rounds[-1].close()
 
-    def _starts_by_round(self) -> list[list[float]]:
-        """In seconds. A round has two where its sides started one after the other."""
-        first, *others = (pair.starts for pair in self._pairs)
-        return [[*self._lost_starts, *first], *others]
-
-    def _charge_for(self, starts_by_round: list[list[float]]) -> float:
-        """A slow start must leave time for steps, so the first few count only in part."""
-        share = _LARGE_STARTS_SHARE if self.are_apart or self._is_on_gpu() else _STARTS_SHARE
-        early = [seconds for one in starts_by_round[:_ROUNDS_BESIDE_BUDGET] for seconds in one]
-        late = [seconds for one in starts_by_round[_ROUNDS_BESIDE_BUDGET:] for seconds in one]
-        return min(sum(early[1:]), share * self.budget) + sum(late)
-
-    def _seconds_spent(self) -> float:
-        steps = sum(pair.step_seconds for pair in self._pairs)
-        return steps + self._charge_for(self._starts_by_round())
+    def _spending(self) -> Spending:
+        first, *others = (tuple(one.starts) for one in self._rounds)
+        return Spending(
+            self._limits,
+            sides=len(self._stage.launches),
+            is_on_gpu=any(one.uses_gpu for one in self._rounds),
+            are_apart=self.are_apart,
+            step_seconds=sum(one.step_seconds for one in self._rounds),
+            starts_by_round=((*self._lost_starts, *first), *others),
+        )
 
     def _seconds_left(self) -> float:
-        if self._confirms_an_end:
-            return math.inf
-        if self._limits.to_end and len(self._pairs) <= _ROUNDS_BESIDE_BUDGET:
-            return math.inf
-        return self.budget - self._seconds_spent()
+        return math.inf if self._confirms_an_end else self._spending().seconds_left
 
     def _tell(self) -> None:
-        known, left = [one for one in self._starts_by_round() if one], None
-        if known and not (self._limits.to_end or self._confirms_an_end):
-            # A start that is under way, or the second that is owed, will take as long as the last.
-            coming = [known[-1]] if len(known) < max(len(self._pairs), 2) else []
-            charged = self._charge_for(known + coming) - self._charge_for(known)
-            left = max(self._seconds_left() - charged, 0) + sum(map(sum, coming))
-        steps = max(trace.steps for trace in self._pairs[-1].round.sides)
-        self._progress(ScheduleState(len(self._pairs), steps, left))
+        left = None if self._confirms_an_end else self._spending().seconds_to_wait()
+        steps = max(trace.steps for trace in self._rounds[-1].traces.values())
+        self._progress(ScheduleState(len(self._rounds), steps, left))

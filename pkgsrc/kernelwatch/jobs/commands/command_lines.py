@@ -8,12 +8,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
+from kernelwatch.jobs.commands import variations
 from kernelwatch.project import user_files
 
 PYTHON = "python"  # as a first word, the side's interpreter
@@ -29,9 +30,12 @@ class Command:
     scripts: tuple[Path, ...] = ()  # the user's files that it names
     has_functions: bool = False
 
-    def calling(self, function: str) -> Command:
-        name = f"{self.name}.{function}"
-        return dataclasses.replace(self, name=name, words=(*self.words, function))
+    def with_values(self, values: Mapping[str, str]) -> Command:
+        """Of `--vary`. Each may be any word, even the script's name."""
+        if not values:
+            return self
+        words = _with_its_program(variations.filled(self.typed[1:], values))
+        return dataclasses.replace(self, words=tuple(words))
 
     def names_pyg_helpers(self) -> bool:
         """In its scripts, or in the neighbours that they import. A stack compiles them only so."""
@@ -63,8 +67,14 @@ def no_functions(path: Path) -> str:
     )
 
 
-def typed_command(typed: Sequence[str], *, may_be_installed: bool) -> Command:
-    """With `may_be_installed`, the sides are the user's own environments, with any packages."""
+def typed_command(
+    template: Sequence[str], values: Mapping[str, str], *, may_be_installed: bool
+) -> Command:
+    """`values` are the first side's, of `--vary`.
+
+    With `may_be_installed`, the sides are the user's own environments, with any packages.
+    """
+    typed = variations.filled(template, values)
     words = _with_its_program(typed)
     scripts = [Path(word) for word in typed if is_script(word)]
     name = Path(typed[0]).stem
@@ -74,7 +84,7 @@ def typed_command(typed: Sequence[str], *, may_be_installed: bool) -> Command:
         name = words[words.index("-m") + 1]
     if words[:2] == [PYTHON, "-m"]:
         scripts += _module_files(words[2:], may_be_installed=may_be_installed)
-    return Command(_name(name), tuple(words), ("--", *typed), tuple(map(_real, scripts)))
+    return Command(_name(name), tuple(words), ("--", *template), tuple(map(_real, scripts)))
 
 
 def _with_its_program(typed: Sequence[str]) -> list[str]:

@@ -16,12 +16,19 @@ from kernelwatch.reporting.text import counted, quantity
 from kernelwatch.results.operators import LineChange, OperatorChange
 from kernelwatch.results.traces import Round, Trace
 from kernelwatch.results.verdicts import Agreement, Comparison, Verdict
+from kernelwatch.watcher.messages import Subject
 
 _LEAKS = {Figure.LEAK: "step", Figure.CALL_LEAK: "call"}
 
 
 def benchmark_name(name: str, figure: Figure) -> str:
     return f"{name}.track_{figure.key}"
+
+
+def _output_shapes(trace: Trace) -> list[tuple[int, ...]]:
+    """Of the first that the model has given."""
+    observations = next(iter(trace.observations.values()), [])
+    return [one.summary.shape for one in observations if one.subject is Subject.OUTPUT][:1]
 
 
 @dataclass(frozen=True)
@@ -32,15 +39,16 @@ class Watched:
     rounds: Sequence[Round]
     findings: Findings
     cure_for: Callable[[str, str], str]  # for a failure, and the path that it is about
+    is_varied: bool = False
 
     def rows(self) -> list[Comparison]:
         """A failure has one row, whatever it has left unmeasured."""
         results = self.findings.results
         if self.findings.faulty:
-            return [self._of_failure(self.findings.faulty)]
+            return [self._failure_row(self.findings.faulty)]
         if results and results.agreement is Agreement.WRONG and self.findings.is_final:
             return [self._without_figures(Verdict.BROKEN, f"{results.agreement}: {results.note}")]
-        return [self._of_figure(*pair) for pair in self.findings.figures.items()]
+        return [self._figure_row(*pair) for pair in self.findings.figures.items()]
 
     def warnings(self) -> list[str]:
         found = []
@@ -54,7 +62,9 @@ class Watched:
                     f"{of_function}. Unless that is a cache which fills, a long run will run out."
                 )
         before, after = self.findings.longest.sides
-        if not self.findings.faulty and before.steps != after.steps:
+        if self.is_varied:
+            found += self._warnings_of_other_work()
+        elif not self.findings.faulty and before.steps != after.steps:
             first = min(before, after, key=lambda trace: trace.steps)
             if first.ending:
                 found.append(
@@ -64,7 +74,18 @@ class Watched:
                 )
         return found
 
-    def _of_figure(self, figure: Figure, found: Measured) -> Comparison:
+    def _warnings_of_other_work(self) -> list[str]:
+        before, after = self.findings.longest.sides
+        has_other_length = before.steps != after.steps and bool(before.ending or after.ending)
+        has_other_shapes = _output_shapes(before) != _output_shapes(after)
+        if Figure.STEP not in self.findings.figures or not (has_other_length or has_other_shapes):
+            return []
+        return [
+            f"A step of {self.labels[1]} may do more or less work than one of {self.labels[0]}, as"
+            " under another batch size. Add --to-end to compare the whole runs."
+        ]
+
+    def _figure_row(self, figure: Figure, found: Measured) -> Comparison:
         note, rose = found.note, (found.after or 0) > (found.before or 0)
         if figure in _LEAKS and found.verdict is Verdict.SLOWER:
             added = quantity((found.after or 0) - (found.before or 0), "bytes")
@@ -79,8 +100,16 @@ class Watched:
                 lines = causes.lines(self.findings.longest, rose=rose)
         results = self.findings.results
         return Comparison(
-            *(benchmark_name(self.name, figure), (), "1", figure.unit, found.verdict),
-            *(found.rounds, found.before, found.after, found.ratio, found.interval),
+            benchmark_name(self.name, figure),
+            (),
+            "1",
+            figure.unit,
+            found.verdict,
+            pairs=found.rounds,
+            before=found.before,
+            after=found.after,
+            ratio=found.ratio,
+            interval=found.interval,
             note=note,
             checked=results is not None and results.agreement is not Agreement.NOT_COMPARED,
             operators=operators,
@@ -88,7 +117,7 @@ class Watched:
             lines=lines,
         )
 
-    def _of_failure(self, faulty: Failure) -> Comparison:
+    def _failure_row(self, faulty: Failure) -> Comparison:
         before, after = faulty.round.sides
         of_before, of_after = f"before ({self.labels[0]})", f"after ({self.labels[1]})"
         match faulty.fault:

@@ -12,7 +12,8 @@ from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.containment.plan import Edits
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.commands.runs import Launch
-from kernelwatch.environments import activation, interpreter, runtime
+from kernelwatch.environments import activation, interpreter, moves, runtime
+from kernelwatch.environments.moves import Moves
 from kernelwatch.jobs.commands import command_lines
 from kernelwatch.jobs.commands.command_lines import Command
 from kernelwatch.jobs.commands.sides import CommandSide
@@ -29,33 +30,50 @@ _COMPILERS_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 @dataclass(frozen=True)
 class PreparedSide:
+    side: CommandSide
+    command: Command  # with the side's values
     python: Path
     env: Mapping[str, str]
     of_commit: Edits
     of_watcher: Edits
     caches: tuple[Path, ...]
 
-    def launch(self, command: Command) -> Launch:
-        words = list(command.words)
+    def launch(self, function: str = "") -> Launch:
+        """With `--script`, of one of the file's functions."""
+        words = [*self.command.words, function] if function else list(self.command.words)
         if words[0] == command_lines.PYTHON:
             words[0] = str(self.python)
         activated = tuple(activation.activated(self.python, words))
         return Launch(activated, self.env, self.of_commit | self.of_watcher, self.caches)
 
+    @property
+    def package_folders(self) -> list[str]:
+        """In the order in which its Python looks through them."""
+        own = self.env["PYTHONPATH"].split(os.pathsep)
+        return [*own, *activation.layout_of(self.python).module_folders]
+
+
+@dataclass(frozen=True)
+class Borrowing:
+    """What a side of a bisection takes from another."""
+
+    lender: PreparedSide
+    moves: Moves
+    installed: Sequence[Overlay]  # in place of what cannot be borrowed
+
 
 @dataclass(frozen=True)
 class PreparedPair:
-    before: CommandSide
-    after: CommandSide
     old: PreparedSide
     new: PreparedSide
 
     @property
     def labels(self) -> tuple[str, str]:
-        return self.before.label, self.after.label
+        return self.old.side.label, self.new.side.label
 
-    def launches(self, command: Command) -> tuple[Launch, Launch]:
-        return self.old.launch(command), self.new.launch(command)
+    @property
+    def is_varied(self) -> bool:
+        return self.old.side.values != self.new.side.values
 
     def files_that_differ(self) -> set[Path]:
         """Between their commits."""
@@ -84,25 +102,35 @@ class Preparer:
         self._sandbox, self._repository = sandbox, repository
         holds_a_helper = any(hold.library.module in libraries.PYG_HELPERS for hold in holds)
         self._needs_helpers = holds_a_helper or command.names_pyg_helpers()
-        self._history = AsvProject(
-            project, holds, compiles=self._needs_helpers, with_memray=command.has_functions
-        )
+        self._holds = holds
 
-    def prepare(self, side: CommandSide) -> PreparedSide:
+    def prepare(self, side: CommandSide, borrowing: Borrowing | None = None) -> PreparedSide:
         """It makes the side's stack if need be."""
-        ours = self._history.side(side.point)
+        holds = [*self._holds, *borrowing.installed] if borrowing else self._holds
+        history = AsvProject(
+            self._project,
+            holds,
+            compiles=self._needs_helpers,
+            with_memray=self._command.has_functions,
+        )
+        ours = history.side(side.point)
         env = activation.variables(ours.python, self._sandbox.new_folder())
         env |= {name: ours.env[name] for name in _PASSED_ON if name in ours.env}
         if os.environ.get("KERNELWATCH_THREADS"):
-            env |= {name: ours.env[name] for name in ours.env if name.endswith("_NUM_THREADS")}
+            env |= {name: ours.env[name] for name in ours.env if "_NUM_THREADS" in name}
         env.setdefault("PYTHONHASHSEED", "0")  # or else sets of names have another order each time
         modules = self._module_folders(side, ours.env["PYTHONPATH"])
         env[messages.PATH_VARIABLE] = os.pathsep.join(modules)
-        entries = [str(_startup_folder()), *modules, os.environ.get("PYTHONPATH", "")]
+        entries = [str(moves.startup_folder()), *modules, os.environ.get("PYTHONPATH", "")]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, entries))
-        caches = [*self._compilers_caches(env), *_bytecode_caches(ours.python, modules, env)]
+        pythons = [ours.python]
+        if borrowing:
+            env = borrowing.moves.applied_to(env)
+            pythons.append(borrowing.lender.python)
+        caches = [*self._compilers_caches(env), *_bytecode_caches(pythons, modules, env)]
         of_commit, of_watcher = self._edits_of_commit(side), self._edits_of_watcher(ours.python)
-        return PreparedSide(ours.python, env, of_commit, of_watcher, tuple(caches))
+        command = self._command.with_values(dict(side.values))
+        return PreparedSide(side, command, ours.python, env, of_commit, of_watcher, tuple(caches))
 
     def _module_folders(self, side: CommandSide, python_path: str) -> list[str]:
         """The watcher's, the held packages' and those of the code under test.
@@ -138,25 +166,24 @@ class Preparer:
         source = self._sandbox.new_folder() / path.name
         source.write_text(
             f"import os, sys; {messages.FOLDER_VARIABLE!r} in os.environ and"
-            f" (sys.path.append({str(_startup_folder())!a}),"
+            f" (sys.path.append({str(moves.startup_folder())!a}),"
             " __import__('_kernelwatch_startup'), sys.path.pop())\n"
         )
         return Edits({path: source})
 
 
-def _startup_folder() -> Path:
-    return runtime.package_dir("kernelwatch") / "watcher/startup"
-
-
-def _bytecode_caches(python: Path, modules: Sequence[str], env: dict[str, str]) -> list[Path]:
+def _bytecode_caches(
+    pythons: Sequence[Path], modules: Sequence[str], env: dict[str, str]
+) -> list[Path]:
     """Where the installer has compiled nothing, every start would compile torch anew."""
-    layout = activation.layout_of(python)
-    if layout.has_bytecode:
+    layouts = [activation.layout_of(python) for python in pythons]
+    if all(layout.has_bytecode for layout in layouts):
         return []
+    installed = dict.fromkeys(folder for layout in layouts for folder in layout.module_folders)
     env |= interpreter.bytecode_elsewhere()
     of_libraries = [
         folder
-        for folder in map(Path, [*layout.module_folders, *modules])
+        for folder in map(Path, [*installed, *modules])
         if not Path.cwd().is_relative_to(folder)
     ]
     caches = [Path(env["PYTHONPYCACHEPREFIX"], *folder.parts[1:]) for folder in of_libraries]

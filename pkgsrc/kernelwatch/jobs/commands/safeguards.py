@@ -55,7 +55,8 @@ def warnings_of_commits(pair: PreparedPair, watched: Sequence[Watched]) -> list[
     traces = [trace for one in watched for trace in one.findings.longest.sides]
     imported = {path for trace in traces if trace.origin for path in trace.origin.users_files}
     found = []
-    if pair.before.revision and pair.after.revision and not differing:
+    are_commits = pair.old.side.revision and pair.new.side.revision
+    if are_commits and not differing and not pair.is_varied:
         found.append("No tracked file differs between the two sides.")
     python_files = sorted(path for path in differing if path.suffix == ".py")
     has_failed = any(one.findings.faulty for one in watched)

@@ -14,7 +14,8 @@ from kernelwatch.jobs import bisection, checking
 from kernelwatch.project import release_names, releases, revisions, vcs
 from kernelwatch.project.releases import Overlay
 from kernelwatch.project.revisions import WORKING_TREE
-from kernelwatch.results import runs
+from kernelwatch.redaction import redacted_arguments
+from kernelwatch.results.verdicts import side_label
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,18 @@ class CommandSide:
     point: str  # the environment, as `History` knows it: a release, an interpreter or a commit
     revision: str | None = None  # a commit or WORKING_TREE, if the side is one
     axis: str | None = None  # of a release: the library whose release it is
+    values: tuple[tuple[str, str], ...] = ()  # that `--vary` has given it, by name
 
     @property
     def label(self) -> str:
-        return runs.short(self.name)
+        return side_label(self.name, self.shown_values)
+
+    @property
+    def shown_values(self) -> dict[str, str]:
+        words = redacted_arguments([f"{name}={value}" for name, value in self.values])
+        return {
+            name: word.partition("=")[2] for (name, _), word in zip(self.values, words, strict=True)
+        }
 
 
 class Resolver:
@@ -39,10 +48,10 @@ class Resolver:
 
     def side(self, name: str) -> CommandSide:
         if self.repository and name == WORKING_TREE:
-            return self._of_revision(WORKING_TREE, "working tree")
+            return self._side_at(WORKING_TREE, "working tree")
         if self.repository and (commit := revisions.commit_of(self.repository, name)):
             self._require_one_meaning(name)
-            return self._of_revision(commit, name)
+            return self._side_at(commit, name)
         try:
             point = self._history.resolve(name)
         except UserError as error:
@@ -56,22 +65,34 @@ class Resolver:
             return CommandSide(point, row.name, point, axis=row.axis)
         return CommandSide(checking.id_of(point), name, point)
 
-    def path_between(self, before: CommandSide, after: CommandSide) -> list[str]:
-        """The names of both, and of all that a bisection may try."""
+    def active_side(self) -> CommandSide:
+        """The user's files as they are, in the active environment. It needs no name."""
+        python = str(self._active_python())
+        return CommandSide(checking.id_of(python), "", python)
+
+    def path_between(self, before: CommandSide, after: CommandSide) -> list[str] | None:
+        """The names of both, and of all between. None unless a history alone leads between them."""
+        if before.values != after.values:
+            return None
         if self.repository and before.revision and after.revision:
             return revisions.between(self.repository, before.revision, after.revision)
+        if before.revision or after.revision:
+            return None
         return bisection.path_between(self._project, before.point, after.point)
 
-    def _of_revision(self, revision: str, name: str) -> CommandSide:
+    def _active_python(self) -> Path:
+        python = Path(self._python) if self._python else activation.active_python()
+        interpreter.require_measurable(python)
+        return python
+
+    def _side_at(self, revision: str, name: str) -> CommandSide:
         """A history builds its code under test from the commit, on its pinned stack."""
         assert self.repository
         if vcs.is_history(self._project):
             is_commit = revision != WORKING_TREE
             point = revision if is_commit else revisions.snapshot(self.repository)
         else:
-            python = Path(self._python) if self._python else activation.active_python()
-            interpreter.require_measurable(python)
-            point = str(python)
+            point = str(self._active_python())
         return CommandSide(revision, name, point, revision)
 
     def _require_one_meaning(self, name: str) -> None:

@@ -11,6 +11,8 @@ import os
 import sys
 import time
 
+import _kernelwatch_moves  # type: ignore[import-not-found]
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
@@ -67,7 +69,11 @@ def _watch(torch: Any) -> None:
         path = os.path.join(_FOLDER, f"crash-{time.time_ns()}.fatal")
         faulthandler.enable(os.open(path, os.O_WRONLY | os.O_CREAT), all_threads=False)
     torch.manual_seed(_seed())
-    hooks.install(_FOLDER, _COPY_ROOT, _after_import)
+    # A bisection's switches are set twice, since a library that is imported later may set them too.
+    _kernelwatch_moves.set_switches(torch)
+    hooks.install(
+        _FOLDER, _COPY_ROOT, _after_import, lambda: _kernelwatch_moves.set_switches(torch)
+    )
 
 
 def _restore_path() -> None:

@@ -3,7 +3,10 @@
 import os
 import sys
 
-import _kernelwatch_startup  # noqa: F401
+import _kernelwatch_moves  # type: ignore[import-not-found]
+
+if "KERNELWATCH_WATCHER" in os.environ:
+    import _kernelwatch_startup  # noqa: F401
 
 # The environment may have a module of this name too, which must still run.
 _folder = os.path.dirname(__file__)
@@ -16,3 +19,7 @@ except ModuleNotFoundError as error:
         raise
 finally:
     sys.modules.setdefault(__name__, _ours)
+# Again, in case that module has set them.
+_kernelwatch_moves.set_variables()
+if "torch" in sys.modules:
+    _kernelwatch_moves.set_switches(sys.modules["torch"])

@@ -1,11 +1,10 @@
 """One round: a start of each side, and the turns in which they take the same steps.
 
-A shared machine's speed changes within a second, so turns are short. The earlier side always leads.
+A shared machine's speed changes within a second, so turns are short. The first side always leads.
 """
 
 from __future__ import annotations
 
-import math
 import re
 import signal
 import time
@@ -14,19 +13,19 @@ from dataclasses import dataclass
 from enum import Enum
 
 from kernelwatch.containment.sandbox import Sandbox
+from kernelwatch.engine.commands import profiles
 from kernelwatch.engine.commands.runs import EARLY_STEPS, CommandRun, Launch, finish_turns
 from kernelwatch.measure import settings
 from kernelwatch.results.traces import Ending, EndKind, Round, Trace
-from kernelwatch.watcher.messages import NEVER, WARM_UP, Profiling, Setup, StepKind
+from kernelwatch.watcher.messages import NEVER, WARM_UP, Setup, StepKind
 
 _TURN_SECONDS = 0.1
 # What is queued on a GPU is awaited at each turn's end, and a worker's wait goes on in a pause.
 _LONG_TURN_SECONDS = 0.3
 _MARGIN = 1.25  # on the time that a turn is expected to take, lest the budget end within it
 _START_SECONDS = 900.0
-_LEAST_PATIENCE_SECONDS = 10.0  # with the later side, for what the earlier one has done
-_ALONE_SECONDS = 3.0  # for which the earlier side goes on after the later one's end
-_PROFILES, _PROFILE_SECONDS, _MOST_PROFILED_STEPS = 3, 0.005, 10
+_LEAST_PATIENCE_SECONDS = 10.0  # with a later side, for what the first one has done
+_ALONE_SECONDS = 3.0  # for which the first side goes on after the others' end
 _CROWDING = re.compile(
     r"out of memory|OutOfMemory|ALLOC_FAILED|MemoryError|can't allocate memory|NOT_INITIALIZED"
     r"|busy or unavailable|address already in use|EADDRINUSE|Could not set lock",
@@ -35,11 +34,11 @@ _CROWDING = re.compile(
 
 
 class Togetherness(Enum):
-    """How much of a round the two sides spend together."""
+    """How much of a round the sides spend together."""
 
     START_TOGETHER = "start together"
     START_IN_TURN = "start in turn"  # which takes longer, and times the start-up
-    APART = "apart"  # one ends before the other starts
+    APART = "apart"  # each ends before the next starts
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,11 @@ class Goal:
 
 
 class Crowded(Exception):
-    """A side has failed in a way that the other one may have caused, as by filling the GPU."""
+    """A side has failed in a way that the others may have caused, as by filling the GPU."""
 
 
 class KindsDiffer(Exception):
-    """One side shows a kind of step that the other lacks."""
+    """One side shows a kind of step that another lacks."""
 
     def __init__(self, shared: StepKind) -> None:
         self.shared = shared
@@ -69,29 +68,59 @@ class Stage:
     """What all rounds of a check share."""
 
     sandbox: Sandbox
-    launches: tuple[Launch, Launch]
+    launches: Sequence[Launch]
     seconds_left: Callable[[], float]
     tick: Callable[[], None]  # is called a few times a second
     saves_traces: bool = False
+    lengths_may_differ: bool = False  # as the user has varied something
 
 
-class Pair:
-    def __init__(self, stage: Stage, setup: Setup, company: Togetherness) -> None:
-        self._stage, self._setup, self._company = stage, setup, company
-        is_start_timed = company is not Togetherness.START_TOGETHER and not setup.records_draws
-        self.round = Round(Trace(), Trace(), is_start_timed)
+class LiveRound:
+    def __init__(
+        self, stage: Stage, sides: Sequence[int], setup: Setup, togetherness: Togetherness
+    ) -> None:
+        """`sides` are places among the stage's launches. The first is 0."""
+        self._stage, self._setup, self._togetherness = stage, setup, togetherness
+        self.traces = {side: Trace() for side in sides}
         self.was_crowded = False  # at its start, so that it went on apart
         self.can_go_on = True
         self.can_be_profiled = True  # it is paused between two turns
+        self._is_start_timed = (
+            togetherness is not Togetherness.START_TOGETHER and not setup.records_draws
+        )
         self._starts: list[float] = []
-        self._runs: list[CommandRun] = []
+        self._runs: dict[int, CommandRun] = {}
         self._finished_step_seconds = 0.0
         self._stepping_since: float | None = None
 
+    def between(self, before: int, after: int) -> Round:
+        return Round(self.traces[before], self.traces[after], self._is_start_timed)
+
+    @property
+    def kind(self) -> StepKind:
+        return min(trace.kind for trace in self._sound_traces())
+
+    @property
+    def reach(self) -> int:
+        """The last position at which some side can be compared with the first."""
+        return max(self.between(0, side).reach for side in self.traces if side != 0)
+
+    @property
+    def is_complete(self) -> bool:
+        return all(trace.ending for trace in self.traces.values())
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(trace.uses_gpu for trace in self.traces.values())
+
+    def seconds_until(self, position: int) -> float:
+        """That all sides together took after their start-up."""
+        return sum(trace.seconds_between(WARM_UP, position) for trace in self.traces.values())
+
     @property
     def starts(self) -> list[float]:
-        """The seconds of each. While one side runs apart, the other's are foreseen."""
-        return self._starts * 2 if self._leads_alone() else self._starts
+        """The seconds of each. While one side runs apart, those of the others are foreseen."""
+        return self._starts * len(self.traces) if self._leads_alone() else self._starts
 
     @property
     def step_seconds(self) -> float:
@@ -99,69 +128,71 @@ class Pair:
         if self._stepping_since is None:
             return self._finished_step_seconds
         running = time.monotonic() - self._stepping_since
-        return self._finished_step_seconds + running * (2 if self._leads_alone() else 1)
+        if self._leads_alone():
+            running *= len(self.traces)
+        return self._finished_step_seconds + running
 
     def _leads_alone(self) -> bool:
-        return self._company is Togetherness.APART and len(self._runs) == 1
+        return self._togetherness is Togetherness.APART and len(self._runs) == 1
+
+    def _sound_traces(self) -> list[Trace]:
+        """Of the sides that have not failed, or else of all."""
+        traces = list(self.traces.values())
+        return [trace for trace in traces if not _has_failed(trace)] or traces
 
     def play(self, goal: Goal) -> None:
         if not self._runs:
             self._start_round()
-        if self._company is Togetherness.APART:
+        if self._togetherness is Togetherness.APART:
             self._play_apart(goal)
         else:
-            self._take_turns(self._runs, goal)
-        if goal.profiles or self.round.is_complete:
+            self._take_turns(list(self._runs.values()), goal)
+        if goal.profiles or self.is_complete:
             self.can_go_on = self.can_be_profiled = False
 
     def close(self) -> None:
         self.can_go_on = self.can_be_profiled = False
-        for run in self._runs:
-            run.begin_to_close()  # a GPU's process takes a while to go, so they go side by side
-        for run in self._runs:
-            run.close()
+        _close_all(list(self._runs.values()))
 
     def _start_round(self) -> None:
-        """If only one side survives beside the other, it goes on, and the other follows apart."""
-        if self._company is Togetherness.START_TOGETHER:
-            self._start([0, 1])
-        else:
-            self._start([0])
-        if self._company is Togetherness.START_IN_TURN:
-            self._start([1])
-        survivors = [run for run in self._runs if run.is_alive]
-        endings = [run.trace.ending for run in self._runs if run.trace.ending]
-        if len(survivors) == 1 and any(map(_may_be_from_crowding, endings)):
-            self.was_crowded, self._company, self._runs = True, Togetherness.APART, survivors
-            self.round.is_start_timed = False
-            self._set_trace(self._side_without(survivors[0]), Trace())
+        sides = list(self.traces)
+        match self._togetherness:
+            case Togetherness.START_TOGETHER:
+                self._start(sides)
+            case Togetherness.START_IN_TURN:
+                for side in sides:
+                    self._start([side])
+            case Togetherness.APART:
+                self._start(sides[:1])
+        survivors = [side for side, run in self._runs.items() if run.is_alive]
+        if survivors and _are_crowded(list(self._runs.values())):
+            self._go_on_apart(survivors[0])
+
+    def _go_on_apart(self, survivor: int) -> None:
+        """Its start is not lost: it leads, and the others follow it one by one."""
+        self.was_crowded, self._togetherness = True, Togetherness.APART
+        self._is_start_timed = False
+        others = [side for side in self._runs if side != survivor]
+        _close_all([self._runs.pop(side) for side in others])
+        self.traces.update({side: Trace() for side in others})
 
     def _play_apart(self, goal: Goal) -> None:
-        (first,) = self._runs
-        self._take_turns([first], goal)
+        (leader,) = self._runs.values()
+        self._take_turns([leader], goal)
         self.close()
-        position = NEVER if first.trace.ending else first.trace.steps
-        second = self._start([self._side_without(first)])
-        self._take_turns(second, Goal(position, first.trace.kind, profiles=goal.profiles))
-        self.close()
+        position = NEVER if leader.trace.ending else leader.trace.steps
+        following = Goal(position, leader.trace.kind, profiles=goal.profiles)
+        for side in [side for side in self.traces if side not in self._runs]:
+            self._take_turns(self._start([side]), following)
+            self.close()
         self._require_one_kind()
 
-    def _side_without(self, run: CommandRun) -> int:
-        return 1 if run.trace is self.round.before else 0
-
-    def _set_trace(self, side: int, trace: Trace) -> None:
-        if side == 0:
-            self.round.before = trace
-        else:
-            self.round.after = trace
-
     def _start(self, sides: Sequence[int]) -> list[CommandRun]:
-        began, runs = time.monotonic(), []
+        began = time.monotonic()
         for side in sides:
             run = CommandRun(self._stage.sandbox, self._stage.launches[side], self._setup)
-            self._runs.append(run)
-            runs.append(run)
-            self._set_trace(side, run.trace)
+            self._runs[side], self.traces[side] = run, run.trace
+        runs = [self._runs[side] for side in sides]
         limit = settings.time_limit(_START_SECONDS)
         for run in finish_turns(runs, limit, self._stage.tick):
             run.give_up(limit)
@@ -182,19 +213,25 @@ class Pair:
             self._finished_step_seconds += time.monotonic() - (self._stepping_since or 0)
             self._stepping_since = None
         if goal.profiles and self.can_be_profiled:
-            self._profile(runs)
+            profiles.profile_in_turns(runs, self._stage.tick, saves_traces=self._stage.saves_traces)
 
     def _has_further_to_go(self, runs: Sequence[CommandRun], goal: Goal) -> bool:
-        endings = [run.trace.ending for run in runs if run.trace.ending]
-        if self._company is not Togetherness.APART and any(map(_may_be_from_crowding, endings)):
+        if self._togetherness is not Togetherness.APART and _are_crowded(runs):
             raise Crowded
         alive = [run for run in runs if run.is_alive]
-        if not alive or not all(ending.is_clean for ending in endings):
+        first, *later = self.traces.values()
+        sound = [trace for trace in later if not _has_failed(trace)]
+        if not alive or (len(runs) > 1 and (_has_failed(first) or not sound)):
             return False
-        before, after = self.round.sides
-        if after.ending:  # only to tell how much further the earlier side goes
-            return before.seconds_between(after.steps, before.steps) < _ALONE_SECONDS
-        return bool(before.ending) or not all(goal.is_reached_by(run) for run in alive)
+        if first.ending:
+            return True  # the others' ends are near
+        if all(trace.ending for trace in later):
+            # Where that is no fault, the first side's whole time is wanted. Else it goes on only to
+            # tell how much further it gets.
+            last_step = max(trace.steps for trace in later)
+            is_near = first.seconds_between(last_step, first.steps) < _ALONE_SECONDS
+            return is_near or self._stage.lengths_may_differ
+        return not all(goal.is_reached_by(run) for run in alive)
 
     def _take_turn(self, runs: Sequence[CommandRun], goal: Goal) -> bool:
         """Return False if the budget has ended it."""
@@ -235,30 +272,34 @@ class Pair:
 
     def _align_kinds(self, runs: Sequence[CommandRun]) -> None:
         """One side may need a few more backward passes before its optimizer's first step."""
-        lower = min(runs, key=lambda run: run.trace.kind)
-        if lower.is_alive and any(run.trace.kind > lower.trace.kind for run in runs):
-            further = 2 * lower.steps + 4 * EARLY_STEPS
-            self._advance(lower, further, settings.time_limit(_START_SECONDS))
+        for run in runs:
+            if run.is_alive and any(other.trace.kind > run.trace.kind for other in runs):
+                further = 2 * run.steps + 4 * EARLY_STEPS
+                self._advance(run, further, settings.time_limit(_START_SECONDS))
         if len(runs) > 1:
             self._require_one_kind()
 
     def _require_one_kind(self) -> None:
-        has_failed = any(one.ending and not one.ending.is_clean for one in self.round.sides)
-        if self.round.before.kind != self.round.after.kind and self.round.kind and not has_failed:
-            raise KindsDiffer(self.round.kind)
+        kinds = {trace.kind for trace in self.traces.values() if not _has_failed(trace)}
+        kinds.discard(StepKind.NONE)
+        if len(kinds) > 1:
+            raise KindsDiffer(min(kinds))
 
-    def _profile(self, runs: Sequence[CommandRun]) -> None:
-        step = max(run.trace.seconds_between(run.steps - 1, run.steps) for run in runs)
-        steps = min(math.ceil(_PROFILE_SECONDS / step), _MOST_PROFILED_STEPS)
-        kinds = [Profiling.OPERATORS] * (_PROFILES if step < 1 else 1)
-        for number, profiling in enumerate([*kinds, Profiling.LINES]):
-            saves_trace = self._stage.saves_traces and number == 0
-            for run in runs:
-                if run.is_alive:
-                    run.begin_turn(run.steps + steps, profiling, saves_trace=saves_trace)
-                    patience = 3 * _LEAST_PATIENCE_SECONDS + 10 * step
-                    if finish_turns([run], patience, self._stage.tick):
-                        run.close()
+
+def _close_all(runs: Sequence[CommandRun]) -> None:
+    for run in runs:
+        run.begin_to_close()  # a GPU's process takes a while to go, so they go side by side
+    for run in runs:
+        run.close()
+
+
+def _has_failed(trace: Trace) -> bool:
+    return trace.ending is not None and not trace.ending.is_clean
+
+
+def _are_crowded(runs: Sequence[CommandRun]) -> bool:
+    endings = [run.trace.ending for run in runs if run.trace.ending]
+    return len(runs) > 1 and any(map(_may_be_from_crowding, endings))
 
 
 def _steps_of_turn(runs: Sequence[CommandRun]) -> int:

@@ -6,7 +6,8 @@ import re
 
 from tabulate import tabulate
 
-from kernelwatch.reporting import check_reports, terminal
+from kernelwatch.reporting import explanations, terminal
+from kernelwatch.reporting.checks import cures, words
 from kernelwatch.results import runs
 from kernelwatch.results.verdicts import Agreement, Check, Comparison, Verdict
 
@@ -17,23 +18,24 @@ _LEAST_SHOWN = 1e4  # bytes
 
 def text(check: Check) -> str:
     said = [_note(case) for case in check.cases]
-    said += check_reports.explained(check)
+    said += explanations.explained(check)
     # A wrong result has its note already.
-    results = zip(check.results, check_reports.results(check), strict=True)
+    results = zip(check.results, words.results(check), strict=True)
     said += [line for one, line in results if one.ignored or one.agreement is not Agreement.WRONG]
-    said += check_reports.packages(check)
+    said += cures.differences(check)
     lines = [terminal.wrapped(line) for line in said if line]
     if check.tell_apart:
         lines.append(_continued(check.tell_apart))
     lines += [terminal.wrapped(f"Warning: {warning}") for warning in check.warnings]
     title = terminal.wrapped(f"{check.before.label} → {check.after.label}")
-    verdict = terminal.wrapped(f"Verdict: {check_reports.heading(check)}.")
-    return "\n\n".join(filter(None, [title, _table(check), "\n".join(lines), verdict]))
+    verdict = terminal.wrapped(f"Verdict: {words.heading(check)}.")
+    ending = "\n".join([verdict, *map(terminal.wrapped, cures.sentences(check))])
+    return "\n\n".join(filter(None, [title, _table(check), "\n".join(lines), ending]))
 
 
 def _table(check: Check) -> str:
     rows = [
-        [terminal.printable(cell) for cell in check_reports.row(case)[: len(_HEADERS)]]
+        [terminal.printable(cell) for cell in words.row(case)[: len(_HEADERS)]]
         for case in check.cases
         if _has_a_row(case)
     ]

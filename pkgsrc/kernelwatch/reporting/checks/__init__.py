@@ -1,0 +1,1 @@
+"""The answer of `kernelwatch check`: its sentences, for the terminal, Markdown and JUnit."""
