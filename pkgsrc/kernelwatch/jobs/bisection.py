@@ -46,7 +46,7 @@ def path_between(project: Path, before: str, after: str) -> list[str] | None:
     if not all(vcs.knows(project, point) for point in (before, after)):
         return None
     if before == after or not vcs.has(project, after, before):
-        raise UserError("--bisect needs the earlier of two commits first.")
+        raise UserError("--bisect between two commits needs the earlier one first.")
     span = ("--first-parent", "--ancestry-path", "--reverse", f"{before}..{after}")
     path, last = [before], vcs.tree_of(project, before)
     for commit in vcs.git(project, "rev-list", *span).split() or [after]:
