@@ -180,6 +180,8 @@ def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs(
 
 
 def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").write_text(published.to_json(dropout()[2]))
+    monkeypatch.setattr(published.new_history, "shipped", lambda name: tmp_path / "file")
     monkeypatch.chdir(tmp_path)
-    assert main(["regressions", "--from", "2.5.1", "--to", "2.7.1", "-b", "bernoulli"]) == 0
-    assert "1. The time of F.dropout(x, 0.5) rose" in capsys.readouterr().out
+    assert main(["regressions", "--from", "2.0", "--to", "2.2", "-b", "bernoulli"]) == 0
+    assert "1. The time of F.dropout(x, 0.5) rose 12×" in capsys.readouterr().out
