@@ -55,16 +55,20 @@ def redacted_arguments(arguments: Sequence[str]) -> list[str]:
 
 def _secrets_in(arguments: Sequence[str], at: int) -> list[str]:
     """Of `--token VALUE`, `--token=VALUE`, `db.password=VALUE`, and of a line for a shell."""
-    word, previous = arguments[at], arguments[at - 1] if at else ""
+    word = arguments[at]
+    previous = arguments[at - 1] if at else ""
     is_value = previous.startswith("-") and "=" not in previous and not word.startswith("--")
     if is_value and _is_secret_name(previous):
         return [word] if word else []
     name, _, value = word.partition("=")
     if value and " " not in name and _is_secret_name(name):
         return [value]
-    settings = (_SETTING.match(word, start.start()) for start in re.finditer(r"(?<![\w.-])", word))
-    named = [found[2] for found in settings if found and _is_secret_name(found[1])]
-    return named + [part for part in re.split(r"[\s=,:'\"]", word) if _KEY.fullmatch(part)]
+    secrets = []
+    for start_of_name in re.finditer(r"(?<![\w.-])", word):
+        setting = _SETTING.match(word, start_of_name.start())
+        if setting and _is_secret_name(setting[1]):
+            secrets.append(setting[2])
+    return secrets + [part for part in re.split(r"[\s=,:'\"]", word) if _KEY.fullmatch(part)]
 
 
 def _is_secret_name(name: str) -> bool:
@@ -74,14 +78,19 @@ def _is_secret_name(name: str) -> bool:
 
 def without_credentials(text: str) -> str:
     """The part of `redacted` that changes only addresses, and so leaves a file's syntax whole."""
-
-    text = _USER.sub(lambda part: _shown(part[0], part[0].strip(":").split(":", 1)[-1:]), text)
-    text = _QUERY.sub(lambda part: _shown(part[0], re.findall("=([^&]*)", part[0])), text)
+    text = _USER.sub(_user_part_to_show, text)
+    text = _QUERY.sub(_query_to_show, text)
     return _HEADER.sub(_HIDDEN, text)
 
 
-def _shown(part: str, secrets: list[str]) -> str:
-    return part if all(map(_VARIABLE.fullmatch, secrets)) else _HIDDEN
+def _user_part_to_show(match: re.Match[str]) -> str:
+    password_or_token = match[0].strip(":").split(":", 1)[-1]
+    return match[0] if _VARIABLE.fullmatch(password_or_token) else _HIDDEN
+
+
+def _query_to_show(match: re.Match[str]) -> str:
+    values = re.findall("=([^&]*)", match[0])
+    return match[0] if all(map(_VARIABLE.fullmatch, values)) else _HIDDEN
 
 
 def _without_values(text: str) -> str:

@@ -1,4 +1,4 @@
-"""How a command ends."""
+"""Turns a command's exceptions into a message and an exit status, with secrets taken out."""
 
 from __future__ import annotations
 

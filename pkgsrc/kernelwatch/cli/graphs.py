@@ -14,6 +14,7 @@ from kernelwatch.reporting import terminal
 
 if TYPE_CHECKING:
     from kernelwatch.graphfiles.graph import FileGraph
+    from kernelwatch.graphfiles.summary import Summary
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -65,10 +66,16 @@ def _inspect(options: Namespace) -> None:
     found = summary.summarise(read(options))
     if options.json:
         print(json.dumps(dataclasses.asdict(found), indent=1))
-        return
+    else:
+        terminal.print_lines(_summary_lines(found))
+
+
+def _summary_lines(found: Summary) -> list[str]:
     total = "overflows" if found.value_sum is None else f"is {found.value_sum:.12g}"
-    spread = "from {:g} to {:g}".format(*found.value_range) if found.weighted else "all 1"
+    least, most = found.value_range
+    spread = f"from {least:g} to {most:g}" if found.weighted else "all 1"
     symmetry = "symmetric" if found.symmetric else "not symmetric"
+    first_entries = [f"({row}, {col}) = {value:g}" for row, col, value in found.first_entries]
     facts = {
         "format": found.format,
         "shape": f"{found.rows:,} × {found.cols:,}, {symmetry} in structure",
@@ -76,11 +83,8 @@ def _inspect(options: Namespace) -> None:
         f" {found.self_loops:,} self loops",
         "values": f"{spread}; their sum {total}",
         "rows": f"{found.empty_rows:,} are empty; the longest has {found.longest_row:,} nonzeros",
-        "first": ", ".join(
-            f"({row}, {col}) = {value:g}" for row, col, value in found.first_entries
-        ),
+        "first": ", ".join(first_entries),
     }
-    lines = [f"{name:9}{fact}" for name, fact in facts.items()] + [
-        f"- {note}" for note in found.notes
-    ]
-    print(*map(terminal.printable, lines), sep="\n")
+    lines = [f"{name:9}{fact}" for name, fact in facts.items()]
+    lines += [f"- {note}" for note in found.notes]
+    return lines

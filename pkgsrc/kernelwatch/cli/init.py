@@ -31,41 +31,60 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _init(options: Namespace) -> None:
-    folder, chosen = options.folder, " -b example"
+    folder = options.folder
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} exists and is not a folder. Name a new one.")
     is_history = vcs.is_history(folder) and (folder / releases.FILE_NAME).exists()
-    is_new = not (options.workflows and is_history)
-    if is_new and folder.exists() and any(folder.iterdir()):
-        chosen = ""
-        terminal.print_lines(_told(adoption.adopt(folder, options.package, package_index.name_at)))
-    elif is_new:
+    if is_history and options.workflows:
+        _add_workflows(folder)
+        return
+    has_files = folder.exists() and any(folder.iterdir())
+    if has_files:
+        adopted = adoption.adopt(folder, options.package, package_index.name_at)
+        terminal.print_lines(_adoption_lines(adopted))
+    else:
         new_history.create(folder)
     if options.workflows:
-        print(*(f"Wrote {path}" for path in workflows.add(folder)), sep="\n")
-        if not workflows.has_source(folder):
-            print(
-                "A runner cannot reach the place that this kernelwatch was installed from. Add a"
-                f" line to {folder / workflows.SOURCE_FILE} with one that it can, such as"
-                " git+URL@COMMIT."
-            )
-        print("Commit them. On GitHub, let Pages deploy from Actions.")
+        _add_workflows(folder)
     else:
         print("`kernelwatch init DIR --workflows` adds GitHub workflows to it, at any time.")
-    if not is_new:
-        return
     try:
         explorer_scripts.fetch()
     except UserError as error:
         commands.announce(f"{error} `kernelwatch explorer` tries again.")
-    enter = f"cd {shlex.quote(str(folder))} && " * (folder != Path())
-    option = asv_conf.option(folder)
-    print(f"Next: {enter}asv run{option} HEAD{chosen} && asv publish{option}")
+    # A new history has all the built-in suites too, which are too slow for a first try.
+    print(f"Next: {_first_commands(folder, only_example=not has_files)}")
 
 
-def _told(adopted: adoption.Adopted) -> list[str]:
+def _add_workflows(folder: Path) -> None:
+    for path in workflows.add(folder):
+        print(f"Wrote {path}")
+    if not workflows.has_source(folder):
+        print(
+            "A runner cannot reach the place that this kernelwatch was installed from. Add a"
+            f" line to {folder / workflows.SOURCE_FILE} with one that it can, such as"
+            " git+URL@COMMIT."
+        )
+    print("Commit them. On GitHub, let Pages deploy from Actions.")
+
+
+def _first_commands(folder: Path, *, only_example: bool) -> str:
+    config = asv_conf.option(folder)
+    selection = " -b example" if only_example else ""
+    steps = [f"asv run{config} HEAD{selection}", f"asv publish{config}"]
+    if folder != Path():
+        steps.insert(0, f"cd {shlex.quote(str(folder))}")
+    return " && ".join(steps)
+
+
+def _adoption_lines(adopted: adoption.Adopted) -> list[str]:
     needed = adopted.dependencies
-    needs = ", ".join(needed.requirements) or ("none that could be read" if needed.gaps else "none")
+    if needed.requirements:
+        needs = ", ".join(needed.requirements)
+    elif needed.gaps:
+        needs = "none that could be read"
+    else:
+        needs = "none"
     lines = [
         f"It follows the package {adopted.subject}. Its dependencies beside torch: {needs}.",
         *needed.gaps,

@@ -18,5 +18,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _run(options: Namespace) -> None:
-    contents = (path.read_bytes() for path in (options.base, options.ours, options.theirs))
-    files.write_atomically(options.ours, asv_files.merged(*contents))
+    merged = asv_files.merged(
+        options.base.read_bytes(), options.ours.read_bytes(), options.theirs.read_bytes()
+    )
+    files.write_atomically(options.ours, merged)  # git takes the result from there

@@ -21,7 +21,8 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 def _run(options: Namespace) -> None:
     root = project.root()
     path = root / asv_conf.FILE_NAME
-    if _EARLIER_PLUGIN in (content := path.read_bytes()):
+    content = path.read_bytes()
+    if _EARLIER_PLUGIN in content:
         files.write_atomically(path, content.replace(_EARLIER_PLUGIN, _PLUGIN))
         print(f"{asv_conf.FILE_NAME} now names the plugin {_PLUGIN.decode()}. Commit it.")
     store.mend(project.results_dir(root))

@@ -1,4 +1,8 @@
-"""The command that a pack runs on its node."""
+"""The command line of a pack, the single file that `kernelwatch pack` makes for an offline machine.
+
+That machine is the node. The command measures the torch that is installed there, and writes the
+results into one file, the bundle, which `kernelwatch import` merges into the history.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,15 @@ from kernelwatch.system import commands, files
 
 
 def main(project: Path, arguments: Sequence[str]) -> int:
+    """`project` is the unpacked copy of the history's benchmarks and configuration."""
     checking = list(arguments[:1]) == ["check"]
+    own_arguments = arguments[1:] if checking else arguments
+    options = _parser(checking=checking).parse_args(own_arguments)
+    with commands.interrupted_by(signal.SIGTERM, signal.SIGUSR2):  # how a scheduler ends a job
+        return exit_status(lambda: _run(project, options, checking=checking))
+
+
+def _parser(*, checking: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Measure the torch that is installed here, and write one bundle.",
         epilog="With `check A B` first, compare two packed commits instead.",
@@ -59,16 +71,14 @@ def main(project: Path, arguments: Sequence[str]) -> int:
             help="an interpreter that stays, to pair times with (default: the measured one)",
         )
         add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
-    options = parser.parse_args(arguments[checking:])
-    with commands.interrupted_by(signal.SIGTERM, signal.SIGUSR2):  # how a scheduler ends a job
-        return exit_status(lambda: _run(project, options, checking=checking))
+    return parser
 
 
 def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
     output = options.output.absolute()
-    resumable = not checking and options.resume
-    # What a run of this folder wrote before, it will write again with more.
-    if output.exists() and not (resumable and (project / "results").exists()):
+    # A run that goes on writes its bundle again, with all that it had before and more.
+    is_resumed = not checking and options.resume and (project / "results").exists()
+    if output.exists() and not is_resumed:
         raise UserError(f"{output} exists. Move it, or name another file with -o.")
     files.require_writable(output)
     os.environ["KERNELWATCH_PYTHON"] = options.python
@@ -80,9 +90,10 @@ def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
         names, rows = (options.before, options.after), releases.load(project)
         options.release = [name for name in names if rows.find(name)]
         options.commit = [name for name in names if not rows.find(name)]
-    points = _points(project, packed, target, options)
+    points = _points_to_measure(project, packed, target, options)
     # A cluster's modules may provide torch through PYTHONPATH, which asv would drop.
-    path = [os.environ.get("PYTHONPATH"), _extensions(project, packed, target, options.compile)]
+    torch_sparse = _torch_sparse_folder(project, packed, target, options.compile)
+    path = [os.environ.get("PYTHONPATH"), torch_sparse]
     os.environ["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, path))
     try:
         if checking:
@@ -116,16 +127,18 @@ def _measure(project: Path, points: list[str], options: argparse.Namespace) -> i
             log.flush()
 
 
-def _points(
+def _points_to_measure(
     project: Path,
     packed: manifest.Manifest,
     target: interpreter.Interpreter,
     options: argparse.Namespace,
 ) -> list[str]:
+    """Commits' hashes and releases' ids. By default, the release that the node's torch is."""
     points = []
     for name in options.commit:
-        if not (commit := packed.find(name)):
-            known = ", ".join(f"{commit.name} ({commit.hash[:8]})" for commit in packed.commits)
+        commit = packed.find(name)
+        if not commit:
+            known = ", ".join(f"{one.name} ({one.hash[:8]})" for one in packed.commits)
             raise UserError(f"The commit {name} is not in this pack, which has: {known}.")
         points.append(commit.hash)
     rows = releases.load(project)
@@ -145,7 +158,7 @@ def _points(
     return points
 
 
-def _extensions(
+def _torch_sparse_folder(
     project: Path, packed: manifest.Manifest, target: interpreter.Interpreter, may_compile: bool
 ) -> str | None:
     """A folder with torch-sparse, if the interpreter lacks it and the pack can provide it."""

@@ -62,8 +62,9 @@ def _pack(options: Namespace) -> None:
     revisions = options.commit or ["HEAD"]
     root = project.root()
     libraries = [project.release(root, name) for name in options.library]
-    if whole := [row.name for row in libraries if not row.overlay]:
-        raise UserError(f"{whole[0]} is a whole stack. A pack measures the torch of its node.")
+    for row in libraries:
+        if not row.overlay:
+            raise UserError(f"{row.name} is a whole stack. A pack measures the torch of its node.")
     packing.pack(
         root,
         output,
@@ -73,10 +74,8 @@ def _pack(options: Namespace) -> None:
         libraries=libraries,
     )
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).")
-    print(
-        f"On the node, run: python {output.name}"
-        + "".join(f" --release {row.name}" for row in libraries)
-    )
+    release_options = "".join(f" --release {row.name}" for row in libraries)
+    print(f"On the node, run: python {output.name}{release_options}")
     pythons = ", ".join(sorted({memray_builds.HOST_PYTHON, *options.python}))
     print(f"It counts CPU memory on Python {pythons}; --python adds another.")
 

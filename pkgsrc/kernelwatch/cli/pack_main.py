@@ -1,4 +1,8 @@
-"""The `__main__.py` of a pack: unpack to a folder and run from there."""
+"""The `__main__.py` of the file that `kernelwatch pack` writes.
+
+It unpacks the file to a folder, since workers and compiled modules cannot run from a zip archive,
+and then hands over to `cli/node.py`. Until then it has only the standard library.
+"""
 
 import argparse
 import hashlib
@@ -17,9 +21,11 @@ def main() -> int:
         )
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--resume", type=Path)
-    if kept := parser.parse_known_args()[0].resume:
+    options, _ = parser.parse_known_args()
+    if options.resume:
         # A folder for each pack, so that nothing of another is taken up or overwritten.
-        return _run(kept.absolute() / hashlib.sha256(_ARCHIVE.read_bytes()).hexdigest()[:12])
+        digest = hashlib.sha256(_ARCHIVE.read_bytes()).hexdigest()[:12]
+        return _run(options.resume.absolute() / digest)
     with tempfile.TemporaryDirectory(prefix="kernelwatch-pack-") as scratch:
         return _run(Path(scratch))
 

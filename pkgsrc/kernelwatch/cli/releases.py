@@ -1,4 +1,4 @@
-"""`kernelwatch releases`: the rows of `releases.toml`."""
+"""`kernelwatch releases`: list the releases that `releases.toml` has, or add one to it."""
 
 from __future__ import annotations
 
@@ -29,15 +29,15 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 def _run(options: Namespace) -> None:
     root = project.root_or_stand_in()
-    rows: list[Release | None]
     if options.add:
-        rows = [_add(root, options.add, options.index)]
+        print(_add(root, options.add, options.index).name)
     elif options.add_newest:
-        rows = [new_rows.add_newest(root, options.index)]
+        if added := new_rows.add_newest(root, options.index):
+            print(added.name)
     else:
-        rows = [row for axis in releases.load(root).axes.values() for row in axis]
-    for row in filter(None, rows):
-        print(row.name)
+        for rows in releases.load(root).axes.values():
+            for row in rows:
+                print(row.name)
 
 
 def _add(root: Path, name: str, index: str | None) -> Release:

@@ -34,15 +34,13 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 def _spread(options: Namespace) -> None:
     from kernelwatch.jobs import slurm
 
-    root, chosen = project.root(), dict[str, object](_DEFAULTS)
-    for option in options.slurm:
-        key, given, value = option.lstrip("-").partition("=")
-        chosen[key] = value if given else True
+    root = project.root()
     if options.preset:
         os.environ["KERNELWATCH_PRESET"] = options.preset
     folder, tasks = slurm.plan(root, options.range, options.bench)
-    logs = slurm.run(folder, tasks, {key: value for key, value in chosen.items() if value != "no"})
-    results, changed, failed = project.results_dir(root), 0, 0
+    logs = slurm.run(folder, tasks, _sbatch_options(options.slurm))
+    results = project.results_dir(root)
+    changed = failed = 0
     for task, log in zip(tasks, logs, strict=True):
         try:
             changed += slurm.merge(root, results, task, log, replace=options.replace)
@@ -52,3 +50,12 @@ def _spread(options: Namespace) -> None:
     print(f"Imported {changed} results from {len(tasks) - failed} of {len(tasks)} jobs.")
     if failed:
         raise UserError(f"{failed} jobs were not imported.")
+
+
+def _sbatch_options(given: list[str]) -> dict[str, object]:
+    """`KEY` alone is a flag, and `KEY=no` takes one of the defaults away."""
+    chosen: dict[str, object] = dict(_DEFAULTS)
+    for option in given:
+        key, equals_sign, value = option.lstrip("-").partition("=")
+        chosen[key] = value if equals_sign else True
+    return {key: value for key, value in chosen.items() if value != "no"}

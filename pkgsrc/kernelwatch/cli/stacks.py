@@ -1,11 +1,16 @@
-"""`kernelwatch stacks`: list, make and remove the cached environments."""
+"""`kernelwatch stacks`: list, make and remove the cached environments.
+
+A stack is the virtual environment of one release of torch, with the libraries that go with it.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.cli import project
@@ -13,6 +18,16 @@ from kernelwatch.environments import extensions, interpreter, overlays, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.project import release_names, releases
 from kernelwatch.system import files
+
+
+@dataclass(frozen=True)
+class _ListedStack:
+    """Its fields are the keys of `--json`."""
+
+    release: str
+    folder: str
+    complete: bool
+    bytes: int
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -40,40 +55,44 @@ def _release_of(folder: Path) -> str:
 
 def _list(options: Namespace) -> None:
     rows = [
-        {
-            "release": _release_of(folder),
-            "folder": str(folder),
-            "complete": stacks.is_complete(folder),
-            "bytes": files.size_of(folder),
-        }
+        _ListedStack(
+            release=_release_of(folder),
+            folder=str(folder),
+            complete=stacks.is_complete(folder),
+            bytes=files.size_of(folder),
+        )
         for folder in stacks.cached()
     ]
     if options.json:
-        print(json.dumps(rows, indent=1))
+        print(json.dumps([dataclasses.asdict(row) for row in rows], indent=1))
         return
     for row in rows:
-        state = "ready" if row["complete"] else "half-made"
-        size = int(str(row["bytes"])) / 1e9
-        print(f"{row['release']:14} {state:10} {size:4.1f} GB  {row['folder']}")
+        state = "ready" if row.complete else "half-made"
+        print(f"{row.release:14} {state:10} {row.bytes / 1e9:4.1f} GB  {row.folder}")
     if not rows:
         print(f"No stacks in {stacks.stacks_dir()}.")
 
 
 def _create(options: Namespace) -> None:
     root = project.root_or_stand_in()
-    release = (
-        project.release(root, options.release) if options.release else releases.load(root).pinned
-    )
+    if options.release:
+        release = project.release(root, options.release)
+    else:
+        release = releases.load(root).pinned
     if release.interpreter:
         raise UserError(f"{release.name} is an interpreter of your own, and has no stack to make.")
     may_compile = stacks.compile_allowed()
-    if not options.here:
-        stack = stacks.Stack(release)
-        stack.create()
-        stack.add_extensions(may_compile=may_compile, retry=True)
-        if release.overlay:
-            overlays.folder_of(release.overlay, stack.python)
+    if options.here:
+        _install_here(release, may_compile=may_compile)
         return
+    stack = stacks.Stack(release)
+    stack.create()
+    stack.add_extensions(may_compile=may_compile, retry=True)
+    if release.overlay:
+        overlays.folder_of(release.overlay, stack.python)
+
+
+def _install_here(release: releases.Release, *, may_compile: bool) -> None:
     python = Path(sys.executable)
     stacks.install_packages(python, release)
     if release.extensions:
@@ -84,7 +103,7 @@ def _create(options: Namespace) -> None:
 
 def _remove(options: Namespace) -> None:
     cached = stacks.cached()
-    names = {wanted.name if (wanted := release_names.parse(n)) else n for n in options.releases}
+    names = {_full_name(name) for name in options.releases}
     if unknown := names - set(map(_release_of, cached)):
         raise UserError(
             f"No stack of {', '.join(sorted(unknown))}; `kernelwatch stacks` lists them."
@@ -97,3 +116,9 @@ def _remove(options: Namespace) -> None:
             stacks.remove(folder)
             print(f"Removed {folder}")
     stacks.drop_downloads()
+
+
+def _full_name(typed: str) -> str:
+    """Such as torch-2.5.1 for 2.5.1."""
+    wanted = release_names.parse(typed)
+    return wanted.name if wanted else typed

@@ -1,1 +1,1 @@
-"""What a point is measured in: stacks, compiled extensions and source builds."""
+"""Makes and caches the Python environments in which releases and commits are measured."""

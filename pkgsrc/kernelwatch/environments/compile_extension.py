@@ -27,11 +27,11 @@ def _join(modules: list[Any]) -> None:
     sources = sorted(paths, key=lambda path: (path.count(os.sep), path))
     for module in modules:
         module.sources = [_unit("empty.cpp", [])]
-    modules[0].sources = [
-        _unit(f"all_{suffix}.{suffix}", files)
-        for suffix in ("cpp", "cu")
-        if (files := [path for path in sources if path.endswith(f".{suffix}")])
-    ]
+    modules[0].sources = []
+    for suffix in ("cpp", "cu"):
+        files = [path for path in sources if path.endswith(f".{suffix}")]
+        if files:
+            modules[0].sources.append(_unit(f"all_{suffix}.{suffix}", files))
 
 
 def _unit(name: str, files: list[str]) -> str:

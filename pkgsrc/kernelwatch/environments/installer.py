@@ -1,4 +1,4 @@
-"""uv, under the user's pip settings, none of which it reads itself."""
+"""Installs packages with uv, translating the user's pip settings, which uv does not read."""
 
 from __future__ import annotations
 
@@ -66,14 +66,16 @@ class Places:
         place = os.path.expanduser(os.path.expandvars(place))
         if "://" in place and not place.partition("?")[0].endswith((".html", ".htm")):
             return cls(place, is_exclusive=True)
-        if not (address := _address(place)):
+        address = _address(place)
+        if not address:
             raise UserError(f"{place} is neither an address nor a file or folder on this machine.")
         is_wheel = place.endswith(".whl")
         return cls(links=[address.rpartition("/")[0] if is_wheel else address], is_exclusive=True)
 
     def __add__(self, other: Places) -> Places:
-        first, *others = [*filter(None, [self.index, other.index]), None]
-        extra = [*filter(None, others), *other.extra_indexes, *self.extra_indexes]
+        indexes = [index for index in (self.index, other.index) if index]
+        first = indexes[0] if indexes else None
+        extra = [*indexes[1:], *other.extra_indexes, *self.extra_indexes]
         return Places(first, extra, other.links + self.links)
 
 

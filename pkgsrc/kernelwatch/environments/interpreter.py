@@ -1,4 +1,4 @@
-"""What an interpreter really has."""
+"""Asks a Python interpreter, by running it, for its version, its torch and its packages."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import json
 import re
 import sys
@@ -29,12 +30,13 @@ def add(project: Path, wanted: Wanted) -> Release:
         if known := wanted.row_in(rows):
             return known
         if wanted.distribution == "torch":
-            table, fields = "release", _of_torch(wanted, rows)
+            table, fields = "release", _torch_fields(wanted, rows)
         else:
-            table, fields = "library", _of_library(wanted, rows)
+            table, fields = "library", _library_fields(wanted, rows)
         path = project / releases.FILE_NAME
         old = path.read_bytes()
-        text = "\n".join(["", "", f"[[{table}]]", *(f"{k} = {v}" for k, v in fields.items()), ""])
+        text = f"\n\n[[{table}]]\n"
+        text += "".join(f"{key} = {value}\n" for key, value in fields.items())
         newline = "\r\n" if b"\r\n" in old else "\n"
         files.write_atomically(path, old.rstrip() + text.replace("\n", newline).encode())
         try:
@@ -77,22 +79,29 @@ def _require_no_secret(index: str | None) -> None:
         )
 
 
-def _of_torch(wanted: Wanted, rows: Releases) -> dict[str, str]:
-    """The companions are those of the next later row, at no later versions than there."""
+def _torch_fields(wanted: Wanted, rows: Releases) -> dict[str, str]:
+    """The row's values, as TOML.
+
+    It gets the packages of the next later row, at no later versions than there. After the last row,
+    it gets that one's, at their newest.
+    """
     stacks = [row for row in rows.rows if not row.interpreter]
-    later = next((row for row in stacks if Version(row.torch) >= wanted.version), None)
-    model = later or (stacks[-1] if stacks else None)
-    version, python = _find(wanted, model.python if model else "3.11", any_python=True)
-    bounds = [
-        _bound(item, str(version), capped=bool(later)) for item in (model.packages if model else ())
-    ]
+    later = [row for row in stacks if Version(row.torch) >= wanted.version]
+    if later:
+        model = later[0]
+    elif stacks:
+        model = stacks[-1]
+    else:
+        model = Release(str(wanted.version), datetime.date.min, python="3.11")
+    version, python = _find(wanted, model.python, any_python=True)
+    bounds = [_bound(item, str(version), capped=bool(later)) for item in model.packages]
     fields = {
         "torch": json.dumps(str(version)),
         "date": str(package_index.first_upload("torch", version, python, _places(wanted))),
         "python": json.dumps(python),
         "packages": json.dumps(_resolve(wanted, version, python, bounds)),
-        "extensions": json.dumps(model.extensions if model else ()),
-        "disk_gb": f"{model.disk_gb if model else Release.disk_gb:g}",
+        "extensions": json.dumps(model.extensions),
+        "disk_gb": f"{model.disk_gb:g}",
     }
     if version != wanted.version:
         fields["label"] = json.dumps(wanted.version.local)
@@ -102,10 +111,13 @@ def _of_torch(wanted: Wanted, rows: Releases) -> dict[str, str]:
 
 
 def _bound(requirement: str, torch: str, *, capped: bool) -> str:
+    """Another row's pin, loosened to the versions that may go with this torch."""
     parsed, name = Requirement(requirement), releases.distribution_of(requirement)
     if parsed.url or any(limit.operator != "==" for limit in parsed.specifier):
         return requirement
-    limits = [f"<={pin.version.removesuffix('.*')}" for pin in parsed.specifier if capped]
+    limits = []
+    if capped:
+        limits = [f"<={pin.version.removesuffix('.*')}" for pin in parsed.specifier]
     if ceiling := compatibility.ceiling(name, torch):
         limits.append(f"<{ceiling}")
     extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
@@ -136,14 +148,18 @@ def _resolve(wanted: Wanted, version: Version, python: str, bounds: list[str]) -
     pins = dict(line.split("==") for line in resolved.splitlines() if "==" in line)
     pinned = [bound for bound in bounds if releases.distribution_of(bound) in pins]
     installed.require_versions(pinned, pins, python)
-    return [
-        f"{re.split('[<>=!~]', bound)[0]}=={pins[name]}" if name in pins else bound
-        for bound in bounds
-        for name in [releases.distribution_of(bound)]
-    ]
+    requirements = []
+    for bound in bounds:
+        name = releases.distribution_of(bound)
+        if name in pins:
+            name_with_extras = re.split("[<>=!~]", bound)[0]
+            requirements.append(f"{name_with_extras}=={pins[name]}")
+        else:
+            requirements.append(bound)
+    return requirements
 
 
-def _of_library(wanted: Wanted, rows: Releases) -> dict[str, str]:
+def _library_fields(wanted: Wanted, rows: Releases) -> dict[str, str]:
     stack = _stack_of_axis(wanted, rows)
     version, python = _find(wanted, stack.python or "3.11", any_python=False)
     fields = {
@@ -187,7 +203,10 @@ def _find(wanted: Wanted, python: str, *, any_python: bool) -> tuple[Version, st
     listing.require_complete()
     listings = package_index.versions_by_python(wanted.distribution, places)
     by_python = {other: listing.versions for other, listing in listings.items()}
-    fitting = {other: version for other, found in by_python.items() if (version := among(found))}
+    fitting = {}
+    for other, found in by_python.items():
+        if version := among(found):
+            fitting[other] = version
     if fitting and any_python:
         order = sorted(fitting, key=lambda other: abs(int(other[2:]) - int(python[2:])))
         for other in order:

@@ -1,6 +1,7 @@
-"""A folder that puts another version of one package in front of an interpreter's own.
+"""An overlay is a folder with another version of one package, for the front of `sys.path`.
 
-It holds that package, and what the interpreter lacks of its requirements.
+With it, a library's releases are measured in one environment. It holds that package, and those of
+its requirements that the environment lacks.
 """
 
 from __future__ import annotations

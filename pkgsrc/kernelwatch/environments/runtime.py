@@ -1,4 +1,8 @@
-"""What measuring one point takes: the environment, the code under test and the harness."""
+"""Prepares the interpreter and the variables with which one release or commit is measured.
+
+The module path is put together from three parts: today's kernelwatch (the harness), the code under
+test as it was at the commit, and any other versions of libraries (overlays).
+"""
 
 from __future__ import annotations
 
@@ -128,7 +132,7 @@ def prepare(
     """
     rows = releases.load(project)
     baseline = None if is_interpreter(point) else baselines.split(point)
-    release = rows.find(baseline[0] if baseline else point)
+    release = rows.find(baseline.stack if baseline else point)
     if release and any(hold.distribution == release.axis for hold in holds):
         raise UserError(
             f"{release.axis} cannot be held, since {release.name} is one of its releases. Hold the"
@@ -137,24 +141,30 @@ def prepare(
     path, env = [_harness(project / ".asv/harness")], user_files.environment(project)
     absent: _Absent = {}
     if vcs.is_history(project):
-        held_still = rows.tunedops if release or is_interpreter(point) else point
-        path += _code_under_test(project, baseline[1] if baseline else held_still, env, absent)
+        if baseline:
+            revision = baseline.revision
+        elif release or is_interpreter(point):
+            revision = rows.tunedops  # the code stays the same while the environment moves
+        else:
+            revision = point
+        path += _code_under_test(project, revision, env, absent)
     elif not is_interpreter(point):
         path.append(_installed_tunedops(project / ".asv/harness", env))
 
     if is_interpreter(point):
         stack = StackInUse(Path(point), os.environ.get("PYTHONPATH", ""))
-    elif baseline and baseline[0] in baselines.OWN_PYTHONS:
-        stack = _own_baseline(baselines.OWN_PYTHONS[baseline[0]])
+    elif baseline and baseline.stack in baselines.OWN_PYTHONS:
+        stack = _own_baseline(baselines.OWN_PYTHONS[baseline.stack])
     else:
-        row = rows.require(baseline[0]) if baseline else release or rows.pinned
+        row = rows.require(baseline.stack) if baseline else (release or rows.pinned)
         if row.label and (release or not own_python()):
             env["SDK_VERSION"] = row.label
         # A library's releases may be put over any torch, as on a node, which has only its own.
         labelled = bool(release and not baseline and not row.overlay)
         stack = stack_for(project, row, labelled=labelled, compiles=compiles)
     own = [release.overlay] if release and release.overlay else []
-    for overlay in [*(h for h in holds if not overlays.is_installed(h, stack.python)), *own]:
+    lacking = [hold for hold in holds if not overlays.is_installed(hold, stack.python)]
+    for overlay in [*lacking, *own]:
         path += _overlay(project, overlay, stack.python, holds, absent)
     watched = [*holds, *own]
     env[settings.WATCHED] = " ".join(overlay.library.module for overlay in watched)
@@ -169,7 +179,8 @@ def _code_under_test(
     package, path = releases.load(project).package, []
     if package != "tunedops":
         path.append(_installed_tunedops(project / ".asv/harness", env))
-    if not (tree := vcs.tree_of(project, revision)):
+    tree = vcs.tree_of(project, revision)
+    if not tree:
         reason = f"this repository has no {package} at {revision[:12]}"
         absent[package] = (Outcome.NOT_INSTALLED, reason)
         return path
@@ -185,7 +196,8 @@ def _code_under_test(
 
 
 def _own_baseline(variable: str) -> StackInUse:
-    if not (python := own_python(variable)):
+    python = own_python(variable)
+    if not python:
         raise UserError(f"{variable} is not set.")
     if variable == BASELINE_PYTHON:
         return StackInUse(python, os.environ.get(BASELINE_MODULES, ""), inherits_path=False)
@@ -224,7 +236,8 @@ def for_working_tree(project: Path) -> dict[str, str]:
 def for_advice(project: Path | None, python: str | None, scratch: Path) -> Runtime:
     """With the installed tunedops, and the project's own backends if there is a project."""
     if python:
-        if not (found := shutil.which(python)):
+        found = shutil.which(python)
+        if not found:
             raise UserError(f"--python is {python!r}, which is not a program.")
         stack = StackInUse(Path(found).absolute())
     elif not own_python() and importlib.util.find_spec("torch"):

@@ -42,7 +42,8 @@ def _export(project: Path, tree: str, destination: Path) -> None:
 
 
 def _compile(package: Path, remark: str, *options: str) -> None:
-    if not (script := package / "_build.py").exists():
+    script = package / "_build.py"
+    if not script.exists():
         return
     commands.announce(f"compiling the kernels of {package.name} {remark}")
     done = subprocess.run([sys.executable, "-I", script, *options], capture_output=True, text=True)

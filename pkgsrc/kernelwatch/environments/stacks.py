@@ -1,4 +1,4 @@
-"""One cached virtual environment for each row of `releases.toml`."""
+"""A stack is the cached virtual environment of one torch release in `releases.toml`."""
 
 from __future__ import annotations
 
@@ -84,7 +84,8 @@ class Stack:
                 return
             self.check_prerequisites()
             row = self.release
-            if is_complete(self.folder) and (wrong := self._mismatches()):
+            wrong = self._mismatches() if is_complete(self.folder) else []
+            if wrong:
                 commands.announce(f"the stack {row.stack_name} has {', and '.join(wrong)}")
             commands.announce(f"making the stack {row.stack_name} (up to {row.disk_gb:g} GB)")
             (self.folder / _MARKER).unlink(missing_ok=True)

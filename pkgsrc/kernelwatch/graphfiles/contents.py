@@ -128,7 +128,8 @@ def _is_text(column: Any) -> bool:
 
 
 def _is_time(column: Any, *, or_year: bool = False) -> bool:
-    return bool(matches(column[:1000], _TIME + f"|{_YEAR}" * or_year).all())
+    pattern = f"{_TIME}|{_YEAR}" if or_year else _TIME
+    return bool(matches(column[:1000], pattern).all())
 
 
 def _likeliest(columns: list[Any]) -> list[int]:
@@ -138,17 +139,18 @@ def _likeliest(columns: list[Any]) -> list[int]:
         del kept[0]
     if len(kept) > 2 and _has_relation_between(*(columns[at] for at in kept[:3])):
         del kept[1]
-    return kept[:2] + [
-        at for at in kept[2:3] if not _is_text(columns[at]) and not _is_time(columns[at])
-    ]
+    if len(kept) > 2 and not _is_text(columns[kept[2]]) and not _is_time(columns[kept[2]]):
+        return kept[:3]
+    return kept[:2]
 
 
 def _are_ends(columns: list[Any], used: list[int]) -> bool:
     """Among many columns, ids show by being many and by being shared. A matrix's are neither."""
     if len(columns) < 4:
         return True
-    sources, targets = (set(columns[at][:_SAMPLE].to_pylist()) for at in used[:2])
-    are_ids = all(_is_text(c) or matches(c, _WHOLE).all() for c in (columns[at] for at in used[:2]))
+    ends = [columns[at] for at in used[:2]]
+    sources, targets = (set(column[:_SAMPLE].to_pylist()) for column in ends)
+    are_ids = all(_is_text(column) or matches(column, _WHOLE).all() for column in ends)
     is_narrow = len(columns) < 5 or (bool(sources & targets) and len(columns[0]) > 2 * len(columns))
     return are_ids and is_narrow and len(sources | targets) > 2
 

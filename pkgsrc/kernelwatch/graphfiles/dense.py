@@ -24,16 +24,27 @@ def parse(table: TextTable, options: Options, notes: list[str]) -> FileGraph | N
     if not options.matrix and not may_be_square:
         return None
     first_row, first_column = table[0], table.columns[0].to_pylist()
-    top = not names and options.header is None and first_row[0] == ""
-    labels = (first_row if top else names or [])[1 - width :]
-    is_labelled = labels == first_column[top:]
-    left = is_labelled or top or bool(names and not names[0]) or len(names or "") == width - 1
-    left = left or not matches(table.columns[0], NUMBER).any()
-    if not (options.matrix or names or top or left):  # numbers as labels, on one side alone
-        top = len(table) == width + 1 and len(set(first_row)) == width
-        left = len(table) == width - 1 and len(set(first_column)) == len(table)
-    if left and labels and not is_labelled and sorted(labels) == sorted(first_column[top:]):
+    # Labels above the numbers are in the header, if there is one, or else in the first row.
+    has_label_row = not names and options.header is None and first_row[0] == ""
+    top_line = first_row if has_label_row else (names or [])
+    labels = top_line[1 - width :]
+    row_labels = first_column[1:] if has_label_row else first_column
+    is_labelled = labels == row_labels
+    lacks_first_name = bool(names and (not names[0] or len(names) == width - 1))
+    has_label_column = (
+        is_labelled
+        or has_label_row
+        or lacks_first_name
+        or not matches(table.columns[0], NUMBER).any()
+    )
+    if not (options.matrix or names or has_label_row or has_label_column):
+        # Numbers may be labels too, on one side alone.
+        has_label_row = len(table) == width + 1 and len(set(first_row)) == width
+        has_label_column = len(table) == width - 1 and len(set(first_column)) == len(table)
+    if has_label_column and labels and not is_labelled and sorted(labels) == sorted(row_labels):
         raise UserError("its rows and its columns are labelled in different orders. Sort both")
+    top = 1 if has_label_row else 0
+    left = 1 if has_label_column else 0
     body = [column[top:] for column in table.columns[left:]]
     if not options.matrix and (len(body) != len(body[0]) or not _has_numbers(body)):
         return None
@@ -46,8 +57,10 @@ def parse(table: TextTable, options: Options, notes: list[str]) -> FileGraph | N
             return None
         if width == 3:
             raise UserError("it could be a matrix or edges. Say which with --matrix or --no-matrix")
-    notes += ["its first row holds labels"] * bool(top or names)
-    notes += ["its first column holds labels"] * left
+    if has_label_row or names:
+        notes.append("its first row holds labels")
+    if has_label_column:
+        notes.append("its first column holds labels")
     return from_scipy(matrix, "a dense matrix", notes)
 
 

@@ -41,7 +41,8 @@ def from_text(
     del found
     if konect and options.bipartite is None:
         options = dataclasses.replace(options, bipartite=konect[1] == b"bip")
-    if not konect and (matrix := dense.parse(table, options, notes)):
+    matrix = None if konect else dense.parse(table, options, notes)
+    if matrix:
         return matrix
     table.names, table.states_weights = _names(table, options), bool(konect or is_mtx)
     if options.header is None and not konect:
@@ -65,7 +66,8 @@ def _edges(table: TextTable, options: Options, notes: list[str]) -> FileGraph:
     )
     if names and options.header is None and not is_number(names[used[0]]):
         repeats = pc.and_(*(pc.equal(columns[at], names[at]) for at in used[:2]))
-        if (row := pc.index(repeats, True).as_py()) >= 0:
+        row = pc.index(repeats, True).as_py()
+        if row >= 0:
             raise UserError(f"{table.where(row)} repeats the header. Remove it")
     bipartite = options.bipartite
     if bipartite is None:
@@ -102,10 +104,13 @@ def _require_sure_first_row(table: TextTable) -> None:
         if not roles.is_header(names) and len(names) < 5 and any(map(table.holds, words)):
             raise _header_or_not(f"the row above {line} could be an edge", False)
     elif len(table) > 3 and first == list("01234")[: len(first)]:
-        recurs = any(table.holds(field, 1) for field in first)
-        if pc.index(table.columns[2][1:], "2").as_py() < 0 if first[2:] else not recurs:
+        if len(first) > 2:
+            recurs = pc.index(table.columns[2][1:], "2").as_py() >= 0
+        else:
+            recurs = any(table.holds(field, 1) for field in first)
+        if not recurs:
             raise _header_or_not(f"{line} could be the header that pandas writes", True)
-    elif len(table) > 3 and tables.are_counts(first[: 2 + (first[0] == first[1])], len(table) - 1):
+    elif len(table) > 3 and tables.are_counts(_possible_counts(first), len(table) - 1):
         distinct = {one for column in table.columns[:2] for one in column[1:].unique().tolist()}
         stated = int(first[0])
         is_largest = all(not one.isdecimal() or int(one) <= stated for one in distinct)
@@ -116,8 +121,11 @@ def _require_sure_first_row(table: TextTable) -> None:
         raise _header_or_not(f"{line}, {shown(' '.join(first))}, could be an edge", is_wordy)
 
 
+def _possible_counts(row: list[str]) -> list[str]:
+    """Nodes and edges, or after two equal numbers: rows, columns and entries."""
+    return row[:3] if row[0] == row[1] else row[:2]
+
+
 def _header_or_not(doubt: str, is_likely: bool) -> UserError:
-    flags = ["--header", "--no-header"][:: 1 if is_likely else -1]
-    return UserError(
-        "{}. Say whether its first row is a header with {} or {}".format(doubt, *flags)
-    )
+    flags = "--header or --no-header" if is_likely else "--no-header or --header"
+    return UserError(f"{doubt}. Say whether its first row is a header with {flags}")

@@ -39,7 +39,8 @@ def nodes(
                 f"{table.where(row)} has the id {shown(distinct[code].as_py())}, {problem}"
             )
 
-        if (empty := matches(distinct, "^$")).any():
+        empty = matches(distinct, "^$")
+        if empty.any():
             raise complaint(empty, "which is empty. Mend it")
         numeric = matches(distinct, _NUMBER)
         if options.names or numeric[codes].mean() <= 0.5:
@@ -75,13 +76,16 @@ def _spelled_integers(distinct: Any, options: Options, complaint: Any) -> Indice
     grouped = matches(distinct, _GROUPED % "[.,]")
     if grouped.any() and not matches(distinct, r"[.,]000$").all():
         raise complaint(grouped, f"whose mark may separate thousands. {_AS_NAMES}")
-    if (broken := np.array([number != number.to_integral_value() for number in numbers])).any():
+    broken = np.array([number != number.to_integral_value() for number in numbers])
+    if broken.any():
         raise complaint(broken, f"which is no whole number. Check --columns; {_AS_NAMES}")
     # 1.23E+17 is what a spreadsheet leaves of a long id.
     rounded = np.array([int(number.as_tuple().exponent) > 0 for number in numbers])
-    if (lossy := rounded & (np.array([abs(number) for number in numbers]) >= 10**11)).any():
+    lossy = rounded & (np.array([abs(number) for number in numbers]) >= 10**11)
+    if lossy.any():
         raise complaint(lossy, f"whose last digits have been lost. {_AS_NAMES}")
-    if len(set(numbers)) < len(numbers) and (padded := matches(distinct, r"^0\d")).any():
+    padded = matches(distinct, r"^0\d")
+    if len(set(numbers)) < len(numbers) and padded.any():
         raise complaint(padded, f"and some ids differ only in leading zeros. {_AS_NAMES}")
     if options.keep_ids:
         return np.array([max(-1, min(int(number), MOST + 1)) for number in numbers], np.int64)
@@ -131,10 +135,13 @@ def weights(column: Any, where: Callable[[int], str], options: Options, notes: l
         other = "." if decimal == "," else ","
         grouped = rf"^[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{decimal}]\d*)?$"
         stray = points if decimal == "," else commas
-        if stray.any() and (stray := stray & ~matches(column, grouped)).any():
+        if stray.any():  # the other mark may only separate thousands
+            stray = stray & ~matches(column, grouped)
+        if stray.any():
             raise complaint(stray, f"which is no number with --decimal {decimal}")
         cleaned = pc.replace_substring(pc.replace_substring(cleaned, other, ""), ",", ".")
-        notes += ["weights have decimal commas"] * (decimal == ",")
+        if decimal == ",":
+            notes.append("weights have decimal commas")
     try:
         values: Values = np.asarray(pc.cast(cleaned, pa.float64()))
         bad = ~np.isfinite(values)

@@ -50,7 +50,8 @@ def require_size(nnz: int, shape: tuple[int, ...] = ()) -> None:
 
 
 def require_memory(needed: int) -> None:
-    if needed > (available := hardware.available_memory()):
+    available = hardware.available_memory()
+    if needed > available:
         raise UserError(
             f"reading it takes about {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB"
             " are available"

@@ -29,8 +29,9 @@ def parse(data: bytes) -> FileGraph:
     head = _COMMENTS_AND_SIZE.match(data, banner.end())
     assert head
     sparse = layout == "coordinate"
-    if not re.fullmatch(rb"\s*\d{1,30}(\s+\d{1,30}){%d}\s*" % (1 + sparse), head[1]):
-        line, needed = text.line_at(data, head.start(1)), "rows, columns" + ", entries" * sparse
+    sizes = ["rows", "columns", "entries"] if sparse else ["rows", "columns"]
+    if not re.fullmatch(rb"\s*\d{1,30}(\s+\d{1,30}){%d}\s*" % (len(sizes) - 1), head[1]):
+        line, needed = text.line_at(data, head.start(1)), ", ".join(sizes)
         raise UserError(f"line {line} should give its {needed}, and is {text.shown(head[1])}")
     height, width, *rest = map(int, head[1].split())
     nnz = rest[0] if sparse else height * width
@@ -44,7 +45,9 @@ def parse(data: bytes) -> FileGraph:
 
     # With empty lines in place of the head, SciPy's messages count lines as the file does.
     body = b"\n" * (text.line_at(data, head.end()) - 3) + data[head.end() :]
-    body = _checked(body, nnz, 2 * sparse + (field != "pattern"))
+    indices_each = 2 if sparse else 0
+    values_each = 0 if field == "pattern" else 1
+    body = _checked(body, nnz, indices_each + values_each)
     # As real: SciPy would cut 1.5 in an integer matrix down to 1.
     kind = f"{layout} {'pattern' if field == 'pattern' else 'real'} {symmetry}"
     start = f"%%MatrixMarket matrix {kind}\n".encode() + b" ".join(head[1].split()) + b"\n"
@@ -53,8 +56,10 @@ def parse(data: bytes) -> FileGraph:
     except (OverflowError, ValueError) as error:
         raise UserError(f"it is no valid Matrix Market file: {str(error).rstrip('.')}") from None
     notes = [f"{layout}, {field}, {symmetry}"]
-    notes += ["the other triangle is filled in"] * (symmetry != "general")
-    notes += ["its zeros are left out"] * (not sparse)
+    if symmetry != "general":
+        notes.append("the other triangle is filled in")
+    if not sparse:
+        notes.append("its zeros are left out")
     weighted = field != "pattern" or symmetry == "skew-symmetric"
     return from_scipy(matrix, "Matrix Market", notes, weighted=weighted)
 

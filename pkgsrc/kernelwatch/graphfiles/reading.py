@@ -31,8 +31,8 @@ def read(path: Path, options: Options = Options()) -> FileGraph:  # noqa: B008
         if options.unweighted and graph.values is not None:
             graph.values = None
             graph.notes.append("its values are ignored, as asked")
-        if graph.values is not None and not (finite := np.isfinite(graph.values)).all():
-            at = int(finite.argmin())
+        if graph.values is not None and not np.isfinite(graph.values).all():
+            at = int(np.isfinite(graph.values).argmin())
             raise UserError(
                 f"entry {at + 1:,} has the value {graph.values[at]}. --unweighted ignores values"
             )
@@ -52,7 +52,7 @@ def read(path: Path, options: Options = Options()) -> FileGraph:  # noqa: B008
 def _parse(path: Path, options: Options) -> FileGraph:
     data, gzipped = unpacking.content(path)
     foreign.refuse_binary(data)
-    notes = ["gzipped"] * gzipped
+    notes = ["gzipped"] if gzipped else []
     if data.startswith(b"PAR1"):
         return edge_lists.from_parquet(data, options, notes)
     if data.startswith(arrays.MAGIC):

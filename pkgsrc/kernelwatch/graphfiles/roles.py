@@ -121,19 +121,22 @@ def by_names(names: Sequence[str], counting: bool, advised: Sequence[int] | None
     """`counting` says whether the first column counts the rows; `advised` goes by the contents."""
     indexed = len(names) > 2 and bool(_INDEX.fullmatch(_plain(names[0])))
     indexed &= _plain(names[0]) != "row" or len(_matching(_SOURCE, names)) > 1
-    source, target = (
-        [at for at in _matching(p, names) if at >= indexed] for p in (_SOURCE, _TARGET)
-    )
+    first = 1 if indexed else 0  # the first column that is no index
+    width = len(names) - first
+    source = [at for at in _matching(_SOURCE, names) if at >= first]
+    target = [at for at in _matching(_TARGET, names) if at >= first]
     entities = _matching(_USER, names) + _matching(_ITEM, names)
-    aside = _matching(_WEIGHT, names) + _matching(_NO_END, names) * (len(names) - indexed > 2)
-    ends = [at for at in range(indexed, len(names)) if at not in aside]
+    aside = _matching(_WEIGHT, names)
+    if width > 2:
+        aside += _matching(_NO_END, names)
+    ends = [at for at in range(first, len(names)) if at not in aside]
     if len(source) == len(target) == 1:
         ends = source + target
     elif len(entities) == 2 and are_two_sets(names):
         ends = entities
     elif (
         len(ends) < 2
-        or len(ends) > 2 < len(names) - indexed - 1
+        or (len(ends) > 2 and width > 3)
         or (indexed and not counting and "id" in _plain(names[0]))
     ):
         likeliest = ends[:2] if len(ends) > 1 and (advised or len(names) < 6) else None
@@ -148,7 +151,7 @@ def by_names(names: Sequence[str], counting: bool, advised: Sequence[int] | None
     ends = ends[:2]
     rest = [
         at
-        for at in range(indexed, len(names))
+        for at in range(first, len(names))
         if at not in ends and at not in _matching(_NO_END, names)
     ]
     weights = [at for at in _matching(_WEIGHT, names) if at in rest]

@@ -77,7 +77,8 @@ def read(data: bytes, options: Options) -> Rows:
     fields, offsets = _split(lines, numbers, separator, has_quotes=b'"' in data)
     starts, lengths = offsets[:-1], np.diff(offsets)
     widths = lengths
-    if not (filled := np.asarray(pc.not_equal(fields, ""))).all():
+    filled = np.asarray(pc.not_equal(fields, ""))
+    if not filled.all():
         ends = np.maximum.reduceat(np.arange(1, len(filled) + 1) * filled, starts)
         widths = (ends - starts).clip(0)
     return Rows(fields, starts, lengths, widths, numbers, separator, comments)
@@ -144,12 +145,14 @@ def _separator(lines: list[str]) -> str:
         if 2 * sum(len(fields) > 1 for fields in parts) <= len(later):
             continue
         mixed = separator == "\t" and any(" " in field for fields in parts for field in fields)
-        has_decimal_commas = separator == "," and all(
-            len(fields) > 2
-            and is_number(fields[-1])
-            and all("," not in field or (is_number(field) and field[-1] != ",") for field in fields)
-            for fields in spaced
-        )
+        has_decimal_commas = separator == "," and all(map(_has_only_decimal_commas, spaced))
         all_numbers = all(is_number(field) for fields in spaced for field in fields)
         return SPACE if has_decimal_commas or (mixed and all_numbers) else separator
     return SPACE
+
+
+def _has_only_decimal_commas(fields: list[str]) -> bool:
+    """Whether a line that was split at spaces ends in a weight, with no comma outside a number."""
+    if len(fields) < 3 or not is_number(fields[-1]):
+        return False
+    return all(is_number(field) and field[-1] != "," for field in fields if "," in field)

@@ -69,11 +69,9 @@ def from_rows(rows: Rows, options: Options, notes: list[str]) -> TextTable:
             f"{rows.quoted(len(head) - 1)} has one field, and an edge needs two. If another sign"
             " separates them, name it with --delimiter"
         )
-    numeric = [
-        2 * sum(is_number("".join(row[at : at + 1])) for row in later) > len(later)
-        and not (options.names and at < 2)
-        for at in range(width)
-    ]
+    numeric = [_is_mostly_numbers(later, at) for at in range(width)]
+    if options.names:
+        numeric[:2] = [False, False]
     start, header = _start(head, numeric, rows.separator, options)
     if start == len(rows):
         raise UserError("it holds a header and no edges")
@@ -88,20 +86,33 @@ def from_rows(rows: Rows, options: Options, notes: list[str]) -> TextTable:
     columns = [rows.fields.take(rows.starts[start:] + at) for at in range(width)]
     table = TextTable(columns, header or _commented_header(rows, start, width), rows.lines[start:])
     table.is_counted = [str(len(table))] in head[:start]
-    for at, row in enumerate(head[: start - bool(header)]):
+    titles = head[: start - 1] if header else head[:start]
+    for at, row in enumerate(titles):
         could_be_an_edge = rows.lengths[at] > 1 and all(map(table.holds, row[:2]))
         if could_be_an_edge and not table.names:
             raise UserError(f"{rows.quoted(at)} is neither a whole edge nor a title. Mend it")
         notes.append(f"{rows.quoted(at)} is skipped as a title")
-    for line, comment in rows.comments[:SAMPLE] if options.comments is None else ():
+    if options.comments is None:
+        _require_no_edge_as_comment(rows, width, has_numeric_ids=all(numeric[:2]))
+    return table
+
+
+def _is_mostly_numbers(sample: list[list[str]], column: int) -> bool:
+    numbers = [row for row in sample if column < len(row) and is_number(row[column])]
+    return 2 * len(numbers) > len(sample)
+
+
+def _require_no_edge_as_comment(rows: Rows, width: int, *, has_numeric_ids: bool) -> None:
+    """A hashtag, or a spreadsheet's #N/A, starts as a comment does."""
+    start_of_edge = _ERROR_CELL if has_numeric_ids else _TAG
+    for line, comment in rows.comments[:SAMPLE]:
         row = split(comment[:1000], rows.separator)
         is_edge = len(row) == width and not roles.is_header(row)
-        if is_edge and re.match(_ERROR_CELL if all(numeric[:2]) else _TAG, comment):
+        if is_edge and re.match(start_of_edge, comment):
             raise UserError(
                 f"line {line}, {shown(comment)}, could be a comment or an edge. Say which with"
                 f" --comments '{comment[:1]}' or --comments none"
             )
-    return table
 
 
 def are_counts(row: list[str], edges: int) -> bool:
@@ -117,9 +128,8 @@ def _start(
         return int(options.header), head[0] if options.header else None
     width, above = len(numeric), head[: _MOST_TITLES if options.skip_lines is None else 1]
 
-    numbered = list(
-        map(str, range(width - 1))
-    )  # as pandas heads a frame's columns, after its index
+    # As pandas heads a frame's columns, after its index.
+    numbered = [str(number) for number in range(width - 1)]
     frames = [["", *numbered], numbered] if width > 3 or not numeric[1] else [["", *numbered]]
 
     def has_numbers(row: list[str]) -> bool:
@@ -148,7 +158,11 @@ def _start(
     last = head[start - 1] if 0 < start <= len(above) else []
     is_header = any(numeric) and len(last) in (width, max(2, width - 1)) and not has_numbers(last)
     is_header &= len(last) == width or all(numeric[1:])
-    return (start, last) if is_header else (start * (options.skip_lines is None), None)
+    if is_header:
+        return start, last
+    if options.skip_lines is not None:  # the user has said where the titles end
+        return 0, None
+    return start, None
 
 
 def _commented_header(rows: Rows, start: int, width: int) -> list[str] | None:
@@ -160,10 +174,15 @@ def _commented_header(rows: Rows, start: int, width: int) -> list[str] | None:
 
 def _require_no_lists(head: list[list[str]], width: int) -> None:
     """Each line starts with another node, and their lengths vary."""
-    lists = [[field.rstrip(":,") for field in row] for row in head if row]
+    lists = []
+    for row in filter(None, head):
+        lists.append([field.rstrip(":,") for field in row])
     heads, varying = {row[0] for row in lists}, sum(len(row) != width for row in lists[1:])
-    numeric = all(field.isdecimal() for row in lists for field in row)
-    if len(heads) == len(lists) > 3 - numeric and 3 * varying > len(lists) - 1 + (not numeric):
+    if all(field.isdecimal() for row in lists for field in row):
+        is_uneven = len(lists) > 2 and 3 * varying >= len(lists)
+    else:  # words may be a title, so it takes more
+        is_uneven = len(lists) > 3 and 3 * varying > len(lists)
+    if len(heads) == len(lists) and is_uneven:
         others = {field for row in lists for field in row[1:]}
         is_whole = len(head) < SAMPLE and 5 * len(others - heads) > len(others)
         kinds = ADJACENCY[::-1] if is_whole or any(f[0] in f[1:] for f in lists) else ADJACENCY

@@ -1,4 +1,8 @@
-"""One file that holds all a node needs to measure without a network or git."""
+"""Writes a pack: one file with all that a machine needs to measure without a network or git.
+
+It is a zip archive that Python runs. `project/` in it stands in for the history, and `site/` holds
+kernelwatch, asv and what they import. `cli/node.py` is its command line.
+"""
 
 from __future__ import annotations
 
@@ -44,28 +48,17 @@ def pack(
 ) -> None:
     """memray and the overlays of `libraries` are for this Python and `pythons`, such as "3.12"."""
     rows = releases.load(project)
-    commits = [_describe(project, revision) for revision in revisions]
+    commits = [_packed_commit(project, revision) for revision in revisions]
     baseline = baselines.commit(project)
     # A shallow clone may lack these two, whose code is then recorded as missing.
     for revision in (rows.tunedops, baseline):
         if vcs.git_object(project, f"{revision}^{{commit}}"):
-            commits.append(_describe(project, revision))
+            commits.append(_packed_commit(project, revision))
     sources = list(rows.pinned.extensions) if with_sources else []
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pack")
         packed = root / "project"
-        folder = asv_conf.load(project).benchmark_dir
-        shutil.copytree(project / folder, packed / folder, ignore=_NO_CACHES)
-        sources_of = {
-            asv_conf.FILE_NAME: asv_conf.path_in(project),
-            releases.FILE_NAME: project / releases.FILE_NAME,
-        }
-        for name, path in sources_of.items():  # a node asks no index
-            text = path.read_text(encoding="utf-8-sig")
-            (packed / name).write_text(without_credentials(text), encoding="utf-8")
-        if (project / accepted.FILE_NAME).exists():
-            shutil.copy(project / accepted.FILE_NAME, packed)
-        user_files.pack(project, packed)
+        _copy_benchmarks_and_configuration(project, packed)
         manifest.Manifest(commits, sources, baseline).write(packed)
         for version in {memray_builds.HOST_PYTHON, *pythons}:
             memray = memray_builds.for_version(version)
@@ -91,6 +84,22 @@ def pack(
         files.write_atomically(output, archive.read_bytes())
 
 
+def _copy_benchmarks_and_configuration(project: Path, packed: Path) -> None:
+    folder = asv_conf.load(project).benchmark_dir
+    shutil.copytree(project / folder, packed / folder, ignore=_NO_CACHES)
+    configuration = {
+        asv_conf.FILE_NAME: asv_conf.path_in(project),
+        releases.FILE_NAME: project / releases.FILE_NAME,
+    }
+    for name, path in configuration.items():
+        # A node asks no index, and so needs none of their passwords.
+        text = without_credentials(path.read_text(encoding="utf-8-sig"))
+        (packed / name).write_text(text, encoding="utf-8")
+    if (project / accepted.FILE_NAME).exists():
+        shutil.copy(project / accepted.FILE_NAME, packed)
+    user_files.pack(project, packed)
+
+
 def _copy_overlay(project: Path, row: Release, python: str, packed: Path) -> None:
     assert row.overlay
     stack = runtime.stack_for(project, row, compiles=False).python
@@ -102,7 +111,7 @@ def _copy_overlay(project: Path, row: Release, python: str, packed: Path) -> Non
     shutil.copytree(folder, packed / overlays.PACKED / row.name / python, ignore=_NO_CACHES)
 
 
-def _describe(project: Path, revision: str) -> manifest.PackedCommit:
+def _packed_commit(project: Path, revision: str) -> manifest.PackedCommit:
     commit = vcs.git_object(project, f"{revision}^{{commit}}")
     if not commit:
         raise UserError(f"{revision} is not a commit of this repository.")

@@ -1,4 +1,8 @@
-"""Releases and suites as a Slurm job array. Each job runs a pack and leaves a bundle."""
+"""Measures on a Slurm cluster, with one job of an array for each point and file of benchmarks.
+
+A node may have no network and no git. So each job runs a pack (see `packing.py`) and leaves its
+results in one file, a bundle. The login node waits for the jobs, and merges their bundles.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +60,8 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Run this on a Slurm cluster's login node.")
     history = AsvProject(project)
-    points = list(dict.fromkeys(point for spec in ranges for point in history.resolve_range(spec)))
+    named = [point for spec in ranges for point in history.resolve_range(spec)]
+    points = list(dict.fromkeys(named))
     rows = releases.load(project)
     if not points:
         raise UserError(f"{' '.join(ranges)} holds no commit or release.")
@@ -83,19 +88,24 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
     tasks = []
     for point in points:
         release = rows.find(point)
-        name, axis = (release.name, "--release") if release else (point, "--commit")
+        if release:
+            option, name, short_name = "--release", release.name, release.name
+        else:
+            option, name, short_name = "--commit", point, point[:8]
         stack = runtime.stack_for(project, release or rows.pinned)
         env = {**baseline, "PYTHONPATH": _modules(stack), runtime.NO_TORCH_SPARSE: stack.lacking}
         benchmarks = (case.targets[0].benchmark for case in using(cases, release))
         for suite in sorted({benchmark.partition(".")[0] for benchmark in benchmarks}):
             bundle = folder / f"{name[:24]}-{point[:8]}-{suite}.json"
-            chosen = [rf"--bench=^(?={re.escape(suite)}\.).*(?:{p})" for p in patterns or [""]]
-            command = [sys.executable, folder / "node.pyz", "--python", stack.python, axis, name]
-            arguments = list(map(str, [*command, *chosen, "-o", bundle]))
-            tasks.append(
-                Task(f"{suite} at {name if release else name[:8]}", arguments, env, bundle)
-            )
+            command = [sys.executable, str(folder / "node.pyz"), "--python", str(stack.python)]
+            command += [option, name, *_bench_options(suite, patterns), "-o", str(bundle)]
+            tasks.append(Task(f"{suite} at {short_name}", command, env, bundle))
     return folder, tasks
+
+
+def _bench_options(suite: str, patterns: Sequence[str]) -> list[str]:
+    """They select what the user's patterns do, but only within this file of benchmarks."""
+    return [rf"--bench=^(?={re.escape(suite)}\.).*(?:{pattern})" for pattern in patterns or [""]]
 
 
 def _modules(stack: runtime.StackInUse) -> str:
@@ -152,7 +162,8 @@ def _ask(program: str, arguments: list[str], purpose: str) -> str:
 
 def _wait(array: str, where: list[str], total: int, folder: Path) -> None:
     """By squeue: submitit asks sacct, which a cluster without accounting lacks."""
-    pause, reported = float(_POLL_SECONDS[0]), total
+    first_pause, longest_pause = _POLL_SECONDS
+    pause, reported = float(first_pause), total
     failing_since = None
     while True:
         try:
@@ -172,12 +183,14 @@ def _wait(array: str, where: list[str], total: int, folder: Path) -> None:
             if not left:
                 return
             if left != reported:
-                commands.announce(f"{total - (reported := left)} of {total} jobs have ended")
+                commands.announce(f"{total - left} of {total} jobs have ended")
+                reported = left
         time.sleep(pause)
-        pause = min(pause * 1.05, _POLL_SECONDS[1])
+        pause = min(pause * 1.05, longest_pause)
 
 
 def merge(project: Path, results: Path, task: Task, log: Path, *, replace: bool) -> int:
+    """Import one job's bundle. Return the number of results that were new."""
     if not task.bundle.exists():
         raise UserError(f"it left no bundle. See {log}")
     try:

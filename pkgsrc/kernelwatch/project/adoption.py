@@ -1,4 +1,4 @@
-"""A history inside a repository that exists. No file of the user's is changed."""
+"""`kernelwatch init` in a user's repository: adds a history's files, and changes no other."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
     needed = dependencies.repository_dependencies(folder, name_at)
     theirs = asv_conf.read_as_it_is(folder) if (folder / asv_conf.FILE_NAME).exists() else None
     conf = new_history.configuration(name) | {
-        "results_dir": _free(folder, "results"),
-        "html_dir": _free(folder, ".asv/html" if theirs is None else ".asv/site"),
-        "benchmark_dir": _free(folder, "benchmarks"),
+        "results_dir": _unused_folder(folder, "results"),
+        "html_dir": _unused_folder(folder, ".asv/html" if theirs is None else ".asv/site"),
+        "benchmark_dir": _unused_folder(folder, "benchmarks"),
     }
     texts = {
         releases.FILE_NAME: _with_packages(new_history.rows_for(subject), needed.requirements),
@@ -66,11 +66,13 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
         files.write_atomically(path, text.encode())
     their_results = None if theirs is None else theirs.get("results_dir", "results")
     rows = releases.load(folder).rows
-    pinned = [one for one in needed.requirements if any(one not in row.packages for row in rows)]
+    in_every_row = set.intersection(*(set(row.packages) for row in rows))
+    pinned = [one for one in needed.requirements if one not in in_every_row]
     return Adopted(subject, needed, pinned, list(new), their_results)
 
 
-def _free(folder: Path, name: str) -> str:
+def _unused_folder(folder: Path, name: str) -> str:
+    """`name`, or where the user has that already, the same with `kernelwatch_` before it."""
     own = Path(name).with_name(f"kernelwatch_{Path(name).name}")
     is_taken = (folder / name).exists()
     if name == "results":  # asv's default, and one that a training's outputs often have

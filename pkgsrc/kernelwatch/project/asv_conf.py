@@ -1,4 +1,4 @@
-"""`asv.conf.json`, of which asv checks no value."""
+"""Finds and reads `asv.conf.json`, and checks its values, which asv itself does not."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def path_in(project: Path) -> Path:
 
 def option(project: Path) -> str:
     """What asv's commands need, with a space before it."""
-    return f" --config {BESIDE_ANOTHER}" * (project / BESIDE_ANOTHER).exists()
+    return f" --config {BESIDE_ANOTHER}" if (project / BESIDE_ANOTHER).exists() else ""
 
 
 def read_as_it_is(project: Path) -> dict[str, Any]:
@@ -44,7 +44,8 @@ def load(project: Path) -> Any:
 
 def check(conf: Any) -> None:
     for key in _TEXTS:
-        if not _is_text(value := getattr(conf, key)):
+        value = getattr(conf, key)
+        if not _is_text(value):
             raise UserError(f"{FILE_NAME}: {key} must be a text in quotes, not {value!r}.")
     for key in _LISTS:
         value = getattr(conf, key)

@@ -1,9 +1,14 @@
-"""What a time is paired with: a stack and a commit, written as `torch-2.13.0@7278ad3a78ad`."""
+"""The baseline: the fixed environment and commit against which every time is measured.
+
+A machine's speed drifts, so a case is timed in turns with the same case at the baseline, and the
+ratio is kept. A baseline's name has both its parts, as in `torch-2.13.0@7278ad3a78ad`.
+"""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import manifest, releases, vcs
@@ -13,24 +18,34 @@ _DIGITS = 12
 OWN_PYTHONS = {"baseline-python": "KERNELWATCH_BASELINE_PYTHON", "own-python": "KERNELWATCH_PYTHON"}
 
 
+class BaselineParts(NamedTuple):
+    stack: str  # a release's name, or a key of OWN_PYTHONS
+    revision: str
+
+
 def configured(project: Path) -> str:
-    given = (name for name, variable in OWN_PYTHONS.items() if os.environ.get(variable))
-    return f"{next(given, releases.load(project).pinned.name)}@{commit(project)[:_DIGITS]}"
+    """The name of the history's own baseline."""
+    given = [name for name, variable in OWN_PYTHONS.items() if os.environ.get(variable)]
+    stack = given[0] if given else releases.load(project).pinned.name
+    return f"{stack}@{commit(project)[:_DIGITS]}"
 
 
 def at_point(project: Path, point: str) -> str:
     """A release's id or a commit's hash, as a baseline of its own."""
     rows = releases.load(project)
-    release = rows.find(point)
-    revision = (_hash(project, rows.tunedops) or rows.tunedops) if release else point
-    stack = "own-python" if os.environ.get("KERNELWATCH_PYTHON") else (release or rows.pinned).name
+    if release := rows.find(point):
+        stack, revision = release.name, _hash(project, rows.tunedops) or rows.tunedops
+    else:
+        stack, revision = rows.pinned.name, point
+    if os.environ.get("KERNELWATCH_PYTHON"):
+        stack = "own-python"
     return f"{stack}@{revision[:_DIGITS]}"
 
 
-def split(name: str) -> tuple[str, str] | None:
-    """The release and the commit; None for the name of a point."""
-    release, at, revision = name.partition("@")
-    return (release, revision) if at else None
+def split(name: str) -> BaselineParts | None:
+    """None for the name of a point."""
+    stack, at, revision = name.partition("@")
+    return BaselineParts(stack, revision) if at else None
 
 
 def commit(project: Path) -> str:

@@ -24,9 +24,11 @@ _RULES = [
 
 def ceiling(distribution: str, torch: str) -> str | None:
     """The first version that does not run beside this torch."""
-    rules = (rule for rule in _RULES if rule.distribution == distribution)
     release = Version(torch).base_version
-    return next((rule.first for rule in rules if release not in SpecifierSet(rule.torch)), None)
+    for rule in _RULES:
+        if rule.distribution == distribution and release not in SpecifierSet(rule.torch):
+            return rule.first
+    return None
 
 
 def runs(distribution: str, version: str, torch: str) -> bool:

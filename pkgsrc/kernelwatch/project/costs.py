@@ -1,4 +1,4 @@
-"""`machines.toml`: what the user says each machine costs and draws."""
+"""Reads `machines.toml`: each machine's price and power draw, as the user gives them."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ def load(project: Path) -> Costs:
         for number, row in enumerate(data.get("machine", []), 1):
             where = f"machine {number}"
             releases.check_fields(row, where, {"name": str}, {"device": str, **_FIGURES})
-            key = (row.pop("name"), row.pop("device", None))
-            if key[1] not in (None, "cpu", "cuda"):
-                raise ValueError(f"{where}: device must be cpu or cuda, not {key[1]!r}")
-            if key in costs.entries:
-                raise ValueError(f"{where}: {key[0]} is listed twice")
+            name, device = row.pop("name"), row.pop("device", None)
+            if device not in (None, "cpu", "cuda"):
+                raise ValueError(f"{where}: device must be cpu or cuda, not {device!r}")
+            if (name, device) in costs.entries:
+                raise ValueError(f"{where}: {name} is listed twice")
             if not all(0 < value < math.inf and value is not True for value in row.values()):
                 raise ValueError(f"{where}: price and watts must be positive numbers")
-            costs.entries[key] = Cost(**row)
+            costs.entries[name, device] = Cost(**row)
         return costs
     except (OSError, ValueError) as error:
         raise UserError(f"{path}: {error}") from None

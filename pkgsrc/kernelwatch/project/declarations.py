@@ -46,11 +46,11 @@ def in_repository(folder: Path) -> list[Declared]:
     tools = tables.get("tool", {})
     dynamic = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {})
     found = [
-        _of_files(folder, dynamic.get("file", [])),
-        _of_files(folder, "requirements.txt"),
-        _of_poetry(tools.get("poetry", {}).get("dependencies", {}), path),
-        _of_setup_cfg(folder / "setup.cfg"),
-        _of_setup_py(folder / "setup.py"),
+        _declared_in_files(folder, dynamic.get("file", [])),
+        _declared_in_files(folder, "requirements.txt"),
+        _declared_in_poetry(tools.get("poetry", {}).get("dependencies", {}), path),
+        _declared_in_setup_cfg(folder / "setup.cfg"),
+        _declared_in_setup_py(folder / "setup.py"),
     ]
     if not any(declared.lines for declared in found):
         others = sorted(one for pattern in _NOT_READ for one in folder.glob(pattern))
@@ -58,12 +58,12 @@ def in_repository(folder: Path) -> list[Declared]:
     return found
 
 
-def _of_files(folder: Path, names: str | list[str]) -> Declared:
+def _declared_in_files(folder: Path, names: str | list[str]) -> Declared:
     listed = [names] if isinstance(names, str) else names
     return Declared([line for name in listed for line in requirement_files.read(folder / name)])
 
 
-def _of_setup_cfg(path: Path) -> Declared:
+def _declared_in_setup_cfg(path: Path) -> Declared:
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_string(text_of(path), str(path))
@@ -72,13 +72,13 @@ def _of_setup_cfg(path: Path) -> Declared:
     value = parser.get("options", "install_requires", fallback="").strip()
     if value.startswith("file:"):
         names = value.removeprefix("file:").split(",")
-        return _of_files(path.parent, [name.strip() for name in names])
+        return _declared_in_files(path.parent, [name.strip() for name in names])
     if "\n" not in value and not any(quote in value for quote in "'\""):
         value = value.replace(";", "\n")  # setuptools splits a list on one line there
     return Declared(requirement_files.parse(value, path))
 
 
-def _of_setup_py(path: Path) -> Declared:
+def _declared_in_setup_py(path: Path) -> Declared:
     text = text_of(path)
     if "install_requires" not in text:
         return Declared([])
@@ -110,7 +110,7 @@ def _install_requires(module: ast.Module) -> ast.expr:
     return argument
 
 
-def _of_poetry(dependencies: dict[str, Any], path: Path) -> Declared:
+def _declared_in_poetry(dependencies: dict[str, Any], path: Path) -> Declared:
     lines, gaps = [], []
     for name, value in dependencies.items():
         table = value if isinstance(value, dict) else {"version": value}
@@ -153,6 +153,7 @@ def _poetrys_specifier(text: str) -> str:
     if text.startswith("~"):
         kept = least.release[:2]
     else:
-        first = next((at for at, number in enumerate(least.release) if number), len(least.release))
-        kept = least.release[: first + 1]
-    return f">={least},<{'.'.join(map(str, [*kept[:-1], kept[-1] + 1]))}"
+        nonzero = [at for at, number in enumerate(least.release) if number]
+        kept = least.release[: nonzero[0] + 1] if nonzero else least.release
+    limit = ".".join(map(str, [*kept[:-1], kept[-1] + 1]))
+    return f">={least},<{limit}"

@@ -16,7 +16,7 @@ from kernelwatch.project import declarations
 from kernelwatch.project.releases import distribution_of
 from kernelwatch.redaction import without_credentials
 
-_OF_THE_STACKS = {"torch", "torch-scatter", "torch-sparse", "pyg-lib", "kernelwatch"}
+_SUPPLIED_BY_STACKS = {"torch", "torch-scatter", "torch-sparse", "pyg-lib", "kernelwatch"}
 _TIED_TO_TORCH = {"torchvision", "torchaudio"}  # each release of torch needs its own
 _ITSELF = re.compile(r"\./?(\[.*\])?")
 _ADDRESS = re.compile(r"([\w+]+://\S+)(\s*;.*)?")
@@ -40,7 +40,7 @@ def repository_dependencies(folder: Path, name_at: NameAt) -> Dependencies:
     gaps: list[str] = []
     for declared in declarations.in_repository(folder):
         gaps += declared.gaps
-        settled = _OF_THE_STACKS | set(map(distribution_of, requirements))
+        settled = _SUPPLIED_BY_STACKS | set(map(distribution_of, requirements))
         for line in declared.lines:
             if _ITSELF.fullmatch(line.text):
                 continue
@@ -79,7 +79,10 @@ def _requirement(text: str, name_at: NameAt) -> Requirement:
 def _named(address: str, name_at: NameAt) -> str:
     """`name @ address`. A repository's name is often not its package's."""
     location, _, fragment = address.partition("#")
-    parts = dict(part.partition("=")[::2] for part in fragment.split("&") if part)
+    parts = {}
+    for part in filter(None, fragment.split("&")):
+        key, _, value = part.partition("=")
+        parts[key] = value
     name = parts.pop("egg", "").partition("==")[0]
     if parts:
         location += "#" + "&".join(f"{key}={value}" for key, value in parts.items())

@@ -1,4 +1,4 @@
-"""What a pack knows in place of git history."""
+"""`packed.json`: the commits that a pack carries. Without git, a pack asks this instead."""
 
 from __future__ import annotations
 

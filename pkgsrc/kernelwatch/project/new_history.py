@@ -21,7 +21,9 @@ _STARTER = Path(__file__).with_name("starter")
 
 def shipped(name: str) -> Path:
     """A file of kernelwatch's own history: in the wheel, or at the root of the checkout."""
-    return _STARTER / name if (_STARTER / name).exists() else _PACKAGE.resolve().parents[1] / name
+    if (_STARTER / name).exists():
+        return _STARTER / name
+    return _PACKAGE.resolve().parents[1] / name
 
 
 def stand_in() -> Path:
@@ -77,6 +79,7 @@ def _commit(root: Path) -> None:
     vcs.git(root, "init", "--quiet")
     vcs.git(root, "add", "--all")
     known = subprocess.run(["git", "var", "GIT_COMMITTER_IDENT"], cwd=root, capture_output=True)
-    identity = ["-c", "user.name=kernelwatch", "-c", "user.email=kernelwatch@example.invalid"]
-    arguments = [*identity * bool(known.returncode), "commit", "--quiet", "-m", "Start a history"]
-    vcs.git(root, *arguments)
+    identity = []
+    if known.returncode:  # git has not been told who the user is
+        identity = ["-c", "user.name=kernelwatch", "-c", "user.email=kernelwatch@example.invalid"]
+    vcs.git(root, *identity, "commit", "--quiet", "-m", "Start a history")

@@ -57,9 +57,12 @@ def read(project: Path, rows: Releases, name: str) -> Release | Wanted | None:
 
 def parse(name: str) -> Wanted | None:
     if name.endswith(".whl"):
-        return _of_wheel(Path(name).expanduser())
+        return _release_in_wheel(Path(name).expanduser())
     match = _NAME.fullmatch(name)
-    if not match or not (version := _version(match[2])):
+    if not match:
+        return None
+    version = _version(match[2])
+    if not version:
         return None
     distribution = str(canonicalize_name(match[1] or "torch"))
     return Wanted(_SHORT.get(distribution, distribution), version)
@@ -89,7 +92,7 @@ def unlisted(wanted: Wanted, rows: Releases) -> UserError:
     )
 
 
-def _of_wheel(path: Path) -> Wanted:
+def _release_in_wheel(path: Path) -> Wanted:
     if not path.is_file():
         raise UserError(f"There is no wheel at {path}.")
     try:

@@ -1,4 +1,10 @@
-"""The rows of `releases.toml`."""
+"""Reads and checks `releases.toml`, the list of releases that a history measures.
+
+A `[[release]]` row is one version of torch, with the Python and the packages that go with it. Its
+virtual environment is called a stack. A `[[library]]` row is one version of another package, which
+is put in front of a stack's own as an overlay. Torch's rows form one axis of the history, and each
+library's rows another.
+"""
 
 from __future__ import annotations
 
@@ -179,19 +185,16 @@ def _parse(data: dict[str, Any]) -> Releases:
     )
     if data.get("format", FORMAT) != FORMAT:
         raise ValueError(f"format {data['format']} needs a newer kernelwatch")
-    rows = sorted(
-        (_parse_row(row, f"release {number}") for number, row in enumerate(data["release"], 1)),
-        key=lambda row: (Version(row.torch), row.label or ""),
-    )
+    rows = [_parse_row(row, f"release {number}") for number, row in enumerate(data["release"], 1)]
+    rows.sort(key=lambda row: (Version(row.torch), row.label or ""))
     names = [row.name for row in rows]
-    of_libraries = sorted(
-        (
-            _parse_library(row, f"library {number}", dict(zip(names, rows, strict=True)))
-            for number, row in enumerate(data.get("library", []), 1)
-        ),
-        key=lambda row: (row.axis, Version(row.version)),
-    )
-    for name, count in Counter(row.name for row in (*rows, *of_libraries)).items():
+    stacks = {row.name: row for row in rows}
+    library_rows = [
+        _parse_library(row, f"library {number}", stacks)
+        for number, row in enumerate(data.get("library", []), 1)
+    ]
+    library_rows.sort(key=lambda row: (row.axis, Version(row.version)))
+    for name, count in Counter(row.name for row in (*rows, *library_rows)).items():
         if count > 1:
             raise ValueError(f"{name} has more than one row")
     if data["pinned"] not in names:
@@ -201,17 +204,21 @@ def _parse(data: dict[str, Any]) -> Releases:
         raise ValueError(
             f'subject must be the folder of a package, such as "src/model", not {subject!r}'
         )
-    pinned = rows[names.index(data["pinned"])]
-    held, baseline = data.get("tunedops", "HEAD"), data.get("baseline")
-    with_axes = tuple(_with_its_axis(row, of_libraries) for row in of_libraries)
-    return Releases(tuple(rows), pinned, held, subject, baseline, with_axes)
+    return Releases(
+        rows=tuple(rows),
+        pinned=stacks[data["pinned"]],
+        tunedops=data.get("tunedops", "HEAD"),
+        subject=subject,
+        baseline=data.get("baseline"),
+        libraries=tuple(_with_its_axis(row, library_rows) for row in library_rows),
+    )
 
 
-def _with_its_axis(row: Release, of_libraries: list[Release]) -> Release:
+def _with_its_axis(row: Release, library_rows: list[Release]) -> Release:
     assert row.overlay
     axis = tuple(
         other.overlay
-        for other in of_libraries
+        for other in library_rows
         if other.overlay and (other.axis, other.stack_name) == (row.axis, row.stack_name)
     )
     return dataclasses.replace(row, overlay=dataclasses.replace(row.overlay, axis=axis))
@@ -219,7 +226,7 @@ def _with_its_axis(row: Release, of_libraries: list[Release]) -> Release:
 
 def _parse_row(row: Any, where: str) -> Release:
     if isinstance(row, dict) and "interpreter" in row:
-        return _parse_own(row, where)
+        return _parse_own_interpreter(row, where)
     check_fields(
         row,
         where,
@@ -241,31 +248,45 @@ def _parse_row(row: Any, where: str) -> Release:
         raise ValueError(f"{where}: disk_gb must be a number of gigabytes, not {row['disk_gb']}")
     lists = {key: tuple(row.get(key, ())) for key in ("packages", "extensions")}
     _check_version(row, "torch", where)
-    named = {"torch": "torch"}
-    for key, requirement in ((key, item) for key, items in lists.items() for item in items):
-        try:
-            name = distribution_of(requirement)
-        except (InvalidRequirement, TypeError) as error:
-            raise ValueError(f"{where}: {key}: {error}") from None
-        # Two ranges may both hold, and markers may choose between two pins.
-        is_pin = "==" in requirement and ";" not in requirement
-        if is_pin and name in named:
-            raise ValueError(
-                f"{where}: {key} has {requirement!r}, and `{named[name]}` pins it already"
-            )
-        named |= {name: key} if is_pin else {}
+    _check_requirements(lists, where)
+    indexes = _parse_indexes(row.get("indexes", {}), lists["packages"], where)
+    return Release(**{**row, **lists, "indexes": indexes})
+
+
+def _check_requirements(lists: dict[str, tuple[Any, ...]], where: str) -> None:
+    """`lists` has the row's `packages` and its `extensions`."""
+    pinned_by = {"torch": "torch"}  # for each distribution, the key of the row that pins it
+    for key, requirements in lists.items():
+        for requirement in requirements:
+            try:
+                name = distribution_of(requirement)
+            except (InvalidRequirement, TypeError) as error:
+                raise ValueError(f"{where}: {key}: {error}") from None
+            # Two ranges may both hold, and markers may choose between two pins.
+            if "==" not in requirement or ";" in requirement:
+                continue
+            if name in pinned_by:
+                raise ValueError(
+                    f"{where}: {key} has {requirement!r}, and `{pinned_by[name]}` pins it already"
+                )
+            pinned_by[name] = key
     for requirement in lists["extensions"]:
         if not re.fullmatch(r"[\w.-]+==[\w.]+", requirement):
             raise ValueError(f"{where}: pin the extension {requirement!r} as name==version")
-    listed = {"torch", *map(distribution_of, lists["packages"])}
-    indexes = {canonicalize_name(name): place for name, place in row.get("indexes", {}).items()}
+
+
+def _parse_indexes(
+    table: dict[str, Any], packages: tuple[str, ...], where: str
+) -> tuple[tuple[str, str], ...]:
+    listed = {"torch", *map(distribution_of, packages)}
+    indexes = {canonicalize_name(name): place for name, place in table.items()}
     for name, place in indexes.items():
         if name not in listed or not isinstance(place, str) or not place:
             raise ValueError(
                 f"{where}: indexes.{name} must be an address or a path in quotes, for torch or for"
                 " one of the row's packages"
             )
-    return Release(**{**row, **lists, "indexes": tuple(sorted(indexes.items()))})
+    return tuple(sorted(indexes.items()))
 
 
 def distribution_of(requirement: str) -> str:
@@ -306,7 +327,7 @@ def _check_label(row: dict[str, Any], where: str) -> None:
         )
 
 
-def _parse_own(row: dict[str, Any], where: str) -> Release:
+def _parse_own_interpreter(row: dict[str, Any], where: str) -> Release:
     check_fields(
         row, where, {"torch": str, "date": datetime.date, "interpreter": str, "label": str}, {}
     )

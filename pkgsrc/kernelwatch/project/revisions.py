@@ -64,7 +64,7 @@ def differences(repository: Path, commit: str, folder: Path) -> Differences:
         mode, mode_now, object_id, _, status = header.decode().lstrip(":").split()
         path = repository / os.fsdecode(name)
         if mode == _SUBMODULE:
-            inner = _of_submodule(path, object_id, folder / os.fsdecode(name))
+            inner = _submodule_differences(path, object_id, folder / os.fsdecode(name))
             written |= inner.written
             removed += inner.removed
         elif status == "A" and mode_now != _SUBMODULE:
@@ -75,7 +75,7 @@ def differences(repository: Path, commit: str, folder: Path) -> Differences:
     return Differences(written, tuple(removed))
 
 
-def _of_submodule(path: Path, commit: str, folder: Path) -> Differences:
+def _submodule_differences(path: Path, commit: str, folder: Path) -> Differences:
     if repository_of(path) != path or not commit_of(path, commit):
         raise UserError(
             f"A side needs commit {commit[:8]} of the submodule {path}, which this clone lacks."

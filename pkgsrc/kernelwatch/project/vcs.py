@@ -1,4 +1,4 @@
-"""What git, or a pack in its place, knows of a history's commits."""
+"""Asks git about a history's commits. In a pack there is no git, and its manifest answers."""
 
 from __future__ import annotations
 
@@ -50,11 +50,14 @@ def tree_of(project: Path, revision: str) -> str | None:
 
 
 def subjects(project: Path) -> dict[str, str]:
-    """Of each commit, by its hash."""
+    """The first line of each commit's message, by its hash."""
     if not is_history(project) or not git_object(project, "HEAD"):
         return {}
-    lines = git(project, "log", "--format=%H %s").split("\n")
-    return {id: subject for id, _, subject in (line.partition(" ") for line in lines)}
+    found = {}
+    for line in git(project, "log", "--format=%H %s").split("\n"):
+        commit, _, subject = line.partition(" ")
+        found[commit] = subject
+    return found
 
 
 def is_shallow(project: Path) -> bool:
@@ -83,14 +86,18 @@ def set_merge_driver(project: Path, results: Path) -> None:
 
 
 def require_revisions(project: Path, *, of_hashes: bool) -> None:
-    """Those that `releases.toml` names. A clone may lack a hash, until it comes to measuring."""
+    """Raise if `releases.toml` names a commit that this clone lacks.
+
+    Reading results needs no such commit, so a missing hash counts only with `of_hashes`.
+    """
     if manifest.load(project) or not (project / ".git").exists():
         return
     rows = releases.load(project)
     for key, name in (("tunedops", rows.tunedops), ("baseline", rows.baseline)):
         if name in (None, "HEAD") or knows(project, str(name)):
             continue
-        if not re.fullmatch("[0-9a-f]{7,64}", str(name)) or (of_hashes and not is_shallow(project)):
+        is_hash = re.fullmatch("[0-9a-f]{7,64}", str(name))
+        if not is_hash or (of_hashes and not is_shallow(project)):
             raise UserError(
                 f"{project / releases.FILE_NAME}: {key} is {name!r}, which is no commit here."
             )

@@ -32,21 +32,11 @@ _INSTALL = f"""\
 
 def add(folder: Path) -> list[Path]:
     """Return the files that were written. A source that the user has named stays."""
-    package, conf = releases.load(folder).subject, asv_conf.load(folder)
-    branch, option = vcs.git(folder, "branch", "--show-current") or "main", asv_conf.option(folder)
+    replacements = _replacements(folder)
     texts = {}
     for name in _SHIPPED:
         text = new_history.shipped(name).read_text()
-        for ours, theirs in (
-            ("      - run: scripts/setup\n", _INSTALL),
-            (releases.TUNEDOPS, package),
-            ("""-b "'cpu', .*'tunedops'" """, f"-b '^(?!{_our_suites()})' "),
-            ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
-            (" results\n", f" {shlex.quote(conf.results_dir)}\n"),
-            ("path: html", f"path: {json.dumps(conf.html_dir)}"),
-            ("site=html", f"site={shlex.quote(conf.html_dir)}"),
-            *((f"/asv {verb}", f"/asv {verb}{option}") for verb in ("run", "compare", "publish")),
-        ):
+        for ours, theirs in replacements.items():
             text = text.replace(ours, theirs)
         texts[folder / ".github/workflows" / Path(name).name] = text
     if taken := [str(path) for path in texts if path.exists()]:
@@ -57,6 +47,24 @@ def add(folder: Path) -> list[Path]:
     for path, text in texts.items():
         files.write_atomically(path, text.encode())
     return list(texts)
+
+
+def _replacements(folder: Path) -> dict[str, str]:
+    """For each piece of kernelwatch's own workflows, what the user's have in its place."""
+    conf = asv_conf.load(folder)
+    branch = vcs.git(folder, "branch", "--show-current") or "main"
+    replacements = {
+        "      - run: scripts/setup\n": _INSTALL,
+        releases.TUNEDOPS: releases.load(folder).subject,
+        """-b "'cpu', .*'tunedops'" """: f"-b '^(?!{_our_suites()})' ",
+        "branches: [main]": f"branches: [{json.dumps(branch)}]",
+        " results\n": f" {shlex.quote(conf.results_dir)}\n",
+        "path: html": f"path: {json.dumps(conf.html_dir)}",
+        "site=html": f"site={shlex.quote(conf.html_dir)}",
+    }
+    for verb in ("run", "compare", "publish"):
+        replacements[f"/asv {verb}"] = f"/asv {verb}{asv_conf.option(folder)}"
+    return replacements
 
 
 def has_source(folder: Path) -> bool:

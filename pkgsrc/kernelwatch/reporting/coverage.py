@@ -1,4 +1,4 @@
-"""What a history has measured, and where."""
+"""The table of `kernelwatch coverage`: how much each machine has measured, and what none has."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.results import axes, machines
-from kernelwatch.results.points import Params, Point, suite_of
+from kernelwatch.results.points import Cell, Params, Point, suite_of
 
 _DEVICES = {"'cpu'": "a CPU", "'cuda'": "a GPU"}
 
@@ -20,37 +20,49 @@ class Coverage:
     """Of one machine's points on one axis. A case counts where it was tried."""
 
     machine: str
-    label: str
+    label: str  # the machine's name for people
     axis: str
-    points: list[str]
-    cases: dict[str, int]  # by file of benchmarks
-    partial: dict[str, int]  # those of them that some point lacks
-    times: int
-    paired: int
+    points: list[str]  # the releases or commits, oldest first
+    cases: dict[str, int]  # how many each file of benchmarks has
+    partial: dict[str, int]  # how many of those some point lacks
+    times: int  # the number of timings, over all points
+    paired: int  # those that were taken in turns with another version, and so can be compared
 
 
 def coverages(stored: Iterable[Point], place_of: axes.Placer) -> list[Coverage]:
     """Those with the most paired times come first."""
     histories = axes.histories((point for point in stored if not point.only_checked), place_of)
-    found = (_of_history(*key, points) for key, points in sorted(histories.items()))
+    found = [
+        _coverage(machine, axis, points) for (machine, axis), points in sorted(histories.items())
+    ]
     return sorted(found, key=lambda one: -one.paired)
 
 
-def _of_history(machine: str, axis: str, points: dict[str, Point]) -> Coverage:
-    tried = Counter(case for point in points.values() for case in _cases(point))
-    files = [(suite.partition(".")[0], count) for (suite, _), count in sorted(tried.items())]
-    tables = (table for point in points.values() for table in point.tables.values())
-    cells = (cell for table in tables if table.unit == "seconds" for cell in table.cells.values())
-    times = [cell for cell in cells if cell.value is not None]
+def _coverage(machine: str, axis: str, points: dict[str, Point]) -> Coverage:
+    points_by_case: Counter[tuple[str, Params]] = Counter()
+    times: list[Cell] = []
+    for point in points.values():
+        points_by_case.update(_cases(point))
+        for table in point.tables.values():
+            if table.unit == "seconds":
+                times += [cell for cell in table.cells.values() if cell.value is not None]
+    cases: Counter[str] = Counter()
+    partial: Counter[str] = Counter()
+    for (suite, _), point_count in sorted(points_by_case.items()):
+        file = suite.partition(".")[0]
+        cases[file] += 1
+        if point_count < len(points):
+            partial[file] += 1
+    first_point = next(iter(points.values()))
     return Coverage(
-        machine,
-        names.machine(machine, machines.machine_in_header(next(iter(points.values())).header)),
-        axis,
-        list(points),
-        dict(Counter(file for file, _ in files)),
-        dict(Counter(file for file, count in files if count < len(points))),
-        len(times),
-        sum(bool(cell.pairing) for cell in times),
+        machine=machine,
+        label=names.machine(machine, machines.machine_in_header(first_point.header)),
+        axis=axis,
+        points=list(points),
+        cases=dict(cases),
+        partial=dict(partial),
+        times=len(times),
+        paired=len([cell for cell in times if cell.pairing]),
     )
 
 
@@ -60,33 +72,48 @@ def _cases(point: Point) -> set[tuple[str, Params]]:
 
 def never_tried(stored: Iterable[Point], definitions: Mapping[str, Any]) -> dict[str, list[str]]:
     """The suites, by the kind of device that they could run on."""
-    tried = {(suite, *params[:1]) for point in stored for suite, params in _cases(point)}
-    grids = {suite_of(name): entry.get("params") for name, entry in sorted(definitions.items())}
+    tried: set[tuple[str, ...]] = set()  # suites with their first parameter, which is the device
+    for point in stored:
+        tried.update((suite, *params[:1]) for suite, params in _cases(point))
+    devices_by_suite = {}
+    for benchmark, definition in sorted(definitions.items()):
+        grid = definition.get("params")
+        devices_by_suite[suite_of(benchmark)] = grid[0] if grid else []
     found: dict[str, list[str]] = defaultdict(list)
     for device, words in _DEVICES.items():
-        for suite, grid in grids.items():
-            if grid and device in grid[0] and (suite, device) not in tried:
+        for suite, devices in devices_by_suite.items():
+            if device in devices and (suite, device) not in tried:
                 found[words].append(suite)
     return dict(found)
 
 
 def markdown(histories: Sequence[Coverage], missing: Mapping[str, list[str]]) -> list[str]:
-    rows = [["machine", "points", "cases", "paired times"], *map(_row, histories)]
-    header, *lines = ("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in rows)
-    gaps = [f"Never run on {where}: {listed(suites)}." for where, suites in missing.items()]
-    return [header, "|---|---|---|---|", *lines, *(["", *gaps] if gaps else [])]
+    lines = [_table_line(["machine", "points", "cases", "paired times"]), "|---|---|---|---|"]
+    lines += [_table_line(_row(history)) for history in histories]
+    if missing:
+        lines.append("")
+        lines += [f"Never run on {where}: {listed(suites)}." for where, suites in missing.items()]
+    return lines
+
+
+def _table_line(cells: list[str]) -> str:
+    escaped = [cell.replace("|", r"\|") for cell in cells]
+    return f"| {' | '.join(escaped)} |"
 
 
 def _row(one: Coverage) -> list[str]:
-    ends = dict.fromkeys(names.point(one.points[at]).split()[-1] for at in (0, -1))
-    cases = [
-        f"{file} {count}"
-        + (f" ({one.partial[file]} not at every point)" if file in one.partial else "")
-        for file, count in one.cases.items()
-    ]
+    first = names.point(one.points[0]).split()[-1]
+    last = names.point(one.points[-1]).split()[-1]
+    span = first if first == last else f"{first} to {last}"
+    cases = []
+    for file, count in one.cases.items():
+        if file in one.partial:
+            cases.append(f"{file} {count} ({one.partial[file]} not at every point)")
+        else:
+            cases.append(f"{file} {count}")
     return [
         one.label,
-        f"{counted(len(one.points), point_noun(one.axis))}, {' to '.join(ends)}",
+        f"{counted(len(one.points), point_noun(one.axis))}, {span}",
         ", ".join(cases),
         f"{one.paired:,} of {one.times:,}",
     ]

@@ -1,4 +1,8 @@
-"""What it is called when a case has a number on one side only, the same on every page."""
+"""Words for a case that stops or begins to work between two versions.
+
+The judge says only `broken` or `fixed`. A reader also wants to know whether the failure is an error
+or a silently wrong result, and whether the case had been faulty or merely unsupported.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +39,16 @@ _LABELS = {
 
 
 def effect_of(judged: Judgement) -> Effect | None:
+    """None unless the case works on exactly one side."""
     if judged.verdict is Verdict.BROKEN and judged.after:
-        return Effect.WRONG if judged.after.reading.outcome is Outcome.WRONG else Effect.STOPPED
+        is_wrong = judged.after.reading.outcome is Outcome.WRONG
+        return Effect.WRONG if is_wrong else Effect.STOPPED
     if judged.verdict is Verdict.FIXED and judged.before:
         return Effect.SUPPORTED if judged.before.reading.outcome.skipped else Effect.REPAIRED
     return None
 
 
 def label_of(judged: Judgement, unit: str) -> str:
-    """For any verdict."""
+    """A few words for any verdict, such as "more memory" or "newly supported"."""
     effect = effect_of(judged)
     return effect.label if effect else judged.verdict.word(unit)

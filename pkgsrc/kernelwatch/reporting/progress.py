@@ -1,5 +1,6 @@
-"""How far a measurement has come. It is drawn only between processes: a thread that animated it
-would disturb the timings.
+"""Shows how far a measurement has come: a bar in a terminal, and an occasional line in a log.
+
+It is redrawn only when it is called, since a thread that animated it would disturb the timings.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ _FIRST_GUESS_SECONDS = 30  # the imports and the first few cases say little abou
 
 @contextlib.contextmanager
 def shown() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields what to tell a sentence, the work done and all the work. A terminal gets a bar."""
+    """Yields a function to call with a description, the work done and the whole work."""
     console = terminal.console(stderr=True)
     bar = progress.Progress(
         progress.BarColumn(bar_width=20),
@@ -30,19 +31,20 @@ def shown() -> Iterator[Callable[[str, int, int], None]]:
         auto_refresh=False,
         transient=True,
     )
-    task, spoke = bar.add_task(""), -float("inf")
+    task = bar.add_task("")
+    last_line_at = -float("inf")
 
-    def tell(text: str, done: int, total: int) -> None:
-        nonlocal spoke
+    def show(text: str, done: int, total: int) -> None:
+        nonlocal last_line_at
         if console.is_terminal:
             bar.start()
             bar.update(task, description=text, completed=done, total=total, refresh=True)
-        elif time.monotonic() > spoke + _QUIET_SECONDS:
-            spoke = time.monotonic()
+        elif time.monotonic() > last_line_at + _QUIET_SECONDS:
+            last_line_at = time.monotonic()
             commands.announce(text)
 
     try:
-        yield tell
+        yield show
     finally:
         if console.is_terminal:
             bar.stop()
@@ -52,17 +54,22 @@ def shown() -> Iterator[Callable[[str, int, int], None]]:
 def run_progress(
     name: str, points: int, later_points: int
 ) -> Iterator[Callable[[float, float], None]]:
-    """Yields what to tell the seconds spent on this ring of points, and those foreseen for it."""
+    """Yields a function to call with the seconds spent on a batch, and those that it still needs.
+
+    The batch has `points` releases or commits, and `later_points` more are measured after it.
+    """
     with shown() as show:
 
-        def tell(spent: float, left: float) -> None:
-            later = (spent + left) * max(later_points, 0) / points
-            if spent > _FIRST_GUESS_SECONDS:
-                rest = f", and {duration(later)} for the points after these" * bool(later)
-                show(
-                    f"{name}: about {duration(left)} left{rest}", round(spent), round(spent + left)
-                )
-            elif spent > _FIRST_WORD_SECONDS:
-                show(f"{name}: measuring", round(spent), round(spent + left))
+        def update(spent: float, left: float) -> None:
+            if spent <= _FIRST_WORD_SECONDS:
+                return
+            if spent <= _FIRST_GUESS_SECONDS:
+                text = f"{name}: measuring"
+            else:
+                text = f"{name}: about {duration(left)} left"
+                if later_points > 0:
+                    later = (spent + left) * later_points / points
+                    text += f", and {duration(later)} for the points after these"
+            show(text, round(spent), round(spent + left))
 
-        yield tell
+        yield update

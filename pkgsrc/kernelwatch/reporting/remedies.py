@@ -1,4 +1,4 @@
-"""Words for what to do about a finding."""
+"""Puts a measured workaround into words: which call to replace, with what, and for what gain."""
 
 from __future__ import annotations
 
@@ -16,17 +16,25 @@ def advice(
     drawbacks: Iterable[Drawback] = (),
     later: LaterGain | None = None,
 ) -> str:
-    """`setting` follows the device, and says with what it was measured there."""
-    one = way.replacement
-    where = " ".join(filter(None, [f"On {names.device(way.device)}", setting]))
-    given = f", where {one.given}" if one.given else ""
-    said = [f"{where}, replace `{one.original}` with `{one.code}`{given}: {_gain(way, unit)}"]
-    said += [_loss(way, drawback) for drawback in drawbacks]
+    """Sentences, of which the last has no full stop.
+
+    `setting` follows the device's name, and says with what it was measured there. `drawbacks` are
+    where the replacement is slower, and `later` is what it gains in the newest affected release.
+    """
+    replacement = way.replacement
+    proposal = f"On {names.device(way.device)}"
+    if setting:
+        proposal += f" {setting}"
+    proposal += f", replace `{replacement.original}` with `{replacement.code}`"
+    if replacement.given:
+        proposal += f", where {replacement.given}"
+    proposal += f": {_gain(way, unit)}"
     if later and later.factor:
-        said[0] += f", and {times(later.factor)} with {names.point(later.point)}"
-    elif later:
-        said.append(f"With {names.point(later.point)}, the replacement shows no gain")
-    return ". ".join(said)
+        proposal += f", and {times(later.factor)} with {names.point(later.point)}"
+    sentences = [proposal, *(_loss(way, drawback) for drawback in drawbacks)]
+    if later and not later.factor:
+        sentences.append(f"With {names.point(later.point)}, the replacement shows no gain")
+    return ". ".join(sentences)
 
 
 def _gain(way: WayRound, unit: str) -> str:

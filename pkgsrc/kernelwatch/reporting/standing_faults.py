@@ -1,4 +1,7 @@
-"""Words for the wrong results and leaks that no upgrade has brought, and none has cured."""
+"""Sentences for wrong results and leaks that a case has had for as long as it has been measured.
+
+No comparison of two releases shows them, since both releases have them.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +19,15 @@ TITLE = "Wrong results and leaks with no known start"
 
 def told(everything: Iterable[Series], steps: Iterable[Step]) -> dict[str, Fault]:
     """A sentence for each operation, from its longest series. Wrong results come first."""
-    found: dict[tuple[str, bool], Fault] = {}
-    ranked = sorted(
-        faults.find(everything, steps),
-        key=lambda one: (not one.is_wrong, -len(one.samples), one.series.name, one.series.machine),
-    )
-    for fault in ranked:
-        found.setdefault((_topic_and_rest(fault)[0], fault.is_wrong), fault)
-    return {_sentence(fault): fault for fault in found.values()}
+
+    def importance(fault: Fault) -> tuple[bool, int, str, str]:
+        return not fault.is_wrong, -len(fault.samples), fault.series.name, fault.series.machine
+
+    first_of_its_kind: dict[tuple[str, bool], Fault] = {}
+    for fault in sorted(faults.find(everything, steps), key=importance):
+        operation, _ = _topic_and_rest(fault)
+        first_of_its_kind.setdefault((operation, fault.is_wrong), fault)
+    return {_sentence(fault): fault for fault in first_of_its_kind.values()}
 
 
 def _topic_and_rest(fault: Fault) -> tuple[str, str]:
@@ -32,7 +36,7 @@ def _topic_and_rest(fault: Fault) -> tuple[str, str]:
 
 
 def _sentence(fault: Fault) -> str:
-    first, last = (names.point(sample.name) for sample in (fault.samples[0], fault.samples[-1]))
+    first, last = names.point(fault.samples[0].name), names.point(fault.samples[-1].name)
     topic, rest = _topic_and_rest(fault)
     case = f"{topic} at {rest}" if rest else topic
     span = f"in {first}" if first == last else f"from {first} to {last.split()[-1]}"

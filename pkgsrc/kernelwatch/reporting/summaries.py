@@ -1,23 +1,26 @@
-"""The lines that end `asv compare` and `asv run`."""
+"""The lines that end `asv compare` and `asv run`. Each summary is meant to fit one screen."""
 
 from __future__ import annotations
 
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from kernelwatch.analysis import ways_round
 from kernelwatch.analysis.judge import Judgement, Row
+from kernelwatch.measure import metrics
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
 from kernelwatch.reporting import names, remedies
 from kernelwatch.reporting.text import counted, listed, shown, times
-from kernelwatch.results.points import Cell, Params, is_minor, plain
+from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Verdict
 
-# Lines for each kind of change, so that a summary fits a screen.
-_LINES = {
+# How many operations are listed for each kind of change.
+_MOST_LISTED = {
     (Verdict.SLOWER, Quantity.TIME): 5,
     (Verdict.SLOWER, Quantity.MEMORY): 2,
     (Verdict.SLOWER, Quantity.ERROR): 1,
@@ -26,171 +29,271 @@ _LINES = {
     (Verdict.FASTER, Quantity.MEMORY): 1,
     (Verdict.FASTER, Quantity.OTHER): 1,
 }
-_MOST_CAUSES = 2
-_UNMARKED = (Verdict.SAME, Verdict.INCONCLUSIVE)
+_MOST_FAILURES = 2
+_MOST_REASONS = 4  # why measurements could not be compared
+_TALLY_WORDS = {  # in the order in which they are counted up
+    Verdict.BROKEN: "broken",
+    Verdict.SLOWER: "worse",
+    Verdict.FASTER: "better",
+    Verdict.FIXED: "newly working",
+    Verdict.SAME: "same",
+    Verdict.INCONCLUSIVE: "inconclusive",
+}
 _BUSY = "taken on a busy machine, even after retries; stop the other work and repeat the run"
 _THROTTLED = "taken while the GPU was throttled; `nvidia-smi --lock-gpu-clocks` steadies it"
-_HOST_BOUND = "bound by the host: the GPU is idle for most of it, as `device_time` shows"
+_HOST_BOUND = (
+    f"bound by the host: the GPU is idle for most of it, as `{metrics.DEVICE_TIME.name}` shows"
+)
 
-Result = tuple[str, Params, Cell]
+_ParamNames = Mapping[str, Sequence[str]]  # by benchmark
 
 
-def comparison_summary(
-    rows: Sequence[Row], param_names: Mapping[str, Sequence[str]], title: str
-) -> list[str]:
-    counts = Counter(row.judged.verdict for row in rows)
-    words = {Verdict.SLOWER: "worse", Verdict.FASTER: "better", Verdict.FIXED: "newly working"}
-    order = [Verdict.BROKEN, Verdict.SLOWER, Verdict.FASTER, Verdict.FIXED, *_UNMARKED]
-    always = (Verdict.SLOWER, Verdict.FASTER)
-    tally = [f"{counts[v]:,} {words.get(v, v)}" for v in order if counts[v] or v in always]
-    broken = [
-        (row.benchmark, row.params, row.judged.after)
-        for row in rows
-        if row.judged.verdict is Verdict.BROKEN and row.judged.after
-    ]
-    causes = sorted(_by_cause(broken), key=lambda text: not text.startswith(Outcome.WRONG.value))
-    more = [f"and {counted(len(causes) - _MOST_CAUSES, 'more cause')}"] * (
-        len(causes) > _MOST_CAUSES
+class CaseResult(NamedTuple):
+    """One metric of one case, at one release or commit."""
+
+    benchmark: str
+    params: Params
+    cell: Cell
+
+
+def comparison_summary(rows: Sequence[Row], param_names: _ParamNames, title: str) -> list[str]:
+    """The counts, then what broke and what changed most, then how far the rest can be trusted."""
+    lines = [f"{title}: {_tally(rows)}."]
+    lines += _section("Broke", _new_failures(rows))
+    lines += _section(
+        "Largest changes for the worse", _largest_changes(rows, Verdict.SLOWER, param_names)
     )
-    sections = {
-        "Broke": causes[:_MOST_CAUSES] + more,
-        "Largest changes for the worse": _largest(rows, Verdict.SLOWER, param_names),
-        "Largest changes for the better": _largest(rows, Verdict.FASTER, param_names),
-    }
-    lines = [f"{title}: {', '.join(tally)}."]
-    for heading, found in sections.items():
-        if section := [f"  {line}" for line in found]:
-            lines += [f"{heading}:", *section]
-    apart = Counter(_why(r.judged) for r in rows if r.judged.verdict is Verdict.NOT_COMPARABLE)
-    if apart:
-        reasons = "; ".join(f"{why} ({count:,})" for why, count in apart.most_common(4))
-        reasons += "; and others" * (len(apart) > 4)
-        lines.append(f"{apart.total():,} not comparable: {reasons}.")
-    cells = [
-        (row.benchmark, row.params, cell)
-        for row in rows
-        for cell in (row.judged.before, row.judged.after)
-        if cell and row.judged.ratio
-    ]
-    steady = [row.judged for row in rows if row.unit == "seconds" and not is_minor(row.benchmark)]
-    return [*lines, *_cautions(cells), *filter(None, [sensitivity(steady)])]
+    lines += _section(
+        "Largest changes for the better", _largest_changes(rows, Verdict.FASTER, param_names)
+    )
+    if not_compared := _not_compared(rows):
+        lines.append(not_compared)
+    lines += _cautions(_compared_results(rows))
+    if precision := sensitivity(row.judged for row in rows if _is_main_time(row)):
+        lines.append(precision)
+    return lines
 
 
 def other_machines_summary(
-    rows: Sequence[Row],
-    others: Mapping[str, Sequence[Row]],
-    param_names: Mapping[str, Sequence[str]],
+    rows: Sequence[Row], others: Mapping[str, Sequence[Row]], param_names: _ParamNames
 ) -> list[str]:
     """A slowdown can belong to one kind of CPU, and the reader's may be of that kind."""
 
-    def topic(row: Row) -> str:
-        return names.topic_and_rest(row.benchmark, param_names.get(row.benchmark, ()), row.params)[
-            0
-        ]
+    def operation(row: Row) -> str:
+        return _operation_and_parameters(row, param_names)[0]
 
-    def slower(found: Sequence[Row]) -> Iterator[Row]:
-        steady = (row for row in found if row.unit == "seconds" and not is_minor(row.benchmark))
-        return (row for row in steady if row.judged.verdict is Verdict.SLOWER)
-
-    known = set(map(topic, slower(rows)))
-    news = [
-        (row, name) for name in others for row in slower(others[name]) if topic(row) not in known
-    ]
-    if not news:
+    slower_here = {operation(row) for row in _slowdowns(rows)}
+    machine_of_largest, largest = "", None
+    for machine, its_rows in others.items():
+        for row in _slowdowns(its_rows):
+            is_larger = largest is None or _factor(row) > _factor(largest)
+            if is_larger and operation(row) not in slower_here:
+                machine_of_largest, largest = machine, row
+    if largest is None:
         return []
-    row, machine = max(news, key=lambda one: _size(one[0]))
-    found = f"{times(_size(row))} in {topic(row)}, on {machine}"
+    found = f"{times(_factor(largest))} in {operation(largest)}, on {machine_of_largest}"
     return [f"The largest slowdown that only another machine shows: {found}."]
 
 
 def sensitivity(judged: Iterable[Judgement]) -> str:
-    """Of times."""
-    reaches = sorted(one.reach for one in judged if one.verdict in _UNMARKED and one.interval)
-    if not reaches:
+    """How large a change could hide in the noise of those times in which none was found."""
+    unchanged = (Verdict.SAME, Verdict.INCONCLUSIVE)
+    factors = sorted(one.reach for one in judged if one.verdict in unchanged and one.interval)
+    if not factors:
         return ""
-    half, most = (reaches[int(share * (len(reaches) - 1) + 0.5)] for share in (0.5, 0.9))
+    half, most = _quantile(factors, 0.5), _quantile(factors, 0.9)
     return (
         f"Of the times with no change found, half are known to within {times(half)}, and nine in"
         f" ten to within {times(most)}."
     )
 
 
-def run_summary(name: str, results: Sequence[Result]) -> list[str]:
-    numbers = [result for result in results if result[2].reading.outcome is Outcome.OK]
-    skipped = [result for result in results if result[2].reading.outcome.skipped]
-    failed = [r for r in results if r[2].value is None and not r[2].reading.outcome.skipped]
-    ends = [cell.pairing.interval for *_, cell in numbers if cell.pairing]
-    line = f"{name}: {counted(len(numbers), 'number')}"
-    if ends:
-        typical = math.sqrt(statistics.median(high / low for low, high in ends))
-        line += f", with {counted(len(ends), 'paired time')} (typically within {times(typical)})"
-    lines = [f"{line}; {len(failed)} failed and {len(skipped)} skipped."]
-    return lines + [
-        f"  {text}" for text in (*_by_cause(failed), *_by_cause(skipped), *_cautions(numbers))
-    ]
+def run_summary(name: str, stored: Iterable[tuple[str, Params, Cell]]) -> list[str]:
+    """A line of counts for one release or commit, and an indented one for each thing amiss."""
+    succeeded, failed, skipped = [], [], []
+    for result in map(CaseResult._make, stored):
+        outcome = result.cell.reading.outcome
+        if outcome is Outcome.OK:
+            succeeded.append(result)
+        if outcome.skipped:
+            skipped.append(result)
+        elif result.cell.value is None:
+            failed.append(result)
+    line = f"{name}: {counted(len(succeeded), 'number')}"
+    intervals = [one.cell.pairing.interval for one in succeeded if one.cell.pairing]
+    if intervals:
+        typical = math.sqrt(statistics.median(high / low for low, high in intervals))
+        line += (
+            f", with {counted(len(intervals), 'paired time')} (typically within {times(typical)})"
+        )
+    line += f"; {len(failed)} failed and {len(skipped)} skipped."
+    remarks = [*_lines_by_reason(failed), *_lines_by_reason(skipped), *_cautions(succeeded)]
+    return [line, *_indented(remarks)]
 
 
-def _size(row: Row) -> float:
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _section(heading: str, lines: list[str]) -> list[str]:
+    return [f"{heading}:", *_indented(lines)] if lines else []
+
+
+def _quantile(ordered: list[float], share: float) -> float:
+    """The nearest of the values themselves."""
+    return ordered[int(share * (len(ordered) - 1) + 0.5)]
+
+
+def _is_main_time(row: Row) -> bool:
+    return row.unit == "seconds" and not is_minor(row.benchmark)
+
+
+def _slowdowns(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if _is_main_time(row) and row.judged.verdict is Verdict.SLOWER]
+
+
+def _factor(row: Row) -> float:
+    """By which it changed, in either direction. Without a ratio, it counts as the largest."""
     ratio = row.judged.ratio
     return max(ratio, 1 / ratio) if ratio else math.inf
 
 
-def _largest(
-    rows: Sequence[Row], verdict: Verdict, param_names: Mapping[str, Sequence[str]]
-) -> Iterator[str]:
-    """The largest of each operation."""
-    groups: dict[tuple[Quantity, str], list[tuple[Row, str]]] = defaultdict(list)
-    later = {(row.benchmark, row.params): row.judged.after for row in rows}
-    chosen = (row for row in rows if row.judged.verdict is verdict)
-    for row in sorted(chosen, key=lambda row: (is_minor(row.benchmark), -_size(row))):
-        named = param_names.get(row.benchmark, ())
-        topic, rest = names.topic_and_rest(row.benchmark, named, row.params)
-        groups[Quantity.from_unit(row.unit), topic].append((row, rest))
+def _operation_and_parameters(row: Row, param_names: _ParamNames) -> tuple[str, str]:
+    return names.topic_and_rest(row.benchmark, param_names.get(row.benchmark, ()), row.params)
+
+
+def _tally(rows: Sequence[Row]) -> str:
+    counts = Counter(row.judged.verdict for row in rows)
+    parts = []
+    for verdict, word in _TALLY_WORDS.items():
+        if counts[verdict] or verdict in (Verdict.SLOWER, Verdict.FASTER):
+            parts.append(f"{counts[verdict]:,} {word}")
+    return ", ".join(parts)
+
+
+def _new_failures(rows: Sequence[Row]) -> list[str]:
+    """Wrong results come first, since nothing else warns the user of them."""
+    broken = [
+        CaseResult(row.benchmark, row.params, row.judged.after)
+        for row in rows
+        if row.judged.verdict is Verdict.BROKEN and row.judged.after
+    ]
+    broken.sort(key=lambda one: one.cell.reading.outcome is not Outcome.WRONG)
+    lines = _lines_by_reason(broken)
+    if len(lines) <= _MOST_FAILURES:
+        return lines
+    return [*lines[:_MOST_FAILURES], f"and {counted(len(lines) - _MOST_FAILURES, 'more cause')}"]
+
+
+def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
+    """A line for each reason, since one cause often stops many cases."""
+    cases_by_reason: dict[str, list[str]] = defaultdict(list)
+    for result in without_numbers:
+        reading = result.cell.reading
+        cases_by_reason[f"{reading.outcome.value}: {reading.reason}"].append(_case_name(result))
+    lines = []
+    for reason, cases in cases_by_reason.items():
+        first, *others = dict.fromkeys(cases)
+        more = f", and {len(others)} more" if others else ""
+        lines.append(f"{reason} ({first}{more})")
+    return lines
+
+
+def _case_name(result: CaseResult) -> str:
+    """Without a built-in metric: a case that fails takes all of those with it."""
+    is_built_in = bool(metric_of(result.benchmark).unit)
+    name = suite_of(result.benchmark) if is_built_in else result.benchmark
+    return " ".join([name, *plain(result.params)])
+
+
+def _largest_changes(rows: Sequence[Row], verdict: Verdict, param_names: _ParamNames) -> list[str]:
+    """One case of each operation, with a workaround if one was measured."""
+    changed = [row for row in rows if row.judged.verdict is verdict]
+    changed.sort(key=lambda row: (is_minor(row.benchmark), -_factor(row)))
+    cells_after = {(row.benchmark, row.params): row.judged.after for row in rows}
+
+    def cell_after(benchmark: str, params: Params) -> Cell | None:
+        return cells_after.get((benchmark, params))
+
+    lines = []
     for quantity in Quantity:
-        found = [(topic, group) for (kind, topic), group in groups.items() if kind is quantity]
-        for topic, ((row, rest), *others) in found[: _LINES.get((verdict, quantity), 0)]:
-            size = f"{times(_size(row))} " * bool(row.judged.ratio)
-            cells = filter(None, (row.judged.before, row.judged.after))
-            values = " → ".join(shown(cell, row.unit) for cell in cells)
-            where = ", ".join(filter(None, [names.metric(row.benchmark), rest]))
-            more = f", and {len(others)} more" if others else ""
-            change = row.judged.reason or f"{size}{verdict.word(row.unit)}"
-            yield f"{change}: {topic} ({where}: {values}){more}"
-            way = ways_round.best_way_round(
-                row.benchmark, row.params, lambda *case: later.get(case)
-            )
+        by_operation: dict[str, list[Row]] = defaultdict(list)
+        for row in changed:
+            if Quantity.from_unit(row.unit) is quantity:
+                operation, _ = _operation_and_parameters(row, param_names)
+                by_operation[operation].append(row)
+        most = _MOST_LISTED.get((verdict, quantity), 0)
+        for largest, *others in list(by_operation.values())[:most]:
+            line = _change_line(largest, param_names)
+            if others:
+                line += f", and {len(others)} more"
+            lines.append(line)
+            way = ways_round.best_way_round(largest.benchmark, largest.params, cell_after)
             if way and verdict.is_worse:
-                yield f"  {remedies.advice(way, row.unit)}"
+                lines.append(f"  {remedies.advice(way, largest.unit)}")
+    return lines
 
 
-def _by_cause(results: Iterable[Result]) -> Iterator[str]:
-    """A case that fails takes several metrics with it, and one cause often fails many cases."""
-    causes: dict[str, dict[str, None]] = defaultdict(dict)
-    for benchmark, params, cell in results:
-        case = " ".join([benchmark.rpartition(".")[0] if params else benchmark, *plain(params)])
-        causes[f"{cell.reading.outcome.value}: {cell.reading.reason}"][case] = None
-    for cause, (first, *others) in causes.items():
-        yield f"{cause} ({first}{f', and {len(others)} more' if others else ''})"
+def _change_line(row: Row, param_names: _ParamNames) -> str:
+    """Such as "2× slower: x[index] (time, size small: 1 ms → 2 ms)"."""
+    judged = row.judged
+    if judged.reason:
+        change = judged.reason
+    elif judged.ratio:
+        change = f"{times(_factor(row))} {judged.verdict.word(row.unit)}"
+    else:
+        change = judged.verdict.word(row.unit)
+    operation, parameters = _operation_and_parameters(row, param_names)
+    measured = metric_of(row.benchmark).label
+    if parameters:
+        measured += f", {parameters}"
+    values = " → ".join(shown(cell, row.unit) for cell in (judged.before, judged.after) if cell)
+    return f"{change}: {operation} ({measured}: {values})"
 
 
-def _why(judged: Judgement) -> str:
+def _not_compared(rows: Sequence[Row]) -> str:
+    left_out = [row.judged for row in rows if row.judged.verdict is Verdict.NOT_COMPARABLE]
+    if not left_out:
+        return ""
+    counts = Counter(map(_why_not_compared, left_out))
+    reasons = [f"{why} ({count:,})" for why, count in counts.most_common(_MOST_REASONS)]
+    if len(counts) > _MOST_REASONS:
+        reasons.append("and others")
+    return f"{len(left_out):,} not comparable: {'; '.join(reasons)}."
+
+
+def _why_not_compared(judged: Judgement) -> str:
     if not judged.before or not judged.after:
         return "run at one point only"
     if judged.after.reading.reason == NO_CUDA:
         return NO_CUDA
-    gaps = {c.reading.outcome.value for c in (judged.before, judged.after) if c.value is None}
-    return listed(sorted(gaps)) if gaps and ": " in judged.reason else judged.reason
+    cells = (judged.before, judged.after)
+    outcomes = {cell.reading.outcome.value for cell in cells if cell.value is None}
+    quotes_a_failure = ": " in judged.reason  # as in "crashed: …", which is too long to count by
+    if outcomes and quotes_a_failure:
+        return listed(sorted(outcomes))
+    return judged.reason
 
 
-def _cautions(results: Iterable[Result]) -> Iterator[str]:
-    found: dict[str, set[tuple[str, Params]]] = defaultdict(set)
+def _compared_results(rows: Iterable[Row]) -> list[CaseResult]:
+    """Both sides of each row that has a ratio."""
+    results = []
+    for row in rows:
+        judged = row.judged
+        if judged.ratio and judged.before and judged.after:
+            results.append(CaseResult(row.benchmark, row.params, judged.before))
+            results.append(CaseResult(row.benchmark, row.params, judged.after))
+    return results
+
+
+def _cautions(results: Iterable[CaseResult]) -> list[str]:
+    """A line for each circumstance that makes times less trustworthy."""
+    affected: dict[str, set[tuple[str, Params]]] = defaultdict(set)
     for benchmark, params, cell in results:
-        for text, holds in (
-            (_BUSY, cell.pairing and cell.pairing.busy),
-            (_THROTTLED, cell.reading.details.get("throttled")),
-            (_HOST_BOUND, cell.reading.details.get("host_bound")),
-        ):
-            if holds:
-                found[text].add((benchmark, params))
-    for text, cases in found.items():
-        yield f"{counted(len(cases), 'time')} {text}."
+        if cell.pairing and cell.pairing.busy:
+            affected[_BUSY].add((benchmark, params))
+        if cell.reading.details.get("throttled"):
+            affected[_THROTTLED].add((benchmark, params))
+        if cell.reading.details.get("host_bound"):
+            affected[_HOST_BOUND].add((benchmark, params))
+    return [f"{counted(len(cases), 'time')} {caution}." for caution, cases in affected.items()]

@@ -1,4 +1,4 @@
-"""Tables for a terminal, in which users' text stays text."""
+"""Prints tables and lines. Names come from users' files, so none may act as markup or an escape."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-WIDTH = 100  # of a script's answer
+WIDTH = 100  # in columns, of wrapped text
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -29,14 +29,20 @@ def printable(text: str) -> str:
 def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Nothing without rows, and no column that is empty."""
     cells = [list(map(printable, row)) for row in rows]
-    used = [at for at in range(len(headers)) if any(row[at] for row in cells)]
-    table = Table(*(headers[at] for at in used), box=box.SIMPLE_HEAD, collapse_padding=True)
-    for column in table.columns:
-        column.overflow = "fold"
+    if not cells:
+        return
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    used_columns = []
+    for at, header in enumerate(headers):
+        if any(row[at] for row in cells):
+            used_columns.append(at)
+            table.add_column(header, overflow="fold")
     for row in cells:
-        table.add_row(*(row[at] for at in used))
-    if cells:
-        console().print(*filter(None, [title]), table)
+        table.add_row(*(row[at] for at in used_columns))
+    if title:
+        console().print(title, table)
+    else:
+        console().print(table)
 
 
 def print_lines(lines: Iterable[str]) -> None:

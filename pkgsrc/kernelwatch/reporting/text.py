@@ -1,4 +1,4 @@
-"""Numbers and names as a reader sees them."""
+"""Formats numbers, units and short phrases, so that the terminal and the site write them alike."""
 
 from __future__ import annotations
 
@@ -6,67 +6,94 @@ import decimal
 import statistics
 
 from kernelwatch.measure import libraries
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import UNCHECKED
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, plain
 
+_SCALES = {  # by unit, the largest first
+    "seconds": {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9},
+    "bytes": {"GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1},
+}
+_NOTES = {  # by the detail of a reading that calls for each
+    "host_bound": "bound by the host",
+    "throttled": "the GPU was throttled",
+    UNCHECKED: "result unchecked",
+}
+
 
 def quantity(value: float, unit: str) -> str:
-    scales = {
-        "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
-        "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
-    }.get(unit, [(1, "")])
+    """To three digits, such as "1.25 ms" or "403 MB"."""
     rounded = float(f"{value:.3g}")
-    scale, suffix = next((pair for pair in scales if rounded >= pair[0]), scales[-1])
-    return f"{rounded / scale:g} {suffix}".strip()
+    if unit not in _SCALES:
+        return f"{rounded:g}"
+    scales = _SCALES[unit]
+    fitting = [suffix for suffix, scale in scales.items() if rounded >= scale]
+    suffix = fitting[0] if fitting else list(scales)[-1]
+    return f"{rounded / scales[suffix]:g} {suffix}"
 
 
 def shown(cell: Cell, unit: str) -> str:
     """The measured value, with "~" under the noise floor, or the outcome."""
     if cell.value is None or cell.reading.value is None:
         return cell.reading.outcome.value
-    under = "~" * (cell.reading.value < cell.value)
-    return under + quantity(cell.reading.value, unit) + " (one sample)" * cell.one_sample
+    text = quantity(cell.reading.value, unit)
+    if cell.reading.value < cell.value:
+        text = f"~{text}"
+    if cell.one_sample:
+        text += " (one sample)"
+    return text
 
 
 def ratio(value: float) -> str:
-    return (
-        f"{value:.2f}"
-        if 0.1 <= value < 99.995
-        else f"{value:.3g}"
-        if value < 1
-        else digits(value, 3, "")
-    )
+    """For a table's column: two decimals where those are enough, and else three digits."""
+    if value < 0.1:
+        return f"{value:.3g}"
+    if value < 99.995:
+        return f"{value:.2f}"
+    return digits(value, 3, separator="")
 
 
 def digits(value: float, count: int, separator: str = ",") -> str:
     """Rounded to so many, and written out however large it is."""
-    return f"{float(f'{value:.{count}g}'):{separator}.15g}"
+    rounded = float(f"{value:.{count}g}")
+    return f"{rounded:{separator}.15g}"
 
 
 def case_label(benchmark: str, params: tuple[str, ...]) -> str:
-    return " ".join([benchmark.replace(".track_", " "), *plain(params)])
+    """Such as "spmm.Spmm forward_time cpu my-graph torch_csr"."""
+    suite, _, method_name = benchmark.rpartition(".")
+    metric = metric_of(benchmark)
+    if suite and method_name == metric.method_name:
+        return " ".join([suite, metric.name, *plain(params)])
+    return " ".join([benchmark, *plain(params)])
 
 
 def times(factor: float) -> str:
-    """A tie, such as 9/8, is rounded up, as the site's scripts do."""
-    rounding = decimal.Context(3 if 1 <= factor < 1.5 else 2, decimal.ROUND_HALF_UP)
-    rounded = float(rounding.create_decimal(factor))
-    return f"{rounded:.2f}×" if factor < 1.5 else f"{digits(rounded, 2)}×"
+    """Such as "1.13×" or "17×". A tie, such as 9/8, is rounded up, as the site's scripts do."""
+    precision = 3 if 1 <= factor < 1.5 else 2
+    rounded = float(decimal.Context(precision, decimal.ROUND_HALF_UP).create_decimal(factor))
+    if factor < 1.5:
+        return f"{rounded:.2f}×"
+    return f"{digits(rounded, 2)}×"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    """Such as "a, b and c"."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def rate(value: float | None, limit: str) -> str:
     if value is None:
         return "unknown"
-    return f"{digits(value / 1e9, 3)} {'GB/s' if limit == 'bandwidth' else 'GFLOP/s'}"
+    unit = "GB/s" if limit == "bandwidth" else "GFLOP/s"
+    return f"{digits(value / 1e9, 3)} {unit}"
 
 
 def duration(seconds: float) -> str:
@@ -77,23 +104,21 @@ def how_taken(cell: Cell) -> list[str]:
     """What a reader should know beside a number."""
     notes = []
     if pairing := cell.pairing:
-        low, high = (f"{end:.3g}" for end in pairing.interval)
-        against = f"{pairing.ratio:.3g}× the baseline ({low} to {high}), " * bool(pairing.baselines)
         raw = quantity(statistics.median(cell.values), "seconds")
-        notes.append(f"{against}{counted(pairing.rounds, 'round')}; raw {raw}")
+        note = f"{counted(pairing.rounds, 'round')}; raw {raw}"
+        if pairing.baselines:
+            low, high = pairing.interval
+            note = f"{pairing.ratio:.3g}× the baseline ({low:.3g} to {high:.3g}), {note}"
+        notes.append(note)
         if pairing.busy:
             notes.append("the machine was busy")
     if failure := cell.failed_too:
         notes.append(f"a later try failed ({failure.outcome.value}: {failure.reason})")
-    flags = {
-        "host_bound": "bound by the host",
-        "throttled": "the GPU was throttled",
-        UNCHECKED: "result unchecked",
-    }
-    return notes + [text for key, text in flags.items() if cell.reading.details.get(key)]
+    return notes + [text for key, text in _NOTES.items() if cell.reading.details.get(key)]
 
 
 def point_noun(axis: str) -> str:
+    """What a reader calls one point of this axis."""
     if axis == axes.MAIN:
         return "commit"
     if axis == axes.RELEASES:

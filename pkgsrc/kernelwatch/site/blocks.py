@@ -155,7 +155,7 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
     rows: list[list[Entry | str]] = []
     for start in dict.fromkeys(key[:-1] for key in tried):
         keys = [(*start, column) for column in columns]
-        values = {key: value for key in keys if key in cells and (value := printed(cells[key]))}
+        values = {key: printed(cells[key]) for key in keys if key in cells and printed(cells[key])}
         least = min(values.values(), default=1)
         rows.append(["; ".join([" ".join(start), *doubts(cells[key] for key in values)])])
         for key in keys:
@@ -170,12 +170,10 @@ def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -
     first = " ".join(site.definitions[benchmark].param_names[1:-1])
     wrong = wrong_backends(site, snapshot)
     headers = [name_with_fault(name, wrong) for name in columns]
-    absent = {key[-1]: cell.reading.reason for key, cell in cells.items() if key[-1] not in columns}
-    return [
-        TableBlock(caption, [first, *headers], rows),
-        *(
-            Text(f"Not measured: {names.backend(name)} ({reason}).")
-            for name, reason in absent.items()
-            if "time" in benchmark
-        ),
-    ]
+    found_blocks: list[Block] = [TableBlock(caption, [first, *headers], rows)]
+    if site.definitions[benchmark].unit == "seconds":  # the table of memory would repeat them
+        absent = {key[-1]: cell for key, cell in cells.items() if key[-1] not in columns}
+        for name, cell in absent.items():
+            note = f"Not measured: {names.backend(name)} ({cell.reading.reason})."
+            found_blocks.append(Text(note))
+    return found_blocks

@@ -94,16 +94,19 @@ def _history(
 def _step(step: Step, order: dict[str, int]) -> dict[str, Any]:
     operators = explanations.sentence(step.operators, step.series.unit, step.added)
     effect = effects.effect_of(step.judged)
-    return {
+    exported: dict[str, Any] = {
         "at": order[step.after.name],
         "kind": step.kind,
         "ratio": _short(step.judged.ratio),
         "check": "confirmed" if step.is_direct else "unchecked",
         "from": order[step.before.name],
         "figure": step.judged.ratio,  # rounding it twice could move a digit
-        **({"operators": operators} if operators else {}),
-        **({"effect": effect.label} if effect else {}),
     }
+    if operators:
+        exported["operators"] = operators
+    if effect:
+        exported["effect"] = effect.label
+    return exported
 
 
 def _series(
@@ -125,14 +128,17 @@ def _series(
             columns["floors"][at] = _short(cell.value)
         if cell.quartiles:
             columns["low"][at], columns["high"][at] = map(_short, cell.quartiles)
-        notes = ["one sample"] * cell.one_sample + how_taken(cell)
+        notes = how_taken(cell)
+        if cell.one_sample:
+            notes.insert(0, "one sample")
         if cell.basis:
             columns["methods"][at] = cell.basis
         if cell.pairing:
             columns["raw"][at] = _short(statistics.median(cell.values))
         if earlier is not None and earlier != reading.provenance:
             moved = provenance_diff.differences(earlier, reading.provenance, axis)
-            notes += [f"also changed: {', '.join(moved)}"] if moved else []
+            if moved:
+                notes.append(f"also changed: {', '.join(moved)}")
         if notes:
             columns["notes"][at] = "; ".join(notes)
         earlier = reading.provenance
@@ -141,8 +147,10 @@ def _series(
 
 def _short(value: float | None) -> float | None:
     """Four digits, which is more than any of these measurements has."""
-    rounded = None if value is None else float(f"{value:.4g}")
-    return int(rounded) if rounded is not None and rounded.is_integer() else rounded
+    if value is None:
+        return None
+    rounded = float(f"{value:.4g}")
+    return int(rounded) if rounded.is_integer() else rounded
 
 
 def day_of(milliseconds: float) -> str:
@@ -173,8 +181,5 @@ def _csv_cell(cell: Cell | None) -> object:
 
 def _inert(text: str) -> str:
     """A spreadsheet would run it as a formula."""
-    return (
-        f"'{text}"
-        if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
-        else text
-    )
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
+    return f"'{text}" if is_formula else text

@@ -1,4 +1,4 @@
-"""The stories of one history, as the front page lists them."""
+"""One machine's changes, grouped by cause, in the order in which the front page lists them."""
 
 from __future__ import annotations
 
@@ -29,37 +29,42 @@ class Finding:
 
 
 def leading_findings(site: Site, history: MachineHistory) -> list[Finding]:
-    """A wrong result of each suite leads, and then the largest, each suite in turn.
-
-    Repairs have no size, and would come before every speed-up. So they take one turn together.
-    """
+    """A wrong result of each suite leads, and then the largest, each suite in turn."""
     found = []
     for story in site.stories:
         if own := [step for step in story.steps if history.holds(step.series)]:
             found.append(_finding(site, history, story, own))
     found.sort(key=lambda one: stories.rank(one.lead))
     seen: Counter[tuple[object, ...]] = Counter()
-    leading, ranked = wrong_results(found), []
+    leading = wrong_results(found)
+    order = {}
     for one in found:
         lead = one.lead
-        suite = suite_of(lead.series.benchmark).replace("Ceiling", "Matmul")
-        kind = (
-            "wrong"
-            if lead.is_wrong
-            else (Quantity.from_unit(lead.series.unit), lead.judged.verdict)
-        )
-        is_repair = lead.judged.verdict is Verdict.FIXED
-        seen[key := ("repair",) if is_repair else (suite, kind)] += 1
+        kind = _kind_that_takes_turns(lead)
+        seen[kind] += 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
-        ranked.append((one not in leading, is_past, stories.is_slight_today(lead), seen[key], one))
-    return [one for *_, one in sorted(ranked, key=lambda entry: entry[:4])]
+        order[one] = (one not in leading, is_past, stories.is_slight_today(lead), seen[kind])
+    return sorted(found, key=lambda one: order[one])
+
+
+def _kind_that_takes_turns(step: Step) -> tuple[object, ...]:
+    """The list has the first finding of every kind, then the second of every kind, and so on."""
+    if step.judged.verdict is Verdict.FIXED:
+        return ("repair",)  # which has no size, and would else come before every speed-up
+    suite = suite_of(step.series.benchmark)
+    if suite == "dtypes.Ceiling":
+        suite = "dtypes.Matmul"
+    if step.is_wrong:
+        return suite, "wrong"
+    return suite, Quantity.from_unit(step.series.unit), step.judged.verdict
 
 
 def wrong_results(found: Iterable[Finding]) -> list[Finding]:
     """Each suite's first that is not fixed. One fault can make many of its cases wrong."""
     first: dict[str, Finding] = {}
-    for one in (one for one in found if one.lead.is_wrong and one.lead.stands):
-        first.setdefault(suite_of(one.lead.series.benchmark), one)
+    for one in found:
+        if one.lead.is_wrong and one.lead.stands:
+            first.setdefault(suite_of(one.lead.series.benchmark), one)
     return list(first.values())
 
 

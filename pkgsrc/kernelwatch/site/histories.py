@@ -79,8 +79,10 @@ class Snapshot:
         """By the parameters after the device, without their quotes."""
         if benchmark not in self._cells:
             table, device = self.point.tables.get(benchmark), (repr(self.device),)
-            found = table.cells.items() if table else ()
-            self._cells[benchmark] = {plain(k[1:]): cell for k, cell in found if k[:1] == device}
+            cells = table.cells if table else {}
+            self._cells[benchmark] = {
+                plain(params[1:]): cell for params, cell in cells.items() if params[:1] == device
+            }
         return self._cells[benchmark]
 
     def params(self, benchmark: str, key: tuple[str, ...]) -> Params:
@@ -147,10 +149,12 @@ class Site:
         """
         best: dict[tuple[str, str], tuple[Snapshot, list[Cell]]] = {}
         for one in self.all_snapshots():
-            if one.history.axis in (axes.RELEASES, axes.MAIN) and (cells := one.numbers(prefix)):
-                key = (one.history.machine, one.device)
-                if key not in best or len(cells) > len(best[key][1]):
-                    best[key] = (one, cells)
+            if one.history.axis not in (axes.RELEASES, axes.MAIN):
+                continue
+            cells = one.numbers(prefix)
+            key = (one.history.machine, one.device)
+            if cells and (key not in best or len(cells) > len(best[key][1])):
+                best[key] = (one, cells)
         evidence = {
             one: (one.history.on_releases, _in_turns_with_rivals(cells), len(cells))
             for one, cells in best.values()

@@ -29,13 +29,18 @@ def case_link(
     """
     suite, words = suite_of(benchmark), points.plain(params)
     simple = all(re.fullmatch(r"[\w.-]+", word) for word in words)
-    return "cases.html#" + _query(
-        case=" ".join([suite, *words]) if simple else points.case_name(suite, params),
-        machine=history.machine,
-        **{} if history.on_releases else {"axis": history.axis},
-        metric=benchmark.rpartition(".")[2],
-        **{key: end for key, end in (("at", after), ("from", before)) if end},
-    )
+    fields = {
+        "case": " ".join([suite, *words]) if simple else points.case_name(suite, params),
+        "machine": history.machine,
+    }
+    if not history.on_releases:
+        fields["axis"] = history.axis
+    fields["metric"] = benchmark.rpartition(".")[2]
+    if after:
+        fields["at"] = after
+    if before:
+        fields["from"] = before
+    return "cases.html#" + _query(**fields)
 
 
 def upgrade_link(history: MachineHistory, before: str, after: str) -> str:

@@ -24,14 +24,19 @@ from kernelwatch.site.exports import Numbering, to_json
 from kernelwatch.site.histories import MachineHistory, Site
 from kernelwatch.workloads.message_passing import calls
 
-_OF_NUMBERS = {
+_VERDICT_LETTERS = {
     Verdict.SLOWER: "S",
     Verdict.FASTER: "f",
     Verdict.SAME: "=",
     Verdict.INCONCLUSIVE: "i",
     Verdict.NOT_COMPARABLE: "x",
 }
-_OF_EFFECTS = {Effect.WRONG: "W", Effect.STOPPED: "B", Effect.REPAIRED: "R", Effect.SUPPORTED: "N"}
+_EFFECT_LETTERS = {
+    Effect.WRONG: "W",
+    Effect.STOPPED: "B",
+    Effect.REPAIRED: "R",
+    Effect.SUPPORTED: "N",
+}
 _UNITS = ("seconds", "bytes", "error", "")  # one for each kind of quantity
 
 
@@ -66,10 +71,12 @@ def case_scripts(site: Site, everything: dict[str, Any]) -> dict[str, str]:
         for suite, found in cases.items():
             by_suite[suite].append({**history, "cases": found})
     shared = {key: everything[key] for key in ("benchmarks", "origins", "gaps")}
-    return {
-        "data/cases.js": f"const RESULTS = {to_json({**shared, 'cases': [*listing.values()]})};",
-        **{(file := _file("cases", s)): _loaded(file, found) for s, found in by_suite.items()},
-    }
+    index = to_json({**shared, "cases": list(listing.values())})
+    files = {"data/cases.js": f"const RESULTS = {index};"}
+    for suite, found in by_suite.items():
+        file = _file("cases", suite)
+        files[file] = _loaded(file, found)
+    return files
 
 
 def upgrade_scripts(site: Site) -> dict[str, str]:
@@ -93,19 +100,19 @@ def upgrade_scripts(site: Site) -> dict[str, str]:
             }
         )
     measured = {name for history in listing for name in history["points"]}
+    releases = {}
+    for axis, rows in site.rows.axes.items():
+        releases[axis] = [row.name for row in rows if row.name in measured]
     index = {
         "verdicts": {
-            **{letter: verdict for verdict, letter in _OF_NUMBERS.items()},
-            **{letter: effect.verdict for effect, letter in _OF_EFFECTS.items()},
+            **{letter: verdict for verdict, letter in _VERDICT_LETTERS.items()},
+            **{letter: effect.verdict for effect, letter in _EFFECT_LETTERS.items()},
         },
-        "effects": {letter: effect.label for effect, letter in _OF_EFFECTS.items()},
+        "effects": {letter: effect.label for effect, letter in _EFFECT_LETTERS.items()},
         "worse": _words(Verdict.BROKEN, Verdict.SLOWER),
         "better": _words(Verdict.FIXED, Verdict.FASTER),
         "histories": listing,
-        "releases": {
-            axis: [row.name for row in rows if row.name in measured]
-            for axis, rows in site.rows.axes.items()
-        },
+        "releases": releases,
     }
     return {**files, "data/upgrades.js": f"const UPGRADES = {to_json(index)};"}
 
@@ -121,8 +128,9 @@ def _upgrades(site: Site, history: MachineHistory) -> dict[str, Any]:
     for one in filter(history.holds, site.series):
         cells = [history.cell(name, one.benchmark, one.params) for name in history.points]
         judged = [site.compare(one, *pair) for pair in itertools.combinations(cells, 2)]
-        for at, pair in enumerate(judged if one.unit == "seconds" else ()):
-            timings[at] += [pair] * (not is_minor(one.benchmark))
+        if one.unit == "seconds" and not is_minor(one.benchmark):
+            for at, pair in enumerate(judged):
+                timings[at].append(pair)
         ratios = [pair.ratio or 0 for pair in judged if pair.verdict.is_change]
         case: dict[str, Any] = {
             "shown": [cell and shown(cell, one.unit) for cell in cells],
@@ -149,7 +157,7 @@ def _upgrades(site: Site, history: MachineHistory) -> dict[str, Any]:
 
 def _verdict_letter(judged: Judgement) -> str:
     effect = effect_of(judged)
-    return _OF_EFFECTS[effect] if effect else _OF_NUMBERS[judged.verdict]
+    return _EFFECT_LETTERS[effect] if effect else _VERDICT_LETTERS[judged.verdict]
 
 
 def _outcome_letter(cell: Cell | None) -> str:
@@ -187,13 +195,16 @@ def _backward_pass(site: Site, one: Series) -> dict[str, str]:
 
 def _described(site: Site, history: MachineHistory, one: Series) -> dict[str, Any]:
     topic, rest = site.topic_and_rest(one.benchmark, one.params)
-    return {
+    described: dict[str, Any] = {
         "topic": topic,
         "label": ", ".join(filter(None, [names.metric(one.benchmark), rest])),
         "library": names.library(one.benchmark, one.params),
         "link": links.case_link(history, one.benchmark, one.params),
         "words": {verdict: verdict.word(one.unit) for verdict in (Verdict.SLOWER, Verdict.FASTER)},
         **_backward_pass(site, one),
-        **({"minor": True} if is_minor(one.benchmark) else {}),
-        **({"gpu": True} if "'cuda'" in one.params[:1] else {}),
     }
+    if is_minor(one.benchmark):
+        described["minor"] = True
+    if "'cuda'" in one.params[:1]:
+        described["gpu"] = True
+    return described

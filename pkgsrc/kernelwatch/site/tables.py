@@ -49,7 +49,9 @@ class Grid:
         """For each row, the parameters that start there, and the rows that each spans."""
         cases = [plain(params) for params, _ in self.rows]
         found: list[list[tuple[str, int]]] = [[] for _ in cases]
-        for depth in range(1, len(cases[0]) + 1) if cases else ():
+        if not cases:
+            return found
+        for depth in range(1, len(cases[0]) + 1):
             at = 0
             for start, run in itertools.groupby(case[:depth] for case in cases):
                 span = len(list(run))

@@ -1,4 +1,4 @@
-"""Running the tools that set a point up, and telling the user about it."""
+"""Runs tools such as git, pip and uv, and prints kernelwatch's own remarks on standard error."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from kernelwatch.errors import UserError
 from kernelwatch.redaction import redacted
 
 Command = Sequence[str | Path]
-_Item = TypeVar("_Item")
 
 
 class Failed(UserError):

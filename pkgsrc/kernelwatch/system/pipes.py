@@ -1,4 +1,4 @@
-"""Output that a reader may stop reading, as `head` does."""
+"""Keeps a command running when the reader of its output has gone, as in `kernelwatch … | head`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 
-class _Unfailing(io.FileIO):
+class _IgnoringBrokenPipe(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -21,9 +21,6 @@ def outlast_readers() -> None:
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():
             stream.flush()
-            raw = io.BufferedWriter(_Unfailing(stream.fileno(), "w", closefd=False))
-            setattr(
-                sys,
-                name,
-                io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True),
-            )
+            raw = io.BufferedWriter(_IgnoringBrokenPipe(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
+            setattr(sys, name, text)

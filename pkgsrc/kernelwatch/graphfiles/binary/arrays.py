@@ -106,7 +106,8 @@ def _from_keys(
             index = np.stack([array(key).reshape(-1) for key in pair])
     if index is None:
         return None
-    count, features = first(COUNT_KEYS), None if options.bipartite else first(FEATURE_KEYS)
+    count = first(COUNT_KEYS)
+    features = None if options.bipartite else first(FEATURE_KEYS)
     nodes = None if count is None or options.bipartite else stated_count(count)
     # Features may be of the nodes, or of something else.
     if (
@@ -140,8 +141,10 @@ def from_archive(archive: zipfile.ZipFile, options: Options) -> FileGraph:
     prefixes = [
         p for p in prefixes if {p + "indptr", p + "row", p + "coords", p + "format"} & set(keys)
     ]
-    if not prefixes and (edges := _from_keys(keys, array, options)):
-        return edges
+    if not prefixes:
+        edges = _from_keys(keys, array, options)
+        if edges:
+            return edges
     chosen = prefixes if len(prefixes) == 1 else [p for p in prefixes if p.lower() in _ADJACENCY]
     if len(chosen) != 1:
         found = "several sparse matrices, none named adj" if prefixes else "no sparse matrix"
@@ -152,7 +155,8 @@ def from_archive(archive: zipfile.ZipFile, options: Options) -> FileGraph:
     (prefix,) = chosen
     own = {key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
     graph = matrix(own, lambda key: array(prefix + key), "a sparse matrix in .npz")
-    graph.notes += [f"its keys start with {prefix!r}"] * bool(prefix)
+    if prefix:
+        graph.notes.append(f"its keys start with {prefix!r}")
     return graph
 
 

@@ -49,24 +49,23 @@ def from_archive(archive: zipfile.ZipFile, options: Options) -> FileGraph:
     if not holders and len(sparse) == 1:
         return _from_sparse(sparse[0], load)
     # In a HeteroData each store has a key: a type of node, or (source, relation, target).
-    stores = {
-        key: node.items["_mapping"].items
-        for node in everything
-        if _is_key(key := node.items.get("_key")) and isinstance(node.items.get("_mapping"), Node)
-    }
+    stores: dict[Any, dict[str, Any]] = {}
+    for node in everything:
+        store_key, mapping = node.items.get("_key"), node.items.get("_mapping")
+        if _is_key(store_key) and isinstance(mapping, Node):
+            stores[store_key] = mapping.items
     relations = sorted(
         k for k, own in stores.items() if isinstance(k, tuple) and _first(own, arrays.EDGE_KEYS)
     )
     if relations:
         key = _chosen(relations, options.relation)
-        fields, ends, bipartite = (
-            stores[key],
-            [stores.get(k, {}) for k in key[::2]],
-            key[0] != key[2],
-        )
+        source_type, target_type = key[0], key[2]
+        fields = stores[key]
+        ends = [stores.get(source_type, {}), stores.get(target_type, {})]
+        bipartite = source_type != target_type
     elif len(holders) == 1 and not options.relation:
         fields, bipartite = holders[0], bool(options.bipartite)
-        ends = [{} if bipartite else fields] * 2
+        ends = [{}, {}] if bipartite else [fields, fields]
     else:
         raise UserError(
             f"it holds {len(holders) or 'no'} edge indices, and no named relation. {_REMEDY}"
@@ -110,7 +109,8 @@ def _first(fields: dict[str, Any], keys: Iterable[str]) -> Node | None:
 def _count(fields: dict[str, Any], load: _Load) -> int | None:
     """Of nodes: as stated, or the rows of their features."""
     for key in arrays.COUNT_KEYS:
-        if type(stated := fields.get(key)) is int:
+        stated = fields.get(key)
+        if type(stated) is int:
             return stated
         if tensor := _tensor_in(stated):
             return arrays.stated_count(load(tensor))

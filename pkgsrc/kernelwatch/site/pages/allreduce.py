@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from kernelwatch.analysis.cells import RANKS
+from kernelwatch.measure import metrics
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import quantity
 from kernelwatch.site import blocks
 from kernelwatch.site.blocks import Block, Entry, Page, Section, TableBlock
 from kernelwatch.site.histories import Site, Snapshot
 
-_TIME = "allreduce.AllReduce.track_time"
+_TIME = f"allreduce.AllReduce.{metrics.TIME.method_name}"
 
 
 def build(site: Site) -> Page:
@@ -26,15 +27,11 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     cells = snapshot.cells(_TIME)
     each = {key: cell.reading.details.get(RANKS, []) for key, cell in cells.items()}
     most = max(map(len, each.values()), default=0)
-    rows: list[list[Entry | str]] = [
-        [
-            _label(key),
-            blocks.entry(site, snapshot, _TIME, key),
-            *(Entry(quantity(seconds, "seconds")) for seconds in ranks),
-            *[""] * (most - len(ranks)),
-        ]
-        for key, ranks in each.items()
-    ]
+    rows: list[list[Entry | str]] = []
+    for key, ranks in each.items():
+        entries = [Entry(quantity(seconds, "seconds")) for seconds in ranks]
+        padding = [""] * (most - len(ranks))
+        rows.append([_label(key), blocks.entry(site, snapshot, _TIME, key), *entries, *padding])
     headers = ["case", "slowest rank of each call", *(f"rank {rank}" for rank in range(most))]
     return [TableBlock("Median time of a call", headers, rows)]
 
@@ -45,15 +42,16 @@ def _label(key: tuple[str, ...]) -> str:
 
 def _by_release(site: Site) -> list[Block]:
     sections: list[Block] = []
-    for history in (history for history in site.histories if history.on_releases):
-        measured = [
-            one for name in history.points if (one := Snapshot(history, name, "cpu")).numbers(_TIME)
-        ]
+    for history in site.histories:
+        if not history.on_releases:
+            continue
+        snapshots = [Snapshot(history, name, "cpu") for name in history.points]
+        measured = [one for one in snapshots if one.numbers(_TIME)]
         keys = dict.fromkeys(key for one in measured for key in one.cells(_TIME))
-        rows: list[list[Entry | str]] = [
-            [names.point(one.name), *(blocks.entry(site, one, _TIME, key) for key in keys)]
-            for one in reversed(measured)
-        ]
+        rows: list[list[Entry | str]] = []
+        for one in reversed(measured):
+            entries = [blocks.entry(site, one, _TIME, key) for key in keys]
+            rows.append([names.point(one.name), *entries])
         if len(rows) > 1:
             table = TableBlock("", ["release", *map(_label, keys)], rows)
             sections.append(Section(f"By release, on {history.label}", [table], bool(sections)))

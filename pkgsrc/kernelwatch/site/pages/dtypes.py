@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
+from kernelwatch.measure import metrics
 from kernelwatch.reporting.text import listed, rate, times
 from kernelwatch.results.points import Cell, plain
 from kernelwatch.site import blocks, links
@@ -22,8 +23,9 @@ from kernelwatch.site.blocks import (
 )
 from kernelwatch.site.histories import Site, Snapshot
 
-_DISTANCE, _MATMUL = "dtypes.Distance.track_", "dtypes.Matmul.track_"
-_KERNELS = [f"dtypes.{name}.track_time" for name in ("Matmul", "Clone", "Distance")]
+_DISTANCE, _MATMUL, _CLONE = "dtypes.Distance", "dtypes.Matmul", "dtypes.Clone"
+_TIME, _ERROR = metrics.TIME.method_name, metrics.RELATIVE_ERROR.method_name
+_KERNELS = [f"{suite}.{_TIME}" for suite in (_MATMUL, _CLONE, _DISTANCE)]
 _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16")
 
 
@@ -43,15 +45,17 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     ceilings = [one for one in derived.ceilings(snapshot.point) if one.device == snapshot.device]
     rows = [[c.limit, rate(c.measured, c.limit), rate(c.paper, c.limit)] for c in ceilings]
     shares = derived.shares(snapshot.point)
-    hint = "Shares of the limit take the ceilings."
-    return [
+    found = [
         _half_precision(site, snapshot),
         *_time_against_error(snapshot, _MATMUL, "matmul", fixed=1),
         *_time_against_error(snapshot, _DISTANCE, "distance", fixed=2),
         TableBlock("Ceilings", ["limit", "measured", "on paper"], rows),
-        *([] if rows else blocks.not_measured(hint, "asv run HEAD -b Ceiling")),
-        *(_shares(site, snapshot, benchmark, shares) for benchmark in _KERNELS),
     ]
+    if not rows:
+        hint = "Shares of the limit take the ceilings."
+        found += blocks.not_measured(hint, "asv run HEAD -b Ceiling")
+    found += [_shares(site, snapshot, benchmark, shares) for benchmark in _KERNELS]
+    return found
 
 
 def _half_precision(site: Site, snapshot: Snapshot) -> TableBlock:
@@ -59,12 +63,12 @@ def _half_precision(site: Site, snapshot: Snapshot) -> TableBlock:
     rows: list[list[Entry | str]] = []
     dtypes = ("float16", "float32", "float64")
     for suite, at in ((_MATMUL, 1), (_DISTANCE, 2)):
-        seconds = snapshot.cells(suite + "time")
+        seconds = snapshot.cells(f"{suite}.{_TIME}")
         halves = (key for key in seconds if key[at] == "float16" and key[1:at] in ((), ("2",)))
         for key in sorted(halves, key=lambda key: (key[at + 1 :], float(key[0]))):
             keys = [(*key[:at], dtype, *key[at + 1 :]) for dtype in dtypes]
             speeds = [_speed(seconds[key], seconds.get(wider)) for wider in keys[1:]]
-            errors = (blocks.entry(site, snapshot, suite + "relative_error", one) for one in keys)
+            errors = (blocks.entry(site, snapshot, f"{suite}.{_ERROR}", one) for one in keys)
             title = f"distance by {key[-1]}" if suite == _DISTANCE else "matmul"
             rows.append([f"{title}, size {key[0]}", *speeds, *errors])
     headers = ["", "against float32", "against float64", *(f"error in {d}" for d in dtypes)]
@@ -82,20 +86,26 @@ def _speed(half: Cell, wider: Cell | None) -> Entry:
 
 def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) -> list[Block]:
     """At the largest of the sizes with the most numbers. The dtype follows `fixed` keys."""
-    seconds, errors = (snapshot.cells(suite + name) for name in ("time", "relative_error"))
+    seconds, errors = snapshot.cells(f"{suite}.{_TIME}"), snapshot.cells(f"{suite}.{_ERROR}")
     counts = Counter(key[:fixed] for key, cell in seconds.items() if cell.value and key in errors)
     if not counts:
         return []
     size = max(counts, key=lambda key: (counts[key], float(key[0])))
     lines, undrawn = defaultdict(list), []
-    for key, cell in (item for item in seconds.items() if item[0][:fixed] == size):
+    for key, cell in seconds.items():
+        if key[:fixed] != size:
+            continue
         error = errors[key].reading.value if key in errors else None
         if cell.value and error:
-            link = blocks.link(snapshot, suite + "time", key)
+            link = blocks.link(snapshot, f"{suite}.{_TIME}", key)
             lines[key[fixed]].append(Dot(error, cell.value, " ".join(key[fixed + 1 :]), link))
         else:
-            why = "its error was not measured" if error is None else "it is exact"
-            why = why if cell.value else cell.reading.outcome.value
+            if not cell.value:
+                why = cell.reading.outcome.value
+            elif error is None:
+                why = "its error was not measured"
+            else:
+                why = "it is exact"
             undrawn.append(f"{' by '.join(key[fixed:])} ({why})")
     chart = Chart(
         f"Time against error: {title}, size {', p = '.join(size)}",
@@ -104,8 +114,12 @@ def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) 
         [Line(name, lines[name], at) for at, name in enumerate(_DTYPES) if name in lines],
         joined=False,
     )
-    note = Text(f"Not in the chart of {title}: {listed(undrawn)}.")
-    return [block for block, shows in ((chart, lines), (note, undrawn)) if shows]
+    found: list[Block] = []
+    if lines:
+        found.append(chart)
+    if undrawn:
+        found.append(Text(f"Not in the chart of {title}: {listed(undrawn)}."))
+    return found
 
 
 def _shares(
@@ -115,20 +129,22 @@ def _shares(
     grid: dict[str, dict[str, Entry]] = defaultdict(dict)
     for key in snapshot.cells(benchmark):
         found = blocks.entry(site, snapshot, benchmark, key)
-        if (share := shares.get((snapshot.device, *key))) is not None:
+        share = shares.get((snapshot.device, *key))
+        if share is not None:
             text = f"{share:.0%}" if share >= 0.01 else "<1%"
             found = Entry(found.text, found.link, text, min(share, 1))
         (dtype,) = set(key) & set(_DTYPES)
         grid[" ".join(part for part in key if part != dtype)][dtype] = found
-    columns = [dtype for dtype in _DTYPES if any(dtype in row for row in grid.values())]
+    present = {dtype for row in grid.values() for dtype in row}
+    columns = [dtype for dtype in _DTYPES if dtype in present]
+    rows: list[list[Entry | str]] = []
+    for case, row in grid.items():
+        rows.append([case, *(row.get(dtype, Entry("not run", gap=True)) for dtype in columns)])
     others = site.definitions[benchmark].param_names[1:] if grid else []
     return TableBlock(
         f"{benchmark.split('.')[1]}: time, and share of the limit",
         [", ".join(name for name in others if name not in ("dtype", "arithmetic")), *columns],
-        [
-            [case, *(row.get(dtype, Entry("not run", gap=True)) for dtype in columns)]
-            for case, row in grid.items()
-        ],
+        rows,
     )
 
 
@@ -141,7 +157,8 @@ def _gpu_against_cpu(site: Site) -> list[Block]:
     for benchmark in _KERNELS:
         on_cpu = cpu.cells(benchmark)
         for key, cell in gpu.cells(benchmark).items():
-            if cell.value and key in on_cpu and (slow := on_cpu[key].value):
+            slow = on_cpu[key].value if key in on_cpu else None
+            if cell.value and slow:
                 rows.append(
                     [
                         " ".join([benchmark.split(".")[1].lower(), *key]),

@@ -133,10 +133,10 @@ def _lead(site: Site) -> str:
             points.setdefault(where, {}).setdefault(history.axis, set()).update(measured)
     if not site.histories:
         return ""
-    covered = "".join(
-        f" On {where}: {listed([counted(len(v), point_noun(k)) for k, v in by_axis.items()])}."
-        for where, by_axis in points.items()
-    )
+    covered = ""
+    for where, by_axis in points.items():
+        counts = [counted(len(found), point_noun(axis)) for axis, found in by_axis.items()]
+        covered += f" On {where}: {listed(counts)}."
     stored = (point for history in site.histories for point in history.points.values())
     finished = [table.finished for point in stored for table in point.tables.values()]
     fresh = f" Last measured on {exports.day_of(max(finished))}." if any(finished) else ""
@@ -187,6 +187,8 @@ def _wrong_first(cause: tuple[str, str]) -> tuple[object, ...]:
 def _worse(site: Site, word: str, found: list[Series]) -> str:
     """Of one operation, or of all those that one error has stopped."""
     topics = Counter(site.topic_and_rest(one.benchmark, one.params)[0] for one in found)
-    more = f" and {counted(len(topics) - 1, 'more operation')}, by one error" * (len(topics) > 1)
+    more = ""
+    if len(topics) > 1:
+        more = f" and {counted(len(topics) - 1, 'more operation')}, by one error"
     count = counted(len(found), "measurement")
     return f"{word.capitalize()}: {topics.most_common(1)[0][0]}{more} ({count})"

@@ -7,12 +7,16 @@ import re
 from collections import defaultdict
 
 from kernelwatch.analysis import derived
+from kernelwatch.measure import metrics
 from kernelwatch.reporting.text import counted, quantity, times
 from kernelwatch.site import blocks
 from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Drawing, Entry, Line, Page, TableBlock
 from kernelwatch.site.histories import Site, Snapshot
 
-_MODES = {"stream": "launches.Stream.track_time", "graph": "launches.Graph.track_time"}
+_MODES = {
+    "stream": f"launches.Stream.{metrics.TIME.method_name}",
+    "graph": f"launches.Graph.{metrics.TIME.method_name}",
+}
 _EXAMPLE = "chain-k100-n8"
 _COLUMN, _ROW, _NODE_HEIGHT = 110, 64, 28
 
@@ -41,19 +45,21 @@ def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
     headers = ["work", *_MODES, "the graph's gain", "making the graph", "pays off after"]
     example = evens.get(_EXAMPLE) or next(iter(evens.values()), None)
     dot = derived.diamond_dot(snapshot.point)
-    return [
-        *_by_kernels(snapshot),
-        *([_break_even(example)] if example else []),
-        TableBlock("Time from the launch until the work is done", headers, rows),
-        *([drawing(dot)] if dot else []),
-    ]
+    found = _by_kernels(snapshot)
+    if example:
+        found.append(_break_even(example))
+    found.append(TableBlock("Time from the launch until the work is done", headers, rows))
+    if dot:
+        found.append(drawing(dot))
+    return found
 
 
 def _by_kernels(snapshot: Snapshot) -> list[Block]:
     lines = defaultdict(list)
     for mode, benchmark in _MODES.items():
         for key, cell in snapshot.cells(benchmark).items():
-            if (match := re.fullmatch(r"(\w+)-k(\d+)-n8", key[0])) and cell.value:
+            match = re.fullmatch(r"(\w+)-k(\d+)-n8", key[0])
+            if match and cell.value:
                 link = blocks.link(snapshot, benchmark, key)
                 lines[f"{match[1]}, {mode}"].append(Dot(int(match[2]), cell.value, link=link))
     found = [Line(name, dots, style) for style, (name, dots) in enumerate(lines.items())]
@@ -81,11 +87,15 @@ def drawing(dot: str) -> Drawing:
     """The driver's DOT, with each node one row below the last that it waits for."""
     labels = dict(re.findall(r'"(\w+)"\s*\[[^\]]*label="\d+\s+([^"]*?)\s*"', dot))
     edges = [pair for pair in re.findall(r'"(\w+)" -> "(\w+)"', dot) if set(pair) <= set(labels)]
-    waits = {node: [a for a, b in edges if b == node] for node in labels}
+    waits: dict[str, list[str]] = {node: [] for node in labels}
+    for earlier, later in edges:
+        waits[later].append(earlier)
     depth: dict[str, int] = {}
     for node in graphlib.TopologicalSorter(waits).static_order():
         depth[node] = 1 + max((depth[before] for before in waits[node]), default=-1)
-    rows = [[node for node in labels if depth[node] == at] for at in sorted({*depth.values()})]
+    rows = []
+    for level in sorted(set(depth.values())):
+        rows.append([node for node in labels if depth[node] == level])
     width = _COLUMN * max(map(len, rows), default=1)
     places = {
         node: (width * (2 * at + 1) // (2 * len(row)), _ROW * depth[node] + _NODE_HEIGHT)

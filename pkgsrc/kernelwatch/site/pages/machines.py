@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
+from kernelwatch.measure import metrics
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.project import costs
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import digits, rate, times
 from kernelwatch.results import provenance_diff
-from kernelwatch.results.points import Cell, is_minor, suite_of
+from kernelwatch.results.points import Cell, suite_of
 from kernelwatch.results.provenance_diff import Origin
 from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import Block, Entry, Page, Section, TableBlock, Text
@@ -21,8 +23,8 @@ _EXAMPLE = """price_unit = "USD/h"
 name = "{}"
 price = 0.5
 watts = 200"""
-_LEAD = "spmm.Spmm.track_forward_backward_time"
-_NOT_COMPARED = ("prepare_time", "Spmm.track_forward_time", "host_time", "device_time")
+_LEAD = f"spmm.Spmm.{metrics.FORWARD_BACKWARD_TIME.method_name}"
+_PART_OF_THE_LEAD = f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}"
 
 
 def build(site: Site) -> Page:
@@ -53,13 +55,14 @@ def build(site: Site) -> Page:
     for benchmark, definition in sorted(
         site.definitions.items(), key=lambda item: item[0] != _LEAD
     ):
-        skip = is_minor(benchmark) or benchmark.endswith(_NOT_COMPARED)
-        skip = skip or benchmark.startswith("dtypes.Ceiling")  # each device does other work
-        if definition.unit == "seconds" and not skip:
-            table = _table(site, benchmark, columns, titles)
+        if definition.unit != "seconds" or not _is_compared(benchmark):
+            continue
+        table = _table(site, benchmark, columns, titles)
+        if table.rows:
             title = f"{suite_of(benchmark)}: {names.metric(benchmark)}"
-            found += [Section(title, [table], benchmark != _LEAD)] * bool(table.rows)
-    if (rates := _ceilings(columns, titles)).rows:
+            found.append(Section(title, [table], folded=benchmark != _LEAD))
+    rates = _ceilings(columns, titles)
+    if rates.rows:
         found.append(Section("Bandwidth and matmul rates", [rates], folded=True))
     return Page(
         "Machines",
@@ -70,8 +73,19 @@ def build(site: Site) -> Page:
     )
 
 
+def _is_compared(benchmark: str) -> bool:
+    """Whether it times a whole call that is the same work on every device."""
+    metric = metric_of(benchmark)
+    if metric.is_minor or metric.is_preparation or metric.needs_gpu or metric is metrics.HOST_TIME:
+        return False
+    return benchmark != _PART_OF_THE_LEAD and suite_of(benchmark) != "dtypes.Ceiling"
+
+
 def _columns(site: Site) -> list[Snapshot]:
-    sizes = {one: count for one in site.all_snapshots() if (count := len(one.numbers("")))}
+    sizes = {}
+    for one in site.all_snapshots():
+        if numbers := one.numbers(""):
+            sizes[one] = len(numbers)
     shared = Counter(one.name for one in sizes)
     best: dict[tuple[str, str], Snapshot] = {}
 
@@ -98,8 +112,11 @@ def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str
         for at, one in enumerate(columns):
             entry = blocks.entry(site, one, benchmark, key)
             if at in ranked:
-                best = (value := blocks.printed(numbers[at])) == least
-                asides = [times(value / least)] * (not best) + _for_cost(site, one, value)
+                value = blocks.printed(numbers[at])
+                best = value == least
+                asides = _for_cost(site, one, value)
+                if not best:
+                    asides.insert(0, times(value / least))
                 entry = Entry(entry.text, entry.link, "; ".join(asides), least / value, best)
             elif at in numbers and ranked:
                 is_same = software[at] == software[ranked[0]]
@@ -131,10 +148,10 @@ def _software(benchmark: str, key: tuple[str, ...], cell: Cell) -> Origin:
 
 
 def _ceilings(columns: list[Snapshot], titles: list[str]) -> TableBlock:
-    measured = [
-        {c.limit: c.measured for c in derived.ceilings(one.point) if c.device == one.device}
-        for one in columns
-    ]
+    measured = []
+    for one in columns:
+        ceilings = derived.ceilings(one.point)
+        measured.append({c.limit: c.measured for c in ceilings if c.device == one.device})
     rows: list[list[Entry | str]] = []
     for limit in dict.fromkeys(limit for rates in measured for limit in rates):
         values = [rates.get(limit) for rates in measured]

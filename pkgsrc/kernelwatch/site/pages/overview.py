@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.reporting import names, stories
 from kernelwatch.reporting.text import times
 from kernelwatch.results.points import is_minor
@@ -84,8 +85,11 @@ def _is_central(one: Series) -> bool:
 
 def _movement(steps: list[Step]) -> float:
     """A slowdown counts double."""
-    timed = (step for step in steps if step.judged.ratio and step.series.unit == "seconds")
-    return max((step.size * (1 + step.judged.verdict.is_worse) for step in timed), default=0)
+    sizes = []
+    for step in steps:
+        if step.judged.ratio and step.series.unit == "seconds":
+            sizes.append(2 * step.size if step.judged.verdict.is_worse else step.size)
+    return max(sizes, default=0)
 
 
 def _squares(
@@ -97,11 +101,12 @@ def _squares(
             is_steady = one.unit == "seconds" and not is_minor(one.benchmark)
             if is_steady and after.cell.value is not None:
                 verdict = site.compare(one, before.cell, after.cell).verdict
-                unmarked[after.name] += [(verdict, one)] * (verdict in _UNMARKED)
+                if verdict in _UNMARKED:
+                    unmarked[after.name].append((verdict, one))
     squares: list[Square | None] = []
     for previous, name in itertools.pairwise(history.points):
         if here := [step for step in steps if step.after.name == name]:
-            squares.append(_of_steps(history, here, previous))
+            squares.append(_square_with_steps(history, here, previous))
         elif unmarked[name]:
             verdict, one = min(unmarked[name], key=lambda pair: list(_UNMARKED).index(pair[0]))
             link = links.case_link(history, one.benchmark, one.params, after=name)
@@ -111,20 +116,19 @@ def _squares(
     return squares
 
 
-def _of_steps(history: MachineHistory, here: list[Step], previous: str) -> Square:
+def _square_with_steps(history: MachineHistory, here: list[Step], previous: str) -> Square:
     """The largest of each kind, whether or not a later release has undone it."""
     kinds: dict[tuple[Verdict, str], Step] = {}
     for step in sorted(here, key=lambda one: (is_minor(one.series.benchmark), -one.size)):
         kinds.setdefault((step.judged.verdict, _what_moved(step)), step)
     lead, *others = sorted(kinds.values(), key=_prominence)
     style = _STYLES.get(lead.judged.verdict, "same")
-    style += " much" * bool(lead.judged.ratio and _size(lead) >= _MUCH)
-    since = [f"since {names.point(lead.before.name).split()[-1]}"] * (lead.before.name != previous)
-    asides = [
-        _what_moved(lead),
-        *since,
-        *(f"{_figure(s)} {_what_moved(s)}".strip() for s in others),
-    ]
+    if lead.judged.ratio and _size(lead) >= _MUCH:
+        style += " much"
+    asides = [_what_moved(lead)]
+    if lead.before.name != previous:
+        asides.append(f"since {names.point(lead.before.name).split()[-1]}")
+    asides += [f"{_figure(step)} {_what_moved(step)}".strip() for step in others]
     return Square(
         _figure(lead),
         style,
@@ -169,7 +173,7 @@ def _what_moved(step: Step) -> str:
         return ""
     if step.judged.reason:
         return "grows with each call"
-    if "first_call" in step.series.benchmark:
+    if metric_of(step.series.benchmark).is_first_call:
         return "first call"
     quantity = Quantity.from_unit(step.series.unit)
     return "" if quantity is Quantity.TIME else quantity.value

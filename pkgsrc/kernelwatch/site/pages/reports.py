@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from kernelwatch.analysis.judge import compare
+from kernelwatch.measure import metrics
 from kernelwatch.reporting.text import listed, quantity, times
 from kernelwatch.results.points import Params
 from kernelwatch.results.quantities import Thresholds
@@ -13,25 +15,36 @@ from kernelwatch.site import links
 from kernelwatch.site.blocks import Block, Entry, TableBlock
 from kernelwatch.site.histories import MachineHistory, Site
 
-_TIME, _HELD, _ERROR = (
-    f"reports.Report.track_{metric}" for metric in ("time", "held_memory", "relative_error")
-)
+_TIME = f"reports.Report.{metrics.TIME.method_name}"
+_HELD = f"reports.Report.{metrics.HELD_MEMORY.method_name}"
+_ERROR = f"reports.Report.{metrics.RELATIVE_ERROR.method_name}"
 _LEAK = 16e6  # bytes; twice the floor
 _MUCH_SLOWER = 3
 _Answer = tuple[str, str]  # yes, no or unknown, and why
 
 
+@dataclass(frozen=True)
+class _PublicReport:
+    issue: int  # its number in torch's tracker
+    claim: str
+    benchmark: str
+    case: str
+    answer: Callable[[Site, MachineHistory], _Answer]
+
+
 def blocks(site: Site, histories: Sequence[MachineHistory]) -> list[Block]:
     """Each is judged on the machine with the most releases of those that settle it."""
     rows: list[list[Entry | str]] = []
-    for issue, claim, benchmark, case, judge in _REPORTS:
-        having = [history for history in histories if _values(history, benchmark, case)]
-        if having:
-            having.sort(key=lambda one: -len(_values(one, benchmark, case)))
-            history = next((one for one in having if judge(site, one)[0] != "unknown"), having[0])
-            answer, why = judge(site, history)
-            link = links.case_link(history, benchmark, _params(case))
-            rows.append([f"pytorch#{issue}", claim, Entry(answer, link, why)])
+    for report in _REPORTS:
+        lengths = {one: len(_values(one, report.benchmark, report.case)) for one in histories}
+        having = sorted((one for one in histories if lengths[one]), key=lambda one: -lengths[one])
+        if not having:
+            continue
+        settling = [one for one in having if report.answer(site, one)[0] != "unknown"]
+        history = settling[0] if settling else having[0]
+        answer, why = report.answer(site, history)
+        link = links.case_link(history, report.benchmark, _params(report.case))
+        rows.append([f"pytorch#{report.issue}", report.claim, Entry(answer, link, why)])
     return [TableBlock("", ["report", "claim", "reproduces?"], rows, prose=True)] if rows else []
 
 
@@ -45,10 +58,8 @@ def _values(history: MachineHistory, benchmark: str, case: str) -> dict[str, flo
 
 
 def _where(values: dict[str, float], limit: float, size: Callable[[float], str]) -> _Answer:
-    bad, good = (
-        [name.removeprefix("torch-") for name in values if (values[name] > limit) == wanted]
-        for wanted in (True, False)
-    )
+    bad = [name.removeprefix("torch-") for name, value in values.items() if value > limit]
+    good = [name.removeprefix("torch-") for name, value in values.items() if value <= limit]
     if not bad:
         return ("no", f"in none of {listed(good)}") if good else ("unknown", "it was not measured")
     worst = f"up to {size(max(values.values()))}"
@@ -68,16 +79,25 @@ def _slower_product(_: Site, history: MachineHistory) -> _Answer:
     if not judged.ratio:
         return "unknown", judged.reason
     answers = {Verdict.SLOWER: "yes", Verdict.INCONCLUSIVE: "unknown"}
-    span = " to ".join(f"{end:.2f}" for end in judged.interval or ())
-    why = f"1.11.0 takes {judged.ratio:.2f}× as long" + f" ({span})" * bool(span)
+    why = f"1.11.0 takes {judged.ratio:.2f}× as long"
+    if judged.interval:
+        low, high = judged.interval
+        why += f" ({low:.2f} to {high:.2f})"
     return answers.get(judged.verdict, "no"), why
 
 
-def _leak(case: str) -> Callable[[Site, MachineHistory], _Answer]:
-    def judge(_: Site, history: MachineHistory) -> _Answer:
+def _leak_report(gradient: str) -> _PublicReport:
+    """`gradient` is "cleared" or "accumulated"."""
+    case = f"109445-backward-{gradient}"
+
+    def answer(_: Site, history: MachineHistory) -> _Answer:
         return _where(_values(history, _HELD, case), _LEAK, lambda v: quantity(v, "bytes"))
 
-    return judge
+    claim = (
+        "Memory grows over backward passes through sparse.mm on a CSR parameter, with its gradient"
+        f" {gradient}"
+    )
+    return _PublicReport(109445, claim, _HELD, case, answer)
 
 
 def _wrong_norm(_: Site, history: MachineHistory) -> _Answer:
@@ -90,22 +110,20 @@ def _slow_row_norm(_: Site, history: MachineHistory) -> _Answer:
     return _where(ratios, _MUCH_SLOWER, lambda ratio: f"{times(ratio)} slower")
 
 
-_GROWS = "Memory grows over backward passes through sparse.mm on a CSR parameter"
-_REPORTS: list[tuple[int, str, str, str, Callable[[Site, MachineHistory], _Answer]]] = [
-    (
+_REPORTS = [
+    _PublicReport(
         74167,
         "A CSR product is about 8% slower in 1.11 than in 1.9",
         _TIME,
         "74167-csr-product",
         _slower_product,
     ),
-    *(
-        (109445, f"{_GROWS}, with its gradient {how}", _HELD, case, _leak(case))
-        for how in ("cleared", "accumulated")
-        for case in [f"109445-backward-{how}"]
+    _leak_report("cleared"),
+    _leak_report("accumulated"),
+    _PublicReport(
+        68326, "The norm of 1e8 float32 values is 7% off", _ERROR, "68326-long-norm", _wrong_norm
     ),
-    (68326, "The norm of 1e8 float32 values is 7% off", _ERROR, "68326-long-norm", _wrong_norm),
-    (
+    _PublicReport(
         120229,
         "The norm of one-element rows is 26× slower than square, sum and root",
         _TIME,

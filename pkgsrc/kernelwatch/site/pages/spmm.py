@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 
+from kernelwatch.measure import metrics
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import shown
 from kernelwatch.site import blocks, graph_names, links
@@ -13,14 +14,17 @@ from kernelwatch.site.graph_names import Shape
 from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.pages import winners
 
-_MEMORY = "spmm.Spmm.track_forward_backward_memory"
+_MEMORY = f"spmm.Spmm.{metrics.FORWARD_BACKWARD_MEMORY.method_name}"
 _TABLES = {
-    "spmm.Spmm.track_forward_backward_time": "Time, forward and backward",
-    "spmm.Spmm.track_forward_time": "Time, forward alone",
+    f"spmm.Spmm.{metrics.FORWARD_BACKWARD_TIME.method_name}": "Time, forward and backward",
+    f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}": "Time, forward alone",
     _MEMORY: "Peak memory, forward and backward",
-    "training.Training.track_time": "A whole training step",
+    f"training.Training.{metrics.TIME.method_name}": "A whole training step",
 }
-_ABLATION = [f"spmm.Ablation.track_forward{rest}" for rest in ("_time", "_backward_time")]
+_ABLATION = [
+    f"spmm.Ablation.{metrics.FORWARD_TIME.method_name}",
+    f"spmm.Ablation.{metrics.FORWARD_BACKWARD_TIME.method_name}",
+]
 
 
 def build(site: Site) -> Page:
@@ -66,17 +70,8 @@ def _sweeps(snapshot: Snapshot, swept: str) -> list[Block]:
     for shape, sizes in groups.items():
         lines = []
         for style, backend in enumerate(backends):
-            dots = [
-                Dot(
-                    sizes[graph],
-                    cell.reading.value,
-                    cell.reading.outcome.value * (cell.value is None),
-                    blocks.link(snapshot, _MEMORY, (graph, backend)),
-                )
-                for graph in sorted(sizes, key=sizes.__getitem__)
-                if (cell := cells.get((graph, backend))) and not cell.reading.outcome.skipped
-            ]
-            lines += [Line(names.backend(backend), dots, style)] * bool(dots)
+            if dots := _memory_dots(snapshot, backend, sizes):
+                lines.append(Line(names.backend(backend), dots, style))
         fixed = f"{shape.edges:,} edges" if swept == "nodes" else f"{shape.nodes:,} nodes"
         caption = f"Memory against {swept}: {shape.family}, {fixed}, width {shape.width}"
         if len(sizes) >= 3 and lines:
@@ -84,10 +79,24 @@ def _sweeps(snapshot: Snapshot, swept: str) -> list[Block]:
     return charts
 
 
+def _memory_dots(snapshot: Snapshot, backend: str, sizes: dict[str, int]) -> list[Dot]:
+    """`sizes` has each graph's place on the horizontal axis."""
+    dots = []
+    for graph in sorted(sizes, key=lambda graph: sizes[graph]):
+        cell = snapshot.cells(_MEMORY).get((graph, backend))
+        if not cell or cell.reading.outcome.skipped:
+            continue
+        failure = cell.reading.outcome.value if cell.value is None else ""
+        link = blocks.link(snapshot, _MEMORY, (graph, backend))
+        dots.append(Dot(sizes[graph], cell.reading.value, failure, link))
+    return dots
+
+
 def _ablation(snapshot: Snapshot) -> list[Block]:
     found = {benchmark: snapshot.cells(benchmark) for benchmark in _ABLATION}
     keys = [key for cells in found.values() for key in cells]
-    graphs, variants = (list(dict.fromkeys(key[at] for key in keys)) for at in (0, 1))
+    graphs = dict.fromkeys(key[0] for key in keys)
+    variants = dict.fromkeys(key[1] for key in keys)
 
     def slowdown(benchmark: str, graph: str, variant: str) -> Entry:
         cell, whole = (found[benchmark].get((graph, name)) for name in (variant, "everything"))
@@ -98,13 +107,10 @@ def _ablation(snapshot: Snapshot) -> list[Block]:
         return Entry(f"{cell.value / whole.value:.2f}×", link, aside)
 
     columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
-    return [
-        TableBlock(
-            "Time with one technique off, over the time with all on",
-            ["variant", *(f"{graph}, {names.metric(benchmark)}" for benchmark, graph in columns)],
-            [
-                [variant.replace("_", " "), *(slowdown(*column, variant) for column in columns)]
-                for variant in variants
-            ],
-        )
-    ]
+    headers = [f"{graph}, {names.metric(benchmark)}" for benchmark, graph in columns]
+    rows: list[list[Entry | str]] = []
+    for variant in variants:
+        entries = [slowdown(benchmark, graph, variant) for benchmark, graph in columns]
+        rows.append([variant.replace("_", " "), *entries])
+    caption = "Time with one technique off, over the time with all on"
+    return [TableBlock(caption, ["variant", *headers], rows)]
