@@ -24,7 +24,7 @@ def test_it_counts_what_was_tried_and_names_what_never_was():
     found = [point.current(known) for point in points_of(stored, {})]
     missing = coverage.never_tried(found, known | {"plain.time_it": {"params": []}})
     assert coverage.markdown(coverage.coverages(found, axes.by_date), missing)[2:] == [
-        r"| a\|b | 2 commits, aaaaaaaa to bbbbbbbb | spmm 2 (1 not at every point) | 1 of 2 |",
+        r"| a\|b | 2 commits, aaaaaaaa to bbbbbbbb | spmm 2 (1 not in every version) | 1 of 2 |",
         "",
         "Never run on a CPU: x.New.",
         "Never run on a GPU: spmm.Spmm.",

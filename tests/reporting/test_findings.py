@@ -142,7 +142,7 @@ def test_a_leak_that_every_release_has_is_a_finding():
     leaks, tidy = (case(call, benchmark="message_passing.{}.track_held_memory") for call in "ab")
     _, found, told = history(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes")
     assert not told and list(standing_faults.told(found, [])) == [
-        "Leak in a at size small, from torch 2.0 to 2.2: it holds 1 MB more with each call."
+        "Memory leak in a at size small, from torch 2.0 to 2.2: it holds 1 MB more with each call."
     ]
 
 
@@ -176,7 +176,7 @@ def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs(
     outcomes = (paired(1), gap("wrong result"), gap("wrong result"), gap("crashed"))
     *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
     state = stories.state(story.steps[0])
-    assert state == "Still present in torch 2.2; it does not run at later points"
+    assert state == "Still present in torch 2.2; it does not run in later releases"
 
 
 def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, monkeypatch, capsys):
@@ -185,3 +185,28 @@ def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     assert main(["regressions", "--from", "2.0", "--to", "2.2", "-b", "bernoulli"]) == 0
     assert "1. The time of F.dropout(x, 0.5) rose 12×" in capsys.readouterr().out
+
+
+def test_a_summary_names_what_broke_and_how_much_noise_could_hide():
+    crash, wrong = gap("crashed", "no jit"), gap("wrong result", "it is off")
+    library = "message_passing.LibraryImport.track_time", ("'cpu'", "'dgl'")
+    before = dict.fromkeys([case("a"), case("b"), library, case("c"), case("d")], paired(1))
+    after = {**before, case("a"): crash, case("b"): crash, library: crash, case("c"): wrong}
+    points, *_ = history(before | {case("e"): gap("unsupported")}, after | {case("e"): crash})
+    rows = list(judge.compare_points(*points, Thresholds()))
+    names = {TIME.format("Dense"): NAMES, library[0]: ["device", "library"]}
+    assert summaries.comparison_summary(rows, names, "old → new")[:5] == [
+        "old → new: 4 broken, 0 worse, 0 better, 1 same.",
+        "No longer working:",
+        "  wrong result: c (it is off)",
+        "  crashed: import dgl, and 2 more operations (no jit)",
+        "1 could not be compared: crashed on one side and unsupported on the other (1).",
+    ]
+    unchanged = [
+        judge.Judgement(Verdict.SAME, None, None, 1, (1 / reach, reach))
+        for reach in (1.01, 1.02, 1.6)
+    ]
+    assert summaries.sensitivity(unchanged) == (
+        "Where no change in time was found, noise could hide one of about 2%, and of 60% or more in"
+        " the noisiest tenth of the cases."
+    )

@@ -8,5 +8,5 @@ def test_a_log_gets_no_estimate_from_the_first_seconds(monkeypatch, capsys):
             tell(spent, 240)
     assert capsys.readouterr().err.splitlines() == [
         "kernelwatch: a to c: measuring",
-        "kernelwatch: a to c: about 4 min left, and 10 min for the points after these",
+        "kernelwatch: a to c: about 4 min left, and 10 min for the remaining releases or commits",
     ]

@@ -236,7 +236,7 @@ def test_the_public_reports_are_answered(site):
 def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout(root):
     lines = reading.asv_compare(root, "torch-1.13.1", "torch-2.13.0").splitlines()
     summary = lines[len(lines) - lines[::-1].index("") :]
-    assert len(summary) <= 24 and any("15× in F.dropout" in line for line in summary)
+    assert len(summary) <= 24 and any("F.dropout(x, 0.5) is 15× slower" in line for line in summary)
     assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)
 
 

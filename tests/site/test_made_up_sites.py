@@ -228,7 +228,7 @@ def test_one_error_is_told_once_and_leaves_room_for_other_news(tmp_path):
 def test_a_fix_does_not_still_hold_where_the_case_fails(tmp_path):
     site = site_of(tmp_path, {(MEMORY, "g", "a"): [1e9] * 3 + [1e7] * 7 + ["crashed"]})
     (fix,) = front.build(site).stories[0].fixes
-    assert "fell 100×" in fix.headline and "Still so in torch 2.13.0" in fix.detail
+    assert "fell 100×" in fix.headline and "The gain is still there in torch 2.13.0" in fix.detail
 
 
 def test_a_winner_needs_every_graph_and_a_margin(tmp_path):

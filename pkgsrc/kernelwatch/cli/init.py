@@ -16,7 +16,7 @@ from kernelwatch.system import commands
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
-    parser = add("init", help="start a history, in a new folder or in your repository")
+    parser = add("init", help="start tracking performance, in a new folder or in your repository")
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument(
         "--package", metavar="DIR", help="in a repository, the one to follow (default: it is found)"
@@ -47,7 +47,7 @@ def _init(options: Namespace) -> None:
     if options.workflows:
         _add_workflows(folder)
     else:
-        print("`kernelwatch init DIR --workflows` adds GitHub workflows to it, at any time.")
+        print("`kernelwatch init DIR --workflows` adds GitHub workflows, now or later.")
     try:
         explorer_scripts.fetch()
     except UserError as error:
@@ -61,11 +61,11 @@ def _add_workflows(folder: Path) -> None:
         print(f"Wrote {path}")
     if not workflows.has_source(folder):
         print(
-            "A runner cannot reach the place that this kernelwatch was installed from. Add a"
-            f" line to {folder / workflows.SOURCE_FILE} with one that it can, such as"
+            "The workflows do not know where to install kernelwatch from, since GitHub cannot reach"
+            f" the source of this copy. Add a line to {folder / workflows.SOURCE_FILE}, such as"
             " git+URL@COMMIT."
         )
-    print("Commit them. On GitHub, let Pages deploy from Actions.")
+    print('Commit them. In the settings of GitHub Pages, choose "GitHub Actions" as the source.')
 
 
 def _first_commands(folder: Path, *, only_example: bool) -> str:
@@ -90,10 +90,10 @@ def _adoption_lines(adopted: adoption.Adopted) -> list[str]:
         *needed.gaps,
     ]
     if needed.gaps:
-        lines.append(f"Add what it still needs to `packages` in the rows of {releases.FILE_NAME}.")
+        lines.append(f"Add what it still needs to each `packages` list in {releases.FILE_NAME}.")
     if adopted.pinned_by_rows:
         lines.append(
-            "Rows keep the versions that go with their torch, in place of"
+            "Each release of torch is measured with the versions that go with it, in place of"
             f" {', '.join(adopted.pinned_by_rows)}."
         )
     lines += [f"Wrote {path}" for path in adopted.written]

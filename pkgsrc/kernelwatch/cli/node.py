@@ -44,7 +44,7 @@ def main(project: Path, arguments: Sequence[str]) -> int:
 
 def _parser(*, checking: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        description="Measure the torch that is installed here, and write one bundle.",
+        description="Measure the torch that is installed here, and write the results to one file.",
         epilog="With `check A B` first, compare two packed commits instead.",
     )
     add = parser.add_argument
@@ -68,7 +68,7 @@ def _parser(*, checking: bool) -> argparse.ArgumentParser:
         add("--preset", choices=settings.PRESETS, default=os.environ.get("KERNELWATCH_PRESET"))
         add(
             "--baseline-python",
-            help="an interpreter that stays, to pair times with (default: the measured one)",
+            help="an interpreter that never changes, to time against (default: the measured one)",
         )
         add("-b", "--bench", action="append", help="a regular expression for cases, as in asv")
     return parser
@@ -153,7 +153,7 @@ def _points_to_measure(
         if not points:
             raise UserError(
                 f"torch {target.torch} has no row in {releases.FILE_NAME}. Add one and pack again,"
-                " or record on the main axis with --commit HEAD."
+                " or store the results under a commit, with --commit HEAD."
             )
     return points
 

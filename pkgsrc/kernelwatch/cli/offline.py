@@ -41,7 +41,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     )
     pack.set_defaults(run=_pack)
 
-    merge = add("import", help="merge a node's bundle into the results")
+    merge = add("import", help="add the results that a pack has written to this history")
     merge.add_argument("bundle", type=Path)
     merge.add_argument(
         "--replace",
@@ -64,7 +64,10 @@ def _pack(options: Namespace) -> None:
     libraries = [project.release(root, name) for name in options.library]
     for row in libraries:
         if not row.overlay:
-            raise UserError(f"{row.name} is a whole stack. A pack measures the torch of its node.")
+            raise UserError(
+                f"--library cannot be {row.name}. A pack carries no torch, and measures the one"
+                " that is installed where it runs."
+            )
     packing.pack(
         root,
         output,
@@ -77,7 +80,7 @@ def _pack(options: Namespace) -> None:
     release_options = "".join(f" --release {row.name}" for row in libraries)
     print(f"On the node, run: python {output.name}{release_options}")
     pythons = ", ".join(sorted({memray_builds.HOST_PYTHON, *options.python}))
-    print(f"It counts CPU memory on Python {pythons}; --python adds another.")
+    print(f"It can measure CPU memory on Python {pythons}. For another, pack with --python 3.X.")
 
 
 def _import(options: Namespace) -> None:

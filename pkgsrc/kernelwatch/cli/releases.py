@@ -46,7 +46,7 @@ def _add(root: Path, name: str, index: str | None) -> Release:
         raise UserError(f"{name} is not a package and a version, such as torch-2.14.1.")
     if index and wanted.row_in(releases.load(root)):
         raise UserError(
-            f"{wanted.name} has a row already. Name another build with its local version, such as"
-            f" {wanted.name}+cu126, or edit the row."
+            f"{wanted.name} is in {releases.FILE_NAME} already. Name another build with its local"
+            f" version, such as {wanted.name}+cu126, or edit its row."
         )
     return new_rows.add(root, dataclasses.replace(wanted, index=index or wanted.index))

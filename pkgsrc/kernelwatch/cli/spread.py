@@ -49,7 +49,7 @@ def _spread(options: Namespace) -> None:
             commands.announce(f"{task.title}: {error}")
     print(f"Imported {changed} results from {len(tasks) - failed} of {len(tasks)} jobs.")
     if failed:
-        raise UserError(f"{failed} jobs were not imported.")
+        raise UserError(f"The results of {failed} of them are missing, for the reasons above.")
 
 
 def _sbatch_options(given: list[str]) -> dict[str, object]:

@@ -36,16 +36,18 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.set_defaults(run=_list)
     actions = parser.add_subparsers(metavar="ACTION")
 
-    create = actions.add_parser("create", help="make a stack now")
-    create.add_argument("release", nargs="?", help="default: the pinned one")
+    create = actions.add_parser("create", help="make a release's environment now")
+    create.add_argument("release", nargs="?", help="default: `pinned` in releases.toml")
     create.add_argument(
         "--here", action="store_true", help="install its packages into this environment instead"
     )
     create.set_defaults(run=_create)
 
-    remove = actions.add_parser("remove", help="delete stacks; compiled wheels are kept")
+    remove = actions.add_parser("remove", help="delete environments; compiled wheels are kept")
     remove.add_argument("releases", nargs="*", help="such as torch-1.13.1; default: all")
-    remove.add_argument("--keep-pinned", action="store_true", help="spare the baseline's stack")
+    remove.add_argument(
+        "--keep-pinned", action="store_true", help="keep that of `pinned` in releases.toml"
+    )
     remove.set_defaults(run=_remove)
 
 
@@ -70,7 +72,7 @@ def _list(options: Namespace) -> None:
         state = "ready" if row.complete else "half-made"
         print(f"{row.release:14} {state:10} {row.bytes / 1e9:4.1f} GB  {row.folder}")
     if not rows:
-        print(f"No stacks in {stacks.stacks_dir()}.")
+        print(f"No environment is cached in {stacks.stacks_dir()}.")
 
 
 def _create(options: Namespace) -> None:
@@ -80,7 +82,9 @@ def _create(options: Namespace) -> None:
     else:
         release = releases.load(root).pinned
     if release.interpreter:
-        raise UserError(f"{release.name} is an interpreter of your own, and has no stack to make.")
+        raise UserError(
+            f"{release.name} is an interpreter of your own, so there is nothing to make."
+        )
     may_compile = stacks.compile_allowed()
     if options.here:
         _install_here(release, may_compile=may_compile)
@@ -106,7 +110,8 @@ def _remove(options: Namespace) -> None:
     names = {_full_name(name) for name in options.releases}
     if unknown := names - set(map(_release_of, cached)):
         raise UserError(
-            f"No stack of {', '.join(sorted(unknown))}; `kernelwatch stacks` lists them."
+            f"No environment of {', '.join(sorted(unknown))} is cached. `kernelwatch stacks` lists"
+            " those that are."
         )
     spared = None
     if options.keep_pinned:

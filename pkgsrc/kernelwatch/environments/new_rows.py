@@ -46,7 +46,7 @@ def add(project: Path, wanted: Wanted) -> Release:
             raise
     assert row
     pins = ", ".join([f"Python {row.python}", *row.packages])
-    what = f"on the stack of {row.stack_name}" if row.overlay else f"with {pins}"
+    what = f"in the environment of {row.stack_name}" if row.overlay else f"with {pins}"
     if vcs.is_history(project):
         what += f". Its row is now in {releases.FILE_NAME}; commit that with the results"
     commands.announce(f"{row.name} is measured {what}.")
@@ -216,7 +216,7 @@ def _find(wanted: Wanted, python: str, *, any_python: bool) -> tuple[Version, st
         return fitting[order[0]], order[0]
     if fitting:
         raise UserError(
-            f"{wanted.name} installs on Python {', '.join(fitting)}, and the stack of its axis has"
+            f"{wanted.name} installs on Python {', '.join(fitting)}, and would be measured with"
             f" {python}. Give it a [[library]] row of {releases.FILE_NAME} with another `stack`."
         )
     if is_wheel:

@@ -78,7 +78,7 @@ def _unpack_extension(overlay: Overlay, python: Path, folder: Path) -> None:
 def _install(
     overlay: Overlay, base: Base, shared: Versions, folder: Path, for_python: str | None
 ) -> None:
-    commands.announce(f"fetching {overlay.name}, as an overlay")
+    commands.announce(f"fetching {overlay.name} into a cached folder of its own")
     requirement, own = installer.from_place(overlay.requirement, overlay.index)
     purpose = f"install {overlay.name}"
     target: list[str | Path] = ["--python", base.python, "--no-deps", "--target", folder]

@@ -87,7 +87,10 @@ class Stack:
             wrong = self._mismatches() if is_complete(self.folder) else []
             if wrong:
                 commands.announce(f"the stack {row.stack_name} has {', and '.join(wrong)}")
-            commands.announce(f"making the stack {row.stack_name} (up to {row.disk_gb:g} GB)")
+            commands.announce(
+                f"making the stack {row.stack_name}, a virtual environment of up to"
+                f" {row.disk_gb:g} GB"
+            )
             (self.folder / _MARKER).unlink(missing_ok=True)
             venv = self.folder / "venv"
             try:

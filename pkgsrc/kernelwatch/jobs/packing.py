@@ -105,7 +105,7 @@ def _copy_overlay(project: Path, row: Release, python: str, packed: Path) -> Non
     stack = runtime.stack_for(project, row, compiles=False).python
     other = python if python != interpreter.version(stack) else None
     if other and row.overlay.library.compiled:
-        commands.announce(f"{row.name} is compiled for its stack, and left out for Python {other}")
+        commands.announce(f"{row.name} is compiled for another Python, and left out for {other}")
         return
     folder = overlays.folder_of(row.overlay, stack, other)
     shutil.copytree(folder, packed / overlays.PACKED / row.name / python, ignore=_NO_CACHES)

@@ -142,7 +142,7 @@ def run(folder: Path, tasks: Sequence[Task], options: dict[str, object]) -> list
     except submitit.core.utils.FailedJobError as error:
         raise UserError(f"Slurm refused the jobs: {str(error).strip()}") from None
     array = jobs[0].job_id.partition("_")[0]
-    commands.announce(f"submitted {len(jobs)} jobs as {array}; their bundles go to {folder}")
+    commands.announce(f"submitted {len(jobs)} jobs as {array}; their results go to {folder}")
     clusters = options.get("clusters") or options.get("cluster") or os.getenv("SBATCH_CLUSTERS")
     where = [f"--clusters={clusters}"] if clusters else []
     try:
@@ -192,13 +192,13 @@ def _wait(array: str, where: list[str], total: int, folder: Path) -> None:
 def merge(project: Path, results: Path, task: Task, log: Path, *, replace: bool) -> int:
     """Import one job's bundle. Return the number of results that were new."""
     if not task.bundle.exists():
-        raise UserError(f"it left no bundle. See {log}")
+        raise UserError(f"it left no bundle of results. See {log}")
     try:
         changed = exporting.import_bundle(
             bundles.read(task.bundle), project, results, replace=replace
         )
     except UserError as error:
-        raise UserError(f"{error}\nIts bundle stays at {task.bundle}") from None
+        raise UserError(f"{error}\nIts results stay in {task.bundle}") from None
     if task.is_finished:
         shutil.rmtree(task.work)
     else:

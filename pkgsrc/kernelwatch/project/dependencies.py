@@ -58,10 +58,10 @@ def repository_dependencies(folder: Path, name_at: NameAt) -> Dependencies:
 
 def _requirement(text: str, name_at: NameAt) -> Requirement:
     if text.startswith("-"):
-        raise _LeftOutError("a row takes requirements and `indexes`, and none of pip's options")
+        raise _LeftOutError("releases.toml takes packages and `indexes`, but no option of pip")
     without_ssh_user = text.replace("://git@", "://")
     if without_credentials(without_ssh_user) != without_ssh_user:
-        raise _LeftOutError("its address holds a secret, and the rows are committed")
+        raise _LeftOutError("its address holds a secret, and releases.toml is committed")
     if address := _ADDRESS.fullmatch(text):
         text = f"{_named(address[1], name_at)} {address[2] or ''}"
     elif text.endswith((".whl", ".tar.gz", ".zip")) and "://" not in text:

@@ -88,7 +88,8 @@ def never_tried(stored: Iterable[Point], definitions: Mapping[str, Any]) -> dict
 
 
 def markdown(histories: Sequence[Coverage], missing: Mapping[str, list[str]]) -> list[str]:
-    lines = [_table_line(["machine", "points", "cases", "paired times"]), "|---|---|---|---|"]
+    headers = ["machine", "versions", "cases of each suite", "timings that can be compared"]
+    lines = [_table_line(headers), "|---|---|---|---|"]
     lines += [_table_line(_row(history)) for history in histories]
     if missing:
         lines.append("")
@@ -108,7 +109,7 @@ def _row(one: Coverage) -> list[str]:
     cases = []
     for file, count in one.cases.items():
         if file in one.partial:
-            cases.append(f"{file} {count} ({one.partial[file]} not at every point)")
+            cases.append(f"{file} {count} ({one.partial[file]} not in every version)")
         else:
             cases.append(f"{file} {count}")
     return [

@@ -69,7 +69,7 @@ def run_progress(
                 text = f"{name}: about {duration(left)} left"
                 if later_points > 0:
                     later = (spent + left) * later_points / points
-                    text += f", and {duration(later)} for the points after these"
+                    text += f", and {duration(later)} for the remaining releases or commits"
             show(text, round(spent), round(spent + left))
 
         yield update

@@ -50,5 +50,5 @@ def _loss(way: WayRound, drawback: Drawback) -> str:
     if drawback.device == way.device:
         return f"But it is {slower}"
     device, point = names.device(drawback.device), names.point(drawback.point)
-    keep = "The condition keeps" if way.replacement.only_on else "Keep"
+    keep = "The `if` in that code keeps" if way.replacement.only_on else "Keep"
     return f"{keep} the original on {device}, where the replacement is {slower} with {point}"

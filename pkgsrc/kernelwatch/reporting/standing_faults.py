@@ -12,9 +12,9 @@ from kernelwatch.analysis.faults import Fault
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import quantity
+from kernelwatch.reporting.text import quantity, readable_reason
 
-TITLE = "Wrong results and leaks with no known start"
+TITLE = "Wrong results and memory leaks that no upgrade is known to have caused"
 
 
 def told(everything: Iterable[Series], steps: Iterable[Step]) -> dict[str, Fault]:
@@ -43,6 +43,6 @@ def _sentence(fault: Fault) -> str:
     where = f"{case}, {span}"
     reading = fault.samples[-1].cell.reading
     if fault.is_wrong:
-        return f"Wrong result of {where}: {reading.reason}."
+        return f"Wrong result of {where}: {readable_reason(reading.reason)}."
     held = quantity((reading.value or 0) / (reading.calls or 1), "bytes")
-    return f"Leak in {where}: it holds {held} more with each call."
+    return f"Memory leak in {where}: it holds {held} more with each call."

@@ -23,7 +23,7 @@ from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import explanations, names, remedies
 from kernelwatch.reporting.effects import Effect, effect_of
-from kernelwatch.reporting.text import counted, listed, shown, times
+from kernelwatch.reporting.text import counted, listed, readable_reason, shown, times
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
 from kernelwatch.results.operators import OUTSIDE
@@ -36,7 +36,7 @@ _SHARE_TO_BLAME = 0.5  # of a change must lie in one operator for that to count 
 # Sizes of a change are logarithms of its ratio, as `Step.size` is.
 _SLIGHT = math.log(1.25)
 _SIZE_OF_NEW_SUPPORT = math.log(1.2)  # a case that begins to work is ranked as such a change
-_IMPORT_SUITES = {"message_passing.Import", "message_passing.LibraryImport"}
+IMPORT_SUITES = {"message_passing.Import", "message_passing.LibraryImport"}
 # Their cases repeat a call that another suite has in its more usual form.
 _REPEATING_SUITES = {"dtypes.Ceiling", "reports.Report", "message_passing.Int32"}
 
@@ -88,7 +88,7 @@ def rank(step: Step) -> StepRank:
         is_minor_metric=is_minor(series.benchmark),
         negative_size=-size,
         negative_position_of_repair=-step.after.position if is_repair else 0,
-        is_no_import=suite not in _IMPORT_SUITES,
+        is_no_import=suite not in IMPORT_SUITES,
         is_no_time_of_a_call=series.unit != "seconds" or metric.is_preparation,
         repeats_another_suite=suite in _REPEATING_SUITES,
         points_spanned=_points_spanned(step),
@@ -293,7 +293,7 @@ def _before_and_after(step: Step) -> str:
     old = shown(judged.before, step.series.unit)
     new = shown(judged.after, step.series.unit)
     _outcome, _, reason = judged.reason.partition(": ")
-    why = f" ({reason})" if reason else ""
+    why = f" ({readable_reason(reason)})" if reason else ""
     if judged.verdict is Verdict.FIXED:
         return f"{old} in {_version(step.before)}{why} → works in {_version(step.after)} ({new})"
     return f"{old} → {new}{why}"
@@ -305,18 +305,19 @@ def state(step: Step) -> str:
         verb = "Fixed" if step.judged.verdict.is_worse else "Undone"
         return f"{verb} in {names.point(step.as_of.name)}"
     if step.state is State.FLIPS:
-        return "It has gone to and fro between these two levels, and ends where it began"
+        return "It has since switched back and forth between these values, and is now as before"
+    noun = "commit" if step.series.axis == MAIN else "release"
     was_seen_later = step.as_of.id != step.after.id
     if step.state is State.UNCLEAR:
         if step.is_wrong:
-            doubt = "it does not run at later points"
+            doubt = f"it does not run in later {noun}s"
         else:
-            doubt = "later points are inconclusive"
+            doubt = f"the measurements of later {noun}s cannot tell whether it has lasted"
         return f"{_last_seen(step)}; {doubt}" if was_seen_later else doubt.capitalize()
     if not was_seen_later:
-        return "No later point can be compared"
+        return f"No later {noun} has a measurement to compare it with"
     if step.retired:
-        return f"{_last_seen(step)}; no later point has measured it"
+        return f"{_last_seen(step)}; it was not measured in later {noun}s"
     return _last_seen(step)
 
 
@@ -325,7 +326,9 @@ def _last_seen(step: Step) -> str:
     point, verdict = names.point(step.as_of.name), step.judged.verdict
     if verdict is Verdict.FIXED:
         return f"Still works in {point}"
-    still = f"Still present in {point}" if verdict.is_worse else f"Still so in {point}"
+    still = (
+        f"Still present in {point}" if verdict.is_worse else f"The gain is still there in {point}"
+    )
     now = derived.what_remains(step)
     if not now or not now.ratio:
         return still
@@ -370,7 +373,7 @@ def _other_cases(lead: Step, steps: list[Step]) -> str:
         return ""
     sentence = f"{counted(other_cases, 'more case')} moved with it"
     if named:
-        sentence += f", also of {listed(named)}"
+        sentence += f", including cases of {listed(named)}"
     return sentence
 
 
@@ -380,6 +383,6 @@ def besides(step: Step) -> str:
     if not was or not now:
         return ""
     if was == now:
-        return "Nothing that it imports changed, so suspect the machine"
+        return "The software that it uses did not change, so the cause may be the machine"
     changes = provenance_diff.differences(was, now, step.series.axis)
-    return f"Also changed: {listed(changes)}" if changes else ""
+    return f"Also changed, and so may be the cause: {listed(changes)}" if changes else ""

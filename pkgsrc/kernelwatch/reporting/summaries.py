@@ -13,8 +13,8 @@ from kernelwatch.analysis.judge import Judgement, Row
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import names, remedies
-from kernelwatch.reporting.text import counted, listed, shown, times
+from kernelwatch.reporting import names, remedies, stories
+from kernelwatch.reporting.text import counted, percent, readable_reason, shown, times
 from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Verdict
@@ -39,10 +39,12 @@ _TALLY_WORDS = {  # in the order in which they are counted up
     Verdict.SAME: "same",
     Verdict.INCONCLUSIVE: "inconclusive",
 }
-_BUSY = "taken on a busy machine, even after retries; stop the other work and repeat the run"
-_THROTTLED = "taken while the GPU was throttled; `nvidia-smi --lock-gpu-clocks` steadies it"
+# Each has a gap for the number of timings that it concerns.
+_BUSY = "Other work disturbed {}, even after retries. Stop that work, and measure again."
+_THROTTLED = "The GPU lowered its clock during {}. `nvidia-smi --lock-gpu-clocks` steadies it."
 _HOST_BOUND = (
-    f"bound by the host: the GPU is idle for most of it, as `{metrics.DEVICE_TIME.name}` shows"
+    "The GPU mostly waited for the CPU in {}. For the GPU's own share, see"
+    f" `{metrics.DEVICE_TIME.name}`."
 )
 
 _ParamNames = Mapping[str, Sequence[str]]  # by benchmark
@@ -59,7 +61,7 @@ class CaseResult(NamedTuple):
 def comparison_summary(rows: Sequence[Row], param_names: _ParamNames, title: str) -> list[str]:
     """The counts, then what broke and what changed most, then how far the rest can be trusted."""
     lines = [f"{title}: {_tally(rows)}."]
-    lines += _section("Broke", _new_failures(rows))
+    lines += _section("No longer working", _new_failures(rows, param_names))
     lines += _section(
         "Largest changes for the worse", _largest_changes(rows, Verdict.SLOWER, param_names)
     )
@@ -91,8 +93,10 @@ def other_machines_summary(
                 machine_of_largest, largest = machine, row
     if largest is None:
         return []
-    found = f"{times(_factor(largest))} in {operation(largest)}, on {machine_of_largest}"
-    return [f"The largest slowdown that only another machine shows: {found}."]
+    return [
+        f"On another machine, {operation(largest)} is {times(_factor(largest))} slower, which this"
+        f" one does not show. That is {machine_of_largest}."
+    ]
 
 
 def sensitivity(judged: Iterable[Judgement]) -> str:
@@ -101,11 +105,12 @@ def sensitivity(judged: Iterable[Judgement]) -> str:
     factors = sorted(one.reach for one in judged if one.verdict in unchanged and one.interval)
     if not factors:
         return ""
-    half, most = _quantile(factors, 0.5), _quantile(factors, 0.9)
-    return (
-        f"Of the times with no change found, half are known to within {times(half)}, and nine in"
-        f" ten to within {times(most)}."
-    )
+    typical = percent(_quantile(factors, 0.5) - 1)
+    noisiest = percent(_quantile(factors, 0.9) - 1)
+    sentence = f"Where no change in time was found, noise could hide one of about {typical}"
+    if noisiest != typical:
+        sentence += f", and of {noisiest} or more in the noisiest tenth of the cases"
+    return f"{sentence}."
 
 
 def run_summary(name: str, stored: Iterable[tuple[str, Params, Cell]]) -> list[str]:
@@ -119,14 +124,12 @@ def run_summary(name: str, stored: Iterable[tuple[str, Params, Cell]]) -> list[s
             skipped.append(result)
         elif result.cell.value is None:
             failed.append(result)
-    line = f"{name}: {counted(len(succeeded), 'number')}"
+    line = f"{name}: {len(succeeded):,} measured, {len(failed):,} failed, {len(skipped):,} skipped."
     intervals = [one.cell.pairing.interval for one in succeeded if one.cell.pairing]
     if intervals:
         typical = math.sqrt(statistics.median(high / low for low, high in intervals))
-        line += (
-            f", with {counted(len(intervals), 'paired time')} (typically within {times(typical)})"
-        )
-    line += f"; {len(failed)} failed and {len(skipped)} skipped."
+        timings = counted(len(intervals), "timing")
+        line += f" Typical uncertainty of the {timings}: ±{percent(typical - 1)}."
     remarks = [*_lines_by_reason(failed), *_lines_by_reason(skipped), *_cautions(succeeded)]
     return [line, *_indented(remarks)]
 
@@ -171,18 +174,28 @@ def _tally(rows: Sequence[Row]) -> str:
     return ", ".join(parts)
 
 
-def _new_failures(rows: Sequence[Row]) -> list[str]:
-    """Wrong results come first, since nothing else warns the user of them."""
-    broken = [
-        CaseResult(row.benchmark, row.params, row.judged.after)
-        for row in rows
-        if row.judged.verdict is Verdict.BROKEN and row.judged.after
-    ]
-    broken.sort(key=lambda one: one.cell.reading.outcome is not Outcome.WRONG)
-    lines = _lines_by_reason(broken)
+def _new_failures(rows: Sequence[Row], param_names: _ParamNames) -> list[str]:
+    """A line for each reason. Wrong results come first, since nothing else warns of them."""
+    by_reason: dict[tuple[Outcome, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.judged.verdict is Verdict.BROKEN and row.judged.after:
+            reading = row.judged.after.reading
+            by_reason[reading.outcome, reading.reason].append(row)
+    lines = []
+    for outcome, reason in sorted(by_reason, key=lambda key: key[0] is not Outcome.WRONG):
+        broken = by_reason[outcome, reason]
+        # Where an import fails, that is the news, and the other cases only follow.
+        broken.sort(key=lambda row: suite_of(row.benchmark) not in stories.IMPORT_SUITES)
+        operations = [_operation_and_parameters(row, param_names)[0] for row in broken]
+        first, *others = dict.fromkeys(operations)
+        line = f"{outcome.value}: {first}"
+        if others:
+            line += f", and {counted(len(others), 'more operation')}"
+        lines.append(f"{line} ({readable_reason(reason)})")
     if len(lines) <= _MOST_FAILURES:
         return lines
-    return [*lines[:_MOST_FAILURES], f"and {counted(len(lines) - _MOST_FAILURES, 'more cause')}"]
+    more = counted(len(lines) - _MOST_FAILURES, "more kind")
+    return [*lines[:_MOST_FAILURES], f"and {more} of failure, marked with ! in the table"]
 
 
 def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
@@ -190,11 +203,12 @@ def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
     cases_by_reason: dict[str, list[str]] = defaultdict(list)
     for result in without_numbers:
         reading = result.cell.reading
-        cases_by_reason[f"{reading.outcome.value}: {reading.reason}"].append(_case_name(result))
+        reason = f"{reading.outcome.value}: {readable_reason(reading.reason)}"
+        cases_by_reason[reason].append(_case_name(result))
     lines = []
     for reason, cases in cases_by_reason.items():
         first, *others = dict.fromkeys(cases)
-        more = f", and {len(others)} more" if others else ""
+        more = f", and {counted(len(others), 'more case')}" if others else ""
         lines.append(f"{reason} ({first}{more})")
     return lines
 
@@ -226,7 +240,7 @@ def _largest_changes(rows: Sequence[Row], verdict: Verdict, param_names: _ParamN
         for largest, *others in list(by_operation.values())[:most]:
             line = _change_line(largest, param_names)
             if others:
-                line += f", and {len(others)} more"
+                line += f", and {len(others)} more of its measurements"
             lines.append(line)
             way = ways_round.best_way_round(largest.benchmark, largest.params, cell_after)
             if way and verdict.is_worse:
@@ -259,20 +273,24 @@ def _not_compared(rows: Sequence[Row]) -> str:
     reasons = [f"{why} ({count:,})" for why, count in counts.most_common(_MOST_REASONS)]
     if len(counts) > _MOST_REASONS:
         reasons.append("and others")
-    return f"{len(left_out):,} not comparable: {'; '.join(reasons)}."
+    return f"{len(left_out):,} could not be compared: {'; '.join(reasons)}."
 
 
 def _why_not_compared(judged: Judgement) -> str:
     if not judged.before or not judged.after:
-        return "run at one point only"
+        return "measured on one side only"
     if judged.after.reading.reason == NO_CUDA:
         return NO_CUDA
     cells = (judged.before, judged.after)
-    outcomes = {cell.reading.outcome.value for cell in cells if cell.value is None}
+    outcomes = sorted(cell.reading.outcome.value for cell in cells if cell.value is None)
     quotes_a_failure = ": " in judged.reason  # as in "crashed: …", which is too long to count by
-    if outcomes and quotes_a_failure:
-        return listed(sorted(outcomes))
-    return judged.reason
+    if not outcomes or not quotes_a_failure:
+        return judged.reason
+    if len(outcomes) == 1:
+        return f"{outcomes[0]} on one side"
+    if outcomes[0] == outcomes[1]:
+        return f"{outcomes[0]} on both sides"
+    return f"{outcomes[0]} on one side and {outcomes[1]} on the other"
 
 
 def _compared_results(rows: Iterable[Row]) -> list[CaseResult]:
@@ -296,4 +314,4 @@ def _cautions(results: Iterable[CaseResult]) -> list[str]:
             affected[_THROTTLED].add((benchmark, params))
         if cell.reading.details.get("host_bound"):
             affected[_HOST_BOUND].add((benchmark, params))
-    return [f"{counted(len(cases), 'time')} {caution}." for caution, cases in affected.items()]
+    return [caution.format(counted(len(cases), "timing")) for caution, cases in affected.items()]

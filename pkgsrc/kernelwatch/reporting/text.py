@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import decimal
+import re
 import statistics
 
 from kernelwatch.measure import libraries
@@ -16,10 +17,15 @@ _SCALES = {  # by unit, the largest first
     "bytes": {"GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1},
 }
 _NOTES = {  # by the detail of a reading that calls for each
-    "host_bound": "bound by the host",
+    "host_bound": "limited by the CPU, for which the GPU waits",
     "throttled": "the GPU was throttled",
-    UNCHECKED: "result unchecked",
+    UNCHECKED: "its result was not checked",
 }
+# How stored results say that a result is wrong.
+_NUMBER = r"\d[\d.]*(?:e[-+]\d+)?"
+_OFF_BY = re.compile(
+    rf"off by ({_NUMBER}) overall and ({_NUMBER}) at worst; the limit is ({_NUMBER})"
+)
 
 
 def quantity(value: float, unit: str) -> str:
@@ -78,6 +84,23 @@ def times(factor: float) -> str:
     return f"{digits(rounded, 2)}×"
 
 
+def percent(share: float) -> str:
+    """To two digits, such as "37%" or "0.01%"."""
+    return f"{digits(100 * share, 2)}%"
+
+
+def readable_reason(reason: str) -> str:
+    """A stored reason for a missing number, with its relative errors as percentages."""
+
+    def in_percent(match: re.Match[str]) -> str:
+        overall, worst, limit = map(float, match.groups())
+        if overall >= limit:
+            return f"{percent(overall)} off, where {percent(limit)} is allowed"
+        return f"{percent(worst)} off in its worst element, where {percent(limit)} is allowed"
+
+    return _OFF_BY.sub(in_percent, reason)
+
+
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
@@ -105,15 +128,16 @@ def how_taken(cell: Cell) -> list[str]:
     notes = []
     if pairing := cell.pairing:
         raw = quantity(statistics.median(cell.values), "seconds")
-        note = f"{counted(pairing.rounds, 'round')}; raw {raw}"
+        note = f"raw median {raw} over {counted(pairing.rounds, 'round')}"
         if pairing.baselines:
             low, high = pairing.interval
-            note = f"{pairing.ratio:.3g}× the baseline ({low:.3g} to {high:.3g}), {note}"
+            note = f"{pairing.ratio:.3g}× the baseline's time ({low:.3g} to {high:.3g}); {note}"
         notes.append(note)
         if pairing.busy:
             notes.append("the machine was busy")
     if failure := cell.failed_too:
-        notes.append(f"a later try failed ({failure.outcome.value}: {failure.reason})")
+        reason = readable_reason(failure.reason)
+        notes.append(f"a later try failed ({failure.outcome.value}: {reason})")
     return notes + [text for key, text in _NOTES.items() if cell.reading.details.get(key)]
 
 
