@@ -62,6 +62,20 @@ def test_each_way_to_declare_them(found, files):
     assert found(files) == dependencies.Dependencies(BOTH, [])
 
 
+def test_the_cuda_libraries_of_a_frozen_environment_are_left_to_torch(found):
+    own = ["einops==0.8.0", "nvidia-dali-cuda120==1.44.0", "nvidia-ml-py==12.560.30"]
+    installed_by_torch = [
+        "nvidia-cublas-cu12==12.4.5.8",
+        "nvidia_cudnn_cu12==9.1.0.70",
+        "nvidia-cuda-runtime==13.0.96",
+        "nvidia-nvjitlink==13.0.88",
+        "cuda-bindings==13.0.3",
+        "triton==3.1.0",
+    ]
+    frozen = "\n".join(["torch==2.5.1", *installed_by_torch, *own])
+    assert found({"requirements.txt": frozen}) == dependencies.Dependencies(own, [])
+
+
 def test_poetrys_ranges(found):
     assert found({"pyproject.toml": POETRY}).requirements == [
         "einops<0.7,>=0.6.1",

@@ -19,7 +19,10 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser = add("init", help="start tracking performance, in a new folder or in your repository")
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument(
-        "--package", metavar="DIR", help="in a repository, the one to follow (default: it is found)"
+        "--package",
+        metavar="DIR",
+        help="in a repository, the one to follow, or . for the modules at its top (default: it is"
+        " found)",
     )
     parser.add_argument(
         "--workflows",
@@ -85,8 +88,12 @@ def _adoption_lines(adopted: adoption.Adopted) -> list[str]:
         needs = "none that could be read"
     else:
         needs = "none"
+    if adopted.subject == releases.FLAT:
+        followed = "the modules at the top of this repository"
+    else:
+        followed = f"the package {adopted.subject}"
     lines = [
-        f"It follows the package {adopted.subject}. Its dependencies beside torch: {needs}.",
+        f"The history follows {followed}. Dependencies beside torch: {needs}.",
         *needed.gaps,
     ]
     if needed.gaps:

@@ -36,6 +36,9 @@ from kernelwatch.system import commands, files
 _Absent = dict[str, tuple[Outcome, str]]  # why a module cannot be imported
 BASELINE_PYTHON, BASELINE_MODULES = "KERNELWATCH_BASELINE_PYTHON", "KERNELWATCH_BASELINE_PYTHONPATH"
 NO_TORCH_SPARSE = "KERNELWATCH_NO_TORCH_SPARSE"  # set on a node, to the reason
+# A case records the version of the code under test if it has imported the module that stands for
+# that code. A flat repository has no single such module, so one that every process has is named.
+_IN_EVERY_PROCESS = "__main__"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -176,13 +179,15 @@ def prepare(
 def _code_under_test(
     project: Path, revision: str, env: dict[str, str], absent: _Absent
 ) -> list[Path]:
-    package, path = releases.load(project).package, []
+    rows, path = releases.load(project), []
+    package = _IN_EVERY_PROCESS if rows.is_flat else rows.package
     if package != "tunedops":
         path.append(_installed_tunedops(project / ".asv/harness", env))
     tree = vcs.tree_of(project, revision)
     if not tree:
-        reason = f"this repository has no {package} at {revision[:12]}"
-        absent[package] = (Outcome.NOT_INSTALLED, reason)
+        if not rows.is_flat:
+            reason = f"this repository has no {package} at {revision[:12]}"
+            absent[package] = (Outcome.NOT_INSTALLED, reason)
         return path
     if package == "tunedops":
         env[settings.TUNEDOPS_TREE] = tree[:12]
@@ -226,8 +231,9 @@ def _overlay(
 
 def for_working_tree(project: Path) -> dict[str, str]:
     """Variables for asv's own kinds of environment, which know nothing of a history's files."""
-    subject = project / releases.load(project).subject
-    path = [_harness(project / ".asv/harness"), _linked(project / ".asv/harness", [subject])]
+    rows, links = releases.load(project), project / ".asv/harness"
+    code = project if rows.is_flat else _linked(links, [project / rows.subject])
+    path = [_harness(links), code]
     entries = [*map(str, path), os.environ.get("ASV_PYTHONPATH", "")]
     joined = os.pathsep.join(filter(None, entries))
     return {**user_files.environment(project), "ASV_PYTHONPATH": joined, "PYTHONPATH": joined}

@@ -19,7 +19,10 @@ _NO_COMPILER = 3
 
 def build(project: Path, tree: str, *, for_any_cpu: bool = False) -> Path:
     """A folder to put on the module path. Raises NoNumber if the source does not compile."""
-    package = releases.load(project).package
+    rows = releases.load(project)
+    if rows.is_flat:
+        return _flat_copy(project, tree)
+    package = rows.package
     folder = files.cache_dir() / "builds" / f"{tree}-{package}-{platform.machine()}"
     with files.locked(folder.parent):
         if not folder.exists():
@@ -31,9 +34,19 @@ def build(project: Path, tree: str, *, for_any_cpu: bool = False) -> Path:
     return folder
 
 
+def _flat_copy(project: Path, tree: str) -> Path:
+    """Modules outside a package have no build script."""
+    folder = files.cache_dir() / "builds" / tree
+    with files.locked(folder.parent):
+        if not folder.exists():
+            with files.staged(folder) as partial:
+                _export(project, tree, partial)
+    return folder
+
+
 def _export(project: Path, tree: str, destination: Path) -> None:
     if manifest.load(project):
-        shutil.copytree(project / "subjects" / tree, destination)
+        shutil.copytree(project / "subjects" / tree, destination, dirs_exist_ok=True)
         return
     with tempfile.NamedTemporaryFile() as archive:
         vcs.git(project, "archive", "--format=tar", "-o", archive.name, tree)

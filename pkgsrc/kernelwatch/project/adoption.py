@@ -17,6 +17,7 @@ from kernelwatch.project.dependencies import Dependencies, NameAt
 from kernelwatch.system import files
 
 _NO_SUBJECTS = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "tools"}
+_NO_OWN_MODULES = {"setup.py", "conftest.py", "noxfile.py"}
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,8 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
         ".asv/.gitignore": "*\n",
     }
     if theirs is None:
-        example = new_history.shipped("adopted_example.py.txt").read_text()
         texts[f"{conf['benchmark_dir']}/__init__.py"] = ""
-        texts[f"{conf['benchmark_dir']}/example.py"] = example.replace(
-            "PACKAGE", Path(subject).name
-        )
+        texts[f"{conf['benchmark_dir']}/example.py"] = _example(subject)
     else:
         conf["benchmark_dir"] = theirs.get("benchmark_dir", "benchmarks")
     file = asv_conf.FILE_NAME if theirs is None else asv_conf.BESIDE_ANOTHER
@@ -69,6 +67,15 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
     in_every_row = set.intersection(*(set(row.packages) for row in rows))
     pinned = [one for one in needed.requirements if one not in in_every_row]
     return Adopted(subject, needed, pinned, list(new), their_results)
+
+
+def _example(subject: str) -> str:
+    if subject == releases.FLAT:  # importing a script such as train.py could start its training
+        line = "# Import your modules here. They are as they were at the commit that is measured."
+    else:
+        package = Path(subject).name
+        line = f"import {package}  # noqa: F401  as it was at the commit that is measured"
+    return new_history.shipped("adopted_example.py.txt").read_text().replace("IMPORT", line)
 
 
 def _unused_folder(folder: Path, name: str) -> str:
@@ -89,19 +96,46 @@ def _is_ignored(folder: Path, name: str) -> bool:
 
 
 def _subject(folder: Path, name: str, given: str | None) -> str:
+    """The code to follow: the repository's package, or without one the modules at its top."""
     committed = vcs.git(folder, "ls-tree", "-r", "--name-only", "HEAD").splitlines()
+    modules = {path for path in committed if re.fullmatch(r"\w+\.py", path)} - _NO_OWN_MODULES
     if given:
         given = Path(given).as_posix()
-        if not any(path.startswith(f"{given}/") for path in committed):
+        if given == releases.FLAT:
+            if not modules:
+                raise UserError("The last commit has no Python module at its top.")
+        elif not any(path.startswith(f"{given}/") for path in committed):
             raise UserError(f"The last commit has no folder {given}.")
         return given
-    matches = (re.fullmatch(r"((?:src/)?([A-Za-z_]\w*))/__init__\.py", path) for path in committed)
-    found = [match[1] for match in matches if match and match[2] not in _NO_SUBJECTS]
-    named = [one for one in found if canonicalize_name(Path(one).name) == canonicalize_name(name)]
-    if len(named or found) != 1:
-        what = f"several packages: {', '.join(found)}" if found else "no package, also not in src/"
-        raise UserError(f"The last commit has {what}. Name the one to follow with --package DIR.")
-    return (named or found)[0]
+    packages = _packages(committed)
+    named = [
+        one for one in packages if canonicalize_name(Path(one).name) == canonicalize_name(name)
+    ]
+    candidates = named or packages
+    if len(candidates) == 1:
+        return candidates[0]
+    if packages:
+        raise UserError(
+            f"The last commit has several packages: {', '.join(packages)}. Name the one to follow"
+            " with --package DIR. With `--package .` the modules at the top are followed, and all"
+            " folders with them."
+        )
+    if not modules:
+        raise UserError(
+            "The last commit has no package, also not in src/, and no Python module at its top."
+            " Name the folder to follow with --package DIR."
+        )
+    return releases.FLAT
+
+
+def _packages(committed: list[str]) -> list[str]:
+    """Their folders, at the top or in src/."""
+    found = []
+    for path in committed:
+        match = re.fullmatch(r"((?:src/)?([A-Za-z_]\w*))/__init__\.py", path)
+        if match and match[2] not in _NO_SUBJECTS:
+            found.append(match[1])
+    return found
 
 
 def _with_packages(rows: str, requirements: list[str]) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelwatch.errors import UserError
-from kernelwatch.project import manifest, releases, vcs
+from kernelwatch.project import flat_repositories, manifest, releases, vcs
 
 _DIGITS = 12
 # In place of a release, the interpreter that one of these variables names.
@@ -54,7 +54,8 @@ def commit(project: Path) -> str:
         return packed.baseline
     rows = releases.load(project)
     if not rows.baseline:
-        touching = vcs.git(project, "rev-list", "--first-parent", "HEAD", "--", rows.subject)
+        code = flat_repositories.TOP_LEVEL_MODULES if rows.is_flat else rows.subject
+        touching = vcs.git(project, "rev-list", "--first-parent", "HEAD", "--", code)
         return (touching or vcs.git(project, "rev-list", "--max-parents=0", "HEAD")).split()[-1]
     if found := _hash(project, rows.baseline):
         return found

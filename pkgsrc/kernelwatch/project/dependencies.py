@@ -17,6 +17,14 @@ from kernelwatch.project.releases import distribution_of
 from kernelwatch.redaction import without_credentials
 
 _SUPPLIED_BY_STACKS = {"torch", "torch-scatter", "torch-sparse", "pyg-lib", "kernelwatch"}
+# Each release of torch installs its own exact versions of these, which `pip freeze` then lists.
+# NVIDIA's other packages, such as nvidia-ml-py and DALI, are the project's own choice.
+_INSTALLED_BY_TORCH = re.compile(
+    r"nvidia-.*-cu\d+"
+    r"|nvidia-(cuda-.*|cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl"
+    r"|nvjitlink|nvshmem|nvtx)"
+    r"|cuda-(bindings|pathfinder|toolkit)|(pytorch-)?triton"
+)
 _TIED_TO_TORCH = {"torchvision", "torchaudio"}  # each release of torch needs its own
 _ITSELF = re.compile(r"\./?(\[.*\])?")
 _ADDRESS = re.compile(r"([\w+]+://\S+)(\s*;.*)?")
@@ -35,7 +43,7 @@ class _LeftOutError(Exception):
 
 
 def repository_dependencies(folder: Path, name_at: NameAt) -> Dependencies:
-    """Apart from torch and the packages that are built against it, which the stacks supply."""
+    """Apart from torch, its CUDA libraries and what is built against it: the stacks have those."""
     requirements: list[str] = []
     gaps: list[str] = []
     for declared in declarations.in_repository(folder):
@@ -51,7 +59,7 @@ def repository_dependencies(folder: Path, name_at: NameAt) -> Dependencies:
                 gaps.append(f"`{shown}` in {line.file.name} is left out: {reason}.")
                 continue
             name = requirement.name = canonicalize_name(requirement.name)
-            if name not in settled:
+            if name not in settled and not _INSTALLED_BY_TORCH.fullmatch(name):
                 requirements.append(name if name in _TIED_TO_TORCH else str(requirement))
     return Dependencies(list(dict.fromkeys(requirements)), gaps)
 

@@ -67,9 +67,10 @@ def configuration(name: str) -> dict[str, Any]:
 def rows_for(subject: str) -> str:
     ours = r"# The commit whose tunedops.*\ntunedops = .*\n\n# Every time.*\nbaseline = .*"
     theirs = (
-        f"# The package that is taken from each commit.\nsubject = {json.dumps(subject)}\n\n"
+        '# The package that is taken from each commit, or "." for the modules at the top.\n'
+        f"subject = {json.dumps(subject)}\n\n"
         "# Every time is taken in turns with the same case at one commit, on the pinned stack.\n"
-        '# That is the first that has the package, unless you name another here: baseline = "HASH"'
+        '# That is the first that has the code, unless you name another here: baseline = "HASH"'
     )
     rows = re.sub(ours, lambda _: theirs, shipped(releases.FILE_NAME).read_text())
     return rows.replace(" docs/releases.md describes the keys.", "")

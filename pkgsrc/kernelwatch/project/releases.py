@@ -31,6 +31,7 @@ from kernelwatch.measure.libraries import Library
 FILE_NAME = "releases.toml"
 FORMAT = 1
 TUNEDOPS = "pkgsrc/tunedops"
+FLAT = "."  # the `subject` of a repository whose modules lie at its top
 RELEASES = "releases"  # torch's axis. A library's is named after its distribution
 
 
@@ -122,7 +123,7 @@ class Releases:
     rows: tuple[Release, ...]  # oldest first
     pinned: Release  # the stack of the main axis
     tunedops: str  # the revision of the code under test that the release axis holds still
-    subject: str = TUNEDOPS  # the folder of the package that is taken from each commit
+    subject: str = TUNEDOPS  # the folder of the package that is taken from each commit, or FLAT
     baseline: str | None = None  # the commit that times are paired with
     libraries: tuple[Release, ...] = ()  # by library, and then oldest first
 
@@ -134,7 +135,12 @@ class Releases:
         return found
 
     @property
+    def is_flat(self) -> bool:
+        return self.subject == FLAT
+
+    @property
     def package(self) -> str:
+        """Where the code goes within a folder on the module path, or FLAT for that folder."""
         return self.subject.rpartition("/")[2]
 
     def find(self, name: str) -> Release | None:
@@ -200,9 +206,10 @@ def _parse(data: dict[str, Any]) -> Releases:
     if data["pinned"] not in names:
         raise ValueError(f"pinned is {data['pinned']!r}, which is none of: {', '.join(names)}")
     subject = data.get("subject", TUNEDOPS)
-    if not re.fullmatch(r"(\w[\w.-]*/)*[A-Za-z_]\w*", subject):
+    if subject != FLAT and not re.fullmatch(r"(\w[\w.-]*/)*[A-Za-z_]\w*", subject):
         raise ValueError(
-            f'subject must be the folder of a package, such as "src/model", not {subject!r}'
+            'subject must be the folder of a package, such as "src/model", or "." for the modules'
+            f" at the top, not {subject!r}"
         )
     return Releases(
         rows=tuple(rows),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import filecmp
 import os
-import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from kernelwatch.errors import UserError
 from kernelwatch.project import vcs
+from kernelwatch.system.commands import git_in_bytes
 
 WORKING_TREE = "."
 _SUBMODULE = "160000"  # its mode
@@ -59,7 +59,9 @@ def differences(repository: Path, commit: str, folder: Path) -> Differences:
     written: dict[Path, Path] = {}
     removed: list[Path] = []
     names = []
-    fields = _git(repository, "diff-index", "--raw", "-z", "--no-renames", commit).split(b"\0")
+    fields = git_in_bytes(repository, "diff-index", "--raw", "-z", "--no-renames", commit).split(
+        b"\0"
+    )
     for header, name in zip(fields[0::2], fields[1::2], strict=False):
         mode, mode_now, object_id, _, status = header.decode().lstrip(":").split()
         path = repository / os.fsdecode(name)
@@ -91,9 +93,9 @@ def _checked_out(
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         index = Path(scratch, "index")
-        _git(repository, "read-tree", commit, index=index)
+        git_in_bytes(repository, "read-tree", commit, index=index)
         options = ["--force", "-z", "--stdin", f"--prefix={folder}/"]
-        _git(repository, "checkout-index", *options, index=index, given=b"\0".join(names))
+        git_in_bytes(repository, "checkout-index", *options, index=index, given=b"\0".join(names))
     stamp, found = _new_stamp(), {}
     for name in map(os.fsdecode, names):
         if not _is_same_file(folder / name, repository / name):
@@ -114,14 +116,3 @@ def _new_stamp() -> int:
     global _last_stamp
     _last_stamp = max(_last_stamp, int(time.time())) + 1
     return _last_stamp
-
-
-def _git(repository: Path, *arguments: str, index: Path | None = None, given: bytes = b"") -> bytes:
-    """In bytes, since a file's name need not be text."""
-    env = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
-    done = subprocess.run(
-        ["git", *arguments], cwd=repository, env=env, input=given, capture_output=True
-    )
-    if done.returncode:
-        raise UserError(f"Could not run git {arguments[0]}: {done.stderr.decode(errors='replace')}")
-    return done.stdout

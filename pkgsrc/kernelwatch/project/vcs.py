@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch.project import manifest, releases
+from kernelwatch.project import flat_repositories, manifest, releases
 from kernelwatch.system import commands, files
 
 
@@ -46,7 +46,11 @@ def tree_of(project: Path, revision: str) -> str | None:
     if packed := manifest.load(project):
         commit = packed.find(revision)
         return commit.tunedops if commit else None
-    return git_object(project, f"{revision}:{releases.load(project).subject}")
+    rows = releases.load(project)
+    if not rows.is_flat:
+        return git_object(project, f"{revision}:{rows.subject}")
+    commit_hash = git_object(project, f"{revision}^{{commit}}")
+    return flat_repositories.code_tree(project, commit_hash) if commit_hash else None
 
 
 def subjects(project: Path) -> dict[str, str]:

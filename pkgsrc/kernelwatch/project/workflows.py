@@ -51,11 +51,11 @@ def add(folder: Path) -> list[Path]:
 
 def _replacements(folder: Path) -> dict[str, str]:
     """For each piece of kernelwatch's own workflows, what the user's have in its place."""
-    conf = asv_conf.load(folder)
+    conf, rows = asv_conf.load(folder), releases.load(folder)
     branch = vcs.git(folder, "branch", "--show-current") or "main"
     replacements = {
         "      - run: scripts/setup\n": _INSTALL,
-        releases.TUNEDOPS: releases.load(folder).subject,
+        f"{releases.TUNEDOPS}/**": '"**"' if rows.is_flat else f"{rows.subject}/**",
         """-b "'cpu', .*'tunedops'" """: f"-b '^(?!{_our_suites()})' ",
         "branches: [main]": f"branches: [{json.dumps(branch)}]",
         " results\n": f" {shlex.quote(conf.results_dir)}\n",

@@ -59,6 +59,19 @@ def run(
     return done.stdout + done.stderr if log else done.stdout
 
 
+def git_in_bytes(
+    repository: Path, *arguments: str, index: Path | None = None, given: bytes = b""
+) -> bytes:
+    """For files' names, which need not be text. `given` is git's standard input."""
+    env = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
+    done = subprocess.run(
+        ["git", *arguments], cwd=repository, env=env, input=given, capture_output=True
+    )
+    if done.returncode:
+        raise UserError(f"Could not run git {arguments[0]}: {done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
 def pip(python: Path, *arguments: str | Path) -> list[str | Path]:
     """The interpreter's own pip, so the user's index settings apply.
 
