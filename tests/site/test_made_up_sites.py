@@ -295,10 +295,10 @@ def test_the_open_section_has_the_training_steps_of_another_machine(tmp_path):
 def test_a_gpu_is_ranked_with_the_cpus_whose_allocator_was_set_alike(tmp_path):
     """Each has another NumPy, which spmm does not time."""
 
-    def measured(machine, device, seconds, torch="2.11.0", **details):
+    def measured(machine, device, seconds, torch="2.11.0", method=""):
         def sides(id):
             return tuple(
-                dataclasses.replace(side, reading=side.reading.with_details(**details))
+                dataclasses.replace(side, reading=dataclasses.replace(side.reading, method=method))
                 for side in paired(seconds, torch=torch, numpy=f"2.{seconds}")(id)
             )
 
