@@ -70,7 +70,7 @@ def test_an_asv_configuration_and_its_results_are_kept(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"train.py": ""}, "no package"),
+        ({"notes.txt": ""}, "no package"),
         ({"a/__init__.py": "", "b/__init__.py": ""}, "several packages: a, b"),
         ({**FILES, "releases.toml": ""}, "releases.toml exists"),
     ],

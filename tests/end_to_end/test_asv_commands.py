@@ -15,7 +15,7 @@ def project(tmp_path):
 def test_asv_check_and_an_existing_environment(project):
     assert "No problems found" in project.run("asv", "check", KERNELWATCH_PYTHON=sys.executable)
     case = r"example.*peak_memory.'cpu', 256, 'float32', 'inference'"
-    assert "1 number; 0 failed" in project.run("asv", "run", "-E", "existing", "-b", case)
+    assert "1 measured, 0 failed" in project.run("asv", "run", "-E", "existing", "-b", case)
 
 
 def test_mistakes_are_refused_before_any_stack_is_made(project):

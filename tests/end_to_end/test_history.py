@@ -90,7 +90,7 @@ def test_compare_marks_the_slowdown(history, pair):
 def test_plain_run_measures_both_heads_and_spares_stored_results(history):
     before = history.points()
     output = history.run("asv", "run", "--quick", "-b", OURS, KERNELWATCH_THREADS="1")
-    assert output.count(": 1 number") == 2
+    assert output.count(": 1 measured") == 2
     after = history.points()
     for id, point in before.items():
         for name, params, cell in point.cells():
@@ -105,7 +105,7 @@ def test_new_all_and_skip_existing_choose_what_is_missing(history):
     assert "Nothing was left to measure" in everything
     head = history.commit()
     new = history.run("asv", "run", "NEW", "--quick", "-b", OURS)
-    assert new.count(": 1 number") == 1 and head in history.points()
+    assert new.count(": 1 measured") == 1 and head in history.points()
     again = history.run("asv", "run", "HEAD", "--skip-existing", "-b", OURS)
     assert "Nothing was left to measure" in again
 

@@ -77,7 +77,7 @@ def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(histor
     first, same, slower = history.step(old=10), history.step(old=10.0), history.step(old=12)
     output = history.visit(first, 1)
     assert (
-        "1 paired time" in output
+        "the 1 timing:" in output
         and f"asv compare {history.git('rev-parse', first + '^')[:8]}" in output
     )
     history.visit(same, 2.3)
@@ -145,7 +145,7 @@ def test_an_operator_and_an_all_reduce_are_paired_on_the_default_schedule(tmp_pa
     (point,) = project.points().values()
     times = [c for name, _, c in point.cells() if name.endswith("track_time") and c.value]
     paired = sum(bool(cell.pairing) for *_, cell in point.cells())
-    assert len(times) == 2 and f"{paired} paired times" in said
+    assert len(times) == 2 and f"the {paired} timings" in said
     for cell in times:
         assert cell.pairing.rounds >= needs.RoundPlan().fewest
         assert cell.pairing.baselines[0][0].startswith("own-python@")
