@@ -9,7 +9,10 @@ class AllReduce(StandardSuite):
     """`torch.distributed.all_reduce(tensor)`, in workloads/allreduce/rank.py."""
 
     version = "1"
-    rivals, forks = ("dtype",), True
+    rivals = ("dtype",)
+    forks = True
     param_names = ("device", "ranks", "shape", "dtype")
     params = (devices.NAMES, case.RANKS, list(rank.SHAPES), rank.DTYPES)
     make_case = case.AllReduceCase
+    topic = "all-reduce"
+    has_script = True

@@ -1,6 +1,6 @@
 """Dense kernels in each floating-point type, and the machine's ceilings."""
 
-from kernelwatch import StandardSuite, metric
+from kernelwatch import StandardSuite
 from kernelwatch.measure import devices
 from kernelwatch.workloads.dtypes import ceilings, copies, data, distance, matmul
 
@@ -20,8 +20,10 @@ class Distance(StandardSuite):
     params = (devices.NAMES, distance.SIZES, (2, 5), data.DTYPES, list(distance.METHODS))
     make_case = distance.DistanceCase
     libraries = distance.LIBRARIES
-
-    track_input_rounding_error = metric("input_rounding_error", "relative error")
+    tracks = distance.DistanceCase.metrics
+    topic = "{dtype} distance by {method}"
+    library_by_value = {**distance.LIBRARIES, "tunedops": "tunedops"}  # noqa: RUF012
+    has_script = True
 
 
 class Clone(StandardSuite):
@@ -32,6 +34,8 @@ class Clone(StandardSuite):
     rivals = ("dtype",)
     params = (devices.NAMES, list(copies.SHAPES), data.DTYPES)
     make_case = copies.CloneCase
+    topic = "{dtype} clone"
+    has_script = True
 
 
 class Matmul(StandardSuite):
@@ -42,8 +46,9 @@ class Matmul(StandardSuite):
     rivals = ("arithmetic",)
     params = (devices.NAMES, matmul.SIZES, list(matmul.LIMITS))
     make_case = matmul.MatmulCase
-
-    track_input_rounding_error = metric("input_rounding_error", "relative error")
+    tracks = matmul.MatmulCase.metrics
+    topic = "{arithmetic} matmul"
+    has_script = True
 
 
 class Transfer(StandardSuite):
@@ -54,6 +59,8 @@ class Transfer(StandardSuite):
     rivals = ("dtype", "host_memory")
     params = (["cuda"], copies.TRANSFER_SIZES, data.DTYPES, copies.DIRECTIONS, copies.HOST_MEMORY)
     make_case = copies.TransferCase
+    topic = "a transfer {direction}"
+    has_script = True
 
 
 class Ceiling(StandardSuite):
@@ -63,3 +70,5 @@ class Ceiling(StandardSuite):
     param_names = ("device", "limit")
     params = (devices.NAMES, ceilings.LIMITS)
     make_case = ceilings.CeilingCase
+    topic = "the ceiling of {limit}"
+    has_script = True

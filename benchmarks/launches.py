@@ -1,6 +1,6 @@
 """The same work launched on streams and replayed as a CUDA graph."""
 
-from kernelwatch import StandardSuite, metric
+from kernelwatch import StandardSuite
 from kernelwatch.workloads.launches.case import WORK, GraphCase, StreamCase
 
 
@@ -13,8 +13,9 @@ class Stream(StandardSuite):
     params = (["cuda"], list(WORK))
     make_case = StreamCase
     libraries = {"diamond": "cuda.bindings"}  # noqa: RUF012
-
-    track_host_time = metric("host_time", "seconds")
+    tracks = StreamCase.metrics
+    topic = "{work} on a stream"
+    has_script = True
 
 
 class Graph(Stream):
@@ -22,7 +23,5 @@ class Graph(Stream):
 
     version = "1"
     make_case = GraphCase
-
-    track_definition_time = metric("definition_time", "seconds")
-    track_instantiation_time = metric("instantiation_time", "seconds")
-    track_graph_memory = metric("graph_memory", "bytes")
+    tracks = GraphCase.metrics
+    topic = "{work} as a graph"

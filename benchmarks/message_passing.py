@@ -2,30 +2,27 @@
 
 from typing import Any, ClassVar, Sequence
 
-from kernelwatch import Suite, metric
+from kernelwatch import Suite
 from kernelwatch.measure import devices
 from kernelwatch.workloads.message_passing import call, calls, case, loading, steps
 
 _LIBRARIES = {name: one.libraries for name, one in calls.CALLS.items() if one.libraries}
+_IMPORTED = {"torch_geometric": "torch_geometric", "dgl": "dgl"}
 
 
-class _Checked(Suite):
-    track_time = metric("time", "seconds")
-    track_device_time = metric("device_time", "seconds")
-    track_peak_memory = metric("peak_memory", "bytes")
-    track_held_memory = metric("held_memory", "bytes")
-    track_relative_error = metric("relative_error", "relative error")
-
-
-class Gather(_Checked):
+class Gather(Suite):
     """The `call` itself, on the inputs in workloads/message_passing/calls.py."""
 
     version = "1"
     param_names = ("device", "call", "size")
     params: ClassVar[Sequence[Any]] = (devices.NAMES, list(calls.GATHERS), list(call.SIZES))
     make_case = case.CallCase
-    family, equivalents = "calls", calls.EQUIVALENTS
+    family = "calls"
+    equivalents = calls.EQUIVALENTS
     libraries = _LIBRARIES
+    tracks = case.CallCase.metrics
+    topic = "{call}"
+    has_script = True
 
 
 class Scatter(Gather):
@@ -85,9 +82,9 @@ class Import(Suite):
     param_names = ("device",)
     params = (["cpu"],)
     make_case = case.ImportCase
-
-    track_time = metric("time", "seconds")
-    track_peak_memory = metric("peak_memory", "bytes")
+    tracks = case.ImportCase.metrics
+    topic = "import torch"
+    has_script = True
 
 
 class LibraryImport(Suite):
@@ -95,15 +92,16 @@ class LibraryImport(Suite):
 
     version = "1"
     param_names = ("device", "library")
-    params = (["cpu"], ["torch_geometric", "dgl"])
-    libraries = {name: name for name in params[1]}  # noqa: RUF012
+    params = (["cpu"], list(_IMPORTED))
+    libraries = _IMPORTED
     make_case = case.ImportCase
+    tracks = case.ImportCase.metrics
+    topic = "import {library}"
+    library_by_value = _IMPORTED
+    has_script = True
 
-    track_time = metric("time", "seconds")
-    track_peak_memory = metric("peak_memory", "bytes")
 
-
-class TrainingStep(_Checked):
+class TrainingStep(Suite):
     """`cross_entropy(model(x), y).backward()`, and `Adam.step()`.
 
     The models are in workloads/message_passing/models.py.
@@ -121,6 +119,13 @@ class TrainingStep(_Checked):
     make_case = steps.StepCase
     libraries = steps.LIBRARIES
     has_optimizer = True
+    tracks = steps.StepCase.metrics
+    topic = "a training step of {library}'s {model}"
+    topic_by_value = {  # noqa: RUF012
+        "PyG-tunedops": "a training step of PyG's {model} after tunedops.accelerate"
+    }
+    library_by_value = {**steps.LIBRARIES, "PyG-tunedops": "tunedops"}  # noqa: RUF012
+    has_script = True
 
 
 class CompiledStep(TrainingStep):
@@ -130,6 +135,5 @@ class CompiledStep(TrainingStep):
     params = (devices.NAMES, ["PyG"], ("GCN", "GAT"), ["full-graph"])
     make_case = steps.CompiledStepCase
     forks = compiles = True
-
-    track_first_call_time = metric("first_call_time", "seconds")
-    track_graph_breaks = metric("graph_breaks", "breaks")
+    tracks = steps.CompiledStepCase.metrics
+    topic = "a training step of {library}'s {model} after torch.compile"

@@ -14,3 +14,6 @@ class Training(StandardSuite):
     params = (devices.NAMES, case.MODELS, list(case.GRAPHS), layers.NAMES)
     make_case = case.TrainingCase
     libraries = layers.LIBRARIES
+    legend = layers.LEGEND
+    topic = "{model} training with {backend}"
+    has_script = True

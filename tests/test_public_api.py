@@ -56,6 +56,7 @@ def test_the_explorer_shows_each_class_with_its_call_and_the_file_that_holds_it(
         module, suite, _ = name.split(".")
         code = definition["code"]
         assert code.startswith(f"class {suite}(")
+        code = code.partition("\n\n# ")[0]  # without its legend
         assert code in (ROOT / f"benchmarks/{module}.py").read_text(), "asv run -b just-discover"
         assert (PACKAGE / re.search(r"in (workloads/\S+\.py)", code)[1]).exists()
 

@@ -9,8 +9,8 @@ from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.measure.suite import StandardSuite, Suite, metric
 from kernelwatch.workloads.operators import Operator
 from kernelwatch.workloads.own_graphs import Graph, own_graphs
-from kernelwatch.workloads.spmm.backends import Prepared
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 __all__ = [
     "Graph",

@@ -30,6 +30,9 @@ EXEMPT = {
     "measure/settings.py",
     "measure/suite.py",
     "measure/theoretical_peaks.py",
+    "workloads/backend_records.py",
+    "workloads/scripted.py",
+    "workloads/source_files.py",
 }
 
 # By file in benchmarks/: the sources that give its numbers their meaning.
@@ -38,7 +41,7 @@ SOURCES = {
     "training": [
         *_HARNESS,
         "workloads/graphs.py",
-        "workloads/training/*.py",
+        "workloads/training/**/*.py",
         "workloads/spmm/**/*.py",
     ],
     "dtypes": [*_HARNESS, "workloads/dtypes/*.py"],
@@ -88,7 +91,7 @@ def digest(source):
 
 
 @functools.cache
-def _of_file(path):
+def _file_digest(path):
     if path.suffix == ".py":
         return digest(path.read_text())
     return digest(f"code = {re.sub(r'//.*', '', path.read_text()).split()}")
@@ -116,14 +119,14 @@ def imported_files(path):
     }
 
 
-def _of_files(patterns):
+def _digests(patterns):
     waiting = [path for pattern in patterns for path in _PACKAGE.glob(pattern)]
     digests = {}
     while waiting:
         path = waiting.pop()
         name = str(path.relative_to(_PACKAGE))
         if name not in digests and name not in EXEMPT:
-            digests[name] = _of_file(path)
+            digests[name] = _file_digest(path)
             if path.suffix == ".py":
                 waiting += imported_files(path)
     return dict(sorted(digests.items()))
@@ -131,7 +134,7 @@ def _of_files(patterns):
 
 def current(suite):
     if suite == "operators":
-        return {"files": _of_files(OPERATORS)}
+        return {"files": _digests(OPERATORS)}
     tree = ast.parse((ROOT / f"benchmarks/{suite}.py").read_text())
     versions = {
         node.name: line.value.value
@@ -140,7 +143,7 @@ def current(suite):
         for line in node.body
         if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "version"
     }
-    return {"versions": versions, "files": _of_files(SOURCES[suite])}
+    return {"versions": versions, "files": _digests(SOURCES[suite])}
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from support import fresh
 from support.cases import Drawing, Sabotaged
 
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.workloads import graphs
-from kernelwatch.workloads.spmm import backends, reference
+from kernelwatch.workloads import backend_records, graphs
+from kernelwatch.workloads.spmm import ablation, backends, reference
 from kernelwatch.workloads.spmm.case import SpmmCalls, SpmmCase
 from kernelwatch.workloads.spmm.half_precision import HubCase
 from kernelwatch.workloads.spmm.matrix import Matrix
@@ -117,6 +117,11 @@ def test_the_published_values_are_reproduced_and_others_are_not():
         step.reproduce(Published(1653.479, problem.published.gradient_ends[::-1]))
 
 
+def test_each_graphs_name_gives_its_sizes():
+    for name, problem in {**PROBLEMS, **ablation.GRAPHS}.items():
+        assert name == problem.name
+
+
 def test_a_side_draws_each_graph_once():
     sizes = [(77, 300), (77, 301), (77, 300)]
     found = [fresh.measure(Drawing(Problem("powerlaw", *size, 4))) for size in sizes]
@@ -136,7 +141,7 @@ def test_the_power_law_is_skewed_and_has_no_duplicates():
 def test_the_lines_that_advise_prints_compute_the_product(backend):
     drawn = random_inputs(7, 9, 30, 4, seed=0)
     names = {**vars(drawn.matrix), "dense": drawn.dense}
-    exec(importlib.import_module(f"{backends.__name__}.{backend}").USAGE, names)
+    exec(backend_records.spmm_backends()[backend].usage, names)
     torch.testing.assert_close(names["out"], reference.product(drawn.matrix, drawn.dense).float())
 
 

@@ -61,4 +61,4 @@ def test_a_change_of_meaning_moves_the_digest(old, new):
 
 def test_every_pattern_matches_a_file():
     patterns = {*fingerprints.OPERATORS}.union(*fingerprints.SOURCES.values())
-    assert [pattern for pattern in patterns if not fingerprints._of_files([pattern])] == []
+    assert [pattern for pattern in patterns if not fingerprints._digests([pattern])] == []

@@ -1,7 +1,8 @@
 """Code that a user can put in the place of a measured call.
 
 A case's name is shorthand: `index` is a vector in one name and an expanded matrix in the next. So
-both sides of a replacement are written out here, in the same variables.
+both sides of a replacement are written out here, in the same variables. A backend of spmm gives its
+own side as the `drop_in` of its record.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_BACKWARD = ".backward(grad)"
+from kernelwatch.workloads import backend_records
+from kernelwatch.workloads.message_passing.call import BACKWARD_ENDING
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ _MEANS = {
     ),
 }
 _LAYOUTS = {
-    "torch_coo": "torch.sparse.mm(coo, x)",
-    "torch_csr": "torch.sparse.mm(csr, x)",
-    "torch_csr_reduce": 'torch.sparse.mm(csr, x, reduce="sum")',
+    name: backend.drop_in
+    for name, backend in backend_records.spmm_backends().items()
+    if backend.drop_in
 }
 _A_VECTOR = "`index` is a vector of row numbers"
 _DEGREE = "`degree` is `index.bincount(minlength=shape[0]).clamp(min=1)[:, None]`, computed once"
@@ -109,7 +111,7 @@ ALL: list[tuple[str, Replacement]] = [
 
 def replacements_for(case: str) -> list[Replacement]:
     """A backward pass is mended by replacing its forward call."""
-    forward = case.removesuffix(_BACKWARD)
+    forward = case.removesuffix(BACKWARD_ENDING)
     ending = case.removeprefix(forward)
     return [
         dataclasses.replace(one, measured_as=one.measured_as + ending)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.analysis import explanations, judge
@@ -22,6 +23,13 @@ from kernelwatch.system import files
 _PRIVATE = ("harness", "kernel", "subject")  # of a provenance, and of no use to another project
 
 
+@dataclass(frozen=True)
+class _ComparedCase:
+    row: Row
+    before: Point
+    after: Point
+
+
 def register(add: Callable[..., ArgumentParser]) -> None:
     parser = add("reproduce", help="write one case as a script that needs only its library")
     parser.add_argument("before", help="a release or a commit that has results, or was checked")
@@ -35,26 +43,9 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _run(options: Namespace) -> None:
-    known = [
-        (row, before, after)
-        for before, after in project.stored_pairs(project.root(), options.before, options.after)
-        if options.machine in (None, before.machine)
-        for row in judge.compare_points(before, after, Thresholds())
-        if row.judged.before and row.judged.after and row.judged.values != (None, None)
-    ]
-    chosen: dict[str, tuple[Row, Point, Point]] = {}
-    for one in sorted(known, key=lambda one: one[0].judged.verdict is Verdict.NOT_COMPARABLE):
-        if arguments.selected(options, name := case_name(one[0].benchmark, one[0].params)):
-            chosen.setdefault(name, one)
-    if not chosen:
-        raise UserError(f"No such case has results at both {options.before} and {options.after}.")
-    if len(chosen) > 1:
-        first = "".join(f"\n  {name}" for name in sorted(chosen)[:10])
-        raise UserError(f"A script is of one case, and -b leaves {len(chosen)}. The first:{first}")
-    ((found, *ends),) = chosen.values()
-    text = reproducers.script(
-        found.benchmark, found.params, found.unit, list(_remarks(found, *ends))
-    )
+    root = project.root()
+    case = _only_case(options, root)
+    text = reproducers.script(case.row.benchmark, case.row.params, list(_remarks(case)), root)
     if options.output:
         files.write_atomically(options.output, text.encode())
         print(f"Wrote {options.output}. Run it in both environments.")
@@ -62,7 +53,42 @@ def _run(options: Namespace) -> None:
         print(text, end="")
 
 
-def _remarks(row: Row, before: Point, after: Point) -> Iterator[str]:
+def _only_case(options: Namespace, root: Path) -> _ComparedCase:
+    """The one that the options select, from a comparison that gives a verdict if there is one."""
+    chosen: dict[str, _ComparedCase] = {}
+    for case in sorted(_stored_cases(options, root), key=_is_not_comparable):
+        name = case_name(case.row.benchmark, case.row.params)
+        if arguments.selected(options, name):
+            chosen.setdefault(name, case)
+    if not chosen:
+        raise UserError(f"No such case has results at both {options.before} and {options.after}.")
+    if len(chosen) > 1:
+        first = "".join(f"\n  {name}" for name in sorted(chosen)[:10])
+        raise UserError(
+            f"A script shows one case, and {len(chosen)} are selected."
+            f" Narrow them down with -b. They begin with:{first}"
+        )
+    (case,) = chosen.values()
+    return case
+
+
+def _stored_cases(options: Namespace, root: Path) -> Iterator[_ComparedCase]:
+    """Those that were tried at both points, and have a number at one of them at least."""
+    for before, after in project.stored_pairs(root, options.before, options.after):
+        if options.machine not in (None, before.machine):
+            continue
+        for row in judge.compare_points(before, after, Thresholds()):
+            if row.judged.before and row.judged.after and row.judged.values != (None, None):
+                yield _ComparedCase(row, before, after)
+
+
+def _is_not_comparable(case: _ComparedCase) -> bool:
+    return case.row.judged.verdict is Verdict.NOT_COMPARABLE
+
+
+def _remarks(case: _ComparedCase) -> Iterator[str]:
+    """The script's opening comment: each side's figure and versions, the cause, the machine."""
+    row, before, after = case.row, case.before, case.after
     judged, (old, new) = row.judged, row.judged.values
     yield case_label(row.benchmark, row.params)
     for cell in filter(None, (judged.before, judged.after)):
@@ -79,7 +105,8 @@ def _remarks(row: Row, before: Point, after: Point) -> Iterator[str]:
         operators = explanations.operator_changes(
             judged, (before.id, after.id), [*filter(None, timed)], row.unit
         )
-        yield from filter(None, [sentence(operators, row.unit, new - old)])
+        if cause := sentence(operators, row.unit, new - old):
+            yield cause
     machine = machines.machine_in_header(after.header)
     gpu = "" if machine.get("gpu", "none") == "none" else f" and {machine['gpu']}"
     yield f"Measured on {machine.get('num_cpu', '?')} cores of {machine.get('cpu', 'a CPU')}{gpu}."

@@ -8,6 +8,7 @@ from typing import Iterator
 
 import torch
 
+from kernelwatch.measure import metrics
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 
 # Below its dtype's floor, a relative error is rounding noise and its changes mean nothing.
@@ -28,8 +29,8 @@ class Error:
 
     def readings(self, dtype: torch.dtype) -> Iterator[tuple[str, Reading]]:
         relative = self.reading(dtype)
-        yield "relative_error", relative
-        yield "mean_squared_error", Reading(self.mean_squared, floor=relative.floor**2 * self.power)
+        squared = Reading(self.mean_squared, floor=relative.floor**2 * self.power)
+        yield from zip(metrics.names(*metrics.ERRORS), (relative, squared))
 
     def require_within(self, limit: float, what: str) -> None:
         """Both overall and in every single element."""
@@ -43,9 +44,11 @@ class Error:
 
 def compare(actual: torch.Tensor, expected: torch.Tensor) -> Error:
     """Chunked, so that a large output needs no float64 copy of itself."""
+    if not expected.numel():
+        return Error(relative=0.0, mean_squared=0.0, worst=0.0, power=0.0)
     difference = magnitude = largest_difference = largest = 0.0
     chunks = (tensor.detach().reshape(-1).split(_CHUNK) for tensor in (actual, expected))
-    for got, want in zip(*chunks) if expected.numel() else ():
+    for got, want in zip(*chunks):
         want = want.double()
         delta = got.to(want.device).double() - want
         difference += float(delta.dot(delta))
@@ -54,9 +57,9 @@ def compare(actual: torch.Tensor, expected: torch.Tensor) -> Error:
         largest = max(largest, float(want.abs().max()))
     return Error(
         relative=math.sqrt(difference / (magnitude or 1)),
-        mean_squared=difference / max(expected.numel(), 1),
+        mean_squared=difference / expected.numel(),
         worst=largest_difference / (largest or 1),
-        power=magnitude / max(expected.numel(), 1),
+        power=magnitude / expected.numel(),
     )
 
 

@@ -60,7 +60,7 @@ def load_memray() -> Any:
     except NoNumber:
         python = "{}.{}".format(*sys.version_info)
         reason = (
-            f"CPU memory is counted by memray, which could not be had for Python {python}."
+            f"CPU memory is counted by memray, which is missing for Python {python}."
             f" Install it there, or carry it to a node with `kernelwatch pack --python {python}`"
         )
         raise NoNumber(Outcome.NOT_INSTALLED, reason) from None
@@ -80,7 +80,8 @@ def _without_arenas(records: Iterator[Any], kinds: Any) -> Iterator[Any]:
         if (kind, size) == (kinds.MMAP, _ARENA):
             pending, follows_arena = None, True
         elif not (follows_arena and kind == kinds.CALLOC and size in _ARENA_NODES):
-            yield from [pending] if pending else ()
+            if pending:
+                yield pending
             pending, follows_arena = None, False
             if kind == kinds.REALLOC and size in _ARENA_LISTS:
                 pending = record
@@ -89,7 +90,7 @@ def _without_arenas(records: Iterator[Any], kinds: Any) -> Iterator[Any]:
 
 
 def _tally(records: Iterator[Any], kinds: Any) -> tuple[int, int]:
-    """Of the records up to the second mark."""
+    """The peak up to the first mark, and the bytes gained between it and the second."""
     ignored = () if _has_glibcs_malloc() else (kinds.MMAP, kinds.MUNMAP)
     sizes: dict[int, int] = {}
     total = peak = 0

@@ -54,7 +54,7 @@ def query(field: str) -> str | None:
 def is_shared() -> bool:
     """Whether any process is computing on the card in use. A MIG slice has its own units."""
     card = in_use()
-    return bool(card and not card.slice and card.uuid in _query("gpu_uuid", of="compute-apps"))
+    return bool(card and not card.slice and card.uuid in _query("gpu_uuid", table="compute-apps"))
 
 
 def _visible(cards: list[Card], variable: str) -> list[Card]:
@@ -63,14 +63,14 @@ def _visible(cards: list[Card], variable: str) -> list[Card]:
         return cards
     chosen = []
     for entry in map(str.strip, os.environ[variable].split(",")):
-        named = [c for at, c in enumerate(cards) if entry == str(at) or _is_uuid_of(entry, c.uuid)]
+        named = [c for at, c in enumerate(cards) if entry == str(at) or _starts_uuid(entry, c.uuid)]
         if len(named) != 1:
             break
         chosen += named
     return chosen
 
 
-def _is_uuid_of(entry: str, uuid: str) -> bool:
+def _starts_uuid(entry: str, uuid: str) -> bool:
     return entry[:4] in ("GPU-", "MIG-") and uuid.startswith(entry)
 
 
@@ -78,7 +78,7 @@ def _nvidia_in_use(cards: list[Card]) -> Card | None:
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     slices = _slices(cards)
     if first.startswith("MIG-"):
-        return next((card for uuid, card in slices.items() if _is_uuid_of(first, uuid)), None)
+        return next((card for uuid, card in slices.items() if _starts_uuid(first, uuid)), None)
     mixed = len({card.name for card in cards}) > 1
     if mixed and first.isdigit() and os.environ.get(ORDER, BY_BUS) != BY_BUS:
         raise UserError(
@@ -106,8 +106,8 @@ def _slices(cards: list[Card]) -> dict[str, Card]:
     return slices
 
 
-def _query(field: str, of: str = "gpu") -> list[str]:
-    lines = _nvidia_smi(f"--query-{of}={field}", "--format=csv,noheader,nounits")
+def _query(field: str, table: str = "gpu") -> list[str]:
+    lines = _nvidia_smi(f"--query-{table}={field}", "--format=csv,noheader,nounits")
     return [line.strip() for line in lines]
 
 

@@ -123,10 +123,12 @@ def require_kernels_for_gpu() -> None:
     """Binary code runs on later cards of its own major version, and PTX on any later card."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     card = torch.cuda.get_device_capability()
-    if built and not any(
-        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
-        for kind, major, minor in built
-    ):
+
+    def runs_on_card(kind: str, major: str, minor: str) -> bool:
+        is_ptx = kind == "compute"
+        return (int(major), int(minor)) <= card and (is_ptx or int(major) == card[0])
+
+    if built and not any(runs_on_card(*target) for target in built):
         raise _no_kernels(f"compute capability {card[0]}.{card[1]}")
 
 
@@ -143,9 +145,13 @@ def profiler(on_gpu: bool) -> Any:
     known = inspect.signature(make).parameters
     options: dict[str, Any] = {"profile_memory": True}
     if on_gpu:
-        options.update({"use_device": "cuda"} if version() >= (2, 4) else {"use_cuda": True})
+        if version() >= (2, 4):
+            options["use_device"] = "cuda"
+        else:
+            options["use_cuda"] = True
         # Without Kineto, an operator's time on the GPU includes its waits for the host.
-        options.update({"use_kineto": True} if "use_kineto" in known else {})
+        if "use_kineto" in known:
+            options["use_kineto"] = True
     return make(**options)
 
 

@@ -58,9 +58,9 @@ def clock_under(call: Callable[[], object], calls: int) -> dict[str, Any]:
     failed = nvml.nvmlDeviceGetClockInfo(handle, _SM_CLOCK, ctypes.byref(megahertz))
     nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle, ctypes.byref(reasons))
     torch.cuda.synchronize()
-    return (
-        {} if failed else {"sm_mhz": megahertz.value, "throttled": bool(reasons.value & _THROTTLED)}
-    )
+    if failed:
+        return {}
+    return {"sm_mhz": megahertz.value, "throttled": bool(reasons.value & _THROTTLED)}
 
 
 @functools.lru_cache(maxsize=None)
@@ -77,4 +77,6 @@ def _nvml() -> tuple[Any, ctypes.c_void_p]:
         or nvml.nvmlInit_v2()
         or nvml.nvmlDeviceGetHandleByPciBusId_v2(address, ctypes.byref(handle))
     )
-    return None if failed else nvml, handle
+    if failed:
+        return None, handle
+    return nvml, handle

@@ -72,8 +72,10 @@ def proc_bytes(path: str, field: str) -> int:
 def physical_cores() -> list[int]:
     """One CPU's number for each physical core within the affinity mask."""
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cpus = sorted(os.sched_getaffinity(0), reverse=True)
-    return sorted({_read(Path(topology.format(cpu))) or cpu: cpu for cpu in cpus}.values())
+    by_siblings: dict[str | int, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        by_siblings.setdefault(_read(Path(topology.format(cpu))) or cpu, cpu)
+    return list(by_siblings.values())
 
 
 def usable_cores() -> int:

@@ -40,8 +40,10 @@ class Turns(Generic[_Sample]):
 
 def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
     """Whether a series may end, in which each process has worked for about so long."""
-    halvings = sum(seconds >= limit for limit in (2 * budget, max(4 * budget, 0.5), 2))
-    fewest = _FEWEST_TURNS // 2**halvings
+    fewest = _FEWEST_TURNS
+    for limit in (2 * budget, max(4 * budget, 0.5), 2):
+        if seconds >= limit:  # the slower its calls are, the fewer turns will do
+            fewest //= 2
     return turns >= _MOST_TURNS or (turns >= fewest and seconds >= budget)
 
 
@@ -81,11 +83,15 @@ def take_turns(
                 reply = agree(_say(DELAYED if delayed else SAMPLE))
             else:
                 is_over = len(taken) >= turns if turns else enough(len(taken), end - began)
-                reply = agree(STOP * is_over)
+                reply = agree(STOP if is_over else 0)
             if not reply & DISCARD:
                 kept.append(taken[-1])
-    details = {"series": reply // SERIES} if joined else {}
-    return Turns(taken, {**details, "busy": True}) if reply & BUSY else Turns(kept, details)
+    details: dict[str, Any] = {}
+    if joined:
+        details["series"] = reply // SERIES
+    if reply & BUSY:  # too few samples were undisturbed, so all count
+        return Turns(taken, {**details, "busy": True})
+    return Turns(kept, details)
 
 
 def time_in_turns(
@@ -95,7 +101,8 @@ def time_in_turns(
     if request.one_sample():
         return time_reading([seconds(1)])
     is_kept = request.current().keeps_heap
-    quickest, batch = seconds(1) if is_kept else heap.settle(lambda: seconds(1)), 1
+    quickest = seconds(1) if is_kept else heap.settle(lambda: seconds(1))
+    batch = 1
 
     def sample() -> float:
         nonlocal quickest, batch

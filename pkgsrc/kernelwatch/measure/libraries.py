@@ -81,7 +81,9 @@ def require_module(name: str) -> Any:
 
 
 def with_needs(modules: Collection[str]) -> list[str]:
-    return [*modules, *filter(None, (library_by_module(module).needs for module in modules))]
+    """These modules, and after them those that do part of their work."""
+    needed = [library_by_module(module).needs for module in modules]
+    return [*modules, *(module for module in needed if module)]
 
 
 def hide_helpers_from_pyg(named: Collection[str]) -> None:

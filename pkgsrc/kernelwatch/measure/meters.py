@@ -1,4 +1,8 @@
-"""Readings of a call's time and memory. Before its memory is counted, it must have run once."""
+"""Readings of a call's time and memory. Before its memory is counted, it must have run once.
+
+`peak_memory`, `memory` and `steady_time` return bare readings. The other meters pair each reading
+with its metric's name, as a case yields it, and skip what the engine has not asked for.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,9 @@ import math
 import statistics
 from typing import Any, Iterator
 
-from kernelwatch.measure import gpu, interleaved, profiles
+from kernelwatch.measure import gpu, interleaved, metrics, profiles
 from kernelwatch.measure.devices import Call, Cuda, Device
+from kernelwatch.measure.metrics import CallMetrics
 from kernelwatch.measure.record import COUNTED, NoNumber, Outcome, Reading, time_reading
 from kernelwatch.measure.serving import request
 from kernelwatch.measure.users_code import children, long_runs
@@ -32,17 +37,51 @@ def memory(device: Device, call: Call, further_calls: int = _HELD_CALLS) -> tupl
     except NoNumber as gap:
         if not gap.outcome.skipped:
             raise
-        return (Reading(outcome=gap.outcome, reason=gap.reason),) * 2
+        uncounted = Reading(outcome=gap.outcome, reason=gap.reason)
+        return uncounted, uncounted
     floor = device.memory_floor
     if request.current().is_users_code and device.name == "cpu" and children.have_run():
         with children.watched() as workers:
             call()
         peak += workers.peak
-        floor = _FLOOR_WITH_WORKERS if children.have_been_workers() else floor
-    # A GPU's peak has always been counted, and so continues its series.
-    of_peak = Reading(peak, floor=floor, method="" if device.name == "cuda" else COUNTED)
-    of_held = Reading(held, floor=device.memory_floor, method=COUNTED, calls=further_calls)
-    return profiles.attached(of_peak, device, call), of_held
+        if children.have_been_workers():
+            floor = _FLOOR_WITH_WORKERS
+    # A GPU's peak has only one method, and stored results give it no name.
+    peak_reading = Reading(peak, floor=floor, method="" if device.name == "cuda" else COUNTED)
+    held_reading = Reading(held, floor=device.memory_floor, method=COUNTED, calls=further_calls)
+    return profiles.attached(peak_reading, device, call), held_reading
+
+
+def wants_memory(named: CallMetrics = metrics.ONLY_CALL) -> bool:
+    return request.wanted(named.peak.name, metrics.HELD_MEMORY.name)
+
+
+def peak_and_held(
+    device: Device, call: Call, named: CallMetrics = metrics.ONLY_CALL
+) -> Iterator[tuple[str, Reading]]:
+    if request.wanted(metrics.HELD_MEMORY.name):
+        peak, held = memory(device, call)
+        yield named.peak.name, peak
+        yield metrics.HELD_MEMORY.name, held
+    else:
+        yield from peak_alone(device, call, named)
+
+
+def peak_alone(
+    device: Device, call: Call, named: CallMetrics = metrics.ONLY_CALL
+) -> Iterator[tuple[str, Reading]]:
+    if request.wanted(named.peak.name):
+        yield named.peak.name, peak_memory(device, call)
+
+
+def held_alone(device: Device, call: Call) -> tuple[str, Reading]:
+    """It is measured even if it is not wanted, since its calls also warm the device up."""
+    return metrics.HELD_MEMORY.name, memory(device, call)[1]
+
+
+def first_call(seconds: float) -> tuple[str, Reading]:
+    """A case times its first call itself, because it must check that call's result."""
+    return metrics.FIRST_CALL_TIME.name, Reading(seconds)
 
 
 def steady_time(device: Device, call: Call) -> Reading:
@@ -52,7 +91,7 @@ def steady_time(device: Device, call: Call) -> Reading:
 def _steady_time(device: Device, call: Call) -> Reading:
     seconds = functools.partial(device.seconds, call)
     if request.current().is_users_code:
-        reading = long_runs.time_of(seconds, cores=device.cores)
+        reading = long_runs.mean_time(seconds, cores=device.cores)
     else:
         reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
     if isinstance(device, Cuda):
@@ -62,10 +101,10 @@ def _steady_time(device: Device, call: Call) -> Reading:
 
 
 def times(
-    device: Device, call: Call, prefix: str = "", **work: Any
+    device: Device, call: Call, named: CallMetrics = metrics.ONLY_CALL, **work: Any
 ) -> Iterator[tuple[str, Reading]]:
-    """The metrics `time` and, on a GPU, `device_time`, where they are wanted."""
-    total, alone = f"{prefix}time", f"{prefix}device_time"
+    """The call's time, with `work` as its details, and on a GPU the device's own time."""
+    total, alone = named.time.name, named.device_time.name
     if request.wanted(total):
         reading = _steady_time(device, call).with_details(**work)
         if isinstance(device, Cuda) and not interleaved.is_joined():
@@ -81,6 +120,8 @@ def host_bound(total: float, alone: float) -> dict[str, bool]:
 
 
 class _DeviceClock:
+    """Times a call on the GPU alone: its launches queue up behind a kernel that only spins."""
+
     def __init__(self, device: Cuda, call: Call) -> None:
         self._device, self._call = device, call
         self._streams = gpu.other_streams(call)

@@ -2,6 +2,10 @@
 
 Other code asks a `Metric` what it is, and never guesses from its name. A benchmark's unit says how
 its numbers are judged: see `results/quantities.py`.
+
+To add a metric, declare it here, and have a meter or a case yield a reading under its `name`. A
+suite that lists that name in its `tracks` gets the `track_` method. Code that handles several
+metrics alike takes one of the groups at the end of this file, and names none of them.
 """
 
 from __future__ import annotations
@@ -92,9 +96,42 @@ STANDARD = (
     RELATIVE_ERROR,
     MEAN_SQUARED_ERROR,
 )
+# What a case yields whose first call says nothing.
+STEADY = (RELATIVE_ERROR, PEAK_MEMORY, HELD_MEMORY, TIME, DEVICE_TIME)
+
+
+@dataclass(frozen=True)
+class CallMetrics:
+    """The metrics of one call. Most cases measure one call, and a sparse product has two."""
+
+    error: Metric
+    peak: Metric
+    time: Metric
+    device_time: Metric
+
+    @property
+    def all(self) -> tuple[Metric, ...]:
+        return (self.error, self.peak, self.time, self.device_time)
+
+
+ONLY_CALL = CallMetrics(RELATIVE_ERROR, PEAK_MEMORY, TIME, DEVICE_TIME)
+FORWARD = CallMetrics(FORWARD_ERROR, FORWARD_MEMORY, FORWARD_TIME, FORWARD_DEVICE_TIME)
+FORWARD_BACKWARD = CallMetrics(
+    FORWARD_BACKWARD_ERROR,
+    FORWARD_BACKWARD_MEMORY,
+    FORWARD_BACKWARD_TIME,
+    FORWARD_BACKWARD_DEVICE_TIME,
+)
+# What `accuracy.Error.readings` yields.
+ERRORS = (RELATIVE_ERROR, MEAN_SQUARED_ERROR)
 
 # By the first word of a plain asv benchmark's name, as asv reads it.
 _PLAIN_LABELS = {"mem": "size", "peakmem": "peak memory"}
+
+
+def names(*metrics: Metric) -> tuple[str, ...]:
+    """For a case's `metrics` and a suite's `tracks`."""
+    return tuple(metric.name for metric in metrics)
 
 
 def metric_named(name: str) -> Metric:

@@ -71,7 +71,8 @@ class Session:
             name = operator_name(event)
             on_device, allocated = compat.device_time_and_memory(event, on_gpu)
             seconds[name] += (max(event.self_cpu_time_total, 0) + on_device) / 1e6 / calls
-            self.calls[name] += 0 if event.name.startswith(_ENGINE) else 1 / calls
+            if not event.name.startswith(_ENGINE):  # the node that it runs is the call
+                self.calls[name] += 1 / calls
             self.bytes[operator_name(_allocating_for(event))] += max(allocated, 0) / calls
         # Threads, and a GPU and its host, work at the same time.
         total = max(wall, sum(seconds.values()))

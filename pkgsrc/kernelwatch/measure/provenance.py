@@ -25,10 +25,10 @@ def collect(*, in_any_case: bool = False, with_blas: bool = True) -> dict[str, s
     found.update(
         python=platform.python_version(),
         kernel=".".join(platform.release().split(".")[:2]),
-        **({"blas": _blas()} if with_blas else {}),
-        threads=str(torch.get_num_threads()),
-        harness=_HARNESS,
     )
+    if with_blas:
+        found["blas"] = _blas()
+    found.update(threads=str(torch.get_num_threads()), harness=_HARNESS)
     package, _, tree = os.environ.get(settings.SUBJECT, "").partition(" ")
     if "tunedops" in sys.modules or (in_any_case and not package):
         found["tunedops"] = os.environ.get(settings.TUNEDOPS_TREE, "working tree")

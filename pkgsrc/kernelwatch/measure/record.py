@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Iterator, Mapping, Protocol, Sequence
 
-from kernelwatch.measure.metrics import metric_named
+from kernelwatch.measure import metrics
 from kernelwatch.redaction import redacted
 
 # Starts a line of text that carries readings.
@@ -26,14 +26,8 @@ UNCHECKED = "unchecked"  # a detail: why the result was not compared with a refe
 _STORED_AS_DETAILS = ("method", "variant", "calls", "one_sample")
 DEVICES = ("cpu", "cuda")
 DTYPES = ("float64", "float32", "float16", "bfloat16")
-STANDARD_METRICS = (
-    "first_call_time",
-    "time",
-    "peak_memory",
-    "held_memory",
-    "relative_error",
-    "mean_squared_error",
-)
+# For a case that has no time on a GPU apart from the host's.
+STANDARD_METRICS = tuple(metric.name for metric in metrics.STANDARD if not metric.needs_gpu)
 
 
 class Outcome(str, Enum):
@@ -140,9 +134,11 @@ def from_output(output: str) -> tuple[dict[str, Reading], str]:
 
 def publishable(message: str) -> str:
     """A stored reason is published, so it is short and names no folder of this machine."""
-    folders, clock = r"(?<![\w)])/(?:[\w.+@-]+/)+", r"\[\d\d:\d\d:\d\d\] "  # DGL gives the time
+    folders = r"(?<![\w)])/(?:[\w.+@-]+/)+"
+    time_of_day = r"\[\d\d:\d\d:\d\d\] "  # with which DGL begins its errors
     lines = re.sub(r":\s*\n\s*", ": ", redacted(message).strip())  # the cause follows a colon
-    return re.sub(f"{folders}|{clock}", "", lines.partition("\n")[0])[:300]
+    first_line = lines.partition("\n")[0]
+    return re.sub(f"{folders}|{time_of_day}", "", first_line)[:300]
 
 
 class Measurable(Protocol):
@@ -160,6 +156,7 @@ class Measurable(Protocol):
 
 
 def metrics_of(case: Measurable) -> list[str]:
-    """On a CPU, the device has no time apart from the host's."""
-    on_cpu = getattr(case, "device", None) == "cpu"
-    return [name for name in case.metrics if not (on_cpu and metric_named(name).needs_gpu)]
+    """The names of those that the case has on its own device."""
+    if getattr(case, "device", None) != "cpu":
+        return list(case.metrics)
+    return [name for name in case.metrics if not metrics.metric_named(name).needs_gpu]

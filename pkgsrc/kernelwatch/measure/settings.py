@@ -59,13 +59,15 @@ def preset() -> str:
 
 def threads() -> int:
     """OpenMP's variable may list a count for each level of nesting, the outermost first."""
-    count = _positive("KERNELWATCH_THREADS") or _positive("OMP_NUM_THREADS", of_a_list=True)
+    count = _positive("KERNELWATCH_THREADS") or _positive("OMP_NUM_THREADS", may_be_list=True)
     return math.ceil(count) if count else hardware.usable_cores()
 
 
 def time_limit(usual: float = 180) -> float:
     """Seconds for all the metrics of one case."""
-    return _positive("KERNELWATCH_TIMEOUT") or (1800 if preset() == "full" else usual)
+    if chosen := _positive("KERNELWATCH_TIMEOUT"):
+        return chosen
+    return 1800 if preset() == "full" else usual
 
 
 def memory_limit() -> int:
@@ -85,11 +87,11 @@ def validate() -> None:
         setting()
 
 
-def _positive(name: str, *, of_a_list: bool = False) -> float | None:
+def _positive(name: str, *, may_be_list: bool = False) -> float | None:
     text = os.environ.get(name)
     if not text:
         return None
-    value = _number_or_nan(text.partition(",")[0] if of_a_list else text)
+    value = _number_or_nan(text.partition(",")[0] if may_be_list else text)
     if not 0 < value < math.inf:
         raise UserError(f"{name} must be a positive number, not {text!r}.")
     return value

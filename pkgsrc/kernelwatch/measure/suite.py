@@ -9,21 +9,23 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import Any, Callable, ClassVar, Mapping, Sequence
 
-from kernelwatch.measure import record
-from kernelwatch.measure.metrics import metric_named
+from kernelwatch.measure import metrics, record
 from kernelwatch.measure.record import Measurable
 
 # Each call would parse the whole file again.
-_source_of: Callable[[type], str] = functools.lru_cache(maxsize=1)(inspect.getsource)
+_class_source: Callable[[type], str] = functools.lru_cache(maxsize=1)(inspect.getsource)
 
 
 class Suite:
-    """Subclasses give a grid, a version, the case for a point of the grid, and `track_` methods."""
+    """Subclasses give a grid, a version, the case for a point of the grid, and the metrics."""
 
     params: ClassVar[Sequence[Sequence[Any]]]
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str]
     make_case: ClassVar[Callable[..., Measurable]]
+    # The names of metrics that `metrics.py` declares, each of which gets its `track_` method. Any
+    # other metric is written as `track_NAME = metric(NAME, UNIT)`.
+    tracks: ClassVar[Sequence[str]] = ()
     # By a parameter's value, the modules of the libraries that its cases use, with spaces between.
     # They are forked with those loaded, and are measured on those libraries' axes.
     libraries: ClassVar[Mapping[str, str]] = {}
@@ -36,8 +38,25 @@ class Suite:
     compiles: ClassVar[bool] = False  # then only a side's first process has a true first call
     forks: ClassVar[bool] = False  # then a case needs a process that has not used the GPU
     timeout = 86400  # the engine enforces the real limit, and records why
+    # By a parameter's value, the call that it stands for. asv's explorer shows it under the source.
+    legend: ClassVar[Mapping[str, str]] = {}
+
+    # Reports read the rest from the source of the built-in suites, so these must be literals.
+    topic: ClassVar[str] = ""  # what a case is called, with {parameters} in it
+    topic_by_value: ClassVar[Mapping[str, str]] = {}  # for the values that need another
+    library: ClassVar[str] = "torch"  # the module that its numbers are put down to
+    library_by_value: ClassVar[Mapping[str, str]] = {}  # a backend or a call declares its own
+    has_script: ClassVar[bool] = False  # `kernelwatch reproduce` can write its cases
 
     def __init_subclass__(cls) -> None:
+        for name in vars(cls).get("tracks", ()):
+            declared = metrics.metric_named(name)
+            if not declared.unit:
+                raise TypeError(
+                    f"{cls.__name__} tracks {name!r}, which is not a built-in metric."
+                    f' Write track_{name} = metric("{name}", UNIT) instead.'
+                )
+            setattr(cls, declared.method_name, metric(declared.name, declared.unit))
         if not hasattr(cls, "params"):
             return
         if not hasattr(cls, "version"):
@@ -75,13 +94,7 @@ class StandardSuite(Suite, ABC):
     def make_case(*params: Any) -> Measurable:
         """The case at one point of the grid."""
 
-    track_first_call_time = metric("first_call_time", "seconds")
-    track_time = metric("time", "seconds")
-    track_device_time = metric("device_time", "seconds")
-    track_peak_memory = metric("peak_memory", "bytes")
-    track_held_memory = metric("held_memory", "bytes")
-    track_relative_error = metric("relative_error", "relative error")
-    track_mean_squared_error = metric("mean_squared_error", "mean squared error")
+    tracks: ClassVar[Sequence[str]] = metrics.names(*metrics.STANDARD)
 
 
 def _for_suite(
@@ -93,16 +106,20 @@ def _for_suite(
     grid, the initial of its smallest preset or "-" for none.
     """
     name = getattr(method, "metric", "")
-    optional = metric_named(name).needs_gpu
-    has_it = [not optional or name in record.metrics_of(case) for case in cases]
-    if not any(has_it):
+    if metrics.metric_named(name).needs_gpu:
+        has_metric = [name in record.metrics_of(case) for case in cases]
+    else:
+        has_metric = [True] * len(cases)
+    if not any(has_metric):
         return None
 
     @functools.wraps(method)
     def copy(*arguments: object) -> object:
         return method(*arguments)
 
-    presets = "".join(((has and case.preset) or "-")[0] for has, case in zip(has_it, cases))
+    presets = ""
+    for case, has_it in zip(cases, has_metric):
+        presets += case.preset[0] if has_it and case.preset else "-"
     built_in = all(_is_built_in(case) for case in cases)
     values = {str(value) for values in suite.params for value in values}
     copy.__dict__.update(
@@ -119,8 +136,15 @@ def _for_suite(
     if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__
         with contextlib.suppress(OSError, TypeError):  # a class that was typed at a prompt
-            copy.__dict__["pretty_source"] = _source_of(suite)
+            copy.__dict__["pretty_source"] = _class_source(suite) + _legend_as_comments(suite)
     return copy
+
+
+def _legend_as_comments(suite: type[Suite]) -> str:
+    if not suite.legend:
+        return ""
+    width = max(map(len, suite.legend))
+    return "\n" + "".join(f"# {value:{width}}  {call}\n" for value, call in suite.legend.items())
 
 
 def _is_built_in(case: Measurable) -> bool:

@@ -34,9 +34,13 @@ def operations_per_second(device: str, arithmetic: str) -> float | None:
 
 def bytes_per_second(device: str) -> float | None:
     """Known for a GPU whose torch tells the memory's clock and bus."""
-    gpu = torch.cuda.get_device_properties(0) if device == "cuda" else None
-    kilohertz, bits = (getattr(gpu, name, 0) for name in ("memory_clock_rate", "memory_bus_width"))
-    return 2 * kilohertz * 1e3 * bits / 8 or None
+    if device != "cuda":
+        return None
+    gpu = torch.cuda.get_device_properties(0)
+    kilohertz, bits = getattr(gpu, "memory_clock_rate", 0), getattr(gpu, "memory_bus_width", 0)
+    if not kilohertz or not bits:
+        return None
+    return 2 * kilohertz * 1e3 * bits / 8  # two transfers a cycle
 
 
 def cpu_operations_per_cycle(info: dict[str, str], arithmetic: str) -> int | None:

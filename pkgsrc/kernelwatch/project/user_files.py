@@ -18,12 +18,11 @@ from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.measure import libraries, settings
 from kernelwatch.project import manifest, releases
 from kernelwatch.system import files
+from kernelwatch.workloads import backend_records
 
 GRAPHS, BACKENDS = "graphs.toml", "backends"
 FORMAT = 1
 _PACKED = "graphs/listing.json"
-# Built-in backends whose names were free in the first release, and so stay free.
-_ADDED_LATER = ("pyg_edge_index", "pyg_torch_sparse", "scipy", "torch_csr_reduce")
 _PACKAGE = Path(__file__).parents[1]
 _OPTIONS = dict.fromkeys(
     ("undirected", "unweighted", "keep_ids", "names", "header", "bipartite", "matrix"), bool
@@ -48,15 +47,15 @@ def environment(project: Path) -> dict[str, str]:
 
 
 def backends(project: Path) -> str:
+    """The folder of the user's own, once their names have been checked. Empty without one."""
     folder = project / BACKENDS
     for path in folder.glob("*.py"):
-        taken = (_PACKAGE / "workloads/spmm/backends" / path.name).exists()
-        taken = taken and path.stem not in _ADDED_LATER
-        if path.stem != "__init__" and (
-            taken or not re.fullmatch(r"[A-Za-z_]\w*", path.stem, re.ASCII)
-        ):
+        if path.stem in backend_records.built_in_backends():
+            raise UserError(f"Rename {path}: kernelwatch has a backend of its own by that name.")
+        if not re.fullmatch(r"[A-Za-z_]\w*", path.stem, re.ASCII):
             raise UserError(
-                f"Rename {path}: a backend needs a module's name that is not yet taken."
+                f"Rename {path}: a backend's name may hold only letters, digits and `_`,"
+                " and may not start with a digit."
             )
     return str(folder) if folder.is_dir() else ""
 
@@ -66,13 +65,14 @@ def sources(project: Path, benchmarks: Path) -> list[Path]:
     folders = [benchmarks, project / BACKENDS]
     if (project / releases.FILE_NAME).exists():
         subject = releases.load(project).subject
-        own = [project / "subjects" if manifest.load(project) else project / subject]
-        folders += own if subject != releases.TUNEDOPS else []
+        if subject != releases.TUNEDOPS:
+            is_pack = manifest.load(project) is not None
+            folders.append(project / "subjects" if is_pack else project / subject)
     return [path for folder in folders for path in folder.rglob("*.py")]
 
 
 def import_pyg_helpers(paths: Iterable[Path]) -> bool:
-    """Then PyG may use them in that code's cases."""
+    """Whether any of these files imports torch-sparse or its like. Then PyG may use them too."""
     helpers = "|".join(libraries.PYG_HELPERS)
     pattern = rf"(?m)(^\s*(from|import)\s+([\w. ]+,\s*)*|require_library\(.)({helpers})\b"
     return any(re.search(pattern.encode(), path.read_bytes()) for path in paths if path.is_file())
@@ -104,8 +104,10 @@ def _graph(project: Path, row: Any, where: str) -> OwnGraph:
     width, preset = row.pop("width", 64), row.pop("preset", "default")
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError(f"{where}: the name {name!r} may hold only letters, digits, `.`, `_`, `-`")
-    if width < 1 or preset not in settings.PRESETS:
-        raise ValueError(f"{where}: width must be positive, and preset one of {settings.PRESETS}")
+    if width < 1:
+        raise ValueError(f"{where}: width must be positive, not {width}")
+    if preset not in settings.PRESETS:
+        raise ValueError(f"{where}: preset must be one of {settings.PRESETS}, not {preset!r}")
     if row.get("adjacency", ADJACENCY[0]) not in ADJACENCY:
         raise ValueError(f"{where}: adjacency must be one of {ADJACENCY}")
     converted = _converted(file, Options(**row))

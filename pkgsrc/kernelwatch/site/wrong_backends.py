@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from kernelwatch import suites
 from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed
 from kernelwatch.results.points import suite_of
 from kernelwatch.site.histories import Site, Snapshot
-
-_SUITES = ("spmm.Spmm", "spmm.HalfPrecision", "training.Training")  # the backend comes last
-_CALLS_OF_LAYERS = {"pyg_layers_sparse_tensor": "torch_sparse_tensor"}  # and are wrong with it
+from kernelwatch.workloads import backend_records
 
 
 def wrong_backends(site: Site, snapshot: Snapshot) -> dict[str, str]:
@@ -20,20 +19,36 @@ def wrong_backends(site: Site, snapshot: Snapshot) -> dict[str, str]:
 
     Other machines answer for the cases that the snapshot's own has not run.
     """
-    outcomes: dict[tuple[str, tuple[str, ...]], Outcome] = {}
-    others = (h for h in site.histories if snapshot.name in h.points and h is not snapshot.history)
-    for one in (snapshot, *(Snapshot(h, snapshot.name, snapshot.device) for h in others)):
-        for benchmark in (name for name in one.point.tables if suite_of(name) in _SUITES):
-            for key, cell in one.cells(benchmark).items():
-                outcomes.setdefault((benchmark, key), cell.reading.outcome)
     places: dict[str, set[str]] = defaultdict(set)
-    for (benchmark, (*case, backend)), outcome in outcomes.items():
+    for (benchmark, values), outcome in _outcomes(site, snapshot).items():
         if outcome is Outcome.WRONG:
-            is_of_a_dtype = suite_of(benchmark) == "spmm.HalfPrecision"
-            places[backend].add(f"in {case[0]}" if is_of_a_dtype else f"on {case[-1]}")
-    for layers, backend in _CALLS_OF_LAYERS.items():
-        places[layers] |= places[backend]
+            case = dict(zip(_parameters(benchmark), values, strict=False))
+            places[values[-1]].add(f"in {case['dtype']}" if "dtype" in case else f"on {values[-2]}")
+    for name, layers in backend_records.layer_backends().items():
+        if layers.built_on:
+            places[name] |= places[layers.built_on]
     return {name: f"wrong {listed(sorted(found))}" for name, found in places.items() if found}
+
+
+def _outcomes(site: Site, snapshot: Snapshot) -> dict[tuple[str, tuple[str, ...]], Outcome]:
+    """By benchmark and parameters, in the suites whose last parameter is a backend."""
+    snapshots = [snapshot]
+    for history in site.histories:
+        if snapshot.name in history.points and history is not snapshot.history:
+            snapshots.append(Snapshot(history, snapshot.name, snapshot.device))
+    outcomes: dict[tuple[str, tuple[str, ...]], Outcome] = {}
+    for one in snapshots:
+        for benchmark in one.point.tables:
+            if suites.BACKEND in _parameters(benchmark)[-1:]:
+                for values, cell in one.cells(benchmark).items():
+                    outcomes.setdefault((benchmark, values), cell.reading.outcome)
+    return outcomes
+
+
+def _parameters(benchmark: str) -> Sequence[str]:
+    """Their names, after the device. Empty for a user's suite."""
+    suite = suites.built_in_suite(suite_of(benchmark))
+    return suite.param_names[1:] if suite else ()
 
 
 def name_with_fault(backend: str, wrong: Mapping[str, str]) -> str:

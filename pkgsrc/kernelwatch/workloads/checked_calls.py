@@ -1,18 +1,26 @@
-"""What the dtype cases share: a call, its reference, and the order of their readings."""
+"""The base of every case that is one call: it checks the call's result, and then measures it.
+
+A subclass has its parameters as fields, and a `kernel` method that returns the call together with
+its float64 reference.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Callable, ClassVar, Iterator
 
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, devices, meters
-from kernelwatch.measure.record import STANDARD_METRICS, UNCHECKED, Outcome, Reading, publishable
+from kernelwatch.measure import accuracy, devices, meters, metrics
+from kernelwatch.measure.metrics import Metric
+from kernelwatch.measure.record import UNCHECKED, Outcome, Reading, publishable
 from kernelwatch.measure.serving import request
-from kernelwatch.measure.serving.request import wanted
+from kernelwatch.workloads.scripted import ScriptedCase
+
+# The metrics of a case whose call has an `unrounded` answer.
+WITH_ROUNDING = metrics.names(*metrics.STANDARD, metrics.INPUT_ROUNDING_ERROR)
 
 
 @dataclass(frozen=True)
@@ -29,16 +37,28 @@ class CheckedCall:
     error_of: Callable[[Any], accuracy.Error] | None = None  # a result, in place of `expected`
     has_workers: bool = False  # which would inherit the one core that their parent is bound to
 
+    def error_in(self, result: Any) -> accuracy.Error:
+        if self.error_of:
+            return self.error_of(result)
+        assert self.expected
+        expected = self.expected()
+        return accuracy.finite_error("the result", self.joined(result), expected)
+
+    def rounding_error(self) -> accuracy.Error:
+        """What rounding the inputs to the dtype costs by itself."""
+        assert self.expected and self.unrounded
+        return accuracy.compare(self.expected(), self.unrounded())
+
 
 class Uncheckable(Exception):
     """The result has no reference. The case is measured all the same, and marked."""
 
 
 @dataclass(frozen=True)
-class CheckedCase(ABC):
+class CheckedCase(ScriptedCase):
     device: str
 
-    metrics: ClassVar[tuple[str, ...]] = (*STANDARD_METRICS, "device_time")
+    metrics: ClassVar[tuple[str, ...]] = metrics.names(*metrics.STANDARD)
 
     @abstractmethod
     def kernel(self) -> CheckedCall: ...
@@ -52,42 +72,44 @@ class CheckedCase(ABC):
         first = device.seconds(lambda: results.append(kernel.call()))
 
         marks = {}
-        if request.current().verifies or wanted(
-            "relative_error", "mean_squared_error", "input_rounding_error"
-        ):
+        errors = metrics.names(*metrics.ERRORS)
+        if request.current().verifies or request.wanted(*errors, metrics.INPUT_ROUNDING_ERROR.name):
             try:
                 yield from _errors(kernel, results[0])
             except Uncheckable as why:
                 marks[UNCHECKED] = publishable(str(why))
                 gap = Reading(outcome=Outcome.UNSUPPORTED, reason=f"unchecked: {why}")
-                yield from ((name, gap) for name in ("relative_error", "mean_squared_error"))
+                for name in errors:
+                    yield name, gap
         results.clear()
         for name, reading in _costs(device, kernel, first):
             yield name, reading.with_details(**marks)
+
+    def measured_call(self, metric: Metric) -> Callable[[], object]:
+        return self.kernel().call
+
+    def measured_error(self, metric: Metric) -> accuracy.Error:
+        checked = self.kernel()
+        if metric is metrics.INPUT_ROUNDING_ERROR:
+            return checked.rounding_error()
+        return checked.error_in(checked.call())
 
 
 def _costs(
     device: devices.Device, kernel: CheckedCall, first: float
 ) -> Iterator[tuple[str, Reading]]:
-    yield "first_call_time", Reading(first)
-    if wanted("held_memory"):
-        yield from zip(("peak_memory", "held_memory"), meters.memory(device, kernel.call))
-    elif wanted("peak_memory"):
-        yield "peak_memory", meters.peak_memory(device, kernel.call)
-    work = {"bytes": kernel.bytes, "operations": kernel.operations, **kernel.details}
-    yield from meters.times(device, kernel.call, **work if kernel.bytes else {})
+    yield meters.first_call(first)
+    yield from meters.peak_and_held(device, kernel.call)
+    work: dict[str, Any] = {}
+    if kernel.bytes:
+        work = {"bytes": kernel.bytes, "operations": kernel.operations, **kernel.details}
+    yield from meters.times(device, kernel.call, **work)
 
 
 def _errors(kernel: CheckedCall, result: Any) -> Iterator[tuple[str, Reading]]:
-    if kernel.error_of:
-        error = kernel.error_of(result)
-    else:
-        assert kernel.expected
-        expected = kernel.expected()
-        if kernel.unrounded:
-            rounding = accuracy.compare(expected, kernel.unrounded())
-            yield "input_rounding_error", rounding.reading(torch.float64)
-        error = accuracy.finite_error("the result", kernel.joined(result), expected)
+    if kernel.unrounded:
+        yield metrics.INPUT_ROUNDING_ERROR.name, kernel.rounding_error().reading(torch.float64)
+    error = kernel.error_in(result)
     # The error is worth tracking even where it is too large for the time to count.
     yield from error.readings(kernel.dtype)
     error.require_within(kernel.limit, "the result")

@@ -111,12 +111,18 @@ class _Steps:
     @staticmethod
     def _run(step: _Step, *, drops: bool) -> tuple[Tensor, bool]:
         step.optimizer = None
-        modules = [item for item in step.built if isinstance(item, nn.Module) and not drops]
-        for layer in (layer for module in modules for layer in module.modules()):
-            if isinstance(layer, nn.modules.dropout._DropoutNd):
-                layer.eval()
+        if not drops:
+            _switch_dropout_off(step.built)
         with randomness.fixed(drops=drops) as has_drawn:
             return joined(step()), has_drawn()
+
+
+def _switch_dropout_off(built: tuple[Any, ...]) -> None:
+    for item in built:
+        if isinstance(item, nn.Module):
+            for layer in item.modules():
+                if isinstance(layer, nn.modules.dropout._DropoutNd):
+                    layer.eval()
 
 
 def _agree(actual: Tensor, expected: Tensor) -> bool:

@@ -52,9 +52,11 @@ def tensors(item: Any) -> list[Tensor]:
         item = item.to_dict()
     if isinstance(item, Mapping):
         item = list(item.values())
-    return (
-        [one for value in item for one in tensors(value)] if isinstance(item, (list, tuple)) else []
-    )
+    found = []
+    if isinstance(item, (list, tuple)):
+        for value in item:
+            found += tensors(value)
+    return found
 
 
 def stored(tensor: Tensor) -> Tensor:

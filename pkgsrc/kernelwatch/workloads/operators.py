@@ -6,8 +6,8 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Callable, ClassVar, Iterator, Sequence
 
-from kernelwatch.measure import settings
-from kernelwatch.measure.record import DEVICES, DTYPES, STANDARD_METRICS, Reading
+from kernelwatch.measure import metrics, settings
+from kernelwatch.measure.record import DEVICES, DTYPES, Reading
 from kernelwatch.measure.suite import StandardSuite
 from kernelwatch.workloads.own_graphs import Graph
 
@@ -27,9 +27,10 @@ class Operator(StandardSuite):
     param_names: ClassVar[Sequence[str]] = ("device", "size", "dtype", "mode")
 
     def __init_subclass__(cls) -> None:
-        for chosen, known in ((cls.dtypes, DTYPES), (cls.modes, MODES)):
+        for attribute, known in (("dtypes", DTYPES), ("modes", MODES)):
+            chosen = getattr(cls, attribute)
             if not set(chosen) <= set(known):
-                raise TypeError(f"{cls.__name__} has {chosen!r} where some of {known} belong")
+                raise TypeError(f"{cls.__name__}.{attribute} is {chosen!r}; choose from {known}")
         if isinstance(cls.implementations, str):
             raise TypeError(f"{cls.__name__}.implementations must be a list of names")
         grid = {"device": DEVICES, "size": cls.sizes, "dtype": cls.dtypes, "mode": cls.modes}
@@ -68,11 +69,13 @@ class _OperatorCase:
 
     @property
     def preset(self) -> str:
+        """The operator's own, or its graph's if that one runs in fewer presets."""
         size = self.arguments[0]
-        presets = [self.suite.preset, *([size.preset] if isinstance(size, Graph) else [])]
-        return max(presets, key=lambda name: (*settings.PRESETS, name).index(name))
+        if not isinstance(size, Graph) or self.suite.preset not in settings.PRESETS:
+            return self.suite.preset
+        return max(self.suite.preset, size.preset, key=settings.PRESETS.index)
 
-    metrics = (*STANDARD_METRICS, "device_time")
+    metrics = metrics.names(*metrics.STANDARD)
     runs_users_code = True
 
     def measure(self) -> Iterator[tuple[str, Reading]]:

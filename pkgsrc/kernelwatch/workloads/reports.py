@@ -61,7 +61,7 @@ def _repeated_backward(*, clear: bool) -> CheckedCall:
 
     def expected() -> Tensor:
         once = reference.value_gradient(edges, inputs.dense, inputs.grad_output)
-        return once * (1 if clear else _PASSES)
+        return once if clear else once * _PASSES
 
     moved = _PASSES * inputs.work(backward=True)[0]
     return CheckedCall(passes, expected, 1e-4, torch.float32, moved, joined=edges.at_edges)

@@ -90,6 +90,8 @@ def _setup_cache(benchmark: Any) -> Any:
 
 @dataclasses.dataclass
 class _Plain:
+    """A benchmark that is written for asv alone, such as a `time_` method, as a case."""
+
     benchmark: Any
 
     metrics = (request.PLAIN,)
@@ -121,7 +123,7 @@ class _Plain:
         if benchmark.type == "time":
             return self._time()
         if benchmark.type != "peakmemory":
-            return _of_result(benchmark.do_run())
+            return _reading_from_result(benchmark.do_run())
         with children.watched() as others:
             own = benchmark.do_run()
         return Reading(own + others.peak, method="the peak of its processes")
@@ -133,12 +135,13 @@ class _Plain:
         one_by_one = benchmark._setups or benchmark.number == 1
 
         def seconds(calls: int) -> float:
-            total = (
-                sum(timer.timeit(1) for _ in range(calls)) if one_by_one else timer.timeit(calls)
-            )
+            if one_by_one:
+                total = sum(timer.timeit(1) for _ in range(calls))
+            else:
+                total = timer.timeit(calls)
             return float(total / calls)
 
-        reading = long_runs.time_of(seconds, cores=None)
+        reading = long_runs.mean_time(seconds, cores=None)
         return _with_held(reading, lambda: seconds(1)) if request.current().profiles else reading
 
 
@@ -154,7 +157,7 @@ def _with_held(reading: Reading, call: Callable[[], object]) -> Reading:
     return reading.with_details(held=held)
 
 
-def _of_result(result: Any) -> Reading:
+def _reading_from_result(result: Any) -> Reading:
     """What a `track_` or `mem_` benchmark has returned."""
     result = json.loads(json.dumps(result))  # as asv would take it
     samples = result.get("samples", ()) if isinstance(result, dict) else ()

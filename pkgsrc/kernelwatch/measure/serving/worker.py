@@ -1,6 +1,10 @@
 """The one program that the engine starts in a stack. It imports, forks and measures as it is told.
 
 A worker that has imported a library is forked for each case, so the import is paid once.
+
+The engine sends `[command, output file, *arguments]`, and `_COMMANDS` has the function for each.
+The worker answers `["done", result]`. While it measures, it also sends each `"reading"`, its
+`"origin"` (the versions that it has imported), and the messages of `interleaved.py`.
 """
 
 from __future__ import annotations
@@ -108,7 +112,8 @@ def _report(make: Callable[[], Measurable]) -> dict[str, Any]:
     """Each reading is sent as it comes, so that the end of this process does not lose it."""
     from kernelwatch.measure import compat, provenance
 
-    resident, heap_end, end = hardware.proc_bytes("/proc/self/status", "VmRSS"), heap.end(), None
+    resident, heap_end = hardware.proc_bytes("/proc/self/status", "VmRSS"), heap.end()
+    end = None  # or the outcome and the reason of the metrics that are still missing
     host.tell("origin", provenance.collect(with_blas=False))
     try:
         case = make()

@@ -24,7 +24,7 @@ _QUICK_SECONDS = 0.05
 _PROGRESS_BARS = ("tqdm.", "rich.")  # the modules of threads that only draw
 
 
-def time_of(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
+def mean_time(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
     """`seconds(n)` makes n calls, and returns the time of one."""
 
     def wall() -> float:
@@ -54,5 +54,6 @@ def time_of(seconds: Callable[[int], float], *, cores: int | None) -> Reading:
 
 
 def _has_working_threads() -> bool:
+    """Whether any but this one runs, apart from those of progress bars."""
     modules = (type(thread).__module__ for thread in threading.enumerate())
     return sum(not module.startswith(_PROGRESS_BARS) for module in modules) > 1

@@ -1,133 +1,132 @@
-"""A case of a built-in suite as a script for a bug report, which needs only its library.
+"""A case of a built-in suite as a script for a bug report, which needs no kernelwatch.
 
-Each template defines `prepare(place)`, which returns the call. `base.py.in` measures it.
+The script is the measured source itself, so it draws the very inputs that were measured. It starts
+from the case's `run_script` method (see `workloads/scripted.py`), and is made in three steps:
+
+1. `specialising.py` puts the case's parameters into a definition, and drops what they rule out.
+2. `excerpts.py` does that to each definition that is used, in whichever module it is.
+3. This module puts the remarks and the imports on top.
+
+No workload is imported on the way, so the host needs no torch.
 """
 
 from __future__ import annotations
 
 import ast
-import re
+import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-import jinja2
-
+from kernelwatch import suites
 from kernelwatch.errors import UserError
+from kernelwatch.measure import libraries
+from kernelwatch.measure.metrics import metric_of
+from kernelwatch.project import user_files
+from kernelwatch.reporting.reproducers.excerpts import Excerpt
+from kernelwatch.reporting.reproducers.specialising import BoundCase, NoScript
 from kernelwatch.reporting.terminal import printable
-from kernelwatch.results.points import Params, case_name, plain
-from kernelwatch.workloads.message_passing import calls, loading
+from kernelwatch.results.points import Params, case_name, plain, suite_of
+from kernelwatch.workloads.message_passing import loading
+from kernelwatch.workloads.source_files import Declaration
 
-_FOLDER = Path(__file__).parent
-_WORKLOADS = _FOLDER.parents[1] / "workloads"
-# By suite: its template, and its parameters after the device.
-_SUITES = {
-    **{f"message_passing.{name}": ("call", "call size") for name in calls.SUITES},
-    "message_passing.Import": ("import", ""),
-    "message_passing.LibraryImport": ("import", "library"),
-    "message_passing.CompiledStep": ("step", "library model graph"),
-    "message_passing.TrainingStep": ("step", "library model graph"),
-    "spmm.Spmm": ("spmm", "graph backend"),
-    "spmm.Ablation": ("spmm", "graph variant"),
-    "spmm.HalfPrecision": ("spmm", "dtype backend"),
-    "training.Training": ("training", "model graph backend"),
-    "dtypes.Distance": ("dtypes", "size p dtype method"),
-    "dtypes.Clone": ("dtypes", "shape dtype"),
-    "dtypes.Matmul": ("dtypes", "side dtype"),
-    "dtypes.Transfer": ("dtypes", "size dtype direction host_memory"),
-    "dtypes.Ceiling": ("dtypes", "limit"),
-    "launches.Stream": ("launches", "work"),
-    "launches.Graph": ("launches", "work"),
-    "allreduce.AllReduce": ("allreduce", "ranks shape dtype"),
-    "reports.Report": ("reports", "report"),
-}
-_GRAPH = re.compile(r"(uniform|powerlaw)-n([\d.]+[kM]?)-e([\d.]+[kM]?)-w(\d+)")
-
-
-def covers(benchmark: str, params: Params) -> bool:
-    """Not users' own benchmarks, backends and graphs, which take their files."""
-    named = _named(benchmark, params)
-    if named is None:
-        return False
-    backend, graph = named.get("backend", "tunedops"), named.get("graph", "")
-    is_ours = (_WORKLOADS / f"spmm/backends/{backend}.py").exists() or "_layers" in backend
-    return is_ours and (
-        not graph or not benchmark.startswith("spmm") or bool(_GRAPH.fullmatch(graph))
-    )
-
-
-def script(benchmark: str, params: Params, unit: str, remarks: Sequence[str]) -> str:
-    """`remarks` are the lines of the comment at its top."""
-    named = _named(benchmark, params)
-    if named is None or not covers(benchmark, params):
-        raise UserError(f"{case_name(benchmark, params)} is no case of a built-in suite.")
-    suite, _, metric = benchmark.rpartition(".track_")
-    text = (
-        _environment()
-        .get_template(f"{_SUITES[suite][0]}.py.in")
-        .render(
-            {"dtype": "float32", **named},
-            suite=suite.partition(".")[2],
-            metric=metric,
-            unit=unit,
-            remarks=map(printable, remarks),
-        )
-    )
-    return re.sub(r"\n{4,}", "\n\n\n", text).strip() + "\n"
-
-
-def _named(benchmark: str, params: Params) -> dict[str, str] | None:
-    """The values are pasted into code, so each must be a plain word or one of our calls."""
-    suite = benchmark.rpartition(".track_")[0]
-    names = ["device", *_SUITES[suite][1].split()] if suite in _SUITES else []
-    values = plain(params)
-    plain_words = all(v in calls.CALLS or re.fullmatch(r"[\w.-]+", v, re.ASCII) for v in values)
-    return (
-        dict(zip(names, values, strict=True))
-        if names and len(names) == len(values) and plain_words
-        else None
-    )
+_ENTRY = "run_script"
+_IMPORT_CASE = "kernelwatch.workloads.message_passing.case.ImportCase"
+_IMPORT_FIGURE = (
+    'print(f"torch {torch.__version__}: {seconds * 1e3:.4g} ms and {memory / 1e6:.3g} MB'
+    ' to import")'
+)
 
 
 @cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.globals.update(
-        calls=calls, loading=loading, source=_source, constant=_constant, graph_of=_graph_of
-    )
-    return environment
+def covers(benchmark: str, params: Params) -> bool:
+    """Not users' own benchmarks, nor a case on one of their graphs, which takes their file."""
+    try:
+        _, case = _suite_and_case(benchmark, params)
+        if case.declaration.full_name != _IMPORT_CASE:
+            Excerpt(case, _ENTRY)
+    except NoScript:
+        return False
+    return True
 
 
-def _source(file: str, name: str) -> str:
-    """Of a function among the workloads, which the host cannot import."""
-    text = (_WORKLOADS / file).read_text(encoding="utf-8")
-    node = next(
-        n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef) and n.name == name
-    )
-    return str(ast.get_source_segment(text, node))
+def script(benchmark: str, params: Params, remarks: Sequence[str], project: Path) -> str:
+    """`remarks` are the lines of the comment at its top. `project` has the user's own backends."""
+    try:
+        code = _code(benchmark, params, project)
+    except NoScript as why:
+        raise UserError(f"There is no script for {case_name(benchmark, params)}: {why}.") from None
+    return "".join(f"# {printable(line)}\n" for line in remarks) + code + "\n"
 
 
-def _constant(file: str, name: str) -> Any:
-    """A table among the workloads, in which a `Problem` stands for its arguments."""
-    for node in ast.parse((_WORKLOADS / file).read_text(encoding="utf-8")).body:
-        target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
-        if getattr(target, "id", None) == name:
-            return eval(ast.unparse(node.value), {"Problem": lambda *sizes: sizes})  # type: ignore[attr-defined]
-    raise LookupError(name)
+def _suite_and_case(benchmark: str, params: Params) -> tuple[suites.BuiltInSuite, BoundCase]:
+    suite, metric = suites.built_in_suite(suite_of(benchmark)), metric_of(benchmark)
+    if suite is None or not metric.unit or len(params) != len(suite.param_names):
+        raise NoScript("it is no case of a built-in suite")
+    if not suite.has_script:
+        raise NoScript("its suite cannot be written as scripts")
+    try:
+        values = [ast.literal_eval(text) for text in params]
+    except (SyntaxError, ValueError):
+        raise NoScript("it is no case of a built-in suite") from None
+    assert isinstance(suite.make_case.node, ast.expr)
+    case_class = suite.make_case.file.resolve(suite.make_case.node)
+    assert isinstance(case_class, Declaration)
+    return suite, BoundCase(case_class, values, metric)
 
 
-def _graph_of(name: str) -> tuple[str, int, int, int]:
-    """Its family, nodes, edges and width."""
-    match = _GRAPH.fullmatch(name)
-    assert match
-    nodes, edges = (
-        int(float(size.replace("k", "e3").replace("M", "e6"))) for size in match.group(2, 3)
-    )
-    return match[1], nodes, edges, int(match[4])
+def _code(benchmark: str, params: Params, project: Path) -> str:
+    suite, case = _suite_and_case(benchmark, params)
+    if case.declaration.full_name == _IMPORT_CASE:  # it is measured by a script already
+        library = str(case.fields["library"])
+        if library not in libraries.LIBRARIES:
+            raise NoScript(f"{library!r} is no library that is measured")
+        return loading.importing(library) + _IMPORT_FIGURE
+
+    excerpt = Excerpt(case, _ENTRY)
+    named = list(suite.libraries_named_by(plain(params)))
+    imports = {f"import {module}" for module in named}
+    if excerpt.users_backend:
+        path = project / user_files.BACKENDS / f"{excerpt.users_backend}.py"
+        if not path.is_file():
+            raise NoScript(f"its backend is not built in, and {path} does not exist")
+        excerpt.add_users_backend(path)
+        if user_files.import_pyg_helpers([path]):
+            named += libraries.PYG_HELPERS
+    body = excerpt.text()
+    imports |= excerpt.imports
+    head = ["from __future__ import annotations"]
+    if "torch_geometric" in "".join([*imports, body]):
+        head += _hiding_pyg_helpers(named)
+    head.append(_import_lines(imports))
+    return "\n\n\n".join(["\n\n".join(head), body, f'if __name__ == "__main__":\n    {_ENTRY}()'])
+
+
+def _hiding_pyg_helpers(named: Sequence[str]) -> list[str]:
+    """As in the measurement, PyG finds only the helpers that the case has named."""
+    hidden = [name for name in libraries.PYG_HELPERS if name not in libraries.with_needs(named)]
+    if not hidden:
+        return []
+    arguments = ", ".join(f"{name}=None" for name in hidden)
+    reason = "# PyG would take other paths wherever one of these is installed."
+    return ["import sys", f"{reason}\nsys.modules.update({arguments})"]
+
+
+def _import_lines(statements: set[str]) -> str:
+    """Python's own modules, then torch, and then the libraries that are built on it."""
+    names_by_start = defaultdict(list)
+    lines = []
+    for statement in sorted(statements):
+        if statement.startswith("from "):
+            start, _, name = statement.partition(" import ")
+            names_by_start[start].append(name)
+        else:
+            lines.append(statement)
+    lines += [f"{start} import {', '.join(names)}" for start, names in names_by_start.items()]
+
+    def place(line: str) -> tuple[bool, bool]:
+        package = line.split()[1].partition(".")[0]
+        return package not in sys.stdlib_module_names, package != "torch"
+
+    return "\n".join(sorted(lines, key=place))

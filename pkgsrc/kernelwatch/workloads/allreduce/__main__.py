@@ -39,7 +39,7 @@ def main() -> int:
 
 
 def _show(readings: dict[str, Reading], options: argparse.Namespace) -> None:
-    time = readings["time"]
+    time = readings[rank.TIME_NAME]
     assert time.value is not None
     print(f"all-reduce of {options.shape} {options.dtype} on {options.device}: exact")
     for number, seconds in enumerate(time.details["ranks"]):

@@ -13,12 +13,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, devices, interleaved, meters, settings
+from kernelwatch.measure import accuracy, devices, interleaved, meters, metrics, settings
 from kernelwatch.measure.record import Reading, time_reading
 from kernelwatch.measure.serving import request
 
 DTYPES = ("int64", "float32")
 SHAPES = {"1x1024": (1, 1024), "1024x8192": (1024, 8192)}
+TIME_NAME = metrics.ONLY_CALL.time.name
 
 
 def contribution(rank: int, shape: str) -> np.ndarray:
@@ -30,27 +31,16 @@ def contribution(rank: int, shape: str) -> np.ndarray:
 
 def run(device_name: str, shape: str, dtype_name: str, rendezvous: str) -> dict[str, Reading]:
     """Take part as the rank that the environment names. Every rank returns the same readings."""
-    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    if device_name == "cuda" and torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    select_gpu(device_name)
     device = devices.open_device(device_name)
-    dist.init_process_group(
-        "nccl" if device_name == "cuda" else "gloo",
-        init_method=rendezvous,
-        rank=rank,
-        world_size=ranks,
-        # Later than the case's own limit; under torchrun it is what ends a hang.
-        timeout=datetime.timedelta(seconds=settings.time_limit() + 5),
-    )
-    dtype = getattr(torch, dtype_name)
-    own, total = (
-        torch.as_tensor(array).to(device_name, dtype).expand(SHAPES[shape])
-        for array in (contribution(rank, shape), sum(contribution(r, shape) for r in range(ranks)))
-    )
+    # Later than the case's own limit; under torchrun it is what ends a hang.
+    join(device_name, rendezvous, patience=settings.time_limit() + 5)
+    ranks = dist.get_world_size()
+    own, total = own_and_total(device_name, shape, dtype_name)
     readings = _measure(device, own, total)
-    _leave()
+    leave()
     size = own.numel() * own.element_size()
-    readings["time"] = readings["time"].with_details(
+    readings[TIME_NAME] = readings[TIME_NAME].with_details(
         bytes=2 * (ranks - 1) * size // ranks,  # what each rank sends in a ring
         operations=(ranks - 1) * own.numel(),
         crosses_link=True,
@@ -58,7 +48,34 @@ def run(device_name: str, shape: str, dtype_name: str, rendezvous: str) -> dict[
     return readings
 
 
-def _leave() -> None:
+def select_gpu(device_name: str) -> None:
+    if device_name == "cuda" and torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
+def join(device_name: str, rendezvous: str, patience: float) -> None:
+    """`patience` is the seconds for which a collective waits for the other ranks."""
+    dist.init_process_group(
+        "nccl" if device_name == "cuda" else "gloo",
+        init_method=rendezvous,
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+        timeout=datetime.timedelta(seconds=patience),
+    )
+
+
+def own_and_total(device_name: str, shape: str, dtype_name: str) -> tuple[Tensor, Tensor]:
+    """This rank's input, and the sum over all ranks."""
+
+    def placed(array: object) -> Tensor:
+        dtype = getattr(torch, dtype_name)
+        return torch.as_tensor(array).to(device_name, dtype).expand(SHAPES[shape])
+
+    total = sum(contribution(rank, shape) for rank in range(dist.get_world_size()))
+    return placed(contribution(dist.get_rank(), shape)), placed(total)
+
+
+def leave() -> None:
     """In torch 2.2 to 2.5 at least, leaving straight after a collective can hang for good.
 
     It waits for gloo's threads while it holds the GIL, which they need to let go of their tensors.
@@ -91,16 +108,16 @@ def _measure(device: devices.Device, own: Tensor, total: Tensor) -> dict[str, Re
         dist.broadcast(message, 0)
         return int(message)
 
-    readings = {"first_call_time": _worst(Reading(timed()), own.device)}
-    if request.wanted("relative_error", "mean_squared_error"):
+    name, first = meters.first_call(timed())
+    readings = {name: _worst(first, own.device)}
+    if request.wanted(*metrics.names(*metrics.ERRORS)):
         readings.update(verify().readings(own.dtype))
-    if request.wanted("peak_memory", "held_memory"):
-        for name, reading in zip(("peak_memory", "held_memory"), meters.memory(device, reduce)):
-            readings[name] = _worst(reading, own.device)
+    for name, reading in meters.peak_and_held(device, reduce):
+        readings[name] = _worst(reading, own.device)
     turns = interleaved.take_turns(timed, cores=device.cores, agree=as_rank_0_says)
     each = _gather(turns.samples, own.device)
     slowest = time_reading([max(call) for call in zip(*each)])
-    readings["time"] = slowest.with_details(
+    readings[TIME_NAME] = slowest.with_details(
         ranks=list(map(statistics.median, each)), **turns.details
     )
     return readings

@@ -10,7 +10,7 @@ import torch
 from kernelwatch.measure import theoretical_peaks
 from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data, matmul
-from kernelwatch.workloads.dtypes.copies import size_of
+from kernelwatch.workloads.dtypes.copies import bytes_in
 
 LIMITS = ("copy", "read", *matmul.LIMITS)
 
@@ -29,22 +29,14 @@ class CeilingCase(CheckedCase):
         return None if (self.device, self.limit) == ("cpu", "tf32") else "default"
 
     def kernel(self) -> CheckedCall:
-        if self.limit in matmul.LIMITS:
-            half_on_a_cpu = self.device == "cpu" and self.limit.endswith("16")
-            side = _HALF_SIDE_ON_A_CPU if half_on_a_cpu else _MATRIX_SIDE[self.device]
-            kernel = matmul.MatmulCase(self.device, side, self.limit).kernel()
-            ceiling, peak = (
-                self.limit,
-                theoretical_peaks.operations_per_second(self.device, self.limit),
-            )
+        if self.limit not in matmul.LIMITS:
+            return _as_ceiling(self._stream(), self.device, "bandwidth")
+        if self.device == "cpu" and self.limit in ("float16", "bfloat16"):
+            side = _HALF_SIDE_ON_A_CPU
         else:
-            kernel, ceiling, peak = (
-                self._stream(),
-                "bandwidth",
-                theoretical_peaks.bytes_per_second(self.device),
-            )
-        details = {**kernel.details, "ceiling": ceiling, "paper_peak": peak}
-        return dataclasses.replace(kernel, details=details, unrounded=None)
+            side = _MATRIX_SIDE[self.device]
+        product = matmul.square_product(self.device, side, self.limit)
+        return _as_ceiling(product, self.device, self.limit)
 
     def _stream(self) -> CheckedCall:
         count, dtype = _ELEMENTS[self.device], torch.float64
@@ -52,9 +44,19 @@ class CeilingCase(CheckedCase):
         if self.limit == "copy":
             target = torch.zeros_like(source)
             return CheckedCall(
-                lambda: target.copy_(source), lambda: source, 0, dtype, 2 * size_of(source)
+                lambda: target.copy_(source), lambda: source, 0, dtype, 2 * bytes_in(source)
             )
         total = torch.tensor(count // data.BLOCK * data.block(1).numpy().sum(), dtype=dtype)
         return CheckedCall(
-            source.sum, lambda: total, 1e-9, dtype, size_of(source), operations=count
+            source.sum, lambda: total, 1e-9, dtype, bytes_in(source), operations=count
         )
+
+
+def _as_ceiling(kernel: CheckedCall, device: str, ceiling: str) -> CheckedCall:
+    """With the details by which reports find it. `ceiling` is "bandwidth" or an arithmetic."""
+    if ceiling == "bandwidth":
+        peak = theoretical_peaks.bytes_per_second(device)
+    else:
+        peak = theoretical_peaks.operations_per_second(device, ceiling)
+    details = {**kernel.details, "ceiling": ceiling, "paper_peak": peak}
+    return dataclasses.replace(kernel, details=details, unrounded=None)

@@ -32,7 +32,7 @@ class CloneCase(CheckedCase):
         shape, dtype = SHAPES[self.shape], data.dtype_of(self.dtype)
         data.require_room(self.device, 2 * math.prod(shape), dtype)
         source = data.tensor(1, shape, dtype, self.device)
-        return CheckedCall(source.clone, lambda: source, 0, dtype, bytes=2 * size_of(source))
+        return CheckedCall(source.clone, lambda: source, 0, dtype, bytes=2 * bytes_in(source))
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ class TransferCase(CheckedCase):
             lambda: values,
             limit=0,
             dtype=dtype,
-            bytes=size_of(source),
+            bytes=bytes_in(source),
             details={"crosses_link": True},
         )
 
 
-def size_of(tensor: Tensor) -> int:
+def bytes_in(tensor: Tensor) -> int:
     return tensor.numel() * tensor.element_size()

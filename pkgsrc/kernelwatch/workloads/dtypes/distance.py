@@ -12,7 +12,7 @@ from torch import Tensor
 from kernelwatch.measure import compat
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.measure.settings import ON_REQUEST
-from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
+from kernelwatch.workloads.checked_calls import WITH_ROUNDING, CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
 
 SIZES = ("1e6", "1e7", "1e8", "1e9")
@@ -58,17 +58,17 @@ class DistanceCase(CheckedCase):
     dtype: str
     method: str
 
-    metrics = (*CheckedCase.metrics, "input_rounding_error")
+    metrics = WITH_ROUNDING
 
     @property
     def preset(self) -> str | None:
         if (self.device, self.method) == ("cuda", "numpy"):
             return None
         if (self.size, self.p) == ("1e6", 2):
+            if self.dtype == "float32":
+                return "quick"
             repeats_another = self.method in ("numpy", "vector_norm")
-            return (
-                "quick" if self.dtype == "float32" else ON_REQUEST if repeats_another else "default"
-            )
+            return ON_REQUEST if repeats_another else "default"
         return ON_REQUEST if (self.size, self.p) in (("1e6", 5), ("1e7", 2)) else "full"
 
     def kernel(self) -> CheckedCall:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import compat
-from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
+from kernelwatch.workloads.checked_calls import WITH_ROUNDING, CheckedCall, CheckedCase
 from kernelwatch.workloads.dtypes import data
 
 SIZES = (256, 2048)
@@ -21,7 +21,7 @@ class MatmulCase(CheckedCase):
     size: int
     arithmetic: str
 
-    metrics = (*CheckedCase.metrics, "input_rounding_error")
+    metrics = WITH_ROUNDING
 
     @property
     def preset(self) -> str | None:
@@ -32,23 +32,27 @@ class MatmulCase(CheckedCase):
         return "quick" if self.arithmetic == "float32" else "default"
 
     def kernel(self) -> CheckedCall:
-        compat.allow_tf32(self.arithmetic == "tf32")
-        shape, dtype = (self.size, self.size), data.dtype_of(self.arithmetic)
-        a, b = (data.tensor(seed, shape, dtype, self.device) for seed in (1, 2))
+        return square_product(self.device, self.size, self.arithmetic)
 
-        def unrounded() -> Tensor:
-            return _exact(*(data.tensor(seed, shape, torch.float64, "cpu") for seed in (1, 2)))
 
-        return CheckedCall(
-            lambda: a @ b,
-            expected=lambda: _exact(a, b).to(self.device),
-            unrounded=unrounded,
-            limit=LIMITS[self.arithmetic],
-            dtype=torch.float16 if self.arithmetic == "tf32" else dtype,  # the same mantissa
-            bytes=3 * a.numel() * a.element_size(),
-            operations=2 * self.size**3,
-            details={"arithmetic": self.arithmetic, "matmul": True},
-        )
+def square_product(device: str, size: int, arithmetic: str) -> CheckedCall:
+    compat.allow_tf32(arithmetic == "tf32")
+    shape, dtype = (size, size), data.dtype_of(arithmetic)
+    a, b = (data.tensor(seed, shape, dtype, device) for seed in (1, 2))
+
+    def unrounded() -> Tensor:
+        return _exact(*(data.tensor(seed, shape, torch.float64, "cpu") for seed in (1, 2)))
+
+    return CheckedCall(
+        lambda: a @ b,
+        expected=lambda: _exact(a, b).to(device),
+        unrounded=unrounded,
+        limit=LIMITS[arithmetic],
+        dtype=torch.float16 if arithmetic == "tf32" else dtype,  # the same mantissa
+        bytes=3 * a.numel() * a.element_size(),
+        operations=2 * size**3,
+        details={"arithmetic": arithmetic, "matmul": True},
+    )
 
 
 def _exact(a: Tensor, b: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The two ways to launch each piece of work."""
+"""The two ways to launch each piece of work: kernel by kernel on a stream, or as a CUDA graph."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Callable, ClassVar, Iterator
 
 import torch
 
-from kernelwatch.measure import compat, devices, meters
-from kernelwatch.measure.record import STANDARD_METRICS, Outcome, Reading, time_reading
-from kernelwatch.workloads.launches.replays import Replays
+from kernelwatch.measure import accuracy, compat, devices, meters, metrics
+from kernelwatch.measure.metrics import Metric
+from kernelwatch.measure.record import Outcome, Reading, time_reading
+from kernelwatch.workloads.launches.replays import REPLAY_METRICS, Replays
 from kernelwatch.workloads.launches.work import Chain, FanOut, SpmmStep, Work
+from kernelwatch.workloads.scripted import ScriptedCase
+from kernelwatch.workloads.spmm import backends
 
 
 def _diamond() -> Work:
@@ -23,22 +26,35 @@ def _diamond() -> Work:
 
 WORK: dict[str, Callable[[], Work]] = {
     "diamond": _diamond,
-    **{
-        f"{shape}-k{kernels}-n{size}": partial(make, kernels, size)
-        for shape, make in (("chain", Chain), ("fanout", FanOut))
-        for kernels in (5, 100, 1000)
-        for size in (8, 16_384, 262_144)
-    },
-    **{f"spmm-{name}": partial(SpmmStep, name) for name in ("torch_composed", "tunedops")},
+    "chain-k5-n8": partial(Chain, 5, 8),
+    "chain-k5-n16384": partial(Chain, 5, 16_384),
+    "chain-k5-n262144": partial(Chain, 5, 262_144),
+    "chain-k100-n8": partial(Chain, 100, 8),
+    "chain-k100-n16384": partial(Chain, 100, 16_384),
+    "chain-k100-n262144": partial(Chain, 100, 262_144),
+    "chain-k1000-n8": partial(Chain, 1000, 8),
+    "chain-k1000-n16384": partial(Chain, 1000, 16_384),
+    "chain-k1000-n262144": partial(Chain, 1000, 262_144),
+    "fanout-k5-n8": partial(FanOut, 5, 8),
+    "fanout-k5-n16384": partial(FanOut, 5, 16_384),
+    "fanout-k5-n262144": partial(FanOut, 5, 262_144),
+    "fanout-k100-n8": partial(FanOut, 100, 8),
+    "fanout-k100-n16384": partial(FanOut, 100, 16_384),
+    "fanout-k100-n262144": partial(FanOut, 100, 262_144),
+    "fanout-k1000-n8": partial(FanOut, 1000, 8),
+    "fanout-k1000-n16384": partial(FanOut, 1000, 16_384),
+    "fanout-k1000-n262144": partial(FanOut, 1000, 262_144),
+    "spmm-torch_composed": lambda: SpmmStep(backends.load("torch_composed")),
+    "spmm-tunedops": lambda: SpmmStep(backends.load("tunedops")),
 }
 
 
 @dataclass(frozen=True)
-class StreamCase:
+class StreamCase(ScriptedCase):
     device: str
     work: str
 
-    metrics: ClassVar[tuple[str, ...]] = (*STANDARD_METRICS, "host_time", "device_time")
+    metrics: ClassVar[tuple[str, ...]] = REPLAY_METRICS
 
     @property
     def preset(self) -> str:
@@ -52,15 +68,40 @@ class StreamCase:
 
     def _measure(self, device: devices.Device, work: Work) -> Iterator[tuple[str, Reading]]:
         replays = Replays(device, work, work.launch)
-        yield "first_call_time", Reading(replays.once()[1])
+        yield meters.first_call(replays.once()[1])
         yield from replays.readings()
         work.release()
-        yield "peak_memory", meters.peak_memory(device, work.launch)
+        yield from meters.peak_alone(device, work.launch)
+
+    def measured_call(self, metric: Metric) -> Callable[[], object]:
+        return self.work_on_a_new_stream().launch
+
+    def measured_error(self, metric: Metric) -> accuracy.Error:
+        work = self.work_on_a_new_stream()
+        launch = self.launcher(work)
+        work.reset()
+        torch.cuda.synchronize()
+        launch()
+        torch.cuda.synchronize()
+        return work.check()
+
+    def work_on_a_new_stream(self) -> Work:
+        """The default stream cannot be captured."""
+        torch.cuda.set_stream(torch.cuda.Stream())
+        return WORK[self.work]()
+
+    def launcher(self, work: Work) -> Callable[[], object]:
+        return work.launch
+
+
+_CAPTURE_METRICS = metrics.names(
+    metrics.DEFINITION_TIME, metrics.INSTANTIATION_TIME, metrics.GRAPH_MEMORY
+)
 
 
 @dataclass(frozen=True)
 class GraphCase(StreamCase):
-    metrics = (*StreamCase.metrics, "definition_time", "instantiation_time", "graph_memory")
+    metrics = (*StreamCase.metrics, *_CAPTURE_METRICS)
 
     def _measure(self, device: devices.Device, work: Work) -> Iterator[tuple[str, Reading]]:
         separable = compat.defers_instantiation()
@@ -74,15 +115,15 @@ class GraphCase(StreamCase):
         torch.cuda.empty_cache()
         held = max(free - torch.cuda.mem_get_info()[0], 0)
 
-        yield "first_call_time", Reading(first)
-        yield "graph_memory", Reading(held, floor=2**21)  # the driver's unit of allocation
+        yield meters.first_call(first)
+        yield metrics.GRAPH_MEMORY.name, Reading(held, floor=2**21)  # the driver's unit
         yield from replays.readings()
-        yield "peak_memory", meters.peak_memory(device, graph.replay)
+        yield from meters.peak_alone(device, graph.replay)
 
         if not separable:
             reason = "before torch 2.8, defining a graph and instantiating it are one step"
-            for metric in ("definition_time", "instantiation_time"):
-                yield metric, Reading(outcome=Outcome.UNSUPPORTED, reason=reason)
+            for metric in (metrics.DEFINITION_TIME, metrics.INSTANTIATION_TIME):
+                yield metric.name, Reading(outcome=Outcome.UNSUPPORTED, reason=reason)
             return
         captures = [_Capture.from_work(work, separable) for _ in range(5)]
         definition = time_reading([capture.definition for capture in captures])
@@ -90,8 +131,27 @@ class GraphCase(StreamCase):
             from kernelwatch.workloads.launches.diamond import to_dot
 
             definition = definition.with_details(dot=to_dot(graph))
-        yield "definition_time", definition
-        yield "instantiation_time", time_reading([c.instantiation for c in captures])
+        yield metrics.DEFINITION_TIME.name, definition
+        instantiation = time_reading([capture.instantiation for capture in captures])
+        yield metrics.INSTANTIATION_TIME.name, instantiation
+
+    def measured_call(self, metric: Metric) -> Callable[[], object]:
+        work = self.work_on_a_new_stream()
+        if metric in (metrics.DEFINITION_TIME, metrics.INSTANTIATION_TIME, metrics.GRAPH_MEMORY):
+            work.launch()  # a capture may not load kernels or libraries
+            return lambda: _Capture.from_work(work, compat.defers_instantiation())
+        return self.launcher(work)
+
+    def launcher(self, work: Work) -> Callable[[], object]:
+        work.launch()  # a capture may not load kernels or libraries
+        graph = _Capture.from_work(work, compat.defers_instantiation()).graph
+
+        def replay() -> Work:
+            """It returns the work to keep its tensors alive, since the graph uses them."""
+            graph.replay()
+            return work
+
+        return replay
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""One kernel, three side by side, one more, and a host function, which torch cannot express."""
+"""The diamond: one kernel, three side by side, one more, and then a function on the host.
+
+torch cannot launch a host function, so this uses NVIDIA's bindings to the driver.
+"""
 
 from __future__ import annotations
 
@@ -81,11 +84,12 @@ def _host_function() -> Any:
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     if not shutil.which(compiler[0]):
         raise NoNumber(Outcome.NOT_INSTALLED, "the host function needs a C++ compiler")
-    source = Path(__file__).with_name("diamond_host.cpp")
+    source = Path(__file__).with_name("diamond_host.cpp").read_bytes()
     with tempfile.TemporaryDirectory() as scratch:
         library = f"{scratch}/host.so"
         flags = ["-O2", "-shared", "-fPIC", f"-DSIZE={_SIZE}"]
-        subprocess.run([*compiler, *flags, str(source), "-o", library], check=True)
+        command = [*compiler, *flags, "-x", "c++", "-", "-o", library]
+        subprocess.run(command, input=source, check=True)
         return ctypes.CDLL(library).add_one
 
 

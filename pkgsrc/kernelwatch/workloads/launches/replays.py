@@ -7,12 +7,13 @@ from typing import Iterator
 
 import torch
 
-from kernelwatch.measure import gpu, interleaved, meters
+from kernelwatch.measure import gpu, interleaved, meters, metrics
 from kernelwatch.measure.devices import Call, Device
 from kernelwatch.measure.record import Reading, time_reading
 from kernelwatch.workloads.launches.work import Work
 
-_LOAD_CALLS = 5
+REPLAY_METRICS = metrics.names(*metrics.STANDARD, metrics.HOST_TIME)
+_LOAD_CALLS = 5  # before the GPU's clock is read
 
 
 class Replays:
@@ -32,14 +33,13 @@ class Replays:
         return returned - start, done - start
 
     def readings(self) -> Iterator[tuple[str, Reading]]:
-        """Of launches after the first."""
+        """The error, the held memory and the times of the launches after the first."""
         self.once()
         yield from self._work.check().readings(torch.float32)
-        yield "held_memory", meters.memory(self._device, self.once)[1]
+        yield meters.held_alone(self._device, self.once)
 
         cores = self._device.cores
-        # The first of each two launches takes the device back from the other side.
-        turns = interleaved.take_turns(lambda: (self.once(), self.once())[1], cores=cores)
+        turns = interleaved.take_turns(self._second_of_two, cores=cores)
         host, total = (
             time_reading(part).with_details(**turns.details) for part in zip(*turns.samples)
         )
@@ -50,10 +50,16 @@ class Replays:
             "the launch queue cannot hold all of it, so the device waits for the host",
         )
         work = {"bytes": self._work.bytes, "operations": self._work.operations}
-        bound = meters.host_bound(total.value, alone.value) if total.value and alone.value else {}
-        yield "host_time", host
-        yield "time", total.with_details(**work, **clock, **bound)
-        yield "device_time", alone
+        bound = {}
+        if total.value and alone.value:
+            bound = meters.host_bound(total.value, alone.value)
+        yield metrics.HOST_TIME.name, host
+        yield metrics.ONLY_CALL.time.name, total.with_details(**work, **clock, **bound)
+        yield metrics.ONLY_CALL.device_time.name, alone
+
+    def _second_of_two(self) -> tuple[float, float]:
+        self.once()  # this one takes the device back from the other side
+        return self.once()
 
     def _behind_a_gate(self, wait: float) -> float | None:
         self._work.reset()

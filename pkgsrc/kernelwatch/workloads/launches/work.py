@@ -94,15 +94,17 @@ class FanOut(Work):
 class SpmmStep(Work):
     """A forward and backward pass."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: backends.Prepare) -> None:
         inputs = PROBLEMS["uniform-n5k-e40k-w64"].inputs("cuda")
-        self._step = SpmmCalls(backends.load(backend)(inputs.matrix), inputs)
+        self._step = SpmmCalls(backend(inputs.matrix), inputs)
         self._expected = reference.product(inputs.matrix, inputs.dense)
         self._result: Result | None = None
         self.bytes, self.operations = inputs.work(backward=True)
 
     def reset(self) -> None:
-        for tensor in self._result or ():
+        if self._result is None:
+            return
+        for tensor in self._result:
             if tensor is not None:
                 tensor.fill_(float("nan"))
 

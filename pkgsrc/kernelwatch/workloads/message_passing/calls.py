@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from kernelwatch.measure.settings import ON_REQUEST
-from kernelwatch.workloads.message_passing.call import Backward, Call, with_backward_passes
+from kernelwatch.workloads.message_passing.call import (
+    BACKWARD_ENDING,
+    Backward,
+    Call,
+    with_backward_passes,
+)
 from kernelwatch.workloads.message_passing.loading import LOADING
 
-_OF_ROWS = Backward("x", "src", "scatter_sum(src, index, nodes)")
-_OF_A_VECTOR = Backward("vector", "values", "scatter_sum(values, index, nodes)", ON_REQUEST)
+_ROWS_BACKWARD = Backward("x", "src", "scatter_sum(src, index, nodes)")
+_VECTOR_BACKWARD = Backward("vector", "values", "scatter_sum(values, index, nodes)", ON_REQUEST)
 _REDUCE = "Tensor.scatter_reduce_"
 _SOFTMAX = """\
 top = scores.new_zeros(nodes, 8)
@@ -16,14 +21,14 @@ out = (scores - top.index_select(0, index)).exp()
 out = out / torch.zeros_like(top).scatter_add_(0, head_index, out).index_select(0, index)"""
 
 
-def _scatter_reduce(reduce: str, reference: str, **more: object) -> Call:
+def _scatter_reduce(reduce: str, reference: str, backward: Backward | None = None) -> Call:
     return Call(
         f'out.scatter_reduce_(0, index, src, "{reduce}")',
         reference,
         "out = src.new_zeros(nodes, width)\n"
         f'out.scatter_reduce_(0, row_index, src, "{reduce}", include_self=False)',
         needs=_REDUCE,
-        **more,  # type: ignore[arg-type]
+        backward=backward,
     )
 
 
@@ -34,12 +39,12 @@ def _dropout(name: str) -> Call:
 
 
 GATHERS = with_backward_passes(
-    Call("x.index_select(0, index)", "x[index]", backward=_OF_ROWS, is_tiny_too=True),
-    Call("x.gather(0, index)", "x[index]", "out = x.gather(0, row_index)", backward=_OF_ROWS),
-    Call("x[index]", "x[index]", backward=_OF_ROWS),
-    Call("vector.index_select(0, index)", "vector[index]", backward=_OF_A_VECTOR),
-    Call("vector.gather(0, index)", "vector[index]", backward=_OF_A_VECTOR),
-    Call("vector[index]", "vector[index]", backward=_OF_A_VECTOR),
+    Call("x.index_select(0, index)", "x[index]", backward=_ROWS_BACKWARD, is_tiny_too=True),
+    Call("x.gather(0, index)", "x[index]", "out = x.gather(0, row_index)", backward=_ROWS_BACKWARD),
+    Call("x[index]", "x[index]", backward=_ROWS_BACKWARD),
+    Call("vector.index_select(0, index)", "vector[index]", backward=_VECTOR_BACKWARD),
+    Call("vector.gather(0, index)", "vector[index]", backward=_VECTOR_BACKWARD),
+    Call("vector[index]", "vector[index]", backward=_VECTOR_BACKWARD),
     Call("edge_index[:, edge_mask]", "edge_index[:, edge_mask]"),
     Call(
         "x[node_mask]",
@@ -120,7 +125,7 @@ DENSE = with_backward_passes(
     ),
     _dropout("F.dropout(x, 0.5)"),
     _dropout("x * (torch.rand_like(x) > 0.5) / 0.5"),
-    Call("F.embedding(index, x)", "x[index]", backward=_OF_ROWS),
+    Call("F.embedding(index, x)", "x[index]", backward=_ROWS_BACKWARD),
     Call("torch.bmm(adjacencies, features)", "adjacencies @ features"),
     Call(
         "torch.baddbmm(features, adjacencies, features)",
@@ -259,9 +264,16 @@ _GROUPS = [
     ("F.dropout(x, 0.5)", "x * (torch.rand_like(x) > 0.5) / 0.5"),
     ("SimpleConv()(narrow, int32_edge_index)", "SimpleConv()(narrow, int32_edge_index.long())"),
 ]
-_PASSES = (
-    [name + ending for name in group if name + ending in CALLS]
-    for group in _GROUPS
-    for ending in ("", ".backward(grad)")
-)
-EQUIVALENTS = [group for group in _PASSES if len(group) > 1]
+
+
+def _equivalents() -> list[list[str]]:
+    groups = []
+    for forward in _GROUPS:
+        groups.append(list(forward))
+        backward = [name + BACKWARD_ENDING for name in forward if name + BACKWARD_ENDING in CALLS]
+        if len(backward) > 1:
+            groups.append(backward)
+    return groups
+
+
+EQUIVALENTS = _equivalents()

@@ -1,6 +1,4 @@
-"""PyG's and DGL's own models, and their graphs. These functions are copied into scripts for bug
-reports, so each may use nothing of this file but the others.
-"""
+"""PyG's and DGL's own two-layer models, their graphs, and a training step for them."""
 
 from __future__ import annotations
 

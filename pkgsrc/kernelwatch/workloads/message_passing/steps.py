@@ -6,12 +6,12 @@ import importlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, ClassVar, Dict, Iterator
+from typing import Any, Callable, ClassVar, Dict, Iterator
 
 import torch
 from torch import Tensor, nn
 
-from kernelwatch.measure import compat
+from kernelwatch.measure import compat, metrics
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.measure.settings import ON_REQUEST
@@ -20,8 +20,8 @@ from kernelwatch.workloads.message_passing import models
 from kernelwatch.workloads.message_passing.case import METRICS
 
 LIBRARIES = {"PyG": "torch_geometric", "DGL": "dgl", "PyG-tunedops": "torch_geometric"}
-_OF_PYG_ALONE = ("GraphConv", "GINE", "GATv2", "Transformer")
-MODELS = ("GCN", "GraphSAGE", "GAT", *_OF_PYG_ALONE)
+_PYG_ONLY_MODELS = ("GraphConv", "GINE", "GATv2", "Transformer")
+MODELS = ("GCN", "GraphSAGE", "GAT", *_PYG_ONLY_MODELS)
 GRAPHS = {"full-graph": models.full_graph, "sampled-batch": models.sampled_batch}
 _LIMIT = 1e-2  # a ReLU whose input rounds across zero changes whole terms of a gradient
 
@@ -40,7 +40,7 @@ class StepCase(CheckedCase):
     @property
     def preset(self) -> str:
         repeats_another = self.graph == "sampled-batch" and self.model != "GraphSAGE"
-        is_missing = self.library == "DGL" and self.model in _OF_PYG_ALONE
+        is_missing = self.library == "DGL" and self.model in _PYG_ONLY_MODELS
         return ON_REQUEST if repeats_another or is_missing else "default"
 
     def kernel(self) -> CheckedCall:
@@ -48,6 +48,7 @@ class StepCase(CheckedCase):
         library = require_library(LIBRARIES[self.library])
         if self.library == "DGL":
             self._require_dgl()
+            importlib.import_module("dgl.nn")
         torch.manual_seed(0)
         layers = GRAPHS[self.graph]()
         x, labels = torch.randn(layers[0][1], 64), torch.randint(8, (layers[1][2],))
@@ -57,8 +58,10 @@ class StepCase(CheckedCase):
         exact = {name: p.detach().double().requires_grad_() for name, p in model.named_parameters()}
 
         def expected() -> Tensor:
-            whole = (layers[0][0], len(x), len(x))
-            out = self._forward(exact, [whole] * 2 if self.library != "DGL" else layers, x.double())
+            hops = layers
+            if self.library != "DGL":  # both of PyG's layers run on all of the batch
+                hops = [(layers[0][0], len(x), len(x))] * 2
+            out = self._forward(exact, hops, x.double())
             nn.functional.cross_entropy(out[: len(labels)], labels).backward()
             return _joined([weight.grad for weight in exact.values() if weight.grad is not None])
 
@@ -71,16 +74,13 @@ class StepCase(CheckedCase):
         if self.library != "PyG-tunedops":
             return forward
         tunedops = models.require_accelerate(self.device)
-        statuses = tunedops.accelerated(tunedops.accelerate(model)).values()
-        if left := [status for status in statuses if status.startswith("left")]:
-            raise NoNumber(Outcome.UNSUPPORTED, f"this commit's layers are {left[0]}")
+        _require_every_layer_accelerated(tunedops, model)
         return models.accelerated(tunedops, model, forward, self.graph == "sampled-batch")
 
     def _require_dgl(self) -> None:
-        if self.model in _OF_PYG_ALONE:
+        if self.model in _PYG_ONLY_MODELS:
             raise NoNumber(Outcome.UNSUPPORTED, "this model is measured with PyG alone")
         dgl = require_library("dgl")
-        importlib.import_module("dgl.nn")
         if self.graph == "sampled-batch" and not hasattr(dgl, "create_block"):
             raise NoNumber(Outcome.UNSUPPORTED, "this release has no dgl.create_block")
         try:
@@ -110,8 +110,10 @@ class StepCase(CheckedCase):
 
     def _gcn(self, weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
         """PyG scales both ends by their in-degrees, and DGL a source by its out-degree."""
-        h = x @ (weights["lin.weight"].t() if self.library != "DGL" else weights["weight"])
-        degrees = edges[1 if self.library != "DGL" else 0].bincount()[edges[0]]
+        if self.library == "DGL":
+            h, degrees = x @ weights["weight"], edges[0].bincount()[edges[0]]
+        else:
+            h, degrees = x @ weights["lin.weight"].t(), edges[1].bincount()[edges[0]]
         scale = (degrees * edges[1].bincount()[edges[1]]).double().rsqrt()
         return _sum(scale[:, None] * h[edges[0]], edges[1], targets) + weights["bias"]
 
@@ -120,17 +122,26 @@ class StepCase(CheckedCase):
 class CompiledStepCase(StepCase):
     """A side's first process compiles it, and its later ones load the kernels from the disk."""
 
-    metrics = (*METRICS, "first_call_time", "graph_breaks")
+    metrics = (*METRICS, *metrics.names(metrics.FIRST_CALL_TIME, metrics.GRAPH_BREAKS))
 
     def improved(self, model: nn.Module, forward: Forward) -> Forward:
+        compiled: Forward = compat.compiled(forward, self._cache_folder())
+        return compiled
+
+    def _cache_folder(self) -> str:
         cache = Path(tempfile.gettempdir(), f"compiled-{self.device}-{self.model}")
         cache.mkdir(exist_ok=True)
-        compiled: Forward = compat.compiled(forward, str(cache))
-        return compiled
+        return str(cache)
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         yield from super().measure()
-        yield "graph_breaks", Reading(compat.graph_breaks())
+        yield metrics.GRAPH_BREAKS.name, Reading(compat.graph_breaks())
+
+
+def _require_every_layer_accelerated(tunedops: Any, model: nn.Module) -> None:
+    for status in tunedops.accelerated(tunedops.accelerate(model)).values():
+        if status.startswith("left"):
+            raise NoNumber(Outcome.UNSUPPORTED, f"this commit's layers are {status}")
 
 
 def _sage(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
@@ -145,9 +156,11 @@ def _sage(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
 
 def _gat(weights: Weights, x: Tensor, edges: Tensor, targets: int) -> Tensor:
     h = (x @ _either(weights, "lin.weight", "lin_src.weight", "fc.weight").t()).view(len(x), 4, -1)
-    of_source = (h * _either(weights, "att_src", "attn_l")).sum(2)[edges[0]]
-    of_target = (h * _either(weights, "att_dst", "attn_r")).sum(2)[edges[1]]
-    return _attended(nn.functional.leaky_relu(of_source + of_target, 0.2), h, edges, targets)
+    source_scores = (h * _either(weights, "att_src", "attn_l")).sum(2)[edges[0]]
+    target_scores = (h * _either(weights, "att_dst", "attn_r")).sum(2)[edges[1]]
+    return _attended(
+        nn.functional.leaky_relu(source_scores + target_scores, 0.2), h, edges, targets
+    )
 
 
 def _attended(scores: Tensor, values: Tensor, edges: Tensor, targets: int) -> Tensor:

@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Callable
+from dataclasses import dataclass, field
 
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.spmm.backends import Prepare
 from kernelwatch.workloads.spmm.backends.tunedops import prepare_with
 from kernelwatch.workloads.spmm.case import SpmmCase
-from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import Problem
 
 GRAPHS = {
-    problem.name: problem
-    for problem in [
-        Problem("uniform", 60_000, 2_000_000, 200),
-        Problem("powerlaw", 400_000, 5_000_000, 16),
-    ]
+    "uniform-n60k-e2M-w200": Problem("uniform", 60_000, 2_000_000, 200),
+    "powerlaw-n400k-e5M-w16": Problem("powerlaw", 400_000, 5_000_000, 16),
 }
 
-# The device that has the technique, and the options that switch it off.
-VARIANTS: dict[str, tuple[str, dict[str, object]]] = {
-    "everything": ("any", {}),
-    "no_sorted_edges": ("any", {}),
-    "no_row_splitting": ("any", {"group": 2**31 - 1}),
-    "no_vector_loads": ("any", {"vector": 1}),
-    "no_fused_backward": ("any", {"fused": False}),
-    "no_warp_sharing": ("cuda", {"lanes": 32}),
-    "no_row_sorting": ("cuda", {"sort_rows": False}),
-    "no_panels": ("cpu", {"panels": 1}),
-    "no_prefetch": ("cpu", {"prefetch": 0}),
-    "no_huge_pages": ("cpu", {"huge_pages": False}),
+
+@dataclass(frozen=True)
+class Technique:
+    switched_off_by: dict[str, object] = field(default_factory=dict)  # options of tunedops' plan
+    devices: tuple[str, ...] = ("cpu", "cuda")  # that have it
+
+
+VARIANTS = {
+    "everything": Technique(),
+    "no_sorted_edges": Technique(),  # it has no option: the edges are given unsorted
+    "no_row_splitting": Technique({"group": 2**31 - 1}),
+    "no_vector_loads": Technique({"vector": 1}),
+    "no_fused_backward": Technique({"fused": False}),
+    "no_warp_sharing": Technique({"lanes": 32}, devices=("cuda",)),
+    "no_row_sorting": Technique({"sort_rows": False}, devices=("cuda",)),
+    "no_panels": Technique({"panels": 1}, devices=("cpu",)),
+    "no_prefetch": Technique({"prefetch": 0}, devices=("cpu",)),
+    "no_huge_pages": Technique({"huge_pages": False}, devices=("cpu",)),
 }
 
 
@@ -41,12 +42,13 @@ class AblationCase(SpmmCase):
 
     @property
     def preset(self) -> str | None:
-        return "full" if VARIANTS[self.backend][0] in ("any", self.device) else None
+        return "full" if self.device in VARIANTS[self.backend].devices else None
 
     def problem(self) -> Problem:
         return GRAPHS[self.graph]
 
-    def preparer(self) -> Callable[[Matrix], Prepared]:
+    def preparer(self) -> Prepare:
         if self.backend == "no_sorted_edges":
             return lambda matrix: dataclasses.replace(prepare_with(matrix), in_edge_order=True)
-        return lambda matrix: prepare_with(matrix.coalesced(), **VARIANTS[self.backend][1])
+        options = VARIANTS[self.backend].switched_off_by
+        return lambda matrix: prepare_with(matrix.coalesced(), **options)

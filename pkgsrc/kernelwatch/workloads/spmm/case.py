@@ -8,49 +8,42 @@ from typing import Any, Callable, Iterator, Optional, Tuple
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import accuracy, devices, meters
+from kernelwatch.measure import accuracy, devices, meters, metrics
+from kernelwatch.measure.metrics import FORWARD, FORWARD_BACKWARD, Metric
 from kernelwatch.measure.record import NoNumber, Outcome, Reading
 from kernelwatch.measure.serving import request
-from kernelwatch.measure.serving.request import wanted
+from kernelwatch.workloads.scripted import ScriptedCase
 from kernelwatch.workloads.spmm import backends, reference
-from kernelwatch.workloads.spmm.backends import Prepared
-from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 from kernelwatch.workloads.spmm.problems import PROBLEMS, Inputs, Problem, Published
 
 _LIMIT = 1e-4  # of the relative error; float32 rounding stays under 1e-5
 
+# The output, the gradient of the matrix's values, and that of the dense matrix.
 Result = Tuple[Tensor, Optional[Tensor], Optional[Tensor]]
 
 
 @dataclass(frozen=True)
-class SpmmCase:
+class SpmmCase(ScriptedCase):
     device: str
     graph: str
     backend: str
 
-    metrics = (
-        "prepare_time",
-        "forward_error",
-        "forward_memory",
-        "forward_time",
-        "forward_backward_error",
-        "forward_backward_memory",
-        "forward_backward_time",
-        "held_memory",
-        "forward_device_time",
-        "forward_backward_device_time",
+    metrics = metrics.names(
+        metrics.PREPARE_TIME, *FORWARD.all, *FORWARD_BACKWARD.all, metrics.HELD_MEMORY
     )
 
     @property
     def preset(self) -> str | None:
         problem = PROBLEMS[self.graph]
-        smaller = "quick" if problem.preset == "default" else "default"
-        return smaller if self.backend in problem.sooner_for else problem.preset
+        if self.backend not in problem.sooner_for:
+            return problem.preset
+        return "quick" if problem.preset == "default" else "default"
 
     def problem(self) -> Problem:
         return PROBLEMS[self.graph]
 
-    def preparer(self) -> Callable[[Matrix], Prepared]:
+    def preparer(self) -> backends.Prepare:
         return backends.load(self.backend)
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
@@ -59,30 +52,47 @@ class SpmmCase:
         inputs = problem.inputs(self.device)
         step = SpmmCalls(prepare(inputs.matrix), inputs)
         out = step.forward()
-        verifying = request.current().verifies or wanted("forward_error", "forward_backward_error")
+        errors = metrics.names(FORWARD.error, FORWARD_BACKWARD.error)
+        verifying = request.current().verifies or request.wanted(*errors)
         if verifying:
             expected = reference.product(inputs.matrix, inputs.dense)
             error = accuracy.verify("the output", out, expected, _LIMIT)
-            yield "forward_error", error.reading(torch.float32)
+            yield FORWARD.error.name, error.reading(torch.float32)
         del out
-        if wanted("forward_memory"):
-            yield "forward_memory", meters.peak_memory(device, step.forward)
-        yield from meters.times(device, step.forward, "forward_", **_work(inputs, backward=False))
-        if wanted("prepare_time"):
-            yield "prepare_time", meters.steady_time(device, lambda: prepare(inputs.matrix))
+        yield from meters.peak_alone(device, step.forward, FORWARD)
+        yield from meters.times(device, step.forward, FORWARD, **_work(inputs, backward=False))
+        if request.wanted(metrics.PREPARE_TIME.name):
+            preparation = meters.steady_time(device, lambda: prepare(inputs.matrix))
+            yield metrics.PREPARE_TIME.name, preparation
 
         if verifying:
             error_reading = step.verify_training(expected).reading(torch.float32)
             if problem.published:
                 error_reading = error_reading.with_details(total=step.reproduce(problem.published))
-            yield "forward_backward_error", error_reading
-        if wanted("forward_backward_memory", "held_memory"):
+            yield FORWARD_BACKWARD.error.name, error_reading
+        if meters.wants_memory(FORWARD_BACKWARD):
             if not verifying:
-                step.forward_backward()
-            memory = meters.memory(device, step.forward_backward)
-            yield from zip(("forward_backward_memory", "held_memory"), memory)
+                step.forward_backward()  # it must have run once
+            yield from meters.peak_and_held(device, step.forward_backward, FORWARD_BACKWARD)
         work = _work(inputs, backward=True)
-        yield from meters.times(device, step.forward_backward, "forward_backward_", **work)
+        yield from meters.times(device, step.forward_backward, FORWARD_BACKWARD, **work)
+
+    def measured_call(self, metric: Metric) -> Callable[[], object]:
+        backend, inputs = self.preparer(), self.problem().inputs(self.device)
+        if metric.is_preparation:
+            return lambda: backend(inputs.matrix)
+        step = SpmmCalls(backend(inputs.matrix), inputs)
+        if metric in metrics.FORWARD.all:
+            return step.forward
+        return step.forward_backward
+
+    def measured_error(self, metric: Metric) -> accuracy.Error:
+        backend, inputs = self.preparer(), self.problem().inputs(self.device)
+        step = SpmmCalls(backend(inputs.matrix), inputs)
+        expected = reference.product(inputs.matrix, inputs.dense)
+        if metric in metrics.FORWARD.all:
+            return accuracy.compare(step.forward(), expected)
+        return step.verify_training(expected)
 
 
 def _work(inputs: Inputs, *, backward: bool) -> dict[str, Any]:
@@ -114,22 +124,17 @@ class SpmmCalls:
 
     def verify_training(self, expected: Tensor, result: Result | None = None) -> accuracy.Error:
         """The largest error among the output and the two gradients, of a new step by default."""
-        matrix, dense, grad_output = (
-            self._inputs.matrix,
-            self._inputs.dense,
-            self._inputs.grad_output,
-        )
-        out, leaf_gradient, dense_gradient = result or self.forward_backward()
-        checks = [
-            ("the output", out, expected),
-            ("Y's gradient", dense_gradient, reference.dense_gradient(matrix, grad_output)),
-            (
-                "the values' gradient",
-                None if leaf_gradient is None else self.at_edges(leaf_gradient),
-                reference.value_gradient(matrix, dense, grad_output),
-            ),
+        inputs = self._inputs
+        out, leaf_gradient, y_gradient = result or self.forward_backward()
+        if leaf_gradient is not None:
+            leaf_gradient = self.at_edges(leaf_gradient)
+        exact_y = reference.dense_gradient(inputs.matrix, inputs.grad_output)
+        exact_values = reference.value_gradient(inputs.matrix, inputs.dense, inputs.grad_output)
+        errors = [
+            accuracy.verify("the output", out, expected, _LIMIT),
+            accuracy.verify("Y's gradient", y_gradient, exact_y, _LIMIT),
+            accuracy.verify("the values' gradient", leaf_gradient, exact_values, _LIMIT),
         ]
-        errors = [accuracy.verify(*check, _LIMIT) for check in checks]
         return max(errors, key=lambda error: error.relative)
 
     def reproduce(self, published: Published) -> float:

@@ -11,6 +11,7 @@ from typing import Iterator
 
 import torch
 
+from kernelwatch.measure import metrics
 from kernelwatch.measure.record import NoNumber, Outcome, Reading, publishable
 from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
@@ -28,7 +29,7 @@ class HubCase(CheckedCase):
     dtype: str
     backend: str
 
-    metrics = ("relative_error", "peak_memory", "time", "device_time")
+    metrics = metrics.names(*metrics.ONLY_CALL.all)
 
     @property
     def preset(self) -> str:
@@ -46,7 +47,7 @@ class HubCase(CheckedCase):
             raise
 
     def kernel(self) -> CheckedCall:
-        prepare, dtype = backends.load(self.backend), data.dtype_of(self.dtype)
+        backend, dtype = backends.load(self.backend), data.dtype_of(self.dtype)
         generator = torch.Generator().manual_seed(0)
         others = torch.arange(1, NODES).repeat_interleave(OTHERS)
         rows = torch.cat([torch.zeros(HUB, dtype=torch.int64), others])
@@ -57,7 +58,7 @@ class HubCase(CheckedCase):
         ones = torch.ones(len(rows)).to(self.device, dtype)
         matrix = Matrix(rows.to(self.device), cols.to(self.device), ones, (NODES, NODES))
         dense = (torch.rand(NODES, WIDTH, generator=generator) + 0.5).to(self.device, dtype)
-        multiply = torch.no_grad()(prepare(matrix).multiply)
+        multiply = torch.no_grad()(backend(matrix).multiply)
         return CheckedCall(
             lambda: multiply(dense),
             lambda: reference.product(matrix, dense),

@@ -63,7 +63,8 @@ class Matrix:
             keys, values = rows * self.shape[1] + cols, coo.values()
         wanted = self.keys()
         position = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
-        return values[position] * (keys[position] == wanted)
+        is_stored = keys[position] == wanted  # a sparse gradient may leave zeros out
+        return values[position] * is_stored
 
 
 def row_offsets(rows: Tensor, count: int) -> Tensor:

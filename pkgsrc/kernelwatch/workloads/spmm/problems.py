@@ -1,4 +1,4 @@
-"""The inputs of the spmm cases."""
+"""The inputs of the spmm cases: seeded graphs of several families and sizes, and users' own."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import scratch, settings
+from kernelwatch.measure import scratch
+from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads import graphs
 from kernelwatch.workloads.own_graphs import own_graphs, read_matrix
 from kernelwatch.workloads.spmm.matrix import Matrix
@@ -95,10 +96,6 @@ def inputs_from(path: str, width: int, dtype: torch.dtype, device: str = "cpu") 
     return Inputs(Matrix(*edges, saved.shape), dense, grad_output)
 
 
-def _own() -> list[Problem]:
-    return [_OwnProblem(g.name, 0, 0, g.width, g.preset, path=g.path) for g in own_graphs()]
-
-
 def _short(count: int) -> str:
     for size, suffix in ((10**6, "M"), (10**3, "k")):
         if count >= size:
@@ -106,31 +103,49 @@ def _short(count: int) -> str:
     return str(count)
 
 
-def _reference(edges: int, total: float, *gradient_ends: float) -> Problem:
-    return Problem("uniform", 60_000, edges, 200, "full", Published(total, gradient_ends))
-
-
+# By the names that the results have.
 PROBLEMS = {
-    problem.name: problem
-    for problem in [
-        Problem("uniform", 2_500, 40_000, 64, settings.ON_REQUEST),
-        Problem("uniform", 5_000, 40_000, 64, "quick"),
-        # The memory of these two has grown with the nodes squared.
-        Problem(
-            "uniform", 10_000, 40_000, 64, settings.ON_REQUEST, None, ("torch_coo", "torch_csr")
-        ),
-        Problem("uniform", 5_000, 160_000, 64, settings.ON_REQUEST),
-        Problem("uniform", 5_000, 640_000, 64, settings.ON_REQUEST),
-        Problem("uniform", 5_000, 160_000, 128, settings.ON_REQUEST),
-        Problem("powerlaw", 2_500, 40_000, 64, settings.ON_REQUEST),
-        Problem("powerlaw", 5_000, 40_000, 64, settings.ON_REQUEST),
-        Problem("powerlaw", 10_000, 40_000, 64, settings.ON_REQUEST),
-        Problem("powerlaw", 5_000, 160_000, 64, sooner_for=("tunedops",)),
-        Problem("powerlaw", 5_000, 640_000, 64, settings.ON_REQUEST),
-        Problem("powerlaw", 100_000, 2_000_000, 64, "full"),
-        _reference(50_000, 1653.479, -9.5381, -11.1868, -7.3291, -7.0068, 10.7648, -11.1320),
-        _reference(500_000, -14356.60, 11.1778, -22.7249, -4.5888, -24.6294, 4.4844, 4.5446),
-        _reference(5_000_000, 7377.28, 18.3335, -23.7182, -4.3458, 13.7045, 9.3865, -12.4589),
-        *_own(),
-    ]
+    "uniform-n2.5k-e40k-w64": Problem("uniform", 2_500, 40_000, 64, ON_REQUEST),
+    "uniform-n5k-e40k-w64": Problem("uniform", 5_000, 40_000, 64, "quick"),
+    # The memory of these two backends has grown with the nodes squared.
+    "uniform-n10k-e40k-w64": Problem(
+        "uniform", 10_000, 40_000, 64, ON_REQUEST, sooner_for=("torch_coo", "torch_csr")
+    ),
+    "uniform-n5k-e160k-w64": Problem("uniform", 5_000, 160_000, 64, ON_REQUEST),
+    "uniform-n5k-e640k-w64": Problem("uniform", 5_000, 640_000, 64, ON_REQUEST),
+    "uniform-n5k-e160k-w128": Problem("uniform", 5_000, 160_000, 128, ON_REQUEST),
+    "powerlaw-n2.5k-e40k-w64": Problem("powerlaw", 2_500, 40_000, 64, ON_REQUEST),
+    "powerlaw-n5k-e40k-w64": Problem("powerlaw", 5_000, 40_000, 64, ON_REQUEST),
+    "powerlaw-n10k-e40k-w64": Problem("powerlaw", 10_000, 40_000, 64, ON_REQUEST),
+    "powerlaw-n5k-e160k-w64": Problem("powerlaw", 5_000, 160_000, 64, sooner_for=("tunedops",)),
+    "powerlaw-n5k-e640k-w64": Problem("powerlaw", 5_000, 640_000, 64, ON_REQUEST),
+    "powerlaw-n100k-e2M-w64": Problem("powerlaw", 100_000, 2_000_000, 64, "full"),
+    "uniform-n60k-e50k-w200": Problem(
+        "uniform",
+        60_000,
+        50_000,
+        200,
+        "full",
+        Published(1653.479, (-9.5381, -11.1868, -7.3291, -7.0068, 10.7648, -11.1320)),
+    ),
+    "uniform-n60k-e500k-w200": Problem(
+        "uniform",
+        60_000,
+        500_000,
+        200,
+        "full",
+        Published(-14356.60, (11.1778, -22.7249, -4.5888, -24.6294, 4.4844, 4.5446)),
+    ),
+    "uniform-n60k-e5M-w200": Problem(
+        "uniform",
+        60_000,
+        5_000_000,
+        200,
+        "full",
+        Published(7377.28, (18.3335, -23.7182, -4.3458, 13.7045, 9.3865, -12.4589)),
+    ),
 }
+for _graph in own_graphs():
+    PROBLEMS[_graph.name] = _OwnProblem(
+        _graph.name, nodes=0, edges=0, width=_graph.width, preset=_graph.preset, path=_graph.path
+    )

@@ -23,14 +23,11 @@ def dense_gradient(matrix: Matrix, grad_output: Tensor) -> Tensor:
 
 
 def value_gradient(matrix: Matrix, dense: Tensor, grad_output: Tensor) -> Tensor:
-    return torch.cat(
-        [
-            (grad_output.index_select(0, rows).double() * dense.index_select(0, cols).double()).sum(
-                1
-            )
-            for rows, cols, _ in _chunks(matrix, dense)
-        ]
-    )
+    parts = []
+    for rows, cols, _ in _chunks(matrix, dense):
+        left, right = grad_output.index_select(0, rows), dense.index_select(0, cols)
+        parts.append((left.double() * right.double()).sum(1))
+    return torch.cat(parts)
 
 
 def _chunks(matrix: Matrix, dense: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from kernelwatch.measure import compat
+from kernelwatch.workloads import backend_records
 from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
+from kernelwatch.workloads.spmm import backends as spmm_backends
 from kernelwatch.workloads.spmm.matrix import Matrix
 from kernelwatch.workloads.spmm.problems import Problem
+from kernelwatch.workloads.training import backends as layer_backends
 from kernelwatch.workloads.training import layers
 
 MODELS = ("gcn", "gin")
@@ -54,6 +57,11 @@ class TrainingCase(CheckedCase):
 
     preset = "full"
 
+    def kit_under_test(self, adjacency: Matrix) -> layers.Kit:
+        if self.backend in backend_records.layer_backends():
+            return layer_backends.load(self.backend)(adjacency, self.model)
+        return layers.kit_around(spmm_backends.load(self.backend), adjacency, self.model)
+
     def kernel(self) -> CheckedCall:
         compat.allow_tf32(False)
         problem, classes = GRAPHS[self.graph]
@@ -63,8 +71,7 @@ class TrainingCase(CheckedCase):
         adjacency = Matrix(rows, cols, torch.ones_like(rows).float(), edges.shape)
         features, labels = inputs.dense, inputs.grad_output[:, :classes].argmax(1)
 
-        def build(backend: str) -> nn.Module:
-            kit = layers.load(backend, adjacency, self.model)
+        def build(kit: layers.Kit) -> nn.Module:
             torch.manual_seed(0)
             return _Network(self.model, kit, problem.width, classes).to(self.device)
 
@@ -76,7 +83,8 @@ class TrainingCase(CheckedCase):
             found = [p.grad for _, p in sorted(network.named_parameters()) if p.grad is not None]
             return torch.cat([gradient.reshape(-1) for gradient in found])
 
-        exact, network = build("reference"), build(self.backend)
+        exact = build(layers.reference_kit(adjacency, self.model))
+        network = build(self.kit_under_test(adjacency))
         network.load_state_dict(exact.state_dict())
         optimiser = torch.optim.Adam(network.parameters(), lr=1e-3)
 

@@ -8,69 +8,60 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, nn
 
-from kernelwatch.measure import compat
 from kernelwatch.measure.libraries import require_library
+from kernelwatch.workloads import backend_records
 from kernelwatch.workloads.spmm import backends, reference
 from kernelwatch.workloads.spmm.matrix import Matrix
 
 Multiply = Callable[[Tensor], Tensor]
-PYG_PATHS = ("pyg_layers_csr", "pyg_layers_edge_index", "pyg_layers_sparse_tensor")
-NAMES = (*backends.NAMES, *PYG_PATHS, "tunedops_layers")
+
+# The training suite's backends: our own layers around each spmm backend, and then the libraries'.
+_LAYERS = backend_records.layer_backends()
+NAMES = (*backends.NAMES, *_LAYERS)
 LIBRARIES = {
     **backends.LIBRARIES,
-    **dict.fromkeys(PYG_PATHS, "torch_geometric"),
-    "pyg_layers_sparse_tensor": "torch_sparse torch_geometric",
+    **{name: " ".join(one.libraries) for name, one in _LAYERS.items() if one.libraries},
 }
+LEGEND = {name: one.call for name, one in backend_records.built_in_backends().items()}
+PYG_PATHS = tuple(name for name, one in _LAYERS.items() if one.library == "torch_geometric")
 
 
 @dataclass(frozen=True)
 class Kit:
+    """One library's layers, and a graph in the form that they take."""
+
     gcn: Callable[[int, int], nn.Module]
     gin: Callable[[nn.Module], nn.Module]
     graph: tuple[Any, ...]  # the arguments that follow the features
 
 
-def load(name: str, adjacency: Matrix, model: str) -> Kit:
-    """What can be done once for a graph is done here, GCN's normalisation included."""
-    if name == "tunedops_layers":
-        layers = compat.require_tunedops(adjacency.values.device, "nn").nn
-        edge_index = torch.stack([adjacency.cols, adjacency.rows])
-        return Kit(layers.GCNConv, layers.GINConv, (layers.Graph(edge_index, adjacency.shape[0]),))
-    matrix = _normalised(adjacency) if model == "gcn" else adjacency
-    if name == "reference":
-        return Kit(_Gcn, _Gin, (lambda dense: _Reference.apply(matrix, dense),))
-    if name in PYG_PATHS:
-        return _pyg(name, matrix, weighted=model == "gcn")
-    prepared = backends.load(name)(matrix)
+def kit_around(prepare: backends.Prepare, adjacency: Matrix, model: str) -> Kit:
+    """Our own layers, which leave the sparse product to a backend."""
+    prepared = prepare(weighted_for(model, adjacency))
     prepared.leaf.requires_grad_(False)
     return Kit(_Gcn, _Gin, (prepared.multiply,))
 
 
-def _normalised(adjacency: Matrix) -> Matrix:
-    """D^-½ (A + I) D^-½, for a graph without loops."""
+def reference_kit(adjacency: Matrix, model: str) -> Kit:
+    """Our own layers, with the product in float64."""
+    matrix = weighted_for(model, adjacency)
+    return Kit(_Gcn, _Gin, (lambda dense: _Reference.apply(matrix, dense),))
+
+
+def pyg_kit(*graph: Any) -> Kit:
+    """The graph has been normalised already."""
+    layers = require_library("torch_geometric").nn
+    return Kit(lambda *widths: layers.GCNConv(*widths, normalize=False), layers.GINConv, graph)
+
+
+def weighted_for(model: str, adjacency: Matrix) -> Matrix:
+    """GCN multiplies by D^-½ (A + I) D^-½, and GIN by A itself, which has no loops."""
+    if model != "gcn":
+        return adjacency
     nodes = torch.arange(adjacency.shape[0], device=adjacency.rows.device)
     rows, cols = torch.cat([adjacency.rows, nodes]), torch.cat([adjacency.cols, nodes])
     scale = torch.bincount(rows).float().rsqrt()
     return Matrix(rows, cols, scale[rows] * scale[cols], adjacency.shape).coalesced()
-
-
-def _pyg(name: str, matrix: Matrix, *, weighted: bool) -> Kit:
-    layers = require_library("torch_geometric").nn
-    graph: tuple[Any, ...]
-    if name == "pyg_layers_csr":
-        graph = (matrix.csr(torch.int32),)
-    elif name == "pyg_layers_edge_index":
-        graph = (torch.stack([matrix.cols, matrix.rows]), matrix.values)[: 1 + weighted]
-    else:
-        tensor = require_library("torch_sparse").SparseTensor(
-            row=matrix.rows,
-            col=matrix.cols,
-            value=matrix.values if weighted else None,
-            sparse_sizes=matrix.shape,
-            is_sorted=True,
-        )
-        graph = (tensor.fill_cache_(),)
-    return Kit(lambda *widths: layers.GCNConv(*widths, normalize=False), layers.GINConv, graph)
 
 
 class _Gcn(nn.Module):

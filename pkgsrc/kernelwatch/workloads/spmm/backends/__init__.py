@@ -1,8 +1,12 @@
-"""One module for each backend, named as it is in the results.
+"""The ways to multiply by a sparse matrix: one module for each, named as it is in the results.
 
-A module imports its library at the top, with `require_library`, and defines
-`prepare(matrix) -> Prepared`, which does all the work that can be done once for a graph. Its
-`USAGE` is what `kernelwatch advise` prints if it wins. A history's own `backends/` adds more.
+To add a backend, add a module here, and change nothing else. It
+- imports its library at the top, with `require_library`;
+- sets `USAGE`, the lines that `kernelwatch advise` prints if it wins;
+- sets `BACKEND`, its record (see `workloads/backend_records.py`);
+- defines `prepare(matrix) -> Prepared`, which does all the work that can be done once for a graph.
+
+A history's own `backends/` folder adds more modules, which need only `prepare`.
 """
 
 from __future__ import annotations
@@ -10,39 +14,37 @@ from __future__ import annotations
 import importlib
 import os
 import pkgutil
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Callable
+from typing import Callable
 
 from kernelwatch.measure import libraries, settings
+from kernelwatch.workloads import backend_records
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared as Prepared
 
-if TYPE_CHECKING:
-    from torch import Tensor
+Prepare = Callable[[Matrix], Prepared]
 
-# The user's come first, so that one of theirs keeps a name which a later kernelwatch takes too.
-_OWN = list(filter(None, [os.environ.get(settings.OWN_BACKENDS)]))
-__path__[:0] = _OWN
+if _own_folder := os.environ.get(settings.OWN_BACKENDS):
+    __path__.append(_own_folder)
+
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
-# By backend, the libraries that it uses beside torch.
-LIBRARIES = {
-    "dgl": "dgl",
-    "pyg": "torch_geometric",
-    "pyg_edge_index": "torch_geometric",
-    "pyg_torch_sparse": "torch_sparse torch_geometric",
-    "scipy": "scipy",
-    "torch_sparse_spmm": "torch_sparse",
-    "torch_sparse_tensor": "torch_sparse",
-    **{module.name: libraries.ANY for module in pkgutil.iter_modules(_OWN)},
-}
 
 
-@dataclass(frozen=True)
-class Prepared:
-    multiply: Callable[[Tensor], Tensor]  # Y to A @ Y
-    leaf: Tensor  # receives the gradient of A's values
-    in_edge_order: bool = False  # the leaf follows the caller's edges, not the coalesced entries
+def _libraries_by_backend() -> dict[str, str]:
+    records = backend_records.spmm_backends()
+    found = {}
+    for name in NAMES:
+        if name not in records:
+            found[name] = libraries.ANY  # it is the user's
+        elif records[name].libraries:
+            found[name] = " ".join(records[name].libraries)
+    return found
 
 
-def load(name: str) -> Callable[[Matrix], Prepared]:
-    prepare: Callable[[Matrix], Prepared] = importlib.import_module(f"{__name__}.{name}").prepare
+# As a `Suite` takes them.
+LIBRARIES = _libraries_by_backend()
+LEGEND = {name: backend.call for name, backend in backend_records.spmm_backends().items()}
+
+
+def load(name: str) -> Prepare:
+    prepare: Prepare = importlib.import_module(f"{__name__}.{name}").prepare
     return prepare

@@ -4,8 +4,9 @@ from torch import Tensor
 
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 dgl = require_library("dgl")
 
@@ -15,6 +16,12 @@ edges, nodes = {("col", "to", "row"): (cols.int(), rows.int())}, {"col": shape[1
 graph = dgl.heterograph(edges, nodes)  # once
 out = dgl.ops.gspmm(graph, "mul", "sum", dense, values.unsqueeze(1))
 """
+BACKEND = Backend(
+    label="DGL's gspmm",
+    call='dgl.ops.gspmm(graph, "mul", "sum", Y, values)',
+    libraries=("dgl",),
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:

@@ -3,8 +3,9 @@
 import torch
 
 from kernelwatch.measure.libraries import require_library
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 spmm = require_library("torch_geometric").utils.spmm
 
@@ -14,8 +15,14 @@ A = torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape).to_sparse_
 A = torch.sparse_csr_tensor(A.crow_indices().int(), A.col_indices().int(), A.values(), shape)
 out = torch_geometric.utils.spmm(A, dense, "sum")
 """
+BACKEND = Backend(
+    label="PyG's spmm",
+    call='torch_geometric.utils.spmm(A, Y, "sum")',
+    libraries=("torch_geometric",),
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:
-    leaf = matrix.csr(torch.int32).requires_grad_()
-    return Prepared(lambda dense: spmm(leaf, dense, "sum"), leaf)
+    A = matrix.csr(torch.int32).requires_grad_()
+    return Prepared(lambda dense: spmm(A, dense, "sum"), A)

@@ -4,8 +4,9 @@ import torch
 
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 torch_geometric = require_library("torch_geometric")
 
@@ -15,6 +16,12 @@ A = torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape).coalesce()
 index = torch_geometric.EdgeIndex(A.indices(), sparse_size=shape, sort_order="row").fill_cache_()
 out = index.matmul(dense, A.values())
 """
+BACKEND = Backend(
+    label="PyG's EdgeIndex.matmul",
+    call="torch_geometric.EdgeIndex.matmul(Y, values)",
+    libraries=("torch_geometric",),
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from kernelwatch.measure.libraries import require_library, require_module
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix, row_offsets
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 require_library("scipy")
 csr_matrix = require_module("scipy.sparse").csr_matrix
@@ -23,6 +24,12 @@ import scipy.sparse, torch
 A = scipy.sparse.csr_matrix((values.numpy(), (rows.numpy(), cols.numpy())), shape)  # once
 out = torch.from_numpy(A @ dense.numpy())  # no gradients
 """
+BACKEND = Backend(
+    label="SciPy's csr_matrix @ dense",
+    call="scipy.sparse.csr_matrix @ Y",
+    libraries=("scipy",),
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:
@@ -42,10 +49,10 @@ def prepare(matrix: Matrix) -> Prepared:
         @staticmethod
         def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor]:
             grad_output, dense = gradients[0].numpy(), context.saved_tensors[0].detach().numpy()
-            of_values = (
-                _sddmm(rows, cols, grad_output, dense) if context.needs_input_grad[0] else None
-            )
-            return of_values, torch.from_numpy(csr.T @ grad_output)
+            value_gradient = None
+            if context.needs_input_grad[0]:
+                value_gradient = _sddmm(rows, cols, grad_output, dense)
+            return value_gradient, torch.from_numpy(csr.T @ grad_output)
 
     leaf = ordered.values.detach().requires_grad_()  # SciPy's matrix shares its memory
     return Prepared(lambda dense: Product.apply(leaf, dense), leaf)

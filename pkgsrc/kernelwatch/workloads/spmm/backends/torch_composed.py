@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import compat
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix, row_offsets
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 sampled_addmm = compat.require_torch("sparse.sampled_addmm")
 
@@ -19,6 +20,11 @@ from kernelwatch import Matrix
 A = prepare(Matrix(rows, cols, values, shape))  # once; A.leaf holds the values
 out = A.multiply(dense)
 """
+BACKEND = Backend(
+    label="CSR @ dense with sampled_addmm",
+    call="A @ Y, and torch.sparse.sampled_addmm (SDDMM) in the backward pass",
+    usage=USAGE,
+)
 
 
 class _Layout:
@@ -49,11 +55,13 @@ def prepare(matrix: Matrix) -> Prepared:
         def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor]:
             (grad_output,) = gradients
             values, dense = (tensor.detach() for tensor in context.saved_tensors)
-            of_values = None
+            value_gradient = None
             if context.needs_input_grad[0]:
                 sampled = sampled_addmm(layout.holding(values), grad_output, dense.t(), beta=0.0)
-                of_values = sampled.values()
-            return of_values, transposed.holding(values.index_select(0, by_column)) @ grad_output
+                value_gradient = sampled.values()
+            return value_gradient, transposed.holding(
+                values.index_select(0, by_column)
+            ) @ grad_output
 
     leaf = ordered.values.detach().requires_grad_()
     return Prepared(lambda dense: Product.apply(leaf, dense), leaf)

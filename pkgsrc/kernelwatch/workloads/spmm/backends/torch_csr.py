@@ -2,8 +2,9 @@
 
 import torch
 
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 USAGE = """
 import torch
@@ -11,8 +12,14 @@ A = torch.sparse_coo_tensor(torch.stack([rows, cols]), values, shape).to_sparse_
 A = torch.sparse_csr_tensor(A.crow_indices().int(), A.col_indices().int(), A.values(), shape)
 out = torch.sparse.mm(A, dense)
 """
+BACKEND = Backend(
+    label="torch.sparse.mm on CSR",
+    call="torch.sparse.mm(A, Y)",
+    drop_in="torch.sparse.mm(csr, x)",
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:
-    leaf = matrix.csr(torch.int32).requires_grad_()
-    return Prepared(lambda dense: torch.sparse.mm(leaf, dense), leaf)
+    A = matrix.csr(torch.int32).requires_grad_()
+    return Prepared(lambda dense: torch.sparse.mm(A, dense), A)

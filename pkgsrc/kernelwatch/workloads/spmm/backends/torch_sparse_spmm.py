@@ -3,8 +3,9 @@
 import torch
 
 from kernelwatch.measure.libraries import require_library
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 torch_sparse = require_library("torch_sparse")
 
@@ -13,6 +14,12 @@ import torch, torch_sparse
 index = torch.stack([rows, cols])  # once; quickest sorted by row
 out = torch_sparse.spmm(index, values, *shape, dense)
 """
+BACKEND = Backend(
+    label="torch-sparse's spmm",
+    call="torch_sparse.spmm(index, values, m, n, Y)",
+    libraries=("torch_sparse",),
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:

@@ -4,8 +4,9 @@ import torch
 
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 torch_sparse = require_library("torch_sparse")
 
@@ -14,6 +15,12 @@ from torch_sparse import SparseTensor
 A = SparseTensor(row=rows, col=cols, value=values, sparse_sizes=shape).fill_cache_()  # once
 out = A.matmul(dense)
 """
+BACKEND = Backend(
+    label="torch-sparse's SparseTensor.matmul",
+    call="torch_sparse.SparseTensor.matmul(Y)",
+    libraries=("torch_sparse",),
+    usage=USAGE,
+)
 
 
 def require_kernels(matrix: Matrix) -> None:

@@ -1,14 +1,21 @@
 """`tunedops.spmm`, as built from the commit being measured, on coalesced edges like its peers."""
 
 from kernelwatch.measure import compat
-from kernelwatch.workloads.spmm.backends import Prepared
+from kernelwatch.workloads.backend_records import Backend
 from kernelwatch.workloads.spmm.matrix import Matrix
+from kernelwatch.workloads.spmm.prepared import Prepared
 
 USAGE = """
 import tunedops
 plan = tunedops.plan(rows, cols, shape)  # once; quickest sorted by row and then column
 out = tunedops.spmm(plan, values, dense)
 """
+BACKEND = Backend(
+    label="tunedops.spmm",
+    call="tunedops.spmm(plan, values, Y)",
+    is_tunedops=True,
+    usage=USAGE,
+)
 
 
 def prepare(matrix: Matrix) -> Prepared:
