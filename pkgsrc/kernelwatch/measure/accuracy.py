@@ -35,11 +35,16 @@ class Error:
     def require_within(self, limit: float, what: str) -> None:
         """Both overall and in every single element."""
         if max(self.relative, self.worst) > limit:
+            allowed = f"{_percent(limit)} is allowed" if limit else "it must be exact"
             raise NoNumber(
                 Outcome.WRONG,
-                f"{what} is off by {self.relative:.2g} overall and {self.worst:.2g} at worst;"
-                f" the limit is {limit:g}",
+                f"{what} is {_percent(self.relative)} off"
+                f" ({_percent(self.worst)} in its worst element), where {allowed}",
             )
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def compare(actual: torch.Tensor, expected: torch.Tensor) -> Error:

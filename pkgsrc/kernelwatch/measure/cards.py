@@ -48,7 +48,9 @@ def in_use() -> Card | None:
 def query(field: str) -> str | None:
     """What nvidia-smi says of the card in use."""
     card = in_use()
-    return dict(zip(_query("uuid"), _query(field))).get(card.uuid) if card else None
+    if card is None:
+        return None
+    return dict(zip(_query("uuid"), _query(field))).get(card.uuid)
 
 
 def is_shared() -> bool:
@@ -87,8 +89,11 @@ def _nvidia_in_use(cards: list[Card]) -> Card | None:
         )
     visible = _visible(cards, "CUDA_VISIBLE_DEVICES")
     # CUDA takes the first slice of a visible card that is divided, ahead of any whole card.
-    divided = (part for card in visible for part in slices.values() if part.uuid == card.uuid)
-    return next(divided, visible[0] if visible else None)
+    for card in visible:
+        for part in slices.values():
+            if part.uuid == card.uuid:
+                return part
+    return visible[0] if visible else None
 
 
 def _nvidia() -> list[Card]:

@@ -1,4 +1,8 @@
-"""All that differs between torch releases, and between what stacks have installed."""
+"""All that differs between torch releases, and between what stacks have installed.
+
+A workload never compares versions to find a feature. It calls a `require_…` function, which
+returns the feature, or ends the case as "unsupported" or "not installed" with the reason.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What only a GPU has: a time apart from the host's, and a clock that may be lowered."""
+"""Two things to measure on a GPU: its own time without the launches, and its clock's speed."""
 
 from __future__ import annotations
 

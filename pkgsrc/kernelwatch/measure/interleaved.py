@@ -1,6 +1,8 @@
-"""Taking samples in turns with other processes. `engine/interleaving.py` is the host's part.
+"""Takes a case's timing samples in turns with other processes, so that all see the same noise.
 
-Without a host the same loop runs alone, at the same pace.
+After each sample this process tells the engine, and waits until it is given its next turn.
+`engine/interleaving.py` hands the turns out. Without an engine, as in `asv profile`, the same loop
+runs alone.
 """
 
 from __future__ import annotations
@@ -48,6 +50,7 @@ def enough(turns: int, seconds: float, budget: float = SERIES_SECONDS) -> bool:
 
 
 def is_joined() -> bool:
+    """Whether the engine hands out this process's turns."""
     return host.connection is not None and request.current().in_turns
 
 

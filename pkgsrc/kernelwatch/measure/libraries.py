@@ -97,18 +97,22 @@ def hide_helpers_from_pyg(named: Collection[str]) -> None:
 
 
 class _PygFinder:
+    """An import hook. While PyG itself is being imported, the hidden modules fail to import."""
+
     def __init__(self, hidden: list[str]) -> None:
         self._hidden = hidden
 
     def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
         if name != "torch_geometric":
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
-        loader: Any = spec and spec.loader
-        if loader:
-            loader.exec_module = functools.partial(self._execute, loader.exec_module)
-        return spec
+        for finder in sys.meta_path:
+            spec = None if finder is self else finder.find_spec(name, *where)
+            if spec:
+                loader: Any = spec.loader
+                if loader:
+                    loader.exec_module = functools.partial(self._execute, loader.exec_module)
+                return spec
+        return None
 
     def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
         modules: dict[str, Any] = sys.modules

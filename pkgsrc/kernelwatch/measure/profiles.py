@@ -35,7 +35,9 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
     if not explains and not (is_stored and asked.profiles):
         return reading
     try:
-        seconds = device.seconds(call) if explains or not reading.value else reading.value
+        seconds = reading.value
+        if explains or not seconds:  # the reading may be of memory
+            seconds = device.seconds(call)
         calls = max(1, min(_MOST_CALLS, int(_SESSION_SECONDS / seconds)))
         count = 3 if explains or seconds < _SLOW_SECONDS else 1
         sessions = [_profiled(device, call, calls) for _ in range(count)]
@@ -103,6 +105,11 @@ def _allocating_for(event: Any) -> Any:
 
 
 def summary(sessions: list[Session], *, whole: bool) -> dict[str, Any]:
+    """Each operator's calls, share of the time and bytes, as the median over the sessions.
+
+    Unless it is to be `whole`, it has only the operators that take the most.
+    """
+
     def middle(column: str, name: str) -> float:
         return float(statistics.median(getattr(session, column)[name] for session in sessions))
 
@@ -117,7 +124,9 @@ def summary(sessions: list[Session], *, whole: bool) -> dict[str, Any]:
     outside = statistics.median(1 - sum(session.shares.values()) for session in sessions)
     by_time = sorted(rows, key=lambda name: -rows[name][1])
     by_memory = sorted((name for name in rows if rows[name][2]), key=lambda name: -rows[name][2])
-    kept = by_time if whole else by_time[:_STORED_BY_TIME] + by_memory[:_STORED_BY_MEMORY]
+    kept = by_time
+    if not whole:
+        kept = by_time[:_STORED_BY_TIME] + by_memory[:_STORED_BY_MEMORY]
     operators = {name: rows[name] for name in kept}
     return {
         "operators": operators,

@@ -84,14 +84,17 @@ class _Steps:
             error = accuracy.finite_error("the result", result, expected)
             if self._is_within(error):
                 return error
-        repeats = (self._run(self.measured(), drops=drops)[0] for _ in range(_REPEATS))
-        is_steady = (
-            again.shape == result.shape and self._is_within(accuracy.compare(again, result))
-            for again in repeats
-        )
-        if drew or is_random or not all(is_steady):
+        if drew or is_random or not self._repeats(result, drops=drops):
             raise Uncheckable("it draws random numbers that cannot be repeated in float64")
         return error
+
+    def _repeats(self, result: Tensor, *, drops: bool) -> bool:
+        """Whether further runs give the same. Then a result that looks wrong is wrong."""
+        for _ in range(_REPEATS):
+            again, _drew = self._run(self.measured(), drops=drops)
+            if again.shape != result.shape or not self._is_within(accuracy.compare(again, result)):
+                return False
+        return True
 
     def _is_within(self, error: accuracy.Error) -> bool:
         return max(error.relative, error.worst) <= self._limit

@@ -25,7 +25,10 @@ def descendants(pid: int | str = "self") -> list[int]:
     for thread in threads:
         with contextlib.suppress(OSError):
             found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
-    return [*found, *(further for child in found for further in descendants(child))]
+    further = []
+    for child in found:
+        further += descendants(child)
+    return found + further
 
 
 def have_run() -> bool:
@@ -39,6 +42,8 @@ def have_been_workers() -> bool:
 
 
 class Watch:
+    """Follows the resident memory of this process's descendants."""
+
     def __init__(self) -> None:
         self._first: dict[int, int] = {}
         self._growth: dict[int, int] = {}

@@ -16,12 +16,13 @@ class UsersFiles:
         """`copy_root` stands before every path of a command that runs in a copy."""
         self._folders = [os.path.join(folder, "") for folder in folders]
         self._copy_root = copy_root
-        prefixes = (os.path.join(os.path.realpath(p), "") for p in (sys.prefix, sys.base_prefix))
-        # An environment may lie in a project, and in an image a project may lie in /usr.
-        self._not_the_users = (
-            _HARNESS,
-            *(p for p in prefixes if not any(folder.startswith(p) for folder in self._folders)),
-        )
+        not_the_users = [_HARNESS]
+        for prefix in (sys.prefix, sys.base_prefix):
+            environment = os.path.join(os.path.realpath(prefix), "")
+            # An environment may lie in a project, and in an image a project may lie in /usr.
+            if not any(folder.startswith(environment) for folder in self._folders):
+                not_the_users.append(environment)
+        self._not_the_users = tuple(not_the_users)
         self.name = functools.lru_cache(maxsize=None)(self._name)
 
     def real_path(self, path: str) -> str:

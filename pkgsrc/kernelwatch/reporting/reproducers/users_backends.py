@@ -46,7 +46,10 @@ def read(path: Path) -> UsersFile:
         tree = ast.parse(text)
     except (SyntaxError, ValueError) as error:
         raise NoScript(f"{path} is not valid Python ({error})") from None
-    needs, own_names, attributes, dropped = {}, set(), set(), []
+    needs: dict[str, Declaration] = {}
+    own_names: set[str] = set()
+    attributes: set[str] = set()
+    dropped: list[ast.ImportFrom] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.module == "__future__":
             dropped.append(node)  # it may stand only at the top of a script

@@ -15,6 +15,7 @@ from typing import Callable, Iterator, Sequence
 
 import torch
 import torch.distributed as dist
+from torch.multiprocessing.spawn import start_processes
 
 from kernelwatch.measure import accuracy, compat, hardware, interleaved, provenance, record
 from kernelwatch.measure.metrics import Metric
@@ -108,9 +109,7 @@ class AllReduceCase(ScriptedCase):
 
         with tempfile.TemporaryDirectory() as folder:
             arguments = (Path(folder, "store"),)
-            torch.multiprocessing.start_processes(
-                run_rank, arguments, self.ranks, start_method="fork"
-            )
+            start_processes(run_rank, arguments, self.ranks, start_method="fork")
 
     def measured_call(self, metric: Metric) -> Callable[[], object]:
         buffer = rank.own_and_total(self.device, self.shape, self.dtype)[0].contiguous().clone()

@@ -73,7 +73,8 @@ class DistanceCase(CheckedCase):
 
     def kernel(self) -> CheckedCall:
         count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
-        data.require_room(self.device, (2 if self.method == "tunedops" else 3) * count, dtype)
+        vectors = 2 if self.method == "tunedops" else 3  # the others hold the difference too
+        data.require_room(self.device, vectors * count, dtype)
         a, b = (data.tensor(seed, (count,), dtype, self.device) for seed in (1, 2))
 
         def exact(rounding: torch.dtype) -> Tensor:

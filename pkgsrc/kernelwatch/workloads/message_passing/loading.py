@@ -56,15 +56,17 @@ LOADING = with_backward_passes(
 # Resident memory, since most of it is mapped libraries and no allocation.
 _IMPORT = """\
 import re, sys, time
-{}def resident():
+{first}def resident():
     return 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
 before, start = resident(), time.perf_counter()
-import {}
+import {module}
 seconds, memory = time.perf_counter() - start, resident() - before
 """
 
 
 def importing(module: str) -> str:
     """Source that sets `seconds` and `memory`. A library's are what it adds to torch's."""
+    if module == "torch":
+        return _IMPORT.format(first="", module=module)
     first = f"import torch\nsys.modules.update(dict.fromkeys({PYG_HELPERS}))  # hides them\n"
-    return _IMPORT.format("" if module == "torch" else first, module)
+    return _IMPORT.format(first=first, module=module)
