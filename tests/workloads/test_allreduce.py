@@ -147,7 +147,7 @@ dist.barrier, dist.all_gather = lingering(dist.barrier), lingering(dist.all_gath
 dist.destroy_process_group, time.sleep = leave, sleep
 if os.environ["WITHOUT_THE_FIX"]:
     from kernelwatch.workloads.allreduce import rank
-    rank._leave = lambda: (dist.barrier(), leave())
+    rank.leave = lambda: (dist.barrier(), leave())
 """
 
 

@@ -97,9 +97,9 @@ def _library_module(benchmark: str, params: Params) -> str:
 
 
 def may_time_numpy(benchmark: str, params: Params) -> bool:
-    """Users' code may. Most of our cases use it only to draw inputs and to check results."""
+    """Users' suites may. Most of our cases use it only to draw inputs and to check results."""
     suite, values = suites.built_in_suite(suite_of(benchmark)), points.plain(params)
-    if suite is None or suite.has_users_backend(values):
+    if suite is None:
         return True
     return "numpy" in libraries.with_needs([suite.library_for(values)])
 
