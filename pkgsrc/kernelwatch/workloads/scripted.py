@@ -25,6 +25,7 @@ class ScriptedCase(ABC):
     """In a script, the case's parameters and `metric` are constants, and their `if`s are gone.
 
     So `metric` may be used only in the condition of an `if`, or be passed on to another method.
+    No method's name may start with `time_`: asv would take the case's class for a benchmark.
     """
 
     device: str
@@ -42,9 +43,9 @@ class ScriptedCase(ABC):
 
     def script_figure(self, metric: Metric) -> str:
         if metric.unit == "seconds":
-            return self.time_figure(metric, lambda: self.measured_call(metric))
+            return self.script_time(metric, lambda: self.measured_call(metric))
         if metric.unit == "bytes":
-            return self.memory_figure(metric, lambda: self.measured_call(metric))
+            return self.script_memory(metric, lambda: self.measured_call(metric))
         if metric.unit == "breaks":
             self.measured_call(metric)()
             return f"{compat.graph_breaks()} graph breaks"
@@ -53,7 +54,7 @@ class ScriptedCase(ABC):
             return f"{error.mean_squared:.3g} is the mean squared error against float64"
         return f"{error.relative:.3g} is the relative error against float64"
 
-    def time_figure(self, metric: Metric, prepare: Prepare) -> str:
+    def script_time(self, metric: Metric, prepare: Prepare) -> str:
         call = prepare()
         if metric.is_first_call:
             return f"{self.seconds_a_call(call, 1) * 1e3:.3g} ms for the first call"
@@ -75,7 +76,7 @@ class ScriptedCase(ABC):
                 torch.cuda.synchronize()
         return (time.perf_counter() - start) / number
 
-    def memory_figure(self, metric: Metric, prepare: Prepare) -> str:
+    def script_memory(self, metric: Metric, prepare: Prepare) -> str:
         if self.device == "cuda":
             peak, held = _gpu_memory(prepare)
         else:

@@ -121,7 +121,7 @@ class AllReduceCase(ScriptedCase):
         dist.all_reduce(buffer)
         return accuracy.compare(buffer, total)
 
-    def time_figure(self, metric: Metric, prepare: Callable[[], Callable[[], object]]) -> str:
+    def script_time(self, metric: Metric, prepare: Callable[[], Callable[[], object]]) -> str:
         """All ranks must make the same number of calls."""
         call, times = prepare(), []
         for _ in range(10):
