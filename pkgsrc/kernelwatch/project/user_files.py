@@ -16,7 +16,7 @@ from typing import Any
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.measure import libraries, settings
-from kernelwatch.project import manifest, releases
+from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.system import files
 from kernelwatch.workloads import backend_records
 
@@ -64,9 +64,12 @@ def sources(project: Path, benchmarks: Path) -> list[Path]:
     """The files of a history's own code."""
     folders = [benchmarks, project / BACKENDS]
     if (project / releases.FILE_NAME).exists():
-        subject = releases.load(project).subject
+        configured = releases.load(project)
+        subject, is_pack = configured.subject, manifest.load(project) is not None
+        if configured.is_flat and not is_pack:  # its folder may hold environments and data too
+            tracked = vcs.git(project, "ls-files", "-z", "*.py").split("\0")
+            return [*benchmarks.rglob("*.py"), *(project / name for name in tracked)]
         if subject != releases.TUNEDOPS:
-            is_pack = manifest.load(project) is not None
             folders.append(project / "subjects" if is_pack else project / subject)
     return [path for folder in folders for path in folder.rglob("*.py")]
 
