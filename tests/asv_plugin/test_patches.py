@@ -15,7 +15,7 @@ PACKAGE = ROOT / "pkgsrc/kernelwatch"
 
 @pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: patch.target)
 def test_asv_has_each_target_and_passes_what_its_wrapper_names(patch):
-    owner, name = patches.split(patch.target)
+    owner, name = patches.owner_and_name(patch.target)
     theirs = inspect.signature(getattr(owner, name)).parameters
     _, *ours = inspect.signature(patch.wrapper).parameters.values()
     named = [p for p in ours if p.kind is p.POSITIONAL_OR_KEYWORD]

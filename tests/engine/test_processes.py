@@ -54,8 +54,8 @@ def worker(tmp_path):
     [(0.1, 10**10, "limit of 0.1 s"), (60, 10**8, "limit of 0.1 GB")],
 )
 def test_limits_hold_for_a_process_that_is_never_silent(worker, seconds, memory, reason):
-    worker.limit(seconds, memory)
-    worker.order("prepare", *StackFunction.with_arguments("builtins:exec", CHATTER, {}).message)
+    worker.limit(processes.ProcessLimits(seconds, memory))
+    worker.command("prepare", *StackFunction.with_arguments("builtins:exec", CHATTER, {}).message)
     with pytest.raises(NoNumber, match=reason):
         [worker.receive() for _ in range(300)]
     assert not worker.is_alive

@@ -13,6 +13,7 @@ from support.results import points_of, setup
 from kernelwatch.analysis import judge
 from kernelwatch.engine import batches, needs
 from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.cases import CaseKind
 from kernelwatch.engine.passes import Report
 from kernelwatch.engine.schedule import Schedule
 from kernelwatch.measure import hardware
@@ -208,7 +209,7 @@ class Tight(Machine):
 
 @pytest.mark.parametrize(("passes", "failures"), [(0, 1), (2, 2), (99, 0)])
 def test_all_sides_give_up_a_kept_heap_that_one_has_outgrown(passes, failures):
-    history = History().visit(tight := Tight(passes), "abc", cases=[case(is_built_in=True)])
+    history = History().visit(tight := Tight(passes), "abc", cases=[case(kind=CaseKind.BUILT_IN)])
     judged = history.compare("a", "b")
     assert (judged.verdict, tight.failures) == ("same", failures)
     assert bool(judged.after.reading.method) == (not failures)
@@ -234,7 +235,7 @@ class Heaps(Machine):
 
 @pytest.mark.parametrize(("metric", "size"), [("time", 20), ("first_call_time", 0)])
 def test_all_sides_start_with_the_same_heap_and_a_first_call_with_none(metric, size):
-    History().visit(heaps := Heaps(), "abc", cases=[case(metric=metric, is_built_in=True)])
+    History().visit(heaps := Heaps(), "abc", cases=[case(metric=metric, kind=CaseKind.BUILT_IN)])
     assert heaps.grown == {(name, size) for name in ("a", "b", "c", "base")}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 from kernelwatch.engine import passes
-from kernelwatch.engine.cases import Case, Side, StackFunction, Target
+from kernelwatch.engine.cases import Case, CaseKind, Side, StackFunction, Target
 from kernelwatch.measure import meters
 from kernelwatch.measure.record import metrics_of
 from kernelwatch.measure.serving.request import Request
@@ -39,7 +39,8 @@ def order(case, side=SIDE, request=None, **env):
         StackFunction.with_arguments(f"{__name__}:unpickled", text, env),
         StackFunction.with_arguments("os:getpid"),
     )
-    return passes.Order(side, Case("", (), targets, make, load), targets, request or Request())
+    described = Case("", (), targets, make, load, CaseKind.BUILT_IN)
+    return passes.Order(side, described, targets, request or Request())
 
 
 def measure(case, request=None, **env):

@@ -1,6 +1,9 @@
 """The plugin that `asv.conf.json` loads. All use of asv's internals lives in this package.
 
-`patches.py` lists that use, with the reasons.
+asv keeps its command line, its discovery of benchmarks and its explorer. The plugin replaces how a
+point is named (`repository.py`), installed (`environment.py`), measured (`running.py`), stored
+(`storage.py`), compared (`comparing.py`) and published (`publisher.py`). Start at `patches.py`,
+which lists every change to asv with its reason.
 """
 
 import logging

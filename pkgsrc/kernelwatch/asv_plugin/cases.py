@@ -1,105 +1,209 @@
-"""asv's selection of benchmarks, as the engine's cases."""
+"""Turns asv's selection of benchmarks into the engine's cases.
+
+To asv, each metric of a suite is a benchmark of its own, with its own process and setup. The engine
+measures all of a suite's metrics at one point of its grid in one process, and calls that a case. A
+plain asv benchmark has one metric, and so is one case for each point of its grid.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.engine.cases import Case, StackFunction, Target
+from kernelwatch.asv_plugin.definitions import BenchmarkDefinition
+from kernelwatch.engine.cases import Case, CaseKind, StackFunction
 from kernelwatch.errors import UserError
 from kernelwatch.measure import libraries
-from kernelwatch.measure.serving import request
 from kernelwatch.project import user_files
 from kernelwatch.project.releases import Release
 from kernelwatch.results import points
+from kernelwatch.results.runs import Params
 
 _IN_THE_STACK = "kernelwatch.measure.serving.asv_benchmarks"
-_NOT_PRELOADED = (libraries.ANY, "numpy")  # which every worker has
 _DEFAULT_TIMEOUT = 60.0  # asv's
 
 
-def cases_of(
+@dataclass(frozen=True)
+class _CaseSettings:
+    """What holds for all the cases of one command."""
+
+    folder: Path  # of the benchmarks
+    attributes: Mapping[str, Any]
+    timeout: float  # of a plain benchmark that has none of its own
+    spawns: bool
+    users_import_pyg_helpers: bool  # such as torch-sparse; otherwise those are hidden from PyG
+
+
+def selected_cases(
     benchmarks: Any, attributes: Mapping[str, Any] | None = None, launch_method: str | None = None
 ) -> list[Case]:
-    """Regrouped into what one process measures. `attributes` are those of `asv run -a`."""
-    conf, folder = benchmarks._conf, Path(benchmarks.benchmark_dir).absolute()
-    users_name_helpers = user_files.import_pyg_helpers(user_files.sources(Path(conf.repo), folder))
-    attributes = dict(attributes or {})
-    limit = attributes.get("timeout") or conf.default_benchmark_timeout or _DEFAULT_TIMEOUT
-    found: dict[str, Case] = {}
+    """`benchmarks` is asv's `Benchmarks`, and `attributes` are those of `asv run -a`."""
+    settings = _case_settings(benchmarks, attributes or {}, launch_method)
+    cases: dict[str, Case] = {}
     for name, entry in sorted(benchmarks.items()):
-        grid = list(itertools.product(*entry["params"]))
-        target = Target(name, entry["version"], entry["unit"], entry.get("metric", request.PLAIN))
-        chosen = benchmarks.benchmark_selection.get(name)
-        for index in range(len(grid)) if chosen is None or not entry["params"] else chosen:
-            key = points.case_name(
-                points.suite_of(name) if "metric" in entry else name, grid[index]
-            )
-            if key not in found:
-                identity = f"{name}-{index}" if entry["params"] else name
-                make = StackFunction.with_arguments(
-                    f"{_IN_THE_STACK}:case_of", str(folder), identity, attributes
-                )
-                load = StackFunction.with_arguments(
-                    f"{_IN_THE_STACK}:load", str(folder), _module(entry)
-                )
-                case = Case(
-                    key, grid[index], (), make, load, imports_itself=launch_method == "spawn"
-                )
-                found[key] = _described(case, entry, users_name_helpers, float(limit))
-            found[key] = dataclasses.replace(found[key], targets=(*found[key].targets, target))
-    return list(found.values())
-
-
-def _module(entry: Mapping[str, Any]) -> str | None:
-    """Users' benchmarks may lean on each other's imports, so those are loaded together."""
-    return str(entry["name"]).rsplit(".", 2)[0] if entry.get("built_in") else None
-
-
-def _described(case: Case, entry: Mapping[str, Any], sees_helpers: bool, limit: float) -> Case:
-    is_suite, is_built_in = "metric" in entry, bool(entry.get("built_in"))
-    named = dict(zip(entry["param_names"], points.plain(case.params), strict=False))
-    by_value = entry.get("libraries", {}) if is_suite else {}
-    modules = " ".join(by_value.get(value, "") for value in named.values()).split()
-    uses = [*libraries.with_needs(modules), *[libraries.ANY] * (not is_built_in)]
-    slow = [module for module in modules if module not in _NOT_PRELOADED]
-    slow = ["scipy.sparse" if module == "scipy" else module for module in slow]
-    if not slow and is_built_in and any(value.startswith("tunedops") for value in named.values()):
-        slow.append("tunedops")  # beside a library, it would take a second worker for that too
-    if libraries.ANY in uses and sees_helpers:
-        slow.append(libraries.ANY)
-    if entry.get("has_optimizer") and "torch_geometric" not in slow:
-        slow.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
-    suite, rivals = points.suite_of(entry["name"]), entry.get("rivals", ()) if is_suite else ()
-    groups = {value: group for group in entry.get("equivalents", ()) for value in group}
-    shared = (groups.get(value, [value])[0] for key, value in named.items() if key not in rivals)
-    # Rivals are in a ring together, so no process can serve two of them.
-    own = [value for key, value in named.items() if key in rivals]
-    own += [str(groups[value].index(value)) for value in named.values() if value in groups]
-    on_cuda = is_suite and named.get("device") == "cuda"
-    serves_many = on_cuda and libraries.ANY not in uses and not entry.get("forks")
-    timeout = (entry.get("timeout") or limit) + (entry.get("setup_cache_timeout") or 0)
-    return dataclasses.replace(
-        case,
-        libraries=tuple(slow),
-        uses=tuple(uses),
-        needs_cuda=on_cuda,
-        compiles=bool(entry.get("compiles")),
-        is_built_in=is_built_in,
-        is_users_code=not is_built_in,
-        rivalry=(entry.get("family") or suite, *shared) if is_suite else (),
-        session=(suite, *slow, *own) if serves_many else (),
-        timeout=None if is_suite else timeout,
-    )
+        definition = BenchmarkDefinition.from_asv(entry)
+        grid = definition.grid
+        indices = benchmarks.benchmark_selection.get(name)
+        if indices is None or not definition.params:
+            indices = range(len(grid))
+        for index in indices:
+            point = _GridPoint(definition, index, grid[index])
+            case = cases.get(point.case_name) or _case_without_targets(point, settings)
+            cases[case.name] = dataclasses.replace(case, targets=(*case.targets, definition.target))
+    return list(cases.values())
 
 
 def using(cases: list[Case], release: Release | None) -> list[Case]:
-    """At a library's release, only the cases that may use it."""
+    """At a library's release, only the cases that may use that library. Elsewhere, all."""
     if not release or not release.overlay:
         return cases
-    if kept := [case for case in cases if case.may_use(release.module)]:
-        return kept
-    raise UserError(f"None of the selected cases uses {release.overlay.library.label}.")
+    kept = [case for case in cases if case.may_use(release.module)]
+    if not kept:
+        raise UserError(f"None of the selected cases uses {release.overlay.library.label}.")
+    return kept
+
+
+def _case_settings(
+    benchmarks: Any, attributes: Mapping[str, Any], launch_method: str | None
+) -> _CaseSettings:
+    conf = benchmarks._conf
+    folder = Path(benchmarks.benchmark_dir).absolute()
+    timeout = attributes.get("timeout") or conf.default_benchmark_timeout or _DEFAULT_TIMEOUT
+    users_sources = user_files.sources(Path(conf.repo), folder)
+    return _CaseSettings(
+        folder=folder,
+        attributes=dict(attributes),
+        timeout=float(timeout),
+        spawns=launch_method == "spawn",
+        users_import_pyg_helpers=user_files.import_pyg_helpers(users_sources),
+    )
+
+
+@dataclass(frozen=True)
+class _GridPoint:
+    """One benchmark at one combination of its parameters."""
+
+    definition: BenchmarkDefinition
+    index: int
+    params: Params
+
+    @property
+    def case_name(self) -> str:
+        """The same for all the metrics of a suite."""
+        owner = self.definition.name if self.definition.is_plain else self.definition.suite
+        return points.case_name(owner, self.params)
+
+    @property
+    def name_for_asv_runner(self) -> str:
+        if not self.definition.params:
+            return self.definition.name
+        return f"{self.definition.name}-{self.index}"
+
+    @property
+    def values(self) -> dict[str, str]:
+        """By the parameter's name, without the quotes of a repr."""
+        return dict(zip(self.definition.param_names, points.plain(self.params), strict=False))
+
+    @property
+    def modules(self) -> list[str]:
+        """Those that the suite names for these values."""
+        named = []
+        for value in self.values.values():
+            named += self.definition.libraries.get(value, "").split()
+        return named
+
+    def equivalents(self, value: str) -> Sequence[str]:
+        """The values that are this one's rivals, with itself; empty if it has none."""
+        return next((group for group in self.definition.equivalents if value in group), ())
+
+
+def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
+    definition, folder = point.definition, str(settings.folder)
+    uses = list(libraries.with_needs(point.modules))
+    if definition.kind.is_users_code:
+        uses.append(libraries.ANY)
+    preloaded = _preloaded_modules(point, uses, settings)
+    needs_cuda = not definition.is_plain and point.values.get("device") == "cuda"
+    may_share_a_process = needs_cuda and libraries.ANY not in uses and not definition.forks
+    return Case(
+        name=point.case_name,
+        params=point.params,
+        targets=(),
+        make=StackFunction.with_arguments(
+            f"{_IN_THE_STACK}:case_of", folder, point.name_for_asv_runner, settings.attributes
+        ),
+        load=StackFunction.with_arguments(
+            f"{_IN_THE_STACK}:load", folder, _module_to_load(definition)
+        ),
+        kind=definition.kind,
+        preloaded=preloaded,
+        uses=tuple(uses),
+        needs_cuda=needs_cuda,
+        compiles=definition.compiles,
+        rivalry=_rivalry(point),
+        session=_session(point, preloaded) if may_share_a_process else (),
+        imports_itself=settings.spawns,
+        time_limit=_time_limit(definition, settings),
+    )
+
+
+def _module_to_load(definition: BenchmarkDefinition) -> str | None:
+    """None for all of them, since users' benchmarks may lean on each other's imports."""
+    if definition.kind is not CaseKind.BUILT_IN:
+        return None
+    return definition.suite.rpartition(".")[0]
+
+
+def _preloaded_modules(
+    point: _GridPoint, uses: Sequence[str], settings: _CaseSettings
+) -> tuple[str, ...]:
+    """Each different answer costs a worker, so only modules that are slow to import are named."""
+    modules = []
+    for module in point.modules:
+        if module == "scipy":
+            modules.append("scipy.sparse")
+        elif module not in (libraries.ANY, "numpy"):  # every worker has NumPy
+            modules.append(module)
+    is_built_in = point.definition.kind is CaseKind.BUILT_IN
+    names_tunedops = any(value.startswith("tunedops") for value in point.values.values())
+    if is_built_in and names_tunedops and not modules:
+        modules.append("tunedops")  # beside a library, it would take a second worker for that too
+    if libraries.ANY in uses and settings.users_import_pyg_helpers:
+        modules.append(libraries.ANY)
+    if point.definition.has_optimizer and "torch_geometric" not in modules:
+        modules.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
+    return tuple(modules)
+
+
+def _rivalry(point: _GridPoint) -> tuple[str, ...]:
+    """What a case has in common with its rivals."""
+    definition = point.definition
+    if definition.is_plain:
+        return ()
+    common = [definition.family or definition.suite]
+    for name, value in point.values.items():
+        if name not in definition.rivals:
+            group = point.equivalents(value)
+            common.append(group[0] if group else value)
+    return tuple(common)
+
+
+def _session(point: _GridPoint, preloaded: Sequence[str]) -> tuple[str, ...]:
+    """Rivals are in a ring together, so no process can serve two: this has what parts them."""
+    key = [point.definition.suite, *preloaded]
+    for name, value in point.values.items():
+        if name in point.definition.rivals:
+            key.append(value)
+        if group := point.equivalents(value):
+            key.append(str(group.index(value)))
+    return tuple(key)
+
+
+def _time_limit(definition: BenchmarkDefinition, settings: _CaseSettings) -> float | None:
+    """A plain benchmark has asv's limit, and a suite the engine's usual one."""
+    if not definition.is_plain:
+        return None
+    return (definition.timeout or settings.timeout) + definition.setup_cache_timeout

@@ -1,8 +1,10 @@
-"""Mistakes that must be found before a stack is made, since that downloads gigabytes."""
+"""Finds a user's mistakes before a stack is made, since that downloads gigabytes.
+
+asv would meet a bad pattern or a syntax error only when it imports the benchmarks in the stack.
+"""
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import re
@@ -12,6 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelwatch.asv_plugin.definitions import BenchmarkDefinition
 from kernelwatch.errors import UserError
 from kernelwatch.project import user_files
 from kernelwatch.results import points
@@ -37,8 +40,15 @@ with open(sys.argv[2], "w") as listing:
 """
 
 
+def as_list(patterns: Sequence[str] | str | None) -> list[str]:
+    """asv's commands pass those of -b in any of these forms."""
+    if isinstance(patterns, str):
+        return [patterns]
+    return list(patterns or ())
+
+
 def check_patterns(patterns: Sequence[str] | str | None) -> None:
-    for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
+    for pattern in as_list(patterns):
         try:
             re.compile(pattern)
         except re.error as error:
@@ -57,16 +67,28 @@ def check_syntax(folder: Path) -> None:
 
 def check_selection(project: Path, folder: Path, patterns: Sequence[str]) -> None:
     """Silent where the names cannot be known without the stack."""
+    names = _case_names_without_torch(project, folder)
+    if names is None:
+        return
+    for pattern in patterns:
+        if any(re.search(pattern, name) for name in names):
+            return
+    message = f"No benchmark matches {' or '.join(patterns)}."
+    if names:
+        message += f" They are named like {names[0]}."
+    raise UserError(message)
+
+
+def _case_names_without_torch(project: Path, folder: Path) -> list[str] | None:
+    """None if the benchmarks need the real torch to be imported, or to give their parameters."""
     with tempfile.NamedTemporaryFile("r") as listing:
         command = [sys.executable, "-B", "-c", _WITHOUT_TORCH, str(folder.absolute()), listing.name]
         env = {**os.environ, **user_files.environment(project)}
         if subprocess.run(command, env=env, capture_output=True).returncode:
-            return
-        names = [
-            points.case_name(entry["name"], params)
-            for entry in json.load(listing)
-            for params in itertools.product(*entry["params"])
-        ]
-    if not any("Mock" in n or re.search(pattern, n) for n in names for pattern in patterns):
-        example = f" They are named like {names[0]}." if names else ""
-        raise UserError(f"No benchmark matches {' or '.join(patterns)}.{example}")
+            return None
+        definitions = [BenchmarkDefinition.from_asv(entry) for entry in json.load(listing)]
+    names = []
+    for definition in definitions:
+        names += [points.case_name(definition.name, params) for params in definition.grid]
+    has_a_stand_in = any("Mock" in name for name in names)  # as a parameter's repr
+    return None if has_a_stand_in else names

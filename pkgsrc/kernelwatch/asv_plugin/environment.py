@@ -1,4 +1,9 @@
-"""One asv environment, with one constant name, in front of every stack."""
+"""One asv environment, with one constant name, in front of every stack.
+
+asv expects an environment to stay while commits are installed into it. Here each release of torch
+has a virtual environment of its own, its *stack*. If asv saw those, it would draw each as a line of
+one point. So it sees this one, which looks up the stack for whichever point it is asked about.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +44,7 @@ class StackEnvironment(Environment):
         self.prepare: Callable[[str], Runtime] = functools.partial(prepare, self.project)
         if conf.pythons and python not in conf.pythons:  # from `-E virtualenv:3.11`
             commands.announce(
-                f"each release has the Python of its row, whether or not that is {python}"
+                f"ignoring Python {python}: releases.toml says which Python each release runs on"
             )
             python = conf.pythons[0]
         super().__init__(conf, python, requirements, tagged_env_vars)
@@ -55,29 +60,33 @@ class StackEnvironment(Environment):
         """Nor is it made here, since the engine decides which stacks are on the disk at once."""
         self._point = commit_hash
 
-    def runtime_at(self, point: str) -> Runtime:
+    def _runtime_at(self, point: str) -> Runtime:
+        """Its stack is made now, if it is not there or has been removed to make room."""
         if point not in self._prepared or not self._prepared[point].python.exists():
             log.flush()  # end asv's line before ours begin
             self._prepared[point] = self.prepare(point)
         return self._prepared[point]
 
     def side(self, point: str) -> Side:
-        """Of a point or a baseline."""
-        runtime, baseline = self.runtime_at(point), baselines.split(point)
-        commit = {"ASV_COMMIT": (baseline or [point])[-1]}
-        env = {**self.env_vars, **self._global_env_vars, **commit, **runtime.env}
-        row = releases.load(self.project).find(point)
-        library = row.module if row and row.overlay else None
-        return Side(point, runtime.python, env, bool(baseline), library)
+        """`point` is a point's id or a baseline's name."""
+        runtime = self._runtime_at(point)
+        baseline = baselines.split(point)
+        commit = baseline[-1] if baseline else point
+        env = {**self.env_vars, **self._global_env_vars, "ASV_COMMIT": commit, **runtime.env}
+        release = releases.load(self.project).find(point)
+        library = release.module if release and release.overlay else None
+        return Side(point, runtime.python, env, is_baseline=bool(baseline), library=library)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        """For asv's discovery, and for `asv profile`."""
+        """For asv's discovery, and for `asv profile`. `args` are a script and its arguments."""
         assert self._point
         with as_asv_errors():
             side = self.side(self._point)
         env = {**options.pop("env", os.environ), **side.env}
-        start = ["-c", _RUN_QUICKLY] if args[1:2] == ["discover"] else []
-        return util.check_output([str(side.python), *start, *args], env=env, **options)
+        command = [str(side.python)]
+        if args[1:2] == ["discover"]:
+            command += ["-c", _RUN_QUICKLY]
+        return util.check_output([*command, *args], env=env, **options)
 
 
 def class_by_name(stock: Callable[..., Any], name: str) -> Any:

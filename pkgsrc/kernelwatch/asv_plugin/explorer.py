@@ -1,4 +1,8 @@
-"""Adapts the copy of asv's explorer in a published site: offline, release names, no markup."""
+"""Adapts the copy of asv's explorer in a published site.
+
+As asv writes it, the explorer loads its scripts from the internet, shows a release as a hash, and
+takes a benchmark's name for markup. asv has no hook for these, so its files are edited as text.
+"""
 
 from __future__ import annotations
 
@@ -56,24 +60,40 @@ EDITS: dict[str, list[tuple[str, str]]] = {
 
 
 def adapt(site: Path) -> None:
+    _apply_edits(site)
+    shutil.copyfile(_HELPERS, site / "asv_helpers.js")
+    _move_off_the_front_page(site)
+    _write_missing_graphs(site)
+    _use_local_scripts(site)
+
+
+def _apply_edits(site: Path) -> None:
     for name, edits in EDITS.items():
         text = (site / name).read_text(encoding="utf-8")
         for old, new in edits:
             text = text.replace(old, new)
         (site / name).write_text(text, encoding="utf-8")
-    shutil.copyfile(_HELPERS, site / "asv_helpers.js")
-    page = (site / "index.html").rename(site / PAGE)
+
+
+def _move_off_the_front_page(site: Path) -> None:
+    (site / "index.html").rename(site / PAGE)
     feed = site / "regressions.xml"
     feed.write_bytes(feed.read_bytes().replace(b"index.html#", f"{PAGE}#".encode()))
-    _fill_gaps(site)
-    if explorer_scripts.folder().exists():
-        shutil.copytree(explorer_scripts.folder(), site / "vendor", dirs_exist_ok=True)
-        page.write_text(_FROM_A_CDN.sub(r'\1="vendor/\2"', page.read_text("utf-8")), "utf-8")
-    else:
-        log.warning("asv's explorer will need the internet. To end that, run: kernelwatch explorer")
 
 
-def _fill_gaps(site: Path) -> None:
+def _use_local_scripts(site: Path) -> None:
+    if not explorer_scripts.folder().exists():
+        log.warning(
+            f"{PAGE} will load its scripts from the internet. To make it work offline, run"
+            " `kernelwatch explorer` and publish again."
+        )
+        return
+    shutil.copytree(explorer_scripts.folder(), site / "vendor", dirs_exist_ok=True)
+    page = site / PAGE
+    page.write_text(_FROM_A_CDN.sub(r'\1="vendor/\2"', page.read_text("utf-8")), "utf-8")
+
+
+def _write_missing_graphs(site: Path) -> None:
     """The explorer asks for every benchmark's graph on every machine and branch."""
     index = json.loads((site / "index.json").read_bytes())
     for params in [*index["graph_param_list"], {"summary": ""}]:

@@ -1,4 +1,8 @@
-"""A history repository, opened without asv's command line, for `kernelwatch check` and `spread`."""
+"""A project's benchmarks and points, for our own commands, which do not start from asv's.
+
+`kernelwatch check` and `spread` must resolve names, discover cases and make sides exactly as
+`asv run` does. `AsvProject` sets up asv's objects for that, and keeps them out of its callers.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from asv.config import Config
 from asv.repo import NoSuchNameError
 
 from kernelwatch import asv_plugin, suites
-from kernelwatch.asv_plugin.cases import cases_of
+from kernelwatch.asv_plugin.cases import selected_cases
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.repository import Timeline
 from kernelwatch.engine.cases import Case, Side
@@ -35,6 +39,23 @@ def _as_our_errors() -> Iterator[None]:
         raise UserError(str(error)) from None
 
 
+def _asv_conf(project: Path) -> Any:
+    """With absolute paths. Outside a history, the benchmarks are the built-in suites."""
+    if vcs.is_history(project):
+        conf = asv_conf.load(project)
+    else:
+        conf = Config.from_json({"repo": ".", "benchmark_dir": str(suites.FOLDER)})
+    conf.repo = str(project)
+    conf.benchmark_dir = str(project / conf.benchmark_dir)
+    conf.env_dir = str(project / conf.env_dir)
+    return conf
+
+
+def _may_name_a_point(name: str) -> bool:
+    """The only path that can is that of a wheel."""
+    return name.endswith(".whl") or not name.startswith(("/", "./", "../", "~"))
+
+
 class AsvProject:
     """asv's log goes to stderr. `project` may be the folder that stands in for a history."""
 
@@ -49,18 +70,11 @@ class AsvProject:
         logging.basicConfig(level=logging.WARNING, format="%(message)s")
         with _as_our_errors():
             asv_plugin.setup()
-            if vcs.is_history(project):
-                self._conf = asv_conf.load(project)
-            else:
-                self._conf = Config.from_json({"repo": ".", "benchmark_dir": str(suites.FOLDER)})
-            self._conf.repo = str(project)
-            for key in ("benchmark_dir", "env_dir"):
-                setattr(self._conf, key, str(project / getattr(self._conf, key)))
+            self._conf = _asv_conf(project)
             self._repo = Timeline(str(project), "")
         self._repo.adds_rows = True
-        self._environment = StackEnvironment(
-            self._conf, next(iter(self._conf.pythons), "3"), {}, {}
-        )
+        python = self._conf.pythons[0] if self._conf.pythons else "3"
+        self._environment = StackEnvironment(self._conf, python, {}, {})
         self._environment.prepare = functools.partial(
             runtime.prepare, project, holds=holds, compiles=compiles, with_memray=with_memray
         )
@@ -70,8 +84,8 @@ class AsvProject:
         project = self._repo.project
         if not vcs.knows(project, name) and (python := interpreter.named(name)):
             return str(python)
-        with contextlib.suppress(NoSuchNameError), _as_our_errors():
-            if not name.startswith(("/", "./", "../", "~")) or name.endswith(".whl"):
+        if _may_name_a_point(name):
+            with contextlib.suppress(NoSuchNameError), _as_our_errors():
                 return self._repo.get_hash_from_name(name)
         if vcs.is_history(project):
             raise UserError(f"{name} is neither a commit nor a release nor an interpreter here.")
@@ -84,8 +98,13 @@ class AsvProject:
     def setup(self, machine: dict[str, str]) -> dict[str, Any]:
         """As `asv run` would describe it."""
         python = self._environment.python
-        setup = {"params": {**machine, "python": python}, "python": python, "requirements": {}}
-        return {**setup, "env_name": self.environment, "env_vars": {}}
+        return {
+            "params": {**machine, "python": python},
+            "python": python,
+            "requirements": {},
+            "env_name": self.environment,
+            "env_vars": {},
+        }
 
     def date_of(self, point: str) -> int:
         return self._repo.get_date(point)
@@ -102,7 +121,7 @@ class AsvProject:
             found = Benchmarks.discover(
                 self._conf, self._repo, [self._environment], points, regex=patterns
             )
-        return cases_of(found)
+        return selected_cases(found)
 
     def side(self, point: str) -> Side:
         with _as_our_errors():

@@ -1,4 +1,8 @@
-"""Wrapping asv's functions, and showing our errors as asv shows its own."""
+"""How a patch is applied to asv, and how our errors reach asv's user.
+
+asv prints its own `UserError` as one line, and any other exception as a traceback. So whatever a
+patch raises for the user is converted on its way out.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,8 @@ from asv import util
 
 from kernelwatch.errors import UserError
 
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 @contextmanager
 def as_asv_errors() -> Iterator[None]:
@@ -21,12 +27,12 @@ def as_asv_errors() -> Iterator[None]:
     except UserError as error:
         raise util.UserError(str(error)) from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise util.UserError(str(error)) from None
-        raise util.UserError(
-            f"The disk is full ({error}). The stored results are whole. Make room, and repeat the"
-            " command."
-        ) from None
+        if error.errno in _DISK_FULL:
+            raise util.UserError(
+                f"The disk is full ({error}). The stored results are whole. Make room, and repeat"
+                " the command."
+            ) from None
+        raise util.UserError(str(error)) from None
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -42,5 +48,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             return wrapper(original, *arguments, **options)
 
     wrapped.__dict__["kernelwatch_wrappers"] = (*wrappers, wrapper)
-    unbound = isinstance(inspect.getattr_static(owner, name), classmethod | staticmethod)
-    setattr(owner, name, staticmethod(wrapped) if unbound else wrapped)
+    if isinstance(inspect.getattr_static(owner, name), classmethod | staticmethod):
+        setattr(owner, name, staticmethod(wrapped))  # `original` is bound to its class already
+    else:
+        setattr(owner, name, wrapped)

@@ -1,4 +1,9 @@
-"""Measuring what asv has selected, in rings of points, and storing each as a run."""
+"""Has the engine measure the points that asv has chosen, and stores each ring of them as a run.
+
+asv would measure one point after the other. Times are comparable only if they took turns, so
+`running.py` collects all the points first and hands them over here. This module gives the engine
+what it needs to know of the project: the sides, the baseline, the stored runs and a journal.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +11,8 @@ import dataclasses
 import hashlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +23,7 @@ from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.engine import batches, needs, passes
 from kernelwatch.engine.baselines import Baselines
-from kernelwatch.engine.cases import Case, Side
+from kernelwatch.engine.cases import Case, CaseKind, Side
 from kernelwatch.engine.journal import Journal
 from kernelwatch.engine.needs import RoundPlan, Stored
 from kernelwatch.engine.schedule import Schedule
@@ -33,7 +38,9 @@ from kernelwatch.results.points import Params, Point, suite_of
 from kernelwatch.results.runs import Ring, Run
 from kernelwatch.system import commands, files
 
-_FEW_TIMES = 30
+_FEW_TIMES = 30  # if -b has picked no more, they are measured more closely
+
+_Selection = dict[Side, list[Case]]
 
 
 @dataclass(frozen=True)
@@ -53,210 +60,275 @@ class RunOptions:
     is_saved: bool = True
 
 
-@dataclass
+@dataclass(frozen=True)
 class Batch:
     """A ring of points, once it has been measured."""
 
     run: Run
-    trials: list[CaseProgress]
+    cases: list[CaseProgress]
     profiles: dict[tuple[str, str], bytes]  # Python's, by point and benchmark
 
 
-@dataclass
+@dataclass(frozen=True)
+class _PlannedRing:
+    selection: _Selection  # the oldest point first
+    same: dict[str, str]  # commits that are not measured, each with the one that stands for it
+    later_points: int  # that further rings will measure
+
+
+class _CProfileFiles:
+    """For `asv run --profile`, which applies to plain benchmarks."""
+
+    def __init__(self, folder: Path, *, are_wanted: bool) -> None:
+        self._folder = folder
+        self._are_wanted = are_wanted
+        self._paths: dict[tuple[str, str], Path] = {}
+
+    def path_for(self, side: Side, case: Case) -> str | None:
+        if not self._are_wanted or case.kind is not CaseKind.PLAIN_BENCHMARK:
+            return None
+        key = (side.name, case.targets[0].benchmark)
+        return str(self._paths.setdefault(key, self._folder / str(len(self._paths))))
+
+    def contents(self) -> dict[tuple[str, str], bytes]:
+        return {key: path.read_bytes() for key, path in self._paths.items() if path.exists()}
+
+
 class Measurer:
-    conf: Any
-    env: Any
-    setup: dict[str, Any]
-    options: RunOptions
-    runs: list[Run] = field(default_factory=list)  # with those of `--dry-run` and `--skip-save`
-    errors: list[str] = field(default_factory=list)
-    is_interrupted: bool = False
-    _journals: list[Journal] = field(default_factory=list)
-    _unusable: set[str] = field(default_factory=set)
+    """Measures for one command in one of asv's environments."""
 
-    def known(self) -> list[Run]:
-        stored = store.read(Path(self.conf.results_dir), self.setup["params"]["machine"])
-        return [
-            r
-            for r in store.in_order([*stored, *self.runs])
-            if r.environment == self.setup["env_name"]
-        ]
+    def __init__(self, conf: Any, env: Any, setup: dict[str, Any], options: RunOptions) -> None:
+        self._conf = conf
+        self._env = env
+        self._setup = setup
+        self._options = options
+        self._results = Path(conf.results_dir)
+        self._has_stacks = isinstance(env, StackEnvironment)  # not with `-E existing`
+        self._journals: list[Journal] = []
+        self._unusable_baselines: set[str] = set()
+        self.runs: list[Run] = []  # with those of `--dry-run` and `--skip-save`
+        self.errors: list[str] = []  # of points that could not be measured
+        self.is_interrupted = False
 
-    def points(self) -> list[Point]:
-        """With all the evidence for the cases that it has measured, and without the others."""
-        cases = {_case_of(ring) for run in self.runs for ring in run.rings}
-        known = [
-            dataclasses.replace(run, rings=tuple(r for r in run.rings if _case_of(r) in cases))
-            for run in self.known()
-        ]
-        return history.points_of(known, store.definitions(Path(self.conf.results_dir)))
-
-    def measure(self, requests: Sequence[PointToMeasure]) -> Iterator[Batch]:
-        """The newest first. An interruption ends it, once that ring is stored."""
-        by_id = {request.id: request for request in requests}
-        if not isinstance(self.env, StackEnvironment):
-            side = Side("", Path(self.env._executable), {**self.env.env_vars, "ASV": "true"})
-            yield from self._ring({side: requests[0].cases}, by_id, {}, (0, 1))
-            return
-        project, same = self.env.project, self._same_code(requests)
-        rows, ids = releases.load(project), [id for id in by_id if id not in same]
-        pinned = runtime.stack_of(project, rows.pinned.id)
-        done: set[str] = set()
-        for ring in batches.rings_of_points(ids, lambda id: runtime.stack_of(project, id), pinned):
-            selection = {}
-            for id in reversed(ring):
-                try:
-                    selection[self.env.side(id)] = using(by_id[id].cases, rows.find(id))
-                except UserError as error:
-                    self.errors += [str(error)] * (str(error) not in self.errors)
-            share = (len(done), len(ids))
-            done.update(ring)
-            if selection:
-                yield from self._ring(
-                    selection, by_id, {k: v for k, v in same.items() if v in ring}, share
-                )
+    def measure(self, points: Sequence[PointToMeasure]) -> Iterator[Batch]:
+        """The newest point comes first. An interruption ends it, once that ring is stored."""
+        dates = {point.id: point.date for point in points}
+        for ring in self._planned_rings(points):
+            if batch := self._measure_ring(ring, dates):
+                yield batch
             if self.is_interrupted:
                 return
 
     def finish(self) -> None:
+        """The command has ended well, so there is nothing to resume."""
         for journal in self._journals:
             journal.discard()
 
-    def _same_code(self, requests: Sequence[PointToMeasure]) -> dict[str, str]:
-        """Commits that leave the code under test alone, each with the one that stands for it."""
-        project, first = self.env.project, dict[object, str]()
-        rows, same = releases.load(project), {}
-        for request in requests:
-            if not rows.find(request.id) and (tree := vcs.tree_of(project, request.id)):
-                key = (tree, tuple((case, case.targets) for case in request.cases))
-                if first.setdefault(key, request.id) != request.id:
-                    same[request.id] = first[key]
-        return same
+    def points(self) -> list[Point]:
+        """With all the evidence for the cases that it has measured, and without other cases."""
+        measured = {_suite_and_params(ring) for run in self.runs for ring in run.rings}
+        narrowed = []
+        for run in self._known_runs():
+            rings = tuple(ring for ring in run.rings if _suite_and_params(ring) in measured)
+            narrowed.append(dataclasses.replace(run, rings=rings))
+        return history.points_of(narrowed, store.definitions(self._results))
 
-    def _ring(
-        self,
-        selection: dict[Side, list[Case]],
-        requests: dict[str, PointToMeasure],
-        same: dict[str, str],
-        share: tuple[int, int],
-    ) -> Iterator[Batch]:
-        has_gpu, is_ours = bool(hardware.detect().gpu), isinstance(self.env, StackEnvironment)
-        here = {c for cases in selection.values() for c in cases if has_gpu or not c.needs_cuda}
-        times = sum(target.is_time for case in here for target in case.targets)
-        plan, known = self._plan(times), self.known() if is_ours else []
-        title = " to ".join(
-            dict.fromkeys(
-                self.name_of(side.name) for side in (next(iter(selection)), list(selection)[-1])
-            )
+    def short_name(self, point: str) -> str:
+        if not point:
+            return str(self._env.name)
+        release = releases.load(self._env.project).find(point)
+        return release.name if release else point[:8]
+
+    def _known_runs(self) -> list[Run]:
+        """The stored ones and its own, of this machine and environment."""
+        stored = store.read(self._results, self._setup["params"]["machine"])
+        in_order = store.in_order([*stored, *self.runs])
+        return [run for run in in_order if run.environment == self._setup["env_name"]]
+
+    def _planned_rings(self, points: Sequence[PointToMeasure]) -> Iterator[_PlannedRing]:
+        """Each ring's stacks are made when it is asked for."""
+        if not self._has_stacks:
+            side = Side("", Path(self._env._executable), {**self._env.env_vars, "ASV": "true"})
+            yield _PlannedRing({side: points[0].cases}, same={}, later_points=0)
+            return
+        project = self._env.project
+        same = _commits_with_the_same_code(project, points)
+        by_id = {point.id: point for point in points if point.id not in same}
+        pinned = runtime.stack_of(project, releases.load(project).pinned.id)
+        waiting = set(by_id)
+        rings = batches.rings_of_points(
+            list(by_id), lambda id: runtime.stack_of(project, id), kept=pinned
         )
-        with tempfile.TemporaryDirectory() as scratch, passes.opened() as opened:
-            paths: dict[tuple[str, str], Path] = {}
+        for ids in rings:
+            waiting -= set(ids)
+            if selection := self._selection([by_id[id] for id in reversed(ids)]):
+                shown_too = {commit: like for commit, like in same.items() if like in ids}
+                yield _PlannedRing(selection, shown_too, len(waiting))
 
-            def cprofile_file(side: Side, case: Case) -> str | None:
-                if not self.options.profile or not case.timeout:
-                    return None
-                path = paths.setdefault(
-                    (side.name, case.targets[0].benchmark), Path(scratch, str(len(paths)))
-                )
-                return str(path)
-
-            schedule = Schedule(
-                opened,
-                selection,
-                plan,
-                baselines=self._baselines() if is_ours and times and not plan.quick else None,
-                stored=self._stored([side.name for side in selection], known) if is_ours else None,
-                journal=self._journal(selection, known) if is_ours else None,
-                cprofile_file=cprofile_file,
-            )
+    def _selection(self, points: Sequence[PointToMeasure]) -> _Selection:
+        """A point whose stack cannot be made is left out, and its error is kept for the end."""
+        rows = releases.load(self._env.project)
+        selection = {}
+        for point in points:
             try:
-                with progress.run_progress(
-                    title, len(selection), share[1] - share[0] - len(selection)
-                ) as tell:
-                    schedule.run(tell)
-            except KeyboardInterrupt:
-                self.is_interrupted = True
-            profiles = {key: path.read_bytes() for key, path in paths.items() if path.exists()}
-        if rings := tuple(schedule.rings()):
-            ids = [*(side.name for side in selection), *same]
-            dates = {id: requests[id].date for id in ids}
-            self.runs.append(run := Run(runs.RUN, runs.now(), self.setup, dates, rings, same=same))
-            if self.options.is_saved:
-                store.add(run, Path(self.conf.results_dir))
-            yield Batch(run, schedule.trials, profiles)
+                cases = using(point.cases, rows.find(point.id))
+                selection[self._env.side(point.id)] = cases
+            except UserError as error:
+                if str(error) not in self.errors:
+                    self.errors.append(str(error))
+        return selection
 
-    def name_of(self, id: str) -> str:
-        row = releases.load(self.env.project).find(id) if id else None
-        return row.name if row else id[:8] or self.env.name
+    def _measure_ring(self, ring: _PlannedRing, dates: Mapping[str, int]) -> Batch | None:
+        with tempfile.TemporaryDirectory() as scratch, passes.opened() as opened:
+            profiles = _CProfileFiles(Path(scratch), are_wanted=self._options.profile)
+            schedule = self._schedule(opened, ring.selection, profiles)
+            self._run_with_progress_bar(schedule, ring)
+            profile_contents = profiles.contents()
+        measured = tuple(schedule.rings())
+        if not measured:
+            return None
+        ids = [*(side.name for side in ring.selection), *ring.same]
+        own_dates = {id: dates[id] for id in ids}
+        run = Run(runs.RUN, runs.now(), self._setup, own_dates, measured, same=ring.same)
+        self.runs.append(run)
+        if self._options.is_saved:
+            store.add(run, self._results)
+        return Batch(run, schedule.trials, profile_contents)
+
+    def _run_with_progress_bar(self, schedule: Schedule, ring: _PlannedRing) -> None:
+        names = [self.short_name(side.name) for side in ring.selection]
+        title = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
+        try:
+            with progress.run_progress(title, len(names), ring.later_points) as tell:
+                schedule.run(tell)
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+
+    def _schedule(
+        self, opened: passes.Passes, selection: _Selection, profiles: _CProfileFiles
+    ) -> Schedule:
+        times = _count_times(selection)
+        plan = self._plan(times)
+        if not self._has_stacks:
+            return Schedule(opened, selection, plan, cprofile_file=profiles.path_for)
+        known = self._known_runs()
+        return Schedule(
+            opened,
+            selection,
+            plan,
+            baselines=self._baselines() if times and not plan.quick else None,
+            stored=self._stored([side.name for side in selection], known),
+            journal=self._journal(selection, known),
+            cprofile_file=profiles.path_for,
+        )
 
     def _plan(self, times: int) -> RoundPlan:
-        are_few = times <= _FEW_TIMES and getattr(self.env, "cases_were_chosen", False)
+        if not self._has_stacks:
+            return RoundPlan(quick=True)  # there is no other side to take turns with
+        are_few = self._env.cases_were_chosen and times <= _FEW_TIMES
         plan = needs.CHOSEN if are_few else RoundPlan()
-        fewest, most = (count, count) if (count := settings.pairs()) else (plan.fewest, plan.most)
-        factor, quick = (
-            self.options.rounds,
-            self.options.quick or not isinstance(self.env, StackEnvironment),
+        if fixed := settings.pairs():
+            plan = dataclasses.replace(plan, fewest=fixed, most=fixed)
+        factor = self._options.rounds
+        return dataclasses.replace(
+            plan, fewest=factor * plan.fewest, most=factor * plan.most, quick=self._options.quick
         )
-        return dataclasses.replace(plan, fewest=factor * fewest, most=factor * most, quick=quick)
 
     def _baselines(self) -> Baselines:
-        project, configured = self.env.project, baselines.configured(self.env.project)
+        project = self._env.project
+        configured = baselines.configured(project)
         if not self.runs:
             commands.announce(
-                f"each time takes turns with the same case at the baseline, {configured}"
+                f"the baseline, {configured}, is timed as well, so that these times can be compared"
+                " with those of other days"
             )
         return Baselines(
-            self.env.side(configured),
-            self._baseline,
+            self._env.side(configured),
+            self._earlier_baseline,
             lambda side: baselines.at_point(project, side.name),
         )
 
-    def _baseline(self, name: str) -> Side | None:
-        """An earlier baseline's stack may be gone, and its row too."""
+    def _earlier_baseline(self, name: str) -> Side | None:
+        """Its stack may be gone, and its row too."""
+        if name in self._unusable_baselines:
+            return None
         try:
-            return None if name in self._unusable else self.env.side(name)
+            side: Side = self._env.side(name)
         except UserError as error:
             commands.announce(f"the earlier baseline {name} cannot be measured: {error}")
-            self._unusable.add(name)
+            self._unusable_baselines.add(name)
             return None
+        return side
 
-    def _stored(self, new: list[str], known: list[Run]) -> Stored:
+    def _stored(self, new: list[str], known: Sequence[Run]) -> Stored:
         rings = defaultdict(list)
-        for ring in (ring for run in known for ring in run.rings):
-            rings[ring.benchmark, ring.version, ring.params].append(ring)
-        if manifest.load(self.env.project):
-            return Stored([new], rings)
-        repo, ids = get_repo(self.conf), {*new, *(id for run in known for id in run.dates)}
-        axes = (repo.get_branch_commits(axis) for axis in ("HEAD", *repo.releases.axes))
-        order = [[id for id in reversed(axis) if id in ids] for axis in axes]
-        elsewhere = [id for id in new if not any(id in axis for axis in order)]  # on another branch
-        return Stored([*order, *([new] if elsewhere else [])], rings)
+        for run in known:
+            for ring in run.rings:
+                rings[ring.benchmark, ring.version, ring.params].append(ring)
+        return Stored(self._axes(new, known), rings)
 
-    def _journal(self, selection: dict[Side, list[Case]], known: list[Run]) -> Journal | None:
-        if self.options.profile or not self.options.is_saved:
+    def _axes(self, new: list[str], known: Sequence[Run]) -> list[list[str]]:
+        """The new points and the stored ones on each axis, the oldest first."""
+        if manifest.load(self._env.project):
+            return [new]  # a pack has no history
+        repo = get_repo(self._conf)
+        measured = set(new).union(*(run.dates for run in known))
+        axes = []
+        for branch in ("HEAD", *repo.releases.axes):
+            axes.append([id for id in reversed(repo.get_branch_commits(branch)) if id in measured])
+        if not set().union(*axes).issuperset(new):  # some are on another branch
+            axes.append(new)
+        return axes
+
+    def _journal(self, selection: _Selection, known: Sequence[Run]) -> Journal | None:
+        if self._options.profile or not self._options.is_saved:
             return None
-        project = self.env.project
+        name = self._conditions_digest(selection, known)
+        journal = Journal(self._env.project / ".asv/journals" / f"{name}.jsonl")
+        self._journals.append(journal)
+        return journal
+
+    def _conditions_digest(self, selection: _Selection, known: Sequence[Run]) -> str:
+        """A run is resumed only if nothing that a measurement depends on has changed."""
         code = files.digest(
-            Path(self.conf.benchmark_dir),
-            project / user_files.BACKENDS,
+            Path(self._conf.benchmark_dir),
+            self._env.project / user_files.BACKENDS,
             runtime.package_dir("kernelwatch"),
         )
-        sides = [
-            (
-                s.name,
-                s.python,
-                {k: v for k, v in s.env.items() if k != "PATH"},
-                [c.make for c in cases],
-            )
-            for s, cases in selection.items()
-        ]
-        conditions = (code, self.options, sides, machines.describe(), settings.conditions())
+        sides = []
+        for side, cases in selection.items():
+            variables = {name: value for name, value in side.env.items() if name != "PATH"}
+            sides.append((side.name, side.python, variables, [case.make for case in cases]))
         # A journal from before an `asv rm` would bring the removed rounds back.
         removals = [run.finished for run in known if run.removed]
-        name = hashlib.sha256(repr((conditions, removals)).encode()).hexdigest()[:16]
-        self._journals.append(Journal(project / ".asv/journals" / f"{name}.jsonl"))
-        return self._journals[-1]
+        facts = (code, self._options, sides, machines.describe(), settings.conditions(), removals)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _case_of(ring: Ring) -> tuple[str, Params]:
+def _commits_with_the_same_code(project: Path, points: Sequence[PointToMeasure]) -> dict[str, str]:
+    """Commits that leave the code under test alone, each with the one that is measured for it."""
+    rows = releases.load(project)
+    measured: dict[object, str] = {}
+    same = {}
+    for point in points:
+        if rows.find(point.id) or not (tree := vcs.tree_of(project, point.id)):
+            continue
+        work = (tree, tuple((case, case.targets) for case in point.cases))
+        if work in measured:
+            same[point.id] = measured[work]
+        else:
+            measured[work] = point.id
+    return same
+
+
+def _count_times(selection: _Selection) -> int:
+    """Those that this machine can measure."""
+    has_gpu = bool(hardware.detect().gpu)
+    here = {case for cases in selection.values() for case in cases}
+    if not has_gpu:
+        here = {case for case in here if not case.needs_cuda}
+    return sum(target.is_time for case in here for target in case.targets)
+
+
+def _suite_and_params(ring: Ring) -> tuple[str, Params]:
     return suite_of(ring.benchmark), ring.params

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelwatch.asv_plugin import (
+    asv_results,
     comparing,
     environment,
     publisher,
@@ -73,11 +74,11 @@ PATCHES = [
         selection.save_definitions,
         "write benchmarks.json atomically",
     ),
-    Patch("asv.commands.run:run_benchmarks", running.ask, "take down what is to be measured"),
+    Patch("asv.commands.run:run_benchmarks", running.take_down, "take down what is to be measured"),
     Patch("asv.commands.find:run_benchmarks", running.measure_now, "measure with the engine"),
     Patch(
         "asv.results:Results.load_data",
-        running.note_results_folder,
+        asv_results.note_results_folder,
         "learn whether a run is to be saved, and where",
     ),
     Patch(
@@ -85,13 +86,31 @@ PATCHES = [
         publisher.publish,
         "add our pages; an OutputPublisher runs before asv has written its index",
     ),
+    Patch(
+        "asv.graph:GraphSet.detect_steps",
+        publisher.detect_steps,
+        "the explorer is to show the judge's steps",
+    ),
+    Patch(
+        "asv.plugins.regressions:Regressions._process_regression",
+        publisher.list_regressions,
+        "the explorer is to list the judge's regressions",
+    ),
+    *(
+        Patch(
+            f"{module}:iter_results",
+            publisher.results_read_once,
+            "publishing would read every file three times",
+        )
+        for module in ("asv.commands.publish", "asv.plugins.regressions")
+    ),
     Patch("asv.results:Results.save", storage.save, "store a removal, and write no file"),
     Patch("asv.results:Results.rm", storage.remove, "`asv rm` must outlast the next export"),
     Patch("asv.commands.find:Find.run", comparing.find, "end with the judge's verdict"),
     *(
         Patch(
             f"asv.commands.{command}.run",
-            storage.before_measuring,
+            storage.around_measuring,
             "one measurement on a machine at a time, of any release, and saved on a signal",
         )
         for command in _MEASURING
@@ -104,12 +123,7 @@ PATCHES = [
 ]
 
 INTERNALS = [
-    Internal(
-        "asv.graph:GraphSet", "detect_steps", "replaced by the judge's steps while publishing"
-    ),
-    Internal("asv.graph:Graph", "_steps", "where those go"),
-    Internal("asv.plugins.regressions:Regressions", "_process_regression", "likewise replaced"),
-    Internal("asv.results:Results", "load", "cached while publishing"),
+    Internal("asv.graph:Graph", "_steps", "where the judge's steps go"),
     Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
     Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),
     Internal("asv.results:Results", "_python", "stored with a run"),
@@ -132,11 +146,11 @@ INTERNALS = [
 
 def apply() -> None:
     for patch in PATCHES:
-        owner, name = split(patch.target)
+        owner, name = owner_and_name(patch.target)
         wrap(owner, name, patch.wrapper)
 
 
-def split(target: str) -> tuple[Any, str]:
+def owner_and_name(target: str) -> tuple[Any, str]:
     """The module or class that holds a target, and the target's name in it."""
     module, _, path = target.partition(":")
     holder, _, name = path.rpartition(".")

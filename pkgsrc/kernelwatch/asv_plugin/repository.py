@@ -1,9 +1,17 @@
-"""One repository, with git's commits as a branch and another for each axis of `releases.toml`."""
+"""Shows asv the releases of torch and of its libraries as if they were commits.
+
+asv can only draw a history along a repository's branches. `Timeline` is a repository with git's
+commits as one branch, and a further branch for each axis of `releases.toml`, whose rows have
+made-up hashes. So `asv run torch-2.12.0..torch-2.13.0` works like any other range.
+"""
 
 from __future__ import annotations
 
 import calendar
+import contextlib
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +26,28 @@ from kernelwatch.project.releases import Release
 from kernelwatch.results.axes import MAIN, RELEASES
 
 
+@dataclass(frozen=True)
+class _RangeEnds:
+    first: str  # either may be empty, for that end of the axis
+    last: str
+    includes_first: bool
+
+
+def _range_ends(spec: str) -> _RangeEnds:
+    """Of `^A B`, `A..B`, `A^!` or `A`."""
+    if exclusive := re.fullmatch(r"\^(\S+) (\S+)", spec):
+        return _RangeEnds(exclusive[1], exclusive[2], includes_first=False)
+    names = re.split(r"\.{2,3}(?!/)", spec.removesuffix("^!"))  # a wheel's path may hold `../`
+    return _RangeEnds(names[0], names[-1], includes_first=True)
+
+
+def _split_ancestry(name: str) -> tuple[str, int]:
+    """`A~2^` is three before A."""
+    base = re.sub(r"(\^|~\d*)+$", "", name)
+    counts = re.findall(r"[\^~](\d*)", name[len(base) :])
+    return base, sum(int(count or 1) for count in counts)
+
+
 class Timeline(Repo):
     """The commit axis is whatever is checked out. It is shown as `main` under any branch name."""
 
@@ -29,17 +59,18 @@ class Timeline(Repo):
         with as_asv_errors():
             self.releases = releases.load(self.project)
             vcs.require_revisions(self.project, of_hashes=self.adds_rows)
-        if packed := manifest.load(self.project):
-            self._commits: Any = PackedCommits(packed)
-        elif not vcs.is_history(self.project):
-            self._commits = PackedCommits(manifest.Manifest([], [], ""))
-        elif Git.is_local_repo(url):
-            self._commits = Git(url, mirror_path)
-        else:
-            raise util.UserError(
-                f"{self.project} is not a git clone. For a machine without the history,"
-                " use `kernelwatch pack`."
-            )
+        self._commits = _open_commits(url, mirror_path)
+
+    @classmethod
+    @contextlib.contextmanager
+    def adding_rows(cls) -> Iterator[None]:
+        """For all instances, since asv's commands make their own."""
+        earlier = cls.adds_rows
+        cls.adds_rows = True
+        try:
+            yield
+        finally:
+            cls.adds_rows = earlier
 
     @classmethod
     def url_match(cls, url: str) -> bool:
@@ -50,20 +81,24 @@ class Timeline(Repo):
 
     def _row(self, name: str) -> Release | None:
         """The row that `2.13.0^`, `releases~2` or the like means; None for git's names."""
-        base = re.sub(r"(\^|~\d*)+$", "", name)
+        base, steps_back = _split_ancestry(name)
         with as_asv_errors():
-            row = self._axis(base)[-1] if self._axis(base) else self._named(base)
+            whole_axis = self._axis(base)
+            row = whole_axis[-1] if whole_axis else self._named(base)
         if row is None:
             return None
         axis = self.releases.axes[row.axis]
-        back = sum(int(count or 1) for count in re.findall(r"[\^~](\d*)", name[len(base) :]))
-        if back > axis.index(row):
+        place = axis.index(row) - steps_back
+        if place < 0:
             raise util.UserError(f"{name} lies before the first row of {releases.FILE_NAME}.")
-        return axis[axis.index(row) - back]
+        return axis[place]
 
     def _axis(self, name: str) -> list[Release]:
+        """Empty if that is no axis. A branch of the user's goes before a library's axis."""
         rows = self.releases.axes.get(name, [])
-        return [] if rows and name != RELEASES and vcs.knows(self.project, name) else rows
+        if rows and name != RELEASES and vcs.knows(self.project, name):
+            return []
+        return rows
 
     def _named(self, name: str) -> Release | None:
         found = release_names.read(self.project, self.releases, name)
@@ -96,8 +131,9 @@ class Timeline(Repo):
         return row.name if row else self._commits.get_name_from_hash(commit)
 
     def get_date(self, hash: str) -> int:
-        row = self.releases.find(hash)
-        return calendar.timegm(row.date.timetuple()) * 1000 if row else self._commits.get_date(hash)
+        if row := self.releases.find(hash):
+            return calendar.timegm(row.date.timetuple()) * 1000
+        return int(self._commits.get_date(hash))
 
     def get_date_from_name(self, name: str) -> int:
         return self.get_date(self.get_hash_from_name(name))
@@ -106,42 +142,46 @@ class Timeline(Repo):
         return f"^{commit_a} {commit_b}"
 
     def get_new_range_spec(self, latest_result: str, branch: str | None = None) -> str:
+        """For `asv run NEW`: all of a branch, unless the latest result is on it."""
         head = branch if branch and branch in self.releases.axes else "HEAD"
         row = self.releases.find(latest_result)
-        same_axis = (row.axis if row else "HEAD") == head
-        return self.get_range_spec(latest_result, head) if same_axis else head
+        axis_of_latest = row.axis if row else "HEAD"
+        return self.get_range_spec(latest_result, head) if axis_of_latest == head else head
 
     def get_hashes_from_range(self, range: str) -> list[str]:
         """Newest first. Among releases, `A..B` includes both, and a name alone means that one."""
         spec = range.strip()
-        if whole := self._axis(spec):
-            return [row.id for row in reversed(whole)]
-        if exclusive := re.fullmatch(r"\^(\S+) (\S+)", spec):
-            ends = list(exclusive.groups())
-        else:  # the path of a wheel may hold `../`
-            ends = re.split(r"\.{2,3}(?!/)", spec.removesuffix("^!"))
-        named = [self._row(end) for end in ends if end]
-        rows = list(filter(None, named))
+        rows = self._axis(spec) or self._rows_in_range(spec)
+        if rows is not None:
+            return [row.id for row in reversed(rows)]
+        try:
+            return list(self._commits.get_hashes_from_range(spec))
+        except (util.ProcessError, NoSuchNameError):
+            raise util.UserError(f"{spec} is no range of commits or releases.") from None
+
+    def _rows_in_range(self, spec: str) -> list[Release] | None:
+        """The oldest first. None if the range is one of git's."""
+        ends = _range_ends(spec)
+        names = [name for name in dict.fromkeys([ends.first, ends.last]) if name]
+        rows = [row for name in names if (row := self._row(name))]
         if not rows:
-            try:
-                return list(self._commits.get_hashes_from_range(spec))
-            except (util.ProcessError, NoSuchNameError):
-                raise util.UserError(f"{spec} is no range of commits or releases.") from None
-        if len(rows) < len(named):
-            raise util.UserError(f"{spec} mixes a release with a commit; a range is on one axis.")
+            return None
+        if len(rows) < len(names):
+            raise util.UserError(f"{spec} mixes a release with a commit. Give two of one kind.")
         if rows[0].axis != rows[-1].axis:
-            raise util.UserError(f"{spec} mixes two packages; a range is on one axis.")
+            raise util.UserError(f"{spec} mixes two packages. Give two releases of one.")
         axis = self.releases.axes[rows[0].axis]
-        first = axis.index(rows[0]) + bool(exclusive) if ends[0] else 0
-        last = axis.index(rows[-1]) if ends[-1] else len(axis)
-        return [row.id for row in reversed(axis[first : last + 1])]
+        start = axis.index(rows[0]) if ends.first else 0
+        if not ends.includes_first:
+            start += 1
+        end = axis.index(rows[-1]) + 1 if ends.last else len(axis)
+        return axis[start:end]
 
     def get_tags(self) -> dict[str, str]:
         # asv draws a tagged commit that is on no branch on every branch, the releases included.
         on_main = set(self.get_branch_commits("HEAD"))
-        tags = {
-            tag: commit for tag, commit in self._commits.get_tags().items() if commit in on_main
-        }
+        in_git = self._commits.get_tags()
+        tags = {tag: commit for tag, commit in in_git.items() if commit in on_main}
         return tags | {row.name: row.id for row in self._all_rows()}
 
     def get_revisions(self, commits: set[str]) -> dict[str, int]:
@@ -151,6 +191,20 @@ class Timeline(Repo):
 
     def _all_rows(self) -> list[Release]:
         return [*self.releases.rows, *self.releases.libraries]
+
+
+def _open_commits(url: str, mirror_path: str) -> Any:
+    """asv's `Git`, or what stands in for it."""
+    project = Path(url).absolute()
+    if packed := manifest.load(project):
+        return PackedCommits(packed)
+    if not vcs.is_history(project):
+        return PackedCommits(manifest.Manifest([], [], ""))
+    if Git.is_local_repo(url):
+        return Git(url, mirror_path)
+    raise util.UserError(
+        f"{project} is not a git clone. For a machine without the history, use `kernelwatch pack`."
+    )
 
 
 class PackedCommits:

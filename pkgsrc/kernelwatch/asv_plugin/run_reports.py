@@ -1,4 +1,8 @@
-"""What `asv run` prints: about a screen, whatever it has measured."""
+"""What `asv run` prints at its end: about a screen, whatever it has measured.
+
+asv would print a table for each benchmark at each point, which is thousands of lines for a preset.
+This gives a line for each point, tells each cause of failure once, and names the next command.
+"""
 
 from __future__ import annotations
 
@@ -23,64 +27,84 @@ class MeasuredPoint:
     """One point, by one command."""
 
     name: str
-    cells: dict[tuple[str, Params], Cell]
+    cells: dict[tuple[str, Params], Cell]  # by benchmark and parameters
     units: dict[str, str]  # by benchmark
     outputs: dict[str, str]  # what each case has printed
     same_as: str | None  # the commit that was measured in its place
 
+    @property
+    def tried_cells(self) -> dict[tuple[str, Params], Cell]:
+        return {key: cell for key, cell in self.cells.items() if not cell.reading.outcome.skipped}
+
+
+def is_verbose() -> bool:
+    return logging.getLogger().level < logging.INFO
+
 
 def print_run(points: Sequence[MeasuredPoint], *, show_output: bool) -> None:
-    own = [one for one in points if not one.same_as]
-    count = sum(not cell.reading.outcome.skipped for one in own for cell in one.cells.values())
-    is_listed = count <= _MOST_RESULTS or logging.getLogger().level < logging.INFO
-    told: set[str] = set()
-    printed: set[tuple[str, str]] = set()
-    for one in points:
-        if one.same_as:
-            terminal.print_lines(
-                [f"{one.name}: has the code of {one.same_as}, and shares its results."]
-            )
+    results = sum(len(point.tried_cells) for point in points if not point.same_as)
+    lists_results = results <= _MOST_RESULTS or is_verbose()
+    # A warning or a failure that every release has is shown once.
+    shown_outputs: set[tuple[str, str]] = set()
+    shown_causes: set[str] = set()
+    for point in points:
+        if point.same_as:
+            line = f"{point.name}: has the code of {point.same_as}, and shares its results."
+            terminal.print_lines([line])
             continue
-        for case, text in one.outputs.items() if show_output else ():
-            if (case, text) not in printed:  # a warning that every release gives is shown once
-                terminal.print_lines([f"{case} printed:", *redacted(text).splitlines()])
-        printed.update(one.outputs.items())
-        first, *causes = summaries.run_summary(
-            one.name, [(*case, cell) for case, cell in one.cells.items()]
-        )
-        # A cause that every release has is told once.
-        news = [cause for cause in causes if cause not in told]
-        told.update(causes)
-        terminal.print_lines([first, *(_results(one) if is_listed else ()), *news])
-    if not is_listed:
-        print("`asv show POINT` lists the numbers.")
+        if show_output:
+            terminal.print_lines(_output_lines(point, shown_outputs))
+            shown_outputs.update(point.outputs.items())
+        cells = [(benchmark, params, cell) for (benchmark, params), cell in point.cells.items()]
+        headline, *causes = summaries.run_summary(point.name, cells)
+        terminal.print_lines([headline])
+        if lists_results:
+            terminal.print_lines(_result_lines(point))
+        terminal.print_lines([cause for cause in causes if cause not in shown_causes])
+        shown_causes.update(causes)
+    if not lists_results:
+        print("To list the numbers, run `asv show` with a commit or a release.")
 
 
-def _results(point: MeasuredPoint) -> Iterator[str]:
-    """A gap's reason is told once, after them."""
-    rows = [(case_label(*case), point.units[case[0]], cell) for case, cell in point.cells.items()]
-    rows = [row for row in rows if not row[2].reading.outcome.skipped]
-    width = max((len(label) for label, _, _ in rows), default=0)
-    for label, unit, cell in rows:
-        yield f"  {label:{width}}  {shown(cell, unit):9} {'; '.join(how_taken(cell))}".rstrip()
+def _output_lines(point: MeasuredPoint, already_shown: set[tuple[str, str]]) -> Iterator[str]:
+    for case, text in point.outputs.items():
+        if (case, text) not in already_shown:
+            yield f"{case} printed:"
+            yield from redacted(text).splitlines()
+
+
+def _result_lines(point: MeasuredPoint) -> Iterator[str]:
+    cells = point.tried_cells
+    width = max((len(case_label(benchmark, params)) for benchmark, params in cells), default=0)
+    for (benchmark, params), cell in cells.items():
+        label = case_label(benchmark, params)
+        value = shown(cell, point.units[benchmark])
+        yield f"  {label:{width}}  {value:9} {'; '.join(how_taken(cell))}".rstrip()
 
 
 def print_next_commands(conf: Any, measured: list[str]) -> None:
+    """`measured` has the points' names, the newest first. A pack gives advice of its own."""
     project = Path(conf.repo).absolute()
     if conf.dvcs == "none" or manifest.load(project) or not vcs.git_object(project, "HEAD"):
         return
     rows = releases.load(project)
-    newest, name = rows.find(measured[0]), measured[0]
-    axis = axes.axis_name(newest)
-    if same_axis := [other for other in measured[1:] if axes.axis_name(rows.find(other)) == axis]:
-        print(f"Next: asv compare {same_axis[-1]} {name}, or asv publish for the site.")
+    newest, *older = measured
+    release = rows.find(newest)
+    axis = axes.axis_name(release)
+    same_axis = [name for name in older if axes.axis_name(rows.find(name)) == axis]
+    if same_axis:
+        print(f"Next: asv compare {same_axis[-1]} {newest}, or asv publish for the site.")
         return
-    if newest:
-        at = rows.axes[axis].index(newest)
-        earlier = spec = rows.axes[axis][at - 1].name if at else ""
-    else:
-        earlier = (vcs.git_object(project, f"{name}^") or "")[:8]
-        spec = f"'{earlier}^!'"
     print("Next: asv publish, for the site.")
-    if earlier:
-        print(f"To compare it with the one before: asv run {spec} && asv compare {earlier} {name}")
+    if release:
+        place = rows.axes[axis].index(release)
+        if place > 0:
+            earlier = rows.axes[axis][place - 1].name
+            _print_how_to_compare(earlier, newest, range_spec=earlier)
+    elif parent := vcs.git_object(project, f"{newest}^"):
+        _print_how_to_compare(parent[:8], newest, range_spec=f"'{parent[:8]}^!'")
+
+
+def _print_how_to_compare(earlier: str, newest: str, range_spec: str) -> None:
+    commands = f"asv run {range_spec} && asv compare {earlier} {newest}"
+    print(f"To compare it with the one before: {commands}")

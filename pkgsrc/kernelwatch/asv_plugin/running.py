@@ -1,42 +1,61 @@
-"""`asv run`, `continuous` and `find`: asv chooses, and the engine measures."""
+"""`asv run`, `continuous` and `find`: asv chooses what to measure, and the engine measures it.
+
+asv's own loop is left to resolve the range, discover the benchmarks and skip what exists. Where it
+would then run a point's benchmarks, `take_down` only notes the request. Once that loop has ended,
+`run` measures all the points together, so that they can take turns.
+"""
 
 from __future__ import annotations
 
-import datetime
-import inspect
-import itertools
-import json
 import logging
-import math
-import tempfile
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from asv import runner, util
 from asv.commands.run import Run
 from asv.console import log
 from asv.repo import get_repo
 
 from kernelwatch.analysis import history
-from kernelwatch.asv_plugin import exporting, run_reports
-from kernelwatch.asv_plugin.cases import cases_of
+from kernelwatch.asv_plugin import asv_results, run_reports
+from kernelwatch.asv_plugin.cases import selected_cases
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.measuring import Batch, Measurer, PointToMeasure, RunOptions
 from kernelwatch.asv_plugin.run_reports import MeasuredPoint
 from kernelwatch.errors import UserError
-from kernelwatch.measure.record import Outcome
-from kernelwatch.results.points import Cell, Params
+from kernelwatch.results.points import Cell, Params, Point
+
+# The exit statuses of asv's `run`.
+_NOTHING_SELECTED = 1
+_BENCHMARKS_FAILED = 2
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _RunnerCall:
+    """A call of asv's `run_benchmarks`, for one point in one environment."""
+
     benchmarks: Any
     env: Any
     results: Any
-    options: dict[str, Any]
+    quick: bool
+    profile: bool
+    keeps_samples: bool
+    attributes: Mapping[str, Any] | None
+    launch_method: str | None
+
+    @property
+    def environment(self) -> str:
+        return self.results.env_name or ""
+
+    @property
+    def point(self) -> str:
+        return self.results.commit_hash or ""
+
+    def point_to_measure(self) -> PointToMeasure:
+        cases = selected_cases(self.benchmarks, self.attributes, self.launch_method)
+        return PointToMeasure(self.point, self.results.date or 0, cases)
 
 
 @dataclass
@@ -44,16 +63,18 @@ class AsvCommand:
     """What the running command has been asked for, and has measured."""
 
     conf: Any = None
-    asked: list[_Asked] = field(default_factory=list)
+    calls: list[_RunnerCall] = field(default_factory=list)
     measurers: dict[str, Measurer] = field(default_factory=dict)  # by environment
     measured: dict[tuple[str, str], MeasuredPoint] = field(default_factory=dict)  # and by point
 
 
+# asv's loop lies between our patches and passes nothing of ours on, so they share this.
 current = AsvCommand()
 
 
 def begin(conf: Any) -> None:
-    vars(current).update(vars(AsvCommand(conf)))
+    global current
+    current = AsvCommand(conf)
 
 
 def finish() -> None:
@@ -63,52 +84,74 @@ def finish() -> None:
 
 def run(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **options: Any) -> Any:
     if range_spec == "TAGS":  # asv would store the results under the tags' names
-        range_spec = list(get_repo(conf).get_tags().values())[::-1]
+        range_spec = list(reversed(get_repo(conf).get_tags().values()))
     attributes = dict(options.get("attribute") or {})
-    rounds, durations = int(attributes.pop("rounds", 1)), options.pop("durations", 0)
+    rounds = int(attributes.pop("rounds", 1))
+    durations = options.pop("durations", 0)
     # Stacks are made one at a time, and nothing else is built.
     options |= {"attribute": attributes, "parallel": 1, "interleave_rounds": False}
-    with _without_asvs_steps():
+    with _without_asvs_progress():
         status = stock(conf, range_spec=range_spec, **options)
-    if status == 1:
+    if status == _NOTHING_SELECTED:
         return status
-    if not current.asked and options.get("bench") != ["just-discover"]:
+    if not current.calls and options.get("bench") != ["just-discover"]:
         print("Nothing was left to measure.")
     try:
-        _measure(current.asked, rounds)
+        _measure(current.calls, rounds)
     finally:
         log.flush()
-        run_reports.print_run(
-            list(current.measured.values()), show_output=bool(options.get("show_stderr"))
-        )
+        measured = list(current.measured.values())
+        run_reports.print_run(measured, show_output=bool(options.get("show_stderr")))
     if durations:
-        spent = {name: d for one in current.asked for name, d in one.results.duration.items()}
-        print(Run.format_durations(spent, durations))
-    # `continuous` goes on by itself, and a pack says what to do with its bundle.
-    if current.measured and not (options.get("dry_run") or "_returns" in options):
-        run_reports.print_next_commands(conf, [one.name for one in current.measured.values()])
-    return 2 if any(any(one.results.errcode.values()) for one in current.asked) else 0
+        _print_durations(durations)
+    # `continuous`, which passes `_returns`, goes on by itself.
+    if measured and not options.get("dry_run") and "_returns" not in options:
+        run_reports.print_next_commands(conf, [point.name for point in measured])
+    has_failed = any(any(call.results.errcode.values()) for call in current.calls)
+    return _BENCHMARKS_FAILED if has_failed else 0
 
 
 @contextmanager
-def _without_asvs_steps() -> Iterator[None]:
-    """They would count through all the points before anything has been measured."""
+def _without_asvs_progress() -> Iterator[None]:
+    """It would count through all the points before anything has been measured."""
     logger = logging.getLogger()
     level = logger.level
-    logger.setLevel(level if level < logging.INFO else logging.WARNING)
+    if not run_reports.is_verbose():
+        logger.setLevel(logging.WARNING)
     try:
         yield
     finally:
         logger.setLevel(level)
 
 
-def ask(stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
+def _print_durations(count: int) -> None:
+    seconds: dict[str, float] = {}
+    for call in current.calls:
+        seconds.update(call.results.duration)
+    print(Run.format_durations(seconds, count))
+
+
+def take_down(
+    stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any, **options: Any
+) -> Any:
+    """In place of asv's `run_benchmarks`. The results that it returns are filled in later."""
     if results.commit_hash is not None and not isinstance(env, StackEnvironment):
         raise UserError(
-            "Results are stored only from the kernelwatch environment, which checks their label."
-            " To measure an interpreter of your own, set KERNELWATCH_PYTHON."
+            "Results from `-E existing` cannot be stored under a commit, since nothing checks that"
+            " it has that commit's code. To measure an interpreter of your own, set"
+            " KERNELWATCH_PYTHON."
         )
-    current.asked.append(_Asked(benchmarks, env, results, options))
+    call = _RunnerCall(
+        benchmarks,
+        env,
+        results,
+        quick=bool(options.get("quick")),
+        profile=bool(options.get("profile")),
+        keeps_samples=bool(options.get("record_samples") or options.get("append_samples")),
+        attributes=options.get("extra_params"),
+        launch_method=options.get("launch_method"),
+    )
+    current.calls.append(call)
     return results
 
 
@@ -116,119 +159,83 @@ def measure_now(
     stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any, **options: Any
 ) -> Any:
     """For `find`, whose next point depends on this one."""
-    ask(stock, benchmarks, env, results, **options)
-    _measure(current.asked[-1:], rounds=1)
-    run_reports.print_run(
-        [measured_of(results)] if measured_of(results) else [],
-        show_output=bool(options.get("show_stderr")),
-    )
+    take_down(stock, benchmarks, env, results, **options)
+    call = current.calls[-1]
+    _measure([call], rounds=1)
+    if measured := current.measured.get((call.environment, call.point)):
+        run_reports.print_run([measured], show_output=bool(options.get("show_stderr")))
     return results
 
 
-def note_results_folder(stock: Callable[..., Any], results: Any, results_dir: str) -> None:
-    """asv calls this only for results that it means to save. It need not load the stored ones."""
-    results.kernelwatch_folder = results_dir
+def _measure(calls: Sequence[_RunnerCall], rounds: int) -> None:
+    by_environment: dict[str, dict[str, _RunnerCall]] = defaultdict(dict)
+    for call in calls:
+        by_environment[call.environment][call.point] = call
+    for by_point in by_environment.values():
+        _measure_in_one_environment(list(by_point.values()), rounds)
 
 
-def is_saved(results: Any) -> bool:
-    return "kernelwatch_folder" in vars(results)
+def _measure_in_one_environment(calls: Sequence[_RunnerCall], rounds: int) -> None:
+    first = calls[0]
+    options = RunOptions(first.quick, first.profile, rounds, asv_results.is_saved(first.results))
+    if first.environment not in current.measurers:
+        setup = asv_results.setup_for_run(first.results)
+        current.measurers[first.environment] = Measurer(current.conf, first.env, setup, options)
+    measurer = current.measurers[first.environment]
+
+    for batch in measurer.measure([call.point_to_measure() for call in calls]):
+        filled = _hand_over(measurer, batch, calls)
+        if options.is_saved and filled:
+            asv_results.export(filled, with_samples=first.keeps_samples)
+    if measurer.is_interrupted and measurer.runs and options.is_saved:
+        raise UserError("Interrupted. What had been measured is stored.")
+    if measurer.is_interrupted:
+        raise UserError("Interrupted.")
+    if measurer.errors:
+        raise UserError("\n".join(measurer.errors))
 
 
-def measured_of(results: Any) -> Any:
-    return current.measured.get((results.env_name or "", results.commit_hash or ""))
-
-
-def setup_of(results: Any) -> dict[str, Any]:
-    return {
-        "params": {"machine": "", **results.params},
-        "python": results._python,
-        "requirements": results._requirements,
-        "env_name": results.env_name or "",
-        "env_vars": results.env_vars,
-    }
-
-
-def _measure(asked: list[_Asked], rounds: int) -> None:
-    for name in dict.fromkeys(one.results.env_name or "" for one in asked):
-        own = {a.results.commit_hash or "": a for a in asked if (a.results.env_name or "") == name}
-        first = next(iter(own.values()))
-        quick, profile = (bool(first.options.get(key)) for key in ("quick", "profile"))
-        options = RunOptions(quick, profile, rounds, is_saved(first.results))
-        fresh = Measurer(current.conf, first.env, setup_of(first.results), options)
-        measurer = current.measurers.setdefault(name, fresh)
-        launch = [first.options.get(key) for key in ("extra_params", "launch_method")]
-        requests = [
-            PointToMeasure(id, one.results.date or 0, cases_of(one.benchmarks, *launch))
-            for id, one in own.items()
-        ]
-        for batch in measurer.measure(requests):
-            handed = _hand_over(measurer, batch, own)
-            if options.is_saved and handed:
-                _export(handed)
-        if measurer.is_interrupted:
-            is_stored = measurer.runs and options.is_saved
-            raise UserError("Interrupted." + " What had been measured is stored." * bool(is_stored))
-        if measurer.errors:
-            raise UserError("\n".join(measurer.errors))
-
-
-def _hand_over(measurer: Measurer, batch: Batch, asked: dict[str, _Asked]) -> list[_Asked]:
-    """A failure of this run is shown as such. A time is shown with all the evidence for it."""
-    together = {point.id: point for point in measurer.points()}
-    own = {point.id: point for point in history.points_of([batch.run], {})}
-    points = [own[id] for id in asked if id in own]
-    for point in points:
-        cells = {}
-        for benchmark, params, cell in point.cells():
-            known = together[point.id].cell(benchmark, params)
-            if cell.failed_too and cell.one_sample:
-                cell = Cell(None, cell.failed_too)
-            cells[benchmark, params] = known if cell.pairing and known and known.pairing else cell
-        one, like = asked[point.id], batch.run.same.get(point.id)
-        outputs = {
-            t.case.name: text
-            for t in batch.trials
-            for s, text in t.outputs.items()
-            if s.name == point.id and text
-        }
-        units = {name: table.unit for name, table in point.tables.items()}
+def _hand_over(measurer: Measurer, batch: Batch, calls: Sequence[_RunnerCall]) -> list[Any]:
+    """Keep a ring's points for the summary. Return asv's `Results` for them, filled in."""
+    with_history = {point.id: point for point in measurer.points()}
+    of_this_run = {point.id: point for point in history.points_of([batch.run], {})}
+    filled = []
+    for call in calls:
+        point = of_this_run.get(call.point)
+        if point is None:
+            continue
+        cells = _cells_to_show(point, with_history[point.id])
+        measured_instead = batch.run.same.get(point.id)
         current.measured[point.environment, point.id] = MeasuredPoint(
-            measurer.name_of(point.id), cells, units, outputs, like and like[:8]
+            name=measurer.short_name(point.id),
+            cells=cells,
+            units={name: table.unit for name, table in point.tables.items()},
+            outputs=_outputs_at(point.id, batch),
+            same_as=measured_instead[:8] if measured_instead else None,
         )
-        _fill(one, batch, cells)
-    return [asked[point.id] for point in points]
+        asv_results.fill(call.results, call.benchmarks, cells, batch)
+        filled.append(call.results)
+    return filled
 
 
-def _export(ring: list[_Asked]) -> None:
-    """All of its points at once, since an export fits the machine's whole history."""
-    first = ring[0]
-    with tempfile.TemporaryDirectory() as scratch:
-        for one in ring:
-            inspect.unwrap(type(one.results).save)(one.results, scratch)
-        fresh = [json.loads(path.read_bytes()) for path in Path(scratch).glob("*/*.json")]
-    exporting.refresh(
-        Path(first.results.kernelwatch_folder),
-        first.results.params["machine"],
-        fresh,
-        with_samples=any(map(first.options.get, ("record_samples", "append_samples"))),
-    )
+def _cells_to_show(of_this_run: Point, with_history: Point) -> dict[tuple[str, Params], Cell]:
+    """A failure of this run is shown as such. A time is shown with all the evidence for it."""
+    cells = {}
+    for benchmark, params, cell in of_this_run.cells():
+        fitted = with_history.cell(benchmark, params)
+        if cell.failed_too and cell.one_sample:
+            cells[benchmark, params] = Cell(None, cell.failed_too)
+        elif cell.pairing and fitted and fitted.pairing:
+            cells[benchmark, params] = fitted
+        else:
+            cells[benchmark, params] = cell
+    return cells
 
 
-def _fill(asked: _Asked, batch: Batch, cells: dict[tuple[str, Params], Cell]) -> None:
-    """What asv's runner would have made of them."""
-    for name in dict.fromkeys(name for name, _ in cells):
-        entry = asked.benchmarks[name]
-        found = [cells.get((name, params)) for params in itertools.product(*entry["params"])]
-        outcomes = {(cell.failed_too or cell.reading).outcome for cell in found if cell}
-        timed_out = Outcome.TIMED_OUT in outcomes and "metric" not in entry
-        result = runner.BenchmarkResult(
-            result=[cell.reading.for_asv() if cell else math.nan for cell in found],
-            samples=[None] * len(found),
-            number=[None] * len(found),
-            errcode=util.TIMEOUT_RETCODE if timed_out else int(Outcome.CRASHED in outcomes),
-            stderr="",
-            profile=batch.profiles.get((asked.results.commit_hash, name)),
-        )
-        trials = (t for t in batch.trials if any(target.benchmark == name for target in t.targets))
-        seconds = sum(t.seconds / len(t.wanted) / len(t.targets) for t in trials)
-        asked.results.add_result(entry, result, datetime.datetime.now(datetime.UTC), seconds)
+def _outputs_at(point: str, batch: Batch) -> dict[str, str]:
+    outputs = {}
+    for progress in batch.cases:
+        for side, text in progress.outputs.items():
+            if side.name == point and text:
+                outputs[progress.case.name] = text
+    return outputs

@@ -1,4 +1,9 @@
-"""The baselines that a case takes turns with, so that its new times connect to the stored ones."""
+"""Chooses the baselines that a case takes turns with, so that new times connect to stored ones.
+
+Times from different days cannot be compared directly. Their ratios to one fixed side, the baseline,
+can. As a rule the configured baseline is enough. A further one joins the ring if the configured one
+has been moved since earlier runs, or cannot run the case.
+"""
 
 from __future__ import annotations
 
@@ -17,42 +22,71 @@ from kernelwatch.results.runs import Ring
 @dataclass(frozen=True)
 class Baselines:
     configured: Side
-    side_of: Callable[[str], Side | None]  # None for an earlier one that can no longer be made
-    name_at: Callable[[Side], str]  # of a point, as a baseline of its own
+    side_named: Callable[[str], Side | None]  # None for an earlier one that can no longer be made
+    name_as_baseline: Callable[[Side], str]  # of a point that is to serve as one
 
-    def complete(self, trial: CaseProgress, target: Target, stored: Sequence[Ring]) -> None:
-        """After a round. Where none can run the case, or it stands apart, add another."""
-        live, tried = trial.live(target), {s.name for s, t in trial.wanted.items() if target in t}
+    def one_to_add(
+        self, progress: CaseProgress, target: Target, stored: Sequence[Ring]
+    ) -> Side | None:
+        """The baseline that should join the next round, if any."""
+        live = progress.live_sides(target)
         points = [side for side in live if not side.is_baseline]
-        numbers = {
-            s: r for one in trial.rounds[target] for s, r in one.items() if r.value is not None
-        }
+        baselines = [side for side in live if side.is_baseline]
+        numbers = _latest_numbers(progress, target)
         if not numbers or not points:
-            return
-        working = [numbers[side] for side in live if side.is_baseline and side in numbers]
-        if len(working) < len(live) - len(points):
-            return  # one has yet to have its first round
-        candidates = _unconnected(stored, target, working, next(iter(numbers.values())))
-        # A case that cannot run at the configured baseline keeps the first point where it ran.
-        for name in [*candidates, *([] if working else [self.name_at(points[0])])]:
-            if name not in tried and (side := self.side_of(name)):
-                trial.wanted[side] = (*trial.wanted.get(side, ()), target)
-                return
+            return None
+        if any(side not in numbers for side in baselines):
+            return None  # its first round will show whether it is enough
+
+        method = next(iter(numbers.values())).method
+        earlier = _stored_baselines(stored, target, method)
+        candidates = _unconnected(earlier, [numbers[side] for side in baselines])
+        if baselines:
+            candidates = candidates[:1]
+        else:
+            # A case that no baseline can run keeps the first point where it ran.
+            candidates.append(self.name_as_baseline(points[0]))
+
+        tried = {side.name for side, targets in progress.wanted.items() if target in targets}
+        for name in candidates:
+            if name not in tried and (side := self.side_named(name)):
+                return side
+        return None
 
 
-def _unconnected(
-    stored: Sequence[Ring], target: Target, working: Sequence[Reading], like: Reading
-) -> list[str]:
-    """The stored baselines that no ring connects to the working ones, the most used first."""
-    known = [
-        (name, fingerprint, cell.basis)
-        for first in cells.fit_rings(stored, target.unit).values()
-        for cell in (first, *first.others)
-        if cell.pairing and cell.reading.method == like.method
-        for name, fingerprint in cell.pairing.baselines
-    ]
-    ours = set(map(trials.fingerprint, working))
-    bases = {basis for _, fingerprint, basis in known if fingerprint in ours}
-    joined = {name for name, _, basis in known if basis in bases}
-    apart = Counter(name for name, _, _ in known if name not in joined)
-    return [name for name, _ in apart.most_common(1 if working else None)]
+@dataclass(frozen=True)
+class _StoredBaseline:
+    """A baseline that one stored time took turns with."""
+
+    name: str
+    fingerprint: str
+    basis: str  # equal for times that stored rings connect
+
+
+def _latest_numbers(progress: CaseProgress, target: Target) -> dict[Side, Reading]:
+    numbers = {}
+    for one_round in progress.rounds[target]:
+        for side, reading in one_round.items():
+            if reading.value is not None:
+                numbers[side] = reading
+    return numbers
+
+
+def _stored_baselines(stored: Sequence[Ring], target: Target, method: str) -> list[_StoredBaseline]:
+    """Of the times that were taken by this method, since no other can be compared."""
+    found = []
+    for leading in cells.fit_rings(stored, target.unit).values():
+        for cell in (leading, *leading.others):
+            if cell.pairing and cell.reading.method == method:
+                for name, fingerprint in cell.pairing.baselines:
+                    found.append(_StoredBaseline(name, fingerprint, cell.basis))
+    return found
+
+
+def _unconnected(earlier: Sequence[_StoredBaseline], working: Sequence[Reading]) -> list[str]:
+    """The names of those that no ring connects to the working baselines, the most used first."""
+    fingerprints = {trials.fingerprint(reading) for reading in working}
+    bases = {one.basis for one in earlier if one.fingerprint in fingerprints}
+    connected = {one.name for one in earlier if one.basis in bases}
+    uses = Counter(one.name for one in earlier if one.name not in connected)
+    return [name for name, _ in uses.most_common()]

@@ -1,4 +1,9 @@
-"""Which points share a ring, and which stacks are on the disk meanwhile."""
+"""Divides a long range of points among rings, so that their stacks fit the disk.
+
+Each release has a stack of several gigabytes, and each point of a ring has workers in memory. So
+`asv run` measures a few points at a time. Each ring repeats the last point of the one before, so
+that every two neighbours have taken turns with each other.
+"""
 
 from __future__ import annotations
 
@@ -13,69 +18,93 @@ from kernelwatch.system import commands
 
 _MOST_POINTS = 6
 _BYTES_A_POINT = 1.5e9  # of memory, for its workers
-_SPARE_GB = 1
+_SPARE_GB = 1  # of the disk, which stays free
 
-Stacks = Iterable[Stack | None]
-
-
-def sizes(count: int, most: int) -> list[int]:
-    """As even as can be. Each ring repeats the last point of the one before."""
-    if most < 2:
-        return [1] * count
-    rings = max(math.ceil((count - 1) / (most - 1)), 1)
-    small, larger = divmod(count - 1, rings)
-    return [small + 1 + (at < larger) for at in range(rings)]
+Stacks = Iterable[Stack | None]  # None for a point that needs no stack
 
 
 class Room:
-    """For the stacks that a command makes. It never removes the kept one, or any from before."""
+    """The disk's room for the stacks that one command makes.
+
+    It may remove those of the `planned` stacks that are not there yet, once the command has made
+    and used them. It never removes the `kept` one, or any that was there before.
+    """
 
     def __init__(
         self, planned: Stacks, kept: Stack | None, free_gb: Callable[[], float] | None = None
     ) -> None:
-        self._kept, self._free = kept, free_gb or _free_gb
-        self._own = {stack.folder: stack for stack in filter(None, planned) if not stack.ready}
+        self._kept = kept
+        self._free_gb = free_gb or _free_gb
+        self._own = [stack for stack in _distinct(planned) if not stack.ready]
 
-    def holds(self, needed: Stacks) -> bool:
-        lacking, spare = self._lacking_and_spare(needed)
-        return lacking <= self._free() + sum(stack.release.disk_gb for stack in spare)
+    def could_hold(self, needed: Stacks) -> bool:
+        wanted = _distinct([self._kept, *needed])
+        removable_gb = sum(stack.release.disk_gb for stack in self._removable(wanted))
+        return _lacking_gb(wanted) <= self._free_gb() + removable_gb
 
     def clear_for(self, needed: Stacks) -> None:
-        lacking, spare = self._lacking_and_spare(needed)
-        while spare and lacking > self._free():
-            commands.announce(f"removing the stack {spare[0].release.stack_name}, for room")
-            stacks.remove(spare.pop(0).folder)
+        """Remove as few stacks as it takes, the earliest first."""
+        wanted = _distinct([self._kept, *needed])
+        for stack in self._removable(wanted):
+            if _lacking_gb(wanted) <= self._free_gb():
+                return
+            commands.announce(
+                f"removing the environment of {stack.release.stack_name}, to make room on the disk"
+            )
+            stacks.remove(stack.folder)
             stacks.drop_downloads()
 
-    def _lacking_and_spare(self, needed: Stacks) -> tuple[float, list[Stack]]:
-        wanted = {stack.folder: stack for stack in filter(None, [self._kept, *needed])}
-        lacking = sum(stack.release.disk_gb for stack in wanted.values() if not stack.ready)
-        spare = [s for folder, s in self._own.items() if s.ready and folder not in wanted]
-        return lacking + _SPARE_GB, spare
+    def _removable(self, wanted: Sequence[Stack]) -> list[Stack]:
+        folders = {stack.folder for stack in wanted}
+        return [stack for stack in self._own if stack.ready and stack.folder not in folders]
 
 
 def rings_of_points(
     points: Sequence[str],
-    stack_of: Callable[[str], Stack | None],
+    stack_for: Callable[[str], Stack | None],
     kept: Stack | None,
     free_gb: Callable[[], float] | None = None,
 ) -> Iterator[list[str]]:
-    """The caller makes a ring's stacks. Those that it has made are removed when room is needed."""
-    room = Room(map(stack_of, points), kept, free_gb)
-    most = max(min(_MOST_POINTS, int(hardware.available_memory() / _BYTES_A_POINT) - 1), 1)
-    done = at = 0
+    """The caller makes a ring's stacks before it asks for the next ring, which may remove them."""
+    room = Room(map(stack_for, points), kept, free_gb)
+    most = _most_points_in_memory()
+    done = 0  # the points before this one have been in a ring
+    start = 0  # of the next ring
     while done < len(points):
-        for size in range(sizes(len(points) - at, most)[0], 0, -1):
-            ring = list(points[at : at + size])
-            if room.holds(map(stack_of, ring)):
-                break
-        if at + len(ring) <= done:  # not even two fit, so the baseline alone connects them
-            at = done
+        ring = list(points[start : start + _even_ring_size(len(points) - start, most)])
+        while len(ring) > 1 and not room.could_hold(map(stack_for, ring)):
+            ring.pop()
+        if start + len(ring) <= done:
+            # Only the repeated point fits. Without it, the baseline alone connects the two rings.
+            start = done
             continue
-        room.clear_for(map(stack_of, ring))
+        room.clear_for(map(stack_for, ring))
         yield ring
-        done = at + len(ring)
-        at = done - (len(ring) > 1)
+        done = start + len(ring)
+        start = done - 1 if len(ring) > 1 else done
+
+
+def _most_points_in_memory() -> int:
+    beside_the_baseline = int(hardware.available_memory() / _BYTES_A_POINT) - 1
+    return max(min(_MOST_POINTS, beside_the_baseline), 1)
+
+
+def _even_ring_size(points_left: int, most: int) -> int:
+    """The next ring's size, such that the fewest rings share the points as evenly as they can."""
+    if most < 2 or points_left < 2:
+        return 1
+    neighbouring_pairs = points_left - 1
+    rings = math.ceil(neighbouring_pairs / (most - 1))
+    return math.ceil(neighbouring_pairs / rings) + 1
+
+
+def _distinct(some: Stacks) -> list[Stack]:
+    by_folder = {stack.folder: stack for stack in some if stack}
+    return list(by_folder.values())
+
+
+def _lacking_gb(wanted: Sequence[Stack]) -> float:
+    return _SPARE_GB + sum(stack.release.disk_gb for stack in wanted if not stack.ready)
 
 
 def _free_gb() -> float:

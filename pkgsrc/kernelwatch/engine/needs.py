@@ -1,41 +1,52 @@
-"""Which sides of a case need another round. docs/timing.md explains the rules."""
+"""When to stop measuring: which sides of a case need another round, and how badly.
+
+A `Criterion` answers that for one target at a time. It only reads what has been measured, so asking
+twice gives the same answer. There is one for each purpose:
+
+- `HistoryCriterion`, for `asv run`, wants every time known closely enough to show a later step.
+- `BudgetCriterion`, for `check`, wants a verdict for every time, until its seconds are spent.
+- `RankingCriterion`, for `advise`, wants every side told from the fastest, or shown to equal it.
+
+docs/timing.md has the figures.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import math
-import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernelwatch.analysis import cells, judge, ratios, steps
+from kernelwatch.analysis import cells, ranking
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine.cases import Case, Side, Target
-from kernelwatch.engine.trials import CaseProgress, RoundReadings
-from kernelwatch.results.points import Cell
+from kernelwatch.engine.neighbours import JudgedPair, Neighbourhood
+from kernelwatch.engine.trials import CaseProgress, Sighting, SuspectedChange
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Params, Ring
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Verdict
 
-_CONFIRMING = 3  # further rounds, once a time looks changed
-_CHANGED_READINGS = 3  # of memory or error that looks changed
-_LOOKS = 10  # it looks after every round, which takes about this much more of the risk
-_SLOW_SHARE, _SLOW_ROUNDS = 1 / 16, 8  # a round that takes so much of the budget; it gets so many
-_USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
+_CONFIRMING_ROUNDS = 3  # further ones, by other workers, once a time looks changed
+_READINGS_OF_A_CHANGE = 3  # of memory or error that looks changed
+# Crashes can spoil rounds, so a case may try more than it needs. These factors make that end.
+_TRIES_FOR_FEWEST = 3
+_TRIES_FOR_MOST = 2
 
 
 @dataclass(frozen=True)
 class RoundPlan:
-    fewest: int = 3  # rounds of each time, whatever the budget
+    """The figures that a criterion and the schedule go by. The defaults are those of a preset."""
+
+    fewest: int = 3  # rounds of each time, whatever they cost
     most: int = 12
     series_seconds: float = 0.05  # of turns, by each side in a round
-    stretch: float = 1  # the most by which a series is made longer, where its turns scatter
-    reach: float = 1.1  # the step that a time should show
-    seconds: float = 0.45  # after so long for each side of a time, it is left as wide as it is
-    budget: float | None = None  # with one, rounds go on until each case has a verdict
+    stretch: float = 1  # the most by which those are made longer, where the turns scatter
+    reach: float = 1.1  # in a history, the smallest step that a time should be able to show
+    seconds: float = 0.45  # without a budget, what each side of a time may take in all
+    budget: float | None = None  # seconds for the whole schedule
     thresholds: Thresholds = field(default_factory=Thresholds)
-    quick: bool = False  # each time is one sample
+    quick: bool = False  # no rounds at all: each time is one sample
+    replaces_workers: bool = True  # now and then; a history or a budget needs it to confirm changes
 
     def for_case(self, case: Case) -> RoundPlan:
         """A GPU's rounds cost little to set up, so they are short and many."""
@@ -52,188 +63,250 @@ class RoundPlan:
 
 # For a few cases that are picked with -b.
 CHOSEN = RoundPlan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
+# A check adds its budget.
 CHECK = RoundPlan(fewest=4, most=160, series_seconds=0.15)
 
 
 @dataclass(frozen=True)
 class Stored:
-    """What is known from earlier runs."""
+    """What is known before the first round."""
 
-    order: Sequence[Sequence[str]] = ()  # the points of each axis, the new ones among them
+    # The points of each axis in their order, the new ones among them. Without any, the sides make
+    # one axis. To compare several sides with one, give an axis of two points for each.
+    order: Sequence[Sequence[str]] = ()
+    # The rings of earlier runs, by their benchmark, version and parameters.
     rings: Mapping[tuple[str, str | None, Params], Sequence[Ring]] = field(default_factory=dict)
 
-    def rings_for(self, trial: CaseProgress, target: Target) -> Sequence[Ring]:
-        return self.rings.get((target.benchmark, target.version, trial.case.params), ())
+    def rings_for(self, case: Case, target: Target) -> Sequence[Ring]:
+        return self.rings.get((target.benchmark, target.version, case.params), ())
 
 
 @dataclass(frozen=True)
 class Need:
-    sides: frozenset[Side] = frozenset()
-    is_owed: bool = False  # whatever the budget
-    is_urgent: bool = False
-    awaits_workers: bool = False  # a change, which those that have found it cannot confirm
+    """What one target of a case still needs. The default is nothing."""
+
+    sides: frozenset[Side] = frozenset()  # that are to take another round
+    is_owed: bool = False  # even if the budget is spent
+    is_urgent: bool = False  # under a budget, it gets more of the rounds than others do
+    # Changes that only the present workers have seen. They wait for others to confirm them.
+    unconfirmed: Mapping[SuspectedChange, Sighting] = field(default_factory=dict)
+
+    @classmethod
+    def owed_to(cls, sides: Sequence[Side]) -> Need:
+        return cls(frozenset(sides), is_owed=True, is_urgent=True)
 
     @property
     def is_open(self) -> bool:
-        return bool(self.sides) or self.awaits_workers
+        return bool(self.sides or self.unconfirmed)
 
     def __or__(self, other: Need) -> Need:
         return Need(
             self.sides | other.sides,
             self.is_owed or other.is_owed,
             self.is_urgent or other.is_urgent,
-            self.awaits_workers or other.awaits_workers,
+            {**self.unconfirmed, **other.unconfirmed},
         )
 
 
-def sides_needing_a_round(
-    trial: CaseProgress, target: Target, plan: RoundPlan, stored: Stored
-) -> Need:
-    plan = plan.for_case(trial.case)
-    live = trial.live(target)
-    is_time = trial.takes_turns(target)
-    unchecked = [s for s in live if not s.is_baseline and not _has_run(trial, target, s)]
-    if unchecked or plan.quick or (is_time and len(live) < 2) or not live:
-        return Need(frozenset(unchecked), is_owed=bool(unchecked))
-    counts = {side: trial.count(target, side) for side in live}
-    if (
-        is_time
-        and min(counts.values()) < plan.fewest
-        and len(trial.rounds[target]) < 3 * plan.fewest
-    ):
-        return Need(frozenset(live), is_owed=True, is_urgent=True)
-    need = Need()
-    if (is_time and plan.fewest == plan.most) or (target.is_time and not is_time):
-        return need
-    for ends, judged in _neighbours(trial, target, plan, stored):
-        sides = [side for side in live if side.name in ends]
-        if len(sides) < 2:  # the other is stored, and the baseline is the way to it
-            sides += [side for side in live if side.is_baseline]
-        count = trial.count(target, *sides)
-        most = plan.most + _CONFIRMING * judged.verdict.is_change
-        if sides and count < most and len(trial.rounds[target]) < 2 * most:
-            if judged.after and judged.after.pairing:
-                need |= _of_a_time(trial, target, ends, judged, sides, plan)
-            elif count < (
-                _CHANGED_READINGS if judged.verdict is not Verdict.SAME else _readings(target, plan)
-            ):
-                need |= Need(frozenset(sides), is_owed=True, is_urgent=True)
-    return need
+class Criterion(ABC):
+    """All criteria have each side run alone, and then give each time the fewest rounds."""
+
+    def __init__(self, plan: RoundPlan) -> None:
+        self._plan = plan
+
+    def need(self, progress: CaseProgress, target: Target) -> Need:
+        live = progress.live_sides(target)
+        points = [side for side in live if not side.is_baseline]
+        if not_run := [side for side in points if not progress.has_run(target, side)]:
+            return Need.owed_to(not_run)
+        if self._plan.quick or not live:
+            return Need()
+        if not target.is_time:
+            return self._further_need(progress, target)
+        if not progress.takes_turns(target) or len(live) < 2:
+            return Need()
+        if self._lacks_the_fewest_rounds(progress, target, live):
+            return Need.owed_to(live)
+        if self._plan.fewest == self._plan.most:
+            return Need()
+        return self._further_need(progress, target)
+
+    def _lacks_the_fewest_rounds(
+        self, progress: CaseProgress, target: Target, sides: Sequence[Side]
+    ) -> bool:
+        if len(progress.rounds[target]) >= _TRIES_FOR_FEWEST * self._plan.fewest:
+            return False
+        return any(progress.good_rounds(target, side) < self._plan.fewest for side in sides)
+
+    @abstractmethod
+    def _further_need(self, progress: CaseProgress, target: Target) -> Need:
+        """What the target needs beyond that."""
 
 
-def series_seconds(trial: CaseProgress, targets: Iterable[Target], plan: RoundPlan) -> float:
-    """Where the first round's turns scattered widely, more turns tell more than more rounds."""
-    plan = plan.for_case(trial.case)
-    scatter = max((_first_scatter(trial.rounds[target]) for target in targets), default=0)
-    return plan.series_seconds * max(1, min((scatter / _USUAL_SCATTER) ** 2, plan.stretch))
+class _NeighbourCriterion(Criterion):
+    """Histories and budgets both compare neighbours on an axis, and confirm each change.
 
-
-def _first_scatter(rounds: Iterable[RoundReadings]) -> float:
-    for one in rounds:
-        series = (tuple(reading.samples) for reading in one.values())
-        telling = [s for s in series if len(s) >= ratios.ENOUGH_TURNS and min(s) > 0]
-        if pairs := list(itertools.pairwise(telling)):
-            return statistics.median(ratios.round_log_ratio(*pair)[1] for pair in pairs)
-    return 0
-
-
-def _has_run(trial: CaseProgress, target: Target, side: Side) -> bool:
-    return (target, side) in trial.checked or bool(trial.count(target, side))
-
-
-def _readings(target: Target, plan: RoundPlan) -> int:
-    """A check looks twice at a plain `track_` benchmark, to learn whether it varies."""
-    return 2 if plan.budget and Quantity.from_unit(target.unit) is Quantity.OTHER else 1
-
-
-def _of_a_time(
-    trial: CaseProgress,
-    target: Target,
-    ends: tuple[str, str],
-    judged: Judgement,
-    sides: list[Side],
-    plan: RoundPlan,
-) -> Need:
-    count, wanted = trial.count(target, *sides), frozenset(sides)
-    if judged.verdict.is_change:
-        found_by, seen = trial.confirming.get((target, *ends), (trial.workers, count))
-        if found_by == trial.workers:
-            trial.confirming[target, *ends] = (found_by, count)
-            return Need(awaits_workers=True)
-        return Need(wanted, is_owed=True, is_urgent=True) if count < seen + _CONFIRMING else Need()
-    if judged.verdict is Verdict.SAME:
-        return Need()
-    factor = plan.thresholds.factor(target.unit)
-    looks_changed = not 1 / factor < (judged.ratio or 1) < factor
-    if plan.budget:
-        is_wide = not judged.interval or judged.interval[1] > MUST_RULE_OUT
-        is_urgent = (looks_changed or is_wide) and not target.is_first_call
-        is_slow = trial.last_seconds > _SLOW_SHARE * plan.budget and count < _SLOW_ROUNDS
-        return Need(wanted, is_owed=is_urgent and is_slow, is_urgent=is_urgent)
-    # A first call is one sample a process, and would take all the time.
-    times = sum(trial.takes_turns(one) for one in trial.targets) * len(trial.wanted)
-    allowance = plan.seconds * times * (2 if looks_changed else 1)
-    is_open = looks_changed or judged.reach > plan.reach
-    return (
-        Need(wanted)
-        if is_open and trial.seconds < allowance and not target.is_first_call
-        else Need()
-    )
-
-
-def _neighbours(
-    trial: CaseProgress, target: Target, plan: RoundPlan, stored: Stored
-) -> Iterator[tuple[tuple[str, str], Judgement]]:
-    """Each new point against the one before it and the one after, or else against the baseline.
-
-    A change also counts where it shows only across points that are too noisy to tell, or only
-    between two new points that lie further apart.
+    They differ in what they spend on a time that is neither changed nor the same.
     """
-    found = cells.fit_rings([*stored.rings_for(trial, target), *trial.rings(target)], target.unit)
-    new = [side.name for side in trial.live(target) if not side.is_baseline]
-    risk = plan.thresholds.risk / (_LOOKS if plan.budget else 1)
-    thresholds, alone = dataclasses.replace(plan.thresholds, risk=risk), set(new)
-    for axis in stored.order or [new]:
-        numbers = [name for name in axis if name in found and found[name].value is not None]
-        if set(new).isdisjoint(numbers):
-            continue
-        along = [found[name] for name in numbers]
-        has_neighbour, changes = set(), []
-        for back, at, judged in steps.judged_pairs(
-            along, target.benchmark, target.unit, thresholds
-        ):
-            ends = (numbers[back], numbers[at])
-            if set(ends) & set(new) and (at not in has_neighbour or judged.verdict.is_change):
-                alone -= set(ends)
-                yield ends, judged
-            has_neighbour.add(at)
-            changes += [(back, at)] * judged.verdict.is_change
-        of_new = {at: found[name] for at, name in enumerate(numbers) if name in new}
-        for back, at, judged in _further_changes(of_new, changes, target, thresholds):
-            yield (numbers[back], numbers[at]), judged
-    for name in sorted(alone):
-        if name in found and (pairing := found[name].pairing):
-            low, _, high = pairing.fit.ratio(pairing.fixed, pairing.node, risk)
-            reach = (high / low) ** math.sqrt(0.5)  # against a later point that is as sure
-            yield (
-                (name, name),
-                Judgement(Verdict.INCONCLUSIVE, None, found[name], 1, (1 / reach, reach)),
-            )
+
+    def __init__(self, plan: RoundPlan, stored: Stored) -> None:
+        super().__init__(plan)
+        self._stored = stored
+
+    @property
+    def _thresholds(self) -> Thresholds:
+        return self._plan.thresholds
+
+    def _readings_if_unchanged(self, target: Target) -> int:
+        """How often to read a number that takes no turns."""
+        return 1
+
+    @abstractmethod
+    def _need_while_inconclusive(
+        self, progress: CaseProgress, target: Target, judged: Judgement, sides: Sequence[Side]
+    ) -> Need: ...
+
+    def _further_need(self, progress: CaseProgress, target: Target) -> Need:
+        live = progress.live_sides(target)
+        new = [side.name for side in live if not side.is_baseline]
+        rings = [*self._stored.rings_for(progress.case, target), *progress.rings(target)]
+        fitted = cells.fit_rings(rings, target.unit)
+        neighbourhood = Neighbourhood(target, fitted, new, self._thresholds)
+        need = Need()
+        for pair in neighbourhood.judged_pairs(self._stored.order or [new]):
+            need |= self._need_for_pair(progress, target, pair, _sides_that_sharpen(pair, live))
+        return need
+
+    def _need_for_pair(
+        self, progress: CaseProgress, target: Target, pair: JudgedPair, sides: Sequence[Side]
+    ) -> Need:
+        verdict = pair.judged.verdict
+        rounds = progress.good_rounds(target, *sides)
+        most = self._plan.most
+        if verdict.is_change:
+            most += _CONFIRMING_ROUNDS
+        if not sides or rounds >= most or len(progress.rounds[target]) >= _TRIES_FOR_MOST * most:
+            return Need()
+
+        is_fitted_ratio = pair.judged.after and pair.judged.after.pairing
+        if not is_fitted_ratio:
+            return self._need_for_readings(target, verdict, sides, rounds)
+        if verdict.is_change:
+            change = SuspectedChange(target, pair.before, pair.after)
+            return _need_to_confirm(progress, change, sides, rounds)
+        if verdict is Verdict.SAME:
+            return Need()
+        return self._need_while_inconclusive(progress, target, pair.judged, sides)
+
+    def _need_for_readings(
+        self, target: Target, verdict: Verdict, sides: Sequence[Side], taken: int
+    ) -> Need:
+        """For a number that repeats closely, such as memory or an error."""
+        if verdict is Verdict.SAME:
+            wanted = self._readings_if_unchanged(target)
+        else:
+            wanted = _READINGS_OF_A_CHANGE
+        return Need.owed_to(sides) if taken < wanted else Need()
+
+    def _looks_changed(self, target: Target, judged: Judgement) -> bool:
+        """By its ratio alone, whatever the interval."""
+        factor = self._plan.thresholds.factor(target.unit)
+        return not 1 / factor < (judged.ratio or 1) < factor
 
 
-def _further_changes(
-    by_place: Mapping[int, Cell],
-    known: Sequence[tuple[int, int]],
-    target: Target,
-    thresholds: Thresholds,
-) -> Iterator[tuple[int, int, Judgement]]:
-    """Between two places on an axis that have no shorter change between them."""
-    changes = list(known)
-    for back, at in sorted(itertools.combinations(by_place, 2), key=lambda ends: ends[1] - ends[0]):
-        if any(back <= start and end <= at for start, end in changes):
-            continue
-        before, after = by_place[back], by_place[at]
-        judged = judge.compare(before, after, target.benchmark, target.unit, thresholds)
-        if judged.verdict.is_change:
-            changes.append((back, at))
-            yield back, at, judged
+class HistoryCriterion(_NeighbourCriterion):
+    """Rounds go on until a time could show a small step, or its case has had its seconds."""
+
+    def _need_while_inconclusive(
+        self, progress: CaseProgress, target: Target, judged: Judgement, sides: Sequence[Side]
+    ) -> Need:
+        if target.metric.is_first_call:
+            return Need()  # it is one sample a process, and would take all the time
+        plan = self._plan.for_case(progress.case)
+        allowance = plan.seconds * len(progress.targets_in_turns) * len(progress.wanted)
+        if self._looks_changed(target, judged):
+            allowance *= 2
+        elif judged.reach <= plan.reach:
+            return Need()
+        return Need(frozenset(sides)) if progress.seconds_in_rounds < allowance else Need()
+
+
+class BudgetCriterion(_NeighbourCriterion):
+    """Rounds go on until there is a verdict. The schedule ends them when the budget is spent."""
+
+    _LOOKS = 10  # looking after every round takes about this many times the risk of one look
+    # A case whose round takes such a share of the budget would never get a verdict within it.
+    _SLOW_SHARE = 1 / 16
+    _ROUNDS_OWED_IF_SLOW = 8
+
+    @property
+    def _thresholds(self) -> Thresholds:
+        thresholds = self._plan.thresholds
+        return dataclasses.replace(thresholds, risk=thresholds.risk / self._LOOKS)
+
+    def _readings_if_unchanged(self, target: Target) -> int:
+        """A plain `track_` benchmark is read twice, to learn whether it varies."""
+        return 2 if target.quantity is Quantity.OTHER else 1
+
+    def _need_while_inconclusive(
+        self, progress: CaseProgress, target: Target, judged: Judgement, sides: Sequence[Side]
+    ) -> Need:
+        may_hide_a_slowdown = not judged.interval or judged.interval[1] > MUST_RULE_OUT
+        is_in_doubt = may_hide_a_slowdown or self._looks_changed(target, judged)
+        if target.metric.is_first_call or not is_in_doubt:
+            return Need(frozenset(sides))
+        assert self._plan.budget
+        is_slow = progress.last_round_seconds > self._SLOW_SHARE * self._plan.budget
+        is_owed = is_slow and progress.good_rounds(target, *sides) < self._ROUNDS_OWED_IF_SLOW
+        return Need(frozenset(sides), is_owed=is_owed, is_urgent=True)
+
+
+class RankingCriterion(Criterion):
+    """Rounds go on for the best side and those that the judge cannot yet place against it."""
+
+    def _further_need(self, progress: CaseProgress, target: Target) -> Need:
+        plan = self._plan.for_case(progress.case)
+        has_had_its_seconds = progress.seconds_in_rounds >= plan.seconds * len(progress.wanted)
+        if has_had_its_seconds or len(progress.rounds[target]) >= plan.most:
+            return Need()
+        fitted = cells.fit_rings(list(progress.rings(target)), target.unit)
+        paired = [side for side in progress.live_sides(target) if fitted[side.name].pairing]
+        neighbourhood = Neighbourhood(target, fitted, [], plan.thresholds)
+        standings = ranking.ranked(
+            paired,
+            figure=lambda side: fitted[side.name].value or 0,
+            compare=lambda best, other: neighbourhood.compare(best.name, other.name).judged,
+        )
+        unplaced = [
+            standing.contender
+            for standing in standings
+            if standing.against_best and standing.against_best.verdict is Verdict.INCONCLUSIVE
+        ]
+        if not unplaced:
+            return Need()
+        return Need(frozenset([standings[0].contender, *unplaced]))
+
+
+def usual_criterion(plan: RoundPlan, stored: Stored) -> Criterion:
+    if plan.budget:
+        return BudgetCriterion(plan, stored)
+    return HistoryCriterion(plan, stored)
+
+
+def _sides_that_sharpen(pair: JudgedPair, live: Sequence[Side]) -> list[Side]:
+    sides = [side for side in live if side.name in (pair.before, pair.after)]
+    if len(sides) < 2:  # the other point is a stored one, and the baseline is the way to it
+        sides += [side for side in live if side.is_baseline]
+    return sides
+
+
+def _need_to_confirm(
+    progress: CaseProgress, change: SuspectedChange, sides: Sequence[Side], rounds: int
+) -> Need:
+    """A worker's memory layout can fake a change, so only rounds of later workers confirm one."""
+    sighting = progress.sightings.get(change)
+    if sighting is None or sighting.worker_generation == progress.worker_generation:
+        return Need(unconfirmed={change: Sighting(progress.worker_generation, rounds)})
+    if rounds < sighting.rounds + _CONFIRMING_ROUNDS:
+        return Need.owed_to(sides)
+    return Need()

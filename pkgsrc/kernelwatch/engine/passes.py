@@ -1,4 +1,9 @@
-"""One pass over some cases: each in a process of its own, alone or in turns."""
+"""Carries out orders: each in a process of its own, and each ending in a report.
+
+A *pass* is one call of `Passes.alone` or `Passes.in_turns`. It decides nothing about what is
+measured or how often; `schedule.py` does. Whatever befalls a process, its report has a reading for
+every target, with a number or with the reason that there is none.
+"""
 
 from __future__ import annotations
 
@@ -12,65 +17,87 @@ from pathlib import Path
 
 from kernelwatch.engine.cases import Case, Side, StackFunction, Target
 from kernelwatch.engine.interleaving import Interleaver
-from kernelwatch.engine.processes import Process
-from kernelwatch.engine.workers import WorkerNode, Workers, prepare_together
+from kernelwatch.engine.messages import (
+    DoneMessage,
+    MeasureAnswer,
+    ProvenanceMessage,
+    ReadingMessage,
+    TurnMessage,
+)
+from kernelwatch.engine.processes import Process, ProcessLimits
+from kernelwatch.engine.workers import CaseOnSide, FailedStart, Workers, prepare_together
 from kernelwatch.measure import interleaved, settings
 from kernelwatch.measure.record import HEAP_KEPT, NoNumber, Outcome, Reading
 from kernelwatch.measure.serving.request import Request
 
 _GROW_HEAP = "kernelwatch.measure.heap:keep_and_grow"
-_TURNS_SLACK = 4  # on a plain benchmark's time limit, which is meant for a few calls
+_TURNS_SLACK = 4  # a factor on a case's own time limit, which is meant for a few calls
 
 
 @dataclass(frozen=True)
 class Order:
+    """What one process is to measure."""
+
     side: Side
     case: Case
     targets: tuple[Target, ...]
     request: Request = Request()  # noqa: RUF009 - it is frozen
     heap_bytes: int = 0  # by which a heap that is kept grows before the case begins
-    series_seconds: float = interleaved.SERIES_SECONDS
+    series_seconds: float = interleaved.SERIES_SECONDS  # of its turns, for each time
 
 
 @dataclass(frozen=True)
 class Report:
+    """What came of an order."""
+
     readings: dict[str, Reading]  # by benchmark
     output: str = ""
     bytes: int = 0  # by which its process grew
     heap_bytes: int = 0  # the part of those in its heap
     gpu_share: float = 0.0  # of the card's memory
 
-    @property
-    def is_out_of_memory(self) -> bool:
-        return any(one.outcome is Outcome.OUT_OF_MEMORY for one in self.readings.values())
+    def has_outcome(self, *outcomes: Outcome) -> bool:
+        return any(reading.outcome in outcomes for reading in self.readings.values())
 
 
-class _Member:
-    """An order on its way to a report."""
+class _RunningOrder:
+    """An order on its way to a report. To the interleaver it is a `Member`."""
 
-    def __init__(self, order: Order, process: Process | WorkerNode, in_turns: bool) -> None:
-        self.order, self.said, self.turns = order, "", 0
+    def __init__(self, order: Order, started: Process | FailedStart, *, in_turns: bool) -> None:
+        self.order = order
         self.case: Hashable = order.case
+        self.said = ""
+        self.turns = 0
         self.series_seconds = order.series_seconds
-        self.process = process if isinstance(process, Process) else None
-        self.output = "" if isinstance(process, Process) else process.output
-        self._end = None if isinstance(process, Process) else process.failure
-        self._readings: dict[str, Reading] = {}
-        self._origin: dict[str, str] = {}
         self._request = dataclasses.replace(
             order.request,
-            metrics=tuple(target.metric for target in order.targets),
+            metrics=tuple(target.metric_name for target in order.targets),
             in_turns=in_turns,
-            is_users_code=order.case.is_users_code,
+            is_users_code=order.case.kind.is_users_code,
         )
-        self.bytes = self.heap_bytes = 0
+        self._readings: dict[str, Reading] = {}  # by the metric's name
+        self._provenance: dict[str, str] = {}
+        self._started = started
+        self._end = MeasureAnswer(failure=None, bytes=0, heap_bytes=0)
+        if isinstance(started, FailedStart):
+            self._fail(started.failure)
+
+    @property
+    def process(self) -> Process | None:
+        return self._started if isinstance(self._started, Process) else None
 
     def begin(self) -> None:
-        if self.process:
-            case, in_turns = self.order.case, self._request.in_turns
-            limit = case.timeout * (_TURNS_SLACK if in_turns else 1) if case.timeout else None
-            self.process.limit(limit or settings.time_limit(), settings.memory_limit())
-            self.process.order("measure", *case.make.message, self._request.to_json())
+        if not self.process:
+            return
+        make = self.order.case.make.with_further_arguments(*self.order.side.arguments)
+        self.process.limit(ProcessLimits(self._time_limit(), settings.memory_limit()))
+        self.process.command("measure", *make.message, self._request.to_json())
+
+    def _time_limit(self) -> float:
+        own = self.order.case.time_limit
+        if not own:
+            return settings.time_limit()
+        return own * _TURNS_SLACK if self._request.in_turns else own
 
     def resume(self, reply: int) -> None:
         assert self.process
@@ -79,110 +106,138 @@ class _Member:
 
     def listen(self) -> None:
         self.said = ""
+        if not self.process:
+            return
         try:
-            while self.process:
-                kind, *content = self.process.receive()
-                if kind == "origin":
-                    self._origin = content[0]
-                elif kind == "reading":
-                    self._readings[content[0]] = Reading.from_dict(content[1])
-                elif kind == "done":
-                    end, self.bytes = content[0]["end"], content[0]["bytes"]
-                    self.heap_bytes = content[0]["heap_bytes"]
-                    self._end = end and NoNumber(Outcome(end[0]), end[1])
-                    return
-                else:
-                    self.said, self.turns = kind, content[0] if content else self.turns
-                    self.process.signal(signal.SIGSTOP)
-                    return
-        except NoNumber as end:
-            self._end = end
+            self._read_until_it_waits_or_ends(self.process)
+        except NoNumber as failure:
+            self._fail(failure)
 
-    @property
-    def is_sound(self) -> bool:
-        return not self._end or self._end.outcome.skipped
+    def _read_until_it_waits_or_ends(self, process: Process) -> None:
+        while True:
+            match process.receive():
+                case ProvenanceMessage(provenance):
+                    self._provenance = provenance
+                case ReadingMessage(metric_name, reading):
+                    self._readings[metric_name] = reading
+                case TurnMessage(word, turns_needed):
+                    self.said = word
+                    if turns_needed is not None:
+                        self.turns = turns_needed
+                    process.signal(signal.SIGSTOP)
+                    return
+                case DoneMessage(answer):
+                    self._end = MeasureAnswer.from_json(answer)
+                    return
 
-    def readings(self) -> dict[str, Reading]:
-        end = self._end or NoNumber(Outcome.CRASHED, "the case ended without this metric")
-        found, is_kept = {}, self._request.keeps_heap and self._request.in_turns
-        for target in self.order.targets:
-            reading = self._readings.get(target.metric) or Reading(
-                outcome=end.outcome, reason=end.reason
-            )
-            if is_kept and reading.value is not None:
-                reading = dataclasses.replace(reading, method=HEAP_KEPT)
-            # A reading that another process took, as a rank does, brings more of its own.
-            origin = {**self._origin, **reading.provenance}
-            found[target.benchmark] = dataclasses.replace(reading, provenance=origin)
-        return found
+    def _fail(self, failure: NoNumber) -> None:
+        self._end = dataclasses.replace(self._end, failure=failure)
+
+    def finish(self, workers: Workers) -> Report:
+        """Hand its process back, and report."""
+        order, failure = self.order, self._end.failure
+        readings = {target.benchmark: self._reading_for(target) for target in order.targets}
+        if isinstance(self._started, FailedStart):
+            return Report(readings, self._started.output)
+        is_sound = failure is None or failure.outcome.skipped
+        gpu_share = workers.release(self._started, order.side, order.case, is_sound=is_sound)
+        output = self._started.take_output()
+        return Report(readings, output, self._end.bytes, self._end.heap_bytes, gpu_share)
+
+    def _reading_for(self, target: Target) -> Reading:
+        reading = self._readings.get(target.metric_name) or self._reading_without_number()
+        if self._request.keeps_heap and self._request.in_turns and reading.value is not None:
+            reading = dataclasses.replace(reading, method=HEAP_KEPT)
+        # A reading that another process took, as a rank does, brings provenance of its own.
+        return dataclasses.replace(reading, provenance={**self._provenance, **reading.provenance})
+
+    def _reading_without_number(self) -> Reading:
+        if failure := self._end.failure:
+            return Reading(outcome=failure.outcome, reason=failure.reason)
+        return Reading(outcome=Outcome.CRASHED, reason="the case ended without this metric")
 
 
 def started_together(orders: Sequence[Order]) -> list[list[Order]]:
-    """Of a pass without turns. Processes on a GPU start CUDA side by side."""
-    return [list(orders)] if all(o.case.session for o in orders) else [[o] for o in orders]
+    """The groups in which a pass without turns starts its processes.
 
-
-class _Folders(dict[Side, Path]):
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
-
-    def __missing__(self, side: Side) -> Path:
-        return self.setdefault(side, Path(tempfile.mkdtemp(dir=self._scratch)))
+    One at a time takes the least memory. But sessions on a GPU save time by starting CUDA at once.
+    """
+    if all(order.case.session for order in orders):
+        return [list(orders)]
+    return [[order] for order in orders]
 
 
 class Passes:
     def __init__(self, workers: Workers, interleaver: Interleaver) -> None:
-        self.workers, self._interleaver = workers, interleaver
+        self.workers = workers
+        self._interleaver = interleaver
 
     def alone(self, orders: Sequence[Order]) -> list[Report]:
-        """One after the other. A first call needs a process that has run nothing."""
+        """Each runs to its end before the next begins."""
         reports = []
-        for together in started_together(orders):
-            fresh = any(target.is_first_call for order in together for target in order.targets)
-            for member in self._members(together, in_turns=False, fresh=fresh):
-                member.begin()
-                member.listen()
-                reports.append(self._report(member))
+        for group in started_together(orders):
+            # A first call needs a process that has run nothing.
+            unused = any(_wants_first_call(order) for order in group)
+            for running in self._start(group, in_turns=False, unused=unused):
+                running.begin()
+                running.listen()
+                reports.append(running.finish(self.workers))
         return reports
 
     def in_turns(self, orders: Sequence[Order]) -> list[Report]:
-        """On a GPU they set up side by side. On a CPU, spinning threads make that slower."""
-        members = self._members(orders, in_turns=True, fresh=False)
-        prepare_together(
-            (member.process, StackFunction.with_arguments(_GROW_HEAP, member.order.heap_bytes))
-            for member in members
-            if member.process and member.order.request.keeps_heap
-        )
+        """One round of a ring."""
+        ring = self._start(orders, in_turns=True, unused=False)
         on_gpu = all(order.case.needs_cuda for order in orders)
-        for member in members:
-            member.begin()
-            if not on_gpu:
-                member.listen()
-        for member in members if on_gpu else ():
-            member.listen()
-        self._interleaver.run(members, on_gpu=on_gpu)
-        for member in members:
-            if member.process and not member.order.case.session:
-                member.process.abandon()  # so that they end side by side
-        return list(map(self._report, members))
+        _grow_kept_heaps(ring)
+        _set_up(ring, on_gpu=on_gpu)
+        self._interleaver.run(ring, on_gpu=on_gpu)
+        for running in ring:
+            if running.process and not running.order.case.session:
+                running.process.kill_without_waiting()  # so that they end at the same time
+        return [running.finish(self.workers) for running in ring]
 
-    def _members(self, orders: Sequence[Order], *, in_turns: bool, fresh: bool) -> list[_Member]:
-        processes = self.workers.processes([(o.side, o.case) for o in orders], fresh=fresh)
-        return [_Member(*pair, in_turns) for pair in zip(orders, processes, strict=True)]
+    def _start(
+        self, orders: Sequence[Order], *, in_turns: bool, unused: bool
+    ) -> list[_RunningOrder]:
+        wanted = [CaseOnSide(order.side, order.case) for order in orders]
+        processes = self.workers.processes(wanted, unused=unused)
+        return [
+            _RunningOrder(order, process, in_turns=in_turns)
+            for order, process in zip(orders, processes, strict=True)
+        ]
 
-    def _report(self, member: _Member) -> Report:
-        order, share = member.order, 0.0
-        if process := member.process:
-            share = self.workers.release(process, order.side, order.case, is_sound=member.is_sound)
-        output = process.take_output() if process else member.output
-        return Report(member.readings(), output, member.bytes, member.heap_bytes, share)
+
+def _wants_first_call(order: Order) -> bool:
+    return any(target.metric.is_first_call for target in order.targets)
+
+
+def _grow_kept_heaps(ring: Sequence[_RunningOrder]) -> None:
+    steps = {}
+    for running in ring:
+        order = running.order
+        if running.process and order.request.keeps_heap:
+            steps[running.process] = StackFunction.with_arguments(_GROW_HEAP, order.heap_bytes)
+    prepare_together(steps)
+
+
+def _set_up(ring: Sequence[_RunningOrder], *, on_gpu: bool) -> None:
+    """Bring each to its first turn. On a CPU, spinning threads make it slower to do so at once."""
+    if on_gpu:
+        for running in ring:
+            running.begin()
+        for running in ring:
+            running.listen()
+    else:
+        for running in ring:
+            running.begin()
+            running.listen()
 
 
 @contextlib.contextmanager
 def opened() -> Iterator[Passes]:
     """No process and no temporary file outlasts this block."""
     with tempfile.TemporaryDirectory(prefix="kw", ignore_cleanup_errors=True) as scratch:
-        workers = Workers(_Folders(scratch))
+        workers = Workers(Path(scratch))
         try:
             yield Passes(workers, Interleaver())
         finally:

@@ -1,37 +1,38 @@
-"""The one scheduler: each case is checked on each side, and then takes its rounds."""
+"""The engine's main loop, which `asv run`, `check` and `advise` all use.
+
+It works in *sweeps*. Each visits every case that still needs something. In the first, each case
+runs alone on each side, which verifies its result. In each later one it takes one round. A case's
+rounds are thus spread over the whole run, so that a busy minute spoils one round of many cases and
+not all the rounds of one. After each visit the criterion (`needs.py`) says what the case needs now,
+and the schedule ends when none needs anything.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from kernelwatch.engine import needs
+from kernelwatch.engine import fitting, time_left
 from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.cases import Case, Side, Target
-from kernelwatch.engine.journal import Journal
-from kernelwatch.engine.needs import Need, RoundPlan, Stored
+from kernelwatch.engine.fitting import RingOrders
+from kernelwatch.engine.journal import Journal, Measure
+from kernelwatch.engine.needs import Criterion, Need, RoundPlan, Stored, usual_criterion
+from kernelwatch.engine.orders import CaseNeeds, CProfileFile, orders_alone, orders_in_turns
 from kernelwatch.engine.passes import Order, Passes, Report, started_together
-from kernelwatch.engine.trials import CaseProgress
+from kernelwatch.engine.trials import CaseProgress, Separation
+from kernelwatch.engine.workers import CaseOnSide
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
-from kernelwatch.measure.serving.request import Request
 from kernelwatch.results.runs import Ring
 
-_ROOM = 0.6  # of the memory that is available, and of a GPU's, for the processes of one ring
-_MOST_SIDES = 96  # processes in one ring
-_CONTEXT_SHARE = 0.01  # of a GPU's memory, for a process's own
-_CROWDED = (Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT)
 _ROUNDS_OF_WORKERS = 3  # before they are replaced; more where rounds are quicker than imports
-_FURTHER_ROUNDS = 1.5  # that an open case is expected to take
-_ROUND_SHARE, _COMPILED_SHARE = 0.7, 0.15  # of its check that a case's round is expected to take
 
-Progress = Callable[[float, float], None]  # the seconds spent, and those that are foreseen
-Measure = Callable[[Sequence[Order]], list[Report]]
-Open = dict[CaseProgress, dict[Target, Need]]
+Progress = Callable[[float, float], None]  # is told the seconds spent, and those that are left
+_NeedsByCase = dict[CaseProgress, CaseNeeds]
 
 
 class Schedule:
@@ -43,329 +44,308 @@ class Schedule:
         *,
         baselines: Baselines | None = None,
         stored: Stored | None = None,
+        criterion: Criterion | None = None,
         journal: Journal | None = None,
-        cprofile_file: Callable[[Side, Case], str | None] = lambda *_: None,
+        cprofile_file: CProfileFile = lambda side, case: None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._passes, self._plan, self._baselines = passes, plan, baselines
-        self._stored, self._journal, self._cprofile_file, self._clock = (
-            stored or Stored(),
-            journal,
-            cprofile_file,
-            clock,
-        )
-        trials: dict[Case, CaseProgress] = {}
-        for side, cases in selection.items():
-            for case in cases:
-                trials.setdefault(case, CaseProgress(case, {})).wanted[side] = case.targets
-        self.trials = list(trials.values())
-        for trial in self.trials if baselines and not plan.quick else ():
-            assert baselines
-            trial.wanted[baselines.configured] = tuple(filter(trial.takes_turns, trial.targets))
-        self._open: Open = {}
+        """Without a `criterion`, it takes that for budgets or histories, as the plan says."""
+        self._passes = passes
+        self._plan = plan
+        self._baselines = baselines
+        self._stored = stored or Stored()
+        self._criterion = criterion or usual_criterion(plan, self._stored)
+        self._journal = journal
+        self._cprofile_file = cprofile_file
+        self._clock = clock
+
+        self.trials = _progress_for_each_case(selection)
+        if baselines and not plan.quick:
+            for progress in self.trials:
+                progress.wanted[baselines.configured] = tuple(progress.targets_in_turns)
+
+        self._open: _NeedsByCase = {}  # for each case, the targets that need something
         self._has_gpu = bool(hardware.detect().gpu)
         self._without_cuda: dict[Side, Reading] = {}  # found once, it holds for every CUDA case
-        self._random = random.Random(0)
-        self._checked: dict[CaseProgress, float] = {}
-        self._served = 0.0  # seconds for which the present workers have measured
+        self._shuffler = random.Random(0)  # a resumed run must make the same orders
+        self._start = 0.0
+        self._on_progress: Progress = lambda spent, left: None
+        # For the present workers: how long they took to start, and how long they have measured.
+        self._import_seconds = 0.0
+        self._measuring_seconds = 0.0
 
     def rings(self) -> Iterator[Ring]:
-        """As far as they have come."""
-        return (ring for trial in self.trials for t in trial.targets for ring in trial.rings(t))
+        """All that has been measured, also after an interruption."""
+        for progress in self.trials:
+            for target in progress.targets:
+                yield from progress.rings(target)
 
-    def is_settled(self, trial: CaseProgress, target: Target) -> bool:
-        return target not in self._open.get(trial, {})
+    def is_settled(self, progress: CaseProgress, target: Target) -> bool:
+        return target not in self._open.get(progress, {})
 
-    def run(self, progress: Progress = lambda *_: None) -> None:
-        self._start, self._progress, self._importing = self._clock(), progress, 0.0
-        for trial in self.trials:
-            self._update(trial)
-        for number in itertools.count():
-            chosen = self._chosen(number)
-            if not chosen and self._awaiting_workers():
+    def run(self, on_progress: Progress = lambda spent, left: None) -> None:
+        self._start = self._clock()
+        self._on_progress = on_progress
+        for progress in self.trials:
+            self._reassess(progress)
+        for sweep in itertools.count():
+            chosen = self._chosen_for(sweep)
+            if not chosen and self._cases_with_unconfirmed_changes():
                 self._replace_workers()
-                chosen = self._chosen(number)
+                chosen = self._chosen_for(sweep)
             if not chosen:
                 return
-            began = self._clock()
-            places = [(s, t.case) for t, wanted in chosen.items() for s in _sides(wanted)]
-            if not number:  # the baseline imports beside the others, and not after them
-                places += [(s, t.case) for t in chosen for s in t.wanted if t.wanted[s]]
-            self._passes.workers.prepare(p for p in places if not p[1].needs_cuda or self._has_gpu)
-            self._importing = max(self._importing * bool(self._served), self._clock() - began)
-            began = self._clock()
-            for group in _by_rivalry(chosen):
-                self._visit(group)
-            self._passes.workers.end_sessions()
-            self._served += self._clock() - began
-            # Three or more owed rounds have two sets of workers, and another confirms any step.
-            is_halfway = number == self._plan.fewest // 2 and self._plan.fewest > 2
-            later = number - self._plan.fewest
-            is_due = later > 0 and not later % _ROUNDS_OF_WORKERS
-            if is_halfway or not later or (is_due and self._served > 2 * self._importing):
+            self._start_workers(chosen, with_baselines=sweep == 0)
+            self._sweep(chosen)
+            if self._workers_are_due(sweep):
                 self._replace_workers()
 
-    def _awaiting_workers(self) -> list[CaseProgress]:
-        return [t for t, open in self._open.items() if any(n.awaits_workers for n in open.values())]
+    # What to measure next.
+
+    def _reassess(self, progress: CaseProgress) -> None:
+        """Ask the criterion anew. A time can open again, but any other settled target stays so."""
+        self._add_baselines(progress)
+        is_first_look = progress not in self._open
+        open_needs = {}
+        for target in progress.targets:
+            was_open = is_first_look or target in self._open[progress]
+            if was_open or progress.takes_turns(target):
+                need = self._criterion.need(progress, target)
+                progress.sightings.update(need.unconfirmed)
+                if need.is_open:
+                    open_needs[target] = need
+        self._open[progress] = open_needs
+
+    def _add_baselines(self, progress: CaseProgress) -> None:
+        if not self._baselines:
+            return
+        for target in progress.targets_in_turns:
+            if len(progress.rounds[target]) > self._plan.fewest:
+                continue
+            stored = self._stored.rings_for(progress.case, target)
+            if side := self._baselines.one_to_add(progress, target, stored):
+                progress.want(side, target)
+
+    def _chosen_for(self, sweep: int) -> _NeedsByCase:
+        """Under a budget, every other sweep is for what looks changed or may hide a slowdown."""
+        if self._is_over_budget():
+            return self._needs_where(lambda need: need.is_owed)
+        if self._plan.budget and sweep % 2 == 1:
+            urgent = self._needs_where(lambda need: need.is_urgent)
+            if urgent:
+                return urgent
+        return self._needs_where(lambda need: True)
+
+    def _needs_where(self, holds: Callable[[Need], bool]) -> _NeedsByCase:
+        chosen: _NeedsByCase = {}
+        for progress, needs in self._open.items():
+            kept = {target: need for target, need in needs.items() if need.sides and holds(need)}
+            if kept:
+                chosen[progress] = kept
+        return chosen
+
+    def _is_over_budget(self) -> bool:
+        if not self._plan.budget:
+            return False
+        return self._clock() > self._start + self._plan.budget
+
+    # The workers.
+
+    def _start_workers(self, chosen: _NeedsByCase, *, with_baselines: bool) -> None:
+        """All at once, so that they import at the same time."""
+        wanted = []
+        for progress, needs in chosen.items():
+            if not self._can_run(progress.case):
+                continue
+            for side, targets in progress.wanted.items():
+                is_needed = any(side in need.sides for need in needs.values())
+                if is_needed or (with_baselines and targets):
+                    wanted.append(CaseOnSide(side, progress.case))
+        start = self._clock()
+        self._passes.workers.prepare(wanted)
+        seconds = self._clock() - start
+        are_new = self._measuring_seconds == 0
+        self._import_seconds = seconds if are_new else max(self._import_seconds, seconds)
+
+    def _can_run(self, case: Case) -> bool:
+        return self._has_gpu or not case.needs_cuda
+
+    def _workers_are_due(self, sweep: int) -> bool:
+        """Whether to replace them after this sweep, which was the round of the same number."""
+        fewest = self._plan.fewest
+        if not self._plan.replaces_workers:
+            return False
+        if sweep < fewest:
+            return fewest > 2 and sweep == fewest // 2  # so that these rounds have two sets
+        if sweep == fewest:
+            return True  # a third set confirms the changes that those have found
+        have_paid_off = self._measuring_seconds > 2 * self._import_seconds
+        return have_paid_off and (sweep - fewest) % _ROUNDS_OF_WORKERS == 0
 
     def _replace_workers(self) -> None:
         self._passes.workers.close()
-        self._served = 0.0
-        for trial in self.trials:
-            trial.workers += 1
-        for trial in self._awaiting_workers():
-            self._update(trial)
+        self._measuring_seconds = 0.0
+        for progress in self.trials:
+            progress.worker_generation += 1
+        for progress in self._cases_with_unconfirmed_changes():
+            self._reassess(progress)
 
-    def _chosen(self, number: int) -> Open:
-        """Under a budget, every other round is for what looks changed or may hide a slowdown."""
+    def _cases_with_unconfirmed_changes(self) -> list[CaseProgress]:
+        return [
+            progress
+            for progress, needs in self._open.items()
+            if any(need.unconfirmed for need in needs.values())
+        ]
 
-        def where(holds: Callable[[Need], bool]) -> Open:
-            found = {
-                t: {k: n for k, n in open.items() if n.sides and holds(n)}
-                for t, open in self._open.items()
-            }
-            return {trial: wanted for trial, wanted in found.items() if wanted}
+    # Measuring.
 
-        if self._is_late:
-            return where(lambda need: need.is_owed)
-        urgent = where(lambda need: need.is_urgent or need.is_owed) if number % 2 else {}
-        return (urgent if self._plan.budget else {}) or where(lambda _: True)
+    def _sweep(self, chosen: _NeedsByCase) -> None:
+        start = self._clock()
+        for rivals in _grouped_by_rivalry(chosen):
+            if _is_anything_owed(rivals) or not self._is_over_budget():
+                self._visit(rivals)
+        self._passes.workers.end_sessions()
+        self._measuring_seconds += self._clock() - start
 
-    @property
-    def _is_late(self) -> bool:
-        return bool(self._plan.budget and self._clock() > self._start + self._plan.budget)
+    def _visit(self, rivals: _NeedsByCase) -> None:
+        """On its first visit a case only runs alone."""
+        visited_before = [progress for progress in rivals if progress.seconds_alone is not None]
+        for progress, needs in rivals.items():
+            if orders := orders_alone(progress, needs, self._plan, self._cprofile_file):
+                self._run_alone(progress, orders)
+        in_turns = {}
+        for progress in visited_before:
+            if orders := orders_in_turns(progress, rivals[progress], self._plan, self._shuffler):
+                in_turns[progress] = orders
+        for ring in _rings_that_fit(in_turns):
+            self._take_round(ring)
+        for progress in rivals:
+            self._reassess(progress)
+        self._tell_progress()
 
-    def _visit(self, group: Open) -> None:
-        if self._is_late and not any(n.is_owed for one in group.values() for n in one.values()):
-            return
-        checked = [trial for trial in group if trial in self._checked]
-        for trial, wanted in group.items():
-            if orders := _alone_orders(trial, wanted):
-                self._alone(trial, orders)
-        turns = {t: _orders_in_turns(t, group[t], self._plan, self._random) for t in checked}
-        for ring in _fitting({trial: orders for trial, orders in turns.items() if orders}):
-            self._in_turns(ring)
-        for trial in group:
-            self._update(trial)
-        self._tell()
+    def _run_alone(self, progress: CaseProgress, orders: list[Order]) -> None:
+        start = self._clock()
+        reports = self._known_to_lack_cuda(orders)
+        for group in started_together([order for order in orders if order.side not in reports]):
+            group_start = self._clock()
+            measured = self._measure_giving_up_heap(progress, group, self._passes.alone)
+            for order, report in zip(group, measured, strict=True):
+                reports[order.side] = report
+                self._note_lack_of_cuda(order.side, report)
+            # A case that compiles takes minutes over all its sides, so tell of each.
+            rest = (self._clock() - group_start) * (len(orders) - len(reports))
+            if rest:
+                progress.seconds_alone = self._clock() - start + rest
+                self._tell_progress(rest_of_pass=rest)
+        progress.record_alone(reports, self._clock() - start)
 
-    def _tell(self, rest_of_check: float = 0) -> None:
-        self._progress(self._clock() - self._start, self._foreseen() + rest_of_check)
-
-    def _update(self, trial: CaseProgress) -> None:
-        for target in filter(trial.takes_turns, trial.targets) if self._baselines else ():
-            assert self._baselines
-            if len(trial.rounds[target]) <= self._plan.fewest:
-                self._baselines.complete(trial, target, self._stored.rings_for(trial, target))
-        known = self._open.get(trial)
-        targets = (
-            trial.targets
-            if known is None
-            else [t for t in trial.targets if t in known or trial.takes_turns(t)]
-        )
-        found = {
-            target: needs.sides_needing_a_round(trial, target, self._plan, self._stored)
-            for target in targets
-        }
-        self._open[trial] = {target: need for target, need in found.items() if need.is_open}
-
-    def _alone(self, trial: CaseProgress, asked: list[Order]) -> None:
-        """Memory, error, the comparison with the reference, and a profile."""
-        start, orders, reports = self._clock(), [], {}
-        for order in asked:
-            if trial.case.needs_cuda and (gap := self._without_cuda.get(order.side)):
-                reports[order.side] = Report({target.benchmark: gap for target in order.targets})
-            else:
-                request = Request(
-                    verifies=True,
-                    one_sample=True,
-                    profiles=not self._plan.quick,
-                    keeps_heap=trial.keeps_heap,
-                    cprofile_file=self._cprofile_file(order.side, order.case),
-                )
-                orders.append(dataclasses.replace(order, request=request))
-        for some in started_together(orders):
-            began = self._clock()
-            found = self._with_room(trial, some, self._passes.alone)
-            reports |= {order.side: report for order, report in zip(some, found, strict=True)}
-            # A case that compiles takes minutes over all its sides.
-            if rest := (self._clock() - began) * (len(asked) - len(reports)):
-                self._checked[trial] = self._clock() - start + rest
-                self._tell(rest)
-        self._record_alone(trial, reports)
-        self._checked[trial] = self._clock() - start
-
-    def _record_alone(self, trial: CaseProgress, reports: dict[Side, Report]) -> None:
-        for side, report in list(reports.items()):
-            trial.needs[side], trial.outputs[side] = (report.bytes, report.gpu_share), report.output
-            trial.heaps.setdefault(side, report.heap_bytes)
-            if gap := next((r for r in report.readings.values() if r.reason == NO_CUDA), None):
-                self._without_cuda[side] = gap
-            if _is_unrelated(trial.case, side, report):
-                del trial.wanted[side], reports[side]
-        for target in trial.targets:
-            found = {
-                s: r.readings[target.benchmark]
-                for s, r in reports.items()
-                if target.benchmark in r.readings
-            }
-            for side, reading in list(found.items()) if target.is_time else ():
-                if reading.value is not None:
-                    trial.checked[target, side] = found.pop(side)
-            trial.rounds[target] += [found] if found else []
-
-    def _in_turns(self, ring: dict[CaseProgress, list[Order]]) -> None:
-        start, orders = self._clock(), [order for orders in ring.values() for order in orders]
-        if any(trial.apart == 2 for trial in ring):
-            (trial,) = ring
-            found = self._with_room(
-                trial, orders, lambda some: [self._passes.in_turns([o])[0] for o in some]
-            )
-        else:
-            found = self._journalled(orders, self._passes.in_turns)
-        reports = dict(zip(orders, found, strict=True))
-        for trial, own in ring.items():
-            # Together they need more memory than each does, and a GPU may admit only one process.
-            doubtful = (*_CROWDED, Outcome.CRASHED) if trial.case.needs_cuda else _CROWDED
-            checked = (reports[o] for o in own if not o.side.is_baseline or not trial.apart)
-            if trial.apart < 2 and any(
-                r.outcome in doubtful for one in checked for r in one.readings.values()
-            ):
-                trial.apart = 1 if len(ring) > 1 else 2
-                continue
-            for target in own[0].targets:
-                live = trial.live(target)
-                readings = {
-                    o.side: reports[o].readings[target.benchmark] for o in own if o.side in live
-                }
-                if len(ring) > 1:
-                    readings = {
-                        s: r.with_details(rivals=len(ring)) if "series" in r.details else r
-                        for s, r in readings.items()
-                    }
-                trial.rounds[target].append(readings)
-            trial.outputs |= {
-                o.side: reports[o].output for o in own if not trial.outputs.get(o.side)
-            }
-            trial.last_seconds = (self._clock() - start) * len(own) / len(orders)
-            trial.seconds += trial.last_seconds
-
-    def _with_room(
-        self, trial: CaseProgress, orders: list[Order], measure: Measure
-    ) -> list[Report]:
-        """A kept heap can take twice the memory. Only a case that fails without it is too large."""
-        reports = self._journalled(orders, measure)
-        for at, order in enumerate(orders):
-            if reports[at].is_out_of_memory and order.request.keeps_heap:
-                request = dataclasses.replace(order.request, keeps_heap=False)
-                (reports[at],) = self._journalled(
-                    [dataclasses.replace(order, request=request)], measure
-                )
-                if not reports[at].is_out_of_memory:
-                    trial.outgrows_kept_heap, trial.apart = True, 0  # they may now fit together
+    def _known_to_lack_cuda(self, orders: Sequence[Order]) -> dict[Side, Report]:
+        """The reports for which no process need be started."""
+        reports = {}
+        for order in orders:
+            if order.case.needs_cuda and (reading := self._without_cuda.get(order.side)):
+                readings = {target.benchmark: reading for target in order.targets}
+                reports[order.side] = Report(readings)
         return reports
 
-    def _journalled(self, orders: list[Order], measure: Measure) -> list[Report]:
+    def _note_lack_of_cuda(self, side: Side, report: Report) -> None:
+        for reading in report.readings.values():
+            if reading.reason == NO_CUDA:
+                self._without_cuda[side] = reading
+                return
+
+    def _take_round(self, ring: RingOrders) -> None:
+        start = self._clock()
+        reports = self._measure_ring(ring)
+        seconds_an_order = (self._clock() - start) / len(reports)
+        for progress, orders in ring.items():
+            own = {order.side: reports[order] for order in orders}
+            if not fitting.may_have_been_crowded(progress, own):
+                progress.record_round(own, seconds_an_order * len(orders), cases=len(ring))
+            elif len(ring) > 1:
+                progress.separation = Separation.FROM_RIVALS
+            else:
+                progress.separation = Separation.OF_SIDES
+
+    def _measure_ring(self, ring: RingOrders) -> dict[Order, Report]:
+        orders = list(itertools.chain.from_iterable(ring.values()))
+        first = next(iter(ring))
+        if first.separation is Separation.OF_SIDES:  # then it is the only case
+            reports = self._measure_giving_up_heap(first, orders, self._one_side_at_a_time)
+        else:
+            reports = self._measure(orders, self._passes.in_turns)
+        return dict(zip(orders, reports, strict=True))
+
+    def _one_side_at_a_time(self, orders: Sequence[Order]) -> list[Report]:
+        return [self._passes.in_turns([order])[0] for order in orders]
+
+    def _measure_giving_up_heap(
+        self, progress: CaseProgress, orders: list[Order], measure: Measure
+    ) -> list[Report]:
+        """A kept heap can take twice the memory. Only a case that fails without it is too large."""
+        reports = []
+        for order, report in zip(orders, self._measure(orders, measure), strict=True):
+            if order.request.keeps_heap and report.has_outcome(Outcome.OUT_OF_MEMORY):
+                (report,) = self._measure([_without_kept_heap(order)], measure)
+                if not report.has_outcome(Outcome.OUT_OF_MEMORY):
+                    progress.outgrows_kept_heap = True
+                    progress.separation = Separation.NONE  # its sides may now fit together
+            reports.append(report)
+        return reports
+
+    def _measure(self, orders: list[Order], measure: Measure) -> list[Report]:
         if not orders:
             return []
-        return self._journal.replayed(orders, measure) if self._journal else measure(orders)
+        if self._journal:
+            return self._journal.replay_or_measure(orders, measure)
+        return measure(orders)
 
-    def _foreseen(self) -> float:
-        """A case that has had no round is taken to cost what the others did, after its check."""
-        timed = [trial for trial in self.trials if trial.last_seconds and not trial.case.compiles]
-        checks = [cost for trial, cost in self._checked.items() if cost > 0.01]
-        usual_check = sum(checks) / max(len(checks), 1)
-        share = (
-            sum(t.last_seconds for t in timed) / sum(self._checked[t] for t in timed)
-            if timed
-            else _ROUND_SHARE
-        )
-        left, rounds = 0.0, 0.0
-        for trial, wanted in self._open.items():
-            if not wanted or (trial.case.needs_cuda and not self._has_gpu):
-                continue
-            check = self._checked.get(trial, usual_check)
-            taken = max(
-                (len(trial.rounds[t]) for t in wanted if trial.takes_turns(t)), default=math.inf
-            )
-            more = (
-                0
-                if self._plan.quick or taken == math.inf
-                else max(self._plan.fewest - taken, 0) + _FURTHER_ROUNDS
-            )
-            expected = check * (_COMPILED_SHARE if trial.case.compiles else share)
-            left += check * (trial not in self._checked) + more * (trial.last_seconds or expected)
-            rounds = max(rounds, more)
-        left += self._importing * rounds / _ROUNDS_OF_WORKERS
+    def _tell_progress(self, rest_of_pass: float = 0) -> None:
+        spent = self._clock() - self._start
+        to_measure = {
+            progress: needs
+            for progress, needs in self._open.items()
+            if needs and self._can_run(progress.case)
+        }
+        imports_a_round = self._import_seconds / _ROUNDS_OF_WORKERS
+        left = time_left.seconds_left(self.trials, to_measure, self._plan, imports_a_round)
         if self._plan.budget and any(self._open.values()):
-            return max(left, self._start + self._plan.budget - self._clock())
-        return left
+            left = max(left, self._plan.budget - spent)
+        self._on_progress(spent, left + rest_of_pass)
 
 
-def _sides(wanted: Mapping[Target, Need]) -> list[Side]:
-    return list({side: None for need in wanted.values() for side in sorted(need.sides, key=str)})
+def _progress_for_each_case(selection: Mapping[Side, Sequence[Case]]) -> list[CaseProgress]:
+    """Equal cases on several sides are one case, though each side may want other targets."""
+    by_case: dict[Case, CaseProgress] = {}
+    for side, cases in selection.items():
+        for case in cases:
+            if case not in by_case:
+                by_case[case] = CaseProgress(case, wanted={})
+            by_case[case].wanted[side] = case.targets
+    return list(by_case.values())
 
 
-def _alone_orders(trial: CaseProgress, wanted: Mapping[Target, Need]) -> list[Order]:
-    orders = []
-    for side in (side for side in trial.wanted if not side.is_baseline):
-        targets = tuple(
-            target
-            for target, need in wanted.items()
-            if side in need.sides
-            and not (trial.takes_turns(target) and (target, side) in trial.checked)
-        )
-        orders += [Order(side, trial.case, targets)] if targets else []
-    return orders
-
-
-def _orders_in_turns(
-    trial: CaseProgress, wanted: Mapping[Target, Need], plan: RoundPlan, draw: random.Random
-) -> list[Order]:
-    """All sides are asked for the same times, so that they come to each series together."""
-    timed = {target: need for target, need in wanted.items() if trial.takes_turns(target)}
-    sides = [side for side in trial.wanted if any(side in need.sides for need in timed.values())]
-    sides = [s for s in sides if s.is_baseline or any((t, s) in trial.checked for t in timed)]
-    draw.shuffle(sides)  # the first may find the machine in another state
-    # A first call is to pay for its pages.
-    heap = 0 if any(target.is_first_call for target in timed) else trial.usual_heap
-    seconds = needs.series_seconds(trial, timed, plan)
-    return [
-        Order(side, trial.case, tuple(timed), Request(keeps_heap=trial.keeps_heap), heap, seconds)
-        for side in sides
-    ]
-
-
-def _by_rivalry(chosen: Open) -> list[Open]:
-    groups: dict[object, Open] = {}
-    for trial, wanted in chosen.items():
-        groups.setdefault(trial.case.rivalry or trial, {})[trial] = wanted
+def _grouped_by_rivalry(chosen: _NeedsByCase) -> list[_NeedsByCase]:
+    """A case without rivals is a group of its own."""
+    groups: dict[object, _NeedsByCase] = {}
+    for progress, needs in chosen.items():
+        groups.setdefault(progress.case.rivalry or progress, {})[progress] = needs
     return list(groups.values())
 
 
-def _fitting(group: dict[CaseProgress, list[Order]]) -> Iterator[dict[CaseProgress, list[Order]]]:
-    """As few rings as the memory allows."""
-    ring: dict[CaseProgress, list[Order]] = {}
-    used, room = 0.0, _ROOM * hardware.available_memory()
-    for trial, orders in group.items():
-        most, of_gpu = map(max, zip(*trial.needs.values(), strict=True))
-        of_gpu += _CONTEXT_SHARE * trial.case.needs_cuda
-        share = len(orders) * max(most / room, of_gpu / _ROOM, 1 / _MOST_SIDES)
-        trial.apart = 2 if share > 1 else trial.apart
-        share = 2 if trial.apart else share
-        if ring and used + share > 1:
-            yield ring
-            ring, used = {}, 0.0
-        ring[trial], used = orders, used + share
-    if ring:
-        yield ring
+def _is_anything_owed(chosen: _NeedsByCase) -> bool:
+    return any(need.is_owed for needs in chosen.values() for need in needs.values())
 
 
-def _is_unrelated(case: Case, side: Side, report: Report) -> bool:
-    """On a library's axis. A plain benchmark does not tell, and a failure may be the import's."""
-    if not side.library or side.library in case.uses or case.timeout:
-        return False
-    return all(
-        side.library not in r.provenance and (r.value is not None or r.reason == NO_CUDA)
-        for r in report.readings.values()
-    )
+def _rings_that_fit(rivals: RingOrders) -> list[RingOrders]:
+    """It also separates the sides of a case that is too large for any ring."""
+    loads = {}
+    for progress, orders in rivals.items():
+        loads[progress] = fitting.load_on_memory(progress, len(orders))
+        if loads[progress] > 1:
+            progress.separation = Separation.OF_SIDES
+    return fitting.split_into_rings(rivals, loads)
+
+
+def _without_kept_heap(order: Order) -> Order:
+    return dataclasses.replace(order, request=dataclasses.replace(order.request, keeps_heap=False))

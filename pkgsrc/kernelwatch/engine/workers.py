@@ -1,185 +1,276 @@
-"""The tree of workers on each side, in which every library is imported once."""
+"""Gives each measurement a fresh process without paying for its imports again.
+
+Importing torch takes seconds, and most cases take less. So each side has a tree of *workers*. The
+root is a bare interpreter. Each other worker is a fork of its parent that has taken one more
+*step*: it has imported torch, or a case's libraries, or its benchmark. A case runs in a fork of the
+worker that has taken all of its steps, and so sees no library that it does not name.
+
+Starting CUDA takes seconds too, and no fork can inherit it. So on a GPU, a process that has served
+one case is kept as a *session* for the next case of its suite.
+
+A process's memory layout changes its speed, and forks share their worker's layout. That is why the
+schedule closes all the workers between rounds now and then. They start again when next needed.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelwatch.engine.cases import Case, Side, StackFunction
+from kernelwatch.engine.messages import PrepareAnswer
 from kernelwatch.engine.processes import Process
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import NoNumber, Outcome, publishable
 
 _PREPARING = "kernelwatch.measure.serving.preparing"
-Place = tuple[Side, Case]
-_Path = tuple[
-    StackFunction, ...
-]  # what has been run in a worker and in those that it was forked from
+_IMPORT_TORCH = StackFunction.with_arguments(f"{_PREPARING}:import_torch")
+_START_CUDA = StackFunction.with_arguments(f"{_PREPARING}:start_cuda")
+_TIDY_GPU = StackFunction.with_arguments(f"{_PREPARING}:tidy_gpu")
 
 
-@dataclass
-class WorkerNode:
-    process: Process | None  # None if it failed
-    failure: NoNumber | None = None
+class CaseOnSide(NamedTuple):
+    side: Side
+    case: Case
+
+
+@dataclass(frozen=True)
+class FailedStart:
+    """Stands in for a process that did not get as far as its case."""
+
+    failure: NoNumber
     output: str = ""
+
+
+@dataclass(frozen=True)
+class _Worker:
+    process: Process
+    returned: Any = None  # by its last step
     started_cuda: bool = False
-    answer: Any = None
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Lineage:
+    """A place in a side's tree: the steps that a worker and its ancestors have taken."""
+
+    side: Side
+    steps: tuple[StackFunction, ...]
+
+    def ancestor(self, depth: int) -> _Lineage:
+        return _Lineage(self.side, self.steps[:depth])
+
+    @property
+    def parent(self) -> _Lineage:
+        return _Lineage(self.side, self.steps[:-1])
+
+
 class Workers:
-    """Each worker has the luck of its addresses, which its forks share, so rounds need several."""
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._folders: dict[Side, Path] = {}  # each outlasts its workers, with what they compiled
+        self._tree: dict[_Lineage, _Worker | FailedStart] = {}
+        self._sessions: dict[tuple[Side, tuple[str, ...]], Process] = {}  # by `Case.session`
+        self._roots: list[Process] = []
+        self._forks: list[Process] = []
 
-    folders: dict[Side, Path]
-    _nodes: dict[tuple[Side, _Path], WorkerNode] = field(default_factory=dict)
-    _sessions: dict[tuple[Side, tuple[str, ...]], Process] = field(default_factory=dict)
-    _all: list[Process] = field(default_factory=list)
+    def prepare(self, wanted: Iterable[CaseOnSide]) -> None:
+        """Start the workers that these lack. Those of one depth import at the same time."""
+        lineages = [_lineage_for(side, case) for side, case in wanted]
+        deepest = max((len(lineage.steps) for lineage in lineages), default=0)
+        for depth in range(deepest + 1):
+            level = [one.ancestor(depth) for one in lineages if len(one.steps) >= depth]
+            missing = [one for one in dict.fromkeys(level) if one not in self._tree]
+            begun = {lineage: self._begin_worker(lineage) for lineage in missing}
+            for lineage, process in begun.items():
+                if isinstance(process, FailedStart):
+                    self._tree[lineage] = process
+                else:
+                    self._tree[lineage] = _ready_worker(process, is_root=depth == 0)
 
-    def prepare(self, places: Iterable[Place]) -> None:
-        """Those of one depth import side by side."""
-        paths = [(side, _path_of(case)) for side, case in places]
-        for depth in range(max((len(path) for _, path in paths), default=0) + 1):
-            keys = dict.fromkeys((side, path[:depth]) for side, path in paths if len(path) >= depth)
-            begun = [key for key in keys if key not in self._nodes and self._begin(*key)]
-            for key in begun:
-                self._finish(self._nodes[key], is_root=not key[1])
-
-    def _begin(self, side: Side, path: _Path) -> bool:
-        if not path:
-            self._nodes[side, path] = WorkerNode(Process.start(side, self.folders[side]))
-        elif not (parent := self._nodes[side, path[:-1]]).process:
-            self._nodes[side, path] = parent
-            return False
-        else:
-            try:
-                self._nodes[side, path] = node = WorkerNode(parent.process.fork())
-            except NoNumber as failure:
-                self._nodes[side, path] = WorkerNode(None, failure)
-                return False
-            assert node.process
-            node.process.prepare(path[-1])
-        self._all += filter(None, [self._nodes[side, path].process])
-        return True
-
-    def _finish(self, node: WorkerNode, *, is_root: bool) -> None:
-        assert node.process
+    def _begin_worker(self, lineage: _Lineage) -> Process | FailedStart:
+        """It does not wait for the worker's step."""
+        if not lineage.steps:
+            root = Process.start(lineage.side, self._folder(lineage.side))
+            self._roots.append(root)
+            return root
+        parent = self._tree[lineage.parent]
+        if isinstance(parent, FailedStart):
+            return parent
         try:
-            answer = node.process.answer() if is_root else _prepared(node.process)
-            if not is_root:
-                node.answer, node.started_cuda = answer["answer"], answer["started_cuda"]
+            process = self._fork(parent)
         except NoNumber as failure:
-            node.output = node.process.take_output()
-            node.process, node.failure = None, _with_last_line(failure, node.output)
+            return FailedStart(failure)
+        process.begin_preparing(lineage.steps[-1])
+        return process
 
-    def answer(self, side: Side, case: Case) -> Any:
-        """What the case's `load` has returned."""
-        self.prepare([(side, case)])
-        if failure := (node := self._nodes[side, _path_of(case)]).failure:
-            raise failure
-        return node.answer
+    def _folder(self, side: Side) -> Path:
+        if side not in self._folders:
+            self._folders[side] = Path(tempfile.mkdtemp(dir=self._scratch))
+        return self._folders[side]
 
-    def processes(self, places: Sequence[Place], *, fresh: bool) -> list[Process | WorkerNode]:
-        """One for each place, or the node that has failed. They start CUDA side by side."""
-        self.prepare(places)
-        found = [self._process(side, case, fresh=fresh) for side, case in places]
-        prepare_together(
-            (process, StackFunction.with_arguments(f"{_PREPARING}:start_cuda"))
-            for process, (_, case) in zip(found, places, strict=True)
-            if case.session and isinstance(process, Process)
-        )
+    def _fork(self, worker: _Worker) -> Process:
+        process = worker.process.fork()
+        self._forks.append(process)
+        return process
+
+    def returned_by_load(self, side: Side, case: Case) -> Any:
+        """Raises NoNumber if the case's `load`, or an import before it, has failed."""
+        self.prepare([CaseOnSide(side, case)])
+        worker = self._tree[_lineage_for(side, case)]
+        if isinstance(worker, FailedStart):
+            raise worker.failure
+        return worker.returned
+
+    def processes(
+        self, wanted: Sequence[CaseOnSide], *, unused: bool
+    ) -> list[Process | FailedStart]:
+        """One for each, ready to measure, and to be released. With `unused`, none is a session."""
+        self.prepare(wanted)
+        found: list[Process | FailedStart] = []
+        starting_cuda = {}
+        for side, case in wanted:
+            session = None if unused else self._take_session(side, case)
+            process = session or self._new_process(side, case)
+            found.append(process)
+            if case.session and isinstance(process, Process):
+                starting_cuda[process] = _START_CUDA
+        prepare_together(starting_cuda)
         return found
 
-    def _process(self, side: Side, case: Case, *, fresh: bool) -> Process | WorkerNode:
-        session = self._sessions.pop((side, case.session), None) if not fresh else None
-        if session and session.is_alive:
-            return session
-        path = _path_of(case)
-        may_use_gpu = case.needs_cuda or not case.params  # a plain benchmark names no device
-        while path and may_use_gpu and self._nodes[side, path].started_cuda:
-            path = path[:-1]
-        if not (node := self._nodes[side, path]).process:
-            return node
-        process = None
+    def _take_session(self, side: Side, case: Case) -> Process | None:
+        session = self._sessions.pop((side, case.session), None)
+        return session if session and session.is_alive else None
+
+    def _new_process(self, side: Side, case: Case) -> Process | FailedStart:
+        lineage = self._lineage_to_fork(side, case)
+        worker = self._tree[lineage]
+        if isinstance(worker, FailedStart):
+            return worker
         try:
-            self._all.append(process := node.process.fork())
-            for step in _steps(case)[len(path) :]:
-                process.prepare(step)
-                _prepared(process)
-            return process
+            process = self._fork(worker)
         except NoNumber as failure:
-            output = process.take_output() if process else ""
-            return WorkerNode(None, _with_last_line(failure, output), output)
+            return FailedStart(failure)
+        try:
+            for step in _steps_for(case)[len(lineage.steps) :]:
+                process.begin_preparing(step)
+                _finish_preparing(process)
+        except NoNumber as failure:
+            return _failed_start(process, failure)
+        return process
+
+    def _lineage_to_fork(self, side: Side, case: Case) -> _Lineage:
+        """No fork can use a GPU if its parent has started CUDA, as some imports do."""
+        lineage = _lineage_for(side, case)
+        while case.may_use_gpu and lineage.steps and self._has_started_cuda(lineage):
+            lineage = lineage.parent
+        return lineage
+
+    def _has_started_cuda(self, lineage: _Lineage) -> bool:
+        worker = self._tree[lineage]
+        return isinstance(worker, _Worker) and worker.started_cuda
 
     def release(self, process: Process, side: Side, case: Case, *, is_sound: bool) -> float:
-        """End it, or keep it for the next case. Return its share of the GPU's memory."""
-        share = 0.0
+        """End it, or keep it as a session. Return the share of the GPU's memory that it took."""
+        gpu_share = None
         if case.session and process.is_alive:
-            process.prepare(StackFunction.with_arguments(f"{_PREPARING}:tidy_gpu"))
-            with contextlib.suppress(NoNumber):
-                share = float(_prepared(process)["answer"])
-                if is_sound and (side, case.session) not in self._sessions:
-                    self._sessions[side, case.session] = process
-                    return share
-        process.kill()
-        self._all.remove(process)
-        return share
+            gpu_share = _tidy_gpu(process)
+        if gpu_share is not None and is_sound and (side, case.session) not in self._sessions:
+            self._sessions[side, case.session] = process
+        else:
+            self._end(process)
+        return gpu_share or 0.0
 
     def end_sessions(self) -> None:
-        ending = [self._sessions.popitem()[1] for _ in range(len(self._sessions))]
-        for process in ending:
-            process.abandon()  # a context takes a while to go, so they go side by side
-        for process in ending:
-            process.kill()
-            self._all.remove(process)
+        sessions = list(self._sessions.values())
+        self._sessions.clear()
+        for process in sessions:
+            process.kill_without_waiting()  # a CUDA context takes a while to go
+        for process in sessions:
+            self._end(process)
+
+    def _end(self, process: Process) -> None:
+        process.kill()
+        self._forks.remove(process)
 
     def close(self) -> None:
-        """It may have been interrupted in the middle of any message."""
-        for process in self._all:
-            process.abandon()
-        for (_, path), node in self._nodes.items():
-            if not path and node.process:
-                node.process.kill()
-        for known in (self._all, self._nodes, self._sessions):
-            known.clear()
+        """End every process. An interruption may have left any in the middle of a message."""
+        for process in [*self._roots, *self._forks]:
+            process.kill_without_waiting()
+        for process in self._roots:
+            process.kill()
+        self._roots.clear()
+        self._forks.clear()
+        self._tree.clear()
+        self._sessions.clear()
 
 
-def prepare_together(steps: Iterable[tuple[Process, StackFunction]]) -> None:
-    """Side by side, in processes that are about to measure."""
-    begun = list(steps)
-    for process, step in begun:
-        process.prepare(step)
-    for process, _ in begun:
-        with contextlib.suppress(NoNumber):  # the case records it
+def prepare_together(steps: dict[Process, StackFunction]) -> None:
+    """Have processes that are about to measure take a step each, at the same time."""
+    for process, step in steps.items():
+        process.begin_preparing(step)
+    for process in steps:
+        with contextlib.suppress(NoNumber):  # the case meets the failure again, and records it
             process.answer()
 
 
-def _steps(case: Case) -> _Path:
-    compiler = "torch_geometric" in case.libraries or libraries.OF_OPTIMIZERS in case.libraries
-    importing = f"{_PREPARING}:import_libraries"
-    return (
-        StackFunction.with_arguments(f"{_PREPARING}:import_torch"),
-        *[StackFunction.with_arguments(importing, [libraries.OF_OPTIMIZERS], False)] * compiler,
-        StackFunction.with_arguments(importing, case.libraries, True),
-        case.load,
-    )
+def _lineage_for(side: Side, case: Case) -> _Lineage:
+    """Of the worker that the case is usually forked from."""
+    steps = () if case.imports_itself else _steps_for(case)
+    return _Lineage(side.forked_from or side, steps)
 
 
-def _path_of(case: Case) -> _Path:
-    return () if case.imports_itself else _steps(case)
+def _steps_for(case: Case) -> tuple[StackFunction, ...]:
+    """The most widely shared step comes first."""
+    steps = [_IMPORT_TORCH]
+    if "torch_geometric" in case.preloaded or libraries.OF_OPTIMIZERS in case.preloaded:
+        # Both import torch's compiler, which is slow to import.
+        steps.append(_import_step([libraries.OF_OPTIMIZERS], hides_helpers=False))
+    steps.append(_import_step(case.preloaded, hides_helpers=True))
+    steps.append(case.load)
+    return tuple(steps)
 
 
-def _prepared(process: Process) -> dict[str, Any]:
-    answer: dict[str, Any] = process.answer()
-    if "failed" in answer:
+def _import_step(modules: Sequence[str], *, hides_helpers: bool) -> StackFunction:
+    return StackFunction.with_arguments(f"{_PREPARING}:import_libraries", modules, hides_helpers)
+
+
+def _ready_worker(process: Process, *, is_root: bool) -> _Worker | FailedStart:
+    try:
+        if is_root:
+            process.answer()  # it says that it has started
+            return _Worker(process)
+        answer = _finish_preparing(process)
+        return _Worker(process, answer.returned, answer.started_cuda)
+    except NoNumber as failure:
+        return _failed_start(process, failure)
+
+
+def _finish_preparing(process: Process) -> PrepareAnswer:
+    answer = PrepareAnswer.from_json(process.answer())
+    if answer.failed:
         process.kill()
-        raise NoNumber(Outcome.CRASHED, "")
+        raise NoNumber(Outcome.CRASHED, "")  # the reason is in its output
     return answer
 
 
-def _with_last_line(failure: NoNumber, output: str) -> NoNumber:
-    last = publishable(output.rpartition("\n")[2])
-    is_told = failure.outcome is not Outcome.CRASHED or failure.reason.startswith("killed")
-    return failure if is_told or not last else NoNumber(failure.outcome, last)
+def _tidy_gpu(process: Process) -> float | None:
+    """Return the share of the GPU's memory that its last case took, or None if this fails."""
+    process.begin_preparing(_TIDY_GPU)
+    try:
+        return float(_finish_preparing(process).returned)
+    except NoNumber:
+        return None
+
+
+def _failed_start(process: Process, failure: NoNumber) -> FailedStart:
+    """A traceback's last line says more than an exit status, but less than a signal or a limit."""
+    output = process.take_output()
+    last_line = publishable(output.rpartition("\n")[2])
+    has_exited = failure.outcome is Outcome.CRASHED and not failure.reason.startswith("killed")
+    if has_exited and last_line:
+        failure = NoNumber(failure.outcome, last_line)
+    return FailedStart(failure, output)
