@@ -22,7 +22,7 @@ from kernelwatch.system import files
 
 _NOT_WORTH_REWRITING = 1e-3  # a relative difference
 
-AsvFile = Mapping[str, Any]  # the content of one of asv's result files
+AsvFile = dict[str, Any]  # the content of one of asv's result files
 
 
 def import_bundle(bundle: bundles.Bundle, project: Path, results: Path, *, replace: bool) -> int:

@@ -1,4 +1,7 @@
-"""`kernelwatch advise`: which spmm backend to use on a graph."""
+"""`kernelwatch advise`: which spmm backend to use on a graph of the user's.
+
+This reads the options and the graph, and prints the answer. `jobs/advice.py` measures and ranks.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +9,37 @@ import dataclasses
 import json
 import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.cli import arguments, graphs, project
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import advice
+from kernelwatch.jobs.advice import Advice, BackendAdvice
 from kernelwatch.measure import hardware, settings
-from kernelwatch.measure.record import DEVICES, DTYPES
+from kernelwatch.measure.record import DEVICES, DTYPES, Outcome
 from kernelwatch.reporting import terminal
-from kernelwatch.reporting.text import quantity
-from kernelwatch.results.quantities import CLOSE
+from kernelwatch.reporting.text import listed, quantity
+from kernelwatch.results.verdicts import Verdict
 from kernelwatch.system import commands, machine_lock
 from kernelwatch.workloads.advice.job import LAYERS, Job
 
-_SECONDS, _AT_ELEMENTS = 12, 64e6  # for each backend; more for more nnz × width
+_USUAL_SECONDS = 12  # for each backend
+_USUAL_ELEMENTS = 64e6  # edges × width, above which a backend gets longer in proportion
+_LAYER_FACTOR = 3  # on those seconds, for a whole layer
 _BYTES_AN_ELEMENT = 32  # of the dense operands, with their float64 references
+
+
+@dataclass(frozen=True)
+class _GraphSummary:
+    """Its fields are keys of `--json`."""
+
+    rows: int
+    cols: int
+    entries: int
+    notes: Sequence[str]
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
@@ -44,84 +61,134 @@ def register(add: Callable[..., ArgumentParser]) -> None:
 
 
 def _advise(options: Namespace) -> None:
-    from kernelwatch.graphfiles import converting
-
     if options.width < 1:
         raise UserError(f"--width must be positive, not {options.width}.")
     settings.validate()
-    graph = graphs.read(options)
-    shape, nnz = graph.shape, len(graph.rows)
-    title = f"{shape[0]:,} × {shape[1]:,} with nnz {nnz:,}, from {graph.format}"
-    commands.announce(terminal.printable("; ".join([title, *graph.notes])))
-    if (needed := sum(shape) * options.width * _BYTES_AN_ELEMENT) > hardware.available_memory():
-        raise UserError(
-            f"The features and their references alone need {needed / 1e9:,.0f} GB. Lower --width,"
-            " or leave out --keep-ids."
-        )
-    seconds = options.timeout or _SECONDS * max(1, max(nnz, *shape) * options.width / _AT_ELEMENTS)
     with tempfile.TemporaryDirectory() as scratch:
-        path, notes = converting.save(graph, Path(scratch), options.dtype), graph.notes
-        del graph
-        training = options.mode == "training"
+        graph, path = _read_and_save_graph(options, Path(scratch))
         job = Job(
-            str(path),
-            options.width,
-            options.dtype,
-            options.device,
-            training,
-            options.fixed_weights,
-            seconds * (3 if options.layer else 1),
-            options.layer or "",
+            graph=str(path),
+            width=options.width,
+            dtype=options.dtype,
+            device=options.device,
+            training=options.mode == "training",
+            fixed_weights=options.fixed_weights,
+            seconds=_seconds_for_each_backend(options, graph),
+            layer=options.layer,
         )
         with machine_lock.machine():
             stack = runtime.for_advice(project.find_root(), options.python, Path(scratch))
             found = advice.run(stack, job, commands.announce)
     if options.json:
-        asked = {
-            key: getattr(options, key)
-            for key in ("width", "dtype", "device", "mode", "fixed_weights", "layer")
-        }
-        read = {"rows": shape[0], "cols": shape[1], "entries": nnz, "notes": notes}
-        print(json.dumps({**read, **asked, **dataclasses.asdict(found)}, indent=1))
+        _print_json(found, graph, options)
     else:
-        _show(found, options)
+        print_advice(found, job)
     if not found.winner:
-        raise UserError("No backend gave a checked result.")
+        raise UserError("No backend gave a correct result on this graph.")
 
 
-def _show(found: advice.Advice, options: Namespace) -> None:
-    ranked = [entry for entry in found.backends if entry.seconds]
-    best = found.backends[0].seconds or 1
+def _read_and_save_graph(options: Namespace, folder: Path) -> tuple[_GraphSummary, Path]:
+    """Only the file outlasts this, so that the graph takes no memory while backends run."""
+    from kernelwatch.graphfiles import converting
 
-    def shown(value: float | None, unit: str) -> str:
-        return "" if value is None else quantity(value, unit)
+    graph = graphs.read(options)
+    rows, cols = graph.shape
+    summary = _GraphSummary(rows, cols, len(graph.rows), graph.notes)
+    title = f"a {rows:,} × {cols:,} matrix with {summary.entries:,} edges, from {graph.format}"
+    commands.announce(terminal.printable("; ".join([title, *graph.notes])))
+    needed = (rows + cols) * options.width * _BYTES_AN_ELEMENT
+    if needed > hardware.available_memory():
+        raise UserError(
+            f"The features, with the float64 copies that check the results, would need"
+            f" {needed / 1e9:,.0f} GB. Lower --width, or leave out --keep-ids."
+        )
+    return summary, converting.save(graph, folder, options.dtype)
 
-    gradients = " with fixed weights" * (options.fixed_weights and options.mode == "training")
-    subject = f" of {options.layer}" if options.layer else gradients
+
+def _seconds_for_each_backend(options: Namespace, graph: _GraphSummary) -> float:
+    elements = max(graph.entries, graph.rows, graph.cols) * options.width
+    seconds: float = options.timeout or _USUAL_SECONDS * max(1, elements / _USUAL_ELEMENTS)
+    return seconds * _LAYER_FACTOR if options.layer else seconds
+
+
+def _print_json(found: Advice, graph: _GraphSummary, options: Namespace) -> None:
+    names = ("width", "dtype", "device", "mode", "fixed_weights", "layer")
+    asked = {name: getattr(options, name) for name in names}
+    print(json.dumps({**dataclasses.asdict(graph), **asked, **dataclasses.asdict(found)}, indent=1))
+
+
+def print_advice(found: Advice, job: Job) -> None:
+    ranked = [backend for backend in found.backends if backend.seconds]
     terminal.print_table(
-        f"{options.mode.capitalize()}{subject} at width {options.width}, in {options.dtype}, on"
-        f" {options.device}; torch {found.provenance.get('torch')}",
+        _title(found, job),
         ("backend", "time", "× the best", "peak memory", "error", "preparation", "of bandwidth"),
-        (
-            (
-                entry.backend,
-                shown(entry.seconds, "seconds") + " (one sample)" * (entry.samples == 1),
-                f"{(entry.seconds or 0) / best:.2f}",
-                shown(entry.memory, "bytes"),
-                shown(entry.error, ""),
-                shown(entry.prepare_seconds, "seconds"),
-                "" if entry.share is None else f"{entry.share:.1%}",
-            )
-            for entry in ranked
-        ),
+        [_row(backend, ranked[0]) for backend in ranked],
     )
-    for entry in found.backends[len(ranked) :]:
-        remedy = "; --timeout gives it longer" * (entry.outcome == "timed out")
-        print(terminal.printable(f"{entry.backend}: {entry.outcome}: {entry.reason}{remedy}"))
+    if any(backend.interval for backend in ranked):
+        confidence = 1 - advice.PLAN.thresholds.risk
+        print(f"In brackets: the {confidence:.1%} confidence interval.")
+    terminal.print_lines(_failure(backend) for backend in found.backends if not backend.seconds)
     if ranked:
-        close = [entry.backend for entry in ranked[1:] if (entry.seconds or 0) < CLOSE * best]
-        tie = f" Within noise of it: {', '.join(close)}." * bool(close)
-        given = "tensors rows, cols, values and dense, and a shape"
-        given = "PyG's layer, x and edge_index" if options.layer else given
-        print(f"\nUse {found.winner}.{tie} With {given}:\n")
-        print(*(f"    {line}".rstrip() for line in ranked[0].usage.splitlines()), sep="\n")
+        print()
+        print(terminal.wrapped(_recommendation(ranked, job)))
+        print()
+        for line in ranked[0].usage.splitlines():
+            print(f"    {line}".rstrip())
+
+
+def _title(found: Advice, job: Job) -> str:
+    work = "Training" if job.training else "Inference"
+    if job.layer:
+        work += f" of {job.layer}"
+    elif job.training and job.fixed_weights:
+        work += " with fixed weights"
+    torch = found.provenance.get("torch")
+    return f"{work} at width {job.width}, in {job.dtype}, on {job.device}; torch {torch}"
+
+
+def _row(backend: BackendAdvice, best: BackendAdvice) -> list[str]:
+    assert backend.seconds and best.seconds
+    time = quantity(backend.seconds, "seconds")
+    if backend.samples == 1:
+        time += " (one sample)"
+    ratio = f"{backend.seconds / best.seconds:.2f}"
+    if backend.interval:
+        low, high = backend.interval
+        ratio += f" ({low:.2f} to {high:.2f})"
+    elif backend is not best:
+        ratio = f"about {backend.seconds / best.seconds:,.1f}"
+    return [
+        backend.backend,
+        time,
+        ratio,
+        _quantity_or_blank(backend.memory, "bytes"),
+        _quantity_or_blank(backend.error, ""),
+        _quantity_or_blank(backend.prepare_seconds, "seconds"),
+        "" if backend.share is None else f"{backend.share:.1%}",
+    ]
+
+
+def _quantity_or_blank(value: float | None, unit: str) -> str:
+    return "" if value is None else quantity(value, unit)
+
+
+def _failure(backend: BackendAdvice) -> str:
+    line = f"{backend.backend}: {backend.outcome.value}: {backend.reason}"
+    if backend.outcome is Outcome.TIMED_OUT:
+        line += "; --timeout gives it longer"
+    return line
+
+
+def _recommendation(ranked: Sequence[BackendAdvice], job: Job) -> str:
+    sentences = [f"Use {ranked[0].backend}."]
+    tied = [backend for backend in ranked if backend.ties_with_winner]
+    if same := [one.backend for one in tied if one.verdict is Verdict.SAME]:
+        margin = advice.PLAN.thresholds.time
+        sentences.append(f"As fast, to within {margin:.0%}: {listed(same)}.")
+    if unclear := [one.backend for one in tied if one.verdict is not Verdict.SAME]:
+        sentences.append(f"The timings vary too much to tell it from {listed(unclear)}.")
+    if job.layer:
+        sentences.append("With PyG's layer, x and edge_index:")
+    else:
+        sentences.append("With tensors rows, cols, values and dense, and a shape:")
+    return " ".join(sentences)
