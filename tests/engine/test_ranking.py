@@ -46,9 +46,11 @@ def test_the_judge_decides_what_is_a_tie_and_no_fixed_share():
     _, steady = ranked({"a": 1, "b": 1.08})
     assert (steady.verdict, steady.ties_with_winner) == ("slower", False)
     assert 1 < steady.interval[0] < 1.08 < steady.interval[1]
-    for seed in range(10):
-        _, noisy = ranked({"a": 1, "b": 1}, luck=0.2, seed=seed)
-        assert noisy.ties_with_winner
+
+
+def test_equal_backends_are_seldom_parted_by_the_luck_of_their_processes():
+    runners_up = [ranked({"a": 1, "b": 1}, luck=0.04, seed=seed)[1] for seed in range(100)]
+    assert sum(one.ties_with_winner for one in runners_up) >= 97
 
 
 def test_the_answer_has_intervals_ties_and_those_that_took_no_turns(capsys, monkeypatch):

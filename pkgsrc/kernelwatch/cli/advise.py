@@ -21,7 +21,7 @@ from kernelwatch.jobs.advice import Advice, BackendAdvice
 from kernelwatch.measure import hardware, settings
 from kernelwatch.measure.record import DEVICES, DTYPES, Outcome
 from kernelwatch.reporting import terminal
-from kernelwatch.reporting.text import listed, quantity
+from kernelwatch.reporting.text import digits, listed, quantity
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.system import commands, machine_lock
 from kernelwatch.workloads.advice.job import LAYERS, Job
@@ -156,7 +156,7 @@ def _row(backend: BackendAdvice, best: BackendAdvice) -> list[str]:
         low, high = backend.interval
         ratio += f" ({low:.2f} to {high:.2f})"
     elif backend is not best:
-        ratio = f"about {backend.seconds / best.seconds:,.1f}"
+        ratio = f"about {digits(backend.seconds / best.seconds, 2)}"
     return [
         backend.backend,
         time,

@@ -264,6 +264,8 @@ class BudgetCriterion(_NeighbourCriterion):
 class RankingCriterion(Criterion):
     """Rounds go on for the best side and those that the judge cannot yet place against it."""
 
+    _NARROW_LOSS = 1.25  # a few processes' luck can fake a ratio up to this, so it is confirmed
+
     def _further_need(self, progress: CaseProgress, target: Target) -> Need:
         plan = self._plan.for_case(progress.case)
         has_had_its_seconds = progress.seconds_in_rounds >= plan.seconds * len(progress.wanted)
@@ -280,11 +282,19 @@ class RankingCriterion(Criterion):
         unplaced = [
             standing.contender
             for standing in standings
-            if standing.against_best and standing.against_best.verdict is Verdict.INCONCLUSIVE
+            if self._is_in_doubt(standing, progress.good_rounds(target, standing.contender))
         ]
         if not unplaced:
             return Need()
         return Need(frozenset([standings[0].contender, *unplaced]))
+
+    def _is_in_doubt(self, standing: ranking.Standing[Side], rounds: int) -> bool:
+        judged = standing.against_best
+        if judged is None:
+            return False
+        if judged.verdict is Verdict.SLOWER and (judged.ratio or 1) < self._NARROW_LOSS:
+            return rounds < self._plan.fewest + _CONFIRMING_ROUNDS
+        return judged.verdict is Verdict.INCONCLUSIVE
 
 
 def usual_criterion(plan: RoundPlan, stored: Stored) -> Criterion:
