@@ -1,6 +1,8 @@
 """Points of a plain asv history at which nearly all times moved together.
 
-Such times took no turns, so they also move when the machine does.
+Such times took no turns, so they also move when the machine does. A commit seldom speeds up every
+benchmark at once, and a quieter machine does. So `steps.py` does not let such a point, while it is
+the newest, count as the fix of a regression.
 """
 
 from __future__ import annotations
@@ -47,11 +49,12 @@ def _common_moves(of_one_environment: Iterable[Series], factor: float) -> Common
 
 
 def _have_risen(ratios: list[float], factor: float) -> bool:
-    count = sum(ratio > 1 for ratio in ratios)
-    return count >= _NEARLY_ALL * len(ratios) and statistics.median(ratios) >= factor
+    risen = [ratio for ratio in ratios if ratio > 1]
+    return len(risen) >= _NEARLY_ALL * len(ratios) and statistics.median(ratios) >= factor
 
 
 def _ratios_by_point(everything: Iterable[Series]) -> dict[str, list[float]]:
+    """Of each time at that point to the one before it."""
     ratios = defaultdict(list)
     for series in everything:
         if Quantity.from_unit(series.unit) is not Quantity.TIME:

@@ -1,44 +1,80 @@
-"""Which operators a change of time or memory lies in, from the profiles of its two sides."""
+"""Which of torch's operators a change of time or memory lies in.
+
+One call of each case is profiled. The profiler slows a call down, so its seconds are not used: a
+profile gives each operator's share of the call, and those shares divide the time that was really
+measured. The operators whose parts differ most between the two sides explain the change.
+"""
 
 from __future__ import annotations
 
-import re
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernelwatch.analysis.judge import Judgement
+from kernelwatch.measure import metrics
 from kernelwatch.results.operators import OUTSIDE, OperatorChange, Usage
-from kernelwatch.results.points import Cell, Profile
+from kernelwatch.results.points import Cell, Profile, suite_of
 from kernelwatch.results.quantities import Quantity
 
-_MOST = 10
+_MOST_OPERATORS = 10
+# A GPU's own time is read from the same calls as the time that the host waits.
+_TIMED_BY = {
+    metrics.DEVICE_TIME: metrics.TIME,
+    metrics.FORWARD_DEVICE_TIME: metrics.FORWARD_TIME,
+    metrics.FORWARD_BACKWARD_DEVICE_TIME: metrics.FORWARD_BACKWARD_TIME,
+}
+
+
+class _ProfileRow(NamedTuple):
+    """Of one operator, as a profile stores it."""
+
+    calls: float
+    share: float  # of the call's time
+    allocated: float  # bytes
+
+
+_NOT_CALLED = _ProfileRow(0, 0, 0)
 
 
 def timed_with(benchmark: str) -> str:
-    """The benchmark whose stored profile is of the same call."""
-    return re.sub(r"(?:peak_|held_)?memory$|device_time$", "time", benchmark)
+    """The benchmark whose stored profile is of the same call. That may be this one."""
+    metric = metrics.metric_of(benchmark)
+    time = metric.timed_by or _TIMED_BY.get(metric)
+    return f"{suite_of(benchmark)}.{time.method_name}" if time else benchmark
 
 
 def operator_changes(
     judged: Judgement, ids: tuple[str, str], timed: Sequence[Cell], unit: str
 ) -> tuple[OperatorChange, ...]:
-    """By the profiles of the changed cells, or else of the `timed` cells of the same call."""
+    """Between the points with these ids. `timed` are their cells of the benchmark `timed_with`."""
     old, new = judged.values
     if not judged.before or not judged.after or old is None or new is None:
         return ()
-    changed = [judged.before, judged.after]
-    cells = changed if all(cell.profiles for cell in changed) else timed
-    if len(cells) < 2:
+    if judged.before.profiles and judged.after.profiles:
+        before, after = judged.before, judged.after
+    elif len(timed) == 2:
+        before, after = timed
+    else:
         return ()
-    times = [cell.value or 0.0 for cell in (changed if unit == "seconds" else timed)] or [0.0]
-    before, after = (_profiles(cell, frozenset(ids)) for cell in cells)
-    return between((before, after), (times[0], times[-1]), unit, rose=new > old)
+    if Quantity.from_unit(unit) is Quantity.TIME:
+        seconds = (old, new)
+    elif timed:
+        seconds = (timed[0].value or 0.0, timed[-1].value or 0.0)
+    else:
+        seconds = (0.0, 0.0)
+    profiles = (_best_profiles(before, ids), _best_profiles(after, ids))
+    return between(profiles, seconds, unit, rose=new > old)
 
 
-def _profiles(cell: Cell, ids: frozenset[str]) -> list[Profile]:
-    """Those taken beside the other point, or else alone. A check may have kept only a part."""
-    ranks = [2 if ring == ids else len(ring) == 1 for ring, _ in cell.profiles]
-    return [one for rank, (_, one) in zip(ranks, cell.profiles, strict=True) if rank == max(ranks)]
+def _best_profiles(cell: Cell, ids: tuple[str, str]) -> list[Profile]:
+    """Those taken beside the other point, or else those taken alone, or else any.
+
+    A check against a third point may have kept only the operators that differed from that one.
+    """
+    beside_the_other = [one.profile for one in cell.profiles if one.points == frozenset(ids)]
+    alone = [one.profile for one in cell.profiles if len(one.points) == 1]
+    return beside_the_other or alone or [one.profile for one in cell.profiles]
 
 
 def between(
@@ -48,39 +84,43 @@ def between(
     *,
     rose: bool,
 ) -> tuple[OperatorChange, ...]:
-    """Those that moved furthest in the direction of the change come first.
+    """The operators that moved furthest in the direction of the change, in that order.
 
     Each side has one profile or several, whose shares divide its `seconds`.
     """
-    is_time = Quantity.from_unit(unit) is Quantity.TIME
-    if not all(profiles) or not (is_time or Quantity.from_unit(unit) is Quantity.MEMORY):
+    before, after = profiles
+    seconds_before, seconds_after = seconds
+    quantity = Quantity.from_unit(unit)
+    if not before or not after or quantity not in (Quantity.TIME, Quantity.MEMORY):
         return ()
-    names = sorted({name for side in profiles for one in side for name in one["operators"]})
-    lines = {k: v for side in profiles for one in side for k, v in one.get("lines", {}).items()}
-    changes = [
-        OperatorChange(
-            name,
-            _usage(name, profiles[0], seconds[0]),
-            _usage(name, profiles[1], seconds[1]),
-            lines.get(name, ""),
-        )
-        for name in [*names, *([OUTSIDE] if is_time else [])]
-    ]
-    sign = 1 if rose else -1
-    return tuple(sorted(changes, key=lambda change: -sign * change.added(unit))[:_MOST])
+    operators: set[str] = set()
+    users_lines: dict[str, str] = {}
+    for profile in (*before, *after):
+        operators.update(profile["operators"])
+        users_lines.update(profile.get("lines", {}))
+    names = sorted(operators)
+    if quantity is Quantity.TIME:
+        names.append(OUTSIDE)
+    changes = []
+    for name in names:
+        old, new = _usage(name, before, seconds_before), _usage(name, after, seconds_after)
+        changes.append(OperatorChange(name, old, new, users_lines.get(name, "")))
+    changes.sort(key=lambda change: change.added(unit), reverse=rose)
+    return tuple(changes[:_MOST_OPERATORS])
 
 
 def _usage(name: str, profiles: Sequence[Profile], seconds: float) -> Usage:
+    """The median over the profiles."""
     if name == OUTSIDE:
-        return Usage(None, _short(seconds * statistics.median(p["outside"] for p in profiles)), 0)
-    rows = [profile["operators"].get(name) for profile in profiles]
-    if not any(rows) and any(profile["others"] for profile in profiles):
-        return Usage(None, 0.0, 0)  # if it ran, it was not among the largest
-    calls, share, allocated = map(
-        statistics.median, zip(*(row or (0, 0, 0) for row in rows), strict=True)
-    )
-    return Usage(calls, _short(share * seconds), int(allocated))
+        share = statistics.median([profile["outside"] for profile in profiles])
+        return Usage(None, _to_four_digits(seconds * share), 0)
+    stored = [profile["operators"].get(name) for profile in profiles]
+    if not any(stored) and any(profile["others"] for profile in profiles):
+        return Usage(None, 0.0, 0)  # if it ran, it was not among the largest, which are kept
+    columns = zip(*[row or _NOT_CALLED for row in stored], strict=True)
+    usual = _ProfileRow(*map(statistics.median, columns))
+    return Usage(usual.calls, _to_four_digits(usual.share * seconds), int(usual.allocated))
 
 
-def _short(value: float) -> float:
+def _to_four_digits(value: float) -> float:
     return float(f"{value:.4g}")

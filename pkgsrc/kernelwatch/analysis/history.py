@@ -1,22 +1,38 @@
-"""From stored runs to points, each with a cell for every case that was tried there."""
+"""From stored runs to points, each with a cell for every case that was tried there.
+
+Runs are stored by when they were measured, and readers ask by what was measured. This module sorts
+every ring by its machine, its environment and its case, and has `cells.py` fit each case.
+
+Fitting is most of the time that a command takes. One that needs only a point or two asks for them
+by their ids, and gets the same figures as from the whole history.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelwatch.analysis import cells
 from kernelwatch.measure.record import Outcome
-from kernelwatch.results import removals, runs, store
-from kernelwatch.results.points import Point, Table, suite_of
-from kernelwatch.results.quantities import Quantity
+from kernelwatch.results import asv_files, removals, runs, store
+from kernelwatch.results.points import Point, Table, header_of, suite_of
+from kernelwatch.results.quantities import SECONDS, Quantity
 from kernelwatch.results.runs import Params, Ring, Run
 
-_UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+_Definitions = Mapping[str, Any]  # as `store.definitions` gives them
+_RingsByCase = dict[tuple[str | None, Params], list[Ring]]  # by version and parameters
+
+
+class PointPair(NamedTuple):
+    """Of one machine and environment."""
+
+    before: Point
+    after: Point
 
 
 @store.without_collecting()
@@ -24,110 +40,187 @@ def all_points(results: Path, machine: str | None = None) -> list[Point]:
     return points_of(store.read(results, machine), store.definitions(results))
 
 
-def points_of(stored: Sequence[Run], definitions: Mapping[str, Any]) -> list[Point]:
+@store.without_collecting()
+def read_points_with_ids(results: Path, ids: Collection[str]) -> list[Point]:
+    """On every machine that has them. An id may be cut short."""
+    return points_with_ids(store.read_machines_with(results, ids), store.definitions(results), ids)
+
+
+def points_of(stored: Sequence[Run], definitions: _Definitions) -> list[Point]:
     """`stored` is as `store.read` gives it. `definitions` give units, and the order of cases."""
-    dates = {point: date for run in stored for point, date in run.dates.items()}
-    places: dict[tuple[str, str], list[Run]] = defaultdict(list)
-    for run in stored:
-        places[run.machine, run.environment].append(run)
-    return [point for found in places.values() for point in _of_place(found, dates, definitions)]
+    return _wanted_points(stored, definitions, lambda id: True)
 
 
-def _of_place(stored: list[Run], dates: dict[str, int], known: Mapping[str, Any]) -> list[Point]:
-    same = _same_code(stored)
-    cases: dict[tuple[str, str | None, Params], list[Ring]] = defaultdict(list)
-    points: dict[str, Point] = {}
+def points_with_ids(
+    stored: Sequence[Run], definitions: _Definitions, ids: Collection[str]
+) -> list[Point]:
+    """Those of `points_of` whose ids start with one of these."""
+    prefixes = tuple(ids)
+    return _wanted_points(stored, definitions, lambda id: id.startswith(prefixes))
+
+
+def point_counts(stored: Iterable[Run]) -> Counter[str]:
+    """The length of each machine's history."""
+    ids: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run in stored:
+        found = ids[run.machine, run.environment]
+        found.update(run.same)
         for ring in run.rings:
-            name = ring.benchmark
-            if any(side.point in same for side in ring.sides):
-                sides = tuple(
-                    dataclasses.replace(s, point=same.get(s.point, s.point)) for s in ring.sides
-                )
-                ring = dataclasses.replace(ring, sides=sides)
-            cases[name, ring.version, ring.params].append(ring)
-            for side in ring.sides:
-                if not side.fingerprint:
-                    _note(points, side.point, ring, run, dates, known.get(name, {}))
-    units = {name: table.unit for p in points.values() for name, table in p.tables.items()}
-    for (name, version, params), rings in _in_order(cases, known):
-        for point, cell in cells.fit_rings(rings, units.get(name, "")).items():
-            if (table := points[point].tables[name]).version == version:
-                table.cells[params] = cell
-    for one in points.values():
-        one.tables = {name: table for name, table in sorted(one.tables.items()) if table.cells}
-        _mark_wrong(one)
-    for id, measured in same.items():
-        if measured in points:
-            one = points[measured]
-            header = {**one.header, "commit_hash": id, "date": dates.get(id, one.header["date"])}
-            if one.tables:
-                points[id] = Point(header, dict(one.tables))
-    for id, name in removals.not_measured_since(stored):
-        if id in points:
-            points[id].tables.pop(name, None)
-            if not points[id].tables:
-                del points[id]
-    return list(points.values())
+            found.update(ring.points)
+    counts: Counter[str] = Counter()
+    for (machine, _), found in ids.items():
+        counts[machine] += len(found)
+    return counts
 
 
-def _same_code(stored: Sequence[Run]) -> dict[str, str]:
-    """For each commit that was not measured again, the one whose results it shows."""
-    same: dict[str, str] = {}
-    for id, measured in (pair for run in stored for pair in run.same.items()):
-        old, new = same.get(id, id), same.get(measured, measured)
-        if old != new:
-            same = {point: new if other == old else other for point, other in same.items()} | {
-                old: new
-            }
-    return same
-
-
-def _note(
-    points: dict[str, Point], id: str, ring: Ring, run: Run, dates: dict[str, int], entry: Any
-) -> None:
-    is_check = run.command == runs.CHECK
-    point = points.get(id)
-    if not point or (point.only_checked and not is_check):
-        header = {**run.setup, "commit_hash": id, "date": dates.get(id, run.finished)}
-        point = points[id] = Point(header, point.tables if point else {}, is_check)
-    table = point.tables.get(ring.benchmark)
-    if not table or table.version != ring.version:
-        kind = ring.benchmark.rpartition(".")[2].partition("_")[0]
-        unit = ring.unit or entry.get("unit") or _UNITS.get(kind, "seconds" * bool(ring.stated))
-        table = point.tables[ring.benchmark] = Table(ring.version, unit, {})
-    table.finished = run.finished
-
-
-def _in_order(
-    cases: dict[tuple[str, str | None, Params], list[Ring]], known: Mapping[str, Any]
-) -> list[tuple[tuple[str, str | None, Params], list[Ring]]]:
-    orders = {
-        name: {p: at for at, p in enumerate(itertools.product(*known[name].get("params", [])))}
-        for name in {name for name, _, _ in cases} & known.keys()
-    }
-    return sorted(
-        cases.items(), key=lambda c: orders.get(c[0][0], {}).get(c[0][2], len(cases) << 20)
-    )
-
-
-def _mark_wrong(point: Point) -> None:
-    """A wrong result keeps its error as a number, which must not pass for a working case."""
-    wrong = {
-        (suite_of(name), params)
-        for name, params, cell in point.cells()
-        if cell.reading.outcome is Outcome.WRONG
-    }
-    for name, table in point.tables.items() if wrong else ():
-        for params, cell in (
-            table.cells.items() if Quantity.from_unit(table.unit) is Quantity.ERROR else ()
-        ):
-            if (suite_of(name), params) in wrong:
-                table.cells[params] = dataclasses.replace(cell, wrong=True)
-
-
-def pairs_of(points: Sequence[Point], before: str, after: str) -> list[tuple[Point, Point]]:
+def pairs_of(points: Sequence[Point], before: str, after: str) -> list[PointPair]:
     """For each machine and environment that has both. An id may be cut short."""
-    earlier = {(p.machine, p.environment): p for p in points if p.id.startswith(before)}
-    later = {(p.machine, p.environment): p for p in points if p.id.startswith(after)}
-    return [(earlier[place], later[place]) for place in sorted(earlier.keys() & later.keys())]
+    earlier, later = _by_machine(points, before), _by_machine(points, after)
+    return [PointPair(earlier[key], later[key]) for key in sorted(earlier.keys() & later.keys())]
+
+
+def _by_machine(points: Sequence[Point], id: str) -> dict[tuple[str, str], Point]:
+    return {(one.machine, one.environment): one for one in points if one.id.startswith(id)}
+
+
+def _wanted_points(
+    stored: Sequence[Run], definitions: _Definitions, is_wanted: Callable[[str], bool]
+) -> list[Point]:
+    dates: dict[str, int] = {}
+    runs_by_machine = defaultdict(list)
+    for run in stored:
+        dates.update(run.dates)
+        runs_by_machine[run.machine, run.environment].append(run)
+    points = []
+    for own_runs in runs_by_machine.values():
+        points += _SortedRings(own_runs, dates, definitions).points(is_wanted)
+    return points
+
+
+class _SortedRings:
+    """The runs of one machine and environment."""
+
+    def __init__(self, stored: list[Run], dates: dict[str, int], definitions: _Definitions) -> None:
+        self._dates = dates
+        self._definitions = definitions
+        self._stand_ins = _stand_ins(stored)
+        self._removed = removals.not_measured_since(stored)
+        self._rings: dict[str, _RingsByCase] = defaultdict(lambda: defaultdict(list))
+        self._points: dict[str, Point] = {}  # their tables have no cells until `points` is called
+        for run in stored:
+            self._add(run)
+
+    def points(self, is_wanted: Callable[[str], bool]) -> list[Point]:
+        """To be called once."""
+        wanted = filter(is_wanted, [*self._points, *self._stand_ins])
+        self._fill_tables({self._stand_ins.get(id, id) for id in wanted})
+        for point in self._points.values():
+            tables = sorted(point.tables.items())
+            point.tables = {benchmark: table for benchmark, table in tables if table.cells}
+            _mark_errors_of_wrong_results(point)
+        self._add_unmeasured_commits()
+        self._drop_removed_tables()
+        return [point for id, point in self._points.items() if is_wanted(id)]
+
+    def _add(self, run: Run) -> None:
+        for stored_ring in run.rings:
+            ring = _with_stand_ins(stored_ring, self._stand_ins) if self._stand_ins else stored_ring
+            self._rings[ring.benchmark][ring.version, ring.params].append(ring)
+            for id in ring.points:
+                tables = self._point_in(run, id).tables
+                table = tables.get(ring.benchmark)
+                if not table or table.version != ring.version:  # the version that ran last counts
+                    table = tables[ring.benchmark] = Table(ring.version, self._unit_of(ring), {})
+                table.finished = run.finished
+
+    def _point_in(self, run: Run, id: str) -> Point:
+        """Its header is from the first `asv run` that measured it, or else from the first check."""
+        is_check = run.command == runs.CHECK
+        point = self._points.get(id)
+        if point and (is_check or not point.only_checked):
+            return point
+        header = header_of(run.setup, id, self._dates.get(id, run.finished))
+        self._points[id] = Point(header, point.tables if point else {}, only_checked=is_check)
+        return self._points[id]
+
+    def _unit_of(self, ring: Ring) -> str:
+        """Result files of format 1, and plain asv's, do not store it."""
+        defined = self._definitions.get(ring.benchmark, {}).get("unit")
+        if unit := ring.unit or defined or asv_files.implied_unit(ring.benchmark):
+            return unit
+        return SECONDS if ring.stated else ""
+
+    def _fill_tables(self, ids: set[str]) -> None:
+        units = {}
+        for point in self._points.values():
+            units.update({benchmark: table.unit for benchmark, table in point.tables.items()})
+        for benchmark, cases in self._rings.items():
+            for version, params in _in_order_of_grid(cases, self._definitions.get(benchmark, {})):
+                rings = cases[version, params]
+                if not any(side.point in ids for ring in rings for side in ring.sides):
+                    continue
+                for id, cell in cells.fit_rings(rings, units.get(benchmark, ""), ids).items():
+                    table = self._points[id].tables[benchmark]
+                    if table.version == version:
+                        table.cells[params] = cell
+
+    def _add_unmeasured_commits(self) -> None:
+        for id, measured_id in self._stand_ins.items():
+            measured = self._points.get(measured_id)
+            if measured and measured.tables:
+                header = header_of(measured.header, id, self._dates.get(id, measured.date))
+                self._points[id] = Point(header, dict(measured.tables))
+
+    def _drop_removed_tables(self) -> None:
+        for id, benchmark in self._removed:
+            if point := self._points.get(id):
+                point.tables.pop(benchmark, None)
+                if not point.tables:
+                    del self._points[id]
+
+
+def _stand_ins(stored: Sequence[Run]) -> dict[str, str]:
+    """For each commit that was not measured again, the one with the same code that was."""
+    stand_ins: dict[str, str] = {}
+    for run in stored:
+        for commit, measured in run.same.items():
+            replaced, replacement = stand_ins.get(commit, commit), stand_ins.get(measured, measured)
+            if replaced == replacement:
+                continue
+            for other, its_stand_in in stand_ins.items():
+                if its_stand_in == replaced:
+                    stand_ins[other] = replacement
+            stand_ins[replaced] = replacement
+    return stand_ins
+
+
+def _with_stand_ins(ring: Ring, stand_ins: dict[str, str]) -> Ring:
+    """What was measured of commits with the same code all counts for one of them."""
+    if stand_ins.keys().isdisjoint([side.point for side in ring.sides]):
+        return ring
+    sides = [
+        dataclasses.replace(side, point=stand_ins.get(side.point, side.point))
+        for side in ring.sides
+    ]
+    return dataclasses.replace(ring, sides=tuple(sides))
+
+
+def _in_order_of_grid(
+    cases: _RingsByCase, definition: Mapping[str, Any]
+) -> list[tuple[str | None, Params]]:
+    """As the benchmark lists them today. Those that it no longer has come last."""
+    grid = itertools.product(*definition.get("params", []))
+    positions = {params: position for position, params in enumerate(grid)}
+    return sorted(cases, key=lambda case: positions.get(case[1], math.inf))
+
+
+def _mark_errors_of_wrong_results(point: Point) -> None:
+    """A wrong result keeps its error as a number, which must not pass for a working case."""
+    wrong: dict[str, set[Params]] = defaultdict(set)
+    for benchmark, params, cell in point.cells():
+        if cell.value is None and cell.reading.outcome is Outcome.WRONG:
+            wrong[suite_of(benchmark)].add(params)
+    for benchmark, table in point.tables.items():
+        if Quantity.from_unit(table.unit) is Quantity.ERROR:
+            for params in wrong[suite_of(benchmark)] & table.cells.keys():
+                table.cells[params] = dataclasses.replace(table.cells[params], wrong=True)

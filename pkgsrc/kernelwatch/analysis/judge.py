@@ -1,11 +1,16 @@
-"""The one comparison of two points of a case. Every command and page gives its answer.
+"""Whether a case has changed between two points. Every command and page gives this answer.
 
-docs/verdicts.md explains the rules.
+A change needs two things. It must be real: its confidence interval leaves out a ratio of 1. And it
+must matter: its ratio passes the threshold. "Same" needs the whole interval to lie within the
+threshold. All else is inconclusive, since seeing no change does not show that there is none.
+
+Before any of that, the two numbers must have been measured in the same way, and two times must be
+connected by turns. `rivals.py` applies the same rule to two cases at one point, and
+docs/verdicts.md explains it to users.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,13 +18,18 @@ from typing import NamedTuple
 
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import LONG_TURNS, NO_CUDA, Outcome
-from kernelwatch.results.points import HELD, Cell, Params, Point, is_unobtainable
+from kernelwatch.results.points import HELD, Cell, Params, Point, RatioInterval, is_unobtainable
 from kernelwatch.results.quantities import Quantity, Thresholds, floor_of
 from kernelwatch.results.verdicts import Verdict
 
-UNPAIRED = "a time took no turns with another"
-_WIDEST = 4  # the factor between the ends of an interval that still says something
 LEAST_LEAK = 5e4  # bytes a call
+_WIDEST = 4  # the factor between the ends of an interval that still says something
+
+# Why two numbers are not comparable.
+UNPAIRED = "timed alone, with nothing to cancel the machine's drift"
+UNCONNECTED = "never timed side by side, or against the same baseline"
+OTHER_METHOD = "it was measured in two ways"
+OTHER_VERSION = "the benchmark's version differs"
 
 
 class Judgement(NamedTuple):
@@ -27,18 +37,56 @@ class Judgement(NamedTuple):
     before: Cell | None  # None where it was not run
     after: Cell | None
     ratio: float | None = None  # None without two positive numbers to compare
-    interval: tuple[float, float] | None = None
+    interval: tuple[float, float] | None = None  # None also where it is too wide to say anything
     reason: str = ""  # of a failure, why it is not comparable, or what a long run will pay
 
     @property
     def values(self) -> tuple[float | None, float | None]:
-        old, new = (cell.value if cell else None for cell in (self.before, self.after))
+        old = self.before.value if self.before else None
+        new = self.after.value if self.after else None
         return old, new
 
     @property
     def reach(self) -> float:
         """The factor from which a change would have shown."""
-        return math.sqrt(self.interval[1] / self.interval[0]) if self.interval else math.inf
+        if not self.interval:
+            return math.inf
+        low, high = self.interval
+        return math.sqrt(high / low)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One case of a comparison of two points."""
+
+    benchmark: str
+    params: Params
+    version: str | None
+    unit: str
+    judged: Judgement
+
+
+class ReadingRange(NamedTuple):
+    """Of a number that repeats closely, such as memory. It stands in for an interval."""
+
+    least: float
+    median: float
+    most: float
+
+
+def compare_points(before: Point, after: Point, thresholds: Thresholds) -> Iterator[Row]:
+    """Each case that either has tried."""
+    for benchmark in sorted(before.tables.keys() | after.tables.keys()):
+        tables = [point.tables[benchmark] for point in (before, after) if benchmark in point.tables]
+        versions = {table.version for table in tables if table.version is not None}
+        newest = tables[-1]
+        for params in dict.fromkeys(params for table in tables for params in table.cells):
+            old, new = before.cell(benchmark, params), after.cell(benchmark, params)
+            if old and new and len(versions) > 1:
+                judged = Judgement(Verdict.NOT_COMPARABLE, old, new, reason=OTHER_VERSION)
+            else:
+                judged = compare(old, new, benchmark, newest.unit, thresholds)
+            yield Row(benchmark, params, newest.version, newest.unit, judged)
 
 
 def compare(
@@ -47,80 +95,143 @@ def compare(
     if not before or not after:
         return Judgement(Verdict.NOT_COMPARABLE, before, after, reason="not run")
     if before.value is None or after.value is None:
-        return _by_outcomes(before, after, benchmark)
-    for old, new in itertools.product((before, *before.others), (after, *after.others)):
-        if not _obstacle(old, new, unit):
-            judged = _by_numbers(old, new, unit, thresholds)
-            if metric_of(benchmark).is_first_call and judged.reach**2 > _WIDEST:
-                return judged._replace(verdict=Verdict.INCONCLUSIVE, interval=None)
-            return _in_the_long_run(judged, old, new, thresholds)
+        return _compare_outcomes(before, after, benchmark)
+    # A point that was measured in several ways is compared in the best way that both have.
+    for old in (before, *before.others):
+        for new in (after, *after.others):
+            if not _obstacle(old, new, unit):
+                return _compare_numbers(old, new, benchmark, unit, thresholds)
     return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=_obstacle(before, after, unit))
 
 
-def _by_outcomes(before: Cell, after: Cell, benchmark: str) -> Judgement:
-    gap = after if after.value is None else before
-    verdict = Verdict.BROKEN if gap is after else Verdict.FIXED
-    reason = f"{gap.reading.outcome.value}: {gap.reading.reason}"
-    says_nothing = is_unobtainable(benchmark, gap) or gap.reading.reason == NO_CUDA
-    # An error has become a wrong answer that nothing warns of.
-    is_silenced = after.reading.outcome is Outcome.WRONG and (
-        before.reading.outcome is Outcome.UNSUPPORTED and not is_unobtainable(benchmark, before)
-    )
-    if (before.value is after.value and not is_silenced) or after.wrong or says_nothing:
-        verdict = Verdict.NOT_COMPARABLE
-    elif obstacle := _other_variant(before, after):
-        verdict, reason = Verdict.NOT_COMPARABLE, obstacle
-    return Judgement(verdict, before, after, reason=reason)
-
-
-def _other_variant(old: Cell, new: Cell) -> str:
-    first, second = (cell.reading.variant for cell in (old, new))
-    return f"only one side ran {first or second}" if first != second else ""
-
-
-def _obstacle(old: Cell, new: Cell, unit: str) -> str:
-    if variant := _other_variant(old, new):
-        return variant
-    if Quantity.from_unit(unit) is Quantity.TIME and not (
-        old.basis and new.basis and _is_sure(old, new)
-    ):
-        return UNPAIRED
-    fits = {id(cell.pairing.fit) for cell in (old, new) if cell.pairing}
-    if old.basis == new.basis and len(fits) < 2:
-        return ""
-    return "no rounds connect the two times" if old.pairing else "it was measured in two ways"
-
-
-def _is_sure(*cells: Cell) -> bool:
-    """A time without turns counts only as the level that a detector has found in a long series."""
-    return all(cell.pairing or cell.reading.method for cell in cells)
-
-
-def _by_numbers(old: Cell, new: Cell, unit: str, thresholds: Thresholds) -> Judgement:
-    factor = thresholds.factor(unit)
-    if old.pairing and new.pairing:
-        low, ratio, high = old.pairing.fit.ratio(
-            old.pairing.node, new.pairing.node, thresholds.risk
-        )
-    else:
-        (least, was, most), (lowest, now, highest) = _span(old, unit), _span(new, unit)
-        if min(least, lowest) <= 0:  # a count can be zero or negative, and then has no ratio
-            moved = abs(now - was) > (factor - 1) * min(abs(was), abs(now))
-            verdict = Verdict.SLOWER if now > was else Verdict.FASTER
-            return Judgement(verdict if moved else Verdict.SAME, old, new)
-        low, ratio, high = lowest / most, now / was, highest / least
-    verdict = verdict_of_interval(low, ratio, high, factor)
-    says_nothing = verdict is Verdict.INCONCLUSIVE and high > _WIDEST * low
-    return Judgement(verdict, old, new, ratio, None if says_nothing else (low, high))
-
-
 def verdict_of_interval(low: float, ratio: float, high: float, factor: float) -> Verdict:
-    """`factor` is the smallest ratio that matters."""
+    """The one rule. `factor` is the smallest ratio that matters."""
     if low > 1 and ratio > factor:
         return Verdict.SLOWER
     if high < 1 and ratio < 1 / factor:
         return Verdict.FASTER
-    return Verdict.SAME if 1 / factor <= low and high <= factor else Verdict.INCONCLUSIVE
+    if 1 / factor <= low and high <= factor:
+        return Verdict.SAME
+    return Verdict.INCONCLUSIVE
+
+
+# Where a side has no number.
+
+
+def _compare_outcomes(before: Cell, after: Cell, benchmark: str) -> Judgement:
+    if after.value is None:
+        gap, verdict = after, Verdict.BROKEN
+    else:
+        gap, verdict = before, Verdict.FIXED
+    reason = f"{gap.reading.outcome.value}: {gap.reading.reason}"
+
+    works_on_neither = before.value is None and after.value is None
+    is_no_news = works_on_neither and not _error_became_wrong_result(before, after, benchmark)
+    says_nothing_of_the_code = is_unobtainable(benchmark, gap) or gap.reading.reason == NO_CUDA
+    if is_no_news or says_nothing_of_the_code or after.wrong:
+        return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=reason)
+    if obstacle := _variant_obstacle(before, after):
+        return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=obstacle)
+    return Judgement(verdict, before, after, reason=reason)
+
+
+def _error_became_wrong_result(before: Cell, after: Cell, benchmark: str) -> bool:
+    """That is worse, since now nothing warns the user."""
+    was_refused = before.reading.outcome is Outcome.UNSUPPORTED
+    is_wrong = after.reading.outcome is Outcome.WRONG
+    return was_refused and is_wrong and not is_unobtainable(benchmark, before)
+
+
+# Whether two numbers can be compared.
+
+
+def _obstacle(old: Cell, new: Cell, unit: str) -> str:
+    """Why they cannot, or nothing."""
+    if obstacle := _variant_obstacle(old, new):
+        return obstacle
+    is_time = Quantity.from_unit(unit) is Quantity.TIME
+    if is_time and not (_is_trusted_time(old) and _is_trusted_time(new)):
+        return UNPAIRED
+    are_fitted_apart = old.pairing and new.pairing and old.pairing.fit is not new.pairing.fit
+    if old.basis == new.basis and not are_fitted_apart:
+        return ""
+    return UNCONNECTED if old.pairing else OTHER_METHOD
+
+
+def _variant_obstacle(old: Cell, new: Cell) -> str:
+    if old.reading.variant == new.reading.variant:
+        return ""
+    return f"only one side ran {old.reading.variant or new.reading.variant}"
+
+
+def _is_trusted_time(cell: Cell) -> bool:
+    """One without turns needs a method, as the levels from `change_points.py` have."""
+    return bool(cell.basis and (cell.pairing or cell.reading.method))
+
+
+# Two numbers.
+
+
+def _compare_numbers(
+    old: Cell, new: Cell, benchmark: str, unit: str, thresholds: Thresholds
+) -> Judgement:
+    factor = thresholds.factor(unit)
+    if old.pairing and new.pairing:
+        interval = old.pairing.fit.ratio(old.pairing.node, new.pairing.node, thresholds.risk)
+        judged = _judged_by_interval(old, new, interval, factor)
+    else:
+        judged = _judged_by_ranges(old, new, unit, factor)
+    if judged.reach**2 > _WIDEST and metric_of(benchmark).is_first_call:
+        return judged._replace(verdict=Verdict.INCONCLUSIVE, interval=None)
+    if leak := _leak_in_words(old, new, thresholds):
+        return judged._replace(verdict=Verdict.SLOWER, reason=leak)
+    return _with_growth(judged, old, new, thresholds)
+
+
+def _judged_by_interval(old: Cell, new: Cell, interval: RatioInterval, factor: float) -> Judgement:
+    low, ratio, high = interval
+    verdict = verdict_of_interval(low, ratio, high, factor)
+    if verdict is Verdict.INCONCLUSIVE and high > _WIDEST * low:
+        return Judgement(verdict, old, new, ratio)
+    return Judgement(verdict, old, new, ratio, (low, high))
+
+
+def _judged_by_ranges(old: Cell, new: Cell, unit: str, factor: float) -> Judgement:
+    was, now = reading_range(old, unit), reading_range(new, unit)
+    if interval := ratio_of_ranges(was, now):
+        return _judged_by_interval(old, new, interval, factor)
+    has_moved = abs(now.median - was.median) > (factor - 1) * min(abs(was.median), abs(now.median))
+    if not has_moved:
+        return Judgement(Verdict.SAME, old, new)
+    return Judgement(Verdict.SLOWER if now.median > was.median else Verdict.FASTER, old, new)
+
+
+def ratio_of_ranges(was: ReadingRange, now: ReadingRange) -> RatioInterval | None:
+    """None where a count is zero or negative, and so has no ratio."""
+    if was.least <= 0 or now.least <= 0:
+        return None
+    return RatioInterval(now.least / was.most, now.median / was.median, now.most / was.least)
+
+
+def reading_range(cell: Cell, unit: str) -> ReadingRange:
+    """A fifth of the readings is left out at each end, and none counts as under the floor."""
+    assert cell.value is not None
+    ordered = sorted(cell.values)
+    trimmed = len(ordered) // 5
+    least, median, most = ordered[trimmed], cell.value, ordered[-1 - trimmed]
+    if floor := _floor_for(cell, unit):
+        return ReadingRange(max(least, floor), max(median, floor), max(most, floor))
+    return ReadingRange(least, median, most)
+
+
+def _floor_for(cell: Cell, unit: str) -> float:
+    """Counted memory brings its own floor, which is lower than that of a plain benchmark."""
+    if cell.reading.method and Quantity.from_unit(unit) is Quantity.MEMORY:
+        return cell.reading.floor
+    return max(cell.reading.floor, floor_of(unit))
+
+
+# A call that keeps memory, or gets slower with each repeat, is worse whatever its mean.
 
 
 def leaks_more(was: float, now: float, thresholds: Thresholds) -> bool:
@@ -128,56 +239,41 @@ def leaks_more(was: float, now: float, thresholds: Thresholds) -> bool:
     return now - was > max(LEAST_LEAK, thresholds.memory * was)
 
 
-def _in_the_long_run(judged: Judgement, old: Cell, new: Cell, thresholds: Thresholds) -> Judgement:
-    """A call that keeps memory, or gets slower with each repeat, is worse whatever its mean."""
-    was, now = (cell.reading.details.get(HELD) for cell in (old, new))
-    if was is not None and now is not None and leaks_more(was, now, thresholds):
-        reason = f"holds {float(f'{(now - was) / 1e6:.2g}'):g} MB more with each call"
+def _leak_in_words(old: Cell, new: Cell, thresholds: Thresholds) -> str:
+    """Nothing, unless the later side leaks more."""
+    was, now = old.reading.details.get(HELD), new.reading.details.get(HELD)
+    if was is None or now is None or not leaks_more(was, now, thresholds):
+        return ""
+    return f"holds {_rounded((now - was) / 1e6, digits=2)} MB more with each call"
+
+
+def _with_growth(judged: Judgement, old: Cell, new: Cell, thresholds: Thresholds) -> Judgement:
+    growth = _growth_ratio(old, new, thresholds.risk)
+    if not growth:
+        return judged
+    # The earlier side may be the one that changes, by warming up. So the later side must also
+    # grow by itself, though half of the threshold is enough for that.
+    if min(growth.ratio, new.growth**2) <= 1 + thresholds.time:
+        return judged
+    if growth.low > 1:
+        percent = 100 * math.log(growth.ratio) / (LONG_TURNS * new.reading.number)
+        reason = f"grows by {_rounded(percent, digits=1)}% a call"
         return judged._replace(verdict=Verdict.SLOWER, reason=reason)
-    fit = new.pairing and new.pairing.growth
-    if not (old.pairing and new.pairing and fit and old.pairing.growth is fit):
-        return judged
-    low, growth, _ = fit.ratio(old.pairing.node, new.pairing.node, thresholds.risk)
-    # The earlier side may be the one that changes, by warming up.
-    if min(growth, new.growth**2) <= 1 + thresholds.time:
-        return judged
-    if low > 1:
-        share = float(f"{100 * math.log(growth) / (LONG_TURNS * new.reading.number):.1g}")
-        return judged._replace(verdict=Verdict.SLOWER, reason=f"grows by {share:g}% a call")
-    return (
-        judged._replace(verdict=Verdict.INCONCLUSIVE) if judged.verdict is Verdict.SAME else judged
-    )
+    if judged.verdict is Verdict.SAME:
+        return judged._replace(verdict=Verdict.INCONCLUSIVE)
+    return judged
 
 
-def _span(cell: Cell, unit: str) -> tuple[float, float, float]:
-    """The least, the median and the most of a number that repeats closely, above its floor.
-
-    Counted memory has had its own floor, which is lower than that of a plain benchmark.
-    """
-    assert cell.value is not None
-    has_own = Quantity.from_unit(unit) is Quantity.MEMORY and cell.reading.method
-    floor = max(cell.reading.floor, 0 if has_own else floor_of(unit)) or -math.inf
-    ordered, cut = sorted(cell.values), len(cell.values) // 5
-    return max(ordered[cut], floor), max(cell.value, floor), max(ordered[-1 - cut], floor)
+def _growth_ratio(old: Cell, new: Cell, risk: float) -> RatioInterval | None:
+    """How much more the later side slows down over a long run. None if that was not measured."""
+    if not old.pairing or not new.pairing:
+        return None
+    fit = new.pairing.growth
+    if not fit or fit is not old.pairing.growth:
+        return None
+    return fit.ratio(old.pairing.node, new.pairing.node, risk)
 
 
-@dataclass(frozen=True)
-class Row:
-    benchmark: str
-    params: Params
-    version: str | None
-    unit: str
-    judged: Judgement
-
-
-def compare_points(before: Point, after: Point, thresholds: Thresholds) -> Iterator[Row]:
-    """Each case that either has tried."""
-    for name, table in sorted({**before.tables, **after.tables}.items()):
-        tables = [point.tables[name] for point in (before, after) if name in point.tables]
-        is_one_version = len({one.version for one in tables} - {None}) < 2
-        for params in dict.fromkeys(params for one in tables for params in one.cells):
-            old, new = before.cell(name, params), after.cell(name, params)
-            judged = compare(old, new, name, table.unit, thresholds)
-            if old and new and not is_one_version:
-                judged = Judgement(Verdict.NOT_COMPARABLE, old, new, reason="its version differs")
-            yield Row(name, params, table.version, table.unit, judged)
+def _rounded(value: float, *, digits: int) -> str:
+    """To so many significant digits, as 120 and not as 1.2e+02."""
+    return f"{float(f'{value:.{digits}g}'):g}"

@@ -1,30 +1,47 @@
-"""Points, regrouped into one ordered series for each case on each machine."""
+"""Points, regrouped into one ordered series for each case on each machine.
+
+A point holds all the cases of one commit or release. To find out when a case changed, one needs
+the opposite: that one case at all the points of an axis, the oldest first.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results import points
-from kernelwatch.results.axes import Placer
+from kernelwatch.results.axes import Place, Placer
 from kernelwatch.results.points import Cell, Params, Point
 
-_MANY = 10
+_FEWEST_FAILURES_OF_A_BUILD = 10
 
 
 @dataclass(frozen=True)
 class Sample:
+    """A series' cell at one point."""
+
     id: str
-    name: str
+    name: str  # a commit's hash or a release's name
     position: int  # among all the points of its axis, on any machine
     cell: Cell
 
     @property
     def is_wrong(self) -> bool:
         return self.cell.reading.outcome is Outcome.WRONG
+
+
+class SeriesKey(NamedTuple):
+    """What tells one series from all others."""
+
+    benchmark: str
+    params: Params
+    machine: str
+    environment: str
+    axis: str
 
 
 @dataclass(eq=False)
@@ -43,36 +60,79 @@ class Series:
     def name(self) -> str:
         return points.case_name(self.benchmark, self.params)
 
+    @property
+    def key(self) -> SeriesKey:
+        return SeriesKey(self.benchmark, self.params, self.machine, self.environment, self.axis)
+
+    def samples_with_numbers(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.cell.value is not None]
+
+    def cell_at(self, id: str) -> Cell | None:
+        for sample in self.samples:
+            if sample.id == id:
+                return sample.cell
+        return None
+
 
 def is_broken_build(point: Point) -> bool:
-    """Many cases, all failed with no reason stored. That is one fault, and not one for each."""
-    cells = [cell for _, _, cell in point.cells()]
-    return len(cells) >= _MANY and all(c.value is None and not c.reading.provenance for c in cells)
+    """Many cases, all failed before they imported anything. That is one fault, and not many."""
+    failures = 0
+    for _, _, cell in point.cells():
+        if cell.value is not None or cell.reading.provenance:
+            return False
+        failures += 1
+    return failures >= _FEWEST_FAILURES_OF_A_BUILD
 
 
 def collect(stored: Iterable[Point], place_of: Placer, known: dict[str, Any]) -> list[Series]:
-    """Of each benchmark's present version. Cases that could not be tried are left out."""
+    """Of each benchmark's present version. Cases that could never be tried are left out.
+
+    `known` are the benchmarks' definitions.
+    """
     placed = [(place, point) for point in stored if (place := place_of(point))]
     placed.sort(key=lambda pair: (pair[0].axis, pair[0].order))
-    newest = {name: t.version for _, point in placed for name, t in point.tables.items()}
-    positions: dict[str, dict[str, int]] = {}
-    found: dict[tuple[object, ...], Series] = {}
+    collector = _SeriesCollector(known, _newest_versions(point for _, point in placed))
     for place, point in placed:
-        where, order = (
-            (point.machine, point.environment, place.axis),
-            positions.setdefault(place.axis, {}),
-        )
-        position = order.setdefault(point.id, len(order))
-        for name, table in point.tables.items():
-            entry = known.get(name, {})
-            version = entry.get("version", newest[name])
-            if table.version not in (None, version):  # as in asv, none matches any
+        collector.add(point, place)
+    return [series for series in collector.series.values() if _was_ever_tried(series)]
+
+
+def _newest_versions(oldest_first: Iterable[Point]) -> dict[str, str | None]:
+    versions = {}
+    for point in oldest_first:
+        versions.update({benchmark: table.version for benchmark, table in point.tables.items()})
+    return versions
+
+
+def _was_ever_tried(series: Series) -> bool:
+    return not all(sample.cell.reading.outcome.skipped for sample in series.samples)
+
+
+class _SeriesCollector:
+    """It is given each axis's points in their order."""
+
+    def __init__(self, definitions: dict[str, Any], newest_versions: dict[str, str | None]) -> None:
+        self._definitions = definitions
+        self._newest_versions = newest_versions  # for benchmarks that are no longer defined
+        self._positions: dict[str, dict[str, int]] = defaultdict(dict)  # by axis, and then by id
+        self.series: dict[tuple[object, ...], Series] = {}
+
+    def add(self, point: Point, place: Place) -> None:
+        id, machine, environment, axis = point.id, point.machine, point.environment, place.axis
+        positions = self._positions[axis]
+        position = positions.setdefault(id, len(positions))
+        for benchmark, table in point.tables.items():
+            definition = self._definitions.get(benchmark, {})
+            version = definition.get("version", self._newest_versions[benchmark])
+            if table.version not in (None, version):  # as in asv, None matches any version
                 continue
+            names = definition.get("param_names", [])
             for params, cell in table.cells.items():
-                if points.is_unobtainable(name, cell):
+                if points.is_unobtainable(benchmark, cell):
                     continue
-                if (key := (name, params, *where)) not in found:
-                    names = entry.get("param_names", [])
-                    found[key] = Series(name, params, version, table.unit, names, *where)
-                found[key].samples.append(Sample(point.id, place.name, position, cell))
-    return [s for s in found.values() if not all(x.cell.reading.outcome.skipped for x in s.samples)]
+                key = (benchmark, params, machine, environment, axis)
+                if key not in self.series:
+                    self.series[key] = Series(
+                        benchmark, params, version, table.unit, names, machine, environment, axis
+                    )
+                self.series[key].samples.append(Sample(id, place.name, position, cell))

@@ -1,26 +1,32 @@
-"""A replacement for a call that was measured to do better at the same point, and what it costs."""
+"""What a user can write in place of a call that has regressed, and what that costs elsewhere.
+
+`replacements.py` lists the calls that compute the same thing. One of them is advised only where
+it was measured to do better: at the same point, on the same device, and by the judge's verdict.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from kernelwatch.analysis import rivals
 from kernelwatch.analysis.replacements import Replacement, replacements_for
 from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.results.points import Cell, Params, plain
+from kernelwatch.results.points import Cell, Params, module_of, plain, suite_of
+from kernelwatch.results.quantities import Quantity, Thresholds
+from kernelwatch.results.verdicts import Verdict
 from kernelwatch.workloads.message_passing import calls
 
-_WORTH_IT = 1.2
-_SUITES = {name: f"message_passing.{suite}" for suite, own in calls.SUITES.items() for name in own}
-_TIME_OF = {  # the metric that times the call whose memory this is
-    "track_peak_memory": "track_time",
-    "track_held_memory": "track_time",
-    "track_forward_memory": "track_forward_time",
-    "track_forward_backward_memory": "track_forward_backward_time",
+# Nobody should be asked to change their code for less than a fifth.
+_WORTH_A_CHANGE = Thresholds(time=0.2, memory=0.2)
+# By the module of benchmarks, which parameter names the call. The first is the device.
+_POSITION_OF_THE_CALL = {"spmm": 2, "message_passing": 1}
+_SUITE_BY_CALL = {
+    call: f"message_passing.{suite}" for suite, own in calls.SUITES.items() for call in own
 }
-
-_Case = tuple[str, Params]
 
 
 @dataclass(frozen=True)
@@ -46,26 +52,40 @@ class LaterGain:
     factor: float | None  # None where the replacement was not seen to do better
 
 
+class _CaseId(NamedTuple):
+    benchmark: str
+    params: Params
+
+
+class _Occasion(NamedTuple):
+    """Where two cases can have been measured side by side."""
+
+    device: str
+    machine: str
+    point: str
+
+
 def best_way_round(
     benchmark: str, params: Params, cell_of: Callable[[str, Params], Cell | None]
 ) -> WayRound | None:
-    """The best. Times count only if they took turns, and their intervals lie apart."""
-    own = cell_of(benchmark, params)
-    if not own or not benchmark.endswith(("_time", "_memory")) or "prepare" in benchmark:
+    """`cell_of` gives any case's cell at the point in question."""
+    replacements = _replacements(benchmark, params)
+    original = cell_of(benchmark, params) if replacements else None
+    if not original:
         return None
-    is_wrong = own.reading.outcome is Outcome.WRONG
-    found = []
-    for replacement in _replacements(benchmark, params):
-        other = cell_of(*_case_of(replacement, benchmark, params))
-        if not other or not other.value:
+    is_wrong = original.reading.outcome is Outcome.WRONG
+    helpful = []
+    for replacement in replacements:
+        cell = cell_of(*_case_that_ran(replacement, benchmark, params))
+        if not cell or not cell.value:
             continue
-        if is_wrong or (replacement.is_timed and _beats(other, own, benchmark)):
-            found.append((other.value, replacement))
-    if not found:
+        if is_wrong or (replacement.is_timed and _gain(original, cell, benchmark)):
+            helpful.append((cell.value, replacement))
+    if not helpful:
         return None
-    value, best = min(found, key=lambda pair: (pair[0], pair[1].measured_as))
-    factor = own.value / value if own.value else None
-    return WayRound(best.measured_as, factor, plain(params)[0], best)
+    value, best = min(helpful, key=lambda pair: (pair[0], pair[1].measured_as))
+    factor = original.value / value if original.value else None
+    return WayRound(best.measured_as, factor, _device(params), best)
 
 
 def drawbacks(
@@ -77,26 +97,21 @@ def drawbacks(
     """
     if not way.factor:
         return []  # any time is better than a wrong result
-    suite, _, method = original.benchmark.rpartition(".")
-    timed = f"{suite}.{_TIME_OF.get(method, method)}"
-    rival = _case_of(way.replacement, timed, original.params)
-    originals: dict[tuple[str, str, str], Cell] = {}
-    replaced: dict[tuple[str, str, str], Cell] = {}
-    for one in measured:
-        for (benchmark, params), cells in (
-            ((timed, original.params), originals),
-            (rival, replaced),
-        ):
-            if one.benchmark == benchmark and one.params[1:] == params[1:]:
-                device = plain(one.params)[0]
-                cells.update({(device, one.machine, s.name): s.cell for s in one.samples})
+    timed = _benchmark_of_its_time(original.benchmark)
+    measured = list(measured)
+    originals = _cells_on_any_device(_CaseId(timed, original.params), measured)
+    replaced = _cells_on_any_device(
+        _case_that_ran(way.replacement, timed, original.params), measured
+    )
+    advised = _Occasion(way.device, original.machine, point)
     worst: dict[str, Drawback] = {}
-    for place in sorted(originals.keys() & replaced.keys()):
-        (device, machine, name), old, new = place, originals[place], replaced[place]
-        counts = device != way.device or (machine, name) == (original.machine, point)
-        if counts and old.value and new.value and _beats(old, new, timed):
-            found = Drawback(device, name, new.value / old.value)
-            worst[device] = max(found, worst.get(device, found), key=lambda one: one.factor)
+    for occasion in sorted(originals.keys() & replaced.keys()):
+        if occasion.device == way.device and occasion != advised:
+            continue
+        loss = _gain(replaced[occasion], originals[occasion], timed)
+        known = worst.get(occasion.device)
+        if loss and (not known or loss >= known.factor):
+            worst[occasion.device] = Drawback(occasion.device, occasion.point, loss)
     return list(worst.values())
 
 
@@ -104,42 +119,63 @@ def later_gain(
     way: WayRound, original: Series, at: Sample, measured: Iterable[Series]
 ) -> LaterGain | None:
     """A later release may have changed the replacement too. None if it has no number there."""
-    rival = (
-        *_case_of(way.replacement, original.benchmark, original.params),
-        original.machine,
-    )
-    its_series = (one for one in measured if (one.benchmark, one.params, one.machine) == rival)
-    other = next((s.cell for one in its_series for s in one.samples if s.id == at.id), None)
-    if not other or not other.value or not at.cell.value:
+    case = _case_that_ran(way.replacement, original.benchmark, original.params)
+    for series in measured:
+        if (series.benchmark, series.params) != case or series.machine != original.machine:
+            continue
+        if cell := series.cell_at(at.id):
+            if not cell.value or not at.cell.value:
+                return None
+            return LaterGain(at.name, _gain(at.cell, cell, original.benchmark))
+    return None
+
+
+def _gain(old: Cell, new: Cell, benchmark: str) -> float | None:
+    """The factor by which `new` does better, if the judge finds it better by enough to matter.
+
+    It is the ratio of the two figures that the pages show, so that a reader can check it there.
+    """
+    if not old.value or not new.value or new.value >= old.value:
         return None
-    is_better = _beats(other, at.cell, original.benchmark)
-    return LaterGain(at.name, at.cell.value / other.value if is_better else None)
+    judged = rivals.compare_rivals(new, old, metric_of(benchmark).unit, _WORTH_A_CHANGE)
+    return old.value / new.value if judged.verdict is Verdict.SLOWER else None
 
 
-def _place_of_call(benchmark: str) -> int:
-    """Among the parameters, of which the first is the device."""
-    return 2 if benchmark.startswith("spmm.") else 1
+def _device(params: Params) -> str:
+    return plain(params)[0]
 
 
 def _replacements(benchmark: str, params: Params) -> list[Replacement]:
-    values, at = plain(params), _place_of_call(benchmark)
-    if not benchmark.startswith(("spmm.", "message_passing.")) or len(values) <= at:
+    """Only the time and memory of a call have any. What is prepared once is no call."""
+    metric = metric_of(benchmark)
+    is_a_cost = Quantity.from_unit(metric.unit) in (Quantity.TIME, Quantity.MEMORY)
+    position = _POSITION_OF_THE_CALL.get(module_of(benchmark))
+    if not is_a_cost or metric.is_preparation or position is None or position >= len(params):
         return []
-    return [one for one in replacements_for(values[at]) if one.only_on in (None, values[0])]
+    call, device = plain(params)[position], _device(params)
+    return [one for one in replacements_for(call) if one.only_on in (None, device)]
 
 
-def _case_of(replacement: Replacement, benchmark: str, params: Params) -> _Case:
-    suite, _, method = benchmark.rpartition(".")
-    name, at = replacement.measured_as, _place_of_call(benchmark)
-    return f"{_SUITES.get(name, suite)}.{method}", (*params[:at], repr(name), *params[at + 1 :])
+def _case_that_ran(replacement: Replacement, benchmark: str, params: Params) -> _CaseId:
+    """The same metric on the same input, with the replacement as the call."""
+    call, position = replacement.measured_as, _POSITION_OF_THE_CALL[module_of(benchmark)]
+    suite = _SUITE_BY_CALL.get(call, suite_of(benchmark))
+    its_params = (*params[:position], repr(call), *params[position + 1 :])
+    return _CaseId(f"{suite}.{metric_of(benchmark).method_name}", its_params)
 
 
-def _beats(other: Cell, own: Cell, benchmark: str) -> bool:
-    if not own.value or not other.value or own.value < _WORTH_IT * other.value:
-        return False
-    if benchmark.endswith("_memory"):
-        return own.basis == other.basis
-    slow, quick = own.pairing, other.pairing
-    if not (slow and quick and slow.company and slow.company == quick.company):
-        return False
-    return quick.interval[1] * quick.fixed_seconds < slow.interval[0] * slow.fixed_seconds
+def _benchmark_of_its_time(benchmark: str) -> str:
+    """A time is its own. Memory has the time of the call that allocates it."""
+    metric = metric_of(benchmark)
+    if Quantity.from_unit(metric.unit) is Quantity.MEMORY and metric.timed_by:
+        return f"{suite_of(benchmark)}.{metric.timed_by.method_name}"
+    return benchmark
+
+
+def _cells_on_any_device(case: _CaseId, measured: Iterable[Series]) -> dict[_Occasion, Cell]:
+    cells = {}
+    for series in measured:
+        if series.benchmark == case.benchmark and series.params[1:] == case.params[1:]:
+            for sample in series.samples:
+                cells[_Occasion(_device(series.params), series.machine, sample.name)] = sample.cell
+    return cells

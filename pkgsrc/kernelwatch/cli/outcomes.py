@@ -1,37 +1,49 @@
-"""`kernelwatch outcomes`: where a point came from, and why some cases have no number."""
+"""`kernelwatch outcomes`: what a point was measured with, and why some cases have no number.
+
+asv's own tables only say `n/a` or `failed`. The reason for each is stored, and this prints it.
+"""
 
 from __future__ import annotations
 
-import json
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Callable
 
 from kernelwatch.cli import project
+from kernelwatch.cli.json_output import print_json
 from kernelwatch.measure.record import Outcome
-from kernelwatch.results import points, provenance_diff
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.text import counted
+from kernelwatch.results import provenance_diff, store
+from kernelwatch.results.points import Params, Point, plain
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
-    parser = add("outcomes", help="show a point's provenance and the reason for each gap")
+    parser = add("outcomes", help="show why benchmarks failed or were skipped, and the versions")
     parser.add_argument("point", help="a release, such as torch-2.13.0, or a commit")
-    parser.add_argument("--json", action="store_true", help="every result, with its provenance")
-    parser.set_defaults(run=_show)
+    parser.add_argument(
+        "--json", action="store_true", help="print every result, with the versions that it used"
+    )
+    parser.set_defaults(run=_run)
 
 
-def _show(options: Namespace) -> None:
-    found = project.stored_points(options.point)
+@store.without_collecting()
+def _run(options: Namespace) -> None:
+    points = project.stored_points(options.point)
     if options.json:
-        print(json.dumps([row for point in found for row in _rows(point)], indent=1))
-    else:
-        print("\n\n".join(map(_summary, found)))
+        print_json([row for point in points for row in _json_rows(point)])
+        return
+    first, *others = points
+    terminal.print_lines(_summary(first))
+    for point in others:
+        terminal.print_lines(["", *_summary(point)])
 
 
-def _rows(point: points.Point) -> list[dict[str, object]]:
+def _json_rows(point: Point) -> list[dict[str, object]]:
     return [
         {
             "machine": point.machine,
-            "benchmark": name,
+            "benchmark": benchmark,
             "params": params,
             "value": cell.reading.value,
             "outcome": cell.reading.outcome.value,
@@ -39,21 +51,29 @@ def _rows(point: points.Point) -> list[dict[str, object]]:
             "details": cell.reading.stored_details(),
             "provenance": cell.reading.provenance,
         }
-        for name, params, cell in point.cells()
+        for benchmark, params, cell in point.cells()
     ]
 
 
-def _summary(point: points.Point) -> str:
-    gaps: dict[str, set[points.Params]] = defaultdict(set)
-    numbers = 0
+def _summary(point: Point) -> list[str]:
+    measured = 0
+    cases_by_cause: dict[str, set[Params]] = defaultdict(set)
     for _, params, cell in point.cells():
         if cell.reading.outcome is Outcome.OK:
-            numbers += 1
+            measured += 1
         else:
-            gaps[f"{cell.reading.outcome.value}: {cell.reading.reason}"].add(params)
-    origin = "; ".join(f"{key} {value}" for key, value in provenance_diff.origins(point).items())
-    lines = [f"{point.machine}: {numbers} numbers", f"  {origin}"]
-    for gap, cases in sorted(gaps.items()):
-        example = " ".join(min(cases)).replace("'", "")
-        lines += [f"  {gap}", f"    {len(cases)} cases, such as {example}"]
-    return "\n".join(lines)
+            cases_by_cause[f"{cell.reading.outcome.value}: {cell.reading.reason}"].add(params)
+    versions = [f"{name} {value}" for name, value in provenance_diff.origins(point).items()]
+    lines = [
+        f"{point.machine}: {counted(measured, 'result')}",
+        f"  measured with {'; '.join(versions)}",
+    ]
+    for cause, cases in sorted(cases_by_cause.items()):
+        lines += [f"  {cause}", f"    {_cases_in_words(cases)}"]
+    return lines
+
+
+def _cases_in_words(cases: set[Params]) -> str:
+    count = counted(len(cases), "case")
+    example = " ".join(plain(min(cases)))
+    return f"{count}, such as {example}" if example else count

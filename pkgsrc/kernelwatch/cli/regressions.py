@@ -1,181 +1,236 @@
-"""`kernelwatch regressions`: what stored history shows."""
+"""`kernelwatch regressions`: what got worse in a stored history, the most serious first.
+
+It reads this repository's results, or any folder of asv results. Outside a history it lists what
+kernelwatch's own history of torch has found. It measures nothing. docs/verdicts.md has its JSON.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import json
+import math
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from kernelwatch.analysis import best_values, derived, series, steps
-from kernelwatch.analysis.best_values import Standing
-from kernelwatch.analysis.history import all_points
+from kernelwatch.analysis import derived, history, series, steps
+from kernelwatch.analysis.best_values import BestValues, CurrentAndBest, Mark
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.cli import arguments, project
+from kernelwatch.cli.json_output import fields_by_name, print_json
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
 from kernelwatch.reporting import next_steps, published, standing_faults, stories, terminal
 from kernelwatch.reporting.stories import Story
 from kernelwatch.reporting.text import case_label, counted, quantity
 from kernelwatch.results import axes, points, provenance_diff, store
+from kernelwatch.results.points import Point
 from kernelwatch.results.runs import short
 from kernelwatch.system import commands
 
-_SERIES = ("benchmark", "params", "machine", "environment", "axis", "unit")
-_MARKS = ("current", "best on this device", "best on any device")
+_MARK_TITLES = ("current", "best on this device", "best on any device")
+_TITLE_WIDTH = 21
+_BEFORE_ANY_RELEASE, _AFTER_ANY_RELEASE = "0", "998"
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
-    parser = add("regressions", help="rank the regressions in stored history")
+    parser = add("regressions", help="list what got worse in the stored results, the worst first")
     parser.add_argument(
-        "--results", type=Path, metavar="DIR", help="any folder of asv results, ordered by date"
+        "--results",
+        type=Path,
+        metavar="DIR",
+        help="read this folder of asv results, such as another project's",
     )
     arguments.add_selection(parser)
     parser.add_argument("-m", "--machine", help="default: every machine")
-    parser.add_argument("--from", dest="first", metavar="POINT", help="only what came after this")
-    parser.add_argument("--to", dest="last", metavar="POINT", help="as it stood at this point")
+    parser.add_argument(
+        "--from", dest="first", metavar="POINT", help="only changes after this commit or release"
+    )
+    parser.add_argument(
+        "--to", dest="last", metavar="POINT", help="ignore all results after this commit or release"
+    )
     arguments.add_thresholds(parser)
     parser.add_argument(
-        "--best", action="store_true", help="list every case's current and best values instead"
+        "--best", action="store_true", help="list every benchmark's current and best values instead"
     )
     parser.add_argument(
         "--top",
         type=arguments.count,
         default=20,
-        help="regressions to show; 0 for all (default: 20)",
+        help="how many regressions to show; 0 for all (default: 20)",
     )
-    parser.add_argument("--json", action="store_true", help="all of them, as JSON")
+    parser.add_argument("--json", action="store_true", help="print all of them, as JSON")
     parser.set_defaults(run=_run)
 
 
 @store.without_collecting()
 def _run(options: Namespace) -> None:
     if not options.results and not project.find_root():
-        _show_published(options)
+        _print_published(options)
         return
-    everything = uncut = _read(options.results)
+    whole_history = _read_series(options.results)
+    _check_machine(options.machine, whole_history)
+    in_range = _between_from_and_to(whole_history, options)
+    chosen = _chosen_series(in_range, options)
+    best = BestValues(in_range)
+    if options.best:
+        _print_best_values(chosen, best, as_json=options.json)
+        return
+
+    wanted = set(chosen)
+    every_step = steps.find(in_range, arguments.thresholds(options))
+    found = [step for step in every_step if step.series in wanted]
+    causes = stories.tell([step for step in found if step.judged.verdict.is_worse], whole_history)
+    if options.json:
+        print_json(_json_rows(causes, best))
+        return
+    shown = causes[: options.top or None]
+    for number, cause in enumerate(shown, 1):
+        print(_cause_in_words(number, cause, best))
+    if not options.first:  # these have been there from the start
+        _print_standing_faults(chosen, found)
+    print(_totals(causes, chosen) + _note_on_top(len(shown), len(causes)))
+
+
+# Reading and choosing.
+
+
+def _read_series(results: Path | None) -> list[Series]:
+    """Of that folder by date, or else of this repository in the order of its commits."""
+    place_of: axes.Placer
+    if results:
+        place_of, stored = axes.by_date, history.all_points(results)
+    else:
+        root = project.root()
+        results = project.results_dir(root)
+        place_of, stored = axes.by_history(root, releases.load(root)), history.all_points(results)
+        if missing := axes.missing_from_clone(root, stored, place_of):
+            commands.announce(f"{missing} Until then their results are left out.")
+    found = series.collect(_without_broken_builds(stored), place_of, store.definitions(results))
+    if not found:
+        raise UserError(
+            f"{results} holds no asv results. It should have a folder for each machine, as"
+            " `asv run` makes them."
+        )
+    return found
+
+
+def _without_broken_builds(stored: Sequence[Point]) -> list[Point]:
+    built, broken = [], []
+    for point in stored:
+        if series.is_broken_build(point):
+            broken.append(point)
+        else:
+            built.append(point)
+    if broken:
+        newest = max(broken, key=lambda point: point.date)
+        commands.announce(
+            f"left out {counted(len(broken), 'run')} in which every benchmark failed, as after a"
+            f" broken build; the newest is of commit {newest.id[:8]}, in {newest.environment}."
+        )
+    return built
+
+
+def _check_machine(machine: str | None, everything: Sequence[Series]) -> None:
     machines = sorted({one.machine for one in everything})
-    if options.machine not in (None, *machines):
-        raise UserError(f"{options.machine} has no results; these have: {', '.join(machines)}.")
-    if options.first or options.last:
-        everything = _between(everything, options)
-    chosen = {
-        one: standing
-        for one, standing in zip(everything, best_values.standings(everything), strict=True)
-        if options.machine in (None, one.machine) and arguments.selected(options, one.name)
-    }
+    if machine is not None and machine not in machines:
+        raise UserError(f"{machine} has no results. These machines have: {', '.join(machines)}.")
+
+
+def _chosen_series(everything: Sequence[Series], options: Namespace) -> list[Series]:
+    on_machine = [one for one in everything if options.machine in (None, one.machine)]
+    if not on_machine:
+        raise UserError(f"{options.machine} has no results between --from and --to.")
+    chosen = [one for one in on_machine if arguments.selected(options, one.name)]
     if not chosen:
         raise UserError(f"No stored benchmark matches {' or '.join(options.bench)}.")
-    if options.best:
-        _show_best(list(chosen.items()), as_json=options.json)
-        return
-    found = [s for s in steps.find(everything, arguments.thresholds(options)) if s.series in chosen]
-    told = stories.tell((step for step in found if step.judged.verdict.is_worse), uncut)
-    if options.json:
-        causes = {step: number for number, story in enumerate(told, 1) for step in story.steps}
-        ranked = sorted(causes, key=stories.rank)
-        rows = [_as_dict(step, chosen[step.series]) | {"cause": causes[step]} for step in ranked]
-        print(json.dumps(rows, indent=1, default=dataclasses.asdict))
-        return
-    shown = told[: options.top or None]
-    for rank, story in enumerate(shown, 1):
-        print(_describe(rank, story, chosen[story.steps[0].series]))
-    if not options.first and (faults := standing_faults.told(chosen, found)):
-        lines = (f"  {text} Seen on {fault.series.machine}." for text, fault in faults.items())
-        terminal.print_lines([f"{standing_faults.TITLE}:", *lines, ""])
-    standing = sum(story.steps[0].stands for story in told)
-    rest = f" The first {len(shown)} are shown; --top 0 shows all." * (len(shown) < len(told))
-    comparable = sum(len(one.samples) > 1 for one in chosen)
-    print(
-        f"{counted(len(told), 'regression')}, {standing} not fixed, in {comparable} series.{rest}"
-    )
+    return chosen
 
 
-def _show_published(options: Namespace) -> None:
-    if options.best or options.machine:
-        raise UserError("--best and -m need a history. Run this in one, or give --results.")
-    ends = [name.removeprefix("torch-") for name in (options.first or "0", options.last or "998")]
-    if not all(re.fullmatch(r"\d+(\.\d+)*", end) for end in ends):
-        raise UserError("Outside a history, --from and --to take releases of torch, such as 2.5.1.")
-    found = [
-        entry
-        for entry in published.entries()
-        if arguments.selected(options, f"{entry.text} {entry.operator}")
-        and (published.spans(entry, *ends) or not (options.first or options.last))
-    ]
-    if options.json:
-        print(json.dumps(list(map(dataclasses.asdict, found)), indent=1))
-        return
-    lines = [f"{rank}. {one.text}" for rank, one in enumerate(found[: options.top or None], 1)]
-    rest = f" The first {len(lines)} are shown; --top 0 shows all." * (len(lines) < len(found))
-    count = counted(len(found), "large regression")
-    terminal.print_lines([*lines, f"{count} in kernelwatch's own history of torch.{rest}"])
+class _RangeEnd(NamedTuple):
+    axis: str
+    position: int
 
 
-def _between(everything: list[Series], options: Namespace) -> list[Series]:
-    places = {s.id: (one.axis, s.position, s.name) for one in everything for s in one.samples}
-
-    def place_of(name: str) -> tuple[str, int, str]:
-        wanted = name if options.results else project.point_id(project.root(), name)
-        for id, place in places.items():
-            if id.startswith(wanted) or place[2] in (name, f"torch-{name}"):
-                return place
-        raise UserError(f"{name} has no results. Name a point that has, or run `asv run {name}`.")
-
-    first, last = (name and place_of(name) for name in (options.first, options.last))
-    if first and last and (first[0] != last[0] or first[1] >= last[1]):
-        raise UserError("--from and --to need two points of one axis, the earlier one first.")
-    span = range(first[1] if first else 0, (last[1] if last else len(places)) + 1)
-    cut = (
-        dataclasses.replace(one, samples=[s for s in one.samples if s.position in span])
-        for one in everything
-        if one.axis == (first or last)[0]
-    )
-    return [one for one in cut if one.samples]
-
-
-def _read(folder: Path | None) -> list[Series]:
-    place_of: axes.Placer = axes.by_date
-    root = None
-    if folder is None:
-        root = project.root()
-        folder, place_of = project.results_dir(root), axes.by_history(root, releases.load(root))
-    stored = all_points(folder)
-    if root and (missing := axes.missing_from_clone(root, stored, place_of)):
-        commands.announce(f"{missing} Until then their results are left out.")
-    built = [point for point in stored if not series.is_broken_build(point)]
-    if len(built) < len(stored):
-        newest = max(filter(series.is_broken_build, stored), key=lambda p: p.header["date"])
-        commands.announce(
-            f"left out {len(stored) - len(built)} points at which everything failed, as after a"
-            f" broken build; the newest is {newest.id[:8]} in {newest.header['env_name']}."
+def _between_from_and_to(everything: list[Series], options: Namespace) -> list[Series]:
+    """The series of their axis, cut to the points from the one to the other."""
+    first = _range_end(options.first, everything, options) if options.first else None
+    last = _range_end(options.last, everything, options) if options.last else None
+    either = first or last
+    if not either:
+        return everything
+    if first and last and (first.axis != last.axis or first.position >= last.position):
+        raise UserError(
+            "--from and --to need two commits, or two releases of one package, the earlier first."
         )
-    everything = series.collect(built, place_of, store.definitions(folder))
-    if not everything:
-        raise UserError(f"{folder} holds no asv results, which lie in one folder for each machine.")
-    return everything
+    start = first.position if first else 0
+    end = last.position if last else math.inf
+    cut = []
+    for one in everything:
+        samples = [sample for sample in one.samples if start <= sample.position <= end]
+        if samples and one.axis == either.axis:
+            cut.append(dataclasses.replace(one, samples=samples))
+    return cut
 
 
-def _as_dict(step: Step, standing: Standing) -> dict[str, Any]:
-    one, judged, (was, now) = step.series, step.judged, stories.origins(step)
-    others = provenance_diff.other_packages(was, now, one.axis)
-    remains = derived.what_remains(step)
+def _range_end(name: str, everything: Sequence[Series], options: Namespace) -> _RangeEnd:
+    """With `--results`, a name is the start of a hash, or a release with or without `torch-`."""
+    id = name if options.results else project.point_id(project.root(), name)
+    for one in everything:
+        for sample in one.samples:
+            if sample.id.startswith(id) or sample.name in (name, f"torch-{name}"):
+                return _RangeEnd(one.axis, sample.position)
+    raise UserError(
+        f"{name} has no results. Name a commit or release that has, or run `asv run {name}`."
+    )
+
+
+# As JSON.
+
+
+def _json_rows(causes: Sequence[Story], best: BestValues) -> list[dict[str, Any]]:
+    numbers = {step: number for number, cause in enumerate(causes, 1) for step in cause.steps}
+    return [
+        {
+            **_series_keys(step.series),
+            **_step_keys(step),
+            **fields_by_name(best.for_series(step.series)),
+            "cause": numbers[step],
+        }
+        for step in sorted(numbers, key=stories.rank)
+    ]
+
+
+def _series_keys(one: Series) -> dict[str, Any]:
     return {
-        **{key: getattr(one, key) for key in _SERIES},
+        "benchmark": one.benchmark,
+        "params": one.params,
+        "machine": one.machine,
+        "environment": one.environment,
+        "axis": one.axis,
+        "unit": one.unit,
+    }
+
+
+def _step_keys(step: Step) -> dict[str, Any]:
+    judged, remains = step.judged, derived.what_remains(step)
+    value_before, value_after = judged.values
+    is_fixed = step.state is State.UNDONE
+    was, now = stories.origins(step)
+    other_packages = provenance_diff.other_packages(was, now, step.series.axis)
+    return {
         "kind": step.kind,
         "ratio": judged.ratio,
         "present_ratio": remains.ratio if remains else None,
         "interval": judged.interval,
         "before": step.before.name,
         "after": step.after.name,
-        "value_before": judged.values[0],
-        "value_after": judged.values[1],
-        "state": "fixed" if step.state is State.UNDONE else step.state,
-        "fixed_in": step.as_of.name if step.state is State.UNDONE else None,
+        "value_before": value_before,
+        "value_after": value_after,
+        "state": "fixed" if is_fixed else step.state,
+        "fixed_in": step.as_of.name if is_fixed else None,
         "retired": step.retired,
         "check": "confirmed" if step.is_direct else "unchecked",
         "paired": bool(judged.after and judged.after.pairing),
@@ -183,50 +238,122 @@ def _as_dict(step: Step, standing: Standing) -> dict[str, Any]:
         "operators": step.operators,
         "added": step.added,
         "way_round": step.way_round,
-        "packages": [provenance_diff.change(key, was, now) for key in others],
+        "packages": [provenance_diff.change(package, was, now) for package in other_packages],
         "holds": next_steps.holds_of(step),
         "tell_apart": next_steps.telling_apart(step),
-        **vars(standing),
     }
 
 
-def _describe(rank: int, story: Story, standing: Standing) -> str:
-    lead = story.steps[0]
-    one, seen = lead.series, stories.by_machine(story)
-    environment = "" if points.is_ours(one.environment) else f" ({one.environment})"
-    facts = [
-        ("benchmark", case_label(one.benchmark, one.params) + environment),
-        *(("seen on", f"{name}: {stories.in_brief(step)}") for name, step in seen.items()),
-        *zip(_MARKS, (_mark(mark, one.unit) for mark in vars(standing).values()), strict=True),
-        ("without the others", next_steps.telling_apart(lead)),
-    ]
-    lines = [
-        f"{rank}. {stories.headline(lead)}",
-        *stories.sentences(lead, story, story.steps),
-        *(f"{title + ':':21}{text}" for title, text in facts if text),
-    ]
+# In words.
+
+
+def _cause_in_words(number: int, cause: Story, best: BestValues) -> str:
+    lead = cause.steps[0]
+    lines = [f"{number}. {stories.headline(lead)}", *stories.sentences(lead, cause, cause.steps)]
+    lines.append(_titled("benchmark", _benchmark_in_words(lead.series)))
+    for machine, step in stories.by_machine(cause).items():
+        lines.append(_titled("seen on", f"{machine}: {stories.in_brief(step)}"))
+    lines += map(_titled, _MARK_TITLES, _marks_in_words(best.for_series(lead.series), lead.series))
+    if command := next_steps.telling_apart(lead):
+        lines.append(f"To rule out the other packages that changed, run: {command}")
     return "\n   ".join(map(terminal.printable, lines)) + "\n"
 
 
-def _show_best(chosen: list[tuple[Series, Standing]], *, as_json: bool) -> None:
-    if as_json:
-        rows = [{k: getattr(one, k) for k in _SERIES} | dataclasses.asdict(s) for one, s in chosen]
-        print(json.dumps(rows, indent=1))
-        return
-    terminal.print_table(
-        "",
-        ("benchmark", *_MARKS),
-        (
-            [case_label(one.benchmark, one.params), *(_mark(m, one.unit) for m in vars(s).values())]
-            for one, s in chosen
-        ),
-    )
+def _titled(title: str, text: str) -> str:
+    return f"{title}:".ljust(_TITLE_WIDTH) + text
 
 
-def _mark(mark: best_values.Mark | None, unit: str) -> str:
+def _benchmark_in_words(one: Series) -> str:
+    label = case_label(one.benchmark, one.params)
+    return label if points.is_ours(one.environment) else f"{label} ({one.environment})"
+
+
+def _marks_in_words(marks: CurrentAndBest, one: Series) -> list[str]:
+    """In the order of `_MARK_TITLES`."""
+    in_order = (marks.current, marks.best_here, marks.best_anywhere)
+    return [_mark_in_words(mark, one.unit) for mark in in_order]
+
+
+def _mark_in_words(mark: Mark | None, unit: str) -> str:
     if mark is None:
         return "none"
     value = mark.outcome if mark.value is None else quantity(mark.value, unit)
-    stack = f" with torch {mark.torch}" if mark.torch and short(mark.point) != mark.point else ""
-    sdk = f", SDK {mark.sdk}" if mark.sdk else ""
-    return f"{value} at {short(mark.point)}{stack} on {mark.device}{sdk}"
+    words = f"{value} at {short(mark.point)}"
+    is_a_commit = short(mark.point) != mark.point
+    if is_a_commit and mark.torch:
+        words += f" with torch {mark.torch}"
+    words += f" on {mark.device}"
+    if mark.sdk:
+        words += f", SDK {mark.sdk}"
+    return words
+
+
+def _print_standing_faults(chosen: Sequence[Series], found: Sequence[Step]) -> None:
+    faults = standing_faults.told(chosen, found)
+    if faults:
+        lines = [f"  {text} Seen on {fault.series.machine}." for text, fault in faults.items()]
+        terminal.print_lines([f"{standing_faults.TITLE}:", *lines, ""])
+
+
+def _totals(causes: Sequence[Story], chosen: Sequence[Series]) -> str:
+    not_fixed = [cause for cause in causes if cause.steps[0].stands]
+    comparable = [one for one in chosen if len(one.samples) > 1]
+    return (
+        f"{counted(len(causes), 'regression')}, {len(not_fixed)} not fixed, among"
+        f" {counted(len(comparable), 'figure')} measured at two or more commits or releases."
+    )
+
+
+def _note_on_top(shown: int, total: int) -> str:
+    return f" The first {shown} are shown; --top 0 shows all." if shown < total else ""
+
+
+# `--best`.
+
+
+def _print_best_values(chosen: Sequence[Series], best: BestValues, *, as_json: bool) -> None:
+    if as_json:
+        print_json([_series_keys(one) | fields_by_name(best.for_series(one)) for one in chosen])
+        return
+    rows = [
+        [case_label(one.benchmark, one.params), *_marks_in_words(best.for_series(one), one)]
+        for one in chosen
+    ]
+    terminal.print_table("", ["benchmark", *_MARK_TITLES], rows)
+
+
+# Outside a history.
+
+
+def _print_published(options: Namespace) -> None:
+    if options.best or options.machine:
+        raise UserError(
+            "--best and -m need stored results. Run this in a repository that has some, or name"
+            " their folder with --results."
+        )
+    first = _torch_version(options.first or _BEFORE_ANY_RELEASE)
+    last = _torch_version(options.last or _AFTER_ANY_RELEASE)
+    found = [
+        entry
+        for entry in published.entries()
+        if arguments.selected(options, f"{entry.text} {entry.operator}")
+    ]
+    if options.first or options.last:
+        found = [entry for entry in found if published.spans(entry, first, last)]
+    if options.json:
+        print_json(found)
+        return
+    shown = found[: options.top or None]
+    lines = [f"{number}. {entry.text}" for number, entry in enumerate(shown, 1)]
+    total = f"{counted(len(found), 'large regression')} in kernelwatch's own history of torch."
+    terminal.print_lines([*lines, total + _note_on_top(len(shown), len(found))])
+
+
+def _torch_version(name: str) -> str:
+    version = name.removeprefix("torch-")
+    if not re.fullmatch(r"\d+(\.\d+)*", version):
+        raise UserError(
+            "There are no stored results here, so --from and --to take releases of torch, such as"
+            " 2.5.1."
+        )
+    return version

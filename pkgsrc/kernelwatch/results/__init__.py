@@ -1,1 +1,1 @@
-"""Result files, checks and bundles as data: reading, writing, merging and quarantine."""
+"""What was measured, as data: the stored runs, the points that they add up to, and their files."""

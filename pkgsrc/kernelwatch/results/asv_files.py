@@ -1,4 +1,13 @@
-"""asv's own result files. They are an export of the runs, for stock asv and its tools."""
+"""asv's own result files, which are an export of the runs for stock asv and its tools.
+
+Such a file is of one point. It has a row for each benchmark, and a row has columns such as
+`result`. Most columns are lists with an entry for every combination of the benchmark's parameters,
+which is its grid. In `result`, NaN means skipped and null means failed.
+
+The numbers in an export are never read back as evidence. Two kinds of such files do hold evidence:
+those from before runs were stored (see `format1.py`), and an export into which a merge of two of
+those has put their runs.
+"""
 
 from __future__ import annotations
 
@@ -10,55 +19,106 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
-from kernelwatch.results import format1, runs
+from kernelwatch.results import format1, machines, runs
 from kernelwatch.results.points import Cell, Point, Table
+from kernelwatch.results.quantities import BYTES, SECONDS
 from kernelwatch.results.runs import Params, Run
 
 ASV_FORMAT = 2
-_STATS = [f"stats_{name}" for name in ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")]
-_COLUMNS = ["result", "params", "version", "started_at", "duration", *_STATS, "samples", "profile"]
-_PER_CASE = ["result", *_STATS, "samples"]
+_STATISTICS = [
+    "stats_ci_99_a",
+    "stats_ci_99_b",
+    "stats_q_25",
+    "stats_q_75",
+    "stats_number",
+    "stats_repeat",
+]
+_COLUMNS_PER_CASE = ["result", *_STATISTICS, "samples"]
+_COLUMNS = [
+    "result",
+    "params",
+    "version",
+    "started_at",
+    "duration",
+    *_STATISTICS,
+    "samples",
+    "profile",
+]
+_UNITS_BY_TYPE = {"time": SECONDS, "timeraw": SECONDS, "mem": BYTES, "peakmem": BYTES}
 
-Row = dict[str, Any]  # a benchmark's columns
+Row = dict[str, Any]  # a benchmark's columns, or one case's entries of them
+_Grid = Sequence[Sequence[str]]  # the values of each parameter
 
 
 def paths(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.glob("*.json")) if path.name != "machine.json"]
+    """Of the result files in a machine's folder."""
+    return [path for path in sorted(folder.glob("*.json")) if path.name != machines.FILE_NAME]
 
 
 def path_of(point: Point, results: Path) -> Path:
     return results / point.machine / f"{point.id[:8]}-{point.environment}.json"
 
 
+def implied_unit(benchmark: str) -> str:
+    """asv takes a plain benchmark's type, and so its unit, from the first word of its method."""
+    method = benchmark.rpartition(".")[2]
+    return _UNITS_BY_TYPE.get(method.partition("_")[0], "")
+
+
+# Reading.
+
+
 def is_whole(path: Path) -> bool:
     """Of `benchmarks.json` and `machine.json`."""
     try:
-        return "version" in json.loads(path.read_bytes()).keys()  # noqa: SIM118
-    except (AttributeError, ValueError):
+        data = json.loads(path.read_bytes())
+    except ValueError:
         return False
+    return isinstance(data, dict) and "version" in data
 
 
 def runs_in(data: Any) -> list[Run]:
-    """Those that this file alone holds: none in an export, unless a merge has put them there."""
+    """Those that this file alone holds."""
     ours = data.get("kernelwatch") if isinstance(data, dict) else None
-    if isinstance(ours, dict) and ours.get("format") == runs.FORMAT:
-        return list(map(runs.decode, ours.get("runs", [])))
+    is_export = isinstance(ours, dict) and ours.get("format") == runs.FORMAT
+    if ours and is_export:
+        return [runs.decode(run) for run in ours.get("runs", [])]
     return [format1.run_from_result(data)]
 
 
 def rows_of(data: dict[str, Any]) -> dict[str, Row]:
+    """By benchmark. asv leaves out a row's last columns where they are empty."""
     columns = data.get("result_columns")
-    found = data["results"].items() if columns else ()
-    return {name: dict(zip(columns or (), row, strict=False)) for name, row in found}
+    if not columns:
+        return {}
+    return {name: dict(zip(columns, row, strict=False)) for name, row in data["results"].items()}
+
+
+def cases_in(row: Row) -> dict[Params, Row]:
+    """Those with a number or a failure."""
+    cases = {}
+    for position, params in enumerate(itertools.product(*row.get("params") or [])):
+        case = {name: row[name][position] if row.get(name) else None for name in _COLUMNS_PER_CASE}
+        is_skipped = isinstance(case["result"], float) and math.isnan(case["result"])
+        if not is_skipped:
+            cases[params] = case
+    return cases
+
+
+# Writing.
 
 
 def encode(header: dict[str, Any], rows: dict[str, Row], held: Sequence[Run] = ()) -> bytes:
-    ours = {"format": runs.FORMAT, **({"runs": list(map(runs.encode, held))} if held else {})}
+    """`held` are runs that no other file has."""
+    ours: dict[str, Any] = {"format": runs.FORMAT}
+    if held:
+        ours["runs"] = [runs.encode(run) for run in held]
+    results = {name: [row.get(column) for column in _COLUMNS] for name, row in sorted(rows.items())}
     data = {
         **header,
         "version": ASV_FORMAT,
         "result_columns": _COLUMNS,
-        "results": {name: [row.get(key) for key in _COLUMNS] for name, row in sorted(rows.items())},
+        "results": results,
         "kernelwatch": ours,
     }
     return json.dumps(data).encode() + b"\n"
@@ -66,46 +126,64 @@ def encode(header: dict[str, Any], rows: dict[str, Row], held: Sequence[Run] = (
 
 def row_of(table: Table, earlier: Row, *, with_samples: bool = False) -> Row:
     """From the `earlier` row come the order of the grid, and what only asv records."""
-    with_samples |= bool(earlier.get("samples"))
-    cases = {params: _columns(cell, with_samples) for params, cell in table.cells.items()}
+    if earlier.get("samples"):
+        with_samples = True
     if earlier.get("version") != table.version:
         earlier = {}
-    extras = {"started_at": table.finished, **earlier, "version": table.version}
-    return extras | _on_a_grid(cases, earlier.get("params") or [])
+    cases = {params: _entries_for(cell, with_samples) for params, cell in table.cells.items()}
+    columns = _laid_out(cases, earlier.get("params") or [])
+    return {"started_at": table.finished, **earlier, "version": table.version, **columns}
 
 
-def _columns(cell: Cell, with_samples: bool) -> Row:
-    found: Row = {"result": math.nan if cell.reading.outcome.skipped else cell.value}
-    if cell.pairing and cell.quartiles:
-        usual = cell.pairing.seconds / cell.pairing.ratio
-        ends = [usual * end for end in cell.pairing.interval]
-        numbers = [*ends, *cell.quartiles, cell.reading.number, cell.pairing.rounds]
-        found |= {key: float(f"{x:.5g}") for key, x in zip(_STATS, numbers, strict=True)}
-        found |= {key: int(found[key]) for key in _STATS[-2:]}
-        found["samples"] = list(cell.values) if with_samples else None
-    return found
+def _entries_for(cell: Cell, with_samples: bool) -> Row:
+    result = math.nan if cell.reading.outcome.skipped else cell.value
+    pairing, quartiles = cell.pairing, cell.quartiles
+    if not pairing or not quartiles:
+        return {"result": result}
+    low, high = pairing.interval
+    lower_quartile, upper_quartile = quartiles
+    return {
+        "result": result,
+        "stats_ci_99_a": _to_five_digits(pairing.fixed_seconds * low),
+        "stats_ci_99_b": _to_five_digits(pairing.fixed_seconds * high),
+        "stats_q_25": _to_five_digits(lower_quartile),
+        "stats_q_75": _to_five_digits(upper_quartile),
+        "stats_number": int(_to_five_digits(cell.reading.number)),
+        "stats_repeat": pairing.rounds,
+        "samples": list(cell.values) if with_samples else None,
+    }
 
 
-def _on_a_grid(cases: dict[Params, Row], known: Sequence[Sequence[str]]) -> Row:
-    depth = len(next(reversed(cases)))
-    cases = {params: columns for params, columns in cases.items() if len(params) == depth}
-    known = known if len(known) == depth else [()] * depth
-    grid = [list(dict.fromkeys([*known[at], *(case[at] for case in cases)])) for at in range(depth)]
+def _to_five_digits(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+def _laid_out(cases: dict[Params, Row], earlier_grid: _Grid) -> Row:
+    """The columns of these cases, on a grid that holds them. Its other places count as skipped."""
+    grid = _grid_for(list(cases), earlier_grid)
     ordered = [cases.get(params, {"result": math.nan}) for params in itertools.product(*grid)]
     row: Row = {"params": grid}
-    for key in _PER_CASE:
-        column = [columns.get(key) for columns in ordered]
-        row[key] = column if key == "result" or any(x is not None for x in column) else None
+    for name in _COLUMNS_PER_CASE:
+        column = [case.get(name) for case in ordered]
+        is_empty = name != "result" and all(entry is None for entry in column)
+        row[name] = None if is_empty else column
     return row
 
 
-def cases_in(row: Row) -> dict[Params, Row]:
-    """Those with a number or a failure."""
-    found = {
-        params: {key: row[key][at] if row.get(key) else None for key in _PER_CASE}
-        for at, params in enumerate(itertools.product(*row.get("params") or []))
-    }
-    return {params: one for params, one in found.items() if one["result"] == one["result"]}
+def _grid_for(cases: list[Params], earlier_grid: _Grid) -> list[list[str]]:
+    """A grid has one number of parameters. If that has changed, the last case decides it."""
+    param_count = len(cases[-1])
+    if len(earlier_grid) != param_count:
+        earlier_grid = [()] * param_count
+    fitting = [params for params in cases if len(params) == param_count]
+    grid = []
+    for position, earlier_values in enumerate(earlier_grid):
+        values = [*earlier_values, *(params[position] for params in fitting)]
+        grid.append(list(dict.fromkeys(values)))
+    return grid
+
+
+# Merging two branches.
 
 
 def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes:
@@ -114,22 +192,35 @@ def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes:
         old, one, other = (json.loads(content or b"{}") for content in (base, ours, theirs))
         if "results" in one and "commit_hash" in one:
             return _merged_results(one, other)
-        changed = {key: value for key, value in other.items() if value != old.get(key)}
-        if "machine" in one and any(
-            one.get(key) not in (value, old.get(key)) for key, value in changed.items()
-        ):
-            raise UserError("the two branches give this machine's name to different hardware")
-        return json.dumps({**one, **changed}, indent=4, sort_keys=True).encode() + b"\n"
+        return _merged_by_key(old, one, other)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UserError(f"one side is no whole file of asv's ({error})") from None
 
 
+def _merged_by_key(base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any]) -> bytes:
+    their_changes = {key: value for key, value in theirs.items() if value != base.get(key)}
+    has_conflict = any(
+        ours.get(key) not in (value, base.get(key)) for key, value in their_changes.items()
+    )
+    if has_conflict and "machine" in ours:
+        raise UserError("the two branches give this machine's name to different hardware")
+    return json.dumps({**ours, **their_changes}, indent=4, sort_keys=True).encode() + b"\n"
+
+
 def _merged_results(ours: dict[str, Any], theirs: dict[str, Any]) -> bytes:
-    """The runs of both sides are in other files, or go into this one. Its numbers are a copy."""
+    """The runs of both branches are in other files, or go into this one. Its numbers are a copy."""
     rows = rows_of(ours)
-    for name, row in rows_of(theirs).items():
-        earlier, later = sorted((rows.get(name, row), row), key=lambda r: r.get("started_at") or 0)
-        same = earlier.get("version") == later.get("version")
-        cases = (cases_in(earlier) if same else {}) | cases_in(later)
-        rows[name] = later | (_on_a_grid(cases, later.get("params") or []) if cases else {})
+    for name, their_row in rows_of(theirs).items():
+        rows[name] = _merged_row(rows.get(name, their_row), their_row)
     return encode(ours, rows, [*runs_in(ours), *runs_in(theirs)])
+
+
+def _merged_row(ours: Row, theirs: Row) -> Row:
+    """The later row, with any cases of its version that only the earlier one has."""
+    earlier, later = sorted((ours, theirs), key=lambda row: row.get("started_at") or 0)
+    cases = cases_in(later)
+    if earlier.get("version") == later.get("version"):
+        cases = cases_in(earlier) | cases
+    if not cases:
+        return later
+    return later | _laid_out(cases, later.get("params") or [])

@@ -1,4 +1,8 @@
-"""The axis that a stored point lies on, and its position there."""
+"""The axis that a stored point lies on, and its position there.
+
+An axis is what moves through a history: torch's releases, one library's releases, or the commits
+of the repository. Only neighbours on one axis are compared when changes are looked for.
+"""
 
 from __future__ import annotations
 
@@ -19,35 +23,48 @@ class Place:
     """Where a point lies in the history."""
 
     axis: str
-    order: tuple[Any, ...]
+    order: tuple[Any, ...]  # sorts the points of that axis, the oldest first
     name: str  # a commit's hash or a release's name
 
 
-Placer = Callable[[Point], Place | None]
+Placer = Callable[[Point], Place | None]  # None for a point that is no part of the history
 
 
 def by_date(point: Point) -> Place:
-    """Without a repository. A release is known by its id, which follows from its version."""
-    for _, _, cell in point.cells() if is_ours(point.environment) else ():
-        if row := Releases.recognised(point.id, cell.reading.provenance):
-            return Place(row.axis, (point.header["date"], row.name), row.name)
-    return Place(MAIN, (point.header["date"], point.id), point.id)
+    """The placer for results without their repository."""
+    if release := _recognised_release(point):
+        return Place(release.axis, (point.date, release.name), release.name)
+    return Place(MAIN, (point.date, point.id), point.id)
+
+
+def _recognised_release(point: Point) -> Release | None:
+    """A release's id follows from its version, which its cases have recorded."""
+    if not is_ours(point.environment):
+        return None
+    for _, _, cell in point.cells():
+        if release := Releases.recognised(point.id, cell.reading.provenance):
+            return release
+    return None
 
 
 def by_history(project: Path, rows: Releases) -> Placer:
-    """Commits that HEAD does not include are left out."""
+    """The placer for a repository. Commits that HEAD does not include are left out."""
+    places = {}
     commits = vcs.git(project, "rev-list", "--topo-order", "--reverse", "HEAD").split()
-    places = {commit: Place(MAIN, (at,), commit) for at, commit in enumerate(commits)}
+    for position, commit in enumerate(commits):
+        places[commit] = Place(MAIN, (position,), commit)
     for axis, listed in rows.axes.items():
-        places |= {row.id: Place(axis, (at,), row.name) for at, row in enumerate(listed)}
+        for position, release in enumerate(listed):
+            places[release.id] = Place(axis, (position,), release.name)
     return lambda point: places.get(point.id)
 
 
 def histories(stored: Iterable[Point], place_of: Placer) -> dict[tuple[str, str], dict[str, Point]]:
     """For each machine and axis, its points by name, the oldest first."""
     placed = [(place, point) for point in stored if (place := place_of(point))]
+    placed.sort(key=lambda pair: pair[0].order)
     found: dict[tuple[str, str], dict[str, Point]] = {}
-    for place, point in sorted(placed, key=lambda pair: pair[0].order):
+    for place, point in placed:
         found.setdefault((point.machine, place.axis), {})[place.name] = point
     return found
 
@@ -58,8 +75,10 @@ def axis_name(row: Release | None) -> str:
 
 
 def between(before: Release | None, after: Release | None) -> str:
-    """Points of two axes are compared as two stacks are."""
-    return axis_name(before) if axis_name(before) == axis_name(after) else RELEASES
+    """The axis of a comparison. Points of two axes are compared as two releases of torch are."""
+    if axis_name(before) == axis_name(after):
+        return axis_name(before)
+    return RELEASES
 
 
 def missing_from_clone(project: Path, stored: Iterable[Point], place_of: Placer) -> str | None:

@@ -1,4 +1,9 @@
-"""What the runs show at each point: a commit or a release, on one machine."""
+"""What the stored runs add up to at each point: one commit or release, on one machine.
+
+A point has a table for each benchmark, and a table has a cell for each set of parameters. A cell
+holds one figure, or the reason that there is none, from all the runs that ever measured it.
+`analysis/history.py` makes the points; the commands, asv's files and the site only read them.
+"""
 
 from __future__ import annotations
 
@@ -7,56 +12,90 @@ import statistics
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
-from kernelwatch.results.runs import Params
+from kernelwatch.results import machines
+from kernelwatch.results.runs import Params, Samples
 
 __all__ = ["Params"]
 
-UNKNOWN_METHOD = "an earlier check's"
+UNKNOWN_METHOD = "an earlier check's"  # of memory, where a check of format 1 did not store it
 # Details of a reading.
 QUARTILES = "quartiles"  # of an unpaired time's samples
 HELD = "held"  # the bytes that each call of a plain benchmark keeps
 
+_ASV_RISK = 0.01  # asv's files hold 99% intervals
+
 Profile = dict[str, Any]  # as `measure/profiles.py` writes it
 
 
-class Fit(Protocol):
-    """The times of one case that rings connect."""
+class RatioInterval(NamedTuple):
+    """A ratio, between the ends of its confidence interval."""
 
-    def ratio(self, before: Hashable, after: Hashable, risk: float) -> tuple[float, float, float]:
-        """The low end, the estimate and the high end."""
+    low: float
+    ratio: float
+    high: float
+
+
+class Fit(Protocol):
+    """The times of one case that rings connect. `analysis/network.py` has the one kind."""
+
+    def ratio(self, before: Hashable, after: Hashable, risk: float) -> RatioInterval:
+        """`risk` is the probability that the interval misses the true ratio."""
+
+    def bare_ratio(self, before: Hashable, after: Hashable) -> float:
+        """Without its interval, which is most of the work."""
+
+
+class BaselineId(NamedTuple):
+    name: str
+    fingerprint: str
+
+
+class RivalRounds(NamedTuple):
+    """A cell's own rounds of one ring, in which rival cases took turns with it."""
+
+    rounds: tuple[Samples, ...]
+    busy: bool
+
+
+class RingProfile(NamedTuple):
+    points: frozenset[str]  # of the ring in which it was taken
+    profile: Profile
 
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """A time that took turns with others. It is drawn as its ratio to a fixed side's time."""
+    """What is known of a time that took turns with others.
+
+    Only its ratios to them can be trusted. To show it in seconds, its ratio to one fixed side,
+    usually the baseline, is multiplied by what that side once took.
+    """
 
     fit: Fit
-    node: Hashable
-    fixed: Hashable
+    node: Hashable  # this time, in the fit
+    fixed: Hashable  # the fixed side, in the fit
     fixed_seconds: float
     rounds: int
     busy: bool  # in every round
     partners: frozenset[str]  # the points that it took turns with
-    baselines: tuple[tuple[str, str], ...]  # the names and fingerprints of those in its rings
-    company: int | None = None  # equal for rivals that are drawn from the same turns
+    baselines: tuple[BaselineId, ...]  # those in its rings
+    company: int | None = None  # the rival mark of the ring that gave `fixed_seconds`
     growth: Fit | None = None  # of a long run's time, from its first call to its last
-
-    @cached_property
-    def _ratio(self) -> tuple[float, float, float]:
-        return self.fit.ratio(self.fixed, self.node, 0.01)
+    with_rivals: Mapping[int, RivalRounds] = field(default_factory=dict)  # by rival mark
 
     @property
     def ratio(self) -> float:
-        return self._ratio[1]
+        """To the fixed side."""
+        return self.fit.bare_ratio(self.fixed, self.node)
 
-    @property
+    @cached_property
     def interval(self) -> tuple[float, float]:
-        """Of the ratio, at 99%, which is what asv's files hold."""
-        return self._ratio[0], self._ratio[2]
+        """Of that ratio, at 99%."""
+        found = self.fit.ratio(self.fixed, self.node, _ASV_RISK)
+        return found.low, found.high
 
     @property
     def seconds(self) -> float:
@@ -65,14 +104,14 @@ class Pairing:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One metric of one case."""
+    """One metric of one case, at one point."""
 
-    value: float | None  # as asv sees it, and so never under the floor
+    value: float | None  # as asv sees it, and so never under the floor; None if it has no number
     reading: Reading
     values: tuple[float, ...] = ()  # as measured, in each round
     basis: str = ""  # how it was measured; numbers on two bases are never joined or compared
     pairing: Pairing | None = None
-    profiles: tuple[tuple[frozenset[str], Profile], ...] = ()  # each with its ring's points
+    profiles: tuple[RingProfile, ...] = ()
     growth: float = 1.0  # of a long run's own time
     wrong: bool = False  # it is the error of a wrong result
     failed_too: Reading | None = None  # in a later round, which does not outweigh the numbers
@@ -84,12 +123,14 @@ class Cell:
 
     @property
     def quartiles(self) -> tuple[float, float] | None:
-        """Of a time's rounds, around the time as it is drawn."""
+        """The lower and upper ones of a time's rounds, around the time as it is shown."""
         if not self.pairing:
             stored = self.reading.details.get(QUARTILES)
             return (stored[0], stored[1]) if stored else None
-        low, middle, high = statistics.quantiles(self.values * 2, method="inclusive")
-        return self.pairing.seconds * low / middle, self.pairing.seconds * high / middle
+        # Each value counts twice, since `quantiles` refuses a single one.
+        low, median, high = statistics.quantiles(self.values * 2, method="inclusive")
+        seconds = self.pairing.seconds
+        return seconds * low / median, seconds * high / median
 
 
 @dataclass
@@ -99,22 +140,35 @@ class Table:
     version: str | None
     unit: str
     cells: dict[Params, Cell]
-    finished: int = 0
+    finished: int = 0  # the date of its last run
 
 
 @dataclass
 class Point:
-    header: dict[str, Any]  # as in asv's files
-    tables: dict[str, Table]
+    # The top of its result file for asv: its run's `setup`, with `commit_hash` and `date`. Only the
+    # export needs it whole. Read it through the properties below.
+    header: dict[str, Any]
+    tables: dict[str, Table]  # by benchmark
     only_checked: bool = False  # no `asv run` has measured it
 
     @property
     def id(self) -> str:
+        """A commit's hash, or the SHA-1 of a release's name."""
         return str(self.header["commit_hash"])
+
+    @property
+    def date(self) -> int:
+        """Of the commit or the release, in milliseconds since 1970."""
+        return int(self.header["date"])
 
     @property
     def machine(self) -> str:
         return str(self.header["params"]["machine"])
+
+    @property
+    def hardware(self) -> dict[str, str]:
+        """As in the machine's `machine.json`."""
+        return machines.machine_in_header(self.header)
 
     @property
     def environment(self) -> str:
@@ -125,20 +179,31 @@ class Point:
         return table.cells.get(params) if table else None
 
     def cells(self) -> Iterator[tuple[str, Params, Cell]]:
-        for name, table in self.tables.items():
+        """Each with its benchmark and its parameters."""
+        for benchmark, table in self.tables.items():
             for params, cell in table.cells.items():
-                yield name, params, cell
+                yield benchmark, params, cell
 
     def current(self, definitions: Mapping[str, Any]) -> Point:
         """Today's benchmarks at today's versions, less the CUDA cases of a machine without it."""
         tables = {}
-        for name, table in sorted(self.tables.items()):
-            if name in definitions and table.version in (None, definitions[name]["version"]):
-                cells = {k: c for k, c in table.cells.items() if c.reading.reason != NO_CUDA}
-                tables[name] = dataclasses.replace(
-                    table, version=definitions[name]["version"], cells=cells
-                )
+        for benchmark, table in sorted(self.tables.items()):
+            if benchmark not in definitions:
+                continue
+            version = definitions[benchmark]["version"]
+            if table.version in (None, version):
+                cells = _without_missing_cuda(table.cells)
+                tables[benchmark] = dataclasses.replace(table, version=version, cells=cells)
         return dataclasses.replace(self, tables=tables)
+
+
+def header_of(setup: Mapping[str, Any], id: str, date: int) -> dict[str, Any]:
+    """A point's header, from a run's setup or from another point's header."""
+    return {**setup, "commit_hash": id, "date": date}
+
+
+def _without_missing_cuda(cells: dict[Params, Cell]) -> dict[Params, Cell]:
+    return {params: cell for params, cell in cells.items() if cell.reading.reason != NO_CUDA}
 
 
 def case_name(benchmark: str, params: Params) -> str:
@@ -147,15 +212,23 @@ def case_name(benchmark: str, params: Params) -> str:
 
 
 def suite_of(benchmark: str) -> str:
+    """Such as "spmm.Spmm", of "spmm.Spmm.track_forward_time"."""
     return benchmark.rpartition(".")[0] or benchmark
 
 
+def module_of(benchmark: str) -> str:
+    """Such as "spmm", of "spmm.Spmm.track_forward_time"."""
+    return benchmark.partition(".")[0]
+
+
 def plain(params: Params) -> tuple[str, ...]:
-    """asv keeps the repr of each parameter."""
-    return tuple(
-        param[1:-1] if len(param) > 1 and param[0] == param[-1] in "'\"" else param
-        for param in params
-    )
+    """Without the quotes that asv's reprs put around texts."""
+    return tuple(map(_unquoted, params))
+
+
+def _unquoted(param: str) -> str:
+    is_quoted = len(param) > 1 and param[0] == param[-1] and param[0] in "'\""
+    return param[1:-1] if is_quoted else param
 
 
 def is_ours(environment: str) -> bool:
@@ -169,6 +242,10 @@ def is_minor(benchmark: str) -> bool:
 
 
 def is_unobtainable(benchmark: str, cell: Cell) -> bool:
-    """A gap that says nothing of the code: a missing library, or no time apart from the host's."""
+    """A gap that says nothing of the code: a missing library, or a GPU's time without a GPU."""
+    if cell.value is not None:
+        return False
     outcome = cell.reading.outcome
-    return outcome is Outcome.NOT_INSTALLED or (outcome.skipped and metric_of(benchmark).needs_gpu)
+    if outcome is Outcome.NOT_INSTALLED:
+        return True
+    return outcome.skipped and metric_of(benchmark).needs_gpu

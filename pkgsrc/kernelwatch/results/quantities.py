@@ -1,7 +1,12 @@
-"""What a benchmark's unit says about how to judge it."""
+"""What a benchmark's unit says about how to judge its numbers.
+
+A time is noisy and needs statistics. Memory and error repeat almost exactly, but are meaningless
+under a floor. Each has its own threshold: the smallest rise that is worth reporting.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,6 +15,8 @@ from kernelwatch.errors import UserError
 
 CLOSE = 1.1  # within this of the winner, the order may be the machine's noise
 
+SECONDS, BYTES = "seconds", "bytes"
+
 
 class Quantity(StrEnum):
     TIME = "time"
@@ -17,11 +24,17 @@ class Quantity(StrEnum):
     ERROR = "error"
     OTHER = "other"  # a plain `track_` benchmark; as noisy as a time, for all we know
 
-    @classmethod
-    def from_unit(cls, unit: str) -> Quantity:
+    @staticmethod
+    @functools.cache
+    def from_unit(unit: str) -> Quantity:
+        """A user's benchmark may have any unit, and each that speaks of an error is one."""
         if "error" in unit:
-            return cls.ERROR
-        return {"seconds": cls.TIME, "bytes": cls.MEMORY}.get(unit, cls.OTHER)
+            return Quantity.ERROR
+        if unit == SECONDS:
+            return Quantity.TIME
+        if unit == BYTES:
+            return Quantity.MEMORY
+        return Quantity.OTHER
 
     @property
     def repeatable(self) -> bool:
@@ -30,8 +43,12 @@ class Quantity(StrEnum):
 
     @property
     def floor(self) -> float:
-        """For benchmarks that bring none of their own."""
-        return {Quantity.MEMORY: 1e6, Quantity.ERROR: 1e-14}.get(self, 0.0)
+        """Under this, a difference means nothing. It is for benchmarks that bring no floor."""
+        if self is Quantity.MEMORY:
+            return 1e6
+        if self is Quantity.ERROR:
+            return 1e-14
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -53,11 +70,20 @@ class Thresholds:
         return {"time": self.time, "memory": self.memory, "error": self.error}
 
     def factor(self, unit: str) -> float:
+        """The smallest ratio that matters, of two numbers in this unit."""
         quantity = Quantity.from_unit(unit)
         if quantity is Quantity.ERROR:
-            return (1 + self.error) ** (2 if "squared" in unit else 1)
-        return 1 + (self.memory if quantity is Quantity.MEMORY else self.time)
+            return (1 + self.error) ** power_of(unit)
+        if quantity is Quantity.MEMORY:
+            return 1 + self.memory
+        return 1 + self.time
 
 
+def power_of(unit: str) -> int:
+    """A squared error has the square of an error's floor, and of its threshold."""
+    return 2 if "squared" in unit else 1
+
+
+@functools.cache
 def floor_of(unit: str) -> float:
-    return Quantity.from_unit(unit).floor ** (2 if "squared" in unit else 1)
+    return Quantity.from_unit(unit).floor ** power_of(unit)

@@ -1,10 +1,20 @@
-"""What was measured: runs of rings, and the file that keeps each. docs/formats.md describes it."""
+"""What was measured, and the file that keeps it. docs/formats.md describes that file.
+
+A run is all that one command measured, and it is made of rings. In a ring, several sides (commits
+or releases, and usually a fixed baseline) take turns at one benchmark, so that a change of the
+machine's speed hits them alike. A round is one fresh process for each side, and a turn is one
+number from it.
+
+A run's file is written once and named by a digest of its content. So two branches never write the
+same file, and a reader notices an edit. The order of the keys is part of that content.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import datetime
 import hashlib
+import itertools
 import json
 import math
 import re
@@ -15,15 +25,19 @@ from typing import Any
 
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.results import machines
 
 FORMAT = 2
-RUN, CHECK, REMOVAL = "run", "check", "rm"  # the commands that write one
+RUN, CHECK, REMOVAL = "run", "check", "rm"  # the commands that write a run
 LAST_DATE = 1e14  # in milliseconds
 _LARGEST = 1e100  # its square, and its ratio to its inverse, are still numbers
-_NAME = re.compile(r"(?P<time>\d{8}T\d{6}Z)-(?P<digest>[0-9a-f]{12})")
+_FILE_NAME = re.compile(r"(?P<time>\d{8}T\d{6}Z)-(?P<digest>[0-9a-f]{12})")
+_FULL_HASH = re.compile(r"[0-9a-f]{40,}")
 
 Params = tuple[str, ...]  # as asv writes them: the repr of each parameter
 Samples = tuple[float, ...]  # one process's numbers, turn by turn
+Provenance = dict[str, str]  # the versions that a process imported, its threads, and the like
+_Json = dict[str, Any]
 
 
 class OtherFormat(UserError):
@@ -35,10 +49,16 @@ class OtherFormat(UserError):
 
 @dataclass(frozen=True)
 class StoredSide:
+    """What one point, or the baseline, gave in a ring."""
+
     point: str  # a commit's hash, a release's id, or a baseline's name
     reading: Reading  # the outcome, floor, details and provenance
     rounds: tuple[Samples, ...] = ()
     fingerprint: str = ""  # only a baseline has one: a digest of what the case imported there
+
+    @property
+    def is_baseline(self) -> bool:
+        return bool(self.fingerprint)
 
 
 @dataclass(frozen=True)
@@ -49,9 +69,9 @@ class Stated:
     low: float
     high: float
     risk: float  # of the interval missing the true ratio
-    freedom: int
+    freedom: int  # the interval's degrees of freedom
     rounds: int
-    first_seconds: float
+    first_seconds: float  # what the first side took
 
 
 @dataclass(frozen=True)
@@ -62,19 +82,36 @@ class Ring:
     params: Params
     version: str | None
     unit: str
-    sides: tuple[StoredSide, ...]
+    sides: tuple[StoredSide, ...]  # a baseline comes first
     busy: bool = False  # other work disturbed these rounds
     stated: Stated | None = None
-    company: tuple[int, int] | None = (
-        None  # a mark that its rivals' rings have too, and their count
-    )
+    company: tuple[int, int] | None = None  # as stored; see `rival_mark` and `rival_count`
+
+    @property
+    def rival_mark(self) -> int | None:
+        """A number that this ring shares with those of the rival cases that took turns with it."""
+        return self.company[0] if self.company else None
+
+    @property
+    def rival_count(self) -> int:
+        """How many rival cases took turns, counting this one. Zero if it had none."""
+        return self.company[1] if self.company else 0
+
+    @property
+    def points(self) -> list[str]:
+        """The ids of its sides, less any baseline."""
+        return [side.point for side in self.sides if not side.fingerprint]
 
 
 @dataclass(frozen=True)
 class Run:
+    """All that one command measured."""
+
     command: str
     finished: int  # in milliseconds since 1970, like every date
-    setup: dict[str, Any]  # the machine and the environment, as asv's files give them
+    # The machine and the environment, word for word as asv's files give them, since the digest
+    # covers every key. Read it through the properties below.
+    setup: dict[str, Any]
     dates: dict[str, int]  # of the points
     rings: tuple[Ring, ...]
     removed: tuple[tuple[str, str], ...] = ()  # points, and their benchmarks that no longer count
@@ -86,6 +123,11 @@ class Run:
         return str(self.setup["params"]["machine"])
 
     @property
+    def hardware(self) -> dict[str, str]:
+        """As in the machine's `machine.json`."""
+        return machines.machine_in_header(self.setup)
+
+    @property
     def environment(self) -> str:
         return str(self.setup["env_name"])
 
@@ -94,125 +136,171 @@ def now() -> int:
     return int(datetime.datetime.now(datetime.UTC).timestamp() * 1000)
 
 
+def short(name: str) -> str:
+    """A commit's hash as people write it. Any other name stays whole."""
+    return name[:8] if _FULL_HASH.fullmatch(name) else name
+
+
+# From readings to a side.
+
+
 def is_measurable(value: Any) -> bool:
     """False for what no measurement gives and no statistic survives."""
-    return isinstance(value, int | float) and abs(value) <= _LARGEST
+    return isinstance(value, (int, float)) and abs(value) <= _LARGEST
 
 
 def side_of(point: str, readings: Iterable[Reading], fingerprint: str = "") -> StoredSide:
     """From a reading for each round, of which the first gives the details."""
-    found = list(readings)
-    rounds = tuple(
-        tuple(map(_short, one.samples)) if one.samples else (one.value,)
-        for one in found
-        if one.value is not None
-    )
-    first = dataclasses.replace(found[0], value=None, samples=())
-    if not all(is_measurable(value) for numbers in rounds for value in numbers):
-        return StoredSide(point, impossible(found[0].value, first.provenance))
-    return StoredSide(point, first, rounds, fingerprint)
+    first, *later = readings
+    rounds = []
+    for reading in (first, *later):
+        if reading.value is None:
+            continue
+        if reading.samples:
+            rounds.append(tuple(map(_to_five_digits, reading.samples)))
+        else:
+            rounds.append((reading.value,))
+    if not _are_measurable(rounds):
+        return StoredSide(point, impossible(first.value, first.provenance))
+    without_numbers = dataclasses.replace(first, value=None, samples=())
+    return StoredSide(point, without_numbers, tuple(rounds), fingerprint)
 
 
-def impossible(value: object, provenance: dict[str, str]) -> Reading:
-    reason = f"the benchmark returned {str(value)[:40].replace('inf', 'infinity')}"
+def impossible(value: object, provenance: Provenance) -> Reading:
+    """The failure that is stored in place of a value that is not measurable."""
+    shown = str(value)[:40].replace("inf", "infinity")
+    reason = f"the benchmark returned {shown}"
     return Reading(outcome=Outcome.WRONG, reason=reason, provenance=provenance)
 
 
-def _short(value: float) -> float:
+def _to_five_digits(value: float) -> float:
     return float(f"{value:.5g}") if math.isfinite(value) else value
 
 
+def _are_measurable(rounds: Iterable[Samples]) -> bool:
+    numbers = list(itertools.chain.from_iterable(rounds))
+    try:
+        # A history holds millions of numbers, and one sum clears them all unless one is odd.
+        if sum(map(abs, numbers)) <= _LARGEST:
+            return True
+    except (OverflowError, TypeError):
+        return False
+    return all(map(is_measurable, numbers))
+
+
+# Writing.
+
+
 def to_bytes(run: Run) -> bytes:
-    return _compact(encode(run))
-
-
-def _compact(data: Any) -> bytes:
-    return json.dumps(data, separators=(",", ":")).encode() + b"\n"
-
-
-def _digest(data: Any) -> str:
-    """Of the parsed file, so that line ends and indentation do not count."""
-    return hashlib.sha256(_compact(data)).hexdigest()[:12]
+    return _compact_json(encode(run))
 
 
 def path_of(run: Run, results: Path) -> Path:
-    """By its content, so that no two runs share a name. asv would take `.json` for its own."""
+    """The suffix is not `.json`, since asv would take such a file for its own."""
     time = datetime.datetime.fromtimestamp(run.finished / 1000, datetime.UTC)
-    digest = _digest(encode(run))
-    return results / run.machine / "runs" / f"{time:%Y%m%dT%H%M%SZ}-{digest}.run"
+    return results / run.machine / "runs" / f"{time:%Y%m%dT%H%M%SZ}-{_digest(to_bytes(run))}.run"
+
+
+def _compact_json(data: Any) -> bytes:
+    return json.dumps(data, separators=(",", ":")).encode() + b"\n"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
 
 
 def encode(run: Run) -> dict[str, Any]:
-    origins: list[dict[str, str]] = []
-
-    def side(one: StoredSide) -> dict[str, Any]:
-        reading = one.reading
-        if reading.provenance not in origins:
-            origins.append(reading.provenance)
-        optional = {
-            "fingerprint": one.fingerprint,
-            "rounds": one.rounds,
-            "outcome": reading.outcome is not Outcome.OK and reading.outcome.value,
-            "reason": reading.reason,
-            "floor": reading.floor,
-            "number": reading.number > 1 and reading.number,
-            "details": reading.stored_details(),
-        }
-        fields = {"point": one.point, "provenance": origins.index(reading.provenance)}
-        return fields | {key: value for key, value in optional.items() if value}
-
-    def ring(one: Ring) -> dict[str, Any]:
-        fields = {**vars(one), "sides": list(map(side, one.sides))}
-        fields["stated"] = one.stated and vars(one.stated)
-        return {key: value for key, value in fields.items() if value or key not in _OPTIONAL}
-
-    rings = list(map(ring, run.rings))
-    return {"format": FORMAT, **vars(run), "rings": rings, "provenance": origins}
+    """Each distinct provenance is listed once, and a side gives its position in that list."""
+    provenances: list[Provenance] = []
+    rings = [_encode_ring(ring, provenances) for ring in run.rings]
+    return {
+        "format": FORMAT,
+        "command": run.command,
+        "finished": run.finished,
+        "setup": run.setup,
+        "dates": run.dates,
+        "rings": rings,
+        "removed": run.removed,
+        "notes": run.notes,
+        "same": run.same,
+        "provenance": provenances,
+    }
 
 
-_OPTIONAL = ("busy", "stated", "company")
+def _encode_ring(ring: Ring, provenances: list[Provenance]) -> _Json:
+    data: _Json = {
+        "benchmark": ring.benchmark,
+        "params": ring.params,
+        "version": ring.version,
+        "unit": ring.unit,
+        "sides": [_encode_side(side, provenances) for side in ring.sides],
+    }
+    if ring.busy:
+        data["busy"] = ring.busy
+    if ring.stated:
+        data["stated"] = vars(ring.stated)
+    if ring.company:
+        data["company"] = ring.company
+    return data
+
+
+def _encode_side(side: StoredSide, provenances: list[Provenance]) -> _Json:
+    """Adds its provenance to the list if that is new. Keys with their default are left out."""
+    reading = side.reading
+    if reading.provenance not in provenances:
+        provenances.append(reading.provenance)
+    data: _Json = {"point": side.point, "provenance": provenances.index(reading.provenance)}
+    if side.fingerprint:
+        data["fingerprint"] = side.fingerprint
+    if side.rounds:
+        data["rounds"] = side.rounds
+    if reading.outcome is not Outcome.OK:
+        data["outcome"] = reading.outcome.value
+    if reading.reason:
+        data["reason"] = reading.reason
+    if reading.floor:
+        data["floor"] = reading.floor
+    if reading.number > 1:
+        data["number"] = reading.number
+    if details := reading.stored_details():
+        data["details"] = details
+    return data
+
+
+# Reading.
+
+
+def decode_file(content: bytes, name: str) -> Run:
+    """Refuses a run that is no longer the one that its file is named for."""
+    data = json.loads(content)
+    run = decode(data)
+    named = _FILE_NAME.match(name)
+    if not named or named["digest"] == _digest(content):
+        return run
+    # Line ends and indentation may have changed, as git on Windows or a formatter changes them.
+    digest = _digest(_compact_json(data))
+    if named["digest"] != digest:
+        raise UserError(
+            "it was edited after it was stored, so the checksum in its name no longer fits. Restore"
+            f" it from git, or to keep the edit, rename it to {named['time']}-{digest}.run"
+        )
+    return run
 
 
 def decode(data: Any) -> Run:
-    gaps: dict[str, StoredSide] = {}  # most of a grid is skipped, for a few reasons
-
-    def side(one: dict[str, Any]) -> StoredSide:
-        if "reason" not in one:
-            return new_side(one)
-        return gaps.get(key := repr(one)) or gaps.setdefault(key, new_side(one))
-
-    def new_side(one: dict[str, Any]) -> StoredSide:
-        reading = Reading.from_stored_details(
-            one.get("details", {}),
-            floor=one.get("floor", 0.0),
-            number=one.get("number", 1),
-            outcome=Outcome(one.get("outcome", "ok")),
-            reason=one.get("reason", ""),
-            provenance=origins[one["provenance"]],
-        )
-        rounds = tuple(map(tuple, one.get("rounds", ())))
-        return StoredSide(one["point"], reading, rounds, one.get("fingerprint", ""))
-
-    def ring(one: dict[str, Any]) -> Ring:
-        stated = Stated(**one["stated"]) if "stated" in one else None
-        sides = tuple(map(side, one["sides"]))
-        mark, count = one.get("company", (0, 0))
-        fields = {
-            "sides": sides,
-            "stated": stated,
-            "company": (int(mark), int(count)) if count else None,
-        }
-        return Ring(**{**one, "params": tuple(one["params"]), **fields})
-
     try:
         if data["format"] != FORMAT:
             raise OtherFormat
-        origins = list(map(dict, data["provenance"]))
+        decoder = _RingDecoder([dict(provenance) for provenance in data["provenance"]])
         run = Run(
-            **{key: data[key] for key in ("command", "finished", "setup", "dates", "notes")},
-            same={str(point): str(other) for point, other in data["same"].items()},
-            rings=tuple(map(ring, data["rings"])),
+            command=data["command"],
+            finished=data["finished"],
+            setup=data["setup"],
+            dates=data["dates"],
+            rings=tuple(map(decoder.ring, data["rings"])),
             removed=tuple((point, benchmark) for point, benchmark in data["removed"]),
+            notes=data["notes"],
+            same={str(commit): str(measured) for commit, measured in data["same"].items()},
         )
         validate(run)
         return run
@@ -220,37 +308,78 @@ def decode(data: Any) -> Run:
         raise UserError(f"it is not a stored run ({type(error).__name__}: {error})") from None
 
 
-def decode_file(data: Any, name: str) -> Run:
-    """Refuses a run that is no longer the one that its file is named for."""
-    run = decode(data)
-    named = _NAME.match(name)
-    if named and named["digest"] != (digest := _digest(data)):
-        raise UserError(
-            "it was edited after it was stored, so the digest in its name no longer fits. Restore"
-            f" it from git, or to keep the edit, rename it to {named['time']}-{digest}.run"
+class _RingDecoder:
+    """Of one file. Most cases of a grid are skipped for a few reasons, and share their sides."""
+
+    def __init__(self, provenances: list[Provenance]) -> None:
+        self._provenances = provenances
+        self._sides_without_a_number: dict[str, StoredSide] = {}
+
+    def ring(self, data: _Json) -> Ring:
+        mark, rival_count = data.get("company", (0, 0))
+        return Ring(
+            benchmark=data["benchmark"],
+            params=tuple(data["params"]),
+            version=data["version"],
+            unit=data["unit"],
+            sides=tuple(map(self._side, data["sides"])),
+            busy=data.get("busy", False),
+            stated=Stated(**data["stated"]) if "stated" in data else None,
+            company=(int(mark), int(rival_count)) if rival_count else None,
         )
-    return run
+
+    def _side(self, data: _Json) -> StoredSide:
+        if "reason" not in data:
+            return self._new_side(data)
+        key = repr(data)
+        if key not in self._sides_without_a_number:
+            self._sides_without_a_number[key] = self._new_side(data)
+        return self._sides_without_a_number[key]
+
+    def _new_side(self, data: _Json) -> StoredSide:
+        reading = Reading.from_stored_details(
+            data.get("details", {}),
+            floor=data.get("floor", 0.0),
+            number=data.get("number", 1),
+            outcome=Outcome(data["outcome"]) if "outcome" in data else Outcome.OK,
+            reason=data.get("reason", ""),
+            provenance=self._provenances[data["provenance"]],
+        )
+        rounds = tuple(map(tuple, data.get("rounds", ())))
+        return StoredSide(data["point"], reading, rounds, data.get("fingerprint", ""))
 
 
 def validate(run: Run) -> None:
-    """So that damage shows where the file's name is known, and not in a later sum."""
-    if not all(isinstance(n, str) for n in (run.setup["params"]["machine"], run.setup["env_name"])):
+    """Raises ValueError, so that damage shows where the file's name is known, and not in a sum."""
+    if not _are_texts([run.setup["params"]["machine"], run.setup["env_name"]]):
         raise ValueError("its machine or environment is malformed")
     if not all(0 <= date < LAST_DATE for date in (run.finished, *run.dates.values())):
         raise ValueError("a date is malformed")
+    provenances = {}  # by identity, as thousands of sides share each
     for ring in run.rings:
-        texts = [ring.benchmark, ring.unit, ring.version or "", *ring.params]
-        numbers = []
-        for side in ring.sides:
-            texts += [side.point, side.fingerprint, *side.reading.provenance.values()]
-            numbers += [side.reading.floor, *(x for one in side.rounds for x in one or [None])]
-        if stated := ring.stated:
-            positive = all(is_measurable(x) and x > 0 for x in vars(stated).values())
-            if not positive or stated.risk >= 1 or len(ring.sides) != 2:
-                raise ValueError(f"the ratio of {ring.benchmark} is malformed")
-        if not all(isinstance(text, str) for text in texts) or not all(map(is_measurable, numbers)):
+        if ring.stated and not _is_sound_ratio(ring.stated, len(ring.sides)):
+            raise ValueError(f"the ratio of {ring.benchmark} is malformed")
+        if not _is_sound_ring(ring):
             raise ValueError(f"the results of {ring.benchmark} are malformed")
+        for side in ring.sides:
+            provenances[id(side.reading.provenance)] = side.reading.provenance
+    if not all(_are_texts(provenance.values()) for provenance in provenances.values()):
+        raise ValueError("its list of versions is malformed")
 
 
-def short(name: str) -> str:
-    return name[:8] if re.fullmatch(r"[0-9a-f]{40,}", name) else name
+def _is_sound_ratio(stated: Stated, side_count: int) -> bool:
+    are_positive = all(is_measurable(number) and number > 0 for number in vars(stated).values())
+    return are_positive and stated.risk < 1 and side_count == 2
+
+
+def _is_sound_ring(ring: Ring) -> bool:
+    texts = [ring.benchmark, ring.unit, ring.version or "", *ring.params]
+    rounds: list[Samples] = []
+    for side in ring.sides:
+        texts += (side.point, side.fingerprint)
+        rounds += (*side.rounds, (side.reading.floor,))
+    return _are_texts(texts) and all(rounds) and _are_measurable(rounds)
+
+
+def _are_texts(values: Iterable[object]) -> bool:
+    return set(map(type, values)) <= {str}

@@ -1,11 +1,18 @@
-"""The folder of results: reading every run in it, and adding one."""
+"""The folder of results: reading the runs in it, adding one, and mending it after a merge.
+
+It has a folder for each machine. Reading never writes, and a file that cannot be read is named
+and passed over, so that one damaged file does not hide a whole history. Only a command that is
+about to write anyway mends the folder, and even that deletes nothing.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +20,8 @@ from kernelwatch.errors import UserError
 from kernelwatch.results import asv_files, conflict_markers, format1, machines, removals, runs
 from kernelwatch.results.runs import OtherFormat, Run
 from kernelwatch.system import commands, files
+
+DEFINITIONS_FILE = "benchmarks.json"
 
 
 class Damaged(UserError):
@@ -33,6 +42,9 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+# Reading.
+
+
 @without_collecting()
 def read(results: Path, machine: str | None = None) -> list[Run]:
     """The evidence, oldest first: all that is stored, less what `asv rm` has taken out."""
@@ -40,8 +52,29 @@ def read(results: Path, machine: str | None = None) -> list[Run]:
 
 
 @without_collecting()
+def read_machines_with(
+    results: Path, ids: Collection[str], machine: str | None = None
+) -> list[Run]:
+    """As `read`, but only of the machines whose files name one of these points.
+
+    All of such a machine's runs are needed, since a time is fitted to every ring of its case.
+    """
+    found: list[Run] = []
+    for folder in _machine_folders(results, machine):
+        if any(_names_any(path, ids) for path in paths(results, folder.name)):
+            found += read(results, folder.name)
+    return in_order(found)
+
+
+def _names_any(path: Path, ids: Collection[str]) -> bool:
+    """Searching a file's bytes takes a hundredth of the time that decoding it does."""
+    content = path.read_bytes()
+    return any(id.encode(errors="replace") in content for id in ids)
+
+
+@without_collecting()
 def as_stored(results: Path, machine: str | None = None) -> list[Run]:
-    """For copying runs. A file that cannot be read is named, and does not stop the command."""
+    """Oldest first, with what `asv rm` has taken out. This is for copying runs."""
     found: list[Run] = []
     for path in paths(results, machine):
         try:
@@ -52,90 +85,116 @@ def as_stored(results: Path, machine: str | None = None) -> list[Run]:
 
 
 def in_order(found: Iterable[Run]) -> list[Run]:
-    """A run counts once, also where a merge has brought back the file that it was read from."""
-    by_time: dict[int, list[Run]] = {}
+    """Oldest first, and each once: a merge can bring back the file that a run was copied from."""
+    by_time: dict[int, list[Run]] = defaultdict(list)
     for run in found:
-        if run not in by_time.setdefault(run.finished, []):
+        if run not in by_time[run.finished]:
             by_time[run.finished].append(run)
     return [run for time in sorted(by_time) for run in by_time[time]]
 
 
 def paths(results: Path, machine: str | None = None) -> Iterator[Path]:
-    for folder in [results / machine] if machine else sorted(results.glob("*/")):
+    """Of every file that may hold runs."""
+    for folder in _machine_folders(results, machine):
         yield from asv_files.paths(folder)
         yield from format1.check_files(folder)
         yield from sorted(folder.glob("runs/*.run"))
 
 
+def _machine_folders(results: Path, machine: str | None) -> list[Path]:
+    if machine:
+        return [results / machine]
+    return sorted(results.glob("*/"))
+
+
 def runs_in(path: Path) -> list[Run]:
-    """Of both sides, where git has left a conflict."""
+    """Where git has left a conflict in the file, those of both branches."""
+    found: list[Run] = []
     try:
-        sides = [json.loads(side) for side in conflict_markers.sides(path.read_bytes())]
-        if path.suffix == ".json":
-            return [run for side in sides for run in asv_files.runs_in(side)]
-        if path.suffix == ".run":
-            return [runs.decode_file(side, path.name) for side in sides]
-        return list(map(format1.run_from_check, sides))
+        for content in conflict_markers.sides(path.read_bytes()):
+            found += _decoded(content, path)
     except (RecursionError, ValueError, UserError) as error:
         raise Damaged(path, error) from None
+    return found
 
 
-def add(run: Run, results: Path) -> bool:
-    """Return whether it is new. No stored run is ever changed."""
-    machines.register(machines.machine_in_header(run.setup), results)
-    path = runs.path_of(run, results)
-    if is_new := not path.exists():
-        files.write_atomically(path, runs.to_bytes(run))
-    return is_new
+def _decoded(content: bytes, path: Path) -> list[Run]:
+    if path.suffix == ".run":
+        return [runs.decode_file(content, path.name)]
+    if path.suffix == ".json":
+        return asv_files.runs_in(json.loads(content))
+    return [format1.run_from_check(json.loads(content))]
 
 
 def definitions(results: Path) -> dict[str, Any]:
-    """asv's benchmarks.json, less the `version` of its format."""
-    path = results / "benchmarks.json"
+    """asv's description of each benchmark, by its name."""
+    path = results / DEFINITIONS_FILE
+    if not path.exists():
+        return {}
+    entries: dict[str, Any] = {}
     try:
-        sides = conflict_markers.sides(path.read_bytes()) if path.exists() else []
-        found = {name: entry for side in sides for name, entry in {**json.loads(side)}.items()}
+        for content in conflict_markers.sides(path.read_bytes()):
+            entries = {**entries, **json.loads(content)}
     except (TypeError, ValueError) as error:
         remedy = "`asv run -b just-discover` rewrites it."
         raise UserError(f"{path} cannot be read: {error}. {remedy}") from None
-    return {name: entry for name, entry in found.items() if isinstance(entry, dict)}
+    # The file also has the `version` of its own format.
+    return {name: entry for name, entry in entries.items() if isinstance(entry, dict)}
+
+
+# Writing.
+
+
+def add(run: Run, results: Path) -> bool:
+    """Returns whether it is new. No stored run is ever changed."""
+    machines.register(run.hardware, results)
+    path = runs.path_of(run, results)
+    if path.exists():
+        return False
+    files.write_atomically(path, runs.to_bytes(run))
+    return True
 
 
 @without_collecting()
 def mend(results: Path) -> None:
-    """For a command that writes: join the sides of conflicts, and set damaged files aside."""
+    """For a command that writes: resolves git's conflicts, and sets damaged files aside."""
     if not results.is_dir():
         return
     with files.locked(results):
-        for path in [*results.glob("benchmarks.json"), *results.glob("*/machine.json")]:
-            _join_sides(path)
+        for path in [*results.glob(DEFINITIONS_FILE), *results.glob(f"*/{machines.FILE_NAME}")]:
+            _resolve_conflict(path)
             if not asv_files.is_whole(path):
-                _set_aside(path, "it is not whole")
+                _set_aside(path, "it is incomplete")
         for path in list(paths(results)):
-            try:
-                found = runs_in(path)
-            except Damaged as damage:
-                if not isinstance(damage.cause, OtherFormat):
-                    _set_aside(path, str(damage.cause))
-                continue
-            if path.suffix == ".json":
-                _join_sides(path)
-            for run in found:
-                if not (results / run.machine / "machine.json").exists():
-                    machines.register(machines.machine_in_header(run.setup), results)
+            _mend_file_of_runs(path, results)
 
 
-def _join_sides(path: Path) -> None:
-    sides = conflict_markers.sides(path.read_bytes())
-    with contextlib.suppress(UserError):  # it is then set aside
-        if len(sides) > 1:
-            files.write_atomically(path, asv_files.merged(b"", *sides))
-            commands.announce(f"{path} had a git conflict, and now holds both sides. `git add` it.")
+def _mend_file_of_runs(path: Path, results: Path) -> None:
+    try:
+        found = runs_in(path)
+    except Damaged as damage:
+        if not isinstance(damage.cause, OtherFormat):  # a newer kernelwatch can read that
+            _set_aside(path, str(damage.cause))
+        return
+    if path.suffix == ".json":
+        _resolve_conflict(path)
+    for run in found:
+        if not (results / run.machine / machines.FILE_NAME).exists():
+            machines.register(run.hardware, results)
+
+
+def _resolve_conflict(path: Path) -> None:
+    """Where the two branches cannot be merged, the file stays as it is."""
+    branches = conflict_markers.sides(path.read_bytes())
+    if len(branches) < 2:
+        return
+    with contextlib.suppress(UserError):
+        files.write_atomically(path, asv_files.merged(b"", *branches))
+        commands.announce(f"{path} had a git conflict, and now holds both sides. `git add` it.")
 
 
 def _set_aside(path: Path, cause: str) -> None:
-    number = 1
-    while (target := path.with_name(f"{path.name}.damaged-{number}")).exists():
-        number += 1
+    candidates = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+    target = next(candidate for candidate in candidates if not candidate.exists())
     path.rename(target)
     commands.announce(f"{path} is damaged ({cause}), and was set aside as {target.name}.")
