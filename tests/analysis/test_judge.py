@@ -120,7 +120,7 @@ def test_the_fit_is_that_of_least_squares(count, more, draw):
         for v in [draw.uniform(0.01, 0.1)]
     ]
     design = np.array([np.eye(count)[e.after] - np.eye(count)[e.before] for e in edges])
-    weighted = design.T * [edge.weight for edge in edges]
+    weighted = design.T * [network.edge_weight(edge.estimate.variance, 1e6) for edge in edges]
     covariance = np.linalg.pinv(weighted @ design, hermitian=True, rcond=1e-10)
     logs = covariance @ weighted @ [edge.estimate.log for edge in edges]
     fit = network.Network(edges)

@@ -143,7 +143,10 @@ def without_repeats(rounds_by_ring: Sequence[Sequence[_Round]]) -> Sequence[_Rou
     """
     if len(rounds_by_ring) == 1:
         return rounds_by_ring[0]
-    counts: Counter[_Round] = Counter()
+    every_round = [one for rounds in rounds_by_ring for one in rounds]
+    if len(set(every_round)) == len(every_round):
+        return every_round
+    counts: Counter[_Round] = Counter()  # equal rounds within one ring are no repeats
     for rounds in rounds_by_ring:
         counts |= Counter(rounds)
     return list(counts.elements())

@@ -12,6 +12,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from kernelwatch.analysis import network, ratios
@@ -161,14 +162,18 @@ class _MeasuredEdge:
     # For each ring, its rounds: each with the number of sides that took part in it.
     rounds_by_ring: list[list[tuple[_RoundPair, int]]] = field(default_factory=list)
 
+    @cached_property
+    def _rounds(self) -> Sequence[tuple[_RoundPair, int]]:
+        return without_repeats(self.rounds_by_ring)
+
     @property
     def estimate(self) -> Estimate:
-        rounds = [pair for pair, _ in without_repeats(self.rounds_by_ring)]
+        rounds = [pair for pair, _ in self._rounds]
         return ratios.estimate_from_rounds(rounds, busy=self.busy, long_run=self.long_run)
 
     @property
     def share(self) -> float:
-        return statistics.fmean([2 / sides for _, sides in without_repeats(self.rounds_by_ring)])
+        return statistics.fmean([2 / sides for _, sides in self._rounds])
 
 
 class _EdgeCollector:

@@ -122,7 +122,7 @@ class Step:
 def find(everything: Sequence[Series], thresholds: Thresholds) -> list[Step]:
     """Every step, for the better and for the worse."""
     surroundings = _Surroundings(everything)
-    found = []
+    found: list[Step] = []
     for walk in _walks(everything, thresholds):
         found += map(surroundings.completed, walk.steps())
     return found

@@ -119,11 +119,12 @@ def _in_asvs_second_format(data: _Json) -> _Json:
 def _result_rows(data: _Json, ours: _Json) -> list[_ResultRow]:
     """Oldest first: those that a later run had replaced, and then the current ones."""
     current = [(name, row, ours["notes"].get(name)) for name, row in data["results"].items()]
+    point, provenances = data["commit_hash"], ours.get("provenance", [])
+    gaps: dict[str, StoredSide] = {}
     rows = []
     for benchmark, row, notes in (*ours.get("superseded", []), *current):
         columns = dict(zip(data["result_columns"], row, strict=False))
-        provenances = ours.get("provenance", [])
-        rows.append(_ResultRow(data["commit_hash"], benchmark, columns, notes, provenances))
+        rows.append(_ResultRow(point, benchmark, columns, notes, provenances, gaps))
     return rows
 
 
@@ -136,8 +137,7 @@ class _ResultRow:
     columns: _Json  # asv's; most are lists with an entry for each case
     notes: list[Any] | None  # ours, for each case; plain asv has none
     provenances: list[Provenance]  # which the notes refer to by position
-    # Most cases of a grid are skipped for a few reasons, and share their sides.
-    _gaps: dict[str, StoredSide] = dataclasses.field(default_factory=dict)
+    gaps: dict[str, StoredSide]  # of the whole file, whose skipped cases have only a few reasons
 
     @property
     def started_at(self) -> float:
@@ -189,10 +189,10 @@ class _ResultRow:
 
     def _gap(self, value: Any, note: _Json, details: _Json, provenance: Provenance) -> StoredSide:
         key = repr((value, note, details))
-        if key not in self._gaps:
+        if key not in self.gaps:
             reading = _reading_without_a_number(value, note, details, provenance)
-            self._gaps[key] = StoredSide(self.point, reading)
-        return self._gaps[key]
+            self.gaps[key] = StoredSide(self.point, reading)
+        return self.gaps[key]
 
     def _paired_rings(self, params: Params, reading: Reading, paired: _Json) -> list[Ring]:
         """The point's ring with its baseline, and that baseline's with each earlier one."""

@@ -252,25 +252,50 @@ def _why_no_verdict(contest: _Contest, podium: _Podium) -> str:
 
 
 def _remarks_on_rivals(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
-    remarks = []
-    if len(podium.winners) > 1:
-        remarks.append("too close to call")
-    remarks += _remarks_on_passed_over(contest, podium, wrong)
-    if podium.beaten:
-        nearest, *rest = podium.beaten
-        margin = contest.times_the(podium.best, nearest)
-        remarks.append(f"next is {name_with_fault(nearest, wrong)}, at {margin}")
-        if len(podium.beaten) > _MOST_LOSERS_NAMED:
-            remarks.append(f"then {len(rest)} more")
-        elif rest:
-            remarks.append(f"then {listed([name_with_fault(one, wrong) for one in rest])}")
-    if podium.unjudged:
-        nearest, *rest = podium.unjudged
-        named = f"{name_with_fault(nearest, wrong)}, at {contest.times_the(podium.best, nearest)}"
-        if rest:
-            named += f", and {len(rest)} more"
-        remarks.append(f"{_not_alike(contest)}, so without a verdict: {named}")
+    """Of the beaten and the unjudged, those who come nearer to the best are told first."""
+    remarks = [
+        *_remarks_on_a_tie(contest, podium),
+        *_remarks_on_passed_over(contest, podium, wrong),
+    ]
+    on_beaten = _remarks_on_beaten(contest, podium, wrong)
+    on_unjudged = _remarks_on_unjudged(contest, podium, wrong)
+    rest = [one for one in contest.lowest_first() if one in (*podium.beaten, *podium.unjudged)]
+    if rest and rest[0] in podium.unjudged:
+        return remarks + on_unjudged + on_beaten
+    return remarks + on_beaten + on_unjudged
+
+
+def _remarks_on_a_tie(contest: _Contest, podium: _Podium) -> list[str]:
+    """Noisy times can lie far apart and still tie, which the reader should know."""
+    best, *others = podium.winners
+    if not others:
+        return []
+    if all(contest.compare(best, other).verdict is Verdict.SAME for other in others):
+        return ["too close to call"]
+    return [f"too close to call for the noise, at up to {contest.times_the(best, others[-1])}"]
+
+
+def _remarks_on_beaten(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
+    if not podium.beaten:
+        return []
+    nearest, *rest = podium.beaten
+    margin = contest.times_the(podium.best, nearest)
+    remarks = [f"next is {name_with_fault(nearest, wrong)}, at {margin}"]
+    if len(podium.beaten) > _MOST_LOSERS_NAMED:
+        remarks.append(f"then {len(rest)} more")
+    elif rest:
+        remarks.append(f"then {listed([name_with_fault(one, wrong) for one in rest])}")
     return remarks
+
+
+def _remarks_on_unjudged(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
+    if not podium.unjudged:
+        return []
+    nearest, *rest = podium.unjudged
+    named = f"{name_with_fault(nearest, wrong)}, at {contest.times_the(podium.best, nearest)}"
+    if rest:
+        named += f", and {len(rest)} more"
+    return [f"{_not_alike(contest)}, so without a verdict: {named}"]
 
 
 def _remarks_on_passed_over(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
