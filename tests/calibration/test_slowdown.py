@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelwatch.calibration import slowdown
+from calibration import slowdown
 from kernelwatch.results.points import case_name
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import random
 import subprocess
-import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from calibration import programs
 from kernelwatch.analysis import history, series, steps
 from kernelwatch.analysis.steps import Step
 from kernelwatch.cli import project
@@ -28,37 +29,38 @@ _SECONDS_A_STEP = 5
 
 
 def run(root: Path, count: int, seed: int) -> None:
-    listed = _listed(root)
+    listed = _steps_of_time(root)
     if not listed:
         raise UserError("This machine's history has no step of time.")
     by_ends: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in random.Random(seed).sample(listed, min(count, len(listed))):
         by_ends[step.before.name, step.after.name].append(step)
-    answers: Counter[str] = Counter()
-    needed = {
-        ends: [runtime.stack_of(root, end.id) for end in (step.before, step.after)]
-        for ends, (step, *_) in by_ends.items()
-    }
-    pinned = runtime.stack_of(root, releases.load(root).pinned.id)
-    room = batches.Room(itertools.chain(*needed.values()), pinned)
+    stacks = {}
     for ends, drawn in by_ends.items():
-        room.clear_for(needed[ends])
-        checked = _check(root, ends, drawn)
+        stacks[ends] = [runtime.stack_of(root, end.id) for end in (drawn[0].before, drawn[0].after)]
+    pinned = runtime.stack_of(root, releases.load(root).pinned.id)
+    room = batches.Room(itertools.chain(*stacks.values()), pinned)
+
+    answers: Counter[str] = Counter()
+    for ends, drawn in by_ends.items():
+        room.clear_for(stacks[ends])
+        checked = _checked_afresh(root, ends, drawn)
         for step in drawn:
             fresh = checked[step.series.name]
-            answers[answer := answer_of(step.judged.verdict, Verdict(fresh["verdict"]))] += 1
-            ratios = f"{step.judged.ratio:.2f}, now {fresh['ratio'] or float('nan'):.2f}"
+            answer = _answer(step.judged.verdict, Verdict(fresh["verdict"]))
+            answers[answer] += 1
+            ratios = f"{step.judged.ratio:.2f}, now {fresh['ratio'] or math.nan:.2f}"
             print(f"{answer:10} {ratios}  {' to '.join(ends)}  {step.series.name}", flush=True)
     print(f"Of {answers.total()} drawn from {len(listed)}: {dict(answers)}")
 
 
-def answer_of(listed: Verdict, fresh: Verdict) -> str:
+def _answer(listed: Verdict, fresh: Verdict) -> str:
     if fresh in (Verdict.INCONCLUSIVE, Verdict.NOT_COMPARABLE):
         return "unsettled"
     return "confirmed" if fresh is listed else "refuted"
 
 
-def _listed(root: Path) -> list[Step]:
+def _steps_of_time(root: Path) -> list[Step]:
     results = project.results_dir(root)
     known = store.definitions(results)
     own = history.all_points(results, hardware.detect().name)
@@ -67,11 +69,11 @@ def _listed(root: Path) -> list[Step]:
     return [step for step in found if step.series.unit == "seconds" and step.judged.ratio]
 
 
-def _check(root: Path, ends: tuple[str, str], drawn: list[Step]) -> dict[str, Any]:
-    """By its own rounds alone."""
-    chosen = [word for step in drawn for word in ("-b", next_steps.pattern_of(step))]
+def _checked_afresh(root: Path, ends: tuple[str, str], drawn: list[Step]) -> dict[str, Any]:
+    """The cases of `check --json` by their names. It goes by its own rounds alone."""
+    chosen = [f"--bench={next_steps.pattern_of(step)}" for step in drawn]
     options = ["--no-save", "--json", "--preset=full", f"--budget={_SECONDS_A_STEP * len(drawn)}"]
-    command = [sys.executable, "-m", "kernelwatch.cli.main", "check", *ends, *chosen, *options]
+    command = [programs.installed("kernelwatch"), "check", *ends, *chosen, *options]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     if not done.stdout:
         raise UserError(done.stderr.strip())

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
+import shutil
 import statistics
+import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from calibration import load, programs, slowdown, stand_ins
 from kernelwatch.analysis import judge
 from kernelwatch.analysis.history import all_points
-from kernelwatch.calibration import load, slowdown, stand_ins, stored
-from kernelwatch.calibration.planted import commit_addition
 from kernelwatch.environments import runtime
+from kernelwatch.errors import UserError
+from kernelwatch.project import releases, vcs
 from kernelwatch.results.points import Point, case_name, is_minor
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
@@ -32,23 +36,53 @@ def run(
     loaded: bool,
 ) -> None:
     """Of the preset's cases in these files of `benchmarks/`, or of those that `patterns` select."""
-    stored.create(project, folder)
+    _copy_without_history(project, folder)
     stand_ins.keep_suites(folder, suites)
     additions = ["# A comment.\n"] * _POINTS
     if planted:  # all have the wrapper, which itself costs a quick call a few percent
         additions[0] += slowdown.source(0)
         additions[-1] += slowdown.resized(planted)
-    commits = [commit_addition(folder, addition) for addition in additions]
+    commits = [_commit_to_tunedops(folder, addition) for addition in additions]
     for commit in commits:
         runtime.prepare(folder, commit)  # no build is timed
     start = time.monotonic()
     with load.bursts() if loaded else contextlib.nullcontext():
-        stored.asv(folder, "run", f"HEAD~{_POINTS}..HEAD", *(f"--bench={p}" for p in patterns))
+        _measure_last_commits(folder, patterns)
     seconds = time.monotonic() - start
     points = sorted(all_points(folder / "results"), key=lambda point: commits.index(point.id))
-    count = sum(bool(cell.pairing) for point in points for *_, cell in point.cells())
+    count = sum(map(_paired_times, points))
     print(f"{count} times in {seconds:.0f} s: {seconds / count:.2f} s each")
     _report(points, is_planted=bool(planted))
+
+
+def _copy_without_history(project: Path, folder: Path) -> None:
+    """It has no results and names no baseline, so its first commit is the baseline."""
+    for part in ("benchmarks", releases.TUNEDOPS):
+        shutil.copytree(project / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(project / "asv.conf.json", folder)
+    rows = (project / releases.FILE_NAME).read_text()
+    (folder / releases.FILE_NAME).write_text(re.sub(r"(?m)^(baseline|tunedops) = .*", "", rows))
+    vcs.git(folder, "init", "--quiet")
+    vcs.git(folder, "add", "--all")
+    programs.commit_changes(folder)
+
+
+def _commit_to_tunedops(folder: Path, addition: str) -> str:
+    with (folder / releases.TUNEDOPS / "__init__.py").open("a") as module:
+        module.write(addition)
+    return programs.commit_changes(folder)
+
+
+def _measure_last_commits(folder: Path, patterns: Sequence[str]) -> None:
+    chosen = [f"--bench={pattern}" for pattern in patterns]
+    command = [programs.installed("asv"), "run", f"HEAD~{_POINTS}..HEAD", *chosen]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(f"asv run failed:\n{done.stdout}{done.stderr}")
+
+
+def _paired_times(point: Point) -> int:
+    return sum(1 for _, _, cell in point.cells() if cell.pairing)
 
 
 def _report(points: Sequence[Point], *, is_planted: bool) -> None:
@@ -58,7 +92,8 @@ def _report(points: Sequence[Point], *, is_planted: bool) -> None:
         for row in judge.compare_points(before, after, Thresholds()):
             if row.unit != "seconds" or not row.judged.ratio:
                 continue
-            if not is_planted or after is not points[-1] or "'tunedops'" not in row.params:
+            has_the_slowdown = is_planted and after is points[-1] and "'tunedops'" in row.params
+            if not has_the_slowdown:
                 unchanged.append(row)
             elif slowdown.VICTIMS.search(case_name(row.benchmark, row.params)):
                 against = "its parent" if before is points[-2] else "earlier commits"
