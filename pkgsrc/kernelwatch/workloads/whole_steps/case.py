@@ -21,6 +21,8 @@ from kernelwatch.workloads.whole_steps.tasks import TASKS
 from kernelwatch.workloads.whole_steps.trainer import Trainer
 from kernelwatch.workloads.whole_steps.ways import WAYS
 
+_NOISE_SHARE = 0.2  # of its limit, below which a gradient's error is luck, and no change
+
 
 @dataclass(frozen=True)
 class WholeStepCase:
@@ -58,8 +60,8 @@ class WholeStepCase:
 def _checked(trainer: Trainer) -> Iterator[tuple[str, Reading]]:
     """The error is kept even where it is too large for the time to count."""
     step = StepBesideReference(trainer)
-    # float16 is for its floor of 1e-3, since ReLUs make a gradient's error noisy.
-    yield RELATIVE_ERROR.name, step.gradient_error().reading(torch.float16)
+    floor = _NOISE_SHARE * trainer.task.gradient_limit
+    yield RELATIVE_ERROR.name, Reading(step.gradient_error().relative, floor=floor)
     step.require_agreement()
 
 

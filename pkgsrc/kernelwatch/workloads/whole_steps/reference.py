@@ -16,7 +16,6 @@ from kernelwatch.measure import accuracy
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.whole_steps.trainer import Trainer, step_function
 
-GRADIENT_LIMIT = 1e-2  # a ReLU whose input rounds across zero changes whole terms of a gradient
 _FORWARD_LIMIT = 1e-3
 # Adam divides by a gradient's size, so where that is only rounding, as for a bias before a batch
 # norm, single weights may move differently. This limit is for all of them together.
@@ -47,7 +46,7 @@ class StepBesideReference:
         return accuracy.finite_error("the gradient", gradients, self._exact_gradients)
 
     def require_agreement(self) -> None:
-        self.gradient_error().require_within(GRADIENT_LIMIT, "the gradient")
+        self.gradient_error().require_within(self._trainer.task.gradient_limit, "the gradient")
         accuracy.verify("the loss", self._loss, self._exact_loss, _FORWARD_LIMIT)
         self._require_same_statistics()
         self._require_same_update()

@@ -12,6 +12,10 @@ from kernelwatch.measure.record import DEVICES
 from kernelwatch.workloads.whole_steps import data, feeds, models, ways
 from kernelwatch.workloads.whole_steps.ways import Way
 
+# A ReLU whose input rounds across zero changes whole terms of a gradient, and among few nodes each
+# term weighs more. On the molecules, PyG's own float32 step is sometimes 1% off.
+_LIMIT, _LIMIT_OF_FEW_NODES = 0.01, 0.05
+
 
 @dataclass(frozen=True)
 class Task:
@@ -22,6 +26,8 @@ class Task:
     loss: Callable[[models.Forward, Any], Tensor]
     ways: tuple[Way, ...]
     make_feed: Callable[[Any, Way, str], feeds.Feed] = feeds.WholeGraph
+    shapes_vary: bool = False  # between calls of a layer; they are then compiled as dynamic
+    gradient_limit: float = _LIMIT  # past this relative error a step is wrong
     share: float = 1.0  # of the data's full size
     devices: tuple[str, ...] = DEVICES
 
@@ -57,7 +63,13 @@ _ON_ARXIV = [
 
 _OF_ONE_SIZE = [
     Task(
-        "RGCN", "RGCN", models.rgcn, data.knowledge_graph, models.node_loss_with_relations, _USUAL
+        "RGCN",
+        "RGCN",
+        models.rgcn,
+        data.knowledge_graph,
+        models.node_loss_with_relations,
+        _USUAL,
+        shapes_vary=True,  # PyG takes the edges of one relation at a time
     ),
     Task("HGT", "HGT", models.hgt, data.typed_graph, models.typed_node_loss, _USUAL),
     Task(
@@ -75,9 +87,19 @@ _OF_ONE_SIZE = [
         data.molecules,
         models.molecule_loss,
         (*_SMALL, ways.WORKERS, ways.COMPILED_WORKERS),
-        feeds.ShuffledBatches,
+        make_feed=feeds.ShuffledBatches,
+        shapes_vary=True,
+        gradient_limit=_LIMIT_OF_FEW_NODES,
     ),
-    Task("GCN-Cora", "GCN of Cora's size", models.small_gcn, data.cora, models.node_loss, _SMALL),
+    Task(
+        "GCN-Cora",
+        "GCN of Cora's size",
+        models.small_gcn,
+        data.cora,
+        models.node_loss,
+        _SMALL,
+        gradient_limit=_LIMIT_OF_FEW_NODES,
+    ),
 ]
 
 

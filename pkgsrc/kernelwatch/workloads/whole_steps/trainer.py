@@ -38,11 +38,12 @@ class Trainer:
             self._forward_passes(1)
             _require_served(tunedops, self.model)
             if is_one_graph:
-                self._forward_passes(_CALLS_UNTIL_PLANNED // len(self.model.layers))  # type: ignore[arg-type]
+                layers = list(self.model.get_submodule("layers").children())
+                self._forward_passes(_CALLS_UNTIL_PLANNED // len(layers))
         forward: Forward = self.model
         if way.compiles:
             self._forward_passes(1)  # a layer's cache is filled, so that it is compiled only once
-            forward = _compiled(self.model, dynamic=not is_one_graph)
+            forward = _compiled(self.model, dynamic=task.shapes_vary)
         self.train_on = step_function(task, forward, self.optimizer)
         if way.captures:
             self.train_on = tunedops.capture(self.train_on)
