@@ -27,6 +27,13 @@ class WholeStep(Suite):
     make_case = WholeStepCase
     libraries = dict.fromkeys(WAYS, "torch_geometric")
     has_optimizer = True
+    topic = "a whole training step of {model} with {way}"
+    library = "torch_geometric"
+    library_by_value = {  # noqa: RUF012
+        "tunedops": "tunedops",
+        "tunedops-compiled": "tunedops",
+        "tunedops-captured": "tunedops",
+    }
 
     track_time = metric("time", "seconds")
     track_peak_memory = metric("peak_memory", "bytes")

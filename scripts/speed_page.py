@@ -14,11 +14,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.analysis.rivals import compare_rivals
+
 from kernelwatch.analysis import history
 from kernelwatch.cli.errors import exit_status
 from kernelwatch.errors import UserError
 from kernelwatch.reporting import names
-from kernelwatch.results.points import Cell, Params, Point, plain
+from kernelwatch.results.points import Cell, Point, plain
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.workloads.whole_steps.tasks import TASKS
 from kernelwatch.workloads.whole_steps.ways import WAYS
@@ -85,7 +87,6 @@ TOPICS = {
 class TimedRival:
     label: str
     is_ours: bool
-    params: Params
     time: Cell
     seconds: float
     peak_bytes: float | None
@@ -153,7 +154,7 @@ def _rows(point: Point, topic: Topic, device: str) -> list[list[str]]:
         fastest, *slower = sorted(others, key=lambda rival: rival.seconds)
         for ours in rivals:
             if ours.is_ours:
-                ratio = _ratio(ours, fastest, point, topic)
+                ratio = _ratio(ours, fastest)
                 peaks = f"{_megabytes(ours)} / {_megabytes(fastest)}"
                 rows.append([case, _time(ours), _time(fastest), ratio, peaks, _listed(slower)])
     return rows
@@ -170,19 +171,15 @@ def _rivals_by_case(point: Point, topic: Topic, device: str) -> dict[str, list[T
             continue
         memory = point.cell(topic.memory, params)
         peak = memory.value if memory else None
-        rival = TimedRival(
-            topic.rival_label(name), "tunedops" in name, params, cell, cell.value, peak
-        )
+        rival = TimedRival(topic.rival_label(name), "tunedops" in name, cell, cell.value, peak)
         rivals[topic.case_label(*values[1:])].append(rival)
     return rivals
 
 
-def _ratio(ours: TimedRival, other: TimedRival, point: Point, topic: Topic) -> str:
-    judged = JUDGE
-    if judged.ratio is None:
+def _ratio(ours: TimedRival, other: TimedRival) -> str:
+    judged = compare_rivals(ours.time, other.time, "seconds", _THRESHOLDS)
+    if judged.ratio is None or judged.interval is None:
         return "not timed in turns"
-    if judged.interval is None:
-        return f"{_rounded(judged.ratio)}× (too noisy for an interval)"
     low, high = map(_rounded, judged.interval)
     return f"**{_rounded(judged.ratio)}×** ({low} to {high})"
 

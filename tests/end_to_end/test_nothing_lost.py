@@ -7,9 +7,8 @@ import subprocess
 import time
 
 import pytest
-from support.projects import BIN, VERSION, Project
-
 from kernelwatch.calibration import kills
+from support.projects import BIN, VERSION, Project
 
 # Logs when each case ran. While a marker exists, the third takes it away and hangs.
 BENCHMARKS = """

@@ -16,7 +16,8 @@ from kernelwatch.workloads.whole_steps.tasks import Task
 from kernelwatch.workloads.whole_steps.ways import Way
 
 _CALLS_UNTIL_PLANNED = 33  # of layers; tunedops plans a graph that has come back 32 times
-_FIRST_STEPS = 5  # in which a step may still be compiled again, or be captured
+_FIRST_STEPS = 5  # in which a step may still be compiled again, or allocate more
+_STEPS_TO_CAPTURE = 32  # an epoch, since a larger batch may have the step recorded again
 
 
 class Trainer:
@@ -48,12 +49,25 @@ class Trainer:
         if way.captures:
             self.train_on = tunedops.capture(self.train_on)
 
-        settles_at_once = is_one_graph and device == "cpu"
-        for _ in range(1 if settles_at_once else _FIRST_STEPS):
+        if way.captures and device == "cuda":
+            self._step_until_captured(tunedops)
+        elif is_one_graph and device == "cpu":
             self.step()
+        else:
+            for _ in range(_FIRST_STEPS):
+                self.step()
 
     def step(self) -> Tensor:
         return self.train_on(self.feed.next_batch())
+
+    def _step_until_captured(self, tunedops: Any) -> None:
+        """A step that never replays would be timed plainly, under the name of a captured one."""
+        statuses = []
+        for _ in range(_STEPS_TO_CAPTURE):
+            self.step()
+            statuses.append(tunedops.captured(self.train_on))
+        if "replayed" not in statuses:
+            raise NoNumber(Outcome.UNSUPPORTED, f"at this commit the step is {statuses[-1]}")
 
     def _forward_passes(self, count: int) -> None:
         with torch.no_grad():
