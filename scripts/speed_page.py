@@ -139,7 +139,7 @@ def _caption(point: Point, topic: Topic, device: str) -> str:
     parts = [machine["gpu"] if device == "cuda" else names.cpu(machine)]
     for module, label in (("torch", "torch"), ("torch_geometric", "PyG")):
         if module in versions:
-            parts.append(f"{label} {versions[module]}")
+            parts.append(f"{label} {versions[module].partition('+')[0]}")
     day = datetime.datetime.fromtimestamp(table.finished / 1000, datetime.UTC).date()
     return f"{', '.join(parts)}; measured on {day}:"
 
