@@ -1,6 +1,6 @@
 """Whole training steps, with loading and Adam: PyG's ways against tunedops'."""
 
-from kernelwatch import Suite, metric
+from kernelwatch import Suite
 from kernelwatch.measure import devices
 from kernelwatch.workloads.whole_steps.case import WholeStepCase
 from kernelwatch.workloads.whole_steps.tasks import TASKS
@@ -27,6 +27,7 @@ class WholeStep(Suite):
     make_case = WholeStepCase
     libraries = dict.fromkeys(WAYS, "torch_geometric")
     has_optimizer = True
+    tracks = WholeStepCase.metrics
     topic = "a whole training step of {model} with {way}"
     library = "torch_geometric"
     library_by_value = {  # noqa: RUF012
@@ -34,7 +35,3 @@ class WholeStep(Suite):
         "tunedops-compiled": "tunedops",
         "tunedops-captured": "tunedops",
     }
-
-    track_time = metric("time", "seconds")
-    track_peak_memory = metric("peak_memory", "bytes")
-    track_relative_error = metric("relative_error", "relative error")

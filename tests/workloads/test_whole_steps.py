@@ -7,10 +7,11 @@ import torch
 from support import fresh
 
 import tunedops
+from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.measure.settings import ON_REQUEST
 from kernelwatch.workloads.whole_steps import data, ways
-from kernelwatch.workloads.whole_steps.case import WholeStepCase
+from kernelwatch.workloads.whole_steps.case import WholeStepCase, forget_peak_memory
 from kernelwatch.workloads.whole_steps.reference import StepBesideReference
 from kernelwatch.workloads.whole_steps.tasks import TASKS
 from kernelwatch.workloads.whole_steps.trainer import Trainer
@@ -153,6 +154,18 @@ def test_the_data_has_the_shapes_that_the_docs_give():
     assert (len(typed.node_types), len(typed.edge_types)) == (4, 12)
     assert (typed.num_nodes, typed.num_edges) == (4 * 150, 5_400)
     assert (related.num_nodes, related.num_edges, related.edge_type.max()) == (150, 5_400, 59)
+
+
+def test_the_references_memory_does_not_count_against_a_ring(device):
+    def most_taken():
+        if device == "cuda":
+            return torch.cuda.max_memory_reserved()
+        return hardware.proc_bytes("/proc/self/status", "VmHWM")
+
+    torch.ones(200_000_000, dtype=torch.uint8, device=device)
+    with_it = most_taken()
+    forget_peak_memory(device)
+    assert most_taken() < with_it - 150e6
 
 
 def test_no_case_is_in_a_default_run():

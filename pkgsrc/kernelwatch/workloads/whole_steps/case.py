@@ -44,7 +44,7 @@ class WholeStepCase:
         trainer = Trainer(TASKS[self.model], WAYS[self.way], self.device)
         if request.current().verifies or request.wanted(RELATIVE_ERROR.name):
             yield from _checked(trainer)
-            _forget_the_references_memory(self.device)
+            forget_peak_memory(self.device)
         if request.wanted(PEAK_MEMORY.name):
             yield PEAK_MEMORY.name, self._peak_memory(device, trainer)
         if request.wanted(TIME.name):
@@ -65,7 +65,7 @@ def _checked(trainer: Trainer) -> Iterator[tuple[str, Reading]]:
     step.require_agreement()
 
 
-def _forget_the_references_memory(device: str) -> None:
+def forget_peak_memory(device: str) -> None:
     """The engine packs rivals into a ring by the most that each has taken while it was checked.
 
     The reference takes several times what a step does, and would keep them in separate rings.
