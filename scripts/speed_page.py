@@ -14,9 +14,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.analysis.rivals import compare_rivals
-
 from kernelwatch.analysis import history
+from kernelwatch.analysis.rivals import compare_rivals
 from kernelwatch.cli.errors import exit_status
 from kernelwatch.errors import UserError
 from kernelwatch.reporting import names

@@ -7,8 +7,9 @@ import subprocess
 import time
 
 import pytest
-from kernelwatch.calibration import kills
 from support.projects import BIN, VERSION, Project
+
+from calibration import kills
 
 # Logs when each case ran. While a marker exists, the third takes it away and hangs.
 BENCHMARKS = """

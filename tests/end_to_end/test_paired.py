@@ -7,7 +7,7 @@ import json
 import re
 
 import pytest
-from support.projects import Project, without_torch
+from support.projects import ROOT, Project, without_torch
 
 from kernelwatch.engine import needs
 from kernelwatch.results import asv_files
@@ -100,7 +100,7 @@ def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(histor
     ours, asvs = history.steps()
     assert ours == asvs == {slower}
     stored = history.snapshot()
-    said = history.run("python", "-m", "kernelwatch.calibration", "steps", SLOWNESS="1")
+    said = history.run("python", "-m", "calibration", "steps", SLOWNESS="1", PYTHONPATH=str(ROOT))
     assert "Of 1 drawn from 1: {'confirmed': 1}" in said and history.snapshot() == stored
 
     rows.write_text(rows.read_text().replace(moved, "nope"))

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 import yaml
-from kernelwatch.calibration.stand_ins import keep_suites, torch_module
 from support.projects import (
     BIN,
     ROOT,
@@ -17,6 +16,7 @@ from support.projects import (
     write_wheel,
 )
 
+from calibration.stand_ins import keep_suites, torch_module
 from kernelwatch.project import new_history, requirement_files, workflows
 
 BENCHMARK = """

@@ -301,7 +301,7 @@ def test_a_moved_baseline_takes_turns_with_the_earlier_one_once():
 def test_times_are_not_compared_across_a_baseline_that_is_gone():
     history = History().visit(machine({"a": 1, "base": 1}), "a")
     history.visit(machine({"b": 1, "moved": 4}), "b", "moved")
-    assert history.compare("a", "b").reason == "no rounds connect the two times"
+    assert history.compare("a", "b").reason == judge.UNCONNECTED
 
 
 def stacks_in(on_disk, patch):

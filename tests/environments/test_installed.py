@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from kernelwatch.calibration.stand_ins import torch_module
 from support.projects import PYTHON, only_index, releases_toml, write_wheel
 
+from calibration.stand_ins import torch_module
 from kernelwatch.environments import installed, installer, new_rows, overlays, stacks
 from kernelwatch.errors import UserError
 from kernelwatch.project import release_names

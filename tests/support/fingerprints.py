@@ -49,6 +49,7 @@ SOURCES = {
     "message_passing": [*_HARNESS, "workloads/message_passing/*.py", "workloads/checked_calls.py"],
     "reports": [*_HARNESS, "workloads/reports.py", "workloads/checked_calls.py"],
     "allreduce": [*_HARNESS, "workloads/allreduce/*.py"],
+    "whole_steps": [*_HARNESS, "workloads/whole_steps/*.py"],
 }
 # Users' operators have versions of their own, which cannot follow a change here. In their place,
 # raise `_HARNESS` in measure/provenance.py.

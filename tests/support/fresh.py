@@ -16,7 +16,8 @@ from kernelwatch.measure import meters
 from kernelwatch.measure.record import metrics_of
 from kernelwatch.measure.serving.request import Request
 
-_PATH = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+_TESTS = Path(__file__).parents[1]
+_PATH = [str(_TESTS), str(_TESTS.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
 SIDE = Side("", Path(sys.executable), {"PYTHONPATH": os.pathsep.join(_PATH)})
 
 

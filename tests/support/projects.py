@@ -14,8 +14,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.calibration import stand_ins
-
+from calibration import stand_ins
 from kernelwatch.analysis.history import all_points
 from kernelwatch.project import new_history
 from kernelwatch.system import files as our_files

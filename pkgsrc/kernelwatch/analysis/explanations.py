@@ -18,12 +18,6 @@ from kernelwatch.results.points import Cell, Profile, suite_of
 from kernelwatch.results.quantities import Quantity
 
 _MOST_OPERATORS = 10
-# A GPU's own time is read from the same calls as the time that the host waits.
-_TIMED_BY = {
-    metrics.DEVICE_TIME: metrics.TIME,
-    metrics.FORWARD_DEVICE_TIME: metrics.FORWARD_TIME,
-    metrics.FORWARD_BACKWARD_DEVICE_TIME: metrics.FORWARD_BACKWARD_TIME,
-}
 
 
 class _ProfileRow(NamedTuple):
@@ -40,7 +34,7 @@ _NOT_CALLED = _ProfileRow(0, 0, 0)
 def timed_with(benchmark: str) -> str:
     """The benchmark whose stored profile is of the same call. That may be this one."""
     metric = metrics.metric_of(benchmark)
-    time = metric.timed_by or _TIMED_BY.get(metric)
+    time = metric.timed_by
     return f"{suite_of(benchmark)}.{time.method_name}" if time else benchmark
 
 

@@ -26,7 +26,7 @@ class Metric:
     is_minor: bool = False  # reports tell it last: it is noisy, or repeats another metric
     is_leak: bool = False  # it counts what further calls leave behind
     is_preparation: bool = False  # it is paid once, and not by each call
-    timed_by: Metric | None = None  # of memory: the time of the call that allocates it
+    timed_by: Metric | None = None  # of memory and of a GPU's own time: the same call's time
 
     @property
     def method_name(self) -> str:
@@ -47,7 +47,7 @@ TIME = _declare("time", "seconds", "time")
 FIRST_CALL_TIME = _declare(
     "first_call_time", "seconds", "first call time", is_first_call=True, is_minor=True
 )
-DEVICE_TIME = _declare("device_time", "seconds", "device time", needs_gpu=True)
+DEVICE_TIME = _declare("device_time", "seconds", "device time", needs_gpu=True, timed_by=TIME)
 HOST_TIME = _declare("host_time", "seconds", "host time")
 PEAK_MEMORY = _declare("peak_memory", "bytes", "peak memory", timed_by=TIME)
 HELD_MEMORY = _declare("held_memory", "bytes", "held memory", is_leak=True, timed_by=TIME)
@@ -64,10 +64,14 @@ PREPARE_TIME = _declare("prepare_time", "seconds", "prepare time", is_preparatio
 FORWARD_TIME = _declare("forward_time", "seconds", "forward time")
 FORWARD_BACKWARD_TIME = _declare("forward_backward_time", "seconds", "forward+backward time")
 FORWARD_DEVICE_TIME = _declare(
-    "forward_device_time", "seconds", "forward device time", needs_gpu=True
+    "forward_device_time", "seconds", "forward device time", needs_gpu=True, timed_by=FORWARD_TIME
 )
 FORWARD_BACKWARD_DEVICE_TIME = _declare(
-    "forward_backward_device_time", "seconds", "forward+backward device time", needs_gpu=True
+    "forward_backward_device_time",
+    "seconds",
+    "forward+backward device time",
+    needs_gpu=True,
+    timed_by=FORWARD_BACKWARD_TIME,
 )
 FORWARD_MEMORY = _declare("forward_memory", "bytes", "forward memory", timed_by=FORWARD_TIME)
 FORWARD_BACKWARD_MEMORY = _declare(

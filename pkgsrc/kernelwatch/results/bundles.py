@@ -152,7 +152,7 @@ def _check_commit(commit: str, provenances: list[Provenance], project: Path) -> 
     package = releases.load(project).package
     key = "tunedops" if package == "tunedops" else "subject"
     if not all(tree.startswith(provenance.get(key, "")) for provenance in provenances):
-        raise UserError(f"The label {commit[:8]} is wrong: the node had another {package}.")
+        raise UserError(f"The label {commit[:8]} is wrong: the node had other code.")
 
 
 def _check_versions(bundle: Bundle, known: dict[str, Any]) -> None:

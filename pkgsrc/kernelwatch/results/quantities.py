@@ -13,8 +13,6 @@ from enum import StrEnum
 
 from kernelwatch.errors import UserError
 
-CLOSE = 1.1  # within this of the winner, the order may be the machine's noise
-
 SECONDS, BYTES = "seconds", "bytes"
 
 

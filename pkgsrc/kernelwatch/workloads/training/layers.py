@@ -23,7 +23,6 @@ LIBRARIES = {
     **{name: " ".join(one.libraries) for name, one in _LAYERS.items() if one.libraries},
 }
 LEGEND = {name: one.call for name, one in backend_records.built_in_backends().items()}
-PYG_PATHS = tuple(name for name, one in _LAYERS.items() if one.library == "torch_geometric")
 
 
 @dataclass(frozen=True)
