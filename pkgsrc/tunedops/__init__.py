@@ -3,11 +3,14 @@
 plan = tunedops.plan(rows, cols, shape)
 out = tunedops.spmm(plan, values, dense)
 model = tunedops.accelerate(model)
+step = tunedops.capture(step)
 """
 
 from tunedops import nn
 from tunedops import saved as saved
 from tunedops.backends.dispatch import FallbackWarning, fallback_reason
+from tunedops.batches.capture import NotCapturedWarning, capture, captured
+from tunedops.batches.loader import DataLoader
 from tunedops.graphs.plan import Plan, plan
 from tunedops.graphs.recent import clear_cache
 from tunedops.layers.accelerate import LeftToPyGWarning, accelerate, accelerated
@@ -19,9 +22,11 @@ from tunedops.tuning.config import Config, Decision, Profile
 
 __all__ = [
     "Config",
+    "DataLoader",
     "Decision",
     "FallbackWarning",
     "LeftToPyGWarning",
+    "NotCapturedWarning",
     "Plan",
     "Profile",
     "Trial",
@@ -29,6 +34,8 @@ __all__ = [
     "accelerated",
     "attention",
     "autotune",
+    "capture",
+    "captured",
     "clear_cache",
     "distance",
     "fallback_reason",

@@ -1,0 +1,241 @@
+"""One recording of a step: how it is made and proved, when it applies, and how it is run."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from typing import Any, Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from tunedops.batches import comparison, observation
+from tunedops.batches.arguments import Arguments
+from tunedops.batches.branches import Branches
+from tunedops.batches.comparison import Outcome
+from tunedops.batches.inputs import Inputs
+from tunedops.batches.modes import CallMode, Padding
+from tunedops.batches.observation import Entry, Observation
+from tunedops.batches.optimizers import Optimizers
+from tunedops.batches.recording import Recorder
+from tunedops.batches.refusal import NotCapturable
+from tunedops.batches.trials import PaddedTrial, PlainTrial
+from tunedops.batches.watch import VALUES, Watch, is_dense
+
+
+class Replay:
+    """It is made just after an observed step, and leaves everything as that step left it."""
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        arguments: Arguments,
+        inputs: Inputs,
+        watch: Watch,
+        found: Entry,
+        observed: Observation,
+        recorder: Recorder,
+        device: torch.device,
+    ) -> None:
+        self.signature, self.inputs, self.watch = arguments.signature, inputs, watch
+        self._step, self._device, self._recorder = step, device, recorder
+        self._is_differentiated_twice = observed.is_differentiated_twice
+        self._optimizers = Optimizers(watch.optimizers, device)
+        self._constants: dict[Any, Tensor] = {}
+        self._capacities = inputs.extent_by_capacity()
+        left = observation.entry(watch)
+        self._settings, self._training = found.settings, found.training
+        self._switched = [
+            (module, is_training)
+            for module, was_training, is_training in zip(
+                watch.modules, found.training, left.training
+            )
+            if was_training != is_training
+        ]
+        by_leaf = list(zip(watch.leaves, found.gradients, left.gradients, observed.uses_gradient))
+        self._needed_gradients = [(leaf, before) for leaf, before, _, used in by_leaf if used]
+        self._new_gradients = [leaf for leaf, before, after, _ in by_leaf if before is not after]
+        # What the recording holds, and a replay fills.
+        self._outputs: list[Any] = []
+        self._structure: Any = None
+        self._gradients: list[Tensor | None] = []
+        self._written: list[Tensor] = []
+
+        counts = inputs.counts(arguments)
+        if counts is None:
+            raise NotCapturable("its batch was resized after it was collated, or is nearly empty")
+        self._saved = _Saved(watch, [gradient for _, gradient in self._needed_gradients])
+        with recorder.aside(device), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the step has given its own already
+            _forget_old_autograd(watch.leaves)
+            inputs.load(arguments, counts)
+            self._launch = self._proved_recording(arguments, counts)
+        del self._saved
+
+    def _proved_recording(self, arguments: Arguments, counts: list[int]) -> Callable[[], None]:
+        plain = PlainTrial()
+        with self._undone():
+            self._run(plain, arguments, is_frozen=True)
+            expected = self._outcome(counts)
+        is_coarse = plain.notes.has_half_precision or observation.uses_tf32()
+        with self._undone():
+            padded = self.inputs.padded()
+            trial = PaddedTrial(padded, self._branches(), self._device, self._constants)
+            self._run(trial, padded.arguments, is_frozen=True)
+            self._check_outputs(trial)
+            plain.notes.check_same_numbers(trial.notes)
+            comparison.check_same(
+                expected, self._outcome(counts), is_coarse=is_coarse, cause="padding"
+            )
+
+        def work() -> None:
+            padded = self.inputs.padded()
+            mode = Padding(padded, self._branches(), self._device, self._constants)
+            self._run(mode, padded.arguments, is_frozen=False)
+
+        with self._undone():
+            work()
+            self._written = self._saved.changed()
+            expected = self._outcome(counts, with_state=False)
+        with self._undone():
+            launch = self._recorder.record(work, self._device)
+        with self._undone():
+            launch()
+            found = self._outcome(counts, with_state=False)
+        comparison.check_same(expected, found, is_coarse=is_coarse, cause="a replay")
+        return launch
+
+    def _branches(self) -> Branches | None:
+        if self._is_differentiated_twice:
+            return None
+        return Branches(self._recorder.other_streams(self._device))
+
+    @contextlib.contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Starts as the observed step did, and ends as it did."""
+        try:
+            for module, is_training in zip(self.watch.modules, self._training):
+                module.training = is_training
+            for leaf in self._new_gradients:
+                leaf.grad = None
+            for leaf, gradient in self._needed_gradients:
+                leaf.grad = gradient
+            self._optimizers.load()
+            with self._recorder.random_state_kept(self._device):
+                with torch.set_grad_enabled(torch.is_grad_enabled()):
+                    yield
+        finally:
+            self._saved.restore()
+
+    def _run(self, mode: CallMode, arguments: Arguments, *, is_frozen: bool) -> None:
+        with observation.uncompiled(), self._optimizers.on_device(is_frozen=is_frozen), mode:
+            result = self._step(*arguments.args, **arguments.kwargs)
+        outputs, self._structure = tree_flatten(result)
+        self._outputs = [one.detach() if isinstance(one, Tensor) else one for one in outputs]
+        self._gradients = [leaf.grad for leaf in self._new_gradients]
+        for output in self._outputs:
+            if not (is_dense(output) if isinstance(output, Tensor) else isinstance(output, VALUES)):
+                raise NotCapturable(f"it returns a {type(output).__name__}, and not dense tensors")
+
+    def _check_outputs(self, trial: PaddedTrial) -> None:
+        for output in self._outputs:
+            for length in output.shape if isinstance(output, Tensor) else ():
+                if length in trial.axes and length not in self._capacities:
+                    raise NotCapturable("it returns a tensor whose size depends on the data")
+
+    def _outcome(self, counts: list[int], *, with_state: bool = True) -> Outcome:
+        names = {
+            id(one): f"`{path}`" for one, path in zip(self.watch.tensors, self.watch.tensor_paths)
+        }
+        values = [("what it returns", output) for output in self._copied_outputs(counts)]
+        pairs = [*self._optimizers.gradients, *zip(self._new_gradients, self._gradients)]
+        gradients = [(names[id(leaf)], own.clone()) for leaf, own in pairs if own is not None]
+        if with_state:
+            values += [(names[id(one)], one.detach().clone()) for one in self._other_state()]
+        return Outcome(values, gradients)
+
+    def _other_state(self) -> list[Tensor]:
+        """Such as batch norm's statistics. An optimizer's state follows from the gradients."""
+        states = [state for one in self.watch.optimizers for state in one.state.values()]
+        of_optimizers = {id(value) for state in states for value in state.values()}
+        watched = set(map(id, self.watch.tensors)) - of_optimizers
+        return [tensor for tensor in self._saved.changed() if id(tensor) in watched]
+
+    def _copied_outputs(self, counts: list[int]) -> list[Any]:
+        """Without their padding, and safe from the next replay."""
+        copies = []
+        for output in self._outputs:
+            if isinstance(output, Tensor):
+                for dim, length in enumerate(output.shape):
+                    if length in self._capacities:
+                        output = output.narrow(dim, 0, counts[self._capacities[length]])
+                output = output.clone()
+            copies.append(output)
+        return copies
+
+    def difference(self) -> str | None:
+        """What is not as it was when the step was recorded."""
+        if observation.torch_settings() != self._settings:
+            return "one of torch's settings"
+        if [module.training for module in self.watch.modules] != self._training:
+            return "a module's training mode"
+        for leaf, gradient in self._needed_gradients:
+            if leaf.grad is not gradient:
+                return "a gradient that the step adds to"
+        path = self.watch.change()
+        return None if path is None else f"`{path}`"
+
+    def run(self, arguments: Arguments, counts: list[int]) -> Any:
+        self.inputs.load(arguments, counts)
+        self._optimizers.load()
+        self._launch()
+        outputs = self._copied_outputs(counts)
+        self._optimizers.advance()
+        # As in a plain step, they are new tensors, which the user may keep.
+        present = [gradient for gradient in self._gradients if gradient is not None]
+        copies = iter(torch._foreach_mul(present, 1) if present else ())
+        for leaf, gradient in zip(self._new_gradients, self._gradients):
+            leaf.grad = None if gradient is None else next(copies)
+        for module, is_training in self._switched:
+            module.training = is_training
+        torch.autograd.graph.increment_version(self._written)
+        return tree_unflatten(outputs, self._structure)
+
+
+class _Saved:
+    """Everything that a run of the step may change."""
+
+    def __init__(self, watch: Watch, gradients: list[Tensor | None]) -> None:
+        self._watch, self._entry = watch, observation.entry(watch)
+        self._tensors = watch.tensors + [one for one in gradients if one is not None]
+        self._copies = [tensor.detach().clone() for tensor in self._tensors]
+
+    def changed(self) -> list[Tensor]:
+        """By their contents: neither batch norm nor an edit through `.data` changes a version."""
+        pairs = zip(self._tensors, self._copies)
+        return [tensor for tensor, saved in pairs if not _is_identical(tensor, saved)]
+
+    def restore(self) -> None:
+        self._watch.restore()
+        for tensor, saved in zip(self._tensors, self._copies):
+            if not _is_identical(tensor, saved):
+                tensor.data.copy_(saved)
+        for module, is_training in zip(self._watch.modules, self._entry.training):
+            module.training = is_training
+        for leaf, gradient in zip(self._watch.leaves, self._entry.gradients):
+            leaf.grad = gradient
+
+
+def _is_identical(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first, second) or torch.allclose(first, second, 0, 0, equal_nan=True)
+
+
+def _forget_old_autograd(leaves: list[Tensor]) -> None:
+    """An earlier loss that is still held keeps each leaf's accumulator alive, and bound to the
+    stream of that step. A recording may not touch that stream. A change of dtype makes a new one.
+    """
+    for leaf in leaves:
+        data = leaf.data
+        leaf.data = data.new_empty(0, dtype=torch.half if data.dtype != torch.half else torch.float)
+        leaf.data = data
