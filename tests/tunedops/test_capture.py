@@ -269,6 +269,9 @@ def with_forces(model, batch):
 
 LOSSES = {
     "second derivatives": with_forces,
+    "constant": lambda model, batch: (
+        model(batch) * torch.tensor([1, 2, 3], device=batch.x.device)
+    ).std(),
     "add": pooled_by(pyg.global_add_pool),
     "max": pooled_by(pyg.global_max_pool),
     "softmax": pooled_by(pyg.aggr.SoftmaxAggregation()),
@@ -317,6 +320,7 @@ def swallowing(x, batch):
         (lambda x, batch: x[batch.is_known][batch.label].sum(), "`getitem` would mix"),
         (lambda x, batch: x.sum() / batch.num_nodes, "computes with the number of nodes"),
         (lambda x, _: x.sum() * len(x) ** -0.5, "computes with the number of nodes"),
+        (lambda x, _: x.sum() / torch.tensor([len(x)], device=x.device)[0], "number of nodes"),
         (by_the_size, "decides by the size"),
         (lambda x, _: x.sum() * x.sum().item(), "reads a tensor's value by `item`"),
         (swallowing, "reads a tensor's value by `item`"),
@@ -411,7 +415,7 @@ class Forward(Training):
         (SchedulingInside, "changes `.*scheduler.*` in Python"),
         (Scaling, "scaler"),
         (Forward, "awaits a backward pass"),
-        (lambda device: Training(device, optimizer=torch.optim.Adagrad), "is a Adagrad"),
+        (lambda device: Training(device, optimizer=torch.optim.Adagrad), "is Adagrad"),
     ],
 )
 def test_a_step_that_needs_python_runs_plainly(kind, reason, device):
@@ -464,7 +468,7 @@ def test_other_forms_of_step_are_replayed(kind, device):
     [
         lambda own: torch.optim.AdamW(own, eps=1e-4, amsgrad=True),
         lambda own: torch.optim.Adam(own, eps=1e-4, weight_decay=0.1, fused=True),
-        lambda own: torch.optim.SGD(own, lr=0.01, momentum=0.9, nesterov=True),
+        lambda own: torch.optim.SGD(own, lr=0.01, momentum=0.9, weight_decay=0.1),
         lambda own: torch.optim.SGD([{"params": [next(own)], "lr": 0.1}, {"params": own}], lr=0.01),
     ],
 )
@@ -740,7 +744,7 @@ def test_a_replay_does_not_wait_for_the_device():
 @pytest.mark.parametrize(
     ("term", "reason"),
     [
-        (lambda x, _: x.sum() * torch.tensor(2.0, device="cuda"), "waits for the GPU"),
+        (lambda x, _: x[:, [0, 1]].sum(), "waits for the GPU"),
         (lambda x, _: x.sum() * SETTINGS.on_the_cpu, "uses a tensor on cpu"),
         (lambda x, _: torch._C._cuda_synchronize() or x.sum(), "plainly"),
     ],

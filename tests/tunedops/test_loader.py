@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import Subset, WeightedRandomSampler
-from torch_geometric.data import Data, HeteroData, InMemoryDataset
+from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from torch_geometric.loader import DataLoader as PyGLoader
 
 import tunedops
@@ -78,7 +78,7 @@ def comparable(value):
         return (value.dtype, value.device.type, value.shape, value.is_sparse, dense.tolist())
     if isinstance(value, (Data, HeteroData)):
         stores = [(store._key, list(store.items())) for store in value.stores]
-        private = [getattr(value, name, None) for name in ("_slice_dict", "_inc_dict")]
+        private = [value._slice_dict, value._inc_dict] if isinstance(value, Batch) else []
         private += [getattr(store, "_num_nodes", None) for store in value.stores]
         return type(value), comparable(stores), comparable(private)
     if isinstance(value, dict):
@@ -129,6 +129,10 @@ def test_batches_are_gathered_and_equal_pygs(make, options, device):
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 5)), min_size=1), st.integers(1, 6))
 def test_graphs_of_any_sizes(sizes, batch_size):
     checked_loader([molecule(*size) for size in sizes], "cpu", batch_size=batch_size)
+
+
+def test_an_epoch_of_several_groups_of_batches(device):
+    checked_loader([molecule() for _ in range(75)], device, batch_size=2)
 
 
 def test_parts_of_a_data_set_in_memory_are_gathered(device):

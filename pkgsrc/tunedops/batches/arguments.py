@@ -11,6 +11,8 @@ from torch import Tensor
 from tunedops.batches.refusal import NotCapturable, users_line
 from tunedops.batches.watch import VALUES
 
+_KEPT_BY_A_STORE = {"_mapping", "_parent", "_key", "_num_graphs", "_cached_attr"}
+
 
 class BatchedTensor(NamedTuple):
     batch: Any
@@ -88,9 +90,8 @@ def _rebuilt(value: Any, tensors: Iterator[Tensor]) -> Any:
                 store._mapping[key] = _Unreadable(key)
             else:
                 store._mapping[key] = _rebuilt(item, tensors)
-        for name in ("_slice_dict", "_inc_dict", "_num_nodes"):
-            if is_batch and name in vars(store):
-                vars(store)[name] = _Unreadable(name)
+        for name in vars(store).keys() - _KEPT_BY_A_STORE:  # such as `_slice_dict`
+            vars(store)[name] = _Unreadable(name)
     return graph
 
 

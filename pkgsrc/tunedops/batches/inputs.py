@@ -192,10 +192,13 @@ class Inputs:
         by_extent = dict(zip(self._extents, counts))
         for static, count in zip(self._counts, counts):
             static.fill_(count)
+        targets = []
         for position, buffer in self._buffers.items():
             if layout := self._layouts.get(position):
                 buffer = buffer.narrow(layout.dim, 0, by_extent[layout.extent])
-            buffer.copy_(arguments.tensors[position])
+            targets.append(buffer)
+        if targets:
+            torch._foreach_copy_(targets, [arguments.tensors[one] for one in self._buffers])
 
     def padded(self) -> Padded:
         """The first part of the captured work: it renews the padding behind what was loaded."""

@@ -1,12 +1,12 @@
 """All graphs of a data set, joined attribute by attribute, and the batches gathered from them.
 
-The host works out which rows a batch takes, and sends all those numbers in one copy. The device
-then needs a launch or two for each attribute.
+Several batches are gathered at once, so that the host's work and the launches are shared.
 """
 
 from __future__ import annotations
 
 import copy
+import itertools
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
@@ -64,6 +64,8 @@ class JoinedGraphs:
             elif "num_nodes" in batched:
                 raise NotJoinable("`num_nodes` is stated where there are no nodes")
         self._starts = [_offsets(sizes)[:-1] for sizes in self._sizes]
+        tensors = [column.values for column in self._columns if isinstance(column.values, Tensor)]
+        self.nbytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         self._device = self._move(device)
 
     def __len__(self) -> int:
@@ -104,64 +106,115 @@ class JoinedGraphs:
             if len(devices) > 1:
                 raise NotJoinable("the graphs are on several devices")
             return devices.pop() if devices else torch.device("cpu")
-        tensors = [c.values for c in self._columns if isinstance(c.values, Tensor)]
-        needed = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-        if device.type == "cuda" and needed > torch.cuda.mem_get_info(device.index)[0] // 4:
+        if device.type == "cuda" and self.nbytes > torch.cuda.mem_get_info(device.index)[0] // 4:
             raise NotJoinable("the data set would take over a quarter of the GPU's free memory")
         for position, column in enumerate(self._columns):
             if isinstance(column.values, Tensor):
                 self._columns[position] = column._replace(values=column.values.to(device))
         return device
 
-    def batch(self, positions: list[int]) -> Any:
-        chosen = np.array(positions, dtype=np.int64)
-        sizes = [all_sizes[chosen] for all_sizes in self._sizes]
-        offsets = [_offsets(extent) for extent in sizes]
-        batch = copy.copy(self._template)
-        batch._num_graphs, batch._slice_dict, batch._inc_dict = len(positions), {}, {}
-        stores = batch.stores
-
-        arrays: dict[tuple[str, int], np.ndarray] = {}
-        for number, column in enumerate(self._columns):
-            store, extent, increments = stores[column.store], column.extent, None
-            if isinstance(column.values, Tensor):
-                if ("rows", extent) not in arrays:
-                    shifts = self._starts[extent][chosen] - offsets[extent][:-1]
-                    rows = np.repeat(shifts, sizes[extent]) + np.arange(offsets[extent][-1])
-                    arrays["rows", extent] = rows
-                increments = np.zeros(len(positions), dtype=np.int64)
-            if column.increments is not None:
-                increments = _offsets(column.increments[chosen])[:-1]
-                arrays["increments", number] = _by_row(increments, sizes[extent], column)
-            _note_parts(batch, store._key, column.key, offsets[extent], increments)
-        vectors = self._vectors()
-        for _, _, extent in vectors:
-            arrays["graphs", extent] = np.repeat(np.arange(len(positions)), sizes[extent])
-            arrays["offsets", extent] = offsets[extent]
-
-        sent = dict(zip(arrays, _sent(list(arrays.values()), self._device)))
-        for number, column in enumerate(self._columns):
-            if isinstance(column.values, Tensor):
-                gathered = column.values.index_select(column.dim, sent["rows", column.extent])
-                if column.increments is not None:
-                    gathered += sent["increments", number]
-                stores[column.store][column.key] = gathered
-            else:
-                stores[column.store][column.key] = [column.values[one] for one in positions]
-        for store, prefix, extent in vectors:
-            stores[store][f"{prefix}batch"] = sent["graphs", extent].clone()
-            stores[store][f"{prefix}ptr"] = sent["offsets", extent].clone()
+    def batches(self, positions: list[list[int]]) -> list[Any]:
+        """One for each list of positions in the data set."""
+        chosen = _Chosen(positions, self._device)
+        rows = [_Rows(chosen, sizes, starts) for sizes, starts in zip(self._sizes, self._starts)]
+        batches = [copy.copy(self._template) for _ in positions]
+        stores = [batch.stores for batch in batches]
+        for batch, own in zip(batches, positions):
+            batch._num_graphs, batch._slice_dict, batch._inc_dict = len(own), {}, {}
+        for column in self._columns:
+            parts = zip(batches, stores, *_gathered(column, chosen, rows[column.extent]))
+            for (batch, own, value, increments), offsets in zip(parts, rows[column.extent].offsets):
+                own[column.store][column.key] = value
+                _note_parts(batch, own[column.store]._key, column.key, offsets, increments)
+        for store, prefix, extent in self._vectors():
+            for own, vector, offsets in zip(stores, *rows[extent].vectors_and_offsets()):
+                own[store][f"{prefix}batch"], own[store][f"{prefix}ptr"] = vector, offsets
         for nodes in self._nodes:
             if nodes.is_stated:
-                stores[nodes.store]._num_nodes = sizes[nodes.extent].tolist()
-                stores[nodes.store].num_nodes = int(offsets[nodes.extent][-1])
-        return batch
+                for own, sizes in zip(stores, chosen.by_batch(rows[nodes.extent].sizes)):
+                    own[nodes.store]._num_nodes = sizes.tolist()
+                    own[nodes.store].num_nodes = int(sizes.sum())
+        return batches
 
     def _vectors(self) -> list[tuple[int, str, int]]:
         """The store, the prefix and the extent of each pair of `batch` and `ptr`."""
         followed = [c for c in self._columns if c.key in self._followed]
         vectors = [(column.store, f"{column.key}_", column.extent) for column in followed]
         return vectors + [(nodes.store, "", nodes.extent) for nodes in self._nodes]
+
+
+class _Chosen:
+    """The graphs of several batches, one after another."""
+
+    def __init__(self, positions: list[list[int]], device: torch.device) -> None:
+        self.positions, self.device = positions, device
+        self.graphs = np.concatenate([np.asarray(own, dtype=np.int64) for own in positions])
+        self._bounds = list(itertools.accumulate(map(len, positions), initial=0))
+
+    def by_batch(self, by_graph: np.ndarray) -> list[np.ndarray]:
+        return [by_graph[start:end] for start, end in zip(self._bounds, self._bounds[1:])]
+
+    def sent(self, array: np.ndarray) -> Tensor:
+        """The host does not wait for this copy."""
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+
+class _Rows:
+    """Those that the chosen graphs have, of one extent."""
+
+    def __init__(self, chosen: _Chosen, all_sizes: np.ndarray, all_starts: np.ndarray) -> None:
+        self._chosen, self.sizes = chosen, all_sizes[chosen.graphs]
+        self.offsets = [_offsets(sizes) for sizes in chosen.by_batch(self.sizes)]
+        self._totals = [int(offsets[-1]) for offsets in self.offsets]
+        total = sum(self._totals)
+        self.graphs = torch.repeat_interleave(chosen.sent(self.sizes), output_size=total)
+        shifts = chosen.sent(all_starts[chosen.graphs] - _offsets(self.sizes)[:-1])
+        self.in_data_set = shifts.index_select(0, self.graphs)
+        self.in_data_set += torch.arange(total, device=chosen.device)
+
+    def by_batch(self, by_row: Tensor, dim: int = 0) -> list[Tensor]:
+        return _separate(by_row, self._totals, dim)
+
+    def vectors_and_offsets(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Each batch's `batch` and `ptr`."""
+        in_batch = np.concatenate([np.arange(len(own)) for own in self._chosen.positions])
+        vectors = self._chosen.sent(in_batch).index_select(0, self.graphs)
+        offsets = self._chosen.sent(np.concatenate(self.offsets))
+        return self.by_batch(vectors), _separate(offsets, list(map(len, self.offsets)), 0)
+
+
+def _gathered(column: _Column, chosen: _Chosen, rows: _Rows) -> tuple[list[Any], list[Any]]:
+    """Each batch's value of the attribute, and what was added to its graphs."""
+    if not isinstance(column.values, Tensor):
+        lists = [[column.values[position] for position in own] for own in chosen.positions]
+        return lists, [None] * len(lists)
+    values = _taken(column.values, column.dim, rows.in_data_set)
+    if column.increments is None:
+        increments = [np.zeros(len(own), dtype=np.int64) for own in chosen.positions]
+    else:
+        steps = chosen.by_batch(column.increments[chosen.graphs])
+        increments = [_offsets(own)[:-1] for own in steps]
+        # With the graphs along the dimension that is joined, it broadcasts to the attribute.
+        by_graph = chosen.sent(np.concatenate(increments))
+        shape = (1,) * (values.dim() + 1 - by_graph.dim()) + by_graph.shape[1:]
+        by_graph = by_graph.view(len(by_graph), *shape).transpose(0, column.dim + 1)[0]
+        values += _taken(by_graph, column.dim, rows.graphs)
+    return rows.by_batch(values, column.dim), increments
+
+
+def _taken(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    if dim == 0:
+        return tensor.index_select(0, index)
+    return tensor[(*[slice(None)] * dim, index)]  # there `index_select` is slow on a CPU
+
+
+def _separate(joined: Tensor, sizes: list[int], dim: int) -> list[Tensor]:
+    """Parts that share no memory."""
+    parts = joined.split_with_sizes(sizes, dim)
+    return [part.clone(memory_format=torch.contiguous_format) for part in parts]
 
 
 def _check_alike(graphs: list[Any]) -> None:
@@ -223,14 +276,6 @@ def _offsets(sizes: np.ndarray) -> np.ndarray:
     return offsets
 
 
-def _by_row(increments: np.ndarray, sizes: np.ndarray, column: _Column) -> np.ndarray:
-    """Each graph's increment for each of its rows, in a shape that broadcasts to the attribute."""
-    assert isinstance(column.values, Tensor)
-    shape = (1,) * (column.values.dim() + 1 - increments.ndim) + increments.shape[1:]
-    by_graph = increments.reshape(len(sizes), *shape).swapaxes(0, column.dim + 1)[0]
-    return np.repeat(by_graph, sizes, axis=column.dim)
-
-
 def _note_parts(
     batch: Any, store_key: Any, key: str, offsets: np.ndarray, increments: np.ndarray | None
 ) -> None:
@@ -238,16 +283,5 @@ def _note_parts(
     slices, incs = batch._slice_dict, batch._inc_dict
     if store_key is not None:
         slices, incs = slices.setdefault(store_key, {}), incs.setdefault(store_key, {})
-    slices[key] = torch.from_numpy(offsets)
+    slices[key] = torch.from_numpy(offsets.copy())
     incs[key] = None if increments is None else torch.from_numpy(increments)
-
-
-def _sent(arrays: list[np.ndarray], device: torch.device) -> list[Tensor]:
-    """On a GPU, by one copy that the host does not wait for."""
-    if device.type != "cuda" or not arrays:
-        return [torch.from_numpy(array).to(device) for array in arrays]
-    lengths = [array.size for array in arrays]
-    staged = torch.empty(sum(lengths), dtype=torch.int64, device="cpu", pin_memory=True)
-    np.concatenate(arrays, axis=None, out=staged.numpy())
-    parts = staged.to(device, non_blocking=True).split_with_sizes(lengths)
-    return [part.view(array.shape) for part, array in zip(parts, arrays)]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Iterator, Sequence
 
 import torch
 import torch.utils.data
+
+_MOST_BATCHES, _MOST_BYTES = 32, 2**24  # that are gathered at once
 
 
 class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
@@ -46,15 +49,21 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         self._refresh()
         if self._joined is None:
             return (_moved(batch, self.device) for batch in super().__iter__())
-        # A loader of torch's draws the same random numbers as PyG's.
-        positions: Any = range(len(self._joined))
-        batches = torch.utils.data.DataLoader(
-            positions,
-            batch_sampler=self.batch_sampler,
-            collate_fn=self._joined.batch,
-            generator=self.generator,
-        )
-        return iter(batches)
+        # torch's loader draws a seed for its workers, which shifts the order that follows.
+        torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
+        return itertools.chain.from_iterable(map(self._joined.batches, self._groups_of_batches()))
+
+    def _groups_of_batches(self) -> Iterator[list[list[int]]]:
+        bytes_of_a_graph = self._joined.nbytes / len(self._joined)
+        group: list[list[int]] = []
+        sampler: Any = self.batch_sampler
+        for positions in sampler:
+            group.append(list(positions))
+            if len(group) == _MOST_BATCHES or sum(map(len, group)) * bytes_of_a_graph > _MOST_BYTES:
+                yield group
+                group = []
+        if group:
+            yield group
 
     def _refresh(self) -> None:
         from tunedops.batches.contents import Contents, obstacle_in_dataset

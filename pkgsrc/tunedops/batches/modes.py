@@ -44,6 +44,12 @@ def name_of(function: Function) -> str:
     return name
 
 
+def _is_literal(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return bool(value) and all(map(_is_literal, value))
+    return isinstance(value, (int, float))
+
+
 class CallMode(TorchFunctionMode):
     def __torch_function__(
         self, function: Function, _: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -110,10 +116,15 @@ class Padding(CallMode):
     def _checked_call(self, function: Function, args: tuple[Any, ...], kwargs: Any) -> Any:
         name, inputs = name_of(function), list(tensors_in((args, kwargs)))
         varying = [tensor for tensor in inputs if id(tensor) not in self._on_host]
+        if name in ("tensor", "as_tensor") and "device" in kwargs and _is_literal(args[:1]):
+            return self._sent(repr((args, kwargs)), function, args, kwargs)
         if not varying and (inputs or (name in _CONSTANT_FACTORIES and "device" not in kwargs)):
             return self._constant(function, args, kwargs)
-        if calling_author() is not Author.TUNEDOPS:  # whose layers know that they are recorded
+        if calling_author() is not Author.TUNEDOPS:
             self._check_host_is_not_needed(name, varying)
+        elif name != "linear":
+            # Its layers know that they are recorded, and take padding for a further graph.
+            return self.as_written(function, args, kwargs)
         result = self._rewrites.result(function, args, kwargs)
         if isinstance(result, OnHost):
             self._on_host[id(result.tensor)] = result.tensor
@@ -141,13 +152,10 @@ class Padding(CallMode):
                     raise NotCapturable(f"it uses a tensor on {tensor.device} ({users_line()})")
 
     def _constant(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A CUDA graph cannot copy from the host, so a constant is sent once, beforehand."""
         name = name_of(function)
         if name in ("to", "cuda") and not list(tensors_in((args[1:], kwargs))):
             key = repr((name, args[0].tolist(), args[0].dtype, args[0].shape, args[1:], kwargs))
-            if key not in self._constants:
-                self._constants[key] = function(*args, **kwargs).clone()
-            result = self._constants[key].clone()
+            result = self._sent(key, function, args, kwargs)
         else:
             drawn = torch.get_rng_state()
             result = function(*args, **kwargs)
@@ -157,3 +165,9 @@ class Padding(CallMode):
             if tensor.device.type == "cpu":
                 self._on_host[id(tensor)] = tensor
         return result
+
+    def _sent(self, key: str, function: Function, args: tuple[Any, ...], kwargs: Any) -> Tensor:
+        """A CUDA graph cannot copy from the host, so a constant is sent once, beforehand."""
+        if key not in self._constants:
+            self._constants[key] = function(*args, **kwargs).clone()
+        return self._constants[key].clone()

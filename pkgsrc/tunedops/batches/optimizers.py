@@ -8,6 +8,7 @@ brought up to date, so a scheduler and a checkpoint work as ever.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from typing import Any, Iterator
 
 import torch
@@ -25,7 +26,7 @@ class Optimizers:
         self._rates = torch.zeros(len(self._groups), dtype=torch.float32, device=device)
         self._loaded_rates: list[float | None] = [None] * len(self._groups)
         self._host_counts: list[Tensor] = []
-        for optimizer in optimizers:
+        for optimizer in filter(lambda one: type(one) in _SERVED, optimizers):
             for group in optimizer.param_groups:
                 if not group.get("fused") and not group.get("capturable"):
                     states = [optimizer.state.get(one, {}) for one in group["params"]]
@@ -33,8 +34,9 @@ class Optimizers:
                     self._host_counts += [count for count in counts if isinstance(count, Tensor)]
         self._counts = torch.zeros(len(self._host_counts), dtype=torch.float32, device=device)
         self._count_on_device = dict(zip(map(id, self._host_counts), self._counts))
-        self._loaded_counts: Tensor | None = None
-        self._advanced: list[Tensor] = []  # the host's counts that the latest run would advance
+        self._numbers = {id(count): _number_in(count) for count in self._host_counts}
+        self._loaded_counts: list[float] | None = None
+        self._advanced: list[Any] = []  # the host's counts that the latest run would advance
         self._replaced: list[tuple[dict[str, Any], str, Any]] = []
         self._is_frozen = False
         self.gradients: list[tuple[Tensor, Tensor]] = []  # parameters' own, in a frozen run
@@ -47,17 +49,17 @@ class Optimizers:
             if float(rate) != self._loaded_rates[position]:
                 self._loaded_rates[position] = float(rate)
                 self._rates[position].fill_(float(rate))
-        if self._host_counts:
-            counts = torch.stack(self._host_counts)
-            if self._loaded_counts is None or not torch.equal(counts, self._loaded_counts):
-                self._counts.copy_(counts)
+        if self._host_counts and self._counts_on_host() != self._loaded_counts:
+            self._counts.copy_(torch.stack(self._host_counts))
 
     def advance(self) -> None:
         """After a replay."""
-        if self._advanced:
-            torch._foreach_add_(self._advanced, 1)
-        if self._host_counts:
-            self._loaded_counts = torch.stack(self._host_counts)
+        for number in self._advanced:
+            number.value += 1
+        self._loaded_counts = self._counts_on_host()
+
+    def _counts_on_host(self) -> list[float]:
+        return [number.value for number in self._numbers.values()]
 
     @contextlib.contextmanager
     def on_device(self, *, is_frozen: bool) -> Iterator[None]:
@@ -73,7 +75,7 @@ class Optimizers:
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         if type(optimizer) not in _SERVED:
             raise NotCapturable(
-                f"its optimizer is a {type(optimizer).__name__}, and not Adam, AdamW or SGD"
+                f"its optimizer is {type(optimizer).__name__}, and not Adam, AdamW or SGD"
             )
         for group in optimizer.param_groups:
             rate = group["lr"]
@@ -95,7 +97,7 @@ class Optimizers:
                     continue
                 count = optimizer.state.get(parameter, {}).get("step")
                 if id(count) in self._count_on_device:
-                    self._advanced.append(count)
+                    self._advanced.append(self._numbers[id(count)])
                 if self._is_frozen:
                     self.gradients.append((parameter, parameter.grad.clone()))
 
@@ -107,3 +109,11 @@ class Optimizers:
         while self._replaced:
             table, key, value = self._replaced.pop()
             table[key] = value
+
+
+def _number_in(count: Tensor) -> Any:
+    """Its memory, which is many times quicker to use. A replay checks first that it has not moved."""
+    kinds: Any = {torch.float32: ctypes.c_float, torch.float64: ctypes.c_double}
+    if count.dtype not in kinds or not count.is_cpu or count.dim():
+        raise NotCapturable("its optimizer counts its steps in an unusual tensor")
+    return kinds[count.dtype].from_address(count.data_ptr())

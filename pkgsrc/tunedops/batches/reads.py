@@ -50,14 +50,14 @@ class Reads:
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         self.impurity = None
-        previous, draws = sys.getprofile(), _states_of_generators()
+        draws = _states_of_generators()
         # Hooks of the backward pass would run in a thread that is not followed.
         with torch.autograd.set_multithreading_enabled(False):
             sys.setprofile(self._note)
             try:
                 yield
             finally:
-                sys.setprofile(previous)
+                sys.setprofile(None)
         if draws != _states_of_generators():
             self.impurity = "it draws random numbers from Python or NumPy, and not from torch"
 

@@ -88,8 +88,10 @@ def _no_waits() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if "synchronizing" in str(error):
-            raise NotCapturable(f"it waits for the GPU ({users_line_in(error)})") from error
+        if "synchronizing" in str(error) or "between CPU and CUDA" in str(error):
+            raise NotCapturable(
+                f"it waits for the GPU, or copies to it ({users_line_in(error)})"
+            ) from error
         raise
     finally:
         torch.cuda.set_sync_debug_mode(usual)

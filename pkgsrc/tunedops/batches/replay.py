@@ -145,22 +145,17 @@ class Replay:
                     raise NotCapturable("it returns a tensor whose size depends on the data")
 
     def _outcome(self, counts: list[int], *, with_state: bool = True) -> Outcome:
-        names = {
-            id(one): f"`{path}`" for one, path in zip(self.watch.tensors, self.watch.tensor_paths)
-        }
         values = [("what it returns", output) for output in self._copied_outputs(counts)]
         pairs = [*self._optimizers.gradients, *zip(self._new_gradients, self._gradients)]
-        gradients = [(names[id(leaf)], own.clone()) for leaf, own in pairs if own is not None]
-        if with_state:
-            values += [(names[id(one)], one.detach().clone()) for one in self._other_state()]
+        gradients = [(self._name(leaf), own.clone()) for leaf, own in pairs if own is not None]
+        if with_state:  # such as batch norm's statistics; an optimizer's follows from the gradients
+            changed = set(map(id, self._saved.changed()))
+            state = [tensor for tensor in self.watch.own_tensors if id(tensor) in changed]
+            values += [(self._name(tensor), tensor.detach().clone()) for tensor in state]
         return Outcome(values, gradients)
 
-    def _other_state(self) -> list[Tensor]:
-        """Such as batch norm's statistics. An optimizer's state follows from the gradients."""
-        states = [state for one in self.watch.optimizers for state in one.state.values()]
-        of_optimizers = {id(value) for state in states for value in state.values()}
-        watched = set(map(id, self.watch.tensors)) - of_optimizers
-        return [tensor for tensor in self._saved.changed() if id(tensor) in watched]
+    def _name(self, tensor: Tensor) -> str:
+        return f"`{self.watch.path_of(tensor)}`"
 
     def _copied_outputs(self, counts: list[int]) -> list[Any]:
         """Without their padding, and safe from the next replay."""

@@ -7,6 +7,7 @@ itself up. The second shows that it leaves all of that alone, and then it is rec
 from __future__ import annotations
 
 import collections
+import sys
 import warnings
 import weakref
 from typing import Any, Callable, Hashable, NamedTuple
@@ -77,6 +78,8 @@ class CapturedStep:
         reason = self._refusals.get(arguments.signature)
         if torch.is_autocast_enabled():
             reason = "it is called under autocast. Move the `with` into the step"
+        elif sys.getprofile() is not None:
+            reason = "it cannot be observed while a profiler runs. Start that after the third call"
         sighting = self._sightings.get(arguments.signature)
         if sighting and (path := sighting.watch.change()):
             sighting, changing = None, f"`{path}`"

@@ -19,8 +19,8 @@ from tunedops.batches.watch import is_dense
 
 _ARITHMETIC = frozenset(
     "add radd iadd sub rsub isub mul rmul imul div rdiv idiv truediv rtruediv itruediv divide"
-    " true_divide floordiv floor_divide multiply pow rpow ipow fill clamp tensor as_tensor"
-    " lt le gt ge".split()
+    " true_divide floordiv floor_divide multiply pow rpow ipow fill clamp"
+    " full new_full full_like lt le gt ge".split()
 )
 _GATHERS = frozenset(["__getitem__", "index_select", "gather", "embedding"])
 # Their results depend on the shapes of their arguments, or are no matter of rows.
@@ -57,7 +57,9 @@ class Notes:
         self.has_half_precision |= bool(dtypes & {torch.float16, torch.bfloat16})
         if calling_author() is Author.TUNEDOPS:
             return
-        kinds = (int, float) if name_of(function).strip("_") in _ARITHMETIC else float
+        kinds: Any = (int, float) if name_of(function).strip("_") in _ARITHMETIC else float
+        if name_of(function) in ("tensor", "as_tensor") and not list(tensors_in(args)):
+            kinds = object
         for value in (*args, *kwargs.values()):
             if isinstance(value, kinds):
                 self.numbers.append((repr(value), users_line()))

@@ -82,7 +82,7 @@ class Watch:
         self.modules: list[torch.nn.Module] = []
         self.optimizers: list[torch.optim.Optimizer] = []
         self.tensors: list[Tensor] = []  # the dense ones
-        self.tensor_paths: list[str] = []
+        self._tensor_paths: dict[int, str] = {}
         self.obstacle: str | None = None
         self._reads = reads
         self._users_code = (len(reads.users_names), len(reads.globals))
@@ -115,6 +115,10 @@ class Watch:
         self._lengths = list(map(len, self._sized))
         self._copies = [copy.copy(container) for container in self._sized]
         self.leaves = [one for one in self.tensors if one.requires_grad and one.is_leaf]
+        states = [state for one in self.optimizers for state in one.state.values()]
+        of_optimizers = {id(value) for state in states for value in state.values()}
+        # Those that are no optimizer's state.
+        self.own_tensors = [one for one in self.tensors if id(one) not in of_optimizers]
         self._tensor_facts = self._facts_of_tensors()
 
     def change(self) -> str | None:
@@ -134,13 +138,13 @@ class Watch:
                 if value is not known and not is_equal:
                     return path
             self._values = values
-        for facts, known in zip(self._facts_of_tensors(), self._tensor_facts):
+        for (tensors, facts), (_, known) in zip(self._facts_of_tensors(), self._tensor_facts):
             if facts != known:
-                is_named = len(facts) == len(self.tensors)
-                return (
-                    _first_difference(self.tensor_paths, facts, known) if is_named else "a tensor"
-                )
+                return _first_difference(list(map(self.path_of, tensors)), facts, known)
         return None
+
+    def path_of(self, tensor: Tensor) -> str:
+        return self._tensor_paths[id(tensor)]
 
     def covers_no_more_than(self, other: Watch) -> bool:
         """Of the user's code, the modules and the parameters."""
@@ -158,17 +162,14 @@ class Watch:
             if is_missing or container[key] is not value:
                 container[key] = value
 
-    def _facts_of_tensors(self) -> tuple[list[Any], ...]:
+    def _facts_of_tensors(self) -> list[tuple[list[Tensor], list[Any]]]:
         """A replay reads a dense tensor's memory anew, so its contents may change."""
-        hooks = [
-            (tuple(first or ()), tuple(last or ())) for first, last in map(_hooks, self.leaves)
+        return [
+            (self.tensors, list(map(Tensor.data_ptr, self.tensors))),
+            (self.own_tensors, list(map(_describe, self.own_tensors))),
+            (self.leaves, list(map(_hooks, self.leaves))),
+            (self._other_tensors, [tensor._version for tensor in self._other_tensors]),
         ]
-        return (
-            list(map(Tensor.data_ptr, self.tensors)),
-            list(map(_describe, self.tensors)),
-            hooks,
-            [tensor._version for tensor in self._other_tensors],
-        )
 
     def _place(self, container: Any, key: Any, path: str, *, follow: bool = True) -> None:
         if len(self._keys) > _MOST_PLACES:
@@ -218,9 +219,9 @@ class Watch:
     def _visit_tensor(self, path: str, tensor: Tensor) -> None:
         if torch.nn.parameter.is_lazy(tensor):
             return
+        self._tensor_paths[id(tensor)] = path
         if is_dense(tensor):
             self.tensors.append(tensor)
-            self.tensor_paths.append(path)
             self._queue += [(f"a hook of {path}", hooks) for hooks in _hooks(tensor)]
         elif tensor.requires_grad:
             raise NotCapturable(f"`{path}` is trained, and is no plain dense tensor")
