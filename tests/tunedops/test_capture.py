@@ -4,8 +4,10 @@ On the CPU a tape of torch's operators stands in for the CUDA graph. Like one, i
 fixed memory and runs no Python, so a value that goes stale shows there too.
 """
 
+import collections
 import contextlib
 import copy
+import dataclasses
 import io
 import itertools
 import logging
@@ -49,7 +51,7 @@ class Tape(TorchDispatchMode):
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             for operator, args, kwargs, memory in self.calls:
                 results = tree_leaves(operator(*args, **kwargs))
-                for old, new in zip(tree_leaves(memory), results):
+                for old, new in zip(tree_leaves(memory), results, strict=True):
                     if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
                         old.data.copy_(new)
 
@@ -489,6 +491,15 @@ SETTINGS = types.SimpleNamespace(weight=1.0)
 OFFSET = 0.0
 
 
+class Options(collections.UserDict):
+    factor = 1.0
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    factor: float = 1.0
+
+
 def reloaded(training):
     file = io.BytesIO()
     torch.save((training.model.state_dict(), training.optimizer.state_dict()), file)
@@ -512,6 +523,9 @@ CHANGES = {
     "count": lambda training: training.optimizer.state[training.model.head.bias]["step"].zero_(),
     "global": lambda _: globals().update(OFFSET=1.0),
     "settings": lambda _: setattr(SETTINGS, "weight", 3.0),
+    "mapping": lambda training: training.options.update(factor=2.0),
+    "class": lambda _: setattr(Options, "factor", 2.0),
+    "slot": lambda training: setattr(training.slotted, "factor", 2.0),
     "closure": lambda training: training.replace_shift(),
     "checkpoint": reloaded,
     "parameter": with_a_new_head,
@@ -526,22 +540,25 @@ CHANGES = {
 def test_a_change_after_the_recording_takes_effect(name, device):
     def make():
         shift = torch.zeros(3, device=device).double()
+        options, slotted = Options(factor=1.0), Slotted()
 
         def loss(model, batch):
-            return SETTINGS.weight * F.mse_loss(model(batch) + shift + OFFSET, batch.y)
+            factor = SETTINGS.weight * options["factor"] * options.factor * slotted.factor
+            return factor * F.mse_loss(model(batch) + shift + OFFSET, batch.y)
 
         def replace_shift():
             nonlocal shift
             shift = shift + 1
 
         training = Training(device, loss=loss)
+        training.options, training.slotted = options, slotted
         training.replace_shift, training.shift_like = replace_shift, shift.clone
         return training
 
     def between(training, number):
         if number == 0:
             globals().update(OFFSET=0.0)
-            SETTINGS.weight = 1.0
+            SETTINGS.weight = Options.factor = 1.0
         if number == 3:
             CHANGES[name](training)
 

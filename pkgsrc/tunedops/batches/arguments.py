@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import sys
-from typing import Any, Hashable, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from torch import Tensor
 
+from tunedops.batches.places import VALUES
 from tunedops.batches.refusal import NotCapturable, users_line
-from tunedops.batches.watch import VALUES
 
 _KEPT_BY_A_STORE = {"_mapping", "_parent", "_key", "_num_graphs", "_cached_attr"}
 
@@ -26,7 +26,7 @@ class Arguments:
         self.tensors: list[Tensor] = []
         self.batched: dict[int, BatchedTensor] = {}  # by their positions in `tensors`
         self.objects: list[Any] = []  # such as a model: they are watched, and not copied
-        self._parts: list[Hashable] = []
+        self._parts: list[Any] = []
         self._describe(args)
         if kwargs:
             self._describe(kwargs)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import sys
 from typing import Any, Iterable
 
-import torch
 from torch import Tensor
 
 from tunedops.batches.refusal import Author, NotCapturable, author_of_frame, users_line

@@ -1,8 +1,8 @@
 """Gradients of weights on streams of their own.
 
 On small graphs a kernel fills little of a GPU, and a step lasts as long as its chain of kernels.
-Nothing in the backward pass waits for the gradient of a weight, so it can leave that chain. Autograd
-runs a node on the stream where it was made, and joins all streams when it ends.
+Nothing in the backward pass waits for the gradient of a weight, so it can leave that chain.
+Autograd runs a node on the stream where it was made, and joins all streams when it ends.
 """
 
 from __future__ import annotations

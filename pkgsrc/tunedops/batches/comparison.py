@@ -23,8 +23,8 @@ class Outcome(NamedTuple):
 
 def check_same(expected: Outcome, found: Outcome, *, is_coarse: bool, cause: str) -> None:
     """`is_coarse` if products are rounded to fewer bits than their tensors have."""
-    for ours, theirs in zip(expected, found):
-        if [name for name, _ in ours] != [name for name, _ in theirs]:
+    for own, others in zip(expected, found):
+        if [name for name, _ in own] != [name for name, _ in others]:
             raise NotCapturable(f"{cause} changes which results it has")
     for (name, ours), (_, theirs) in zip(expected.values, found.values):
         if not isinstance(ours, Tensor) or not isinstance(theirs, Tensor):

@@ -127,8 +127,8 @@ class JoinedGraphs:
                 own[column.store][column.key] = value
                 _note_parts(batch, own[column.store]._key, column.key, offsets, increments)
         for store, prefix, extent in self._vectors():
-            for own, vector, offsets in zip(stores, *rows[extent].vectors_and_offsets()):
-                own[store][f"{prefix}batch"], own[store][f"{prefix}ptr"] = vector, offsets
+            for own, vector, ptr in zip(stores, *rows[extent].vectors_and_offsets()):
+                own[store][f"{prefix}batch"], own[store][f"{prefix}ptr"] = vector, ptr
         for nodes in self._nodes:
             if nodes.is_stated:
                 for own, sizes in zip(stores, chosen.by_batch(rows[nodes.extent].sizes)):
@@ -208,7 +208,8 @@ def _gathered(column: _Column, chosen: _Chosen, rows: _Rows) -> tuple[list[Any],
 def _taken(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
     if dim == 0:
         return tensor.index_select(0, index)
-    return tensor[(*[slice(None)] * dim, index)]  # there `index_select` is slow on a CPU
+    before = (slice(None),) * dim
+    return tensor[(*before, index)]  # there `index_select` is slow on a CPU
 
 
 def _separate(joined: Tensor, sizes: list[int], dim: int) -> list[Tensor]:
@@ -264,9 +265,9 @@ def _checked_increments(key: str, steps: list[Any], joined: Tensor, dim: int) ->
     if is_number and joined.dtype in (torch.int32, torch.int64):
         return stacked.cpu().numpy()
     shape = (1,) * (joined.dim() + 1 - stacked.dim()) + stacked.shape[1:]
-    if stacked.dtype == joined.dtype == torch.int64 and len(shape) == joined.dim():
-        if shape[dim] == 1:
-            return stacked.cpu().numpy()
+    broadcasts = len(shape) == joined.dim() and shape[dim] == 1
+    if broadcasts and stacked.dtype == joined.dtype == torch.int64:
+        return stacked.cpu().numpy()
     raise NotJoinable(f"`{key}` is incremented, and is no ordinary index")
 
 

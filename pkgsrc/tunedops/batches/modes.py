@@ -15,13 +15,30 @@ from tunedops.batches.rewrites import OnHost, Rewrites
 
 Function = Callable[..., Any]
 _READS = frozenset(
-    "item tolist numpy equal allclose is_nonzero __bool__ __int__ __float__ __complex__ __index__"
-    " __array__ __contains__ __format__ __repr__ __reduce_ex__ __deepcopy__".split()
+    [
+        "item",
+        "tolist",
+        "numpy",
+        "equal",
+        "allclose",
+        "is_nonzero",
+        "__bool__",
+        "__int__",
+        "__float__",
+        "__complex__",
+        "__index__",
+        "__array__",
+        "__contains__",
+        "__format__",
+        "__repr__",
+        "__reduce_ex__",
+        "__deepcopy__",
+    ]
 )
 _DATA_DEPENDENT = frozenset(
-    "nonzero argwhere masked_select unique unique_consecutive bincount".split()
+    ["nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"]
 )
-_CONSTANT_FACTORIES = frozenset("tensor as_tensor zeros ones full arange eye".split())
+_CONSTANT_FACTORIES = frozenset(["tensor", "as_tensor", "zeros", "ones", "full", "arange", "eye"])
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

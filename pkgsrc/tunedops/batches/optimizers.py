@@ -112,7 +112,7 @@ class Optimizers:
 
 
 def _number_in(count: Tensor) -> Any:
-    """Its memory, which is many times quicker to use. A replay checks first that it has not moved."""
+    """Its memory, which is far quicker to use. A replay checks first that it has not moved."""
     kinds: Any = {torch.float32: ctypes.c_float, torch.float64: ctypes.c_double}
     if count.dtype not in kinds or not count.is_cpu or count.dim():
         raise NotCapturable("its optimizer counts its steps in an unusual tensor")

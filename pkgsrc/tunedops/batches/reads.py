@@ -21,8 +21,29 @@ from tunedops.batches.refusal import (
 
 # Of the standard library, these neither look at the world nor change it.
 _PURE_MODULES = frozenset(
-    "abc builtins collections contextlib copy copyreg dataclasses enum functools importlib inspect"
-    " itertools math numbers operator re types typing warnings weakref weakrefset".split()
+    [
+        "abc",
+        "builtins",
+        "collections",
+        "contextlib",
+        "copy",
+        "copyreg",
+        "dataclasses",
+        "enum",
+        "functools",
+        "importlib",
+        "inspect",
+        "itertools",
+        "math",
+        "numbers",
+        "operator",
+        "re",
+        "types",
+        "typing",
+        "warnings",
+        "weakref",
+        "weakrefset",
+    ]
 )
 _IMPURE_BUILTINS = frozenset(["print", "input", "open", "breakpoint", "eval", "exec", "globals"])
 _IMPURE_IN_TORCH = (
@@ -87,12 +108,11 @@ class Reads:
                 self.globals.append((sys.modules, instruction.argval))
 
     def _note_call(self, caller: FrameType, module: str, name: str) -> None:
-        if author_of_frame(caller) is Author.USER and not self.impurity:
-            if _is_impure(module, name):
-                called = name if module == "builtins" else f"{module}.{name}"
-                self.impurity = (
-                    f"it calls `{called}` ({users_line(caller)}), and a replay would not"
-                )
+        if self.impurity or author_of_frame(caller) is not Author.USER:
+            return
+        if _is_impure(module, name):
+            called = name if module == "builtins" else f"{module}.{name}"
+            self.impurity = f"it calls `{called}` ({users_line(caller)}), and a replay would not"
 
 
 def _is_impure(module: str, name: str) -> bool:

@@ -107,7 +107,7 @@ def _abandon(graph: torch.cuda.CUDAGraph, pool: Any, device: torch.device) -> No
 def _recover(pool: Any, device: torch.device) -> None:
     """A spoiled recording leaves torch's allocator and generator believing that it goes on."""
     with contextlib.suppress(RuntimeError):
-        torch._C._cuda_endAllocateToPool(device.index, pool)  # type: ignore[attr-defined]
+        torch._C._cuda_endAllocateToPool(device.index, pool)
     empty = torch.cuda.CUDAGraph()
     empty.capture_begin(capture_error_mode="thread_local")
     empty.capture_end()

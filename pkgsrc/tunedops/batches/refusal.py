@@ -66,6 +66,9 @@ def calling_author() -> Author:
     """Of the code that made the present call to torch."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
+        # A module is the user's choice, even where a layer of ours calls it.
+        if frame.f_globals.get("__name__", "").startswith("torch.nn.modules."):
+            return Author.TORCH
         if not is_own_frame(frame) and author_of_frame(frame) not in (Author.TORCH, Author.PYTHON):
             return author_of_frame(frame)
         frame = frame.f_back

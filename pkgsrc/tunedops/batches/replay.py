@@ -18,10 +18,11 @@ from tunedops.batches.inputs import Inputs
 from tunedops.batches.modes import CallMode, Padding
 from tunedops.batches.observation import Entry, Observation
 from tunedops.batches.optimizers import Optimizers
+from tunedops.batches.places import VALUES
 from tunedops.batches.recording import Recorder
 from tunedops.batches.refusal import NotCapturable
 from tunedops.batches.trials import PaddedTrial, PlainTrial
-from tunedops.batches.watch import VALUES, Watch, is_dense
+from tunedops.batches.watch import Watch, is_dense
 
 
 class Replay:
@@ -122,9 +123,9 @@ class Replay:
             for leaf, gradient in self._needed_gradients:
                 leaf.grad = gradient
             self._optimizers.load()
-            with self._recorder.random_state_kept(self._device):
-                with torch.set_grad_enabled(torch.is_grad_enabled()):
-                    yield
+            random_state = self._recorder.random_state_kept(self._device)
+            with random_state, torch.set_grad_enabled(torch.is_grad_enabled()):
+                yield
         finally:
             self._saved.restore()
 
@@ -212,7 +213,7 @@ class _Saved:
         return [tensor for tensor, saved in pairs if not _is_identical(tensor, saved)]
 
     def restore(self) -> None:
-        self._watch.restore()
+        self._watch.places.restore()
         for tensor, saved in zip(self._tensors, self._copies):
             if not _is_identical(tensor, saved):
                 tensor.data.copy_(saved)

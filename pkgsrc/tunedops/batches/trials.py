@@ -18,15 +18,63 @@ from tunedops.batches.refusal import Author, NotCapturable, calling_author, user
 from tunedops.batches.watch import is_dense
 
 _ARITHMETIC = frozenset(
-    "add radd iadd sub rsub isub mul rmul imul div rdiv idiv truediv rtruediv itruediv divide"
-    " true_divide floordiv floor_divide multiply pow rpow ipow fill clamp"
-    " full new_full full_like lt le gt ge".split()
+    [
+        "add",
+        "radd",
+        "iadd",
+        "sub",
+        "rsub",
+        "isub",
+        "mul",
+        "rmul",
+        "imul",
+        "div",
+        "rdiv",
+        "idiv",
+        "truediv",
+        "rtruediv",
+        "itruediv",
+        "divide",
+        "true_divide",
+        "floordiv",
+        "floor_divide",
+        "multiply",
+        "pow",
+        "rpow",
+        "ipow",
+        "fill",
+        "clamp",
+        "full",
+        "new_full",
+        "full_like",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+    ]
 )
 _GATHERS = frozenset(["__getitem__", "index_select", "gather", "embedding"])
 # Their results depend on the shapes of their arguments, or are no matter of rows.
 _UNCHECKED = frozenset(
-    "backward grad data _base grad_fn requires_grad requires_grad_ retain_grad register_hook empty_like"
-    " new_empty new_zeros new_ones new_full new_tensor new record_stream".split()
+    [
+        "backward",
+        "grad",
+        "data",
+        "_base",
+        "grad_fn",
+        "requires_grad",
+        "requires_grad_",
+        "retain_grad",
+        "register_hook",
+        "empty_like",
+        "new_empty",
+        "new_zeros",
+        "new_ones",
+        "new_full",
+        "new_tensor",
+        "new",
+        "record_stream",
+    ]
 )
 
 
