@@ -12,9 +12,12 @@ import io
 import itertools
 import logging
 import random
+import re
+import sys
 import time
 import types
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,8 +26,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.utils import to_dense_batch
 
 import tunedops
 from tunedops.batches import capture as public
@@ -323,6 +328,8 @@ def swallowing(x, batch):
         (lambda x, batch: x.sum() / batch.num_nodes, "computes with the number of nodes"),
         (lambda x, _: x.sum() * len(x) ** -0.5, "computes with the number of nodes"),
         (lambda x, _: x.sum() / torch.tensor([len(x)], device=x.device)[0], "number of nodes"),
+        (lambda x, _: checkpoint(torch.sin, x, use_reentrant=True).sum(), "checkpointing"),
+        (lambda x, batch: to_dense_batch(x, batch.batch)[0].sum(), "a library that it calls"),
         (by_the_size, "decides by the size"),
         (lambda x, _: x.sum() * x.sum().item(), "reads a tensor's value by `item`"),
         (swallowing, "reads a tensor's value by `item`"),
@@ -339,6 +346,16 @@ def swallowing(x, batch):
 )
 def test_what_a_replay_would_get_wrong_runs_plainly(term, reason, device):
     assert_plain(lambda: Training(device, loss=plus(term)), batches(device, 3), reason)
+
+
+def test_a_kernel_takes_no_edges_from_padding_to_data(device):
+    layer = tunedops.accelerate(pyg.SimpleConv())
+
+    def pooled(x, batch):
+        edges = torch.stack([torch.arange(len(x), device=x.device), batch.batch])
+        return layer((x, None), edges, size=(len(x), batch.num_graphs)).sum()
+
+    assert_plain(lambda: Training(device, loss=plus(pooled)), batches(device, 3), "from padding")
 
 
 def test_the_comparison_catches_a_leak_in_the_backward_pass(device):
@@ -737,11 +754,33 @@ def test_on_a_cpu_the_step_just_runs():
     assert "GPU" in statuses[-1]
 
 
+def test_the_example_of_the_guide_is_replayed(device):
+    guide = (Path(__file__).parents[2] / "docs/small-graphs.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", guide, re.S)
+    exec(example.replace('"cuda" if', f'"{device}" if'), scope := {})
+    assert tunedops.captured(scope["step"]) == "replayed"
+
+
 def test_only_functions_are_taken():
     with pytest.raises(TypeError, match="step must be a function, not a int"):
         tunedops.capture(1)
     with pytest.raises(TypeError, match=r"that tunedops\.capture returned"):
         tunedops.captured(copy.copy)
+
+
+def test_under_autocast_or_a_profiler_a_call_runs_plainly(device):
+    step, calls = tunedops.capture(Training(device).step), batches(device, 3)
+    sys.setprofile(lambda *_: None)
+    try:
+        with pytest.warns(tunedops.NotCapturedWarning, match="profiler"):
+            step(calls[0])
+    finally:
+        sys.setprofile(None)
+    for batch in calls:
+        step(batch)
+    assert tunedops.captured(step) == "replayed"
+    with torch.autocast(device), pytest.warns(tunedops.NotCapturedWarning, match="under autocast"):
+        step(calls[0])
 
 
 @pytest.mark.gpu

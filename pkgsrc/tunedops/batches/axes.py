@@ -75,6 +75,13 @@ class Axes:
     def padded_dims(self, tensor: Tensor) -> list[int]:
         return [dim for dim, length in enumerate(tensor.shape) if length in self._by_length]
 
+    def are_all_padding(self, positions: Tensor) -> bool:
+        """Along one of the axes."""
+        for length, axis in self._by_length.items():
+            if (positions < length).all() and not axis.is_real[positions].any():
+                return True
+        return False
+
     def real_entries(self, tensor: Tensor) -> Tensor | None:
         """A mask that broadcasts to the tensor, or None if it has no padding."""
         real = None

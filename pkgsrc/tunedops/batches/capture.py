@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from typing import Any, Callable, TypeVar, cast
 
@@ -10,7 +11,9 @@ import torch
 
 Step = TypeVar("Step", bound=Callable[..., Any])
 REPLAYED = "replayed"
-_CAN_CAPTURE = hasattr(getattr(torch, "compiler", None), "set_stance")  # from torch 2.6
+_CAN_CAPTURE = sys.version_info >= (3, 10) and hasattr(
+    getattr(torch, "compiler", None), "set_stance"
+)
 
 
 class NotCapturedWarning(UserWarning):
@@ -56,7 +59,7 @@ def _runner(step: Callable[..., Any]) -> Callable[..., Any]:
     if not torch.cuda.is_available():
         return _PlainStep(step, "there is no GPU")
     if not _CAN_CAPTURE:
-        reason = "capturing needs torch 2.6 or later"
+        reason = "capturing needs Python 3.10 and torch 2.6, or later ones"
         message = f"tunedops runs this step plainly, because {reason}"
         warnings.warn(message, NotCapturedWarning, stacklevel=3)
         return _PlainStep(step, reason)

@@ -208,8 +208,8 @@ def _gathered(column: _Column, chosen: _Chosen, rows: _Rows) -> tuple[list[Any],
 def _taken(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
     if dim == 0:
         return tensor.index_select(0, index)
-    before = (slice(None),) * dim
-    return tensor[(*before, index)]  # there `index_select` is slow on a CPU
+    where: Any = (slice(None),) * dim + (index,)
+    return tensor[where]  # there `index_select` is slow on a CPU
 
 
 def _separate(joined: Tensor, sizes: list[int], dim: int) -> list[Tensor]:

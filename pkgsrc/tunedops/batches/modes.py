@@ -156,11 +156,13 @@ class Padding(CallMode):
         return function(*args, **kwargs)
 
     def _check_host_is_not_needed(self, name: str, tensors: list[Tensor]) -> None:
-        if name in _READS:
+        if name in _READS and calling_author() is Author.USER:
             raise NotCapturable(
                 f"it reads a tensor's value by `{name.strip('_')}` ({users_line()}). Return the"
                 " tensor from the step, and read it there"
             )
+        if name in _READS:
+            raise NotCapturable(f"a library that it calls reads a tensor's value ({users_line()})")
         if name in _DATA_DEPENDENT:
             raise NotCapturable(f"the size of `{name}` depends on the data ({users_line()})")
         if name not in ("device", "dtype", "shape", "size", "dim"):

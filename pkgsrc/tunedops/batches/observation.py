@@ -32,12 +32,16 @@ def torch_settings() -> tuple[Any, ...]:
     return (
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
-        torch.is_autocast_enabled(),
+        is_under_autocast(),
         torch.is_anomaly_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         torch.get_default_dtype(),
         uses_tf32(),
     )
+
+
+def is_under_autocast() -> bool:
+    return torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
 
 
 def uses_tf32() -> bool:

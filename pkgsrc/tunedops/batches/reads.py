@@ -108,6 +108,8 @@ class Reads:
                 self.globals.append((sys.modules, instruction.argval))
 
     def _note_call(self, caller: FrameType, module: str, name: str) -> None:
+        if module == "torch.utils.checkpoint":
+            self.impurity = "it uses activation checkpointing, whose second pass cannot be followed"
         if self.impurity or author_of_frame(caller) is not Author.USER:
             return
         if _is_impure(module, name):

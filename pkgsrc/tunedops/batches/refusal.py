@@ -45,7 +45,7 @@ def author_of_module(name: str | None) -> Author:
         file = getattr(sys.modules.get(name), "__file__", None) or ""
         if os.path.basename(file).startswith(f"{name}_"):
             return Author.PYG
-    if package in getattr(sys, "stdlib_module_names", ()):
+    if package in sys.stdlib_module_names:
         # A user's module may have the same name.
         file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY
         if file.startswith(_STANDARD_LIBRARY):

@@ -76,7 +76,7 @@ class CapturedStep:
 
     def _not_replayed(self, arguments: Arguments, changing: str) -> Any:
         reason = self._refusals.get(arguments.signature)
-        if torch.is_autocast_enabled():
+        if observation.is_under_autocast():
             reason = "it is called under autocast. Move the `with` into the step"
         elif sys.getprofile() is not None:
             reason = "it cannot be observed while a profiler runs. Start that after the third call"

@@ -91,6 +91,11 @@ def _without_chance(function: Function, args: tuple[Any, ...], kwargs: dict[str,
     return result
 
 
+def _is_edge_index(tensor: Tensor) -> bool:
+    is_index = tensor.dtype in (torch.int32, torch.int64)
+    return is_index and is_dense(tensor) and tensor.dim() == 2 and len(tensor) == 2
+
+
 class Notes:
     """What the calls of a run were like."""
 
@@ -133,6 +138,7 @@ class PlainTrial(CallMode):
 class PaddedTrial(Padding):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        self._checked_edges: dict[int, Tensor] = {}  # by id; and what our layers made of them
         self.notes = Notes()
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -149,7 +155,13 @@ class PaddedTrial(Padding):
             if not all(axis.is_harmless for axis in axes):
                 raise NotCapturable(f"a kernel takes edges that a mask selected ({users_line()})")
         if calling_author() is Author.TUNEDOPS:
-            return _without_chance(function, args, kwargs)
+            for tensor in padded:
+                self._check_edges(tensor)
+            result = _without_chance(function, args, kwargs)
+            for tensor in tensors_in(result):
+                if _is_edge_index(tensor):
+                    self._checked_edges[id(tensor)] = tensor
+            return result
         if not all(map(is_dense, padded)):
             raise NotCapturable(f"it makes a sparse tensor of a padded one ({users_line()})")
         copies = self._poisoned(args), self._poisoned(kwargs)
@@ -165,6 +177,17 @@ class PaddedTrial(Padding):
                 f"`{name.strip('_')}` would mix padding with the data ({users_line()})"
             )
         return result
+
+    def _check_edges(self, tensor: Tensor) -> None:
+        """What a kernel does cannot be seen. It is right if padded edges join padded nodes."""
+        if not _is_edge_index(tensor) or id(tensor) in self._checked_edges:
+            return
+        for ends in tensor[:, ~self.axes[tensor.shape[1]].is_real].long():
+            if not self.axes.are_all_padding(ends):
+                raise NotCapturable(
+                    f"an accelerated layer would pass messages from padding ({users_line()})"
+                )
+        self._checked_edges[id(tensor)] = tensor
 
     def _with_padded_lengths(self, shape: Any) -> Any:
         if isinstance(shape, torch.Size):
