@@ -274,7 +274,15 @@ def with_forces(model, batch):
     return forces.square().mean()
 
 
+def with_positions(model, batch):
+    """Those of padded nodes lie beyond the table."""
+    positions = torch.arange(batch.num_nodes, device=batch.x.device) - batch.ptr[batch.batch]
+    x = model.nodes(batch) * F.embedding(positions // 4, model.bonds.weight)[:, :3]
+    return F.binary_cross_entropy(x.sigmoid(), batch.node_y.sigmoid(), reduction="none").mean()
+
+
 LOSSES = {
+    "positions": with_positions,
     "second derivatives": with_forces,
     "constant": lambda model, batch: (
         model(batch) * torch.tensor([1, 2, 3], device=batch.x.device)
@@ -330,6 +338,12 @@ def swallowing(x, batch):
         (lambda x, _: x.sum() / torch.tensor([len(x)], device=x.device)[0], "number of nodes"),
         (lambda x, _: checkpoint(torch.sin, x, use_reentrant=True).sum(), "checkpointing"),
         (lambda x, batch: to_dense_batch(x, batch.batch)[0].sum(), "a library that it calls"),
+        (
+            lambda x, batch: batch.y.repeat_interleave(
+                batch.ptr.diff(), 0, output_size=len(x)
+            ).sum(),
+            "fill padding",
+        ),
         (by_the_size, "decides by the size"),
         (lambda x, _: x.sum() * x.sum().item(), "reads a tensor's value by `item`"),
         (swallowing, "reads a tensor's value by `item`"),

@@ -142,6 +142,7 @@ class Padding(CallMode):
         elif name != "linear":
             # Its layers know that they are recorded, and take padding for a further graph.
             return self.as_written(function, args, kwargs)
+        args = self._rewrites.within_range(name, args)
         result = self._rewrites.result(function, args, kwargs)
         if isinstance(result, OnHost):
             self._on_host[id(result.tensor)] = result.tensor

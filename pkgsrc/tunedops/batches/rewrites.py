@@ -29,6 +29,24 @@ _ELEMENTWISE_LOSSES = (
     F.soft_margin_loss,
     F.poisson_nll_loss,
 )
+_INDEXING = frozenset(
+    [
+        "embedding",
+        "one_hot",
+        "__getitem__",
+        "__setitem__",
+        "index_put",
+        "index_put_",
+        "index_select",
+        "gather",
+        "scatter",
+        "scatter_",
+        "scatter_add",
+        "scatter_add_",
+        "index_add",
+        "index_add_",
+    ]
+)
 
 
 class Rewrites:
@@ -39,6 +57,8 @@ class Rewrites:
         self._branches = branches
         self._axes, self._graph_vectors = padded.axes, padded.graph_vectors
         self._selections: dict[object, tuple[Tensor, Axis]] = {}
+        batched = [padded.arguments.tensors[position] for position in padded.arguments.batched]
+        self._memory_of_the_batch = {tensor.untyped_storage().data_ptr() for tensor in batched}
         self._joins: dict[int, list[int]] = {}
         self._by_function: dict[Any, Function] = {
             F.batch_norm: self._batch_norm,
@@ -46,6 +66,8 @@ class Rewrites:
             F.linear: self._linear,
             Tensor.__getitem__: self._item,
             torch.cat: self._cat,
+            torch.repeat_interleave: self._repeat,
+            Tensor.repeat_interleave: self._repeat,
         }
         for functions, rewrite in (
             (_ELEMENTWISE_LOSSES, self._elementwise_loss),
@@ -57,6 +79,28 @@ class Rewrites:
             ((Tensor.scatter_reduce_, Tensor.scatter_reduce), self._scatter_reduce),
         ):
             self._by_function.update(dict.fromkeys(functions, rewrite))
+
+    def within_range(self, name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """An index that was computed for padding, such as from its degree, may point anywhere.
+
+        On a GPU that would end the process. So it gets 0, unless it may point at other padding.
+        """
+        if name not in _INDEXING:
+            return args
+        table = args[1] if name == "embedding" else args[0]
+        if name != "one_hot" and self._axes.padded_dims(table):
+            return args
+        return tuple(map(self._index_within_range, args))
+
+    def _index_within_range(self, index: Any) -> Any:
+        if type(index) in (tuple, list):
+            return type(index)(map(self._index_within_range, index))
+        if type(index) is not Tensor or index.dtype not in (torch.int32, torch.int64):
+            return index
+        is_real = self._axes.real_entries(index)
+        if is_real is None or index.untyped_storage().data_ptr() in self._memory_of_the_batch:
+            return index
+        return torch.where(is_real, index, 0)
 
     def result(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rewrite = self._by_function.get(function)
@@ -93,6 +137,8 @@ class Rewrites:
 
     def _elementwise_loss(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         given = _named(function, args, kwargs)
+        if given["reduction"] == "none" and function is F.binary_cross_entropy:
+            return function(**given)  # a trial's NaN would stop a GPU there
         if not self._axes.padded_dims(given["input"]) or not _reduces_as_usual(given):
             return NotImplemented
         if function in (F.mse_loss, F.l1_loss, F.huber_loss) and given.get("weight") is not None:
@@ -214,6 +260,11 @@ class Rewrites:
             )
             self._selections[key] = mask, self._axes.add(axis)  # the mask keeps its address
         return self._selections[key][1]
+
+    def _repeat(self, _: Function, *args: Any, output_size: int = -1, **kwargs: Any) -> Any:
+        if output_size in self._axes:  # the repeats add up to less, which would stop a GPU
+            raise NotCapturable(f"`repeat_interleave` would have to fill padding ({users_line()})")
+        return NotImplemented
 
     def _cat(self, function: Function, tensors: Any, dim: int = 0) -> Any:
         """Such as of edges and self-loops. The result has padding in its middle."""

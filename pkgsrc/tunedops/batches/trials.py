@@ -54,7 +54,8 @@ _ARITHMETIC = frozenset(
     ]
 )
 _GATHERS = frozenset(["__getitem__", "index_select", "gather", "embedding"])
-# Their results depend on the shapes of their arguments, or are no matter of rows.
+# These use only the shapes of their arguments, or are no matter of rows, or go row by row and
+# would stop a GPU if they were given NaN.
 _UNCHECKED = frozenset(
     [
         "backward",
@@ -74,6 +75,9 @@ _UNCHECKED = frozenset(
         "new_tensor",
         "new",
         "record_stream",
+        "bernoulli",
+        "bernoulli_",
+        "poisson",
     ]
 )
 
@@ -164,6 +168,8 @@ class PaddedTrial(Padding):
             return result
         if not all(map(is_dense, padded)):
             raise NotCapturable(f"it makes a sparse tensor of a padded one ({users_line()})")
+        if name == "multinomial":  # NaN would stop a GPU there
+            raise NotCapturable(f"it samples by weights that are padded ({users_line()})")
         copies = self._poisoned(args), self._poisoned(kwargs)
         result = _without_chance(function, args, kwargs)
         outputs = list(tensors_in(args[0] if name == "__setitem__" else result))

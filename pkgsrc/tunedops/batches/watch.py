@@ -98,7 +98,7 @@ class Watch:
                 self._visit(*(self._queue or self._last).popleft())
         except NotCapturable as obstacle:
             self.obstacle = str(obstacle)
-        self.leaves = [one for one in self.tensors if one.requires_grad and one.is_leaf]
+        self.leaves = [one for one in self.tensors if one.requires_grad]
         states = [state for one in self.optimizers for state in one.state.values()]
         of_optimizers = {id(value) for state in states for value in state.values()}
         # Those that are no optimizer's state.
@@ -171,6 +171,8 @@ class Watch:
         if torch.nn.parameter.is_lazy(tensor):
             return
         self._tensor_paths[id(tensor)] = path
+        if not tensor.is_leaf:
+            raise NotCapturable(f"`{path}` belongs to a forward pass outside the step")
         if is_dense(tensor):
             self.tensors.append(tensor)
             self._queue += [(f"a hook of {path}", hooks) for hooks in _hooks(tensor)]
