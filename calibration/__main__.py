@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from calibration import histories, kills, listed_steps, operators, publishing, rings
+from calibration import histories, kills, listed_steps, operators, publishing, reading, rings
 from kernelwatch.cli import project
 from kernelwatch.cli.errors import exit_status
 
@@ -43,6 +43,10 @@ def _parser() -> argparse.ArgumentParser:
     publish = add("publish", help="the time of `asv publish`, beside stock asv's")
     publish.add_argument("--commits", type=int, nargs="+", default=[500, 5000])
     publish.add_argument("--runs", type=int, default=1, help="the quickest counts")
+
+    read = add("reading", help="the time of the commands that read results, and at ten times as many")
+    read.add_argument("--keep", type=Path, metavar="DIR", help="make the copies here, or reuse them")
+    read.add_argument("--runs", type=int, default=3, help="the quickest counts")
     return parser
 
 
@@ -73,6 +77,8 @@ def main() -> None:
                 print(*faults, f"{options.count} kills, {len(faults)} faults", sep="\n")
             case "publish":
                 publishing.run(options.commits, options.runs)
+            case "reading":
+                reading.run(project.root(), options.keep or scratch, options.runs)
 
 
 if __name__ == "__main__":
