@@ -44,8 +44,12 @@ def _parser() -> argparse.ArgumentParser:
     publish.add_argument("--commits", type=int, nargs="+", default=[500, 5000])
     publish.add_argument("--runs", type=int, default=1, help="the quickest counts")
 
-    read = add("reading", help="the time of the commands that read results, and at ten times as many")
-    read.add_argument("--keep", type=Path, metavar="DIR", help="make the copies here, or reuse them")
+    read = add(
+        "reading", help="the time of the commands that read results, and at ten times as many"
+    )
+    read.add_argument(
+        "--keep", type=Path, metavar="DIR", help="make the copies here, or reuse them"
+    )
     read.add_argument("--runs", type=int, default=3, help="the quickest counts")
     return parser
 

@@ -27,18 +27,13 @@ def stored_in(root):
 
 def _printed(root, command, status=0):
     """By a command that runs in this process, on the results as they were first read."""
-    runs, stored, known = stored_in(root)
+    _, stored, _ = stored_in(root)
 
-    def points_of(chosen, _):
-        machines = {run.machine for run in chosen}
-        return [point for point in stored if point.machine in machines]
-
-    def read(_, machine=None):
-        return [run for run in runs if machine in (None, run.machine)]
+    def all_points(_, machine=None):
+        return [point for point in stored if machine in (None, point.machine)]
 
     with (
-        mock.patch.multiple(store, read=read, definitions=lambda _: known),
-        mock.patch.object(histories, "points_of", points_of),
+        mock.patch.object(histories, "all_points", all_points),
         contextlib.chdir(root),
         contextlib.redirect_stdout(io.StringIO()) as output,
     ):

@@ -27,6 +27,7 @@ from kernelwatch.analysis.measurements import (
 from kernelwatch.analysis.pairings import CaseFit
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results.points import UNKNOWN_METHOD, Cell, RingProfile
+from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.runs import Ring, Samples
 
 RANKS = "ranks"  # a detail of a collective: each rank's own figure
@@ -42,6 +43,8 @@ def fit_rings(
     rings: Sequence[Ring], unit: str, only: Container[str] | None = None
 ) -> dict[str, Cell]:
     """The cell of each point, or of `only` some. The rings are of one version, oldest first."""
+    if only is not None and Quantity.from_unit(unit).repeatable:  # other points do not bear on it
+        rings = [ring for ring in rings if any(side.point in only for side in ring.sides)]
     sides = SortedSides(rings, unit)
     fit = CaseFit(sides.paired_rings) if sides.paired_rings else None
     cells = {}

@@ -91,7 +91,7 @@ def levelled(
 
 def _with_value(sample: Sample, value: float) -> Sample:
     reading = dataclasses.replace(sample.cell.reading, method=_LEVEL, value=value)
-    return dataclasses.replace(sample, cell=Cell(value, reading, (value,), _LEVEL))
+    return sample._replace(cell=Cell(value, reading, (value,), _LEVEL))
 
 
 def _lies_between_numbers(samples: list[Sample], position: int) -> bool:

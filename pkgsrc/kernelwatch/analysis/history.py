@@ -4,7 +4,8 @@ Runs are stored by when they were measured, and readers ask by what was measured
 every ring by its machine, its environment and its case, and has `cells.py` fit each case.
 
 Fitting is most of the time that a command takes. One that needs only a point or two asks for them
-by their ids, and gets the same figures as from the whole history.
+by their ids, and gets the same figures as from the whole history. What is read from a folder is
+also kept in the user's cache (`results/cache.py`), from which it loads in a tenth of the time.
 """
 
 from __future__ import annotations
@@ -12,14 +13,14 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelwatch.analysis import cells
 from kernelwatch.measure.record import Outcome
-from kernelwatch.results import asv_files, removals, runs, store
+from kernelwatch.results import asv_files, cache, removals, runs, store
 from kernelwatch.results.points import Point, Table, header_of, suite_of
 from kernelwatch.results.quantities import SECONDS, Quantity
 from kernelwatch.results.runs import Params, Ring, Run
@@ -35,42 +36,76 @@ class PointPair(NamedTuple):
     after: Point
 
 
-@store.without_collecting()
+class FittedHistory(NamedTuple):
+    points: list[Point]  # all, or those that were asked for
+    lengths: dict[tuple[str, str], int]  # the number of all points, by machine and environment
+
+
+# From a folder of results.
+
+
 def all_points(results: Path, machine: str | None = None) -> list[Point]:
-    return points_of(store.read(results, machine), store.definitions(results))
+    return read(results, machine).points
+
+
+def read_points_with_ids(results: Path, ids: Collection[str]) -> list[Point]:
+    """On every machine that has them."""
+    return read(results, ids=ids).points
 
 
 @store.without_collecting()
-def read_points_with_ids(results: Path, ids: Collection[str]) -> list[Point]:
-    """On every machine that has them. An id may be cut short."""
-    return points_with_ids(store.read_machines_with(results, ids), store.definitions(results), ids)
+def read(
+    results: Path, machine: str | None = None, ids: Collection[str] | None = None
+) -> FittedHistory:
+    """With `ids`, only those points are wanted. An id may be cut short."""
+    state = cache.state_of(results, machine)
+    key = state if ids is None else f"{state} {sorted(ids)}"
+    if isinstance(kept := cache.load(key), FittedHistory):
+        return kept
+    if ids is not None and isinstance(whole := cache.load(state), FittedHistory):
+        wanted = [point for point in whole.points if point.id.startswith(tuple(ids))]
+        return FittedHistory(wanted, whole.lengths)
+
+    stored = store.evidence(results, machine, naming=ids)
+    points = points_of(stored.runs, store.definitions(results), ids)
+    fitted = FittedHistory(points, _lengths(stored.runs))
+    # Every command must name a damaged file, and another command may have stored a run meanwhile.
+    if stored.is_whole and cache.state_of(results, machine) == state:
+        cache.keep(key, fitted)
+    return fitted
 
 
-def points_of(stored: Sequence[Run], definitions: _Definitions) -> list[Point]:
-    """`stored` is as `store.read` gives it. `definitions` give units, and the order of cases."""
-    return _wanted_points(stored, definitions, lambda id: True)
+# From runs.
 
 
-def points_with_ids(
-    stored: Sequence[Run], definitions: _Definitions, ids: Collection[str]
+def points_of(
+    stored: Sequence[Run], definitions: _Definitions, ids: Collection[str] | None = None
 ) -> list[Point]:
-    """Those of `points_of` whose ids start with one of these."""
-    prefixes = tuple(ids)
-    return _wanted_points(stored, definitions, lambda id: id.startswith(prefixes))
+    """All, or those whose ids start with one of `ids`.
+
+    `stored` is as `store.read` gives it. `definitions` give units, and the order of cases.
+    """
+    prefixes = ("",) if ids is None else tuple(ids)
+    dates: dict[str, int] = {}
+    runs_by_machine = defaultdict(list)
+    for run in stored:
+        dates.update(run.dates)
+        runs_by_machine[run.machine, run.environment].append(run)
+    points = []
+    for own_runs in runs_by_machine.values():
+        rings = _SortedRings(own_runs, dates, definitions)
+        points += rings.points(lambda id: id.startswith(prefixes))
+    return points
 
 
-def point_counts(stored: Iterable[Run]) -> Counter[str]:
-    """The length of each machine's history."""
+def _lengths(stored: Iterable[Run]) -> dict[tuple[str, str], int]:
     ids: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run in stored:
         found = ids[run.machine, run.environment]
         found.update(run.same)
         for ring in run.rings:
             found.update(ring.points)
-    counts: Counter[str] = Counter()
-    for (machine, _), found in ids.items():
-        counts[machine] += len(found)
-    return counts
+    return {key: len(found) for key, found in ids.items()}
 
 
 def pairs_of(points: Sequence[Point], before: str, after: str) -> list[PointPair]:
@@ -81,20 +116,6 @@ def pairs_of(points: Sequence[Point], before: str, after: str) -> list[PointPair
 
 def _by_machine(points: Sequence[Point], id: str) -> dict[tuple[str, str], Point]:
     return {(one.machine, one.environment): one for one in points if one.id.startswith(id)}
-
-
-def _wanted_points(
-    stored: Sequence[Run], definitions: _Definitions, is_wanted: Callable[[str], bool]
-) -> list[Point]:
-    dates: dict[str, int] = {}
-    runs_by_machine = defaultdict(list)
-    for run in stored:
-        dates.update(run.dates)
-        runs_by_machine[run.machine, run.environment].append(run)
-    points = []
-    for own_runs in runs_by_machine.values():
-        points += _SortedRings(own_runs, dates, definitions).points(is_wanted)
-    return points
 
 
 class _SortedRings:
@@ -123,11 +144,14 @@ class _SortedRings:
         return [point for id, point in self._points.items() if is_wanted(id)]
 
     def _add(self, run: Run) -> None:
+        tables_by_point: dict[str, dict[str, Table]] = {}
         for stored_ring in run.rings:
             ring = _with_stand_ins(stored_ring, self._stand_ins) if self._stand_ins else stored_ring
             self._rings[ring.benchmark][ring.version, ring.params].append(ring)
             for id in ring.points:
-                tables = self._point_in(run, id).tables
+                if id not in tables_by_point:
+                    tables_by_point[id] = self._point_in(run, id).tables
+                tables = tables_by_point[id]
                 table = tables.get(ring.benchmark)
                 if not table or table.version != ring.version:  # the version that ran last counts
                     table = tables[ring.benchmark] = Table(ring.version, self._unit_of(ring), {})

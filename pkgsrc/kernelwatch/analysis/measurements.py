@@ -30,6 +30,7 @@ class Measurement:
     """A point's sides that measured the same thing in the same way, oldest first."""
 
     point: str
+    node: str  # its name in a network, which so holds on to none of its rings
     is_paired: bool  # they took turns with others
     is_one_sample: bool
     method: str  # see `method_in_words`
@@ -55,7 +56,7 @@ class PairedRing(NamedTuple):
     """A ring whose sides took turns."""
 
     ring: Ring
-    nodes: list[Node]  # for each side: its measurement, or a baseline's fingerprint
+    nodes: list[Node]  # for each side: that of its measurement, or a baseline's fingerprint
 
 
 class SortedSides:
@@ -84,7 +85,7 @@ class SortedSides:
                 measurement.rings.append(ring)
                 measurement.sides.append(side)
                 measurement.newest = position
-                nodes.append(measurement)
+                nodes.append(measurement.node)
             if PROFILE in reading.details:
                 profile = RingProfile(frozenset(ring.points), reading.details[PROFILE])
                 self.profiles[side.point].append(profile)
@@ -100,7 +101,8 @@ class SortedSides:
             is_alike = one.is_paired == is_paired and one.is_one_sample == is_one_sample
             if is_alike and one.method == method and one.has_software_of(side):
                 return one
-        known.append(Measurement(side.point, is_paired, is_one_sample, method))
+        node = f"{side.point}, measurement {len(known)}"
+        known.append(Measurement(side.point, node, is_paired, is_one_sample, method))
         return known[-1]
 
 

@@ -116,6 +116,7 @@ class Network:
         for block in connected(edges, without=self._ground):
             for edge in block:
                 self._unsolved[edge.before] = self._unsolved[edge.after] = block
+        self._unsolved.pop(self._ground)
         self._solved: dict[Node, _SolvedBlock] = {}
 
     def bare_ratio(self, before: Node, after: Node) -> float:
@@ -144,7 +145,9 @@ class Network:
             return None
         if node not in self._solved:
             block = _SolvedBlock(self._unsolved[node], self._ground)
-            self._solved.update(dict.fromkeys(block.logs, block))
+            for solved in block.logs:
+                self._solved[solved] = block
+                del self._unsolved[solved]  # its edges hold every turn
         return self._solved[node]
 
 

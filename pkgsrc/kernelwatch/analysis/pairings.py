@@ -53,19 +53,19 @@ class CaseFit:
 
     def network_name(self, measurement: Measurement) -> str:
         """Times of two networks cannot be compared, so the name is part of a cell's basis."""
-        rank = self._ranks[self._networks[measurement]]
+        rank = self._ranks[self._networks[measurement.node]]
         return "paired" if rank == 1 else f"paired, group {rank}"
 
     def pairing(self, measurement: Measurement) -> Pairing | None:
         """None if it took no turns with anything else."""
-        fit = self._networks.get(measurement)
+        fit = self._networks.get(measurement.node)
         if not fit:
             return None
         scale = self._scales[fit]
         partners, baselines = _partners_and_baselines(measurement)
         return Pairing(
             fit=fit,
-            node=measurement,
+            node=measurement.node,
             fixed=scale.node,
             fixed_seconds=scale.seconds,
             rounds=_round_count(measurement),
@@ -73,7 +73,7 @@ class CaseFit:
             partners=partners,
             baselines=baselines,
             company=scale.rival_mark,
-            growth=self._growths.get(measurement),
+            growth=self._growths.get(measurement.node),
             with_rivals=_rounds_with_rivals(measurement),
         )
 

@@ -22,7 +22,6 @@ import functools
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelwatch.results.points import RatioInterval
@@ -43,8 +42,7 @@ _LEAST_VARIANCE = 1e-10
 _LARGEST_LOG = 200  # keeps the end of a useless interval from overflowing
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """Of the logarithm of a ratio."""
 
     log: float

@@ -20,8 +20,7 @@ from kernelwatch.results.points import Cell, Params, Point
 _FEWEST_FAILURES_OF_A_BUILD = 10
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """A series' cell at one point."""
 
     id: str

@@ -27,7 +27,7 @@ from asv.environment import get_environments
 from asv.repo import NoSuchNameError, get_repo
 
 from kernelwatch.analysis import history, judge
-from kernelwatch.analysis.history import PointPair
+from kernelwatch.analysis.history import FittedHistory, PointPair
 from kernelwatch.analysis.judge import Row
 from kernelwatch.asv_plugin import running
 from kernelwatch.errors import UserError
@@ -38,7 +38,6 @@ from kernelwatch.reporting.text import case_label, ratio
 from kernelwatch.results import axes, provenance_diff, store
 from kernelwatch.results.points import Cell, Params, Point, case_name
 from kernelwatch.results.quantities import SECONDS, Thresholds
-from kernelwatch.results.runs import Run
 from kernelwatch.results.verdicts import Verdict
 
 _MARKS = {
@@ -94,9 +93,9 @@ def compare(stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **op
     asv_conf.check(conf)
     repo, results, thresholds = get_repo(conf), Path(conf.results_dir), _thresholds(options)
     ids = (_point_id(repo, hash_1), _point_id(repo, hash_2))
-    stored = store.read_machines_with(results, ids, options.get("machine"))
-    stored = _in_environments(stored, conf, options.get("env_spec"))
-    points = history.points_with_ids(stored, store.definitions(results), ids)
+    fitted = history.read(results, options.get("machine"), ids)
+    fitted = _in_environments(fitted, conf, options.get("env_spec"))
+    points = fitted.points
 
     pairs_by_machine = defaultdict(list)
     for pair in history.pairs_of(points, *ids):
@@ -106,7 +105,7 @@ def compare(stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **op
         raise _no_common_machine(points, ids_by_name, options.get("machine"))
     comparisons = {name: _compared(pairs, thresholds) for name, pairs in pairs_by_machine.items()}
 
-    shown = comparisons.pop(_machine_to_show(comparisons, history.point_counts(stored)))
+    shown = comparisons.pop(_machine_to_show(comparisons, _lengths_by_machine(fitted)))
     _print_comparison(shown, conf, _table_options(options))
     if comparisons:
         others = {machine: comparison.rows for machine, comparison in comparisons.items()}
@@ -217,12 +216,18 @@ def _point_id(repo: Any, name: str) -> str:
         return name  # a commit that this clone lacks may still have results
 
 
-def _in_environments(stored: list[Run], conf: Any, spec: list[str] | None) -> list[Run]:
+def _in_environments(fitted: FittedHistory, conf: Any, spec: list[str] | None) -> FittedHistory:
     """Those that `--environment` names, or all."""
     if not spec:
-        return stored
+        return fitted
     wanted = {*spec, *(one.name for one in get_environments(conf, spec, verbose=False))}
-    return [run for run in stored if run.environment in wanted]
+    points = [point for point in fitted.points if point.environment in wanted]
+    lengths = {
+        (machine, environment): length
+        for (machine, environment), length in fitted.lengths.items()
+        if environment in wanted
+    }
+    return FittedHistory(points, lengths)
 
 
 # Comparing, and choosing a machine.
@@ -266,6 +271,13 @@ def _machine_to_show(comparisons: dict[str, _MachineComparison], lengths: Counte
     counts = {machine: _count_compared_times(one) for machine, one in comparisons.items()}
     well_compared = [machine for machine in counts if 2 * counts[machine] >= max(counts.values())]
     return max(well_compared, key=lengths.__getitem__)
+
+
+def _lengths_by_machine(fitted: FittedHistory) -> Counter[str]:
+    lengths: Counter[str] = Counter()
+    for (machine, _), length in fitted.lengths.items():
+        lengths[machine] += length
+    return lengths
 
 
 def _is_good_evidence(comparison: _MachineComparison) -> bool:

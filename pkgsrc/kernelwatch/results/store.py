@@ -14,7 +14,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelwatch.errors import UserError
 from kernelwatch.results import asv_files, conflict_markers, format1, machines, removals, runs
@@ -45,25 +45,31 @@ def without_collecting() -> Iterator[None]:
 # Reading.
 
 
-@without_collecting()
+class Evidence(NamedTuple):
+    runs: list[Run]  # oldest first
+    is_whole: bool  # no file was passed over as damaged
+
+
 def read(results: Path, machine: str | None = None) -> list[Run]:
     """The evidence, oldest first: all that is stored, less what `asv rm` has taken out."""
-    return removals.without_removed(as_stored(results, machine))
+    return evidence(results, machine).runs
 
 
 @without_collecting()
-def read_machines_with(
-    results: Path, ids: Collection[str], machine: str | None = None
-) -> list[Run]:
-    """As `read`, but only of the machines whose files name one of these points.
+def evidence(
+    results: Path, machine: str | None = None, naming: Collection[str] | None = None
+) -> Evidence:
+    """As `read`. With `naming`, only of the machines whose files name one of these points.
 
     All of such a machine's runs are needed, since a time is fitted to every ring of its case.
     """
-    found: list[Run] = []
+    wanted: list[Path] = []
     for folder in _machine_folders(results, machine):
-        if any(_names_any(path, ids) for path in paths(results, folder.name)):
-            found += read(results, folder.name)
-    return in_order(found)
+        its_paths = list(paths(results, folder.name))
+        if naming is None or any(_names_any(path, naming) for path in its_paths):
+            wanted += its_paths
+    stored = _read_files(wanted)
+    return Evidence(removals.without_removed(stored.runs), stored.is_whole)
 
 
 def _names_any(path: Path, ids: Collection[str]) -> bool:
@@ -75,13 +81,19 @@ def _names_any(path: Path, ids: Collection[str]) -> bool:
 @without_collecting()
 def as_stored(results: Path, machine: str | None = None) -> list[Run]:
     """Oldest first, with what `asv rm` has taken out. This is for copying runs."""
+    return _read_files(paths(results, machine)).runs
+
+
+def _read_files(wanted: Iterable[Path]) -> Evidence:
     found: list[Run] = []
-    for path in paths(results, machine):
+    is_whole = True
+    for path in wanted:
         try:
             found += runs_in(path)
         except Damaged as damage:
             commands.announce(str(damage))
-    return in_order(found)
+            is_whole = False
+    return Evidence(in_order(found), is_whole)
 
 
 def in_order(found: Iterable[Run]) -> list[Run]:
@@ -103,7 +115,7 @@ def paths(results: Path, machine: str | None = None) -> Iterator[Path]:
 
 def _machine_folders(results: Path, machine: str | None) -> list[Path]:
     if machine:
-        return [results / machine]
+        return [results / Path(machine).name]
     return sorted(results.glob("*/"))
 
 
