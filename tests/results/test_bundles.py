@@ -46,7 +46,7 @@ def test_one_wrong_label_refuses_the_whole_bundle(project):
     head = project.git("rev-parse", "HEAD")
     for wrong, message in [
         (release_point(project, torch="1.1"), "torch-1.0 is wrong: the node had torch 1.1"),
-        (run_of({"a": number(1.0, tunedops="other")}, head), "another tunedops"),
+        (run_of({"a": number(1.0, tunedops="other")}, head), "the node had other code"),
         (run_of({"a": number(1.0)}, "b" * 40), "neither a commit"),
         (run_of({"a": number(1.0)}, "../../x"), "neither a commit's hash"),
         (release_point(project, machine="../out"), "may hold only letters"),

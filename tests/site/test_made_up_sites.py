@@ -30,7 +30,6 @@ from kernelwatch.system import files
 ELEVEN = "1.7.1 1.9.0 1.11.0 1.13.1 2.0.1 2.2.1 2.5.1 2.8.0 2.11.0 2.13.0 2.16.0"
 ROWS = [row for row in releases.load(ROOT).rows if row.torch in ELEVEN.split()]
 TIME, MEMORY = (f"spmm.Spmm.track_forward_backward_{name}" for name in ("time", "memory"))
-APART = "the closest were not all timed in turns, so their order may be noise"
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></script>$(a)`b`"
 
 
@@ -69,6 +68,20 @@ def gather(folder, stored, prices=None):
 def site_of(folder, series, more=(), prices=None):
     define(folder, {TIME: "seconds", MEMORY: "bytes"})
     return gather(folder, [*runs_of(series), *more], prices)
+
+
+def site_of_rivals(folder, series):
+    """The backends on one graph took turns with each other."""
+
+    def with_marks(run):
+        graphs = [ring.params[1] for ring in run.rings]
+        rings = [
+            dataclasses.replace(ring, company=(graphs.index(graph) + 1, graphs.count(graph)))
+            for ring, graph in zip(run.rings, graphs, strict=True)
+        ]
+        return dataclasses.replace(run, rings=tuple(rings))
+
+    return site_of(folder, {}, map(with_marks, runs_of(series)))
 
 
 def write_pages(site, folder):
@@ -236,18 +249,18 @@ def test_a_winner_needs_every_graph_and_a_margin(tmp_path):
     series = {
         (TIME, g, k): [v] for k, pair in times.items() for g, v in zip("gh", pair, strict=True)
     }
-    (snapshot,) = site_of(tmp_path, series).snapshots("spmm")
+    (snapshot,) = site_of_rivals(tmp_path, series).snapshots("spmm")
     found = winners.winner(snapshot, TIME, [("g",), ("h",)], {})
     assert (found.text, found.aside) == (
         "a and b",
-        f"too close to call; next is d, at 4.5×; {APART}",
+        "too close to call for the noise, at up to 1.02×; next is d, at 4.5×",
     )
 
 
 def test_a_backend_that_is_wrong_elsewhere_cannot_win_and_hides_no_margin(tmp_path):
     times = {"a": 1, "b": 2, "c": 3, "d": 8}
     series = {(TIME, "g", name): [time] for name, time in times.items()}
-    site = site_of(tmp_path, series | {(TIME, "h", name): ["wrong result"] for name in "ac"})
+    site = site_of_rivals(tmp_path, series | {(TIME, "h", name): ["wrong result"] for name in "ac"})
     (snapshot,) = site.snapshots("spmm")
     found = winners.winner(snapshot, TIME, [("g",)], wrong_backends(site, snapshot))
     assert found.text == "b"
@@ -268,13 +281,21 @@ def in_rings(times, marks, benchmark=TIME, case=("g",), machine="box"):
 
 
 @pytest.mark.parametrize(
-    ("marks", "doubted"), [([1, 1, 1], False), ([1, 1, 2], False), ([1, 2, 2], True)]
+    ("marks", "text", "aside"),
+    [
+        ([1, 1, 1], "a", "next is b, at 1.5×; then c"),
+        (
+            [1, 1, 2],
+            "a",
+            "next is b, at 1.5×; not timed side by side, so without a verdict: c, at 5×",
+        ),
+        ([1, 2, 2], "no verdict", "a has the lowest figure, but they were not timed side by side"),
+    ],
 )
-def test_a_winner_is_doubted_only_if_a_near_rival_was_in_another_ring(tmp_path, marks, doubted):
+def test_a_winner_has_beaten_only_the_rivals_in_its_own_ring(tmp_path, marks, text, aside):
     site = site_of(tmp_path, {}, [in_rings({"a": 1, "b": 1.5, "c": 5}, marks)])
     found = winners.winner(site.snapshots("spmm")[0], TIME, [("g",)], {})
-    assert found.text == "a"
-    assert found.aside == "next is b, at 1.5×; then c" + f"; {APART}" * doubted
+    assert (found.text, found.aside) == (text, aside)
 
 
 def test_the_open_section_has_the_training_steps_of_another_machine(tmp_path):
@@ -320,14 +341,16 @@ def test_a_gpu_is_ranked_with_the_cpus_whose_allocator_was_set_alike(tmp_path):
 
 def test_a_wide_tie_names_those_that_are_not_in_it(tmp_path):
     times = {**dict.fromkeys("abcde", 1), "f": 3, "g": "crashed"}
-    site = site_of(tmp_path, {(TIME, "g", backend): [value] for backend, value in times.items()})
+    site = site_of_rivals(
+        tmp_path, {(TIME, "g", backend): [value] for backend, value in times.items()}
+    )
     assert winners.winner(site.snapshots("spmm")[0], TIME, [("g",)], {}).text == "any but f and g"
 
 
 def test_a_backend_does_not_lose_for_not_having_been_run(tmp_path):
     series = {(TIME, "g", "a"): [1], (TIME, "g", "b"): [2], (TIME, "h", "b"): [2]}
     found = winners.winner(
-        site_of(tmp_path, series).snapshots("spmm")[0], TIME, [("g",), ("h",)], {}
+        site_of_rivals(tmp_path, series).snapshots("spmm")[0], TIME, [("g",), ("h",)], {}
     )
     assert found.text == "a" and "1 of 2 graphs" in found.aside
 
