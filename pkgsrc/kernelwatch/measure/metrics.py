@@ -5,7 +5,8 @@ its numbers are judged: see `results/quantities.py`.
 
 To add a metric, declare it here, and have a meter or a case yield a reading under its `name`. A
 suite that lists that name in its `tracks` gets the `track_` method. Code that handles several
-metrics alike takes one of the groups at the end of this file, and names none of them.
+metrics alike takes one of the groups at the end of this file, and names none of them. Only
+a page or a report that is about one metric names it.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ class Metric:
     unit: str
     label: str  # its name for people
     needs_gpu: bool = False  # on a CPU, the device has no time apart from the host's
+    is_launching: bool = False  # it is only the host's share of a call
     is_first_call: bool = False  # a process gives only one sample of it
     is_minor: bool = False  # reports tell it last: it is noisy, or repeats another metric
     is_leak: bool = False  # it counts what further calls leave behind
@@ -48,7 +50,7 @@ FIRST_CALL_TIME = _declare(
     "first_call_time", "seconds", "first call time", is_first_call=True, is_minor=True
 )
 DEVICE_TIME = _declare("device_time", "seconds", "device time", needs_gpu=True, timed_by=TIME)
-HOST_TIME = _declare("host_time", "seconds", "host time")
+HOST_TIME = _declare("host_time", "seconds", "host time", is_launching=True)
 PEAK_MEMORY = _declare("peak_memory", "bytes", "peak memory", timed_by=TIME)
 HELD_MEMORY = _declare("held_memory", "bytes", "held memory", is_leak=True, timed_by=TIME)
 RELATIVE_ERROR = _declare("relative_error", "relative error", "relative error")
@@ -102,6 +104,8 @@ STANDARD = (
 )
 # What a case yields whose first call says nothing.
 STEADY = (RELATIVE_ERROR, PEAK_MEMORY, HELD_MEMORY, TIME, DEVICE_TIME)
+# What a compiled model yields. Its first call compiles it.
+COMPILED = (*STEADY, FIRST_CALL_TIME, GRAPH_BREAKS)
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,7 @@ FORWARD_BACKWARD = CallMetrics(
     FORWARD_BACKWARD_TIME,
     FORWARD_BACKWARD_DEVICE_TIME,
 )
+SPARSE_PRODUCT = (PREPARE_TIME, *FORWARD.all, *FORWARD_BACKWARD.all, HELD_MEMORY)
 # What `accuracy.Error.readings` yields.
 ERRORS = (RELATIVE_ERROR, MEAN_SQUARED_ERROR)
 

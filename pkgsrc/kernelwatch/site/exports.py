@@ -84,9 +84,7 @@ def _history(
         "label": history.label,
         "hardware": history.hardware,
         "axis": history.axis,
-        "points": [
-            {"name": n, "date": day_of(p.header["date"])} for n, p in history.points.items()
-        ],
+        "points": [{"name": n, "date": day_of(p.date)} for n, p in history.points.items()],
         "cases": [{"suite": s, "params": p, "metrics": found} for (s, p), found in cases.items()],
     }
 

@@ -17,7 +17,7 @@ from kernelwatch.project import releases, vcs
 from kernelwatch.project.costs import Costs
 from kernelwatch.reporting import names, stories, summaries
 from kernelwatch.reporting.text import point_noun
-from kernelwatch.results import axes, machines
+from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params, Point, is_minor, plain
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.site.tables import Definition
@@ -49,7 +49,7 @@ class MachineHistory:
 
     @property
     def hardware(self) -> dict[str, str]:
-        return machines.machine_in_header(next(reversed(self.points.values())).header)
+        return next(reversed(self.points.values())).hardware
 
     @property
     def size(self) -> int:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernelwatch.measure import metrics
 from kernelwatch.project.releases import Releases
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import point_noun
-from kernelwatch.results import axes, machines, provenance_diff
+from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, Point, plain
 from kernelwatch.site import rendering
 
@@ -38,6 +39,11 @@ class Grid:
     definition: Definition
     rows: list[tuple[Params, list[Cell | None]]]
     skips: Counter[str]  # the reasons of cases that no point could try
+
+    @property
+    def is_open(self) -> bool:
+        """The page opens with one table unfolded, as an example of the others."""
+        return metrics.metric_of(self.definition.name) is metrics.FORWARD_BACKWARD_MEMORY
 
     @cached_property
     def reasons(self) -> list[str]:
@@ -89,7 +95,7 @@ def render(
             grids = [_grid(definition, series) for definition in definitions]
             sections.append(
                 MachineSection(
-                    names.machine(machine, machines.machine_in_header(series[-1].header)),
+                    names.machine(machine, series[-1].hardware),
                     "Latest commits" if axis == axes.MAIN else f"{point_noun(axis)}s",
                     _columns(series, rows),
                     [grid for grid in grids if grid.rows or grid.skips],

@@ -76,7 +76,7 @@ def build(site: Site) -> Page:
 def _is_compared(benchmark: str) -> bool:
     """Whether it times a whole call that is the same work on every device."""
     metric = metric_of(benchmark)
-    if metric.is_minor or metric.is_preparation or metric.needs_gpu or metric is metrics.HOST_TIME:
+    if metric.is_minor or metric.is_preparation or metric.needs_gpu or metric.is_launching:
         return False
     return benchmark != _PART_OF_THE_LEAD and suite_of(benchmark) != "dtypes.Ceiling"
 

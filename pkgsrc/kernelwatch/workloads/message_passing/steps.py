@@ -122,7 +122,7 @@ class StepCase(CheckedCase):
 class CompiledStepCase(StepCase):
     """A side's first process compiles it, and its later ones load the kernels from the disk."""
 
-    metrics = (*METRICS, *metrics.names(metrics.FIRST_CALL_TIME, metrics.GRAPH_BREAKS))
+    metrics = metrics.names(*metrics.COMPILED)
 
     def improved(self, model: nn.Module, forward: Forward) -> Forward:
         compiled: Forward = compat.compiled(forward, self._cache_folder())

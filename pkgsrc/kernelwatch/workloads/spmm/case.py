@@ -29,9 +29,7 @@ class SpmmCase(ScriptedCase):
     graph: str
     backend: str
 
-    metrics = metrics.names(
-        metrics.PREPARE_TIME, *FORWARD.all, *FORWARD_BACKWARD.all, metrics.HELD_MEMORY
-    )
+    metrics = metrics.names(*metrics.SPARSE_PRODUCT)
 
     @property
     def preset(self) -> str | None:

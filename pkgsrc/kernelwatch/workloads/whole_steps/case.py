@@ -12,7 +12,7 @@ from typing import Iterator
 import torch
 
 from kernelwatch.measure import devices, meters
-from kernelwatch.measure.metrics import PEAK_MEMORY, RELATIVE_ERROR, TIME
+from kernelwatch.measure.metrics import ONLY_CALL
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.measure.serving import request
 from kernelwatch.measure.settings import ON_REQUEST
@@ -30,7 +30,7 @@ class WholeStepCase:
     model: str
     way: str
 
-    metrics = (RELATIVE_ERROR.name, PEAK_MEMORY.name, TIME.name)
+    metrics = (ONLY_CALL.error.name, ONLY_CALL.peak.name, ONLY_CALL.time.name)
 
     @property
     def preset(self) -> str | None:
@@ -42,13 +42,13 @@ class WholeStepCase:
     def measure(self) -> Iterator[tuple[str, Reading]]:
         device = devices.open_device(self.device)
         trainer = Trainer(TASKS[self.model], WAYS[self.way], self.device)
-        if request.current().verifies or request.wanted(RELATIVE_ERROR.name):
+        if request.current().verifies or request.wanted(ONLY_CALL.error.name):
             yield from _checked(trainer)
             forget_peak_memory(self.device)
-        if request.wanted(PEAK_MEMORY.name):
-            yield PEAK_MEMORY.name, self._peak_memory(device, trainer)
-        if request.wanted(TIME.name):
-            yield TIME.name, meters.steady_time(device, trainer.step)
+        if request.wanted(ONLY_CALL.peak.name):
+            yield ONLY_CALL.peak.name, self._peak_memory(device, trainer)
+        if request.wanted(ONLY_CALL.time.name):
+            yield ONLY_CALL.time.name, meters.steady_time(device, trainer.step)
 
     def _peak_memory(self, device: devices.Device, trainer: Trainer) -> Reading:
         if WAYS[self.way].captures and self.device == "cuda":
@@ -61,7 +61,7 @@ def _checked(trainer: Trainer) -> Iterator[tuple[str, Reading]]:
     """The error is kept even where it is too large for the time to count."""
     step = StepBesideReference(trainer)
     floor = _NOISE_SHARE * trainer.task.gradient_limit
-    yield RELATIVE_ERROR.name, Reading(step.gradient_error().relative, floor=floor)
+    yield ONLY_CALL.error.name, Reading(step.gradient_error().relative, floor=floor)
     step.require_agreement()
 
 
