@@ -173,6 +173,7 @@ class _SolvedBlock:
             weighted = _WeightedEdge(before, after, weight, variance, estimate.freedom, share)
             self._edges.append(weighted)
             differences.append(Difference(before, after, estimate.log, weight))
+        self._ground = ground
         self._fit = LeastSquares(differences, ground)
         self._least_freedom = min([estimate.freedom for estimate in estimates])
         self._estimates: dict[tuple[Node, Node], Estimate] = {}
@@ -191,9 +192,10 @@ class _SolvedBlock:
         tells n/2 times as much about their scatter as a pair does.
         """
         voltages = self._fit.voltages({after: 1.0, before: -1.0} if before != after else {})
+        voltages[self._ground] = 0.0
         variance = doubt = 0.0
         for start, end, weight, edge_variance, edge_freedom, share in self._edges:
-            current = weight * (voltages.get(end, 0) - voltages.get(start, 0))
+            current = weight * (voltages[end] - voltages[start])
             contribution = current**2 * edge_variance
             variance += contribution
             doubt += contribution**2 / edge_freedom / share

@@ -22,6 +22,7 @@ import functools
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelwatch.results.points import RatioInterval
@@ -42,7 +43,8 @@ _LEAST_VARIANCE = 1e-10
 _LARGEST_LOG = 200  # keeps the end of a useless interval from overflowing
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     """Of the logarithm of a ratio."""
 
     log: float

@@ -15,11 +15,11 @@ import pickle
 import sys
 from pathlib import Path
 
-import kernelwatch
 from kernelwatch.redaction import redacted
 from kernelwatch.results import store
 from kernelwatch.system import files
 
+_PACKAGE = Path(__file__).parents[1]
 _MOST_BYTES = 500_000_000  # of all entries; those that were used longest ago go first
 _MOST_ENTRIES = 50
 _CHECKSUM_LENGTH = hashlib.sha256().digest_size
@@ -28,7 +28,7 @@ _NO_CACHE = (OSError, RuntimeError)  # the second, if the user has no home folde
 
 def state_of(results: Path, machine: str | None) -> str:
     """A digest that changes with anything that could change what is read from that folder."""
-    source = files.digest(Path(kernelwatch.__file__).parent)
+    source = files.digest(_PACKAGE)
     # These are taken out of a failure's reason as it is read.
     secrets = sorted(value for value in os.environ.values() if redacted(value) != value)
     digest = hashlib.sha256(repr((sys.version, source, secrets)).encode())
