@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     read.add_argument(
         "--keep", type=Path, metavar="DIR", help="make the copies here, or reuse them"
     )
-    read.add_argument("--runs", type=int, default=3, help="the quickest counts")
+    read.add_argument("--runs", type=int, default=1, help="the quickest counts")
     return parser
 
 

@@ -3,13 +3,17 @@
 A history can grow in two ways, and each copy has ten times the bytes, rings and points of this one.
 In the wide one, every machine is there under nine further names. In the long one, every machine
 has measured all of its points nine more times, as new commits beside the same baselines.
+
+A cold command starts with an empty cache. A warm one is the same command, run next.
 """
 
 from __future__ import annotations
 
 import hashlib
+import os
 import resource
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,6 +36,9 @@ class _Duration(NamedTuple):
     seconds: float
     cpu_seconds: float
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s ({self.cpu_seconds:.1f} s of CPU)"
+
 
 def run(project: Path, folder: Path, repeats: int) -> None:
     """The two copies are made in `folder`, unless they are there already."""
@@ -44,15 +51,25 @@ def run(project: Path, folder: Path, repeats: int) -> None:
         size = sum(path.stat().st_size for path in store.paths(root / "results"))
         print(f"{title}, {size / 1e6:.0f} MB:")
         for command in _COMMANDS:
-            best = min(_duration(command, root) for _ in range(repeats))
-            print(f"  {command}: {best.seconds:.1f} s, {best.cpu_seconds:.1f} s of CPU", flush=True)
+            cold, warm = _cold_and_warm(command, root, repeats)
+            print(f"  {command}: cold {cold}, warm {warm}", flush=True)
 
 
-def _duration(command: str, root: Path) -> _Duration:
+def _cold_and_warm(command: str, root: Path, repeats: int) -> tuple[_Duration, _Duration]:
+    cold, warm = [], []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as cache:
+            cold.append(_duration(command, root, cache))
+            warm.append(_duration(command, root, cache))
+    return min(cold), min(warm)
+
+
+def _duration(command: str, root: Path, cache: str) -> _Duration:
+    env = {**os.environ, "KERNELWATCH_CACHE": cache}
     program, *arguments = command.split()
     start, cpu_start = time.perf_counter(), _cpu_seconds_of_children()
     words = [programs.installed(program), *arguments]
-    subprocess.run(words, cwd=root, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(words, cwd=root, env=env, check=True, stdout=subprocess.DEVNULL)
     return _Duration(time.perf_counter() - start, _cpu_seconds_of_children() - cpu_start)
 
 
