@@ -10,13 +10,25 @@ from support.projects import ROOT, Project
 from kernelwatch.cli import main
 from kernelwatch.project import costs, releases, user_files
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+# Their Python is not meant to be run as it stands, so each has a test of its own.
+SCRIPTS, EXTENDING = ROOT / "docs/scripts.md", ROOT / "docs/extending.md"
 
 
-def examples(language, pages=PAGES):
-    texts = [page.read_text() for page in pages]
-    found = [code for text in texts for code in re.findall(rf"```{language}\n(.*?)```", text, re.S)]
+def examples_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+
+
+def examples(language):
+    found = [code for page in PAGES for code in examples_in(page, language)]
     assert found
+    return found
+
+
+def pages_with_programs():
+    others = [page for page in PAGES if page not in (SCRIPTS, EXTENDING)]
+    found = [page for page in others if examples_in(page, "python")]
+    assert ROOT / "docs/tunedops.md" in found
     return found
 
 
@@ -26,22 +38,21 @@ def commands(program):
     return sorted({tuple(words[1:]) for words in split if words[:1] == [program]})
 
 
-def test_the_python_examples_of_tunedops_run():
-    for example in examples("python", [ROOT / "docs/tunedops.md"]):
+@pytest.mark.parametrize("page", pages_with_programs(), ids=lambda page: page.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for example in examples_in(page, "python"):
         exec(example, {})
 
 
 def test_the_example_of_a_script_runs():
-    (example,) = examples("python", [ROOT / "docs/scripts.md"])
+    (example,) = examples_in(SCRIPTS, "python")
     exec(example, scope := {})
     scope["bench_step"]()()
 
 
 def test_the_examples_of_extending_are_measured_by_asv(tmp_path):
-    found = examples("python", [ROOT / "docs/extending.md"])
-    run_elsewhere = examples("python", [ROOT / "docs/tunedops.md", ROOT / "docs/scripts.md"])
-    assert len(found) + len(run_elsewhere) == len(examples("python"))
-    operator, backend, suite = found
+    operator, backend, suite = examples_in(EXTENDING, "python")
     project = Project.started(tmp_path, ["spmm"])
     (project.path / "benchmarks/mine.py").write_text(operator + suite)
     (project.path / "backends").mkdir()
@@ -65,6 +76,11 @@ def test_the_toml_examples_load(tmp_path, cache):
         if "machine" in data:
             (tmp_path / costs.FILE_NAME).write_text(example)
             assert costs.load(tmp_path).entries
+        elif "command" in data:
+            from kernelwatch.project import command_entries
+
+            (tmp_path / "commands.toml").write_text(example)
+            assert len(command_entries.load(tmp_path)) == len(data["command"])
         elif "release" in data:
             ours = (ROOT / releases.FILE_NAME).read_text()
             (tmp_path / releases.FILE_NAME).write_text(ours + example)
@@ -88,9 +104,27 @@ def test_asv_commands_parse(words):
     assert commands_of_asv.make_argparser()[0].parse_args(words).func
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-            text = (page.parent / path).read_text(errors="replace")
-            headings = re.findall(r"^#+ (.*)", re.sub("['?`]", "", text.lower()), re.M)
-            assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+def links_in(page):
+    """Each as its file and its anchor, either of which may be empty."""
+    return re.findall(r"\]\((?=[\w.#])([\w./-]*)(?:#([\w-]+))?\)", page.read_text())
+
+
+def anchors_in(page):
+    """As GitHub makes them of the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.*)", prose.lower(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in links_in(page):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert anchor in anchors_in(target)
+
+
+def test_the_readme_lists_every_page():
+    listed = {ROOT / path for path, _ in links_in(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) <= listed
