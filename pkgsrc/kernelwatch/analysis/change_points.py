@@ -10,7 +10,7 @@ All the work is on logarithms:
 2. PELT, a standard search for change points, proposes more cuts than there are.
 3. The weakest cut is dropped until each one passes a t-test and is large enough to matter.
 
-docs/verdicts.md gives the rules to users, with how often they raise a false alarm.
+docs/timing.md gives the rules to users, with how often they raise a false alarm.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ threshold. All else is inconclusive, since seeing no change does not show that t
 
 Before any of that, the two numbers must have been measured in the same way, and two times must be
 connected by turns. `rivals.py` applies the same rule to two cases at one point, and
-docs/verdicts.md explains it to users.
+docs/timing.md explains it to users.
 """
 
 from __future__ import annotations
