@@ -10,40 +10,44 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tunedops.graphs.direction import Direction
+from tunedops.graphs.layout import SortedRows
+from tunedops.graphs.plan import Plan
+from tunedops.layers.graph import Graph
 from tunedops.operators import calls, modes
 from tunedops.operators.attention import ATTENTION
 from tunedops.operators.reduction import REDUCTION
-
-# The modules that pickles of 982f8ae name, and where their classes are.
-_MOVED = {
-    "_autotune": "tuning.autotune",
-    "_config": "tuning.config",
-    "_graph": "layers.graph",
-    "_layout": "graphs.layout",
-    "_plan": "graphs.plan",
-    "_side": "graphs.side",
-}
+from tunedops.tuning.autotune import Trial
+from tunedops.tuning.config import Config, Decision, Profile
 
 
-def accelerated_layer(kind: type) -> Any:
-    """An accelerated layer of this class, without its state. Pickles call it."""
-    return object.__new__(_accelerated_class(kind))
+def __getattr__(name: str) -> Any:
+    """Pickles of accelerated layers call `accelerated_layer`, which needs PyG."""
+    if name != "accelerated_layer":
+        raise AttributeError(name)
+    return importlib.import_module("tunedops.layers.classes").accelerated_layer
 
 
-def _accelerated_class(kind: type) -> Any:
+def _accelerated_class_named(name: str) -> Any:
+    if not name.endswith("Conv"):
+        raise AttributeError(name)
+    kind = getattr(importlib.import_module("torch_geometric.nn"), name)
     return importlib.import_module("tunedops.layers.classes").accelerated_class(kind)
 
 
-def _pygs_layer(name: str) -> Any:
-    if not name.endswith("Conv"):
-        raise AttributeError(name)
-    return _accelerated_class(getattr(importlib.import_module("torch_geometric.nn"), name))
-
-
-for _old, _new in _MOVED.items():
-    sys.modules[f"tunedops.{_old}"] = importlib.import_module(f"tunedops.{_new}")
-sys.modules["tunedops._pyg"] = types.ModuleType("tunedops._pyg")
-vars(sys.modules["tunedops._pyg"])["__getattr__"] = _pygs_layer
+# The modules that pickles of 982f8ae name, and what they look for in each.
+_EARLIER_MODULES: dict[str, dict[str, Any]] = {
+    "tunedops._autotune": {"Trial": Trial},
+    "tunedops._config": {"Config": Config, "Decision": Decision, "Profile": Profile},
+    "tunedops._graph": {"Graph": Graph},
+    "tunedops._layout": {"Layout": SortedRows},
+    "tunedops._plan": {"Plan": Plan},
+    "tunedops._side": {"Side": Direction},
+    "tunedops._pyg": {"__getattr__": _accelerated_class_named},
+}
+for _module, _members in _EARLIER_MODULES.items():
+    sys.modules[_module] = types.ModuleType(_module)
+    vars(sys.modules[_module]).update(_members)
 
 
 # The operators in programs that 982f8ae exported, which never read the second result.

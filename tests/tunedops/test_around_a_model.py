@@ -243,7 +243,7 @@ def test_a_graph_goes_with_its_tensors(device):
     tunedops.accelerate(model)
     for _ in range(CALLS_BEFORE_A_PLAN + 1):
         model(x, index), model(x, twin)
-    edges = weakref.ref(inputs.of_edge_index(index, 9, 9))
+    edges = weakref.ref(inputs.edges_from_index(index, 9, 9))
     gc.disable()  # it must not wait for a collection
     try:
         del index

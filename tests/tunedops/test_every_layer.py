@@ -30,7 +30,7 @@ SERVED = """
     AGNNConv APPNP ARMAConv ChebConv ClusterGCNConv FAConv GATConv GATv2Conv GCN2Conv GCNConv
     GINConv GINEConv GatedGraphConv GraphConv LGConv LabelPropagation MFConv MixHopConv PANConv
     PDNConv RGCNConv SAGEConv SGConv SSGConv SignedConv SimpleConv TAGConv TransformerConv
-    WLConvContinuous
+    WLConvContinuous FastRGCNConv HGTConv
 """
 
 

@@ -218,7 +218,7 @@ def test_a_graph_is_planned_only_once_it_keeps_coming_back(deterministic):
     torch.use_deterministic_algorithms(deterministic)
     try:
         outs = [tunedops.matmul(index, dense) for _ in range(CALLS_BEFORE_A_PLAN)]
-        made = inputs.of_edge_index(index, 50, 50)._made
+        made = inputs.edges_from_index(index, 50, 50)._made
         assert list(made) == ["rows"]
         last = tunedops.matmul(index, dense)
     finally:

@@ -11,8 +11,9 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 import tunedops
-from tunedops.backends import nvrtc, scatter, teams
+from tunedops.backends import nvrtc, teams
 from tunedops.graphs import edges, recent
+from tunedops.operators import scattered
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 LAYERS = {
@@ -24,6 +25,12 @@ LAYERS = {
     "transformer": lambda: pyg.TransformerConv(24, 32, heads=2),
     "gat": lambda: pyg.GATConv(24, 6, heads=4),
 }
+
+
+@pytest.fixture(autouse=True)
+def _no_graph_is_small(monkeypatch):
+    """A small one's sum is neither grouped nor planned."""
+    monkeypatch.setattr(scattered, "MOST_NUMBERS", 0)
 
 
 def problem(name, seed=0):
@@ -69,7 +76,6 @@ def test_a_graph_that_keeps_coming_back_is_planned_and_a_hidden_edit_is_noticed(
 def test_a_large_matrix_is_gathered_from_head_after_head(name, monkeypatch):
     monkeypatch.setattr(teams, "_L2_BYTES", 0)
     monkeypatch.setattr(teams, "_SMALL_GRAPH", 0)
-    monkeypatch.setattr(scatter, "_MOST_NUMBERS", 0)
     ours, theirs, x, index = problem(name if name in LAYERS else "sum")
     if name not in LAYERS:
         weights, x = torch.rand(30_000).to(x), torch.randn(900, 128).to(x).requires_grad_()

@@ -51,8 +51,21 @@ def test_each_rowwise_kernel_compiles_with_the_state_that_the_host_expects(monke
     for dtype, channels, flag in [(torch.bfloat16, 520, True), (torch.float64, 3, False)]:
         bound = teams.bind.__wrapped__(name, "run", 0, dtype, channels, flag, flag, flag)
         assert bound.kernel.startswith(b"\x7fELF")
-    assert compiler.image("group.cu", (), (8, 0)).startswith(b"\x7fELF")
-    assert compiler.image("scatter.cu", ("ELEMENT=double",), (8, 0)).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("file", "defines"),
+    [
+        ("group.cu", ()),
+        ("merge.cu", ()),
+        ("scatter.cu", ("ELEMENT=double", "VECTOR=1")),
+        ("scatter.cu", ("ELEMENT=Brain", "VECTOR=1")),
+        ("segments.cu", ("ELEMENT=double", "TILE_M=64", "TILE_N=64")),
+        ("segments.cu", ("ELEMENT=float", "TILE_M=16", "TILE_N=32")),
+    ],
+)
+def test_each_other_kernel_compiles(file, defines):
+    assert nvrtc.Compiler("12").image(file, defines, (8, 0)).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("installed", ["libnvrtc.so.11.1", "libnvrtc.so.11.2"])

@@ -1,15 +1,18 @@
-"""What `rowwise.py` does, in plain torch, with a tensor of edges × features.
+"""What the kernels do, in plain torch, with a tensor of edges × features.
 
 It serves devices without those kernels, second derivatives, and batched gradients.
 """
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from tunedops.backends.operands import EXTREMES, Pairs
+from tunedops.backends.scatter import Scaling, SmallGraph
 from tunedops.graphs.layout import Grouping
+from tunedops.graphs.relations import Segments
 from tunedops.tuning.schedule import accumulator
 
 
@@ -76,6 +79,47 @@ def rectify(graph: Grouping, values: Tensor | None, features: Tensor, dense: Ten
     if values is not None:
         messages = messages * _by_entry(graph, values)[:, None]
     return _sum(graph, messages.to(accumulator(dense.dtype))).to(dense.dtype)
+
+
+def scattered_sum(
+    graph: SmallGraph,
+    dense: Tensor,
+    values: Tensor | None,
+    features: Tensor | None,
+    eps: Tensor | None,
+) -> Tensor:
+    cols, rows = graph.edge_index.flip(0) if graph.flipped else graph.edge_index
+    wide = accumulator(dense.dtype)
+    counts = torch.ones_like(rows, dtype=wide)  # 0 for an edge that is dropped
+    if graph.scaling is Scaling.SYMMETRIC:
+        loops = torch.arange(graph.height, device=rows.device)
+        counts = torch.cat([(rows != cols).to(wide), torch.ones_like(loops, dtype=wide)])
+        rows, cols = torch.cat([rows, loops]), torch.cat([cols, loops])
+    degrees = counts.new_zeros(graph.height).index_add(0, rows, counts)
+    weights = counts if values is None else counts * values
+    if graph.scaling is Scaling.MEAN:
+        weights = weights / degrees[rows]
+    elif graph.scaling is Scaling.SYMMETRIC:
+        weights = weights * (degrees[rows] * degrees[cols]).rsqrt()
+    messages = dense[cols] if features is None else (dense[cols] + features).relu()
+    messages = messages * weights[:, None]
+    out = messages.new_zeros((graph.height, dense.shape[1])).index_add(0, rows, messages)
+    if eps is not None:
+        out = out + (1 + eps) * dense
+    return out.to(dense.dtype)
+
+
+def segmented_product(segments: Segments, height: int, dense: Tensor, matrices: Tensor) -> Tensor:
+    gathered = dense[segments.cols]
+    if segments.divisors is not None:
+        gathered = gathered / segments.divisors[:, None, None]
+    lengths = (segments.offsets[1:] - segments.offsets[:-1]).tolist()
+    messages = [
+        torch.matmul(part.transpose(0, 1), matrix).transpose(0, 1)
+        for part, matrix in zip(gathered.split(lengths), matrices.unbind())
+    ]
+    out = dense.new_zeros((height, matrices.shape[1], matrices.shape[3]))
+    return out.index_add(0, segments.rows, torch.cat(messages).to(out.dtype))
 
 
 def _by_entry(graph: Grouping, by_edge: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tunedops import _build
 from tunedops.backends.kernels import address
-from tunedops.graphs.layout import Layout
+from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
-from tunedops.tuning.schedule import Schedule, Sweep, accumulator, schedule
+from tunedops.tuning.schedule import Sweep, TaskSchedule, accumulator, schedule
 
 # In the order of `by_dtype` in kernels/cpu/vectors.h.
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -44,9 +44,12 @@ class CpuKernels:
         self.library.edge_scores_backward.argtypes = [*[pointer] * 7, real]
         self.library.rectified_sums.argtypes = [pointer] * 5
         self.library.rectified_sums_backward.argtypes = [pointer] * 8
+        self.library.segment_product.argtypes = [pointer] * 4
+        self.library.segment_outer.argtypes = [pointer] * 4
+        self.library.merge.argtypes = [pointer, integer, pointer, pointer, integer]
 
-    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
-        return _Pass(self.library, layout, width, dtype, config)
+    def bind(self, layout: SortedRows, width: int, dtype: torch.dtype, config: Config) -> _CpuPass:
+        return _CpuPass(self.library, layout, width, dtype, config)
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         out = a.new_empty(len(a))
@@ -62,9 +65,14 @@ class CpuKernels:
         return out
 
 
-class _Pass:
+class _CpuPass:
     def __init__(
-        self, library: ctypes.CDLL, layout: Layout, width: int, dtype: torch.dtype, config: Config
+        self,
+        library: ctypes.CDLL,
+        layout: SortedRows,
+        width: int,
+        dtype: torch.dtype,
+        config: Config,
     ) -> None:
         self.config = config
         self._run = library.sweep
@@ -107,7 +115,7 @@ def _chunks(sweep: Sweep, width: int) -> Tensor:
 
 
 def _describe(
-    plan: Schedule, sweep: Sweep, chunks: Tensor, width: int, dtype: torch.dtype, config: Config
+    plan: TaskSchedule, sweep: Sweep, chunks: Tensor, width: int, dtype: torch.dtype, config: Config
 ) -> ctypes.Array[ctypes.c_int64]:
     """`struct Sweep` in kernels/cpu/spmm.cpp."""
     fields = [

@@ -10,9 +10,9 @@ from functools import lru_cache, partial
 import torch
 from torch import Tensor
 
-from tunedops.backends.driver import Driver, Kernel
-from tunedops.backends.kernels import Pass, address
-from tunedops.graphs.layout import Layout
+from tunedops.backends.driver import CudaKernel, Driver
+from tunedops.backends.kernels import BoundPass, address
+from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
 from tunedops.tuning.schedule import accumulator, schedule
 
@@ -36,8 +36,8 @@ class CudaKernels:
         self.driver = Driver()
         self._distance_plan = lru_cache(maxsize=256)(self._plan_distance)
 
-    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> Pass:
-        kind = _SlicedPass if config.columns else _Pass
+    def bind(self, layout: SortedRows, width: int, dtype: torch.dtype, config: Config) -> BoundPass:
+        kind = _SlicedPass if config.columns else _CudaPass
         return kind(self.driver, layout, width, dtype, config)
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
@@ -67,7 +67,7 @@ class CudaKernels:
         strides: tuple[int, int],
         misfit: int,
         p: float,
-    ) -> tuple[Kernel, Kernel | None, int, int, tuple[int, int, int, int, int, float]]:
+    ) -> tuple[CudaKernel, CudaKernel | None, int, int, tuple[int, int, int, int, int, float]]:
         """The kernels, the blocks, the scratch in elements, and the end of `struct Arguments`."""
         rows, length, size = math.prod(shape[:-1]), shape[-1], torch.finfo(dtype).bits // 8
         vector = 1 if (misfit | (strides[0] | strides[1]) * size) % 16 else 16 // size
@@ -91,9 +91,9 @@ class CudaKernels:
         )
 
 
-class _Pass:
+class _CudaPass:
     def __init__(
-        self, driver: Driver, layout: Layout, width: int, dtype: torch.dtype, config: Config
+        self, driver: Driver, layout: SortedRows, width: int, dtype: torch.dtype, config: Config
     ) -> None:
         if getattr(torch.cuda, "is_current_stream_capturing", bool)():
             raise RuntimeError("run tunedops once at this width and dtype before capturing it")
@@ -119,7 +119,7 @@ class _Pass:
             *(f"LANES={config.lanes}", f"LOADS={-(-loads // tiles)}", f"UNROLL={config.unroll}"),
             *(f"BLOCK={_BLOCK}", f"SLICED={bool(config.columns):d}"),
         )
-        self._kernels: dict[tuple[bool, bool], tuple[Kernel, Kernel]] = {}
+        self._kernels: dict[tuple[bool, bool], tuple[CudaKernel, CudaKernel]] = {}
 
         teams = _BLOCK // config.lanes
         # A second launch, to combine a split row, costs as much as some dozen steps of a block.
@@ -194,7 +194,7 @@ class _Pass:
             if splits and mode[0]:
                 combine.launch(splits, _BLOCK, start + operands)
 
-    def _compile(self, mode: tuple[bool, bool]) -> tuple[Kernel, Kernel]:
+    def _compile(self, mode: tuple[bool, bool]) -> tuple[CudaKernel, CudaKernel]:
         defines = (
             *self._defines,
             f"PRODUCT={mode[0]:d}",
@@ -212,17 +212,19 @@ class _Pass:
         return self._schedule.tensors()
 
 
-class _SlicedPass(_Pass):
+class _SlicedPass(_CudaPass):
     """A product a few columns at a time. Each slice is copied, so that it is aligned whatever the
     width, and stays in L2 while every row gathers from it.
     """
 
     def __init__(
-        self, driver: Driver, layout: Layout, width: int, dtype: torch.dtype, config: Config
+        self, driver: Driver, layout: SortedRows, width: int, dtype: torch.dtype, config: Config
     ) -> None:
         super().__init__(driver, layout, config.columns, dtype, config)
-        self._bind_whole = partial(_Pass, driver, layout, width, dtype, replace(config, columns=0))
-        self._whole: _Pass | None = None
+        self._bind_whole = partial(
+            _CudaPass, driver, layout, width, dtype, replace(config, columns=0)
+        )
+        self._whole: _CudaPass | None = None
 
     def __call__(
         self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool

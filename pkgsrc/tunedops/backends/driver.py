@@ -24,9 +24,9 @@ class Driver:
             raise Unavailable("torch sees no CUDA device")
         self._compiler = Compiler(torch.version.cuda)
         self.library = ctypes.CDLL("libcuda.so.1")
-        self._kernels: dict[tuple[object, ...], Kernel] = {}
+        self._kernels: dict[tuple[object, ...], CudaKernel] = {}
 
-    def kernel(self, device: int, file: str, name: str, *defines: str) -> Kernel:
+    def kernel(self, device: int, file: str, name: str, *defines: str) -> CudaKernel:
         key = (device, file, name, defines)
         if key not in self._kernels:
             image = self._compiler.image(file, defines, torch.cuda.get_device_capability(device))
@@ -34,7 +34,7 @@ class Driver:
             self.call("cuDevicePrimaryCtxRetain", byref(context), device)
             self.call_in(context, "cuModuleLoadData", byref(module), image)
             self.call_in(context, "cuModuleGetFunction", byref(function), module, name.encode())
-            self._kernels[key] = Kernel(self, device, context, function)
+            self._kernels[key] = CudaKernel(self, device, context, function)
         return self._kernels[key]
 
     def call(self, name: str, *arguments: object) -> None:
@@ -54,7 +54,7 @@ class Driver:
             self.call("cuCtxPopCurrent_v2", None)
 
 
-class Kernel:
+class CudaKernel:
     def __init__(self, driver: Driver, device: int, context: c_void_p, function: c_void_p) -> None:
         self._driver, self._device, self._context, self._function = (
             driver,

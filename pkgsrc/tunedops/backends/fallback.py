@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tunedops.graphs.layout import Layout
+from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
 from tunedops.tuning.schedule import accumulator
 
@@ -16,8 +16,10 @@ from tunedops.tuning.schedule import accumulator
 class Fallback:
     reason: str
 
-    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> _Pass:
-        return _Pass(layout, config)
+    def bind(
+        self, layout: SortedRows, width: int, dtype: torch.dtype, config: Config
+    ) -> _TorchPass:
+        return _TorchPass(layout, config)
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         out: Tensor = (a.double() - b.double()).norm(p, dim=1).to(a.dtype)
@@ -25,8 +27,8 @@ class Fallback:
 
 
 @dataclass
-class _Pass:
-    layout: Layout
+class _TorchPass:
+    layout: SortedRows
     config: Config
 
     def __call__(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tunedops.backends.dispatch import cpu_library, cuda_driver
-from tunedops.backends.driver import Kernel
+from tunedops.backends.driver import CudaKernel
 from tunedops.backends.kernels import address
 from tunedops.graphs.layout import Grouping
 from tunedops.graphs.structure import Packed
@@ -91,6 +91,6 @@ def _sort_rows(offsets: Tensor, cols: Tensor, edges: Tensor) -> None:
 
 
 @lru_cache(maxsize=None)
-def _kernels(device: int) -> tuple[Kernel, Kernel]:
+def _kernels(device: int) -> tuple[CudaKernel, CudaKernel]:
     driver = cuda_driver()
     return driver.kernel(device, "group.cu", "count"), driver.kernel(device, "group.cu", "place")

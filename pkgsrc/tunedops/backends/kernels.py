@@ -7,11 +7,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from tunedops.graphs.layout import Layout
+from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
 
 
-class Pass(Protocol):
+class BoundPass(Protocol):
     """One pass over a layout, bound to a width, a dtype and a configuration."""
 
     config: Config
@@ -30,7 +30,9 @@ class Pass(Protocol):
 
 
 class Kernels(Protocol):
-    def bind(self, layout: Layout, width: int, dtype: torch.dtype, config: Config) -> Pass: ...
+    def bind(
+        self, layout: SortedRows, width: int, dtype: torch.dtype, config: Config
+    ) -> BoundPass: ...
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         """Between the rows of two non-empty matrices, which may have any row stride."""

@@ -56,6 +56,12 @@ def contiguous(tensor: Tensor) -> Tensor:
     return plain(tensor).contiguous()
 
 
+def contiguous_or_none(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or (tensor.is_contiguous() and not is_negated(tensor)):
+        return tensor
+    return contiguous(tensor)
+
+
 def heads_and_channels(dense: Tensor) -> tuple[int, int]:
     shape = dense.shape
     return shape[1] if len(shape) == 3 else 1, shape[-1]

@@ -6,24 +6,24 @@ from torch import Tensor
 
 from tunedops.backends.dispatch import compiled_cuda_kernels, kernels_for
 from tunedops.backends.operands import is_negated, plain
-from tunedops.graphs.side import Side
+from tunedops.graphs.direction import Direction
 
 
-def product(side: Side, values: Tensor | None, dense: Tensor) -> Tensor:
-    out, _ = _run(side, values, dense, None, product=True)
+def product(direction: Direction, values: Tensor | None, dense: Tensor) -> Tensor:
+    out, _ = _run(direction, values, dense, None, product=True)
     assert out is not None
     return out
 
 
-def sddmm(side: Side, left: Tensor, right: Tensor) -> Tensor:
-    _, out = _run(side, None, right, left, product=False)
+def sddmm(direction: Direction, left: Tensor, right: Tensor) -> Tensor:
+    _, out = _run(direction, None, right, left, product=False)
     assert out is not None
     return out
 
 
 def gradients(
-    rows: Side,
-    columns: Side,
+    rows: Direction,
+    columns: Direction,
     values: Tensor | None,
     dense: Tensor | None,
     grad_output: Tensor,
@@ -54,17 +54,22 @@ def distance(a: Tensor, b: Tensor, p: float) -> Tensor:
 
 
 def _run(
-    side: Side, values: Tensor | None, gathered: Tensor, own: Tensor | None, *, product: bool
+    direction: Direction,
+    values: Tensor | None,
+    gathered: Tensor,
+    own: Tensor | None,
+    *,
+    product: bool,
 ) -> tuple[Tensor | None, Tensor | None]:
     key = (gathered.size(1), gathered.dtype, own is not None)
-    if (bound := side.passes.get(key)) is None:
-        profile = side.layout.profile
+    if (bound := direction.passes.get(key)) is None:
+        profile = direction.layout.profile
         if not profile.nnz or not key[0]:
             return (
                 gathered.new_zeros((profile.height, key[0])) if product else None,
                 None if own is None else gathered.new_zeros(profile.nnz),
             )
-        bound = side.bound(*key)
+        bound = direction.bound(*key)
     if values is not None and (is_negated(values) or not values.is_contiguous()):
         values = plain(values).contiguous()
     if is_negated(gathered) or not gathered.is_contiguous():

@@ -1,42 +1,139 @@
-"""A sum over a small graph on a GPU, edge by edge, with atomics and no grouping."""
+"""Launching kernels/cuda/scatter.cu, for a graph so small that the host's work is most of a call.
+
+Operands are checked, and of one dtype.
+"""
 
 from __future__ import annotations
 
+import enum
 import struct
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tunedops.backends import grouping
 from tunedops.backends.cuda import ELEMENTS
 from tunedops.backends.dispatch import cuda_driver
-from tunedops.backends.driver import Kernel
+from tunedops.backends.driver import CudaKernel
 from tunedops.backends.kernels import address
-from tunedops.backends.operands import contiguous
+from tunedops.backends.operands import contiguous, contiguous_or_none
+from tunedops.tuning.schedule import accumulator
 
 _BLOCK = 256
-_MOST_NUMBERS = 2**22  # in all messages; with more, the atomics outlast the launches that they save
-_pack_arguments = struct.Struct("9q").pack  # `struct Arguments` in kernels/cuda/scatter.cu
+_pack_arguments = struct.Struct("19q").pack  # `struct Arguments`
 
 
-def suits(nnz: int, dense: Tensor) -> bool:
-    is_small = dense.dim() == 2 and nnz * dense.shape[1] <= _MOST_NUMBERS
-    return is_small and dense.element_size() >= 4 and not grouping.is_deterministic()
+class Scaling(enum.IntEnum):
+    """What each message is multiplied by, beside its value."""
+
+    NONE = 0
+    MEAN = 1  # 1 over its target's degree
+    SYMMETRIC = 2  # GCN's, with exactly one loop on each node
 
 
-def add(rows: Tensor, cols: Tensor, height: int, values: Tensor | None, dense: Tensor) -> Tensor:
-    """From contiguous int64 indices."""
-    (sources, width), nnz = dense.shape, rows.shape[0]
-    out, dense = dense.new_zeros((height, width)), contiguous(dense)
-    values = None if values is None else contiguous(values)
-    if blocks := -(-nnz * width // _BLOCK):
-        pointers = map(address, (rows, cols, values, dense, out))
-        arguments = _pack_arguments(*pointers, nnz, height, sources, width)
-        _kernel(dense.get_device(), dense.dtype).launch(blocks, _BLOCK, arguments)
-    return out
+class SmallGraph(NamedTuple):
+    edge_index: Tensor  # int64
+    flipped: bool  # messages flow from its second row to its first
+    height: int
+    sources: int
+    scaling: Scaling
+
+
+class Terms(NamedTuple):
+    """out = bias + (1 + eps) · dense + Σ value · message, where any but `dense` may be None.
+
+    A message is a source's row of `dense`, or with `features` the ReLU of that plus the edge's row.
+    """
+
+    dense: Tensor | None
+    values: Tensor | None
+    features: Tensor | None
+    eps: Tensor | None
+    bias: Tensor | None
+
+
+class _ScatterKernels(NamedTuple):
+    start: CudaKernel
+    count_degrees: CudaKernel
+    scatter: CudaKernel
+    scatter_back: CudaKernel
+
+
+def forward(graph: SmallGraph, terms: Terms) -> tuple[Tensor, Tensor | None]:
+    """The output, and the degrees if its scaling needs them."""
+    dense, values, features, eps, bias = map(contiguous_or_none, terms)
+    assert dense is not None
+    width, dtype = dense.shape[1], dense.dtype
+    kernels = _kernels(dense.get_device(), dtype)
+    out = _new_sums(dense, graph.height, width)
+    degrees = dense.new_empty(graph.height, dtype=torch.int32) if graph.scaling else None
+    description, edges, lanes = _describe(graph, width)
+    arguments = _pack_arguments(
+        *description,
+        *map(address, (values, dense, features, eps, bias, None, degrees, out, None, None)),
+    )
+    _launch(kernels.start, graph.height * width, arguments)
+    if degrees is not None:
+        _launch(kernels.count_degrees, edges, arguments)
+    _launch(kernels.scatter, edges * lanes, arguments)
+    return (out if out.dtype is dtype else out.to(dtype)), degrees
+
+
+def backward(
+    graph: SmallGraph,
+    terms: Terms,
+    degrees: Tensor | None,
+    grad_output: Tensor,
+    needs: tuple[bool, ...],
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The gradients of the first three terms, each if it is needed."""
+    dense, values, features, eps, _ = map(contiguous_or_none, terms)
+    grad_output = contiguous(grad_output)
+    width, dtype = grad_output.shape[1], grad_output.dtype
+    kernels = _kernels(grad_output.get_device(), dtype)
+    description, edges, lanes = _describe(graph, width)
+    of_dense = _new_sums(grad_output, graph.sources, width) if needs[0] else None
+    of_values = grad_output.new_empty(edges) if needs[1] else None
+    of_features = grad_output.new_empty((edges, width)) if needs[2] else None
+    arguments = _pack_arguments(
+        *description,
+        *map(address, (values, dense, features, eps, None, grad_output, degrees)),
+        *map(address, (of_dense, of_values, of_features)),
+    )
+    if of_dense is not None:
+        _launch(kernels.start, graph.sources * width, arguments)
+    _launch(kernels.scatter_back, edges * lanes, arguments)
+    if of_dense is not None and of_dense.dtype is not dtype:
+        of_dense = of_dense.to(dtype)
+    return of_dense, of_values, of_features
+
+
+def _new_sums(like: Tensor, rows: int, width: int) -> Tensor:
+    return like.new_empty((rows, width), dtype=accumulator(like.dtype))
+
+
+def _describe(graph: SmallGraph, width: int) -> tuple[tuple[int, ...], int, int]:
+    """The start of `struct Arguments`, the edges with any loops, and the threads for each."""
+    edge_index, flipped, height, sources, scaling = graph
+    row_stride, step = edge_index.stride()
+    cols = edge_index.data_ptr()
+    rows = cols + 8 * row_stride
+    if flipped:
+        rows, cols = cols, rows
+    nnz = edge_index.shape[1]
+    lanes = 32 if width > 16 else 1 << (width - 1).bit_length()
+    edges = nnz + height if scaling is Scaling.SYMMETRIC else nnz
+    return (rows, cols, step, nnz, height, sources, width, scaling, lanes), edges, lanes
+
+
+def _launch(kernel: CudaKernel, threads: int, arguments: bytes) -> None:
+    if threads:
+        kernel.launch(-(-threads // _BLOCK), _BLOCK, arguments)
 
 
 @lru_cache(maxsize=None)
-def _kernel(device: int, dtype: torch.dtype) -> Kernel:
-    return cuda_driver().kernel(device, "scatter.cu", "scatter", f"ELEMENT={ELEMENTS[dtype]}")
+def _kernels(device: int, dtype: torch.dtype) -> _ScatterKernels:
+    driver, defines = cuda_driver(), (f"ELEMENT={ELEMENTS[dtype]}", "VECTOR=1")
+    names = ("start", "count", "scatter", "scatter_back")
+    return _ScatterKernels(*(driver.kernel(device, "scatter.cu", name, *defines) for name in names))

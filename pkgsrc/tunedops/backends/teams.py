@@ -12,10 +12,10 @@ from torch import Tensor
 
 from tunedops.backends.cuda import ELEMENTS, MOST_LAYERS
 from tunedops.backends.dispatch import cuda_driver
-from tunedops.backends.driver import Kernel
+from tunedops.backends.driver import CudaKernel
 from tunedops.backends.kernels import address
 from tunedops.backends.operands import heads_and_channels
-from tunedops.graphs.layout import Grouping, Layout
+from tunedops.graphs.layout import Grouping, SortedRows
 
 _BLOCK = 128
 # A longer piece would hold up the end of a pass, and more of them would take more memory.
@@ -80,7 +80,7 @@ def run(
     piece = _PIECE_OF_A_SMALL_GRAPH if is_small else max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
     graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
     sizes, slots = (height, heads, channels, piece), None
-    if (rows.profile.longest if isinstance(rows, Layout) else nnz) > piece:
+    if (rows.profile.longest if isinstance(rows, SortedRows) else nnz) > piece:
         pieces = (nnz - 1) // piece
         slots = gathered.new_empty(pieces * heads * bound.slot_bytes, dtype=torch.uint8)
         arguments = _pack_rows(*graph, address(slots), *sizes, pieces) + operands
@@ -112,7 +112,7 @@ def _overflows_l2(gathered: Tensor) -> bool:
 
 
 class _Bound(NamedTuple):
-    kernel: Kernel
+    kernel: CudaKernel
     lanes: int
     slot_bytes: int  # of one team
 

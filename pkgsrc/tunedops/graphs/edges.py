@@ -11,8 +11,8 @@ from torch import Tensor
 from tunedops.backends import grouping
 from tunedops.backends.dispatch import has_kernels
 from tunedops.graphs import plan as plans
+from tunedops.graphs.direction import Direction
 from tunedops.graphs.layout import Grouping
-from tunedops.graphs.side import Side
 
 Made = TypeVar("Made")
 
@@ -45,7 +45,7 @@ class Edges:
     def count_call(self) -> None:
         self._calls += 1
 
-    def sides(self) -> tuple[Side, Side] | None:
+    def directions(self) -> tuple[Direction, Direction] | None:
         """A plan adds in another order, so its last bits differ."""
         is_back = self._calls > CALLS_BEFORE_A_PLAN and not grouping.is_deterministic()
         if not is_back and not self._is_planned:
@@ -63,8 +63,8 @@ class Edges:
 
     def _group(self, way: int) -> Grouping:
         found: Grouping | None
-        if self._is_planned and (sides := self.sides()):
-            found = sides[way].layout
+        if self._is_planned and (directions := self.directions()):
+            found = directions[way].layout
         else:
             ends = self._rows, self._cols
             found = grouping.on_cpu(ends[way], ends[1 - way], self.shape[way], self.shape[1 - way])
@@ -119,12 +119,11 @@ class BorrowedEdges(Edges):
         self._groupings: list[Grouping] = []
         self._has_backward, self._version = torch.is_grad_enabled(), version_of(self._rows)
 
-    def sides(self) -> None:
+    def directions(self) -> None:
         return None
 
     def ends(self) -> tuple[Tensor, Tensor]:
-        if version_of(self._rows) != self._version:
-            raise RuntimeError("edge_index has been changed in place before the backward pass")
+        check_unchanged(self._rows, self._version)
         return self._rows, self._cols
 
     @property
@@ -144,6 +143,11 @@ class BorrowedEdges(Edges):
 
     def with_loops(self, count: int) -> Edges:
         return BorrowedEdges(self._rows, self._cols, self.shape, self._by_edge, count)
+
+
+def check_unchanged(indices: Tensor, version: int | None) -> None:
+    if version_of(indices) != version:
+        raise RuntimeError("edge_index has been changed in place before the backward pass")
 
 
 def version_of(tensor: Tensor) -> int | None:

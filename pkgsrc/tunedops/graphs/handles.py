@@ -9,7 +9,7 @@ import weakref
 import torch
 from torch import Tensor
 
-from tunedops.graphs.side import Side
+from tunedops.graphs.direction import Direction
 
 NOT_SAVED = (
     "a tunedops plan lives in the process that made it, and cannot be part of an exported program."
@@ -21,23 +21,23 @@ class _Ticket(ctypes.Structure):
     """Lends its memory to the tensor, so the plan lives until a backward pass lets go of it."""
 
     _fields_ = (("number", ctypes.c_int64),)
-    sides: tuple[Side, Side]
+    directions: tuple[Direction, Direction]
 
 
 _issued: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
 
 
-def issue(rows: Side, columns: Side) -> Tensor:
+def issue(rows: Direction, columns: Direction) -> Tensor:
     if not hasattr(torch, "frombuffer"):  # such a torch has no compiler either
         return torch.empty(0)
     ticket = _Ticket()
-    ticket.number, ticket.sides = secrets.randbits(63), (rows, columns)  # no other process's
+    ticket.number, ticket.directions = secrets.randbits(63), (rows, columns)  # no other process's
     _issued[ticket.number] = ticket
     with torch.inference_mode(False):  # or it could never be saved for a backward pass
         return torch.frombuffer(ticket, dtype=torch.int64)
 
 
-def redeem(handle: Tensor) -> tuple[Side, Side]:
+def redeem(handle: Tensor) -> tuple[Direction, Direction]:
     if (ticket := _issued.get(int(handle))) is None:
         raise RuntimeError(NOT_SAVED)
-    return ticket.sides
+    return ticket.directions

@@ -22,7 +22,7 @@ def check_edge_index(edge_index: Tensor) -> Tensor:
     return unwrap() if unwrap else edge_index
 
 
-def of_edge_index(
+def edges_from_index(
     edge_index: Tensor,
     height: int,
     sources: int,
@@ -44,7 +44,7 @@ def of_edge_index(
     return remembered(edge_index, (flipped, shape), [edge_index], make, is_private=is_private)
 
 
-def of_sparse(matrix: Tensor, *, copy: bool = False) -> tuple[Edges, Tensor]:
+def edges_from_sparse(matrix: Tensor, *, copy: bool = False) -> tuple[Edges, Tensor]:
     """The edges and the values of a COO, CSR or CSC tensor. With `copy`, they are no views."""
     if matrix.dim() != 2 or matrix.dense_dim():
         raise ValueError(f"adjacency must be a matrix of numbers, not {tuple(matrix.shape)}")
@@ -72,7 +72,7 @@ def of_sparse(matrix: Tensor, *, copy: bool = False) -> tuple[Edges, Tensor]:
     return remembered(given, (layout, shape), indices, make), matrix.values()
 
 
-def of_sparse_tensor(matrix: Any) -> tuple[Edges, Tensor | None]:
+def edges_from_sparse_tensor(matrix: Any) -> tuple[Edges, Tensor | None]:
     """The edges and the values of torch-sparse's `SparseTensor`."""
     (rows, cols, values), shape = matrix.coo(), tuple(matrix.sparse_sizes())
     if is_borrowed(cols):

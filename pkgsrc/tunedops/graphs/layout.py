@@ -43,7 +43,7 @@ class Grouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout(Grouping):
+class SortedRows(Grouping):
     """Within a row, the entries are sorted by column."""
 
     profile: Profile
@@ -56,7 +56,7 @@ class Layout(Grouping):
         return self.rows()[order], self.cols.long()[order]
 
 
-def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[Layout, Layout]:
+def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[SortedRows, SortedRows]:
     """The layouts of a matrix and of its transpose, from checked int64 indices."""
     by_row, by_col = torch.bincount(rows, minlength=height), torch.bincount(cols, minlength=width)
     step = max(1, len(rows) // _SPAN_SAMPLES)
@@ -67,21 +67,21 @@ def both_ways(rows: Tensor, cols: Tensor, height: int, width: int) -> tuple[Layo
     return _beside(matrix, transpose), _beside(transpose, matrix)
 
 
-def _beside(layout: Layout, transpose: Layout) -> Layout:
+def _beside(layout: SortedRows, transpose: SortedRows) -> SortedRows:
     column_major = transpose.edges is None and layout.edges is not None
     return replace(layout, profile=replace(layout.profile, column_major=column_major))
 
 
-def _compress(rows: Tensor, cols: Tensor, degrees: Tensor, sources: int, span: float) -> Layout:
+def _compress(rows: Tensor, cols: Tensor, degrees: Tensor, sources: int, span: float) -> SortedRows:
     offsets = torch.zeros(len(degrees) + 1, dtype=torch.int32, device=rows.device)
     offsets[1:] = degrees.cumsum(0)
     longest = int(degrees.max()) if len(rows) else 0
     profile = Profile(len(degrees), sources, len(rows), longest, _skew(degrees), span)
     keys = rows * sources + cols
     if bool((keys[1:] >= keys[:-1]).all()):
-        return Layout(offsets, cols.int().contiguous(), None, profile)
+        return SortedRows(offsets, cols.int().contiguous(), None, profile)
     order = keys.argsort()
-    return Layout(offsets, cols[order].int(), order.int(), profile)
+    return SortedRows(offsets, cols[order].int(), order.int(), profile)
 
 
 def _skew(degrees: Tensor) -> float:

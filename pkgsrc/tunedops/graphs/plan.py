@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tunedops.graphs import handles, layout
-from tunedops.graphs.side import Side
+from tunedops.graphs.direction import Direction
 from tunedops.tuning.config import Config, Decision, Profile
 
 _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -21,7 +21,7 @@ class Plan:
 
     __module__ = "tunedops"  # as a pickle names it
 
-    def __init__(self, rows: Side, columns: Side) -> None:
+    def __init__(self, rows: Direction, columns: Direction) -> None:
         self._rows, self._columns = rows, columns
         self._handle = handles.issue(rows, columns)
         self.profile: Profile = rows.layout.profile
@@ -32,9 +32,11 @@ class Plan:
     @property
     def nbytes(self) -> int:
         """The memory that it holds. Each new width and dtype adds a schedule."""
-        sides = (self._rows, self._columns)
-        parts = [side.layout.tensors() for side in sides]
-        parts += [bound.tensors() for side in sides for bound in side.passes.values()]
+        directions = (self._rows, self._columns)
+        parts = [direction.layout.tensors() for direction in directions]
+        parts += [
+            bound.tensors() for direction in directions for bound in direction.passes.values()
+        ]
         unique = {id(tensor): tensor for part in parts for tensor in part if tensor is not None}
         return sum(tensor.numel() * tensor.element_size() for tensor in unique.values())
 
@@ -51,19 +53,24 @@ class Plan:
     def with_options(self, **options: Any) -> Plan:
         """A plan over the same layouts, with these fields of `Config` forced."""
         Config(**{"group": 1, "vector": 1, **options})  # raises for a bad name or value
-        sides = (self._rows, self._columns)
-        return Plan(*(Side(side.layout, {**side.options, **options}) for side in sides))
+        directions = (self._rows, self._columns)
+        return Plan(
+            *(
+                Direction(direction.layout, {**direction.options, **options})
+                for direction in directions
+            )
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """The edges as they were given, so that no layout is ever saved."""
         rows, cols = self._rows.layout.ends()
-        choices = [side.choices() for side in (self._rows, self._columns)]
+        choices = [direction.choices() for direction in (self._rows, self._columns)]
         return {"rows": rows.int(), "cols": cols.int(), "shape": self.shape, "choices": choices}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         made = plan(state["rows"], state["cols"], state["shape"])
-        for side, choices in zip((made._rows, made._columns), state["choices"]):
-            side.restore(choices)
+        for direction, choices in zip((made._rows, made._columns), state["choices"]):
+            direction.restore(choices)
         vars(self).update(vars(made))
 
     def __repr__(self) -> str:
@@ -82,7 +89,7 @@ def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:
     layouts = layout.both_ways(rows.long(), cols.long(), height, width)
     if rows.is_cuda:
         torch.cuda.synchronize(rows.device)  # its first use may come on another stream
-    return Plan(*(Side(layout, {}) for layout in layouts))
+    return Plan(*(Direction(layout, {}) for layout in layouts))
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, int]:

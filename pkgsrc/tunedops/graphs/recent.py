@@ -6,29 +6,38 @@ import os
 import threading
 import weakref
 from collections import deque
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence, TypeVar
 
 import torch
 from torch import Tensor
 
 from tunedops.backends import grouping
 from tunedops.backends.dispatch import has_kernels
-from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN, Edges, version_of
+from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN, version_of
+
+Made = TypeVar("Made")
 
 _MOST_GRAPHS = 4
 
 
-class _Graph(NamedTuple):
+class _Remembered(NamedTuple):
     kind: object
     indices: list[Tensor]  # copies
-    edges: Edges
+    made: Any
     owners: dict[int, weakref.ref[Tensor]]  # the caller's tensors that have come with them, by id
     versions: dict[int, int | None]  # of the private ones, when they last came
 
 
-_graphs: dict[int, _Graph] = {}  # by id, the latest last
-# Tensors on a GPU, each with its version and the number of calls that it has come to.
-_met: deque[tuple[weakref.ref[Tensor], int, int]] = deque(maxlen=_MOST_GRAPHS)
+class _Visits(NamedTuple):
+    """Of a tensor on a GPU."""
+
+    tensor: weakref.ref[Tensor]
+    version: int
+    calls: int  # that it has come to with this version
+
+
+_graphs: dict[int, _Remembered] = {}  # by id, the latest last
+_met: deque[_Visits] = deque(maxlen=_MOST_GRAPHS)
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -48,12 +57,13 @@ def is_borrowed(graph: Tensor) -> bool:
         return True
     calls = 1
     with _lock:
-        for position, (tensor, its_version, its_calls) in enumerate(_met):
-            if tensor() is graph:
-                calls += its_calls if its_version == version else 0
+        for position, visits in enumerate(_met):
+            if visits.tensor() is graph:
+                if visits.version == version:
+                    calls += visits.calls
                 del _met[position]
                 break
-        _met.appendleft((weakref.ref(graph), version, calls))
+        _met.appendleft(_Visits(weakref.ref(graph), version, calls))
     return calls <= CALLS_BEFORE_A_PLAN or _is_capturing()
 
 
@@ -61,10 +71,10 @@ def remembered(
     owner: Tensor,
     kind: object,
     indices: Sequence[Tensor],
-    make: Callable[..., Edges],
+    make: Callable[..., Made],
     *,
     is_private: bool = False,
-) -> Edges:
+) -> Made:
     """What was made for equal indices lately, or what `make` makes of copies of these.
 
     The contents are compared: an address or a version counter would miss some edits in place.
@@ -80,13 +90,14 @@ def remembered(
                 break
         else:
             copies = [index.clone(memory_format=torch.contiguous_format) for index in indices]
-            graph = _Graph(kind, copies, make(*copies), {}, {})
+            graph = _Remembered(kind, copies, make(*copies), {}, {})
         _keep(graph, owner)
         graph.versions[id(owner)] = version
-    return graph.edges
+    made: Made = graph.made
+    return made
 
 
-def _keep(graph: _Graph, owner: Tensor) -> None:
+def _keep(graph: _Remembered, owner: Tensor) -> None:
     key, owner_key = id(graph), id(owner)
 
     def release(_: object) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol, Sequence
 import torch
 from torch import Tensor
 
+from tunedops.graphs.direction import Direction
 from tunedops.graphs.layout import Grouping
-from tunedops.graphs.side import Side
 
 
 class Structure(Protocol):
@@ -27,13 +27,13 @@ class Structure(Protocol):
     @property
     def by_column(self) -> Grouping: ...
 
-    def sides(self) -> tuple[Side, Side] | None:
+    def directions(self) -> tuple[Direction, Direction] | None:
         """Those of its plan, if it has one by now."""
 
 
 class Planned(NamedTuple):
-    rows: Side
-    columns: Side
+    rows: Direction
+    columns: Direction
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,7 +51,7 @@ class Planned(NamedTuple):
     def by_column(self) -> Grouping:
         return self.columns.layout
 
-    def sides(self) -> tuple[Side, Side]:
+    def directions(self) -> tuple[Direction, Direction]:
         return self.rows, self.columns
 
 
@@ -93,5 +93,5 @@ class Packed:
         offsets, cols, edges = self.tensor.split(self.parts(*self.shape, self.nnz))[way::2]
         return Grouping(offsets[:-2], cols, edges)
 
-    def sides(self) -> None:
+    def directions(self) -> None:
         return None

@@ -7,11 +7,9 @@ from typing import TypeVar
 
 import torch
 
+from tunedops.layers.warning import LeftToPyGWarning as LeftToPyGWarning
+
 Model = TypeVar("Model", bound=torch.nn.Module)
-
-
-class LeftToPyGWarning(UserWarning):
-    """A layer gives PyG's result at PyG's speed."""
 
 
 def accelerate(model: Model) -> Model:
@@ -19,18 +17,20 @@ def accelerate(model: Model) -> Model:
 
     Signatures, state dicts, outputs and gradients stay PyG's. It warns of what it leaves to PyG.
     """
-    from tunedops.layers import classes
+    from tunedops.layers import classes, rewriting
 
     layers = _layers(model)
-    left: dict[str, list[str]] = {}
+    names_by_reason: dict[str, list[str]] = {}
     for name, layer in layers.items():
         if obstacle := classes.convert(layer):
-            left.setdefault(f"({type(layer).__name__}): {obstacle}", []).append(name or "the model")
-    lines = "".join(f"\n  {', '.join(names)} {why}" for why, names in left.items())
-    if left:
-        warnings.warn(
-            f"tunedops leaves these layers to PyG:{lines}", LeftToPyGWarning, stacklevel=2
-        )
+            reason = f"({type(layer).__name__}): {obstacle}"
+            names_by_reason.setdefault(reason, []).append(name or "the model")
+    for module in list(model.modules()):
+        rewriting.join_relations(module)
+    if names_by_reason:
+        lines = [f"\n  {', '.join(names)} {reason}" for reason, names in names_by_reason.items()]
+        message = f"tunedops leaves these layers to PyG:{''.join(lines)}"
+        warnings.warn(message, LeftToPyGWarning, stacklevel=2)
     elif not layers:
         message = "tunedops found no layer of PyG's MessagePassing in this model"
         warnings.warn(message, LeftToPyGWarning, stacklevel=2)
@@ -48,8 +48,8 @@ def accelerated(model: torch.nn.Module) -> dict[str, str]:
 
 
 def _layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
-    from torch_geometric.nn import MessagePassing
+    from tunedops.layers import classes
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}")
-    return {name: one for name, one in model.named_modules() if isinstance(one, MessagePassing)}
+    return {name: module for name, module in model.named_modules() if classes.is_layer(module)}

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from tunedops.backends.operands import check_operand
-from tunedops.operators import attention, calls, pairs
-from tunedops.operators.reduction import reduce
+from tunedops.backends.scatter import Scaling, SmallGraph
+from tunedops.operators import attention, calls, pairs, scattered
+from tunedops.operators.reduction import aggregate, reduce
 from tunedops.operators.spmm import checked
 from tunedops.tuning.schedule import accumulator
 
@@ -34,7 +35,7 @@ def count_targets(x: Features, size: Size) -> int:
 def propagate(graph: calls.AnyGraph, height: int, x: Tensor, how: str) -> Tensor:
     """Autocast does not apply, as it does not to PyG's scatter."""
     checked(graph, None, x, how, casts=False)
-    return reduce(calls.resolve(graph, height, x, by_edge=False), None, x, how)
+    return aggregate(graph, height, None, x, how)
 
 
 def with_one_loop_each(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
@@ -85,7 +86,13 @@ def gcn_propagate(
     """D^-½ (A + I) D^-½ x + bias without edge weights, which needs no value for each edge."""
     nodes, dtype = x.shape[0], torch.promote_types(x.dtype, least_dtype)
     check_operand("x", x, edge_index.device)
-    dtype = dtype if bias is None else torch.promote_types(dtype, bias.dtype)
+    if scattered.suits(edge_index, x):
+        x = x.to(dtype)
+        if scattered.takes(bias, x.shape[1:], x):
+            small = SmallGraph(edge_index, flipped, nodes, nodes, Scaling.SYMMETRIC)
+            return scattered.scattered_sum(small, x, bias=bias)
+    if bias is not None:
+        dtype = torch.promote_types(dtype, bias.dtype)
     looped = calls.resolve(edge_index, nodes, x, loops=nodes, flipped=flipped, by_edge=False)
     scale = calls.degrees(looped).to(accumulator(dtype)).rsqrt_().unsqueeze_(1)
     sums = reduce(looped, None, x * scale, "sum")

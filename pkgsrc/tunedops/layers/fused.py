@@ -11,8 +11,7 @@ from torch_geometric import utils
 from tunedops.layers import status
 from tunedops.layers.matrices import edges_and_values, obstacle_in_matrix
 from tunedops.layers.recognition import with_globals
-from tunedops.operators import calls
-from tunedops.operators.reduction import reduce
+from tunedops.operators.reduction import aggregate
 
 FIRST_OF_TIES = "PyG's own sparse product gives the gradient to the first of tied extremes"
 _OTHER_PRODUCT = (
@@ -59,5 +58,4 @@ def _obstacle_in_product(matrix: Any, dense: Any, how: str) -> str:
 def _product(matrix: Any, dense: Tensor, how: str) -> Tensor:
     edges, values = edges_and_values(matrix)
     values = None if values is None else values.to(dense.dtype)
-    graph = calls.resolve(edges, edges.shape[0], dense)
-    return reduce(graph, values, dense, "sum" if how == "add" else how)
+    return aggregate(edges, edges.shape[0], values, dense, "sum" if how == "add" else how)

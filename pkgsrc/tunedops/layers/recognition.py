@@ -55,7 +55,7 @@ def _is_served(layer: Any, gathered: str, others: tuple[str, ...], absent: set[s
     """Conditions that are not known yet are taken as all true, and then as all false."""
     results = []
     for truth in (True, False):
-        trial = _Trial(layer, truth)
+        trial = _Rehearsal(layer, truth)
         arguments = {name: None if name in absent else _StandIn(trial) for name in others}
         try:
             result = trial.call(layer.message, **arguments, **{gathered: _Message(trial)})
@@ -75,7 +75,7 @@ def _escape(*_: object, **__: object) -> Any:
     raise _Escape
 
 
-class _Trial(NamedTuple):
+class _Rehearsal(NamedTuple):
     layer: Any
     truth: bool
 
@@ -106,10 +106,10 @@ def _holds_a_message(value: Any) -> bool:
 class _StandIn:
     """For anything but plain data. It shows the attributes of the layer and of Python's modules."""
 
-    _trial: _Trial
+    _trial: _Rehearsal
     _value: Any
 
-    def __init__(self, trial: _Trial, value: Any = None) -> None:
+    def __init__(self, trial: _Rehearsal, value: Any = None) -> None:
         vars(self).update(_trial=trial, _value=value)
 
     def __getattr__(self, name: str) -> Any:
@@ -154,7 +154,7 @@ class _StandIn:
 class _Message:
     """It allows what `Gathered` allows."""
 
-    def __init__(self, trial: _Trial) -> None:
+    def __init__(self, trial: _Rehearsal) -> None:
         self.shape = self.size = self.dim = _StandIn(trial)
 
     def mul(self, other: Any) -> Any:

@@ -8,11 +8,11 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import Linear, MessagePassing, aggr
 
 from tunedops.backends.dispatch import fallback_reason
 from tunedops.backends.operands import FLOATS
-from tunedops.layers.accelerate import LeftToPyGWarning
+from tunedops.layers.warning import LeftToPyGWarning
 from tunedops.operators import modes
 
 ACCELERATED, NOT_RUN = "accelerated", "not run yet"
@@ -24,7 +24,7 @@ REDUCTIONS = {
 }
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward_{when}hooks" for stage in _STAGES for when in ("pre_", "")]
-_OVERRIDES = (*_HOOKS, "message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_METHODS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
 _EXPLAINED = "an explainer needs its messages"
 _INTERCEPTED = "it is traced, exported, or under fake tensors or another dispatch mode"
 _TRANSFORMED = "it is under forward-mode differentiation or a transform of torch.func"
@@ -54,8 +54,23 @@ def has_hooks(module: torch.nn.Module) -> bool:
     )
 
 
+def is_untouched(module: torch.nn.Module) -> bool:
+    """Whether a call of it does just what its class's `forward` says."""
+    return not has_hooks(module) and "forward" not in vars(module)
+
+
+def is_plain_linear(module: Any) -> bool:
+    """A lazy one has a hook."""
+    return type(module) is Linear and is_untouched(module)
+
+
+def reduction_of(layer: Any) -> str:
+    """Of a layer that has no obstacle in its settings."""
+    return REDUCTIONS[type(layer._modules["aggr_module"])]
+
+
 def obstacle_in_class(kind: type) -> str:
-    for name in ("aggregate", "_collect", "_lift", "_index_select"):
+    for name in ("_collect", "_lift", "_index_select"):
         if getattr(kind, name, None) is not getattr(MessagePassing, name, None):
             return f"it has its own `{name}`"
     for ancestor in kind.__mro__[: kind.__mro__.index(MessagePassing)]:
@@ -79,11 +94,11 @@ def obstacle_in_settings(layer: Any) -> str:
     if has_hooks(aggregation):
         return "hooks on its aggr_module need its messages"
     own = vars(layer)
-    for name in _OVERRIDES:
-        if own.get(name):
-            return (
-                "hooks need its messages" if name in _HOOKS else f"its `{name}` has been replaced"
-            )
+    if any(map(own.get, _HOOKS)):
+        return "hooks need its messages"
+    for name in _METHODS:
+        if name in own:
+            return f"its `{name}` has been replaced"
     return ""
 
 
@@ -93,12 +108,8 @@ def obstacle_in_call(layer: Any, x: Any) -> str:
 
 
 def obstacle_in_features(x: Any) -> str:
-    if (
-        not isinstance(x, Tensor)
-        or x.layout != torch.strided
-        or x.dtype not in FLOATS
-        or not x.dim()
-    ):
+    is_dense = isinstance(x, Tensor) and x.layout == torch.strided and x.dim() > 0
+    if not is_dense or x.dtype not in FLOATS:
         return "its features are no dense tensor of floats"
     if modes.is_exporting() or (not modes.is_compiling() and modes.is_intercepted(x)):
         return _INTERCEPTED
@@ -109,6 +120,11 @@ def obstacle_in_features(x: Any) -> str:
 
 def left(obstacle: str) -> str:
     return f"left to PyG: {obstacle}"
+
+
+def part_left(part: str, obstacle: str) -> str:
+    """`part` is a subject and its verb, such as "its scores are"."""
+    return f"{part} {left(obstacle)}"
 
 
 def record(layer: Any, status: str) -> None:
@@ -127,6 +143,14 @@ _even_in_a_checkpoint = getattr(
     "_disable_side_effect_safety_checks_for_current_subtracer",
     _call,
 )
+
+
+def record_part_left(layer: Any, part: str, obstacle: str) -> None:
+    """After PyG's `forward` has run, whose `propagate` may have been on the kernels."""
+    if modes.is_compiling() or layer._tunedops_status == ACCELERATED:
+        record_obstacle(layer, obstacle, part_left(part, obstacle))
+    else:
+        record_obstacle(layer, obstacle)
 
 
 def record_obstacle(layer: Any, obstacle: str, status: str = "") -> None:

@@ -14,7 +14,7 @@ from tunedops.graphs.inputs import check_edge_index
 from tunedops.graphs.plan import Plan
 from tunedops.graphs.structure import Structure
 from tunedops.operators import calls, tracing
-from tunedops.operators.definition import Operator, Results, Tensors
+from tunedops.operators.definition import GraphOperator, Results, Tensors
 from tunedops.tuning.schedule import accumulator
 
 
@@ -71,7 +71,7 @@ def mask(graph: calls.Resolved, dense: Tensor, dropout: float) -> Tensor | None:
     return kept.index_copy_(0, graph.numbers, drawn)
 
 
-class _Attention(Operator):
+class _Attention(GraphOperator):
     name, options = "attention", "float slope, float rescale"
     tensors = ("source_scores", "target_scores", "dense", "edge_scores", "kept")
 

@@ -46,7 +46,7 @@ def resolve(
         if is_traced:
             packed = torch.ops.tunedops.group(graph, height, sources, loops, flipped)
             return Traced(packed, height, sources, graph.shape[1] + (0 if loops is None else loops))
-        graph = inputs.of_edge_index(graph, height, sources, flipped=flipped, by_edge=by_edge)
+        graph = inputs.edges_from_index(graph, height, sources, flipped=flipped, by_edge=by_edge)
     return graph if loops is None else graph.with_loops(loops)
 
 
@@ -61,7 +61,7 @@ def degrees(graph: Resolved) -> Tensor:
     return graph.by_row.degrees()
 
 
-def run(operator: definition.Operator, graph: Resolved, *arguments: Any) -> Tensor:
+def run(operator: definition.GraphOperator, graph: Resolved, *arguments: Any) -> Tensor:
     if modes.is_transformed():
         modes.refuse_transforms(*arguments[: len(operator.tensors)])
     if isinstance(graph, Traced):

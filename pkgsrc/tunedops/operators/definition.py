@@ -14,7 +14,7 @@ Tensors = Sequence[Optional[Tensor]]
 Results = Tuple[Tensor, Optional[Tensor]]  # the output, and a state for the backward pass
 
 
-class Operator:
+class GraphOperator:
     """Its arguments are checked. First come its tensors, and then its options.
 
     Any tensor but the second may be None.
@@ -54,7 +54,7 @@ class Operator:
         return False
 
 
-def apply(operator: Operator, graph: Structure, *arguments: Any) -> Tensor:
+def apply(operator: GraphOperator, graph: Structure, *arguments: Any) -> Tensor:
     if torch.is_grad_enabled():
         for tensor in arguments[: len(operator.tensors)]:
             if tensor is not None and tensor.requires_grad:
@@ -65,7 +65,7 @@ def apply(operator: Operator, graph: Structure, *arguments: Any) -> Tensor:
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, operator: Operator, graph: Structure, *arguments: Any) -> Tensor:
+    def forward(context: Any, operator: GraphOperator, graph: Structure, *arguments: Any) -> Tensor:
         results, count = operator.forward(graph, True, *arguments), len(operator.tensors)
         context.call = operator, graph, arguments[count:]
         needs = context.needs_input_grad[2 : 2 + count]

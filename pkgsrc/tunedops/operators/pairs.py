@@ -14,7 +14,7 @@ from tunedops.backends.operands import Pairs
 from tunedops.graphs.structure import Structure
 from tunedops.operators import calls, tracing
 from tunedops.operators.attention import mask, rescale_for
-from tunedops.operators.definition import Operator, Results, Tensors
+from tunedops.operators.definition import GraphOperator, Results, Tensors
 from tunedops.tuning.schedule import accumulator
 
 
@@ -44,7 +44,7 @@ def product_attention(
     return calls.run(_PAIR_ATTENTION, graph, *tensors, scale, rescale_for(dropout))
 
 
-class _PairAttention(Operator):
+class _PairAttention(GraphOperator):
     name, tensors, options = "pair_attention", Pairs._fields[:5], "float factor, float rescale"
 
     def forward(self, graph: Structure, for_backward: bool, *arguments: Any) -> Results:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tunedops.backends import composed, passes
+from tunedops.graphs.direction import Direction
 from tunedops.graphs.plan import Plan
-from tunedops.graphs.side import Side
 from tunedops.operators import modes
 
 
@@ -25,13 +25,13 @@ def product(plan: Plan, values: Tensor | None, dense: Tensor) -> Tensor:
     return passes.product(plan._rows, values, dense)
 
 
-class _Product(torch.autograd.Function):
+class _PlannedProduct(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, rows: Side, columns: Side, values: Tensor | None, dense: Tensor
+        context: Any, rows: Direction, columns: Direction, values: Tensor | None, dense: Tensor
     ) -> Tensor:
         out = passes.product(rows, values, dense)  # first, so that the device works meanwhile
-        context.sides = rows, columns
+        context.directions = rows, columns
         _, _, for_values, for_dense = context.needs_input_grad
         context.save_for_backward(values if for_dense else None, dense if for_values else None)
         return out
@@ -39,7 +39,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (grad_output,) = gradients
-        rows, columns = context.sides
+        rows, columns = context.directions
         values, dense = context.saved_tensors
         for_values, for_dense = context.needs_input_grad[2:]
         if not modes.is_plain(grad_output):
@@ -60,27 +60,29 @@ class _Product(torch.autograd.Function):
             None,
             None,
             _Sddmm.apply(rows, columns, grad_output, dense) if for_values else None,
-            _Product.apply(columns, rows, values, grad_output) if for_dense else None,
+            _PlannedProduct.apply(columns, rows, values, grad_output) if for_dense else None,
         )
 
 
 # Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.
-_apply_product = super(torch.autograd.Function, _Product).apply
+_apply_product = super(torch.autograd.Function, _PlannedProduct).apply
 
 
 class _Sddmm(torch.autograd.Function):
     """For each edge, its row of `left` times its column's row of `right`."""
 
     @staticmethod
-    def forward(context: Any, rows: Side, columns: Side, left: Tensor, right: Tensor) -> Tensor:
-        context.sides = rows, columns
+    def forward(
+        context: Any, rows: Direction, columns: Direction, left: Tensor, right: Tensor
+    ) -> Tensor:
+        context.directions = rows, columns
         context.save_for_backward(left, right)
         return passes.sddmm(rows, left, right)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (grad_output,) = gradients
-        rows, columns = context.sides
+        rows, columns = context.directions
         left, right = context.saved_tensors
         for_left, for_right = context.needs_input_grad[2:]
         return (
@@ -91,8 +93,8 @@ class _Sddmm(torch.autograd.Function):
         )
 
 
-def _times(rows: Side, columns: Side, gradient: Tensor, dense: Tensor) -> Tensor:
+def _times(rows: Direction, columns: Direction, gradient: Tensor, dense: Tensor) -> Tensor:
     if not modes.is_plain(gradient):
         return composed.reduce(rows.layout, gradient, dense, "sum")
-    out: Tensor = _Product.apply(rows, columns, gradient, dense)
+    out: Tensor = _PlannedProduct.apply(rows, columns, gradient, dense)
     return out

@@ -9,7 +9,7 @@ from torch import Tensor
 from tunedops.backends import composed, rowwise
 from tunedops.graphs.structure import Structure
 from tunedops.operators import calls, tracing
-from tunedops.operators.definition import Operator, Results, Tensors
+from tunedops.operators.definition import GraphOperator, Results, Tensors
 
 
 def rectified_sum(
@@ -19,7 +19,7 @@ def rectified_sum(
     return calls.run(_RECTIFIED_SUM, graph, values, features, dense)
 
 
-class _RectifiedSum(Operator):
+class _RectifiedSum(GraphOperator):
     name, tensors, options = "rectified_sum", ("values", "features", "dense"), ""
 
     def forward(self, graph: Structure, for_backward: bool, *arguments: Any) -> Results:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from tunedops.backends.operands import FLOATS, PLAIN_TENSORS, autocast, check_operand, may_autocast
 from tunedops.graphs import inputs
-from tunedops.graphs.plan import Plan
-from tunedops.operators import calls, modes
+from tunedops.graphs.plan import Plan, checked_shape
+from tunedops.operators import modes
 from tunedops.operators.calls import AnyGraph
 from tunedops.operators.product import product
-from tunedops.operators.reduction import reduce as reduced
+from tunedops.operators.reduction import aggregate
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 _STRIDED = torch.strided
@@ -29,7 +29,7 @@ def spmm(plan: Plan, values: Tensor | None, dense: Tensor, reduce: str = "sum") 
     if not isinstance(plan, Plan):
         raise TypeError(f"plan must come from tunedops.plan, not be a {type(plan).__name__}")
     values, dense = checked(plan, values, dense, reduce)
-    return reduced(calls.resolve(plan, plan.shape[0], dense), values, dense, reduce)
+    return aggregate(plan, plan.shape[0], values, dense, reduce)
 
 
 def matmul(
@@ -56,11 +56,15 @@ def matmul(
     elif not modes.is_compiling() and modes.is_intercepted(dense):
         raise NotImplementedError("tunedops can be traced with an edge_index, and no sparse tensor")
     else:
-        graph, values = inputs.of_sparse(adjacency)
+        graph, values = inputs.edges_from_sparse(adjacency)
     values, dense = checked(graph, values, dense, reduce)
-    height = dense.shape[0] if height is None else height
-    found = calls.resolve(graph, height, dense, by_edge=values is not None)
-    return reduced(found, values, dense, reduce)
+    if not isinstance(graph, Tensor):
+        height = graph.shape[0]
+    elif height is None:
+        height = dense.shape[0]
+    else:
+        height, _ = checked_shape((height, dense.shape[0]))
+    return aggregate(graph, height, values, dense, reduce)
 
 
 def _surely_fit(plan: Plan, values: Tensor | None, dense: Tensor) -> bool:

@@ -12,7 +12,7 @@ from tunedops.graphs import handles, inputs
 from tunedops.graphs.plan import check_count, check_index_types
 from tunedops.graphs.structure import Packed, Planned, Structure
 from tunedops.operators import modes
-from tunedops.operators.definition import Operator, with_stand_ins
+from tunedops.operators.definition import GraphOperator, with_stand_ins
 
 _GRAPH = "Tensor graph, SymInt height, SymInt sources, SymInt nnz"
 
@@ -32,7 +32,7 @@ def define(name: str, function: Any, schema: str, shapes: Any) -> Any:
     return defined
 
 
-def register(operator: Operator) -> None:
+def register(operator: GraphOperator) -> None:
     """Defines its two passes for torch's dispatcher, whose operators cannot return None."""
     count = len(operator.tensors)
     tensors = ", ".join(f"Tensor? {name}" for name in operator.tensors)
@@ -94,7 +94,7 @@ def _group(
         check_count("the graph with its loops", len(rows) + (loops or 0))
         ends = (rows.long().contiguous(), cols.long().contiguous())
         return grouping.packed_on_gpu(*ends, (height, sources), loops).tensor
-    edges = inputs.of_edge_index(edge_index, height, sources, flipped=flipped)
+    edges = inputs.edges_from_index(edge_index, height, sources, flipped=flipped)
     return Packed.of(edges if loops is None else edges.with_loops(loops)).tensor
 
 

@@ -17,8 +17,8 @@ import torch
 
 from tunedops import _build
 from tunedops.backends.dispatch import fallback_reason, kernels_for
+from tunedops.graphs.direction import Direction
 from tunedops.graphs.plan import Plan
-from tunedops.graphs.side import Side
 from tunedops.tuning import decider
 from tunedops.tuning.config import Config
 
@@ -47,26 +47,26 @@ def autotune(
     if width < 1 or not plan.nnz:
         raise ValueError("there is nothing to tune with nnz = 0 or with a width under 1")
     trials = []
-    for side, backward in ((plan._rows, False), (plan._columns, True)):
-        path = _build.cache_dir() / f"tuned-{_key(side, width, dtype, backward)}.json"
+    for direction, backward in ((plan._rows, False), (plan._columns, True)):
+        path = _build.cache_dir() / f"tuned-{_key(direction, width, dtype, backward)}.json"
         trial = None if refresh else _load(path)
         if trial is None:
-            trial = _search(side, width, dtype, backward)
+            trial = _search(direction, width, dtype, backward)
             _build.store(path, json.dumps(dataclasses.asdict(trial)).encode())
-        side.adopt(width, dtype, trial.config)
+        direction.adopt(width, dtype, trial.config)
         trials.append(trial)
     return trials[0], trials[1]
 
 
-def _key(side: Side, width: int, dtype: torch.dtype, backward: bool) -> str:
-    device = side.layout.cols.device
+def _key(direction: Direction, width: int, dtype: torch.dtype, backward: bool) -> str:
+    device = direction.layout.cols.device
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
     else:
         hardware = (
             f"{platform.machine()} {_build.cpu_field('model name')} {torch.get_num_threads()}"
         )
-    shape = [f"{value:.3g}" for value in dataclasses.astuple(side.layout.profile)]
+    shape = [f"{value:.3g}" for value in dataclasses.astuple(direction.layout.profile)]
     parts = (_FORMAT, _build.digest(device.type), hardware, shape, width, dtype, backward)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
@@ -79,8 +79,8 @@ def _load(path: Path) -> Trial | None:
         return None  # it is only a cache
 
 
-def _search(side: Side, width: int, dtype: torch.dtype, backward: bool) -> Trial:
-    layout, profile = side.layout, side.layout.profile
+def _search(direction: Direction, width: int, dtype: torch.dtype, backward: bool) -> Trial:
+    layout, profile = direction.layout, direction.layout.profile
     device = layout.cols.device
     generator = torch.Generator(device).manual_seed(0)  # the caller's random state stays
     values, gathered, own = (

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tunedops.graphs.layout import Layout
+from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
 
 _SCRATCH_SHARE = 0.04  # of the output's bytes, for the slots
@@ -32,7 +32,7 @@ class Sweep:
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class TaskSchedule:
     cols: Tensor
     edges: Tensor | None
     sweeps: list[Sweep]
@@ -49,7 +49,7 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def schedule(layout: Layout, config: Config, dtype: torch.dtype, piece: int) -> Schedule:
+def schedule(layout: SortedRows, config: Config, dtype: torch.dtype, piece: int) -> TaskSchedule:
     """Rows longer than `config.group` are cut into pieces of about `piece` entries."""
     height = layout.profile.height
     widening = 1 if dtype == accumulator(dtype) else 2
@@ -68,7 +68,7 @@ def schedule(layout: Layout, config: Config, dtype: torch.dtype, piece: int) -> 
         _sweep(degrees[index], ends[index], config, piece, most_slots, accumulate=index > 0)
         for index in range(len(degrees))
     ]
-    return Schedule(cols, edges, sweeps)
+    return TaskSchedule(cols, edges, sweeps)
 
 
 def _sweep(

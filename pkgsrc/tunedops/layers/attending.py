@@ -1,4 +1,4 @@
-"""`forward` for those of PyG's layers whose work on the edges begins outside `propagate`."""
+"""`forward` for PyG's GATConv, GATv2Conv and TransformerConv."""
 
 from __future__ import annotations
 
@@ -6,84 +6,26 @@ import functools
 from typing import Any, Callable
 
 import torch
-import torch_geometric
 from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric import utils
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import torch_sparse
 
-from tunedops.backends.operands import may_autocast
-from tunedops.graphs.inputs import check_edge_index, of_edge_index
+from tunedops.graphs.inputs import check_edge_index
 from tunedops.layers import convolutions, status
 from tunedops.layers.convolutions import Features, Size
-from tunedops.layers.matrices import edges_and_values, is_coo, is_matrix, obstacle_in_matrix
-from tunedops.operators import calls, modes
-from tunedops.operators.reduction import reduce
-from tunedops.operators.spmm import checked
-
-_EDGE_INDEX: Any = getattr(torch_geometric, "EdgeIndex", ())  # from PyG 2.5
-
-
-def _gcn(self: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
-    """The sparse product comes first unless the layer narrows; the dense one then adds the bias.
-
-    The usual graph does without PyG's normalisation, which waits for a GPU.
-    """
-    lin, bias, cache = self.lin, self.bias, self._cached_edge_index
-    used = cache[0] if cache and self.normalize else edge_index
-    if is_matrix(edge_index) or is_matrix(used):
-        return status.eagerly(pyg.GCNConv.forward, self, x, edge_index, edge_weight)
-    is_plain = not status.obstacle_in_call(self, x) and x.dim() == 2 and self.node_dim in (0, -2)
-    is_plain = is_plain and not _states_other_sizes(used, x, x)
-    if not is_plain or type(self.aggr_module) is not pyg.aggr.SumAggregation:
-        return pyg.GCNConv.forward(self, x, edge_index, edge_weight)
-    is_usual = self.normalize and self.add_self_loops and not (self.cached or self.improved)
-    is_usual = is_usual and edge_weight is None and cache is None
-    if self.normalize and not is_usual:
-        options = (self.improved, self.add_self_loops, self.flow, x.dtype)
-        edge_index, edge_weight = cache or gcn_norm(edge_index, edge_weight, x.shape[0], *options)
-        if self.cached and cache is None:
-            self._cached_edge_index = edge_index, edge_weight
-    widens = _is_linear(lin) and lin.weight.shape[1] <= lin.weight.shape[0] and not may_autocast()
-    widens = widens and (edge_weight is None or edge_weight.dtype == x.dtype)
-    narrow, own_bias = (x, None) if widens else (lin(x), bias)
-    flipped = self.flow == "target_to_source"
-    if is_usual:
-        out = convolutions.gcn_propagate(
-            check_edge_index(edge_index), narrow, x.dtype, own_bias, flipped
-        )
-        status.record(self, status.ACCELERATED)
-    elif self.normalize and cache and cache[1].dtype == narrow.dtype:
-        # Past `propagate`, whose checks would show on a small graph.
-        given: calls.AnyGraph = check_edge_index(edge_index)
-        # With loops added it is the layer's own tensor, and without them the caller's.
-        if self.add_self_loops and isinstance(given, Tensor) and not modes.is_compiling():
-            given = of_edge_index(given, x.shape[0], x.shape[0], flipped=flipped, is_private=True)
-        graph = calls.resolve(given, x.shape[0], narrow, flipped=flipped)
-        out = reduce(graph, *checked(edge_index, edge_weight, narrow, "sum", casts=False), "sum")
-        out = out if own_bias is None else out + own_bias
-        status.record(self, status.ACCELERATED)
-    else:
-        out = self.propagate(edge_index, x=narrow, edge_weight=edge_weight, size=None)
-        out = out if own_bias is None else out + own_bias
-    return torch.nn.functional.linear(out, lin.weight, bias) if widens else out
+from tunedops.layers.matrices import (
+    EDGE_INDEX,
+    edges_and_values,
+    is_coo,
+    is_matrix,
+    obstacle_in_matrix,
+    states_other_sizes,
+)
+from tunedops.operators import calls
 
 
-def _states_other_sizes(graph: Any, sources: Tensor, targets: Tensor) -> bool:
-    """PyG believes an EdgeIndex about the numbers of nodes, rather than the features."""
-    if not isinstance(graph, _EDGE_INDEX):
-        return False
-    fits_sources = graph.num_rows in (None, sources.shape[0])
-    return not fits_sources or graph.num_cols not in (None, targets.shape[0])
-
-
-def _is_linear(module: Any) -> bool:
-    """A lazy one has a hook."""
-    return type(module) is pyg.Linear and module.bias is None and not status.has_hooks(module)
-
-
-def _gat(
+def gat_forward(
     self: Any,
     x: Features,
     edge_index: Any,
@@ -114,13 +56,14 @@ def _obstacle_in_edge_features(layer: Any, graph: Any, edge_attr: Tensor | None)
     if edge_attr is None:
         return ""
     is_lazy = hasattr(lin_edge, "_hook") and type(lin_edge) is pyg.Linear
-    if edge_attr.dim() > 2 or not (is_lazy or _is_linear(lin_edge)):
+    is_linear = status.is_plain_linear(lin_edge) and lin_edge.bias is None
+    if edge_attr.dim() > 2 or not (is_lazy or is_linear):
         return "its edge features are no matrix for a plain `lin_edge`"
     return ""
 
 
 def _targets_are_counted(graph: Any, size: Size) -> bool:
-    if isinstance(graph, _EDGE_INDEX):  # beside which PyG ignores `size`, from 2.6
+    if isinstance(graph, EDGE_INDEX):  # beside which PyG ignores `size`, from 2.6
         return size is not None and graph.num_cols == size[1]
     return size is not None or is_matrix(graph)
 
@@ -148,7 +91,7 @@ def _edge_scores(layer: Any, edge_index: Tensor, features: Tensor, loops: int | 
     return torch.cat([features @ matrix, filled @ matrix])
 
 
-def _gatv2(
+def gatv2_forward(
     self: Any,
     x: Features,
     edge_index: Any,
@@ -157,10 +100,11 @@ def _gatv2(
 ) -> Any:
     arguments = (x, edge_index, edge_attr, return_attention_weights)
     ours = functools.partial(convolutions.gatv2, self, x)
-    return _attend(self, pyg.GATv2Conv, arguments, _obstacle_in_pairs(self, *arguments[:3]), ours)
+    obstacle = _obstacle_in_pairs(self, x, edge_index, edge_attr)
+    return _attend(self, pyg.GATv2Conv, arguments, obstacle, ours)
 
 
-def _transformer(
+def transformer_forward(
     self: Any,
     x: Features,
     edge_index: Any,
@@ -171,9 +115,8 @@ def _transformer(
         return convolutions.transformer(self, x, graph)
 
     arguments = (x, edge_index, edge_attr, return_attention_weights)
-    return _attend(
-        self, pyg.TransformerConv, arguments, _obstacle_in_pairs(self, *arguments[:3]), ours
-    )
+    obstacle = _obstacle_in_pairs(self, x, edge_index, edge_attr)
+    return _attend(self, pyg.TransformerConv, arguments, obstacle, ours)
 
 
 def _obstacle_in_pairs(layer: Any, x: Features, graph: Any, edge_attr: Tensor | None) -> str:
@@ -199,18 +142,16 @@ def _attend(
         obstacle = "its weights are asked for"
     elif layer.flow != "source_to_target":
         obstacle = f"its flow is {layer.flow}"
-    elif type(layer.aggr_module) is not pyg.aggr.SumAggregation or x.dim() != 2:
+    elif status.reduction_of(layer) != "sum" or x.dim() != 2:
         obstacle = "it does not sum its messages, or its features are no matrix"
-    elif targets is not None and _states_other_sizes(graph, x, targets):
+    elif targets is not None and states_other_sizes(graph, x, targets):
         obstacle = "its EdgeIndex and its features differ in their numbers of nodes"
     adds_loops = getattr(layer, "add_self_loops", False)
     if not obstacle and is_matrix(graph):
         obstacle = status.eagerly(_obstacle_in_attended_matrix, graph, adds_loops)
     if obstacle:
         out = kind.forward(layer, *arguments)
-        is_partly = modes.is_compiling() or layer._tunedops_status == status.ACCELERATED
-        told = f"its scores are {status.left(obstacle)}" if is_partly else status.left(obstacle)
-        status.record_obstacle(layer, obstacle, told)
+        status.record_part_left(layer, "its scores are", obstacle)
         return out
     if is_matrix(graph):
         out = status.eagerly(_on_a_matrix, layer, ours, graph, adds_loops, x.is_cuda)
@@ -237,11 +178,3 @@ def _on_a_matrix(layer: Any, ours: Any, matrix: Any, adds_loops: bool, is_cuda: 
             matrix = torch_sparse.set_diag(matrix)
         adds_loops = False
     return ours(edges_and_values(matrix)[0], adds_loops)
-
-
-FORWARDS: dict[Any, Any] = {
-    pyg.GCNConv: _gcn,
-    pyg.GATConv: _gat,
-    pyg.GATv2Conv: _gatv2,
-    pyg.TransformerConv: _transformer,
-}

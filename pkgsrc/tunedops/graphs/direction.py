@@ -8,21 +8,21 @@ from typing import Any, Tuple
 import torch
 
 from tunedops.backends.dispatch import kernels_for
-from tunedops.backends.kernels import Pass
-from tunedops.graphs.layout import Layout
+from tunedops.backends.kernels import BoundPass
+from tunedops.graphs.layout import SortedRows
 from tunedops.tuning import decider
 from tunedops.tuning.config import Config, Decision
 
 Key = Tuple[int, torch.dtype]  # a width and a dtype
 
 
-class Side:
+class Direction:
     """`sddmm` says whether the pass also yields the gradient of the values."""
 
-    def __init__(self, layout: Layout, options: dict[str, Any]) -> None:
+    def __init__(self, layout: SortedRows, options: dict[str, Any]) -> None:
         self.layout = layout
         self.options = options
-        self.passes: dict[tuple[int, torch.dtype, bool], Pass] = {}
+        self.passes: dict[tuple[int, torch.dtype, bool], BoundPass] = {}
         self._tuned: dict[Key, Config] = {}
 
     def decide(self, width: int, dtype: torch.dtype, sddmm: bool) -> Decision:
@@ -36,7 +36,7 @@ class Side:
         config = dataclasses.replace(decision.config, **self.options)
         return Decision(config, (*decision.reasons, f"overridden by the caller: {self.options}"))
 
-    def bound(self, width: int, dtype: torch.dtype, sddmm: bool) -> Pass:
+    def bound(self, width: int, dtype: torch.dtype, sddmm: bool) -> BoundPass:
         found = self.passes.get((width, dtype, sddmm))
         if found is None:
             config = self.decide(width, dtype, sddmm).config

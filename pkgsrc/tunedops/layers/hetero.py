@@ -1,0 +1,285 @@
+"""A layer for each edge type, as in `HeteroConv` and in the models of `to_hetero`.
+
+SAGEConv and GraphConv compute lin(reduced sources) + root(targets). Those whose outputs are summed
+are joined into one relational layer. Any other layer is called as PyG would call it.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Hashable, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+from torch_geometric import nn as pyg
+from torch_geometric.nn.conv import hetero_conv
+
+from tunedops.backends.merging import GraphPart, merged, merged_with_relations
+from tunedops.graphs.relations import RelationSizes, sorted_by_relation
+from tunedops.layers import relational, status
+from tunedops.layers.matrices import is_plain_edge_index
+from tunedops.layers.recognition import with_globals
+from tunedops.layers.relational import Method
+from tunedops.operators import modes
+
+# The names of each one's linear maps: of the reduced sources, and of the targets.
+JOINABLE = {pyg.SAGEConv: ("lin_l", "lin_r"), pyg.GraphConv: ("lin_rel", "lin_root")}
+_LOOP = "its loop over the relations is"
+_LAZY = "its weights are yet to be made"
+
+
+class _LayerCall(NamedTuple):
+    layer: Any
+    args: Sequence[Any]
+    named: dict[str, Any]
+
+    def run(self) -> Any:
+        return self.layer(*self.args, **self.named)
+
+
+class _Relation(NamedTuple):
+    """A call of a joinable layer, taken apart."""
+
+    call: _LayerCall
+    sources: Tensor
+    targets: Tensor
+    edge_index: Tensor
+    how: str
+    weight: Tensor
+    bias: Tensor | None
+    root: Tensor | None
+
+    def likeness(self) -> Hashable:
+        """Equal for those that can be joined."""
+        sources, absent = self.sources, (self.bias is None, self.root is None)
+        return id(self.targets), self.how, self.weight.shape, sources.dtype, absent
+
+
+class _Unjoinable(Exception):
+    """Its text is the reason."""
+
+
+def hetero_conv_forward(self: Any, *args_dict: Any, **kwargs_dict: Any) -> Any:
+    if modes.is_compiling():
+        status.record(self, status.part_left(_LOOP, "torch.compile unrolls it"))
+        return pyg.HeteroConv.forward(self, *args_dict, **kwargs_dict)
+    recorder = _CallRecorder(self)
+    calls_by_kind = _list_calls(recorder, *args_dict, **kwargs_dict)
+    if self.aggr not in ("sum", "mean"):
+        outs = {id(call): call.run() for call in recorder.calls}
+        _record(self, f"its aggr, {self.aggr}, needs each one's output")
+        return {
+            kind: hetero_conv.group([outs[id(call)] for call in calls], self.aggr)
+            for kind, calls in calls_by_kind.items()
+        }
+    kinds = {id(call): kind for kind, calls in calls_by_kind.items() for call in calls}
+    sums = _sums(self, [(kinds[id(call)], call) for call in recorder.calls])
+    return {
+        kind: _as_grouped(sums[kind], len(calls), self.aggr)
+        for kind, calls in calls_by_kind.items()
+    }
+
+
+class _CallRecorder:
+    """The `self` of PyG's `HeteroConv.forward`, which thus decides each layer's arguments."""
+
+    def __init__(self, container: Any) -> None:
+        self.calls: list[_LayerCall] = []
+        self.aggr = container.aggr
+        self.convs = {
+            edge_type: functools.partial(_note_call, self.calls, layer)
+            for edge_type, layer in container.convs.items()
+        }
+
+
+def _note_call(calls: list[_LayerCall], layer: Any, /, *args: Any, **named: Any) -> _LayerCall:
+    calls.append(_LayerCall(layer, args, named))
+    return calls[-1]
+
+
+_list_calls = with_globals(
+    pyg.HeteroConv.forward, {**vars(hetero_conv), "group": lambda calls, aggr: calls}
+)
+
+
+def _as_grouped(total: Tensor, count: int, aggr: str) -> Tensor:
+    """What PyG's `group` gives for so many outputs with this sum."""
+    if count == 1:
+        return total
+    if aggr == "mean":
+        return total / count
+    is_widened = total.is_cuda and total.element_size() < 4 and torch.is_autocast_enabled()
+    return total.float() if is_widened else total
+
+
+def to_hetero_forward(self: Any, *calls: tuple[int, str, Sequence[Any], dict[str, Any]]) -> Any:
+    """For the ModuleDict of one layer's copies, which a rewritten model calls.
+
+    Each call has the number of the sum that it goes into, its layer's name and its arguments.
+    """
+    layers = self._modules
+    numbered = [(number, _LayerCall(layers[name], *given)) for number, name, *given in calls]
+    if not modes.is_compiling():
+        return _sums(self, numbered)
+    status.record(self, status.part_left(_LOOP, "torch.compile unrolls it"))
+    sums: dict[Hashable, Any] = {}
+    for number, call in numbered:
+        _add(sums, number, call.run())
+    return sums
+
+
+def _sums(container: Any, calls: Sequence[tuple[Hashable, _LayerCall]]) -> dict[Hashable, Any]:
+    """The outputs, added up by their keys. Layers that may draw random numbers run in order."""
+    sums: dict[Hashable, Any] = {}
+    alike: dict[tuple[Hashable, Hashable], list[_Relation]] = {}
+    obstacle = ""
+    for key, call in calls:
+        try:
+            relation = _take_apart(call)
+        except _Unjoinable as reason:
+            obstacle = obstacle or str(reason)
+            _add(sums, key, call.run())
+        else:
+            alike.setdefault((key, relation.likeness()), []).append(relation)
+    for (key, _), relations in alike.items():
+        if len(relations) == 1:
+            _add(sums, key, relations[0].call.run())
+        elif method := _method_for(relations):
+            _add(sums, key, _joined(relations, method))
+        else:
+            obstacle = obstacle or relational.NO_METHOD
+            for relation in relations:
+                _add(sums, key, relation.call.run())
+    _record(container, obstacle)
+    return sums
+
+
+def _add(sums: dict[Hashable, Any], key: Hashable, out: Any) -> None:
+    sums[key] = sums[key] + out if key in sums else out
+
+
+def _record(container: Any, obstacle: str) -> None:
+    """It does not warn: each layer still runs on the kernels, or says why it does not."""
+    status.record(container, status.part_left(_LOOP, obstacle) if obstacle else status.ACCELERATED)
+
+
+def _take_apart(call: _LayerCall) -> _Relation:
+    lin, root = _linear_maps(call.layer)
+    x, edge_index = _features_and_graph(call)
+    sources, targets = x if type(x) is tuple and len(x) == 2 else (x, x)
+    if obstacle := status.obstacle_in_features(sources):
+        raise _Unjoinable(obstacle)
+    if not isinstance(targets, Tensor) or sources.dim() != 2 or targets.dim() != 2:
+        raise _Unjoinable("the features of an edge type's ends are no matrices")
+    if not is_plain_edge_index(edge_index, sources.device):
+        raise _Unjoinable("one of its graphs is no plain int64 edge_index")
+    weight, root_weight = lin.weight, None if root is None else root.weight
+    outputs, inputs = weight.shape
+    fits = inputs == sources.shape[1] and relational.can_multiply(sources, weight)
+    if not fits or (root_weight is not None and root_weight.shape != (outputs, targets.shape[1])):
+        raise _Unjoinable("a layer's features do not fit its weights")
+    how = status.reduction_of(call.layer)
+    return _Relation(call, sources, targets, edge_index, how, weight, lin.bias, root_weight)
+
+
+def _linear_maps(layer: Any) -> tuple[Any, Any]:
+    """The second is None for a layer without a root weight."""
+    original = getattr(type(layer), "_tunedops_computes_as", None)
+    if original not in JOINABLE:
+        raise _Unjoinable(f"only SAGEConv and GraphConv are joined, and not {type(layer).__name__}")
+    if obstacle := status.obstacle_in_settings(layer):
+        raise _Unjoinable(obstacle)
+    if layer.flow != "source_to_target" or layer.node_dim != -2 or layer.decomposed_layers != 1:
+        raise _Unjoinable("a layer has the other flow, another node_dim or decomposed_layers")
+    lin_name, root_name = JOINABLE[original]
+    lin, root = layer._modules.get(lin_name), layer._modules.get(root_name)
+    if original is pyg.SAGEConv:
+        if layer.project or layer.normalize:
+            raise _Unjoinable("a SAGEConv projects or normalises")
+        if not layer.root_weight:
+            root = None
+    is_root_plain = root is None or (status.is_plain_linear(root) and root.bias is None)
+    if not (status.is_untouched(layer) and status.is_plain_linear(lin) and is_root_plain):
+        is_lazy = hasattr(lin, "_hook") or hasattr(root, "_hook")
+        raise _Unjoinable(_LAZY if is_lazy else "a layer has hooks, or parts that were replaced")
+    return lin, root
+
+
+def _features_and_graph(call: _LayerCall) -> tuple[Any, Any]:
+    names = ("x", "edge_index")
+    by_position, by_name = call.args[:2], names[len(call.args) :]
+    if len(call.args) > 2 or set(call.named) != set(by_name):
+        raise _Unjoinable("a layer is given more than its features and its graph")
+    x, edge_index = (*by_position, *[call.named[name] for name in by_name])
+    return x, edge_index
+
+
+def _method_for(relations: list[_Relation]) -> Method | None:
+    first = relations[0]
+    edges = sum([relation.edge_index.shape[1] for relation in relations])
+    slots = first.targets.shape[0] * len(relations)
+    return relational.choose_method(slots, edges, first.sources, first.how)
+
+
+def _joined(relations: list[_Relation], method: Method) -> Tensor:
+    """The sum of their outputs."""
+    first, count = relations[0], len(relations)
+    height = first.targets.shape[0]
+    x, firsts = _all_sources(relations)
+    parts = []
+    for number, relation in enumerate(relations):
+        sources = relation.sources
+        first_target, step = (number, count) if method is Method.SLOTS else (0, 1)
+        numbering = (sources.shape[0], height, firsts[id(sources)], first_target, step)
+        parts.append(GraphPart(relation.edge_index, *numbering, number))
+    # By way of `view`, whose backward pass makes all the gradients contiguous in one copy.
+    weights = torch.cat([relation.weight for relation in relations])
+    matrices = weights.view(count, *first.weight.shape).transpose(1, 2)
+    if method is Method.SLOTS:
+        out = relational.by_slots(merged(parts), height, x, matrices, first.how)
+    else:
+        out = _by_segments(parts, height, x, matrices, first.how)
+    for relation in relations:
+        status.record(relation.call.layer, status.ACCELERATED)
+    return _with_roots_and_biases(out, relations)
+
+
+def _all_sources(relations: list[_Relation]) -> tuple[Tensor, dict[int, int]]:
+    """Their features, each kind's once, and where each begins, by the id of its tensor."""
+    distinct = {id(relation.sources): relation.sources for relation in relations}
+    firsts, count = {}, 0
+    for key, sources in distinct.items():
+        firsts[key] = count
+        count += sources.shape[0]
+    if len(distinct) == 1:
+        return relations[0].sources, firsts
+    return torch.cat(list(distinct.values())), firsts
+
+
+def _by_segments(
+    parts: list[GraphPart], height: int, x: Tensor, matrices: Tensor, how: str
+) -> Tensor:
+    edge_index, edge_type = merged_with_relations(parts)
+    edges = edge_type.shape[0]
+    if edges < x.shape[0]:  # so that the backward pass does not keep all sources for each target
+        x = x.index_select(0, edge_index[0])
+        edge_index = torch.stack([torch.arange(edges, device=x.device), edge_index[1]])
+    sizes = RelationSizes(height, x.shape[0], len(parts))
+    graph = sorted_by_relation(edge_index, edge_type, sizes, is_mean=how == "mean")
+    return relational.by_segments(graph, height, x, matrices)
+
+
+def _with_roots_and_biases(out: Tensor, relations: list[_Relation]) -> Tensor:
+    """It takes means, and multiplies by their count.
+
+    A sum's backward pass would give all its terms one gradient in the same memory, which
+    whatever changes gradients in place, such as clipping, would then change several times.
+    """
+    count = len(relations)
+    roots = [relation.root for relation in relations if relation.root is not None]
+    biases = [relation.bias for relation in relations if relation.bias is not None]
+    bias = torch.stack(biases).mean(0) if biases else None
+    if roots:
+        own = torch.nn.functional.linear(relations[0].targets, torch.stack(roots).mean(0), bias)
+        return torch.add(out, own, alpha=count)
+    return out if bias is None else torch.add(out, bias.to(out.dtype), alpha=count)

@@ -1,0 +1,113 @@
+"""A small graph's sum or mean on a GPU, in two or three launches and with no grouping.
+
+There the host's work outlasts the kernels, so a layer's neighbouring arithmetic is taken in too.
+Nothing is kept from call to call, and nothing waits for the device.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunedops.backends import composed, scatter
+from tunedops.backends.dispatch import compiled_cuda_kernels
+from tunedops.backends.grouping import is_deterministic
+from tunedops.backends.operands import PLAIN_TENSORS
+from tunedops.backends.scatter import SmallGraph, Terms
+from tunedops.graphs.edges import check_unchanged, version_of
+from tunedops.operators import modes
+from tunedops.operators.definition import composed_gradients, with_stand_ins
+
+# In all messages. With more, the atomics outlast the launches that they save.
+MOST_NUMBERS = 2**24
+
+
+def suits(edge_index: Any, dense: Tensor) -> bool:
+    """`edge_index` may be anything. `dense` is a strided tensor of floats."""
+    if not dense.is_cuda or modes.is_traced(dense) or type(edge_index) is not Tensor:
+        return False
+    if edge_index.dtype is not torch.int64 or edge_index.layout is not torch.strided:
+        return False
+    shape, index_shape = dense.shape, edge_index.shape
+    return (
+        len(shape) == 2
+        and len(index_shape) == 2
+        and index_shape[0] == 2
+        and 0 < index_shape[1] * shape[1] <= MOST_NUMBERS
+        and shape[0] > 0
+        and edge_index.get_device() == dense.get_device()
+        and compiled_cuda_kernels() is not None
+        and not is_deterministic()
+        and not modes.is_transformed()
+    )
+
+
+def takes(term: Tensor | None, shape: tuple[int, ...], dense: Tensor) -> bool:
+    """Whether a further term, which should have this shape, can go to the kernel as it is."""
+    return term is None or (
+        type(term) in PLAIN_TENSORS
+        and term.dtype is dense.dtype
+        and term.layout is torch.strided
+        and term.shape == shape
+        and term.get_device() == dense.get_device()
+    )
+
+
+def scattered_sum(
+    graph: SmallGraph,
+    dense: Tensor,
+    values: Tensor | None = None,
+    features: Tensor | None = None,
+    eps: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """See `Terms`. Symmetric scaling takes no values and no features."""
+    if not graph.height:
+        raise IndexError("the graph has edges, and no target for them")
+    if torch.is_grad_enabled():
+        out: Tensor = _apply(dense, values, features, eps, bias, graph)
+        return out
+    return scatter.forward(graph, Terms(dense, values, features, eps, bias))[0]
+
+
+class _ScatteredSum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, *arguments: Any) -> Tensor:
+        dense, values, features, eps, bias, graph = arguments
+        out, degrees = scatter.forward(graph, Terms(dense, values, features, eps, bias))
+        context.call = graph, degrees, version_of(graph.edge_index)
+        _, for_values, _, for_eps, _, _ = context.needs_input_grad
+        needs_dense = for_values or for_eps or features is not None
+        context.save_for_backward(dense if needs_dense else None, values, features, eps)
+        return out
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (grad_output,) = gradients
+        graph, degrees, version = context.call
+        check_unchanged(graph.edge_index, version)
+        needs, saved = context.needs_input_grad, context.saved_tensors
+        of_bias = grad_output.sum(0) if needs[4] else None
+        if not any(needs[:4]):
+            return None, None, None, None, of_bias, None
+        if torch.is_grad_enabled() or not modes.is_plain(grad_output):
+            found = composed_gradients(
+                lambda *own: composed.scattered_sum(graph, *own),
+                with_stand_ins(saved, needs, graph.sources, grad_output),
+                needs[:4],
+                grad_output,
+            )
+            return (*found, of_bias, None)
+        dense, values, features, eps = saved
+        terms = Terms(dense, values, features, eps, None)
+        of_dense, of_values, of_features = scatter.backward(
+            graph, terms, degrees, grad_output, needs
+        )
+        of_eps = (grad_output * dense).sum().view_as(eps) if needs[3] else None
+        return of_dense, of_values, of_features, of_eps, of_bias, None
+
+
+# Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.
+_apply = super(torch.autograd.Function, _ScatteredSum).apply
