@@ -22,9 +22,12 @@ import tunedops
 from tunedops.graphs import inputs
 from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
-)
+pytestmark = [
+    pytest.mark.filterwarnings(
+        "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
+    ),
+    pytest.mark.usefixtures("no_graph_is_small"),
+]
 STORED = Path(__file__).parents[1] / "compatibility"
 
 

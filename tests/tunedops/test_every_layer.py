@@ -17,7 +17,10 @@ from torch_geometric.utils import degree, spmm
 
 import tunedops
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning"),
+    pytest.mark.usefixtures("no_graph_is_small"),
+]
 CLASSES = {
     name: kind
     for name, kind in vars(pyg).items()

@@ -14,9 +14,10 @@ from tunedops.graphs import inputs
 from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN
 from tunedops.operators import calls, pairs, rectified
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "error::tunedops.FallbackWarning"
-)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::tunedops.FallbackWarning"),
+    pytest.mark.usefixtures("no_graph_is_small"),
+]
 REDUCTIONS = ["sum", "mean", "max", "min"]
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 problems = {

@@ -13,9 +13,12 @@ from torch_geometric import nn as pyg
 import tunedops
 from tunedops.backends import nvrtc, teams
 from tunedops.graphs import edges, recent
-from tunedops.operators import scattered
 
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.usefixtures("no_graph_is_small"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+]
 LAYERS = {
     "gcn": lambda: pyg.GCNConv(24, 24),
     "mean": lambda: pyg.SAGEConv(24, 24),
@@ -25,12 +28,6 @@ LAYERS = {
     "transformer": lambda: pyg.TransformerConv(24, 32, heads=2),
     "gat": lambda: pyg.GATConv(24, 6, heads=4),
 }
-
-
-@pytest.fixture(autouse=True)
-def _no_graph_is_small(monkeypatch):
-    """A small one's sum is neither grouped nor planned."""
-    monkeypatch.setattr(scattered, "MOST_NUMBERS", 0)
 
 
 def problem(name, seed=0):

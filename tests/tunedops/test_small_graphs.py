@@ -1,4 +1,4 @@
-"""Where the host is the limit: the shortcut past `propagate`, and a GPU's sum with atomics."""
+"""Where the host is the limit: the shortcut past `propagate`, and the sum edge by edge."""
 
 import copy
 import sys
@@ -11,6 +11,8 @@ from torch.nn import Linear
 from torch_geometric import nn as pyg
 
 import tunedops
+from tunedops.graphs.edges import CALLS_BEFORE_A_PLAN
+from tunedops.operators import scattered
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 NODES, EDGES = 40, 300
@@ -92,39 +94,48 @@ LAYERS = {
 }
 
 
-def problem(name, width):
-    arguments = [features(NODES, width + 1, device="cuda"), graph("cuda")]
+def problem(name, width, device):
+    arguments = [features(NODES, width + 1, device=device), graph(device)]
     if name == "GINE":
-        arguments.append(features(EDGES, 2, device="cuda"))
+        arguments.append(features(EDGES, 2, device=device))
     if name == "mean":
-        arguments.append(features(EDGES, device="cuda"))
-    layer = LAYERS[name](width).to("cuda", torch.float64)
+        arguments.append(features(EDGES, device=device))
+    layer = LAYERS[name](width).to(device, torch.float64)
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     return layer, arguments
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("width", [1, 6, 16, 75])
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_small_sum_is_pygs_and_never_waits(name, width):
-    theirs, arguments = problem(name, width)
+def test_a_sum_is_pygs_on_a_small_graph_and_on_a_large_one(device, name, width, monkeypatch):
+    theirs, arguments = problem(name, width, device)
     assert assert_same(theirs, *arguments) == {"": "accelerated"}
+    ours = warmed(theirs, *arguments)
+    torch.testing.assert_close(step(ours, *arguments), step(theirs, *arguments))
+    assert "scattered_sum" in functions_called(ours, *arguments)
+    monkeypatch.setitem(scattered.MOST_NUMBERS, device, 0)
+    torch.testing.assert_close(step(ours, *arguments), step(theirs, *arguments))
+    assert "scattered_sum" not in functions_called(ours, *arguments)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_small_sum_never_waits_for_the_device(name):
+    theirs, arguments = problem(name, 4, "cuda")
     ours = warmed(theirs, *arguments)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for _ in range(40):
+        for _ in range(CALLS_BEFORE_A_PLAN + 1):
             found = step(ours, *arguments)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(found, step(theirs, *arguments))
-    assert "scattered_sum" in functions_called(ours, *arguments)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_small_sum_has_second_derivatives_and_batched_gradients(name):
-    theirs, (x, *rest) = problem(name, 4)
+def test_a_small_sum_has_second_derivatives_and_batched_gradients(device, name):
+    theirs, (x, *rest) = problem(name, 4, device)
 
     def derivatives(layer):
         (first,) = torch.autograd.grad(layer(x, *rest).square().sum(), x, create_graph=True)
@@ -134,10 +145,23 @@ def test_a_small_sum_has_second_derivatives_and_batched_gradients(name):
     torch.testing.assert_close(derivatives(warmed(theirs, x, *rest)), derivatives(theirs))
 
 
-@pytest.mark.gpu
-def test_indices_that_change_before_the_backward_pass_are_refused():
-    layer, (x, index) = problem("GIN", 4)
+def test_indices_that_change_before_the_backward_pass_are_refused(device):
+    layer, (x, index) = problem("GIN", 4, device)
     out = tunedops.accelerate(layer)(x, index)
     index.zero_()
     with pytest.raises(RuntimeError, match="changed in place"):
         out.sum().backward()
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_small_sum_is_kept_in_at_least_float32(device, dtype, reduce):
+    index = torch.zeros(2, 3000, dtype=torch.int64, device=device)
+    dense = torch.full((1, 21), 2.0, dtype=dtype, device=device, requires_grad=True)
+    values = torch.full((3000,), 0.5, dtype=dtype, device=device, requires_grad=True)
+    out = tunedops.matmul(index, dense, values, reduce=reduce)
+    of_dense, of_values = torch.autograd.grad(out.sum(), [dense, values])
+    share = 1 if reduce == "sum" else 1 / 3000
+    for found, expected in [(out, 3000), (of_dense, 1500), (of_values, 42)]:
+        expected = torch.full_like(found, expected * share)
+        torch.testing.assert_close(found, expected, rtol=1e-2, atol=0)

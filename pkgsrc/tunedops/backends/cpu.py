@@ -46,6 +46,7 @@ class CpuKernels:
         self.library.rectified_sums_backward.argtypes = [pointer] * 8
         self.library.segment_product.argtypes = [pointer] * 4
         self.library.segment_outer.argtypes = [pointer] * 4
+        self.library.scatter.argtypes = [pointer, integer]
         self.library.merge.argtypes = [pointer, integer, pointer, pointer, integer]
 
     def bind(self, layout: SortedRows, width: int, dtype: torch.dtype, config: Config) -> _CpuPass:

@@ -48,6 +48,7 @@ def cuda_driver() -> Driver:
     return kernels.driver
 
 
+@lru_cache(maxsize=None)
 def has_kernels(device: torch.device) -> bool:
     return not isinstance(_load(device.type), Fallback)
 

@@ -1,6 +1,6 @@
-"""Launching kernels/cuda/scatter.cu, for a graph so small that the host's work is most of a call.
+"""The sums of kernels/cpu/scatter.cpp and kernels/cuda/scatter.cu, outside autograd.
 
-Operands are checked, and of one dtype.
+Operands are checked, and of one dtype. There is at least one edge, node and channel.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tunedops.backends.cpu import DTYPES
 from tunedops.backends.cuda import ELEMENTS
-from tunedops.backends.dispatch import cuda_driver
+from tunedops.backends.dispatch import cpu_library, cuda_driver
 from tunedops.backends.driver import CudaKernel
 from tunedops.backends.kernels import address
 from tunedops.backends.operands import contiguous, contiguous_or_none
+from tunedops.graphs.plan import check_index_bounds
 from tunedops.tuning.schedule import accumulator
 
 _BLOCK = 256
@@ -65,18 +67,21 @@ def forward(graph: SmallGraph, terms: Terms) -> tuple[Tensor, Tensor | None]:
     dense, values, features, eps, bias = map(contiguous_or_none, terms)
     assert dense is not None
     width, dtype = dense.shape[1], dense.dtype
-    kernels = _kernels(dense.get_device(), dtype)
-    out = _new_sums(dense, graph.height, width)
+    out = dense.new_empty((graph.height, width), dtype=accumulator(dtype))
     degrees = dense.new_empty(graph.height, dtype=torch.int32) if graph.scaling else None
     description, edges, lanes = _describe(graph, width)
     arguments = _pack_arguments(
         *description,
         *map(address, (values, dense, features, eps, bias, None, degrees, out, None, None)),
     )
-    _launch(kernels.start, graph.height * width, arguments)
-    if degrees is not None:
-        _launch(kernels.count_degrees, edges, arguments)
-    _launch(kernels.scatter, edges * lanes, arguments)
+    if dense.is_cuda:
+        kernels = _kernels(dense.get_device(), dtype)
+        _launch(kernels.start, graph.height * width, arguments)
+        if degrees is not None:
+            _launch(kernels.count_degrees, edges, arguments)
+        _launch(kernels.scatter, edges * lanes, arguments)
+    else:
+        _run_on_cpu(graph, arguments, dtype)
     return (out if out.dtype is dtype else out.to(dtype)), degrees
 
 
@@ -90,31 +95,30 @@ def backward(
     """The gradients of the first three terms, each if it is needed."""
     dense, values, features, eps, _ = map(contiguous_or_none, terms)
     grad_output = contiguous(grad_output)
-    width, dtype = grad_output.shape[1], grad_output.dtype
-    kernels = _kernels(grad_output.get_device(), dtype)
+    width, dtype, new = grad_output.shape[1], grad_output.dtype, grad_output.new_empty
     description, edges, lanes = _describe(graph, width)
-    of_dense = _new_sums(grad_output, graph.sources, width) if needs[0] else None
-    of_values = grad_output.new_empty(edges) if needs[1] else None
-    of_features = grad_output.new_empty((edges, width)) if needs[2] else None
+    of_dense = new((graph.sources, width), dtype=accumulator(dtype)) if needs[0] else None
+    of_values = new(edges) if needs[1] else None
+    of_features = new((edges, width)) if needs[2] else None
     arguments = _pack_arguments(
         *description,
         *map(address, (values, dense, features, eps, None, grad_output, degrees)),
         *map(address, (of_dense, of_values, of_features)),
     )
-    if of_dense is not None:
-        _launch(kernels.start, graph.sources * width, arguments)
-    _launch(kernels.scatter_back, edges * lanes, arguments)
+    if grad_output.is_cuda:
+        kernels = _kernels(grad_output.get_device(), dtype)
+        if of_dense is not None:
+            _launch(kernels.start, graph.sources * width, arguments)
+        _launch(kernels.scatter_back, edges * lanes, arguments)
+    else:
+        _run_on_cpu(graph, arguments, dtype)
     if of_dense is not None and of_dense.dtype is not dtype:
         of_dense = of_dense.to(dtype)
     return of_dense, of_values, of_features
 
 
-def _new_sums(like: Tensor, rows: int, width: int) -> Tensor:
-    return like.new_empty((rows, width), dtype=accumulator(like.dtype))
-
-
 def _describe(graph: SmallGraph, width: int) -> tuple[tuple[int, ...], int, int]:
-    """The start of `struct Arguments`, the edges with any loops, and the threads for each."""
+    """The start of `struct Arguments`, the edges with any loops, and a GPU's threads for each."""
     edge_index, flipped, height, sources, scaling = graph
     row_stride, step = edge_index.stride()
     cols = edge_index.data_ptr()
@@ -127,9 +131,14 @@ def _describe(graph: SmallGraph, width: int) -> tuple[tuple[int, ...], int, int]
     return (rows, cols, step, nnz, height, sources, width, scaling, lanes), edges, lanes
 
 
+def _run_on_cpu(graph: SmallGraph, arguments: bytes, dtype: torch.dtype) -> None:
+    if cpu_library().scatter(arguments, DTYPES.index(dtype)):
+        cols, rows = graph.edge_index.flip(0) if graph.flipped else graph.edge_index
+        check_index_bounds(rows, cols, (graph.height, graph.sources))
+
+
 def _launch(kernel: CudaKernel, threads: int, arguments: bytes) -> None:
-    if threads:
-        kernel.launch(-(-threads // _BLOCK), _BLOCK, arguments)
+    kernel.launch(-(-threads // _BLOCK), _BLOCK, arguments)
 
 
 @lru_cache(maxsize=None)

@@ -22,6 +22,17 @@ def check_edge_index(edge_index: Tensor) -> Tensor:
     return unwrap() if unwrap else edge_index
 
 
+def is_plain_edge_index(graph: Any, device: torch.device) -> bool:
+    return (
+        type(graph) is Tensor
+        and graph.layout is torch.strided
+        and graph.dtype is torch.int64
+        and graph.dim() == 2
+        and graph.shape[0] == 2
+        and graph.device == device
+    )
+
+
 def edges_from_index(
     edge_index: Tensor,
     height: int,

@@ -36,8 +36,8 @@ def gine_forward(
 
 def _is_small_sum(layer: Any, x: Tensor, edge_index: Any) -> bool:
     return (
-        scattered.suits(edge_index, x)
-        and not status.obstacle_in_call(layer, x)
+        not status.obstacle_in_call(layer, x)
+        and scattered.suits(edge_index, x)
         and status.reduction_of(layer) == "sum"
         and layer.node_dim in (0, -2)
         and layer.decomposed_layers == 1

@@ -15,9 +15,9 @@ from torch_geometric import nn as pyg
 from torch_geometric.nn.conv import hetero_conv
 
 from tunedops.backends.merging import GraphPart, merged, merged_with_relations
+from tunedops.graphs.inputs import is_plain_edge_index
 from tunedops.graphs.relations import RelationSizes, sorted_by_relation
 from tunedops.layers import relational, status
-from tunedops.layers.matrices import is_plain_edge_index
 from tunedops.layers.recognition import with_globals
 from tunedops.layers.relational import Method
 from tunedops.operators import modes

@@ -11,9 +11,9 @@ from torch_geometric import nn as pyg
 
 from tunedops.backends.grouping import is_deterministic
 from tunedops.backends.merging import GraphPart, merged, merged_with_relations
+from tunedops.graphs.inputs import is_plain_edge_index
 from tunedops.graphs.relations import RelationSizes, sorted_by_relation
 from tunedops.layers import status
-from tunedops.layers.matrices import is_plain_edge_index
 from tunedops.operators import calls, modes, pairs
 from tunedops.operators.segmented import segmented_product
 

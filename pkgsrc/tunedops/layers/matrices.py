@@ -23,17 +23,6 @@ def is_matrix(graph: Any) -> bool:
     return not isinstance(graph, Tensor) or graph.layout != torch.strided
 
 
-def is_plain_edge_index(graph: Any, device: torch.device) -> bool:
-    return (
-        type(graph) is Tensor
-        and graph.layout is torch.strided
-        and graph.dtype is torch.int64
-        and graph.dim() == 2
-        and graph.shape[0] == 2
-        and graph.device == device
-    )
-
-
 def states_other_sizes(graph: Any, sources: Tensor, targets: Tensor) -> bool:
     """PyG believes an EdgeIndex about the numbers of nodes, rather than the features."""
     if not isinstance(graph, EDGE_INDEX):

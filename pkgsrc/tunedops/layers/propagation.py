@@ -13,11 +13,10 @@ from __future__ import annotations
 import inspect
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from tunedops.backends.operands import EXTREMES
-from tunedops.graphs.inputs import check_edge_index
+from tunedops.graphs.inputs import check_edge_index, is_plain_edge_index
 from tunedops.layers import fused, status
 from tunedops.layers.gathered import Gathered
 from tunedops.layers.matrices import count_edges, edges_and_values, is_matrix, obstacle_in_matrix
@@ -40,7 +39,7 @@ def propagate(layer: Any, graph: Any, args: tuple[Any, ...], named: dict[str, An
         return _pygs_propagate(layer)(layer, graph, *args, **named)
     if is_matrix(graph):
         return status.eagerly(_through_pyg, layer, graph, args, named)
-    if modes.is_compiling() or args or not _is_usual(layer, graph):
+    if modes.is_traced(graph) or args or not _is_usual(layer, graph):
         return _through_pyg(layer, graph, args, named)
     shortcuts, keywords = layer._tunedops_shortcuts, tuple(named)
     if keywords not in shortcuts:
@@ -56,10 +55,7 @@ def propagate(layer: Any, graph: Any, args: tuple[Any, ...], named: dict[str, An
 
 def _is_usual(layer: Any, graph: Tensor) -> bool:
     return (
-        type(graph) is Tensor
-        and graph.dtype is torch.int64
-        and graph.dim() == 2
-        and graph.shape[0] == 2
+        is_plain_edge_index(graph, graph.device)
         and layer.flow == "source_to_target"
         and layer.decomposed_layers == 1
         and layer._tunedops_message is not None

@@ -50,7 +50,7 @@ def aggregate(
 
 def _as_small_edge_index(graph: BorrowedEdges, dense: Tensor) -> Tensor | None:
     """Of a sparse matrix that is new on a GPU."""
-    if dense.dim() != 2 or graph.nnz * dense.shape[1] > scattered.MOST_NUMBERS:
+    if not scattered.is_small(graph.nnz, dense):
         return None
     rows, cols = graph.ends()
     return torch.stack([cols, rows])

@@ -1,4 +1,4 @@
-"""A small graph's sum or mean on a GPU, in two or three launches and with no grouping.
+"""A small graph's sum or mean, edge by edge and with no grouping.
 
 There the host's work outlasts the kernels, so a layer's neighbouring arithmetic is taken in too.
 Nothing is kept from call to call, and nothing waits for the device.
@@ -12,35 +12,35 @@ import torch
 from torch import Tensor
 
 from tunedops.backends import composed, scatter
-from tunedops.backends.dispatch import compiled_cuda_kernels
+from tunedops.backends.dispatch import has_kernels
 from tunedops.backends.grouping import is_deterministic
 from tunedops.backends.operands import PLAIN_TENSORS
 from tunedops.backends.scatter import SmallGraph, Terms
 from tunedops.graphs.edges import check_unchanged, version_of
+from tunedops.graphs.inputs import is_plain_edge_index
 from tunedops.operators import modes
 from tunedops.operators.definition import composed_gradients, with_stand_ins
 
-# In all messages. With more, the atomics outlast the launches that they save.
-MOST_NUMBERS = 2**24
+# In all messages. With more, grouping the edges pays: a GPU's atomics then outlast the launches
+# that they save, and a CPU has work for several threads.
+MOST_NUMBERS = {"cuda": 2**24, "cpu": 2**17}
+
+
+def is_small(edges: int, dense: Tensor) -> bool:
+    shape, most = dense.shape, MOST_NUMBERS["cuda" if dense.is_cuda else "cpu"]
+    return len(shape) == 2 and shape[0] > 0 and 0 < edges * shape[1] <= most
 
 
 def suits(edge_index: Any, dense: Tensor) -> bool:
-    """`edge_index` may be anything. `dense` is a strided tensor of floats."""
-    if not dense.is_cuda or modes.is_traced(dense) or type(edge_index) is not Tensor:
+    """`edge_index` may be anything. `dense` is a strided tensor."""
+    if modes.is_traced(dense) or modes.is_transformed():
         return False
-    if edge_index.dtype is not torch.int64 or edge_index.layout is not torch.strided:
-        return False
-    shape, index_shape = dense.shape, edge_index.shape
+    device = dense.device
     return (
-        len(shape) == 2
-        and len(index_shape) == 2
-        and index_shape[0] == 2
-        and 0 < index_shape[1] * shape[1] <= MOST_NUMBERS
-        and shape[0] > 0
-        and edge_index.get_device() == dense.get_device()
-        and compiled_cuda_kernels() is not None
-        and not is_deterministic()
-        and not modes.is_transformed()
+        is_plain_edge_index(edge_index, device)
+        and is_small(edge_index.shape[1], dense)
+        and has_kernels(device)
+        and not (dense.is_cuda and is_deterministic())
     )
 
 
@@ -51,7 +51,7 @@ def takes(term: Tensor | None, shape: tuple[int, ...], dense: Tensor) -> bool:
         and term.dtype is dense.dtype
         and term.layout is torch.strided
         and term.shape == shape
-        and term.get_device() == dense.get_device()
+        and term.device == dense.device
     )
 
 
