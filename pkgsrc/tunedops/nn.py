@@ -104,28 +104,31 @@ class GCNConv(_Layer):
         *,
         edge_index: Graph | Tensor | None = None,
     ) -> Tensor:
-        given = self._cache or (_either(graph, edge_index), edge_weight)
+        given, weights = self._cache or (_either(graph, edge_index), edge_weight)
         if self.cached and self.normalize:
-            self._cache = given
-        is_usual = self.normalize and self.add_self_loops and self.aggr == "sum"
-        is_usual = is_usual and isinstance(given[0], Tensor) and given[1] is None
-        found, values = (_structure(given[0]), None) if is_usual else self._normalised(x, *given)
+            self._cache = given, weights
         lin, bias = self.lin, self.bias
         widening = lin.in_features < lin.out_features and self.aggr in ("sum", "mean")
-        x = x if widening else lin(x)
-        if values is not None and values.dtype != x.dtype:
-            values = values.to(x.dtype)
-        if isinstance(found, Plan):
-            out = spmm(found, values, x, self.aggr)
-        elif is_usual:
-            out = gcn_propagate(found, x, x.dtype)
-        else:
-            out = matmul(found, x, values, reduce=self.aggr)
+        out = self._propagate(x if widening else lin(x), x, given, weights)
         if widening:
             return torch.nn.functional.linear(out, lin.weight, bias)
         if bias is None:
             return out
         return out.add_(bias) if self.aggr == "sum" else out + bias
+
+    def _propagate(
+        self, dense: Tensor, x: Tensor, graph: Graph | Tensor, weights: Tensor | None
+    ) -> Tensor:
+        """`dense` is `x`, or what `lin` has made of it."""
+        is_usual = self.normalize and self.add_self_loops and self.aggr == "sum"
+        if is_usual and isinstance(graph, Tensor) and weights is None:
+            return gcn_propagate(check_edge_index(graph), dense, dense.dtype)
+        found, values = self._normalised(x, graph, weights)
+        if values is not None and values.dtype != dense.dtype:
+            values = values.to(dense.dtype)
+        if isinstance(found, Plan):
+            return spmm(found, values, dense, self.aggr)
+        return matmul(found, dense, values, reduce=self.aggr)
 
     def _normalised(
         self, x: Tensor, graph: Graph | Tensor, weights: Tensor | None
@@ -172,9 +175,9 @@ class GINConv(_Layer):
         edge_index: Graph | Tensor | None = None,
     ) -> Tensor:
         gathered, own = self._neighbours(x, _either(graph, edge_index), size), pair(x)[1]
-        out: Tensor = self.nn(
-            gathered if own is None else torch.addcmul(gathered, 1 + self.eps, own)
-        )
+        if own is not None:
+            gathered = torch.addcmul(gathered, 1 + self.eps, own)
+        out: Tensor = self.nn(gathered)
         return out
 
 
@@ -241,7 +244,8 @@ class GATConv(_Layer):
         self.heads, self.out_channels, self.concat = heads, out_channels, concat
         self.negative_slope, self.dropout = negative_slope, dropout
         self.add_self_loops = add_self_loops
-        inner, outer = heads * out_channels, out_channels * (heads if concat else 1)
+        inner = heads * out_channels
+        outer = inner if concat else out_channels
         is_shared = isinstance(in_channels, int)
         self.lin = Linear(sources, inner, bias=False) if is_shared else None
         self.lin_src = None if is_shared else Linear(sources, inner, bias=False)

@@ -11,6 +11,7 @@ from torch.nn.functional import leaky_relu
 
 from tunedops.backends.operands import EXTREMES, Pairs
 from tunedops.backends.scatter import Scaling, SmallGraph
+from tunedops.graphs.inputs import rows_and_cols
 from tunedops.graphs.layout import Grouping
 from tunedops.graphs.relations import Segments
 from tunedops.tuning.schedule import accumulator
@@ -88,7 +89,7 @@ def scattered_sum(
     features: Tensor | None,
     eps: Tensor | None,
 ) -> Tensor:
-    cols, rows = graph.edge_index.flip(0) if graph.flipped else graph.edge_index
+    rows, cols = rows_and_cols(graph.edge_index, graph.flipped)
     wide = accumulator(dense.dtype)
     counts = torch.ones_like(rows, dtype=wide)  # 0 for an edge that is dropped
     if graph.scaling is Scaling.SYMMETRIC:

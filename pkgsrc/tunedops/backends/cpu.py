@@ -54,13 +54,7 @@ class CpuKernels:
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         out = a.new_empty(len(a))
-        sizes = (
-            *a.shape,
-            a.stride(0),
-            b.stride(0),
-            DTYPES.index(a.dtype),
-            threads(),
-        )
+        sizes = (*a.shape, a.stride(0), b.stride(0), DTYPES.index(a.dtype), threads())
         if self.library.distance(a.data_ptr(), b.data_ptr(), out.data_ptr(), *sizes, p):
             raise MemoryError("tunedops could not allocate its partial sums")
         return out
@@ -119,15 +113,8 @@ def _describe(
     plan: TaskSchedule, sweep: Sweep, chunks: Tensor, width: int, dtype: torch.dtype, config: Config
 ) -> ctypes.Array[ctypes.c_int64]:
     """`struct Sweep` in kernels/cpu/spmm.cpp."""
-    fields = [
-        *map(address, (sweep.tasks, sweep.splits, chunks, plan.cols, plan.edges)),
-        *(len(sweep.tasks), len(sweep.splits), len(chunks) - 1, len(plan.cols), width),
-        *(
-            DTYPES.index(dtype),
-            sweep.accumulate,
-            config.vector,
-            config.prefetch,
-            config.huge_pages,
-        ),
-    ]
+    pointers = map(address, (sweep.tasks, sweep.splits, chunks, plan.cols, plan.edges))
+    sizes = (len(sweep.tasks), len(sweep.splits), len(chunks) - 1, len(plan.cols), width)
+    options = (sweep.accumulate, config.vector, config.prefetch, config.huge_pages)
+    fields = [*pointers, *sizes, DTYPES.index(dtype), *options]
     return (ctypes.c_int64 * len(fields))(*fields)

@@ -6,6 +6,7 @@ import math
 import struct
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from tunedops.backends.driver import CudaKernel, Driver
 from tunedops.backends.kernels import BoundPass, address
 from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
-from tunedops.tuning.schedule import accumulator, schedule
+from tunedops.tuning.schedule import Sweep, accumulator, schedule
 
 ELEMENTS = {
     torch.float32: "float",
@@ -27,14 +28,29 @@ MOST_LAYERS = 2**16 - 1  # of a grid
 _STEPS_A_LAUNCH = 16
 _MOST_LOADS = 4  # for each lane and row; a wider row takes several tiles
 _DISTANCE_BLOCK, _DISTANCE_BLOCKS = 256, 2048
+_POWERS = {2: "SQUARE", math.inf: "LARGEST"}
 _pack_operands, _pack_distance = struct.Struct("9q").pack, struct.Struct("9qd").pack
+
+
+class _DistanceLaunch(NamedTuple):
+    kernel: CudaKernel
+    finish: CudaKernel | None  # adds up the parts of rows that several blocks share
+    blocks: int
+    scratch_size: int  # in elements of the operands
+    sizes: tuple[int, int, int, int, int, float]  # the end of `struct Arguments` in distance.cu
+
+
+class _SweepLaunch(NamedTuple):
+    blocks: int
+    split_rows: int
+    first_arguments: bytes  # the start of `struct Arguments` in spmm.cu
 
 
 # On a small input the host's work outlasts the kernel's, so what a call repeats is kept short.
 class CudaKernels:
     def __init__(self) -> None:
         self.driver = Driver()
-        self._distance_plan = lru_cache(maxsize=256)(self._plan_distance)
+        self._distance_launch = lru_cache(maxsize=256)(self._plan_distance)
 
     def bind(self, layout: SortedRows, width: int, dtype: torch.dtype, config: Config) -> BoundPass:
         kind = _SlicedPass if config.columns else _CudaPass
@@ -42,19 +58,21 @@ class CudaKernels:
 
     def distance(self, a: Tensor, b: Tensor, p: float) -> Tensor:
         shape, left, right = a.shape, a.data_ptr(), b.data_ptr()
-        strides = (a.stride(0), b.stride(0)) if len(shape) > 1 and shape[0] > 1 else (0, 0)
-        plan = self._distance_plan(a.get_device(), a.dtype, shape, strides, (left | right) % 16, p)
-        kernel, finish, blocks, sums, sizes = plan
+        has_rows = len(shape) > 1 and shape[0] > 1
+        strides = (a.stride(0), b.stride(0)) if has_rows else (0, 0)
+        launch = self._distance_launch(
+            a.get_device(), a.dtype, shape, strides, (left | right) % 16, p
+        )
+        kernel, finish, blocks, scratch_size, sizes = launch
         if finish is None:
             out = a.new_empty(shape[:-1])
             arguments = _pack_distance(left, right, out.data_ptr(), 0, *sizes)
             kernel.launch(blocks, _DISTANCE_BLOCK, arguments)
             return out
-        scratch = a.new_empty(sums)
-        kernel.launch(
-            blocks, _DISTANCE_BLOCK, _pack_distance(left, right, 0, scratch.data_ptr(), *sizes)
-        )
-        out = a.new_empty(shape[:-1])
+        scratch = a.new_empty(scratch_size)
+        arguments = _pack_distance(left, right, 0, scratch.data_ptr(), *sizes)
+        kernel.launch(blocks, _DISTANCE_BLOCK, arguments)
+        out = a.new_empty(shape[:-1])  # while the device works
         arguments = _pack_distance(0, 0, out.data_ptr(), scratch.data_ptr(), *sizes)
         finish.launch(sizes[0], _DISTANCE_BLOCK, arguments)
         return out
@@ -67,27 +85,31 @@ class CudaKernels:
         strides: tuple[int, int],
         misfit: int,
         p: float,
-    ) -> tuple[CudaKernel, CudaKernel | None, int, int, tuple[int, int, int, int, int, float]]:
-        """The kernels, the blocks, the scratch in elements, and the end of `struct Arguments`."""
+    ) -> _DistanceLaunch:
+        """`misfit` is nonzero if either operand begins between two multiples of 16 bytes."""
         rows, length, size = math.prod(shape[:-1]), shape[-1], torch.finfo(dtype).bits // 8
-        vector = 1 if (misfit | (strides[0] | strides[1]) * size) % 16 else 16 // size
-        # A short row gets a warp, and a long one enough blocks to fill the device.
-        team = 32 if length <= 2048 else _DISTANCE_BLOCK
-        parts = max(1, min(_DISTANCE_BLOCKS // rows, length // (4 * vector * _DISTANCE_BLOCK)))
-        parts = 1 if team == 32 else parts
-        power = "SQUARE" if p == 2 else "LARGEST" if p == math.inf else "GENERAL"
+        is_aligned = not misfit and all(stride * size % 16 == 0 for stride in strides)
+        vector = 16 // size if is_aligned else 1
+        if length <= 2048:  # a short row gets a warp
+            team, parts = 32, 1
+        else:  # and a long one enough blocks to fill the device
+            team = _DISTANCE_BLOCK
+            parts = max(1, min(_DISTANCE_BLOCKS // rows, length // (4 * vector * _DISTANCE_BLOCK)))
         defines = (
             f"ELEMENT={ELEMENTS[dtype]}",
             f"VECTOR={vector}",
             f"TEAM={team}",
-            f"POWER={power}",
+            f"POWER={_POWERS.get(p, 'GENERAL')}",
         )
-        return (
-            self.driver.kernel(device, "distance.cu", "distance", *defines),
-            self.driver.kernel(device, "distance.cu", "finish", *defines) if parts > 1 else None,
-            -(-rows * parts * team // _DISTANCE_BLOCK),
-            rows * parts * 8 // size,
-            (rows, length, *strides, parts, p),
+        finish = (
+            self.driver.kernel(device, "distance.cu", "finish", *defines) if parts > 1 else None
+        )
+        return _DistanceLaunch(
+            kernel=self.driver.kernel(device, "distance.cu", "distance", *defines),
+            finish=finish,
+            blocks=-(-rows * parts * team // _DISTANCE_BLOCK),
+            scratch_size=rows * parts * 8 // size,
+            sizes=(rows, length, *strides, parts, p),
         )
 
 
@@ -111,13 +133,14 @@ class _CudaPass:
         sddmm_dtype = dtype if tiles == 1 else accumulator(dtype)
         self._sddmm_are_wider, self._nnz = sddmm_dtype != dtype, layout.profile.nnz
         self._defines = (
-            *(
-                f"ELEMENT={ELEMENTS[dtype]}",
-                f"SDDMM_ELEMENT={ELEMENTS[sddmm_dtype]}",
-                f"VECTOR={vector}",
-            ),
-            *(f"LANES={config.lanes}", f"LOADS={-(-loads // tiles)}", f"UNROLL={config.unroll}"),
-            *(f"BLOCK={_BLOCK}", f"SLICED={bool(config.columns):d}"),
+            f"ELEMENT={ELEMENTS[dtype]}",
+            f"SDDMM_ELEMENT={ELEMENTS[sddmm_dtype]}",
+            f"VECTOR={vector}",
+            f"LANES={config.lanes}",
+            f"LOADS={-(-loads // tiles)}",
+            f"UNROLL={config.unroll}",
+            f"BLOCK={_BLOCK}",
+            f"SLICED={bool(config.columns):d}",
         )
         self._kernels: dict[tuple[bool, bool], tuple[CudaKernel, CudaKernel]] = {}
 
@@ -129,20 +152,16 @@ class _CudaPass:
         self._order = plan.edges if config.columns or self._layers > 1 else None
         self._at_edges = address(plan.edges)
         self._slots_size = plan.slots * width * max(4 // size, 1)  # in elements of `dtype`
-        self._sweeps = [
-            (
-                sweep.pieces - (sweep.pieces - len(sweep.tasks)) // teams,
-                len(sweep.splits),
-                struct.pack(  # the start of `struct Arguments` in kernels/cuda/spmm.cu
-                    "7q",
-                    *map(address, (sweep.tasks, sweep.splits, plan.cols)),
-                    *(sweep.pieces, len(sweep.tasks), width, sweep.accumulate),
-                ),
-            )
-            for sweep in plan.sweeps
-            if len(sweep.tasks)
-        ]
+        self._sweeps = [self._describe(sweep, teams) for sweep in plan.sweeps if len(sweep.tasks)]
         torch.cuda.synchronize(self._device)  # the next call may come on another stream
+
+    def _describe(self, sweep: Sweep, teams: int) -> _SweepLaunch:
+        """A piece of a long row gets a block, and a short row one of a block's teams."""
+        short_rows = len(sweep.tasks) - sweep.pieces
+        blocks = sweep.pieces + -(-short_rows // teams)
+        pointers = map(address, (sweep.tasks, sweep.splits, self._schedule.cols))
+        sizes = (sweep.pieces, len(sweep.tasks), self._shape[1], sweep.accumulate)
+        return _SweepLaunch(blocks, len(sweep.splits), struct.pack("7q", *pointers, *sizes))
 
     def __call__(
         self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
@@ -154,10 +173,10 @@ class _CudaPass:
         if own is not None:
             if own.data_ptr() % self._alignment:
                 own = own.clone()
-            wider = self._sddmm_are_wider
-            sddmm = (
-                own.new_empty(self._nnz, dtype=torch.float32) if wider else own.new_empty(self._nnz)
-            )
+            if self._sddmm_are_wider:
+                sddmm = own.new_empty(self._nnz, dtype=torch.float32)
+            else:
+                sddmm = own.new_empty(self._nnz)
             at_own, at_sddmm = own.data_ptr(), sddmm.data_ptr()
         if product:
             out = gathered.new_empty(self._shape)
@@ -181,31 +200,30 @@ class _CudaPass:
             width,
             width,
         )
-        self._launch((product, own is not None), operands)
+        self._launch(product, own is not None, operands)
         if sddmm is not None and self._sddmm_are_wider:
             sddmm = sddmm.to(gathered.dtype)
         return out, sddmm
 
-    def _launch(self, mode: tuple[bool, bool], operands: bytes) -> None:
-        multiply, combine = self._kernels.get(mode) or self._compile(mode)
-        for blocks, splits, start in self._sweeps:
-            # The tiles of a dot product are added up in turn, by one team.
-            multiply.launch(blocks, _BLOCK, start + operands, 1 if mode[1] else self._layers)
-            if splits and mode[0]:
-                combine.launch(splits, _BLOCK, start + operands)
+    def _launch(self, product: bool, sddmm: bool, operands: bytes) -> None:
+        multiply, combine = self._kernels.get((product, sddmm)) or self._compile(product, sddmm)
+        # The tiles of a dot product are added up in turn, by one team.
+        layers = 1 if sddmm else self._layers
+        for blocks, split_rows, first_arguments in self._sweeps:
+            multiply.launch(blocks, _BLOCK, first_arguments + operands, layers)
+            if split_rows and product:
+                combine.launch(split_rows, _BLOCK, first_arguments + operands)
 
-    def _compile(self, mode: tuple[bool, bool]) -> tuple[CudaKernel, CudaKernel]:
+    def _compile(self, product: bool, sddmm: bool) -> tuple[CudaKernel, CudaKernel]:
         defines = (
             *self._defines,
-            f"PRODUCT={mode[0]:d}",
-            f"SDDMM={mode[1]:d}",
+            f"PRODUCT={product:d}",
+            f"SDDMM={sddmm:d}",
             f"TILED={self._layers > 1:d}",
         )
-        multiply, combine = (
-            self._driver.kernel(self._device, "spmm.cu", name, *defines)
-            for name in ("multiply", "combine")
-        )
-        self._kernels[mode] = multiply, combine
+        multiply = self._driver.kernel(self._device, "spmm.cu", "multiply", *defines)
+        combine = self._driver.kernel(self._device, "spmm.cu", "combine", *defines)
+        self._kernels[product, sddmm] = multiply, combine
         return multiply, combine
 
     def tensors(self) -> list[Tensor | None]:
@@ -244,8 +262,11 @@ class _SlicedPass(_CudaPass):
             operands = _pack_operands(
                 0, address(values), address(padded), 0, at_out, 0, address(slots), count, width
             )
-            self._launch((True, False), operands)
+            self._launch(True, False, operands)
         return out, None
 
     def tensors(self) -> list[Tensor | None]:
-        return [*super().tensors(), *(self._whole.tensors() if self._whole else ())]
+        tensors = super().tensors()
+        if self._whole is not None:
+            tensors += self._whole.tensors()
+        return tensors

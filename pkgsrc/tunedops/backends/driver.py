@@ -56,17 +56,11 @@ class Driver:
 
 class CudaKernel:
     def __init__(self, driver: Driver, device: int, context: c_void_p, function: c_void_p) -> None:
-        self._driver, self._device, self._context, self._function = (
-            driver,
-            device,
-            context,
-            function,
-        )
+        self._driver, self._device = driver, device
+        self._context, self._function = context, function
         # Without `argtypes`, which would double the cost of a call; so pointers must be wrapped.
-        self._launch, self._get_context = (
-            driver.library.cuLaunchKernel,
-            driver.library.cuCtxGetCurrent,
-        )
+        self._launch = driver.library.cuLaunchKernel
+        self._get_context = driver.library.cuCtxGetCurrent
 
     def launch(self, blocks: int, threads: int, arguments: bytes, layers: int = 1) -> None:
         """A kernel's only parameter is a struct, and `arguments` are its bytes.
@@ -74,19 +68,9 @@ class CudaKernel:
         `layers` is the grid's second dimension. Its blocks start one layer after another.
         """
         stream, current = c_void_p(_current_stream(self._device)), c_void_p()
-        call = (
-            self._function,
-            blocks,
-            layers,
-            1,
-            threads,
-            1,
-            1,
-            0,
-            stream,
-            byref(c_char_p(arguments)),
-            None,
-        )
+        parameters, shared_bytes = byref(c_char_p(arguments)), 0
+        grid, block = (blocks, layers, 1), (threads, 1, 1)
+        call = (self._function, *grid, *block, shared_bytes, stream, parameters, None)
         self._get_context(byref(current))
         if current.value == self._context.value:
             if status := self._launch(*call):

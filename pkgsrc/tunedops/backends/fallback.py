@@ -11,6 +11,8 @@ from tunedops.graphs.layout import SortedRows
 from tunedops.tuning.config import Config
 from tunedops.tuning.schedule import accumulator
 
+_NUMBERS_AT_ONCE = 2**22  # in the messages that are held together
+
 
 @dataclass(frozen=True)
 class Fallback:
@@ -35,20 +37,19 @@ class _TorchPass:
         self, values: Tensor | None, gathered: Tensor, own: Tensor | None, product: bool
     ) -> tuple[Tensor | None, Tensor | None]:
         layout, width, wide = self.layout, gathered.shape[1], accumulator(gathered.dtype)
-        out = gathered.new_zeros((layout.profile.height * product, width), dtype=wide)
-        sddmm = gathered.new_empty(0 if own is None else len(layout.cols))
+        out = gathered.new_zeros((layout.profile.height, width), dtype=wide) if product else None
+        sddmm = None if own is None else gathered.new_empty(len(layout.cols))
         order = torch.arange(len(layout.cols), device=gathered.device)
         indices = (layout.rows(), layout.cols, order if layout.edges is None else layout.edges)
-        size = max(1, 2**22 // width)
+        size = max(1, _NUMBERS_AT_ONCE // width)
         for rows, cols, edges in zip(*(index.long().split(size) for index in indices)):
             sources = gathered[cols].to(wide)
-            if product:
-                out.index_add_(
-                    0, rows, sources if values is None else sources * values[edges, None]
-                )
-            if own is not None:
+            if out is not None:
+                messages = sources if values is None else sources * values[edges, None]
+                out.index_add_(0, rows, messages)
+            if own is not None and sddmm is not None:
                 sddmm[edges] = (own[rows] * sources).sum(1).to(sddmm.dtype)
-        return out.to(gathered.dtype) if product else None, None if own is None else sddmm
+        return (None if out is None else out.to(gathered.dtype)), sddmm
 
     def tensors(self) -> list[Tensor | None]:
         return []

@@ -23,10 +23,13 @@ is_deterministic = getattr(torch, "are_deterministic_algorithms_enabled", bool)
 def on_cpu(rows: Tensor, cols: Tensor, height: int, sources: int) -> Grouping | None:
     """By counting. None if an index lies outside the shape."""
     offsets = rows.new_zeros(height + 2, dtype=torch.int32)
-    placed, edges = (rows.new_empty(len(rows), dtype=torch.int32) for _ in range(2))
+    placed, edges = offsets.new_empty(len(rows)), offsets.new_empty(len(rows))
     given, results = map(address, (rows, cols)), map(address, (offsets, placed, edges))
     status = cpu_library().group(*given, len(rows), height, sources, *results)
-    return None if status < 0 else Grouping(offsets[:-1], placed, None if status else edges)
+    if status < 0:
+        return None
+    was_grouped = status == 1
+    return Grouping(offsets[:-1], placed, None if was_grouped else edges)
 
 
 def on_gpu(
@@ -40,27 +43,32 @@ def on_gpu(
     if is_deterministic():
         found = packed_on_gpu(rows, cols, shape, loops)
         return [found.by_row, found.by_column]
-    (height, sources), total = shape, rows.shape[0] + (loops or 0)
-    offsets = rows.new_zeros(height + 3 + (sources + 3) * both, dtype=torch.int32)
-    placed = [offsets.new_empty(total) for _ in range(1 + both)]
-    edges = [offsets.new_empty(total) if by_edge else None for _ in placed]
-    _count(rows, cols, shape, loops, offsets, placed[0], placed[-1], edges[0], edges[-1])
-    groupings = [Grouping(offsets[: height + 1], placed[0], edges[0])]
-    if both:
-        groupings.append(Grouping(offsets[height + 3 : -2], placed[1], edges[1]))
-    return groupings
+    height, sources = shape
+    total = rows.shape[0] + (loops or 0)
+    row_part, column_part, *_ = Packed.parts(height, sources, total)
+    offsets = rows.new_zeros(row_part + column_part if both else row_part, dtype=torch.int32)
+
+    def new_grouping(own_offsets: Tensor) -> Grouping:
+        edges = offsets.new_empty(total) if by_edge else None
+        return Grouping(own_offsets, offsets.new_empty(total), edges)
+
+    by_row = new_grouping(offsets[: height + 1])
+    by_column = new_grouping(offsets[row_part:-2]) if both else None
+    _count(rows, cols, shape, loops, offsets, by_row, by_column)
+    return [by_row] if by_column is None else [by_row, by_column]
 
 
 def packed_on_gpu(rows: Tensor, cols: Tensor, shape: tuple[int, int], loops: int | None) -> Packed:
     total = rows.shape[0] + (loops or 0)
     sizes = Packed.parts(*shape, total)
-    tensor = rows.new_empty(sum(sizes), dtype=torch.int32)
-    offsets, parts = tensor[: sum(sizes[:2])].zero_(), tensor.split(sizes)
-    _count(rows, cols, shape, loops, offsets, *parts[2:])
+    packed = Packed(rows.new_empty(sum(sizes), dtype=torch.int32), *shape, total)
+    offsets = packed.tensor[: sizes[0] + sizes[1]].zero_()
+    by_row, by_column = packed.by_row, packed.by_column
+    _count(rows, cols, shape, loops, offsets, by_row, by_column)
     if is_deterministic():
-        for way in (0, 1):
-            _sort_rows(*parts[way::2])
-    return Packed(tensor, *shape, total)
+        _sort_rows(by_row)
+        _sort_rows(by_column)
+    return packed
 
 
 def _count(
@@ -69,22 +77,31 @@ def _count(
     shape: tuple[int, int],
     loops: int | None,
     offsets: Tensor,
-    *results: Tensor | None,
+    by_row: Grouping,
+    by_column: Grouping | None,
 ) -> None:
-    nnz, both = rows.shape[0], offsets.shape[0] > shape[0] + 3
-    if blocks := -(-(nnz + (loops or 0)) // _BLOCK):
-        count, place = _kernels(rows.get_device())
-        pointers = map(address, (rows, cols, offsets, *results))
-        arguments = _pack_arguments(*pointers, nnz, *shape, both, -1 if loops is None else loops)
-        count.launch(blocks, _BLOCK, arguments)
-        offsets.cumsum_(0)
-        place.launch(blocks, _BLOCK, arguments)
+    """Fills the groupings. `offsets` is zeros, and holds the offsets of both."""
+    nnz = rows.shape[0]
+    blocks = -(-(nnz + (loops or 0)) // _BLOCK)
+    if not blocks:
+        return
+    both = by_column is not None
+    second = by_row if by_column is None else by_column
+    tensors = (rows, cols, offsets, by_row.cols, second.cols, by_row.edges, second.edges)
+    added_loops = -1 if loops is None else loops
+    arguments = _pack_arguments(*map(address, tensors), nnz, *shape, both, added_loops)
+    count, place = _kernels(rows.get_device())
+    count.launch(blocks, _BLOCK, arguments)
+    offsets.cumsum_(0)
+    place.launch(blocks, _BLOCK, arguments)
 
 
-def _sort_rows(offsets: Tensor, cols: Tensor, edges: Tensor) -> None:
+def _sort_rows(grouping: Grouping) -> None:
     """Atomics left each row in any order. This gives it that of the caller's edges."""
+    cols, edges = grouping.cols, grouping.edges
+    assert edges is not None
     entries = torch.arange(len(cols), dtype=torch.int32, device=cols.device)
-    rows = torch.searchsorted(offsets[:-2], entries, right=True)
+    rows = torch.searchsorted(grouping.offsets, entries, right=True)
     order = (rows * len(cols) + edges).argsort()
     cols.copy_(cols[order])
     edges.copy_(edges[order])

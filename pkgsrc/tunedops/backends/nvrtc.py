@@ -31,9 +31,10 @@ class Compiler:
         """
         wanted, known = 10 * capability[0] + capability[1], self._architectures()
         nearest = max((number for number in known if number <= wanted), default=wanted)
-        kind, target = (
-            ("CUBIN", f"sm_{wanted}") if nearest == wanted else ("PTX", f"compute_{nearest}")
-        )
+        if nearest == wanted:
+            kind, target = "CUBIN", f"sm_{wanted}"
+        else:
+            kind, target = "PTX", f"compute_{nearest}"
         sources = {path.name: path.read_bytes() for path in sorted((KERNELS / "cuda").iterdir())}
         options = ["--std=c++17", f"--gpu-architecture={target}"]
         options += [f"-D{define}" for define in defines]
@@ -101,7 +102,9 @@ def _strings(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
 
 
 def _load(major: str) -> ctypes.CDLL:
-    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
+    folders: list[Path] = []
+    for entry in sys.path:
+        folders += Path(entry).glob("nvidia/*/lib")
     folders.append(Path(torch.__file__).parent / "lib")
     folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64"))
     for folder in folders:
@@ -111,7 +114,8 @@ def _load(major: str) -> ctypes.CDLL:
                 for builtins in folder.glob(f"libnvrtc-builtins.so.{major}*"):
                     ctypes.CDLL(str(builtins))
                 return ctypes.CDLL(str(path))
-    for version in ("11.2", "11.1") if major == "11" else (major,):  # 11.2 serves up to 11.8
+    versions = ["11.2", "11.1"] if major == "11" else [major]  # 11.2 serves up to 11.8
+    for version in versions:
         with contextlib.suppress(OSError):
             return ctypes.CDLL(f"libnvrtc.so.{version}")
     raise Unavailable(f"NVRTC {major} was not found beside torch or in CUDA_HOME")

@@ -64,7 +64,8 @@ def contiguous_or_none(tensor: Tensor | None) -> Tensor | None:
 
 def heads_and_channels(dense: Tensor) -> tuple[int, int]:
     shape = dense.shape
-    return shape[1] if len(shape) == 3 else 1, shape[-1]
+    heads = shape[1] if len(shape) == 3 else 1
+    return heads, shape[-1]
 
 
 def autocast(values: Tensor | None, dense: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -74,7 +75,9 @@ def autocast(values: Tensor | None, dense: Tensor) -> tuple[Tensor | None, Tenso
         return values, dense
     if values is not None and values.dtype != torch.float64:
         values = values.to(dtype)
-    return values, dense if dense.dtype == torch.float64 else dense.to(dtype)
+    if dense.dtype != torch.float64:
+        dense = dense.to(dtype)
+    return values, dense
 
 
 def _autocast_dtype(on_cuda: bool) -> torch.dtype | None:

@@ -45,12 +45,16 @@ def distance(a: Tensor, b: Tensor, p: float) -> Tensor:
     if not a.numel():
         return a.new_zeros(a.shape[:-1])
     if a.stride(-1) != 1 or b.stride(-1) != 1 or is_negated(a) or is_negated(b):
-        a, b = (plain(x if x.stride(-1) == 1 else x.contiguous()) for x in (a, b))
+        a, b = _with_contiguous_rows(a), _with_contiguous_rows(b)
     if a.is_cuda and (kernels := compiled_cuda_kernels()):
         return kernels.distance(a, b, p)
     if a.dim() == 1:
         return kernels_for(a.device).distance(a[None], b[None], p).reshape(())
     return kernels_for(a.device).distance(a, b, p)
+
+
+def _with_contiguous_rows(tensor: Tensor) -> Tensor:
+    return plain(tensor if tensor.stride(-1) == 1 else tensor.contiguous())
 
 
 def _run(
@@ -61,12 +65,13 @@ def _run(
     *,
     product: bool,
 ) -> tuple[Tensor | None, Tensor | None]:
-    key = (gathered.size(1), gathered.dtype, own is not None)
+    width = gathered.size(1)
+    key = (width, gathered.dtype, own is not None)
     if (bound := direction.passes.get(key)) is None:
         profile = direction.layout.profile
-        if not profile.nnz or not key[0]:
+        if not profile.nnz or not width:
             return (
-                gathered.new_zeros((profile.height, key[0])) if product else None,
+                gathered.new_zeros((profile.height, width)) if product else None,
                 None if own is None else gathered.new_zeros(profile.nnz),
             )
         bound = direction.bound(*key)

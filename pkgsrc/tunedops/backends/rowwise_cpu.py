@@ -54,8 +54,9 @@ def reduce_backward(
         degrees = graph.by_row.degrees().clamp(min=1).to(accumulator(grad_output.dtype))
         degrees = degrees.view(-1, *[1] * (grad_output.dim() - 1))
         grad_output = (grad_output / degrees).to(grad_output.dtype)
-    operands = (values, grad_output, dense, of_dense, of_values)  # type: ignore[assignment]
-    _call("row_sums", [columns], *operands, False, like=of_dense)
+    _call(
+        "row_sums", [columns], values, grad_output, dense, of_dense, of_values, False, like=of_dense
+    )
     return of_values, of_dense
 
 
@@ -74,12 +75,8 @@ def attend(
     summaries = scores.new_zeros((height, *summary_shape(heads, dense.shape[2])))
     summaries[:, 0, :heads] = target_scores
     out = dense.new_empty((height, *dense.shape[1:]))
-    options = (
-        kept,
-        None if edge_scores is None else _padded(edge_scores, dense),
-        slope,
-        rescale,
-    )
+    by_edge = None if edge_scores is None else _padded(edge_scores, dense)
+    options = (kept, by_edge, slope, rescale)
     _call("attend", [graph.by_row], scores, summaries, dense, out, *options, like=dense)
     return out, summaries
 
@@ -99,9 +96,9 @@ def attend_backward(
     rows, scores = graph.by_row, _padded(source_scores, dense)
     of_dense, of_sources = dense.new_empty(dense.shape), torch.zeros_like(scores)
     by_edge = None if edge_scores is None else _padded(edge_scores, dense)
-    of_edges = (scores.new_empty if by_edge is None else scores.new_zeros)(
-        (graph.nnz, 1, scores.shape[1])
-    )
+    of_edges = scores.new_empty((graph.nnz, 1, scores.shape[1]))
+    if by_edge is not None:  # then it is a result, in which no kernel writes the dropped loops
+        of_edges.zero_()
     of_targets = scores.new_zeros((len(out), scores.shape[1]))
     if dense.numel():
         operands = (scores, summaries.clone(), dense, out, grad_output)
@@ -116,7 +113,8 @@ def attend_backward(
         own = Grouping(rows.offsets, edges, None)
         _call("row_sums", [own], None, of_edges, None, of_targets, None, False, like=of_edges)
     heads, dtype = dense.shape[1], source_scores.dtype
-    of_sources, of_targets = (x[:, :heads].to(dtype).contiguous() for x in (of_sources, of_targets))
+    of_sources = of_sources[:, :heads].to(dtype).contiguous()
+    of_targets = of_targets[:, :heads].to(dtype).contiguous()
     of_edge_scores = None if by_edge is None else of_edges[:, 0, :heads].contiguous()
     return of_sources, of_targets, of_dense, of_edge_scores
 
@@ -147,11 +145,10 @@ def attend_pairs_backward(
     _, _, of_values, of_scores = attend_backward(graph, *operands, scores, kept, 1, rescale)
     of_keys, of_queries = keys.new_empty(keys.shape), queries.new_empty(queries.shape)
     parts = None if vector is None else state.new_empty(queries.shape)
-    for rows, tensors in (
-        (graph.by_column, (keys, queries, vector, of_scores, of_keys, None)),
-        (graph.by_row, (queries, keys, vector, of_scores, of_queries, parts)),
-    ):
-        _call("edge_scores_backward", [rows], *tensors, factor, like=keys)
+    for_keys = (keys, queries, vector, of_scores, of_keys, None)
+    _call("edge_scores_backward", [graph.by_column], *for_keys, factor, like=keys)
+    for_queries = (queries, keys, vector, of_scores, of_queries, parts)
+    _call("edge_scores_backward", [graph.by_row], *for_queries, factor, like=keys)
     if parts is None:
         return of_keys, of_queries, of_values, None
     return of_keys.add_(of_values), of_queries, None, parts.sum(0).to(keys.dtype)
@@ -199,7 +196,7 @@ def _call(
 ) -> None:
     """`like` gives the heads, the channels and the dtype. An empty tensor is a null pointer."""
     heads, channels = heads_and_channels(like)
-    if not heads * channels:
+    if not heads or not channels:
         return
     shape = (heads, channels, cpu.DTYPES.index(like.dtype), cpu.threads())
     described = [  # `struct Rows` in kernels/cpu/rows.h

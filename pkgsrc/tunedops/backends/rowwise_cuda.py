@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import struct
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tunedops.backends import teams
 from tunedops.backends.kernels import address
-from tunedops.backends.operands import EXTREMES, Pairs, contiguous
+from tunedops.backends.operands import EXTREMES, Pairs, contiguous, contiguous_or_none
 from tunedops.graphs.layout import Grouping
 from tunedops.graphs.structure import Structure
 from tunedops.tuning.schedule import accumulator
@@ -20,6 +21,43 @@ _pack_reduce, _pack_attention = struct.Struct("8qd").pack, struct.Struct("14q2d"
 _pack_pairs, _pack_rectified = struct.Struct("14q2d").pack, struct.Struct("7q").pack
 
 
+class _ReduceTensors(NamedTuple):
+    """The middle of reduce.cu's `struct Operands`."""
+
+    own: Tensor | None = None
+    out: Tensor | None = None
+    of_values: Tensor | None = None
+    ties: Tensor | None = None
+    row_offsets: Tensor | None = None
+
+
+class _AttentionTensors(NamedTuple):
+    """The start of attention.cu's `struct Operands`."""
+
+    source_scores: Tensor
+    target_scores: Tensor | None
+    edge_scores: Tensor | None
+    dense: Tensor
+    grad_output: Tensor | None
+    kept: Tensor | None
+    out: Tensor
+    of_dense: Tensor | None
+    summaries: Tensor
+    products: Tensor | None = None
+    positive_out: Tensor | None = None
+    of_sources: Tensor | None = None
+    of_targets: Tensor | None = None
+    of_edges: Tensor | None = None
+
+    def packed(self, slope: float, rescale: float) -> bytes:
+        """`positive_out` lies behind the summaries, in their memory."""
+        height, heads, _ = self.summaries.shape
+        summary_bytes = height * heads * _SUMMARY * self.summaries.element_size()
+        addresses = list(map(address, self))
+        addresses[self._fields.index("positive_out")] = self.summaries.data_ptr() + summary_bytes
+        return _pack_attention(*addresses, slope, rescale)
+
+
 def reduce(
     graph: Structure, values: Tensor | None, dense: Tensor, how: str, for_backward: bool
 ) -> tuple[Tensor, Tensor | None]:
@@ -27,8 +65,8 @@ def reduce(
     counts_ties = for_backward and how in EXTREMES
     ties = out.new_empty(out.shape, dtype=accumulator(out.dtype)) if counts_ties else None
     name = "Extreme" if how in EXTREMES else how.title()
-    rest = (None, out, None, ties, None)
-    _reduce(name, graph.by_row, graph.nnz, values, dense, rest, EXTREMES.get(how, 1))
+    tensors = _ReduceTensors(out=out, ties=ties)
+    _reduce(name, graph.by_row, graph.nnz, values, dense, tensors, EXTREMES.get(how, 1))
     return out, ties
 
 
@@ -43,7 +81,6 @@ def reduce_backward(
     for_values: bool,
 ) -> tuple[Tensor | None, Tensor]:
     row_shape = grad_output.shape[1:]
-    own = None if dense is None else _aligned(dense)
     of_dense = grad_output.new_empty((graph.shape[1], *row_shape))
     of_values = shares = row_offsets = None
     if for_values:
@@ -55,9 +92,9 @@ def reduce_backward(
         name, gathered, shares = "ExtremeGradient", out, _aligned(grad_output / ties)
     elif how == "mean":
         name, row_offsets = "MeanGradient", graph.by_row.offsets
-    rest = (own, of_dense, of_values, shares, row_offsets)
-    _reduce(name, graph.by_column, graph.nnz, values, gathered, rest, 1)
-    return None if of_values is None else of_values.to(of_dense.dtype), of_dense
+    tensors = _ReduceTensors(_aligned_or_none(dense), of_dense, of_values, shares, row_offsets)
+    _reduce(name, graph.by_column, graph.nnz, values, gathered, tensors, 1)
+    return _cast_or_none(of_values, of_dense.dtype), of_dense
 
 
 def _reduce(
@@ -66,22 +103,20 @@ def _reduce(
     nnz: int,
     values: Tensor | None,
     gathered: Tensor,
-    rest: tuple[Tensor | None, ...],
+    tensors: _ReduceTensors,
     sign: int,
 ) -> None:
-    """`rest` goes from `own` to `row_offsets` in `struct Operands`."""
-    values, gathered = None if values is None else contiguous(values), _aligned(gathered)
-    for_values = rest[2] is not None
+    values, gathered = contiguous_or_none(values), _aligned(gathered)
+    for_values = tensors.of_values is not None
     slices = 1 if for_values or name.startswith("Extreme") else teams.slices_of(gathered, nnz)
-    if slices > 1:
+    is_sliced = slices > 1
+    if is_sliced:
         gathered = gathered.view(gathered.shape[0], slices, -1)
         if values is not None and rows.edges is not None:  # each slice reads them all
-            values, rows = (
-                values.index_select(0, rows.edges),
-                Grouping(rows.offsets, rows.cols, None),
-            )
-    operands = _pack_reduce(*map(address, (values, gathered, *rest)), slices > 1, sign)
-    teams.run(name, rows, nnz, gathered, operands, values is not None, for_values, slices > 1)
+            values = values.index_select(0, rows.edges)
+            rows = Grouping(rows.offsets, rows.cols, None)
+    operands = _pack_reduce(*map(address, (values, gathered, *tensors)), is_sliced, sign)
+    teams.run(name, rows, nnz, gathered, operands, values is not None, for_values, is_sliced)
 
 
 def summary_shape(heads: int, channels: int) -> tuple[int, ...]:
@@ -101,18 +136,23 @@ def attend(
     for_backward: bool,
 ) -> tuple[Tensor, Tensor]:
     wide, dense = accumulator(dense.dtype), _aligned(dense)
-    sources, targets = contiguous(source_scores.to(wide)), contiguous(target_scores.to(wide))
-    edge_scores, kept = (None if x is None else contiguous(x) for x in (edge_scores, kept))
-    height, (_, heads, channels) = targets.shape[0], dense.shape
-    out = dense.new_empty((height, heads, channels))
-    summaries = targets.new_empty((height * for_backward, *summary_shape(heads, channels)))
-    operands = _pack_attention(
-        *map(address, (sources, targets, edge_scores, dense, None, kept, out, None)),
-        *(address(summaries), 0, _positive_out(summaries), 0, 0, 0, slope, rescale),
+    height, (_, heads, channels) = target_scores.shape[0], dense.shape
+    summarised = height if for_backward else 0
+    tensors = _AttentionTensors(
+        source_scores=contiguous(source_scores.to(wide)),
+        target_scores=contiguous(target_scores.to(wide)),
+        edge_scores=contiguous_or_none(edge_scores),
+        dense=dense,
+        grad_output=None,
+        kept=contiguous_or_none(kept),
+        out=dense.new_empty((height, heads, channels)),
+        of_dense=None,
+        summaries=dense.new_empty((summarised, *summary_shape(heads, channels)), dtype=wide),
     )
+    operands = tensors.packed(slope, rescale)
     by_edge = kept is not None or edge_scores is not None
     teams.run("Forward", graph.by_row, graph.nnz, dense, operands, by_edge, for_backward)
-    return out, summaries
+    return tensors.out, tensors.summaries
 
 
 def attend_backward(
@@ -128,27 +168,35 @@ def attend_backward(
     rescale: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     summaries, dense, out, grad_output = map(_aligned, (summaries, dense, out, grad_output))
-    sources, (height, heads, channels) = contiguous(source_scores.to(summaries.dtype)), out.shape
-    edge_scores, kept = (None if x is None else contiguous(x) for x in (edge_scores, kept))
-    scores_like = sources.new_empty if channels else sources.new_zeros
-    of_sources, of_targets = scores_like(sources.shape), scores_like((height, heads))
-    of_edges = None if edge_scores is None else torch.zeros_like(edge_scores)
-    of_dense, products = dense.new_empty(dense.shape), sources.new_empty((height, heads, _SUMMARY))
-    operands = _pack_attention(
-        *map(address, (sources, None, edge_scores, dense, grad_output, kept, out, of_dense)),
-        *(address(summaries), address(products), _positive_out(summaries)),
-        *(address(of_sources), address(of_targets), address(of_edges), slope, rescale),
+    sources, edge_scores = (
+        contiguous(source_scores.to(summaries.dtype)),
+        contiguous_or_none(edge_scores),
     )
+    height, heads, channels = out.shape
+    new_scores = sources.new_empty if channels else sources.new_zeros  # no kernel will run
+    of_sources, of_targets = new_scores(sources.shape), new_scores((height, heads))
+    of_dense = dense.new_empty(dense.shape)
+    tensors = _AttentionTensors(
+        source_scores=sources,
+        target_scores=None,
+        edge_scores=edge_scores,
+        dense=dense,
+        grad_output=grad_output,
+        kept=contiguous_or_none(kept),
+        out=out,
+        of_dense=of_dense,
+        summaries=summaries,
+        products=sources.new_empty((height, heads, _SUMMARY)),
+        of_sources=of_sources,
+        of_targets=of_targets,
+        of_edges=None if edge_scores is None else torch.zeros_like(edge_scores),
+    )
+    operands = tensors.packed(slope, rescale)
     by_edge = kept is not None or edge_scores is not None
     teams.run_on_rows("Backward", "targets", out, operands, by_edge)
     teams.run("Backward", graph.by_column, graph.nnz, grad_output, operands, by_edge, False)
     dtype = source_scores.dtype
-    return of_sources.to(dtype), of_targets.to(dtype), of_dense, of_edges
-
-
-def _positive_out(summaries: Tensor) -> int:
-    height, heads, _ = summaries.shape
-    return summaries.data_ptr() + height * heads * _SUMMARY * summaries.element_size()
+    return of_sources.to(dtype), of_targets.to(dtype), of_dense, tensors.of_edges
 
 
 def pair_state_size(height: int, nnz: int, heads: int) -> int:
@@ -183,15 +231,17 @@ def attend_pairs_backward(
     given = (keys, queries, values, vector, grad_output, kept, out)
     results = (of_keys, of_queries, of_values, state, products, of_scores, parts)
     operands = _pack_pairs(*map(address, (*given, *results)), pairs.factor, pairs.rescale)
-    first, second = (f"Pair{end}<{_kind(pairs)}>" for end in ("Sources", "Targets"))
+    first, second = f"PairSources<{_kind(pairs)}>", f"PairTargets<{_kind(pairs)}>"
     teams.run_on_rows(first, "targets", out, operands, True)
     teams.run(first, graph.by_column, graph.nnz, queries, operands, True, False)
     teams.run(second, graph.by_row, graph.nnz, keys, operands, True, False, vector is None)
-    return of_keys, of_queries, of_values, None if parts is None else parts.sum(0).to(keys.dtype)
+    of_vector = None if parts is None else parts.sum(0).to(keys.dtype)
+    return of_keys, of_queries, of_values, of_vector
 
 
 def _tensors_of(pairs: Pairs) -> list[Tensor | None]:
-    return [None if tensor is None else _aligned(tensor) for tensor in pairs[:5]]
+    tensors = (pairs.keys, pairs.queries, pairs.values, pairs.vector, pairs.kept)
+    return [_aligned_or_none(tensor) for tensor in tensors]
 
 
 def _kind(pairs: Pairs) -> str:
@@ -200,7 +250,7 @@ def _kind(pairs: Pairs) -> str:
 
 
 def rectify(graph: Structure, values: Tensor | None, features: Tensor, dense: Tensor) -> Tensor:
-    values = None if values is None else contiguous(values)
+    values = contiguous_or_none(values)
     features, dense = _aligned(features), _aligned(dense)
     out = dense.new_empty((graph.shape[0], dense.shape[1]))
     operands = _pack_rectified(*map(address, (values, features, dense, None, out)), 0, 0)
@@ -217,7 +267,7 @@ def rectify_backward(
     for_values: bool,
     for_features: bool,
 ) -> tuple[Tensor | None, Tensor | None, Tensor]:
-    values = None if values is None else contiguous(values)
+    values = contiguous_or_none(values)
     features, dense, grad_output = map(_aligned, (features, dense, grad_output))
     of_values = dense.new_zeros(graph.nnz, dtype=accumulator(dense.dtype)) if for_values else None
     of_features = features.new_empty(features.shape) if for_features else None
@@ -226,7 +276,15 @@ def rectify_backward(
     operands = _pack_rectified(*map(address, tensors))
     columns = graph.by_column
     teams.run("RectifiedGradient", columns, graph.nnz, grad_output, operands, True, for_values)
-    return None if of_values is None else of_values.to(dense.dtype), of_features, of_dense
+    return _cast_or_none(of_values, dense.dtype), of_features, of_dense
+
+
+def _cast_or_none(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    return None if tensor is None else tensor.to(dtype)
+
+
+def _aligned_or_none(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else _aligned(tensor)
 
 
 def _aligned(tensor: Tensor) -> Tensor:

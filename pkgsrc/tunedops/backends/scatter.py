@@ -19,6 +19,7 @@ from tunedops.backends.dispatch import cpu_library, cuda_driver
 from tunedops.backends.driver import CudaKernel
 from tunedops.backends.kernels import address
 from tunedops.backends.operands import contiguous, contiguous_or_none
+from tunedops.graphs.inputs import rows_and_cols
 from tunedops.graphs.plan import check_index_bounds
 from tunedops.tuning.schedule import accumulator
 
@@ -133,7 +134,7 @@ def _describe(graph: SmallGraph, width: int) -> tuple[tuple[int, ...], int, int]
 
 def _run_on_cpu(graph: SmallGraph, arguments: bytes, dtype: torch.dtype) -> None:
     if cpu_library().scatter(arguments, DTYPES.index(dtype)):
-        cols, rows = graph.edge_index.flip(0) if graph.flipped else graph.edge_index
+        rows, cols = rows_and_cols(graph.edge_index, graph.flipped)
         check_index_bounds(rows, cols, (graph.height, graph.sources))
 
 

@@ -24,23 +24,30 @@ _SMALL_GRAPH, _PIECE_OF_A_SMALL_GRAPH = 2**18, 32  # entries; it lasts as long a
 _SHORT_ROW = 4  # entries
 _L2_BYTES = 32e6  # a larger matrix is gathered from one head after another
 _SLICE_BYTES = 256
-# Each kernel's file, and the vectors and the single numbers in a thread's state.
+
+
+class _RowKernel(NamedTuple):
+    file: str
+    state_vectors: int  # in a thread's state, for each of its loads
+    state_numbers: int  # single ones beside those
+
+
 KERNELS = {
-    "Sum": ("reduce.cu", 1, 0),
-    "Mean": ("reduce.cu", 1, 0),
-    "MeanGradient": ("reduce.cu", 1, 0),
-    "Extreme": ("reduce.cu", 2, 0),
-    "ExtremeGradient": ("reduce.cu", 1, 0),
-    "Forward": ("attention.cu", 2, 3),
-    "Backward": ("attention.cu", 1, 1),
-    "PairForward<true>": ("pairs.cu", 1, 2),
-    "PairForward<false>": ("pairs.cu", 1, 2),
-    "PairSources<true>": ("pairs.cu", 2, 0),
-    "PairSources<false>": ("pairs.cu", 2, 0),
-    "PairTargets<true>": ("pairs.cu", 2, 0),
-    "PairTargets<false>": ("pairs.cu", 2, 0),
-    "Rectified": ("rectified.cu", 1, 0),
-    "RectifiedGradient": ("rectified.cu", 1, 0),
+    "Sum": _RowKernel("reduce.cu", 1, 0),
+    "Mean": _RowKernel("reduce.cu", 1, 0),
+    "MeanGradient": _RowKernel("reduce.cu", 1, 0),
+    "Extreme": _RowKernel("reduce.cu", 2, 0),
+    "ExtremeGradient": _RowKernel("reduce.cu", 1, 0),
+    "Forward": _RowKernel("attention.cu", 2, 3),
+    "Backward": _RowKernel("attention.cu", 1, 1),
+    "PairForward<true>": _RowKernel("pairs.cu", 1, 2),
+    "PairForward<false>": _RowKernel("pairs.cu", 1, 2),
+    "PairSources<true>": _RowKernel("pairs.cu", 2, 0),
+    "PairSources<false>": _RowKernel("pairs.cu", 2, 0),
+    "PairTargets<true>": _RowKernel("pairs.cu", 2, 0),
+    "PairTargets<false>": _RowKernel("pairs.cu", 2, 0),
+    "Rectified": _RowKernel("rectified.cu", 1, 0),
+    "RectifiedGradient": _RowKernel("rectified.cu", 1, 0),
 }
 # The vectors for each lane and the entries at once that were fastest on an H100, at 64 channels.
 _OF_PAIRS = {
@@ -68,8 +75,9 @@ def run(
 
     `by_head` says that the kernel gains from taking one head after another in a large matrix.
     """
-    height, (heads, channels) = rows.offsets.shape[0] - 1, heads_and_channels(gathered)
-    if not height * heads * channels:
+    height = rows.offsets.shape[0] - 1
+    heads, channels = heads_and_channels(gathered)
+    if 0 in (height, heads, channels):
         return
     is_small = nnz < _SMALL_GRAPH
     has_short_rows = nnz < _SHORT_ROW * height and not is_small
@@ -80,7 +88,8 @@ def run(
     piece = _PIECE_OF_A_SMALL_GRAPH if is_small else max(_SHORTEST_PIECE, nnz // _MOST_PIECES)
     graph = (rows.offsets.data_ptr(), rows.cols.data_ptr(), address(rows.edges))
     sizes, slots = (height, heads, channels, piece), None
-    if (rows.profile.longest if isinstance(rows, SortedRows) else nnz) > piece:
+    longest_possible = rows.profile.longest if isinstance(rows, SortedRows) else nnz
+    if longest_possible > piece:
         pieces = (nnz - 1) // piece
         slots = gathered.new_empty(pieces * heads * bound.slot_bytes, dtype=torch.uint8)
         arguments = _pack_rows(*graph, address(slots), *sizes, pieces) + operands
@@ -102,9 +111,9 @@ def slices_of(gathered: Tensor, nnz: int) -> int:
     """Into how many heads a matrix is best cut, so that each stays in L2."""
     slices, rest = divmod(gathered.shape[-1] * gathered.element_size(), _SLICE_BYTES)
     is_reused = nnz >= _SHORT_ROW * gathered.shape[0]
-    return (
-        slices if gathered.dim() == 2 and not rest and is_reused and _overflows_l2(gathered) else 1
-    )
+    if gathered.dim() == 2 and not rest and is_reused and _overflows_l2(gathered):
+        return slices
+    return 1
 
 
 def _overflows_l2(gathered: Tensor) -> bool:
@@ -142,9 +151,17 @@ def bind(
     loads = -(-all_loads // tiles)
     state = state_vectors * loads * vector + state_numbers
     defines = (
-        *(f"KERNEL={name}", f"ELEMENT={ELEMENTS[dtype]}", f"VECTOR={vector}", f"LANES={lanes}"),
-        *(f"LOADS={loads}", f"UNROLL={unroll}", f"BLOCK={_BLOCK}", f"STATE={state}"),
-        *(f"BY_EDGE={by_edge:d}", f"DOTS={has_extra:d}", f"FOR_BACKWARD={has_extra:d}"),
+        f"KERNEL={name}",
+        f"ELEMENT={ELEMENTS[dtype]}",
+        f"VECTOR={vector}",
+        f"LANES={lanes}",
+        f"LOADS={loads}",
+        f"UNROLL={unroll}",
+        f"BLOCK={_BLOCK}",
+        f"STATE={state}",
+        f"BY_EDGE={by_edge:d}",
+        f"DOTS={has_extra:d}",
+        f"FOR_BACKWARD={has_extra:d}",
         f"BY_HEAD={by_head:d}",
     )
     kernel = cuda_driver().kernel(device, file, entry, *defines)
@@ -155,7 +172,7 @@ def _team(
     name: str, vectors: int, by_edge: bool, has_short_rows: bool, by_head: bool
 ) -> tuple[int, int]:
     """The lanes for a head of so many vectors, and the entries that they gather at once."""
-    full = 1 << (vectors - 1).bit_length()
+    full = 1 << (vectors - 1).bit_length()  # lanes, if each took one; each takes `share` vectors
     if name == "ExtremeGradient":
         share, unroll = (2, 1) if has_short_rows else (1, 2)
     elif has_short_rows:  # its time goes into starting rows, and more of them share a warp
@@ -165,7 +182,9 @@ def _team(
     elif name in _OF_PAIRS:
         share, unroll = _OF_PAIRS[name] if full <= 32 else (1, 1)
     elif name in ("Sum", "Mean") and by_head:
-        share, unroll = 2 if by_edge else 1, 2
+        share = 2 if by_edge else 1
+        unroll = 2
     else:
-        share, unroll = 1, 4 if full <= 32 else 2
+        share = 1
+        unroll = 4 if full <= 32 else 2
     return max(1, min(32, full // share)), unroll

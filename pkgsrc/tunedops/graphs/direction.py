@@ -1,4 +1,4 @@
-"""One direction of a plan: a layout, and the passes that have been bound to it."""
+"""One direction of a plan, by row or by column: a layout, and the passes that are bound to it."""
 
 from __future__ import annotations
 

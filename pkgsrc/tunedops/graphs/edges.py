@@ -55,19 +55,22 @@ class Edges:
 
     @property
     def by_row(self) -> Grouping:
-        return self._once("rows", lambda: self._group(0))
+        return self._once("rows", lambda: self._group(transposed=False))
 
     @property
     def by_column(self) -> Grouping:
-        return self._once("columns", lambda: self._group(1))
+        return self._once("columns", lambda: self._group(transposed=True))
 
-    def _group(self, way: int) -> Grouping:
+    def _group(self, transposed: bool) -> Grouping:
         found: Grouping | None
+        height, sources = self.shape
         if self._is_planned and (directions := self.directions()):
-            found = directions[way].layout
+            rows, columns = directions
+            found = columns.layout if transposed else rows.layout
+        elif transposed:
+            found = grouping.on_cpu(self._cols, self._rows, sources, height)
         else:
-            ends = self._rows, self._cols
-            found = grouping.on_cpu(ends[way], ends[1 - way], self.shape[way], self.shape[1 - way])
+            found = grouping.on_cpu(self._rows, self._cols, height, sources)
         if found is None:
             plans.check_index_bounds(self._rows, self._cols, self.shape)
         assert found is not None
@@ -84,13 +87,13 @@ class Edges:
 
         def make() -> Edges:
             loops = torch.arange(count, device=self.device)
-            ends, is_kept, numbers = [self._rows, self._cols], self._rows != self._cols, None
+            rows, cols, numbers = self._rows, self._cols, None
+            is_kept = rows != cols
             if not is_kept.all():
                 kept = torch.where(is_kept)[0]
-                ends = [end.index_select(0, kept) for end in ends]
+                rows, cols = rows.index_select(0, kept), cols.index_select(0, kept)
                 numbers = torch.cat([kept, loops + self.nnz])
-            rows, cols = (torch.cat([end, loops]) for end in ends)
-            looped = Edges(rows, cols, self.shape)
+            looped = Edges(torch.cat([rows, loops]), torch.cat([cols, loops]), self.shape)
             looped.nnz, looped.numbers = self.nnz + count, numbers
             plans.check_count("the graph with its loops", looped.nnz)
             return looped
@@ -117,7 +120,8 @@ class BorrowedEdges(Edges):
         plans.check_count("the graph with its loops", self.nnz)
         self.loops, self._by_edge = loops, by_edge
         self._groupings: list[Grouping] = []
-        self._has_backward, self._version = torch.is_grad_enabled(), version_of(self._rows)
+        self._has_backward = torch.is_grad_enabled()
+        self._version = version_of(self._rows)
 
     def directions(self) -> None:
         return None
@@ -135,7 +139,8 @@ class BorrowedEdges(Edges):
         return self._grouped(both=True)[1]
 
     def _grouped(self, both: bool) -> list[Grouping]:
-        if len(self._groupings) < 1 + both:
+        wanted = 2 if both else 1
+        if len(self._groupings) < wanted:
             self._groupings = grouping.on_gpu(
                 *self.ends(), self.shape, self.loops, both, self._by_edge
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -43,16 +44,20 @@ def edges_from_index(
     is_private: bool = False,
 ) -> Edges:
     """Messages flow from its first row to its second, unless it is `flipped`."""
-    shape, step = (height, sources), -1 if flipped else 1
-
-    def make(index: Tensor) -> Edges:
-        cols, rows = index.unbind()[::step]
-        return Edges(rows, cols, shape)
-
+    shape = (height, sources)
     if is_borrowed(edge_index):
-        cols, rows = edge_index.unbind()[::step]
-        return BorrowedEdges(rows, cols, shape, by_edge)
+        return BorrowedEdges(*rows_and_cols(edge_index, flipped), shape, by_edge)
+
+    def make(own_copy: Tensor) -> Edges:
+        return Edges(*rows_and_cols(own_copy, flipped), shape)
+
     return remembered(edge_index, (flipped, shape), [edge_index], make, is_private=is_private)
+
+
+def rows_and_cols(edge_index: Tensor, flipped: bool) -> tuple[Tensor, Tensor]:
+    """The targets and the sources."""
+    first, second = edge_index.unbind()
+    return (first, second) if flipped else (second, first)
 
 
 def edges_from_sparse(matrix: Tensor, *, copy: bool = False) -> tuple[Edges, Tensor]:
@@ -76,7 +81,9 @@ def edges_from_sparse(matrix: Tensor, *, copy: bool = False) -> tuple[Edges, Ten
         if not matrix.is_sparse:
             counts = (first[1:] - first[:-1]).long()
             first = torch.repeat_interleave(counts, output_size=len(second))
-        return kind(second, first, shape) if layout.endswith("csc") else kind(first, second, shape)
+        if layout == "torch.sparse_csc":
+            return kind(second, first, shape)
+        return kind(first, second, shape)
 
     if is_borrowed(given):
         return make(indices[0], indices[1], BorrowedEdges), matrix.values()
@@ -85,7 +92,8 @@ def edges_from_sparse(matrix: Tensor, *, copy: bool = False) -> tuple[Edges, Ten
 
 def edges_from_sparse_tensor(matrix: Any) -> tuple[Edges, Tensor | None]:
     """The edges and the values of torch-sparse's `SparseTensor`."""
-    (rows, cols, values), shape = matrix.coo(), tuple(matrix.sparse_sizes())
+    rows, cols, values = matrix.coo()
+    shape = tuple(matrix.sparse_sizes())
     if is_borrowed(cols):
         return BorrowedEdges(rows, cols, shape), values
-    return remembered(cols, shape, [rows, cols], lambda *own: Edges(own[0], own[1], shape)), values
+    return remembered(cols, shape, [rows, cols], functools.partial(Edges, shape=shape)), values

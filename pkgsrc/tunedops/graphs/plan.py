@@ -32,12 +32,12 @@ class Plan:
     @property
     def nbytes(self) -> int:
         """The memory that it holds. Each new width and dtype adds a schedule."""
-        directions = (self._rows, self._columns)
-        parts = [direction.layout.tensors() for direction in directions]
-        parts += [
-            bound.tensors() for direction in directions for bound in direction.passes.values()
-        ]
-        unique = {id(tensor): tensor for part in parts for tensor in part if tensor is not None}
+        tensors = []
+        for direction in (self._rows, self._columns):
+            tensors += direction.layout.tensors()
+            for bound in direction.passes.values():
+                tensors += bound.tensors()
+        unique = {id(tensor): tensor for tensor in tensors if tensor is not None}
         return sum(tensor.numel() * tensor.element_size() for tensor in unique.values())
 
     def transposed(self) -> Plan:
@@ -48,18 +48,15 @@ class Plan:
         self, width: int, dtype: torch.dtype = torch.float32, *, backward: bool = False
     ) -> Decision:
         """The parameters of the forward pass, or of the fused backward pass, and why."""
-        return (self._columns if backward else self._rows).decide(width, dtype, backward)
+        direction = self._columns if backward else self._rows
+        return direction.decide(width, dtype, backward)
 
     def with_options(self, **options: Any) -> Plan:
         """A plan over the same layouts, with these fields of `Config` forced."""
         Config(**{"group": 1, "vector": 1, **options})  # raises for a bad name or value
-        directions = (self._rows, self._columns)
-        return Plan(
-            *(
-                Direction(direction.layout, {**direction.options, **options})
-                for direction in directions
-            )
-        )
+        rows = Direction(self._rows.layout, {**self._rows.options, **options})
+        columns = Direction(self._columns.layout, {**self._columns.options, **options})
+        return Plan(rows, columns)
 
     def __getstate__(self) -> dict[str, Any]:
         """The edges as they were given, so that no layout is ever saved."""
@@ -86,10 +83,10 @@ def plan(rows: Tensor, cols: Tensor, shape: Sequence[int]) -> Plan:
     height, width = checked_shape(shape)
     check_index_types(rows, cols)
     check_index_bounds(rows, cols, (height, width))
-    layouts = layout.both_ways(rows.long(), cols.long(), height, width)
+    by_row, by_column = layout.both_ways(rows.long(), cols.long(), height, width)
     if rows.is_cuda:
         torch.cuda.synchronize(rows.device)  # its first use may come on another stream
-    return Plan(*(Direction(layout, {}) for layout in layouts))
+    return Plan(Direction(by_row, {}), Direction(by_column, {}))
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, int]:
@@ -122,8 +119,10 @@ def check_count(name: str, entries: int) -> None:
 
 
 def check_index_bounds(rows: Tensor, cols: Tensor, shape: tuple[int, int]) -> None:
+    if not len(rows):
+        return
     for name, indices, bound in zip(("rows", "cols"), (rows, cols), shape):
-        for index in (int(indices.min()), int(indices.max())) if len(indices) else ():
+        for index in (int(indices.min()), int(indices.max())):
             if not 0 <= index < bound:
                 raise IndexError(
                     f"{name} holds the index {index}, outside the shape's side of {bound}"

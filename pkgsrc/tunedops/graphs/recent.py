@@ -84,17 +84,24 @@ def remembered(
     owner = owner if owner._base is None else owner._base
     kind = (kind, [(index.device, index.dtype) for index in indices])
     with _lock:
-        for graph in reversed(list(_graphs.values())):
-            is_known = version is not None and graph.versions.get(id(owner)) == version
-            if graph.kind == kind and (is_known or all(map(torch.equal, graph.indices, indices))):
-                break
-        else:
+        graph = _find(owner, kind, indices, version)
+        if graph is None:
             copies = [index.clone(memory_format=torch.contiguous_format) for index in indices]
             graph = _Remembered(kind, copies, make(*copies), {}, {})
         _keep(graph, owner)
         graph.versions[id(owner)] = version
     made: Made = graph.made
     return made
+
+
+def _find(
+    owner: Tensor, kind: object, indices: Sequence[Tensor], version: int | None
+) -> _Remembered | None:
+    for graph in reversed(list(_graphs.values())):
+        is_known = version is not None and graph.versions.get(id(owner)) == version
+        if graph.kind == kind and (is_known or all(map(torch.equal, graph.indices, indices))):
+            return graph
+    return None
 
 
 def _keep(graph: _Remembered, owner: Tensor) -> None:

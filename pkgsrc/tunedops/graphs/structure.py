@@ -69,29 +69,32 @@ class Packed:
     def parts(height: int, sources: int, nnz: int) -> list[int]:
         return [height + 3, sources + 3, nnz, nnz, nnz, nnz]
 
-    @classmethod
-    def of(cls, graph: Structure) -> Packed:
-        rows, columns, (height, sources) = graph.by_row, graph.by_column, graph.shape
-        sizes = cls.parts(height, sources, graph.nnz)
-        tensor = rows.offsets.new_zeros(sum(sizes))
-        in_order = torch.arange(len(rows.cols), device=tensor.device)
-        given = (rows.offsets, columns.offsets, rows.cols, columns.cols, rows.edges, columns.edges)
-        for part, own in zip(tensor.split(sizes), given):
-            own = in_order if own is None else own
-            part[: len(own)] = own
-        return cls(tensor, height, sources, graph.nnz)
-
     @property
     def by_row(self) -> Grouping:
-        return self._grouping(0)
+        offsets, _, cols, _, edges, _ = self._split()
+        return Grouping(offsets[:-2], cols, edges)
 
     @property
     def by_column(self) -> Grouping:
-        return self._grouping(1)
-
-    def _grouping(self, way: int) -> Grouping:
-        offsets, cols, edges = self.tensor.split(self.parts(*self.shape, self.nnz))[way::2]
+        _, offsets, _, cols, _, edges = self._split()
         return Grouping(offsets[:-2], cols, edges)
+
+    def _split(self) -> Sequence[Tensor]:
+        parts: Sequence[Tensor] = self.tensor.split(self.parts(*self.shape, self.nnz))
+        return parts
 
     def directions(self) -> None:
         return None
+
+
+def packed_copy(graph: Structure) -> Packed:
+    rows, columns = graph.by_row, graph.by_column
+    height, sources = graph.shape
+    sizes = Packed.parts(height, sources, graph.nnz)
+    tensor = rows.offsets.new_zeros(sum(sizes))
+    in_order = torch.arange(len(rows.cols), device=tensor.device)
+    given = (rows.offsets, columns.offsets, rows.cols, columns.cols, rows.edges, columns.edges)
+    for part, own in zip(tensor.split(sizes), given):
+        own = in_order if own is None else own
+        part[: len(own)] = own
+    return Packed(tensor, height, sources, graph.nnz)

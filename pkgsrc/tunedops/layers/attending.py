@@ -135,10 +135,11 @@ def _attend(
     ours: Callable[[calls.AnyGraph, bool], Tensor],
 ) -> Any:
     """`arguments` are those of PyG's `forward`, and the last asks for the attention's weights."""
-    (x, targets), graph = convolutions.pair(arguments[0]), arguments[1]
+    features, graph, *_, returns_weights = arguments
+    x, targets = convolutions.pair(features)
     if status.obstacle_in_call(layer, x):  # which `propagate` will record
         return kind.forward(layer, *arguments)
-    if arguments[-1] is not None:
+    if returns_weights is not None:
         obstacle = "its weights are asked for"
     elif layer.flow != "source_to_target":
         obstacle = f"its flow is {layer.flow}"

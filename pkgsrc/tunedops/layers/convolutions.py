@@ -24,11 +24,12 @@ def pair(x: Features) -> tuple[Tensor, Tensor | None]:
 
 def count_targets(x: Features, size: Size) -> int:
     sources, targets = pair(x)
-    for features, stated in zip((sources, targets), size or ()):
-        if features is not None and stated is not None and stated != features.shape[0]:
-            raise ValueError(f"size is {size}, and the features have {features.shape[0]} rows")
-    if size is not None and size[1] is not None:
-        return size[1]
+    if size is not None:
+        for features, stated in zip((sources, targets), size):
+            if features is not None and stated is not None and stated != features.shape[0]:
+                raise ValueError(f"size is {size}, and the features have {features.shape[0]} rows")
+        if size[1] is not None:
+            return size[1]
     return (sources if targets is None else targets).shape[0]
 
 
@@ -72,8 +73,14 @@ def gcn_norm(
         weights = torch.cat([weights, weights.new_full((1,), fill)]).index_select(0, weight_index)
     sources, targets = edge_index
     degrees = weights.new_zeros(nodes).index_add(0, targets, weights)
-    scale = degrees.masked_fill(degrees == 0, 1).rsqrt() * (degrees != 0)
+    scale = inverse_roots(degrees)
     return edge_index, scale.index_select(0, sources) * weights * scale.index_select(0, targets)
+
+
+def inverse_roots(degrees: Tensor) -> Tensor:
+    """With 0 for a degree of 0, and a finite gradient there."""
+    is_zero = degrees == 0
+    return degrees.masked_fill(is_zero, 1).rsqrt().masked_fill(is_zero, 0)
 
 
 def gcn_propagate(
@@ -116,9 +123,8 @@ def gat(
     terms = _residual_and_bias(layer, given_targets)
     shared = getattr(layer, "lin", None)
     of_sources, of_targets = (layer.lin_src, layer.lin_dst) if shared is None else (shared, shared)
-    if isinstance(x, Tensor) and not hasattr(
-        layer, "lin"
-    ):  # before PyG 2.5, `lin_dst` needs a pair
+    # Before PyG 2.5, `lin_dst` is used only for a pair.
+    if isinstance(x, Tensor) and not hasattr(layer, "lin"):
         of_targets = of_sources
     sources = of_sources(given_sources)
     sources = sources.to(torch.promote_types(sources.dtype, layer.att_src.dtype))
@@ -144,9 +150,8 @@ def gatv2(layer: Any, x: Features, graph: calls.AnyGraph, adds_loops: bool) -> T
     given_sources, given_targets = pair(x)
     terms = _residual_and_bias(layer, given_targets)
     sources = layer.lin_l(given_sources)
-    targets = (
-        sources if layer.share_weights and isinstance(x, Tensor) else layer.lin_r(given_targets)
-    )
+    is_shared = layer.share_weights and isinstance(x, Tensor)
+    targets = sources if is_shared else layer.lin_r(given_targets)
     dtype = torch.promote_types(sources.dtype, layer.att.dtype)
     sources, targets = _heads(layer, sources.to(dtype)), _heads(layer, targets.to(dtype))
     loops = min(sources.shape[0], targets.shape[0]) if adds_loops else None
@@ -168,12 +173,14 @@ def transformer(layer: Any, x: Features, graph: calls.AnyGraph) -> Tensor:
     out = pairs.product_attention(found, *operands, layer.out_channels**-0.5, _dropout(layer))
     if out.is_cuda and out.dtype != sources.dtype:  # there autocast takes PyG's softmax in float32
         out = out.float()
-    own = [layer.lin_skip(targets)] if layer.root_weight else []
-    if not own or layer.lin_beta is None:
-        return _joined(layer, out, own)
+    if not layer.root_weight:
+        return _joined(layer, out, [])
+    own = layer.lin_skip(targets)
+    if layer.lin_beta is None:
+        return _joined(layer, out, [own])
     out = _joined(layer, out, [])
-    gate = layer.lin_beta(torch.cat([out, own[0], out - own[0]], -1)).sigmoid()
-    mixed: Tensor = gate * own[0] + (1 - gate) * out
+    gate = layer.lin_beta(torch.cat([out, own, out - own], -1)).sigmoid()
+    mixed: Tensor = gate * own + (1 - gate) * out
     return mixed
 
 
@@ -200,9 +207,12 @@ def _dropout(layer: Any) -> float:
 
 def _residual_and_bias(layer: Any, targets: Tensor | None) -> list[Tensor]:
     """Before the other linear maps, as in PyG: lazy ones draw their weights in that order."""
-    has_residual = getattr(layer, "res", None) is not None and targets is not None
-    terms = [layer.res(targets)] if has_residual else []
-    return terms if layer.bias is None else [*terms, layer.bias]
+    terms = []
+    if getattr(layer, "res", None) is not None and targets is not None:
+        terms.append(layer.res(targets))
+    if layer.bias is not None:
+        terms.append(layer.bias)
+    return terms
 
 
 def _joined(layer: Any, heads: Tensor, terms: list[Tensor]) -> Tensor:

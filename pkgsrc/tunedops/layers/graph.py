@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tunedops.graphs.inputs import check_edge_index
 from tunedops.graphs.plan import plan
-from tunedops.layers.convolutions import with_one_loop_each
+from tunedops.layers.convolutions import inverse_roots, with_one_loop_each
 from tunedops.operators.spmm import spmm
 
 
@@ -37,7 +37,7 @@ class Graph:
     def _normalise(self, edge_weight: Tensor) -> Tensor:
         weights = torch.cat([edge_weight, edge_weight.new_ones(1)])[self._weight_index.long()]
         degrees = spmm(self._looped, weights, weights.new_ones((self._looped.shape[0], 1)))[:, 0]
-        scale = degrees.masked_fill(degrees == 0, 1).rsqrt() * (degrees != 0)
+        scale = inverse_roots(degrees)
         return scale[self._sources.long()] * weights * scale[self._targets.long()]
 
     def _gcn_values(self, edge_weight: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -52,7 +52,8 @@ class Graph:
 
     def _edge_index(self) -> Tensor:
         """As it was given."""
-        return torch.stack(self._plain._rows.layout.ends()[::-1])
+        targets, sources = self._plain._rows.layout.ends()
+        return torch.stack([sources, targets])
 
     def __reduce__(self) -> tuple[object, ...]:
         return Graph, (self._edge_index(), self._plain.shape[0])

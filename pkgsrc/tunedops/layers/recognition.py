@@ -18,7 +18,7 @@ from torch.nn import functional
 
 _DATA = (type(None), bool, int, float, str)
 _FUNCTIONS = (torch.mul, torch.multiply, torch.add, torch.relu, functional.relu)
-_MOST_OPTIONAL = 6  # arguments; each doubles the trials
+_MOST_OPTIONAL = 6  # arguments; each doubles the rehearsals
 _ALWAYS_GIVEN = ("index", "edge_index_i", "edge_index_j", "size_i", "size_j", "dim_size")
 
 
@@ -30,16 +30,17 @@ class Recognised(NamedTuple):
 
 def recognise(layer: Any) -> Recognised | None:
     names = list(inspect.signature(layer.message).parameters)
-    for gathered in (name for name in names if name.endswith("_j")):
+    for gathered in names:
+        if not gathered.endswith("_j"):
+            continue
         others = tuple(name for name in names if name != gathered)
         optional = tuple(name for name in others if name not in _ALWAYS_GIVEN)[:_MOST_OPTIONAL]
-        served = tuple(
-            absent
-            for absent in itertools.product((False, True), repeat=len(optional))
-            if _is_served(layer, gathered, others, set(itertools.compress(optional, absent)))
-        )
+        served = []
+        for absent in itertools.product((False, True), repeat=len(optional)):
+            if _is_served(layer, gathered, others, set(itertools.compress(optional, absent))):
+                served.append(absent)
         if served:
-            return Recognised(gathered, optional, served)
+            return Recognised(gathered, optional, tuple(served))
     return None
 
 
@@ -55,10 +56,10 @@ def _is_served(layer: Any, gathered: str, others: tuple[str, ...], absent: set[s
     """Conditions that are not known yet are taken as all true, and then as all false."""
     results = []
     for truth in (True, False):
-        trial = _Rehearsal(layer, truth)
-        arguments = {name: None if name in absent else _StandIn(trial) for name in others}
+        rehearsal = _Rehearsal(layer, truth)
+        arguments = {name: None if name in absent else _StandIn(rehearsal) for name in others}
         try:
-            result = trial.call(layer.message, **arguments, **{gathered: _Message(trial)})
+            result = rehearsal.call(layer.message, **arguments, **{gathered: _Message(rehearsal)})
         except _Escape:
             return False
         except Exception:  # its own checks, which such arguments need not pass
@@ -76,6 +77,8 @@ def _escape(*_: object, **__: object) -> Any:
 
 
 class _Rehearsal(NamedTuple):
+    """One call of `message` on stand-ins, in which every unknown condition has this `truth`."""
+
     layer: Any
     truth: bool
 
@@ -88,65 +91,73 @@ class _Rehearsal(NamedTuple):
         if not isinstance(function, types.FunctionType):
             raise _Escape
         names = {**vars(builtins), **function.__globals__}
-        used = {name: self.stand_in(value) for name, value in names.items() if name[:2] != "__"}
-        cells = [
-            types.CellType(self.stand_in(cell.cell_contents)) for cell in function.__closure__ or ()
-        ]
-        return with_globals(function, used, tuple(cells))(
-            self.stand_in(self.layer), *args, **kwargs
-        )
+        used = {
+            name: self.stand_in(value) for name, value in names.items() if not name.startswith("__")
+        }
+        closure = None
+        if function.__closure__:
+            contents = [cell.cell_contents for cell in function.__closure__]
+            closure = tuple(types.CellType(self.stand_in(value)) for value in contents)
+        on_stand_ins = with_globals(function, used, closure)
+        return on_stand_ins(self.stand_in(self.layer), *args, **kwargs)
+
+
+def _is_plain_relu(value: Any) -> bool:
+    if type(value) is not torch.nn.ReLU or value.inplace:
+        return False
+    return not value._forward_hooks and not value._forward_pre_hooks
 
 
 def _holds_a_message(value: Any) -> bool:
-    if isinstance(value, (tuple, list, dict)):
-        return any(map(_holds_a_message, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return any(map(_holds_a_message, value.values()))
+    if isinstance(value, (tuple, list)):
+        return any(map(_holds_a_message, value))
     return isinstance(value, _Message)
 
 
 class _StandIn:
     """For anything but plain data. It shows the attributes of the layer and of Python's modules."""
 
-    _trial: _Rehearsal
+    _rehearsal: _Rehearsal
     _value: Any
 
-    def __init__(self, trial: _Rehearsal, value: Any = None) -> None:
-        vars(self).update(_trial=trial, _value=value)
+    def __init__(self, rehearsal: _Rehearsal, value: Any = None) -> None:
+        vars(self).update(_rehearsal=rehearsal, _value=value)
 
     def __getattr__(self, name: str) -> Any:
-        is_shown = self._value is self._trial.layer or isinstance(self._value, types.ModuleType)
+        is_shown = self._value is self._rehearsal.layer or isinstance(self._value, types.ModuleType)
         if is_shown and name != "training":  # which will change
-            return self._trial.stand_in(getattr(self._value, name))
-        return _StandIn(self._trial)
+            return self._rehearsal.stand_in(getattr(self._value, name))
+        return _StandIn(self._rehearsal)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trial, value = self._trial, self._value
-        if value is hasattr and args[0]._value is trial.layer:
-            return hasattr(trial.layer, args[1])
+        rehearsal, value = self._rehearsal, self._value
+        if value is hasattr and args[0]._value is rehearsal.layer:
+            return hasattr(rehearsal.layer, args[1])
         if not _holds_a_message((args, kwargs)):
-            return _StandIn(trial)
-        if getattr(value, "__self__", None) is trial.layer:
-            return trial.call(value, *args, **kwargs)
-        is_relu = type(value) is torch.nn.ReLU and not value.inplace
-        is_relu = is_relu and not (value._forward_hooks or value._forward_pre_hooks)
-        is_step = is_relu or any(value is function for function in _FUNCTIONS)
+            return _StandIn(rehearsal)
+        if getattr(value, "__self__", None) is rehearsal.layer:
+            return rehearsal.call(value, *args, **kwargs)
+        is_step = _is_plain_relu(value) or any(value is function for function in _FUNCTIONS)
         if is_step and not kwargs and sum(map(_holds_a_message, args)) == 1:
-            return _Message(trial)
+            return _Message(rehearsal)
         raise _Escape
 
     def _absorb(self, *others: Any) -> Any:
-        return _escape() if _holds_a_message(others) else _StandIn(self._trial)
+        return _escape() if _holds_a_message(others) else _StandIn(self._rehearsal)
 
     def _step(self, other: Any) -> Any:
-        return other if isinstance(other, _Message) else _StandIn(self._trial)
+        return other if isinstance(other, _Message) else _StandIn(self._rehearsal)
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._absorb(value)
 
     def __bool__(self) -> bool:
-        return self._trial.truth
+        return self._rehearsal.truth
 
     def __iter__(self) -> Any:
-        return iter((_StandIn(self._trial), _StandIn(self._trial)))  # most often a shape
+        return iter((_StandIn(self._rehearsal), _StandIn(self._rehearsal)))  # most often a shape
 
     __mul__ = __rmul__ = __add__ = __radd__ = _step
 
@@ -154,8 +165,8 @@ class _StandIn:
 class _Message:
     """It allows what `Gathered` allows."""
 
-    def __init__(self, trial: _Rehearsal) -> None:
-        self.shape = self.size = self.dim = _StandIn(trial)
+    def __init__(self, rehearsal: _Rehearsal) -> None:
+        self.shape = self.size = self.dim = _StandIn(rehearsal)
 
     def mul(self, other: Any) -> Any:
         return _escape() if _holds_a_message(other) else self

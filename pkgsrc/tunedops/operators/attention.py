@@ -96,10 +96,8 @@ class _Attention(GraphOperator):
     ) -> Tensors:
         out, summaries, sources, _, dense, *rest = saved
         kernels = rowwise.on(dense.device)
-        return (
-            *kernels.attend_backward(graph, sources, summaries, dense, out, grad_output, *rest),
-            None,
-        )
+        found = kernels.attend_backward(graph, sources, summaries, dense, out, grad_output, *rest)
+        return (*found, None)  # the mask has no gradient
 
     def composed(self, graph: Structure, *arguments: Any) -> Tensor:
         return composed.attend(graph.by_row, *arguments)

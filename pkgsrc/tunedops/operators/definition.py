@@ -74,11 +74,10 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (grad_output,), (operator, graph, options) = gradients, context.call
-        needs, saved = (
-            context.needs_input_grad[2 : 2 + len(operator.tensors)],
-            context.saved_tensors,
-        )
+        (grad_output,) = gradients
+        operator, graph, options = context.call
+        needs = context.needs_input_grad[2 : 2 + len(operator.tensors)]
+        saved = context.saved_tensors
         if torch.is_grad_enabled() or not modes.is_plain(grad_output):
             found = composed_gradients(
                 lambda *own: operator.composed(graph, *own, *options),
@@ -99,13 +98,13 @@ def with_stand_ins(
     saved: Tensors, needs: Sequence[bool], sources: int, grad_output: Tensor
 ) -> list[Tensor | None]:
     """Zeros for a tensor that needs a gradient and was not saved, since none depends on it."""
-    shape, like = (sources, *grad_output.shape[1:]), grad_output
-    return [
-        torch.zeros(shape, dtype=like.dtype, device=like.device, requires_grad=True)
-        if tensor is None and is_needed
-        else tensor
-        for tensor, is_needed in zip(saved, needs)
-    ]
+    shape, dtype, device = (sources, *grad_output.shape[1:]), grad_output.dtype, grad_output.device
+    tensors = []
+    for tensor, is_needed in zip(saved, needs):
+        if tensor is None and is_needed:
+            tensor = torch.zeros(shape, dtype=dtype, device=device, requires_grad=True)
+        tensors.append(tensor)
+    return tensors
 
 
 def composed_gradients(

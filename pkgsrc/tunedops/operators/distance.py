@@ -48,7 +48,8 @@ def _are_plain_vectors(a: Tensor, b: Tensor) -> bool:
         and not modes.is_transformed()
         and type(a) is type(b) is Tensor
         and a.layout is b.layout is torch.strided
-        and a.dtype is b.dtype in FLOATS
+        and a.dtype is b.dtype
+        and a.dtype in FLOATS
         and a.dim() == 1
         and a.shape == b.shape
         and a.device == b.device
@@ -94,4 +95,5 @@ class _Distance(torch.autograd.Function):
             share = size / norm.masked_fill(norm == 0, 1)
             slope = share.masked_fill(size == 0, 1) ** (context.p - 1)
         of_a = (difference.sign() * slope * gradients[0][:, None]).to(a.dtype)
-        return of_a, -of_a if context.needs_input_grad[1] else None, None
+        of_b = -of_a if context.needs_input_grad[1] else None
+        return of_a, of_b, None

@@ -53,9 +53,8 @@ class _PairAttention(GraphOperator):
     def shapes(self, height: int, nnz: int, *arguments: Any) -> Results:
         queries = arguments[1]
         size = rowwise.on(queries.device).pair_state_size(height, nnz, queries.shape[1])
-        return queries.new_empty(queries.shape), queries.new_empty(
-            size, dtype=accumulator(queries.dtype)
-        )
+        state = queries.new_empty(size, dtype=accumulator(queries.dtype))
+        return queries.new_empty(queries.shape), state
 
     def saved(self, needs: Sequence[bool], results: Results, *arguments: Any) -> Tensors:
         return (*results, *arguments[:5])

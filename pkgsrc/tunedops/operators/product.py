@@ -42,26 +42,22 @@ class _PlannedProduct(torch.autograd.Function):
         rows, columns = context.directions
         values, dense = context.saved_tensors
         for_values, for_dense = context.needs_input_grad[2:]
+        of_values = of_dense = None
         if not modes.is_plain(grad_output):
-            return (
-                None,
-                None,
-                composed.sddmm(rows.layout, grad_output, dense) if for_values else None,
-                composed.reduce(columns.layout, values, grad_output, "sum") if for_dense else None,
+            if for_values:
+                of_values = composed.sddmm(rows.layout, grad_output, dense)
+            if for_dense:
+                of_dense = composed.reduce(columns.layout, values, grad_output, "sum")
+        elif torch.is_grad_enabled():  # they are to be differentiated in turn
+            if for_values:
+                of_values = _Sddmm.apply(rows, columns, grad_output, dense)
+            if for_dense:
+                of_dense = _PlannedProduct.apply(columns, rows, values, grad_output)
+        else:
+            of_values, of_dense = passes.gradients(
+                rows, columns, values, dense, grad_output, for_dense
             )
-        if not torch.is_grad_enabled():
-            return (
-                None,
-                None,
-                *passes.gradients(rows, columns, values, dense, grad_output, for_dense),
-            )
-        # The gradients are to be differentiated in turn, so they are two operators.
-        return (
-            None,
-            None,
-            _Sddmm.apply(rows, columns, grad_output, dense) if for_values else None,
-            _PlannedProduct.apply(columns, rows, values, grad_output) if for_dense else None,
-        )
+        return None, None, of_values, of_dense
 
 
 # Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.

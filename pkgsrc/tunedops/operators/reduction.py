@@ -95,7 +95,8 @@ class _Reduction(GraphOperator):
         values, dense, how = arguments
         if how in EXTREMES:
             return (*results, values, dense)
-        return None, None, values, dense if needs[0] else None
+        for_values, _ = needs
+        return None, None, values, (dense if for_values else None)
 
     def backward(
         self, graph: Structure, needs: Sequence[bool], grad_output: Tensor, *saved: Any

@@ -72,16 +72,16 @@ def _surely_fit(plan: Plan, values: Tensor | None, dense: Tensor) -> bool:
     if type(plan) is not Plan or type(dense) not in PLAIN_TENSORS:
         return False
     shape, dtype = dense.shape, dense.dtype
-    fit = len(shape) == 2 and shape[0] == plan.shape[1] and dtype in FLOATS
-    return (fit and dense.layout is _STRIDED and dense.device == plan.device) and (
-        values is None
-        or (
-            type(values) in PLAIN_TENSORS
-            and values.dtype is dtype
-            and values.layout is _STRIDED
-            and values.shape == (plan.nnz,)
-            and values.device == plan.device
-        )
+    if len(shape) != 2 or shape[0] != plan.shape[1] or dtype not in FLOATS:
+        return False
+    if dense.layout is not _STRIDED or dense.device != plan.device:
+        return False
+    return values is None or (
+        type(values) in PLAIN_TENSORS
+        and values.dtype is dtype
+        and values.layout is _STRIDED
+        and values.shape == (plan.nnz,)
+        and values.device == plan.device
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from tunedops.backends import grouping
 from tunedops.graphs import handles, inputs
 from tunedops.graphs.plan import check_count, check_index_types
-from tunedops.graphs.structure import Packed, Planned, Structure
+from tunedops.graphs.structure import Packed, Planned, Structure, packed_copy
 from tunedops.operators import modes
 from tunedops.operators.definition import GraphOperator, with_stand_ins
 
@@ -33,49 +34,62 @@ def define(name: str, function: Any, schema: str, shapes: Any) -> Any:
 
 
 def register(operator: GraphOperator) -> None:
-    """Defines its two passes for torch's dispatcher, whose operators cannot return None."""
+    """Defines its two passes for torch's dispatcher, whose operators cannot return None.
+
+    Both begin with the fields of a `Traced`. The rest is as for the operator's own methods.
+    """
     count = len(operator.tensors)
-    tensors = ", ".join(f"Tensor? {name}" for name in operator.tensors)
-    arguments = ", ".join(filter(None, [tensors, operator.options]))
+    own_tensors = slice(len(Traced._fields), len(Traced._fields) + count)
 
-    def whole(out: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        return out, out.new_empty(0) if state is None else state
+    def without_none(out: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        return out, (out.new_empty(0) if state is None else state)
 
-    def forward(*given: Any) -> tuple[Tensor, Tensor]:
-        return whole(*operator.forward(_structure(*given[:4]), True, *given[4:]))
+    def forward(graph: Tensor, height: int, sources: int, nnz: int, *arguments: Any) -> Any:
+        structure = _structure(graph, height, sources, nnz)
+        return without_none(*operator.forward(structure, True, *arguments))
 
-    def shapes(_: Tensor, height: int, __: int, nnz: int, *given: Any) -> tuple[Tensor, Tensor]:
-        return whole(*operator.shapes(height, nnz, *given))
+    def shapes(graph: Tensor, height: int, sources: int, nnz: int, *arguments: Any) -> Any:
+        return without_none(*operator.shapes(height, nnz, *arguments))
 
-    def gradients(*given: Any) -> list[Tensor | None]:
-        found = operator.backward(_structure(*given[:4]), *given[4:])
-        return [gradient for gradient, is_needed in zip(found, given[4]) if is_needed]
+    def gradients(
+        graph: Tensor, height: int, sources: int, nnz: int, needs: list[bool], *saved: Any
+    ) -> list[Tensor | None]:
+        found = operator.backward(_structure(graph, height, sources, nnz), needs, *saved)
+        return list(itertools.compress(found, needs))
 
-    def gradient_shapes(*given: Any) -> list[Tensor]:
-        sources, needs, grad_output = given[2], given[4], given[5]
-        like = with_stand_ins(given[8 : 8 + count], needs, sources, grad_output)
-        return [x.new_empty(x.shape) for x, wanted in zip(like, needs) if wanted and x is not None]
+    def gradient_shapes(
+        graph: Tensor, height: int, sources: int, nnz: int, needs: list[bool], *saved: Any
+    ) -> list[Tensor]:
+        grad_output, _out, _state, *arguments = saved
+        tensors = with_stand_ins(arguments[:count], needs, sources, grad_output)
+        needed = itertools.compress(tensors, needs)
+        return [tensor.new_empty(tensor.shape) for tensor in needed if tensor is not None]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        ctx.sizes, ctx.options = inputs[1:4], inputs[4 + count :]
-        needs = ctx.needs_input_grad[4 : 4 + count]
-        ctx.save_for_backward(inputs[0], *operator.saved(needs, output, *inputs[4:]))
+        graph, height, sources, nnz, *arguments = inputs
+        ctx.sizes, ctx.options = (height, sources, nnz), arguments[count:]
+        needs = ctx.needs_input_grad[own_tensors]
+        ctx.save_for_backward(graph, *operator.saved(needs, output, *arguments))
 
     def backward(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        (graph, *saved), needs = ctx.saved_tensors, list(ctx.needs_input_grad[4 : 4 + count])
-        found = iter(second(graph, *ctx.sizes, needs, grad_output, *saved, *ctx.options))
+        graph, *saved = ctx.saved_tensors
+        needs = list(ctx.needs_input_grad[own_tensors])
+        found = iter(backward_pass(graph, *ctx.sizes, needs, grad_output, *saved, *ctx.options))
         return tuple(next(found) if is_needed else None for is_needed in ctx.needs_input_grad)
 
-    first = define(operator.name, forward, f"({_GRAPH}, {arguments}) -> (Tensor, Tensor)", shapes)
-    second = define(
-        f"{operator.name}_backward",
-        gradients,
+    declared = [f"Tensor? {name}" for name in operator.tensors]
+    if operator.options:
+        declared.append(operator.options)
+    arguments = ", ".join(declared)
+    forward_schema = f"({_GRAPH}, {arguments}) -> (Tensor, Tensor)"
+    backward_schema = (
         f"({_GRAPH}, bool[] needs, Tensor grad_output, Tensor? out, Tensor? state, {arguments})"
-        " -> Tensor[]",
-        gradient_shapes,
+        " -> Tensor[]"
     )
-    if first:
-        first.register_autograd(backward, setup_context=save)
+    forward_pass = define(operator.name, forward, forward_schema, shapes)
+    backward_pass = define(f"{operator.name}_backward", gradients, backward_schema, gradient_shapes)
+    if forward_pass:
+        forward_pass.register_autograd(backward, setup_context=save)
 
 
 def _structure(tensor: Tensor, height: int, sources: int, nnz: int) -> Structure:
@@ -89,13 +103,15 @@ def _group(
 ) -> Tensor:
     """It keeps nothing on a GPU, so a CUDA graph may hold it. A compiler merges equal calls."""
     if edge_index.is_cuda:
-        cols, rows = edge_index.unbind()[:: -1 if flipped else 1]
+        rows, cols = inputs.rows_and_cols(edge_index, flipped)
         check_index_types(rows, cols)
         check_count("the graph with its loops", len(rows) + (loops or 0))
         ends = (rows.long().contiguous(), cols.long().contiguous())
         return grouping.packed_on_gpu(*ends, (height, sources), loops).tensor
     edges = inputs.edges_from_index(edge_index, height, sources, flipped=flipped)
-    return Packed.of(edges if loops is None else edges.with_loops(loops)).tensor
+    if loops is not None:
+        edges = edges.with_loops(loops)
+    return packed_copy(edges).tensor
 
 
 def _group_shape(index: Tensor, height: int, sources: int, loops: int | None, _: bool) -> Tensor:

@@ -83,14 +83,12 @@ def _search(direction: Direction, width: int, dtype: torch.dtype, backward: bool
     layout, profile = direction.layout, direction.layout.profile
     device = layout.cols.device
     generator = torch.Generator(device).manual_seed(0)  # the caller's random state stays
-    values, gathered, own = (
-        torch.rand(shape, generator=generator, device=device).to(dtype)
-        for shape in [
-            (profile.nnz,),
-            (profile.sources, width),
-            (profile.height * backward, width),
-        ]
-    )
+
+    def random_tensor(*shape: int) -> torch.Tensor:
+        return torch.rand(shape, generator=generator, device=device).to(dtype)
+
+    values, gathered = random_tensor(profile.nnz), random_tensor(profile.sources, width)
+    own = random_tensor(profile.height, width) if backward else None
 
     def timer(config: Config) -> Callable[[], float]:
         bound = kernels_for(device).bind(layout, width, dtype, config)
@@ -98,7 +96,7 @@ def _search(direction: Direction, width: int, dtype: torch.dtype, backward: bool
         def seconds() -> float:
             _wait(device)
             start = time.perf_counter()
-            bound(values, gathered, own if backward else None, True)
+            bound(values, gathered, own, True)
             _wait(device)
             return time.perf_counter() - start
 
@@ -111,8 +109,10 @@ def _search(direction: Direction, width: int, dtype: torch.dtype, backward: bool
         seconds = timer(config)
         first[config] = min(seconds(), seconds())
     # The best of many is partly lucky, so the best few are measured again, interleaved.
-    timers = {c: timer(c) for c in {decided, *sorted(first, key=first.__getitem__)[:_FINALISTS]}}
-    order = list(timers) * max(7, min(101, int(0.1 / first[decided])))
+    finalists = {decided, *sorted(first, key=first.__getitem__)[:_FINALISTS]}
+    timers = {config: timer(config) for config in finalists}
+    repeats = max(7, min(101, int(0.1 / first[decided])))  # a tenth of a second each
+    order = list(timers) * repeats
     random.Random(0).shuffle(order)
     samples: dict[Config, list[float]] = {config: [] for config in timers}
     for config in order:

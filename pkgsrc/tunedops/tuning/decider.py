@@ -1,7 +1,4 @@
-"""From a matrix's profile, a width, a dtype and a device to a kernel's parameters.
-
-`python -m kernelwatch.studies decider` checks the rules on graphs that they were not fitted to.
-"""
+"""From a matrix's profile, a width, a dtype and a device to a kernel's parameters."""
 
 from __future__ import annotations
 
@@ -48,7 +45,9 @@ def _for_cpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
     # Independent of the thread count, so that the bits are too.
     group = max(4096, profile.nnz // 256)
     row_bytes = width * size
-    touched = profile.sources * row_bytes + _scattered_bytes(profile, size) * sddmm
+    touched = profile.sources * row_bytes
+    if sddmm:
+        touched += _scattered_bytes(profile, size)
     reasons = [f"group {group}: a longer row is split among threads"]
 
     if touched <= _PANEL_BYTES / 2:
@@ -73,7 +72,7 @@ def _scattered_bytes(profile: Profile, size: int) -> int:
     """Over the transpose of sorted edges, the values are read and their gradients are written out
     of order. Each panel then keeps to its own part of both.
     """
-    return 2 * size * profile.nnz * profile.column_major
+    return 2 * size * profile.nnz if profile.column_major else 0
 
 
 def _for_gpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
@@ -92,9 +91,11 @@ def _for_gpu(profile: Profile, width: int, size: int, sddmm: bool) -> Decision:
     if columns:
         vector = 16 // size
         loads = columns // vector
-        lanes, unroll = min(16, _power_of_two(loads)), 2 if size >= 4 else 4
-    tile = 0 if columns or sddmm or not _tiles_pay(profile, row_bytes) else _TILE_BYTES // size
-    if tile:
+        lanes = min(16, _power_of_two(loads))
+        unroll = 2 if size >= 4 else 4
+    tile = 0
+    if not columns and not sddmm and _tiles_pay(profile, row_bytes):
+        tile = _TILE_BYTES // size
         lanes, unroll, group = _TILE_BYTES // 16, 4, max(group, 128)
     config = Config(group, vector, panels, lanes=lanes, unroll=unroll, tile=tile)
     return Decision(
@@ -160,7 +161,9 @@ def _unroll(lanes: int, loads_each: int, load_bytes: int, sddmm: bool) -> int:
         return 8 if lane_bytes <= 4 else 4
     if loads_each == 1:
         return 2
-    return 2 if ((lanes, loads_each) == (16, 2) if sddmm else lanes < 32) else 1
+    if sddmm:
+        return 2 if (lanes, loads_each) == (16, 2) else 1
+    return 2 if lanes < 32 else 1
 
 
 def _gpu_panels(profile: Profile, row_bytes: int, size: int) -> int:

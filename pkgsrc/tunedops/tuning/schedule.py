@@ -42,7 +42,10 @@ class TaskSchedule:
         return max(sweep.slots for sweep in self.sweeps)
 
     def tensors(self) -> list[Tensor | None]:
-        return [self.cols, self.edges, *(t for s in self.sweeps for t in (s.tasks, s.splits))]
+        tensors = [self.cols, self.edges]
+        for sweep in self.sweeps:
+            tensors += [sweep.tasks, sweep.splits]
+        return tensors
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
@@ -62,7 +65,8 @@ def schedule(layout: SortedRows, config: Config, dtype: torch.dtype, piece: int)
         counts = torch.bincount(panel * height + layout.rows(), minlength=config.panels * height)
         degrees = counts.view(config.panels, height)
         order = torch.cat([torch.where(panel == index)[0] for index in range(config.panels)])
-        cols, edges = cols[order], order.int() if edges is None else edges[order]
+        cols = cols[order]
+        edges = order.int() if edges is None else edges[order]
     ends = degrees.reshape(-1).cumsum(0).view_as(degrees)
     sweeps = [
         _sweep(degrees[index], ends[index], config, piece, most_slots, accumulate=index > 0)
@@ -76,7 +80,10 @@ def _sweep(
 ) -> Sweep:
     starts = ends - degrees
     is_long = degrees > config.group
-    short = torch.where(~is_long & (degrees > 0) if accumulate else ~is_long)[0]
+    is_short = ~is_long
+    if accumulate:  # an empty row has nothing to add
+        is_short &= degrees > 0
+    short = torch.where(is_short)[0]
     if config.sort_rows:
         short = _longest_first(short, degrees)
         if config.window:
@@ -115,5 +122,5 @@ def _within_windows(rows: Tensor, degrees: Tensor, window: int) -> Tensor:
     """Sorted rows, back among their neighbours. Heavy ones stay ahead, or they would end last."""
     lengths = degrees[rows]
     is_light = lengths <= (2 * lengths.double().mean()).clamp(min=_LIGHT_ROW)
-    windows = (rows.double() / window).long().add_(1).mul_(is_light)
+    windows = (rows.double() / window).long().add_(1).masked_fill_(~is_light, 0)
     return rows[(windows * len(rows) + torch.arange(len(rows), device=rows.device)).argsort()]
