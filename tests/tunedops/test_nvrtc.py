@@ -58,6 +58,8 @@ def test_each_rowwise_kernel_compiles_with_the_state_that_the_host_expects(monke
     [
         ("group.cu", ()),
         ("merge.cu", ()),
+        ("relations.cu", ("KEY=int",)),
+        ("relations.cu", ("KEY=i64",)),
         ("scatter.cu", ("ELEMENT=double", "VECTOR=1")),
         ("scatter.cu", ("ELEMENT=Brain", "VECTOR=1")),
         ("segments.cu", ("ELEMENT=double", "TILE_M=64", "TILE_N=64")),

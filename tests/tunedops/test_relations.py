@@ -329,6 +329,34 @@ def test_to_hetero_of_one_of_pygs_models():
     assert tunedops.accelerated(ours)["convs.1"] == "accelerated"
 
 
+@pytest.mark.parametrize("aggr", ["mean", "max"])
+def test_weights_that_the_loss_does_not_depend_on_get_no_gradient(device, method, aggr):
+    """Only a and b reach a. With zeros in place of None, an optimizer would decay the others."""
+    x = {kind: features(9, 6, device=device) for kind in "abc"}
+    ends = ["aa", "ba", "ab", "bb", "ac", "bc", "cc"]
+    edges = {(source, "to", target): random_edges(9, 9, 30, device) for source, target in ends}
+    first = {kind: pyg.SAGEConv(6, 6, aggr) for kind in edges}
+    first["a", "to", "c"] = pyg.GATConv((6, 6), 6, add_self_loops=False)
+    first["b", "to", "c"] = pyg.GraphConv(6, 6)
+    layers = [pyg.HeteroConv(first), sage_conv(edges, "mean")]
+    theirs = torch.nn.ModuleList(layers).to(device)
+    ours = tunedops.accelerate(copy.deepcopy(theirs))
+
+    def gradients(model):
+        hidden = {kind: rows.relu() for kind, rows in model[0](x, edges).items()}
+        loss = model[1](hidden, edges)["a"].square().sum()
+        leaves = [*x.values(), *model.parameters()]
+        first = torch.autograd.grad(loss, leaves, allow_unused=True, create_graph=True)
+        second = torch.autograd.grad(
+            first[0].square().sum(), leaves, materialize_grads=True, retain_graph=True
+        )
+        return torch.autograd.grad(loss, leaves, allow_unused=True), first, second
+
+    expected = gradients(theirs)
+    assert sum(gradient is None for gradient in expected[0]) > 20
+    torch.testing.assert_close(gradients(ours), expected)
+
+
 def problem_of(name, device, relations=8):
     if name in ("RGCNConv", "FastRGCNConv"):
         layer = getattr(pyg, name)(6, 6, relations)

@@ -54,6 +54,14 @@ def edges_from_index(
     return remembered(edge_index, (flipped, shape), [edge_index], make, is_private=is_private)
 
 
+def edges_for_one_call(edge_index: Tensor, height: int, sources: int, by_edge: bool) -> Edges:
+    """For an edge_index that we have just made, and that is not worth remembering."""
+    rows, cols = rows_and_cols(edge_index, flipped=False)
+    if edge_index.is_cuda:
+        return BorrowedEdges(rows, cols, (height, sources), by_edge)
+    return Edges(rows, cols, (height, sources))
+
+
 def rows_and_cols(edge_index: Tensor, flipped: bool) -> tuple[Tensor, Tensor]:
     """The targets and the sources."""
     first, second = edge_index.unbind()

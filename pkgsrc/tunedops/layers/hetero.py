@@ -7,6 +7,7 @@ are joined into one relational layer. Any other layer is called as PyG would cal
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from typing import Any, Hashable, NamedTuple, Sequence
 
 import torch
@@ -14,10 +15,10 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.nn.conv import hetero_conv
 
-from tunedops.backends.merging import GraphPart, merged, merged_with_relations
+from tunedops.backends.operands import PLAIN_TENSORS
 from tunedops.graphs.inputs import is_plain_edge_index
-from tunedops.graphs.relations import RelationSizes, sorted_by_relation
-from tunedops.layers import relational, status
+from tunedops.layers import joining, relational, status
+from tunedops.layers.joining import EdgeType, Summands
 from tunedops.layers.recognition import with_globals
 from tunedops.layers.relational import Method
 from tunedops.operators import modes
@@ -35,24 +36,6 @@ class _LayerCall(NamedTuple):
 
     def run(self) -> Any:
         return self.layer(*self.args, **self.named)
-
-
-class _Relation(NamedTuple):
-    """A call of a joinable layer, taken apart."""
-
-    call: _LayerCall
-    sources: Tensor
-    targets: Tensor
-    edge_index: Tensor
-    how: str
-    weight: Tensor
-    bias: Tensor | None
-    root: Tensor | None
-
-    def likeness(self) -> Hashable:
-        """Equal for those that can be joined."""
-        sources, absent = self.sources, (self.bias is None, self.root is None)
-        return id(self.targets), self.how, self.weight.shape, sources.dtype, absent
 
 
 class _Unjoinable(Exception):
@@ -131,27 +114,48 @@ def to_hetero_forward(self: Any, *calls: tuple[int, str, Sequence[Any], dict[str
 def _sums(container: Any, calls: Sequence[tuple[Hashable, _LayerCall]]) -> dict[Hashable, Any]:
     """The outputs, added up by their keys. Layers that may draw random numbers run in order."""
     sums: dict[Hashable, Any] = {}
-    alike: dict[tuple[Hashable, Hashable], list[_Relation]] = {}
+    alike: dict[Hashable, dict[tuple[Hashable, int], Summands]] = defaultdict(dict)
     obstacle = ""
     for key, call in calls:
         try:
-            relation = _take_apart(call)
+            edge_type = _take_apart(call)
         except _Unjoinable as reason:
             obstacle = obstacle or str(reason)
             _add(sums, key, call.run())
         else:
-            alike.setdefault((key, relation.likeness()), []).append(relation)
-    for (key, _), relations in alike.items():
-        if len(relations) == 1:
-            _add(sums, key, relations[0].call.run())
-        elif method := _method_for(relations):
-            _add(sums, key, _joined(relations, method))
-        else:
-            obstacle = obstacle or relational.NO_METHOD
-            for relation in relations:
-                _add(sums, key, relation.call.run())
+            by_targets = alike[edge_type.likeness()]
+            by_targets.setdefault((key, id(edge_type.targets)), []).append(edge_type)
+    for by_targets in alike.values():
+        keyed = [(key, summands) for (key, _), summands in by_targets.items()]
+        obstacle = _add_alike(sums, keyed) or obstacle
     _record(container, obstacle)
     return sums
+
+
+def _add_alike(sums: dict[Hashable, Any], keyed: list[tuple[Hashable, Summands]]) -> str:
+    """Returns why some ran one by one, if any did."""
+    if len(keyed) == 1 and len(keyed[0][1]) == 1:  # there is nothing to join it with
+        key, (edge_type,) = keyed[0]
+        _add(sums, key, edge_type.call.run())
+        return ""
+    obstacle, keys_by_slots, by_slots = "", [], []
+    for key, summands in keyed:
+        method = joining.choose_method(summands)
+        for edge_type in summands:
+            if method is None:
+                obstacle = relational.NO_METHOD
+                _add(sums, key, edge_type.call.run())
+            else:
+                status.record(edge_type.call.layer, status.ACCELERATED)
+        if method is Method.SEGMENTS:
+            _add(sums, key, joining.sum_by_segments(summands))
+        elif method is Method.SLOTS:
+            keys_by_slots.append(key)
+            by_slots.append(summands)
+    if by_slots:
+        for key, out in zip(keys_by_slots, joining.sums_by_slots(by_slots)):
+            _add(sums, key, out)
+    return obstacle
 
 
 def _add(sums: dict[Hashable, Any], key: Hashable, out: Any) -> None:
@@ -163,7 +167,7 @@ def _record(container: Any, obstacle: str) -> None:
     status.record(container, status.part_left(_LOOP, obstacle) if obstacle else status.ACCELERATED)
 
 
-def _take_apart(call: _LayerCall) -> _Relation:
+def _take_apart(call: _LayerCall) -> EdgeType:
     lin, root = _linear_maps(call.layer)
     x, edge_index = _features_and_graph(call)
     sources, targets = x if type(x) is tuple and len(x) == 2 else (x, x)
@@ -173,13 +177,20 @@ def _take_apart(call: _LayerCall) -> _Relation:
         raise _Unjoinable("the features of an edge type's ends are no matrices")
     if not is_plain_edge_index(edge_index, sources.device):
         raise _Unjoinable("one of its graphs is no plain int64 edge_index")
-    weight, root_weight = lin.weight, None if root is None else root.weight
+    if (
+        type(targets) not in PLAIN_TENSORS
+        or targets.layout != torch.strided
+        or targets.device != sources.device
+    ):
+        raise _Unjoinable("an edge type's targets have no dense features beside its sources'")
+    weight = lin.weight
+    root_weight = None if root is None else root.weight
     outputs, inputs = weight.shape
     fits = inputs == sources.shape[1] and relational.can_multiply(sources, weight)
     if not fits or (root_weight is not None and root_weight.shape != (outputs, targets.shape[1])):
         raise _Unjoinable("a layer's features do not fit its weights")
     how = status.reduction_of(call.layer)
-    return _Relation(call, sources, targets, edge_index, how, weight, lin.bias, root_weight)
+    return EdgeType(call, sources, targets, edge_index, how, weight, lin.bias, root_weight)
 
 
 def _linear_maps(layer: Any) -> tuple[Any, Any]:
@@ -212,74 +223,3 @@ def _features_and_graph(call: _LayerCall) -> tuple[Any, Any]:
         raise _Unjoinable("a layer is given more than its features and its graph")
     x, edge_index = (*by_position, *[call.named[name] for name in by_name])
     return x, edge_index
-
-
-def _method_for(relations: list[_Relation]) -> Method | None:
-    first = relations[0]
-    edges = sum([relation.edge_index.shape[1] for relation in relations])
-    slots = first.targets.shape[0] * len(relations)
-    return relational.choose_method(slots, edges, first.sources, first.how)
-
-
-def _joined(relations: list[_Relation], method: Method) -> Tensor:
-    """The sum of their outputs."""
-    first, count = relations[0], len(relations)
-    height = first.targets.shape[0]
-    x, firsts = _all_sources(relations)
-    parts = []
-    for number, relation in enumerate(relations):
-        sources = relation.sources
-        first_target, step = (number, count) if method is Method.SLOTS else (0, 1)
-        numbering = (sources.shape[0], height, firsts[id(sources)], first_target, step)
-        parts.append(GraphPart(relation.edge_index, *numbering, number))
-    # By way of `view`, whose backward pass makes all the gradients contiguous in one copy.
-    weights = torch.cat([relation.weight for relation in relations])
-    matrices = weights.view(count, *first.weight.shape).transpose(1, 2)
-    if method is Method.SLOTS:
-        out = relational.by_slots(merged(parts), height, x, matrices, first.how)
-    else:
-        out = _by_segments(parts, height, x, matrices, first.how)
-    for relation in relations:
-        status.record(relation.call.layer, status.ACCELERATED)
-    return _with_roots_and_biases(out, relations)
-
-
-def _all_sources(relations: list[_Relation]) -> tuple[Tensor, dict[int, int]]:
-    """Their features, each kind's once, and where each begins, by the id of its tensor."""
-    distinct = {id(relation.sources): relation.sources for relation in relations}
-    firsts, count = {}, 0
-    for key, sources in distinct.items():
-        firsts[key] = count
-        count += sources.shape[0]
-    if len(distinct) == 1:
-        return relations[0].sources, firsts
-    return torch.cat(list(distinct.values())), firsts
-
-
-def _by_segments(
-    parts: list[GraphPart], height: int, x: Tensor, matrices: Tensor, how: str
-) -> Tensor:
-    edge_index, edge_type = merged_with_relations(parts)
-    edges = edge_type.shape[0]
-    if edges < x.shape[0]:  # so that the backward pass does not keep all sources for each target
-        x = x.index_select(0, edge_index[0])
-        edge_index = torch.stack([torch.arange(edges, device=x.device), edge_index[1]])
-    sizes = RelationSizes(height, x.shape[0], len(parts))
-    graph = sorted_by_relation(edge_index, edge_type, sizes, is_mean=how == "mean")
-    return relational.by_segments(graph, height, x, matrices)
-
-
-def _with_roots_and_biases(out: Tensor, relations: list[_Relation]) -> Tensor:
-    """It takes means, and multiplies by their count.
-
-    A sum's backward pass would give all its terms one gradient in the same memory, which
-    whatever changes gradients in place, such as clipping, would then change several times.
-    """
-    count = len(relations)
-    roots = [relation.root for relation in relations if relation.root is not None]
-    biases = [relation.bias for relation in relations if relation.bias is not None]
-    bias = torch.stack(biases).mean(0) if biases else None
-    if roots:
-        own = torch.nn.functional.linear(relations[0].targets, torch.stack(roots).mean(0), bias)
-        return torch.add(out, own, alpha=count)
-    return out if bias is None else torch.add(out, bias.to(out.dtype), alpha=count)

@@ -11,10 +11,11 @@ from torch_geometric import nn as pyg
 
 from tunedops.backends.grouping import is_deterministic
 from tunedops.backends.merging import GraphPart, merged, merged_with_relations
-from tunedops.graphs.inputs import is_plain_edge_index
-from tunedops.graphs.relations import RelationSizes, sorted_by_relation
+from tunedops.backends.sorting import sorted_by_relation
+from tunedops.graphs.inputs import edges_for_one_call, is_plain_edge_index
+from tunedops.graphs.relations import RelationSizes
 from tunedops.layers import status
-from tunedops.operators import calls, modes, pairs
+from tunedops.operators import modes, pairs
 from tunedops.operators.segmented import segmented_product
 
 IS_KNOWN_RELEASE = hasattr(pyg.HGTConv, "_construct_src_node_feat")  # from PyG 2.4
@@ -100,7 +101,7 @@ def _attend(
     keys = segmented_product(to_senders, senders.count, keys, for_keys.to(keys.dtype))
     values = segmented_product(to_senders, senders.count, values, for_values.to(values.dtype))
 
-    graph = calls.resolve(senders.to_targets, nodes, keys)
+    graph = edges_for_one_call(senders.to_targets, nodes, senders.count, by_edge=True)
     return pairs.product_attention(graph, keys, queries, values, channels**-0.5, 0.0).flatten(1)
 
 

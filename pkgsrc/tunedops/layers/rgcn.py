@@ -9,12 +9,13 @@ import torch_geometric
 from torch import Tensor
 from torch_geometric import nn as pyg
 
+from tunedops.backends.sorting import check_within
 from tunedops.graphs.inputs import check_edge_index
-from tunedops.graphs.relations import RelationSizes, count_alike
+from tunedops.graphs.relations import RelationSizes
 from tunedops.layers import relational, status
 from tunedops.layers.matrices import is_matrix, states_other_sizes
 from tunedops.layers.relational import Method
-from tunedops.operators import segmented
+from tunedops.operators import modes, segmented
 from tunedops.operators.reduction import aggregate
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
@@ -119,7 +120,7 @@ def _neighbours(layer: Any, x: Any, edge_index: Tensor, edge_type: Tensor, how: 
     if layer.flow == "target_to_source":
         edge_index = edge_index.flip(0)
     if x is None:
-        return _without_features(edge_index.long(), edge_type.long(), matrices, how)
+        return _without_features(edge_index, edge_type, matrices, how)
     sources, targets = _pair(x)
     height, relations = targets.shape[0], layer.num_relations
     method = relational.choose_method(height * relations, edge_index.shape[1], sources, how)
@@ -127,7 +128,7 @@ def _neighbours(layer: Any, x: Any, edge_index: Tensor, edge_type: Tensor, how: 
         sizes = RelationSizes(height, sources.shape[0], relations)
         graph = segmented.resolve(edge_index, edge_type, sizes, is_mean=how == "mean")
         return relational.by_segments(graph, height, sources, matrices)
-    segmented.assert_within(edge_type, relations, "edge_type")
+    _check_edge_types(edge_type, relations)
     cols, rows = edge_index.long().unbind()
     slot_index = torch.stack([cols, torch.add(edge_type, rows, alpha=relations)])
     return relational.by_slots(slot_index, height, sources, matrices, how)
@@ -143,14 +144,28 @@ def _matrices(layer: Any) -> Tensor:
 
 def _without_features(edge_index: Tensor, edge_type: Tensor, matrices: Tensor, how: str) -> Tensor:
     """Each node is its own one-hot feature, so a message is a row of its relation's matrix."""
-    (relations, nodes, _), (sources, targets) = matrices.shape, edge_index.unbind()
-    segmented.assert_within(sources, nodes, "edge_index")
+    relations, nodes, _ = matrices.shape
+    sizes = RelationSizes(nodes, nodes, relations)
+    edges = segmented.resolve(edge_index, edge_type, sizes, is_mean=how == "mean").by_target
+    entries = torch.arange(edge_type.shape[0], device=edge_type.device)
+    relation_of_entry = torch.searchsorted(edges.offsets, entries, right=True) - 1
+    into_rows = torch.stack([torch.add(edges.cols, relation_of_entry, alpha=nodes), edges.rows])
     values = None
-    if how == "mean":
-        counts = count_alike(targets, edge_type, RelationSizes(nodes, nodes, relations))
-        values = counts.double().reciprocal().to(matrices.dtype)
-    into_rows = torch.stack([torch.add(sources, edge_type, alpha=nodes), targets])
+    if edges.divisors is not None:
+        values = edges.divisors.double().reciprocal().to(matrices.dtype)
     return aggregate(into_rows, nodes, values, matrices.flatten(0, 1), "sum")
+
+
+def _check_edge_types(edge_type: Tensor, relations: int) -> None:
+    """On a GPU it stops the device, as torch's own indexing does, and does not wait for it."""
+    if not edge_type.is_cuda and not modes.is_compiling():
+        check_within(edge_type, relations, "edge_type")
+        return
+    are_inside = (edge_type.clamp(0, relations - 1) == edge_type).all()
+    if modes.CAN_TRACE:  # an older torch may take no message
+        torch._assert_async(are_inside, "tunedops: edge_type holds a number that is no relation")
+    else:
+        torch._assert_async(are_inside)
 
 
 def _with_root_and_bias(layer: Any, out: Tensor, x: Any) -> Tensor:

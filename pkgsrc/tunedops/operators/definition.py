@@ -67,31 +67,50 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, operator: GraphOperator, graph: Structure, *arguments: Any) -> Tensor:
         results, count = operator.forward(graph, True, *arguments), len(operator.tensors)
+        context.set_materialize_grads(False)
         context.call = operator, graph, arguments[count:]
         needs = context.needs_input_grad[2 : 2 + count]
         context.save_for_backward(*operator.saved(needs, results, *arguments))
         return results[0]
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (grad_output,) = gradients
+    def backward(context: Any, *of_outputs: Any) -> tuple[Tensor | None, ...]:
+        (grad_output,) = of_outputs
+        if grad_output is None:
+            return no_gradients(context)
         operator, graph, options = context.call
         needs = context.needs_input_grad[2 : 2 + len(operator.tensors)]
-        saved = context.saved_tensors
-        if torch.is_grad_enabled() or not modes.is_plain(grad_output):
-            found = composed_gradients(
-                lambda *own: operator.composed(graph, *own, *options),
-                with_stand_ins(saved[2:], needs, graph.shape[1], grad_output),
-                needs,
-                grad_output,
-            )
-        else:
-            found = operator.backward(graph, needs, grad_output, *saved, *options)
+        found = gradients(operator, graph, needs, grad_output, context.saved_tensors, options)
         return (None, None, *found, *[None] * len(options))
 
 
 # Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.
 _apply = super(torch.autograd.Function, _Function).apply
+
+
+def no_gradients(context: Any) -> tuple[None, ...]:
+    """For an output that the loss does not depend on. Zeros would reach the optimizer."""
+    return (None,) * len(context.needs_input_grad)
+
+
+def gradients(
+    operator: GraphOperator,
+    graph: Structure,
+    needs: Sequence[bool],
+    grad_output: Tensor,
+    saved: Tensors,
+    options: Sequence[Any],
+) -> Tensors:
+    """By the kernels, or in plain torch if they are batched or will be differentiated in turn."""
+    if not torch.is_grad_enabled() and modes.is_plain(grad_output):
+        return operator.backward(graph, needs, grad_output, *saved, *options)
+    _out, _state, *tensors = saved
+    return composed_gradients(
+        lambda *own: operator.composed(graph, *own, *options),
+        with_stand_ins(tensors, needs, graph.shape[1], grad_output),
+        needs,
+        grad_output,
+    )
 
 
 def with_stand_ins(

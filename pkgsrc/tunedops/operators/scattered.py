@@ -19,7 +19,7 @@ from tunedops.backends.scatter import SmallGraph, Terms
 from tunedops.graphs.edges import check_unchanged, version_of
 from tunedops.graphs.inputs import is_plain_edge_index
 from tunedops.operators import modes
-from tunedops.operators.definition import composed_gradients, with_stand_ins
+from tunedops.operators.definition import composed_gradients, no_gradients, with_stand_ins
 
 # In all messages. With more, grouping the edges pays: a GPU's atomics then outlast the launches
 # that they save, and a CPU has work for several threads.
@@ -77,6 +77,7 @@ class _ScatteredSum(torch.autograd.Function):
     def forward(context: Any, *arguments: Any) -> Tensor:
         dense, values, features, eps, bias, graph = arguments
         out, degrees = scatter.forward(graph, Terms(dense, values, features, eps, bias))
+        context.set_materialize_grads(False)
         context.call = graph, degrees, version_of(graph.edge_index)
         _, for_values, _, for_eps, _, _ = context.needs_input_grad
         needs_dense = for_values or for_eps or features is not None
@@ -84,8 +85,10 @@ class _ScatteredSum(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         (grad_output,) = gradients
+        if grad_output is None:
+            return no_gradients(context)
         graph, degrees, version = context.call
         check_unchanged(graph.edge_index, version)
         needs, saved = context.needs_input_grad, context.saved_tensors

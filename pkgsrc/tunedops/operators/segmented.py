@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from tunedops.backends import composed, segments
+from tunedops.backends.sorting import sorted_by_relation
 from tunedops.graphs.recent import remembered
-from tunedops.graphs.relations import RelationalEdges, RelationSizes, Segments, sorted_by_relation
+from tunedops.graphs.relations import RelationalEdges, RelationSizes, Segments
 from tunedops.operators import modes, tracing
-from tunedops.operators.definition import composed_gradients
+from tunedops.operators.definition import composed_gradients, no_gradients
 from tunedops.tuning.schedule import accumulator
 
 
@@ -31,35 +32,15 @@ def resolve(
 def _checked_and_sorted(
     edge_index: Tensor, edge_type: Tensor, sizes: RelationSizes, is_mean: bool
 ) -> RelationalEdges:
-    """From a caller's indices. A GPU sorts them in each call, since to compare them is to wait."""
-
-    def make(edge_index: Tensor, edge_type: Tensor) -> RelationalEdges:
-        assert_within(edge_index[0], sizes.sources, "edge_index")
-        assert_within(edge_index[1], sizes.height, "edge_index")
-        assert_within(edge_type, sizes.relations, "edge_type")
-        return sorted_by_relation(edge_index.long(), edge_type.long(), sizes, is_mean)
-
-    def make_to_keep(edge_index: Tensor, edge_type: Tensor) -> RelationalEdges:
-        with torch.inference_mode(False):  # so that a training step can use it
-            return make(edge_index, edge_type)
-
+    """A GPU sorts them in each call, since to compare them with earlier ones is to wait for it."""
     if edge_index.is_cuda:
-        return make(edge_index, edge_type)
-    return remembered(edge_index, (sizes, is_mean), [edge_index, edge_type], make_to_keep)
+        return sorted_by_relation(edge_index, edge_type, sizes, is_mean)
 
+    def make(*copies: Tensor) -> RelationalEdges:
+        with torch.inference_mode(False):  # so that a training step can use it
+            return sorted_by_relation(copies[0], copies[1], sizes, is_mean)
 
-def assert_within(index: Tensor, bound: int, name: str) -> None:
-    """On a GPU it stops the device, as torch's own indexing does, and does not wait for it."""
-    is_inside = ((index >= 0) & (index < bound)).all()
-    if index.is_cuda or modes.is_compiling():
-        message = f"tunedops: {name} holds an index that is negative or too large"
-        if modes.CAN_TRACE:  # an older torch may take no message
-            torch._assert_async(is_inside, message)
-        else:
-            torch._assert_async(is_inside)
-    elif not is_inside:
-        outside = index[(index < 0) | (index >= bound)][0]
-        raise IndexError(f"{name} holds {int(outside)}, which is not from 0 to {bound - 1}")
+    return remembered(edge_index, (sizes, is_mean), [edge_index, edge_type], make)
 
 
 def segmented_product(
@@ -82,13 +63,16 @@ class _SegmentedProduct(torch.autograd.Function):
     def forward(
         context: Any, dense: Tensor, matrices: Tensor, height: int, graph: RelationalEdges
     ) -> Tensor:
+        context.set_materialize_grads(False)
         context.graph = graph
         context.save_for_backward(dense, matrices)
         return segments.product(graph.by_target, height, dense, matrices)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         (grad_output,), (by_target, by_source) = gradients, context.graph
+        if grad_output is None:
+            return no_gradients(context)
         dense, matrices = context.saved_tensors
         needs = context.needs_input_grad[:2]
         if torch.is_grad_enabled() or not modes.is_plain(grad_output):
@@ -117,7 +101,8 @@ def _sort(edge_index: Tensor, edge_type: Tensor, *options: Any) -> list[Tensor]:
     *sizes, is_mean = options
     graph = _checked_and_sorted(edge_index, edge_type, RelationSizes(*sizes), is_mean)
     ones = graph.by_target.rows.new_ones(edge_type.shape)
-    return [(ones if part is None else part).clone() for way in graph for part in way]
+    tensors = (*graph.by_target, *graph.by_source)
+    return [(ones if tensor is None else tensor).clone() for tensor in tensors]
 
 
 def _sorted_shapes(edge_index: Tensor, edge_type: Tensor, *options: Any) -> list[Tensor]:
