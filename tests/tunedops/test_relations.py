@@ -13,14 +13,16 @@ import torch_geometric
 from support.gnn import assert_same, features, float64_by_default, leaves_of, step
 from torch.autograd import functional
 from torch_geometric import nn as pyg
+from torch_geometric.explain.algorithm.utils import clear_masks, set_hetero_masks
 
 import tunedops
 from tunedops.layers import hgt, relational
 from tunedops.layers.relational import Method
+from tunedops.operators import scattered
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 needs_hgt = pytest.mark.skipif(not hgt.IS_KNOWN_RELEASE, reason="PyG 2.3 has another HGTConv")
-SEEDS = range(25)
+SEEDS = range(18)
 
 
 @pytest.fixture(autouse=True)
@@ -29,12 +31,16 @@ def _float64():
         yield
 
 
-@pytest.fixture(params=Method)
+@pytest.fixture(params=["slots of a small graph", "slots", "segments"])
 def method(request, monkeypatch):
-    """Small graphs would all get one of the two."""
+    """The tests' graphs would all get the same."""
+    if request.param == "slots":
+        monkeypatch.setattr(scattered, "MOST_NUMBERS", {"cpu": 0, "cuda": 0})
 
     def choose(slots, edges, x, how):
-        return Method.SLOTS if how in ("max", "min") else request.param
+        if request.param == "segments" and how in ("sum", "mean"):
+            return Method.SEGMENTS
+        return Method.SLOTS
 
     monkeypatch.setattr(relational, "choose_method", choose)
 
@@ -112,7 +118,7 @@ def test_relations_that_span_many_threads_chunks(device, method, dtype):
     )
 
 
-@pytest.mark.parametrize("method", [Method.SEGMENTS], indirect=True)
+@pytest.mark.parametrize("method", ["segments"], indirect=True)
 def test_on_a_cpu_the_bits_do_not_depend_on_the_threads(method):
     arguments = typed_graph("cpu", nodes=3000, edges=40_000)
     layer, usual = tunedops.accelerate(pyg.RGCNConv(6, 8, 5, root_weight=False, bias=False)), []
@@ -163,7 +169,7 @@ def test_rgcn_compiles_whole(device, method, kind):
 
 def test_rgcn_says_why_pyg_loops(monkeypatch):
     x, index, types = typed_graph("cpu")
-    monkeypatch.setattr(relational, "_MOST_NUMBERS", 0)
+    monkeypatch.setattr(relational, "_MOST_NUMBERS_ON_A_CPU", 0)
     status = assert_same(pyg.RGCNConv(6, 4, 5, aggr="max"), x, index, types)[""]
     assert "its loop over the relations is left to PyG" in status and "too much memory" in status
     status = assert_same(pyg.FastRGCNConv(20, 4, 5), torch.randperm(20), index, types)[""]
@@ -378,6 +384,31 @@ MODELS = [
     "HeteroConv",
     "to_hetero",
 ]
+
+
+@pytest.mark.parametrize("has_edges", [True, False])
+@pytest.mark.parametrize("name", MODELS[2:])
+def test_a_sampled_batch_may_lack_a_kind_of_node_or_all_edges(device, method, name, has_edges):
+    model, (x, edges) = problem_of(name, device)
+    x["kind1"] = features(0, 6, device=device)
+    for kind, index in edges.items():
+        if "kind1" in kind or not has_edges:
+            edges[kind] = index[:, :0]
+    assert_all_accelerated(assert_same(model, x, edges))
+
+
+@pytest.mark.parametrize("name", ["HeteroConv", "to_hetero"])
+def test_an_explainers_masks_reach_each_edge_type(name):
+    theirs, (x, edges) = problem_of(name, "cpu")
+    ours = tunedops.accelerate(copy.deepcopy(theirs))
+    masks = {kind: features(index.shape[1]) for kind, index in edges.items()}
+    unmasked = step(ours, x, edges)
+    for model in (ours, theirs):
+        set_hetero_masks(model, masks, edges)
+    torch.testing.assert_close(step(ours, x, edges), step(theirs, x, edges))
+    clear_masks(ours)
+    torch.testing.assert_close(step(ours, x, edges), unmasked)
+    assert_all_accelerated(tunedops.accelerated(ours))
 
 
 def second_derivative(model, *arguments):

@@ -6,6 +6,7 @@ import struct
 from functools import lru_cache
 from typing import NamedTuple, Sequence
 
+import torch
 from torch import Tensor
 
 from tunedops.backends.dispatch import cpu_library, cuda_driver
@@ -20,7 +21,8 @@ _PART, _HEADER = struct.Struct("11q"), struct.Struct("3q")  # `struct Part`, `st
 class GraphPart(NamedTuple):
     """Its edge (s, t) becomes (first_source + s, first_target + t · target_step)."""
 
-    edge_index: Tensor  # int64, with any strides
+    edge_index: Tensor | None  # int64, with any strides; None for a loop on each node
+    edges: int
     sources: int
     targets: int
     first_source: int
@@ -29,30 +31,33 @@ class GraphPart(NamedTuple):
     relation: int
 
 
-def merged(parts: Sequence[GraphPart]) -> Tensor:
+def merged(parts: Sequence[GraphPart], device: torch.device) -> Tensor:
     """One edge_index. Each part's indices are checked against its own numbers of nodes."""
-    edge_index = _new_edge_index(parts)
+    edge_index = _new_edge_index(parts, device)
     _merge(parts, edge_index, None)
     return edge_index
 
 
-def merged_with_relations(parts: Sequence[GraphPart]) -> tuple[Tensor, Tensor]:
-    edge_index = _new_edge_index(parts)
+def merged_with_relations(
+    parts: Sequence[GraphPart], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    edge_index = _new_edge_index(parts, device)
     edge_type = edge_index.new_empty(edge_index.shape[1])
     _merge(parts, edge_index, edge_type)
     return edge_index, edge_type
 
 
-def _new_edge_index(parts: Sequence[GraphPart]) -> Tensor:
-    return parts[0].edge_index.new_empty((2, sum([part.edge_index.shape[1] for part in parts])))
+def _new_edge_index(parts: Sequence[GraphPart], device: torch.device) -> Tensor:
+    return torch.empty((2, sum([part.edges for part in parts])), dtype=torch.int64, device=device)
 
 
 def _merge(parts: Sequence[GraphPart], edge_index: Tensor, edge_type: Tensor | None) -> None:
-    described, nnz, longest = [], 0, 0
+    described, nnz = [], 0
     for part in parts:
-        index, count = part.edge_index, part.edge_index.shape[1]
-        described.append(_PART.pack(index.data_ptr(), *index.stride(), count, *part[1:], nnz))
-        nnz, longest = nnz + count, max(longest, count)
+        index = part.edge_index
+        where = (0, 0, 0) if index is None else (index.data_ptr(), *index.stride())
+        described.append(_PART.pack(*where, *part[1:], nnz))
+        nnz += part.edges
     if not nnz:
         return
     results = (edge_index.data_ptr(), address(edge_type), nnz)
@@ -64,6 +69,7 @@ def _merge(parts: Sequence[GraphPart], edge_index: Tensor, edge_type: Tensor | N
                 " targets holds an index that is negative, or past the last node"
             )
         return
+    longest = max([part.edges for part in parts])
     kernel, blocks = _kernel(edge_index.get_device()), min(_MOST_BLOCKS, -(-longest // _BLOCK))
     for first in range(0, len(parts), _PARTS_A_LAUNCH):
         some = described[first : first + _PARTS_A_LAUNCH]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import struct
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -91,7 +91,7 @@ def backward(
     terms: Terms,
     degrees: Tensor | None,
     grad_output: Tensor,
-    needs: tuple[bool, ...],
+    needs: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The gradients of the first three terms, each if it is needed."""
     dense, values, features, eps, _ = map(contiguous_or_none, terms)

@@ -97,7 +97,8 @@ def remembered(
 def _find(
     owner: Tensor, kind: object, indices: Sequence[Tensor], version: int | None
 ) -> _Remembered | None:
-    for graph in reversed(list(_graphs.values())):
+    graphs: list[_Remembered] = list(_graphs.values())
+    for graph in reversed(graphs):
         is_known = version is not None and graph.versions.get(id(owner)) == version
         if graph.kind == kind and (is_known or all(map(torch.equal, graph.indices, indices))):
             return graph

@@ -15,7 +15,6 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.nn.conv import hetero_conv
 
-from tunedops.backends.operands import PLAIN_TENSORS
 from tunedops.graphs.inputs import is_plain_edge_index
 from tunedops.layers import joining, relational, status
 from tunedops.layers.joining import EdgeType, Summands
@@ -101,7 +100,9 @@ def to_hetero_forward(self: Any, *calls: tuple[int, str, Sequence[Any], dict[str
     Each call has the number of the sum that it goes into, its layer's name and its arguments.
     """
     layers = self._modules
-    numbered = [(number, _LayerCall(layers[name], *given)) for number, name, *given in calls]
+    numbered = []
+    for number, name, args, named in calls:
+        numbered.append((number, _LayerCall(layers[name], args, named)))
     if not modes.is_compiling():
         return _sums(self, numbered)
     status.record(self, status.part_left(_LOOP, "torch.compile unrolls it"))
@@ -115,12 +116,14 @@ def _sums(container: Any, calls: Sequence[tuple[Hashable, _LayerCall]]) -> dict[
     """The outputs, added up by their keys. Layers that may draw random numbers run in order."""
     sums: dict[Hashable, Any] = {}
     alike: dict[Hashable, dict[tuple[Hashable, int], Summands]] = defaultdict(dict)
+    known_features: set[int] = set()
     obstacle = ""
     for key, call in calls:
         try:
-            edge_type = _take_apart(call)
+            edge_type = _take_apart(call, known_features)
         except _Unjoinable as reason:
-            obstacle = obstacle or str(reason)
+            obstacle, edge_type = obstacle or str(reason), None
+        if edge_type is None:
             _add(sums, key, call.run())
         else:
             by_targets = alike[edge_type.likeness()]
@@ -167,22 +170,15 @@ def _record(container: Any, obstacle: str) -> None:
     status.record(container, status.part_left(_LOOP, obstacle) if obstacle else status.ACCELERATED)
 
 
-def _take_apart(call: _LayerCall) -> EdgeType:
+def _take_apart(call: _LayerCall, known_features: set[int]) -> EdgeType:
     lin, root = _linear_maps(call.layer)
     x, edge_index = _features_and_graph(call)
     sources, targets = x if type(x) is tuple and len(x) == 2 else (x, x)
-    if obstacle := status.obstacle_in_features(sources):
-        raise _Unjoinable(obstacle)
-    if not isinstance(targets, Tensor) or sources.dim() != 2 or targets.dim() != 2:
-        raise _Unjoinable("the features of an edge type's ends are no matrices")
-    if not is_plain_edge_index(edge_index, sources.device):
-        raise _Unjoinable("one of its graphs is no plain int64 edge_index")
-    if (
-        type(targets) not in PLAIN_TENSORS
-        or targets.layout != torch.strided
-        or targets.device != sources.device
-    ):
-        raise _Unjoinable("an edge type's targets have no dense features beside its sources'")
+    _check_features(sources, known_features)
+    _check_features(targets, known_features)
+    device = sources.device
+    if not is_plain_edge_index(edge_index, device) or targets.device != device:
+        raise _Unjoinable("one of its graphs is no plain int64 edge_index beside its features")
     weight = lin.weight
     root_weight = None if root is None else root.weight
     outputs, inputs = weight.shape
@@ -191,6 +187,17 @@ def _take_apart(call: _LayerCall) -> EdgeType:
         raise _Unjoinable("a layer's features do not fit its weights")
     how = status.reduction_of(call.layer)
     return EdgeType(call, sources, targets, edge_index, how, weight, lin.bias, root_weight)
+
+
+def _check_features(x: Any, known: set[int]) -> None:
+    """`known` has the ids of those that have passed, since many edge types share them."""
+    if id(x) in known:
+        return
+    if obstacle := status.obstacle_in_features(x):
+        raise _Unjoinable(obstacle)
+    if x.dim() != 2:
+        raise _Unjoinable("its features are no matrices")
+    known.add(id(x))
 
 
 def _linear_maps(layer: Any) -> tuple[Any, Any]:
@@ -217,6 +224,8 @@ def _linear_maps(layer: Any) -> tuple[Any, Any]:
 
 
 def _features_and_graph(call: _LayerCall) -> tuple[Any, Any]:
+    if len(call.args) == 2 and not call.named:
+        return call.args[0], call.args[1]
     names = ("x", "edge_index")
     by_position, by_name = call.args[:2], names[len(call.args) :]
     if len(call.args) > 2 or set(call.named) != set(by_name):

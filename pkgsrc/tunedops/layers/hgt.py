@@ -26,7 +26,7 @@ EdgeIndices = Dict[Tuple[str, str, str], Tensor]
 class _Senders(NamedTuple):
     """A sender is a node under one relation, whose matrices turn its key and its value."""
 
-    count: int
+    size: int  # their number
     from_nodes: Tensor  # an edge_index, from each sender's node to the sender
     relations: Tensor
     to_targets: Tensor  # the graph's edges, from senders to nodes
@@ -94,14 +94,14 @@ def _attend(
     keys, queries, values = (torch.cat(part).view(nodes, heads, channels) for part in zip(*thirds))
 
     senders = _senders(layer, counts, graphs)
-    sizes = RelationSizes(senders.count, nodes, len(layer.edge_types))
+    sizes = RelationSizes(senders.size, nodes, len(layer.edge_types))
     to_senders = sorted_by_relation(senders.from_nodes, senders.relations, sizes, is_mean=False)
     for_keys = _matrices(layer, layer.k_rel) * _priors(layer, graphs)
     for_values = _matrices(layer, layer.v_rel)
-    keys = segmented_product(to_senders, senders.count, keys, for_keys.to(keys.dtype))
-    values = segmented_product(to_senders, senders.count, values, for_values.to(values.dtype))
+    keys = segmented_product(to_senders, senders.size, keys, for_keys.to(keys.dtype))
+    values = segmented_product(to_senders, senders.size, values, for_values.to(values.dtype))
 
-    graph = edges_for_one_call(senders.to_targets, nodes, senders.count, by_edge=True)
+    graph = edges_for_one_call(senders.to_targets, nodes, senders.size, by_edge=True)
     return pairs.product_attention(graph, keys, queries, values, channels**-0.5, 0.0).flatten(1)
 
 
@@ -112,24 +112,24 @@ def _senders(layer: Any, counts: dict[str, int], graphs: EdgeIndices) -> _Sender
     for kind, edge_index in graphs.items():
         source, _, target = kind
         numbering = (counts[source], counts[target], firsts[source], firsts[target], 1)
-        parts.append(GraphPart(edge_index, *numbering, layer.edge_types_map[kind]))
-    device = parts[0].edge_index.device
+        parts.append(
+            GraphPart(edge_index, edge_index.shape[1], *numbering, layer.edge_types_map[kind])
+        )
+    device = layer.k_rel.weight.device
 
-    edges = sum(part.edge_index.shape[1] for part in parts)
+    edges = sum(part.edges for part in parts)
     if edges <= sum(part.sources for part in parts):
-        (sources, targets), relations = merged_with_relations(parts)
+        (sources, targets), relations = merged_with_relations(parts, device)
         own = torch.arange(edges, device=device)
         return _Senders(edges, torch.stack([sources, own]), relations, torch.stack([own, targets]))
 
-    loops = torch.arange(max(counts.values()), device=device).expand(2, -1)
-    loops_by_count = {count: loops[:, :count] for count in counts.values()}
     from_nodes, to_targets, count = [], [], 0
     for part in parts:
         numbering = (part.sources, part.sources, part.first_source, count, 1)
-        from_nodes.append(GraphPart(loops_by_count[part.sources], *numbering, part.relation))
+        from_nodes.append(GraphPart(None, part.sources, *numbering, part.relation))
         to_targets.append(part._replace(first_source=count))
         count += part.sources
-    return _Senders(count, *merged_with_relations(from_nodes), merged(to_targets))
+    return _Senders(count, *merged_with_relations(from_nodes, device), merged(to_targets, device))
 
 
 def _matrices(layer: Any, linear: Any) -> Tensor:

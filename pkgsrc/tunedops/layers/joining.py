@@ -11,7 +11,6 @@ from torch.nn.functional import linear
 from tunedops.backends.merging import GraphPart, merged, merged_with_relations
 from tunedops.backends.operands import EXTREMES
 from tunedops.backends.sorting import sorted_by_relation
-from tunedops.graphs.inputs import edges_for_one_call
 from tunedops.graphs.relations import RelationSizes
 from tunedops.layers import relational
 from tunedops.layers.relational import Method
@@ -34,7 +33,7 @@ class EdgeType(NamedTuple):
     def likeness(self) -> Hashable:
         """Equal for those that can be computed together."""
         root_shape = None if self.root is None else self.root.shape
-        features = (self.sources.dtype, self.targets.dtype, self.weight.dtype, self.weight.device)
+        features = (self.sources.dtype, self.targets.dtype, self.weight.dtype, self.sources.device)
         return self.how, self.weight.shape, root_shape, self.bias is None, features
 
 
@@ -74,37 +73,36 @@ def sums_by_slots(sums: list[Summands]) -> list[Tensor]:
     """
     first = sums[0][0]
     has_own_slot = _can_have_own_slot(first)
-    most_nodes = max([summands[0].targets.shape[0] for summands in sums])
-    loops = torch.arange(most_nodes, device=first.edge_index.device).expand(2, -1)
-
     features, first_slot = _AllFeatures(), 0
-    parts, kinds, weights, biases = [], [], [], []
+    parts: list[GraphPart] = []
+    kinds, weights, biases = [], [], []
     for summands in sums:
         targets, count = summands[0].targets, len(summands)
         nodes = targets.shape[0]
-        graphs = [(edge_type.sources, edge_type.edge_index) for edge_type in summands]
+        graphs: list[tuple[Tensor, Tensor | None]] = [
+            (one.sources, one.edge_index) for one in summands
+        ]
         slots_of_weights = list(range(count))
         weights += [edge_type.weight for edge_type in summands]
         if has_own_slot:
-            graphs.append((targets, loops[:, :nodes]))
+            graphs.append((targets, None))
             slots_of_weights += [count] * count
             weights += _roots(summands)
-        own_biases, reached = _biases(summands), set()
+        own_biases = _biases(summands)
         biases += own_biases
+
+        slots_each, reached = len(graphs), set()
         for slot, (sources, edge_index) in enumerate(graphs):
             position, first_source = features.place(sources)
             reached.add(position)
-            numbering = (sources.shape[0], nodes, first_source, first_slot + slot, len(graphs))
-            parts.append(GraphPart(edge_index, *numbering, relation=0))
-        kinds.append(
-            TargetKind(
-                nodes, len(graphs), frozenset(reached), tuple(slots_of_weights), len(own_biases)
-            )
-        )
-        first_slot += nodes * len(graphs)
+            edges = nodes if edge_index is None else edge_index.shape[1]
+            numbering = (sources.shape[0], nodes, first_source, first_slot + slot, slots_each)
+            parts.append(GraphPart(edge_index, edges, *numbering, 0))
+        kinds.append(TargetKind(nodes, slots_each, reached, slots_of_weights, len(own_biases)))
+        first_slot += nodes * slots_each
 
-    graph = edges_for_one_call(merged(parts), first_slot, features.rows, by_edge=False)
-    slots = batched.reduced_slots(graph, first.how, kinds, features.matrices)
+    to_slots = merged(parts, first.sources.device)
+    slots = batched.reduced_slots(to_slots, first.how, kinds, features.matrices)
     matrices, bias_sums = batched.slot_matrices(kinds, weights, biases)
     outs = [linear(*operands) for operands in zip(slots, matrices, bias_sums)]
     if has_own_slot:
@@ -129,8 +127,12 @@ def sum_by_segments(summands: Summands) -> Tensor:
     for number, edge_type in enumerate(summands):
         _, first_source = features.place(edge_type.sources)
         numbering = (edge_type.sources.shape[0], height, first_source, 0, 1)
-        parts.append(GraphPart(edge_type.edge_index, *numbering, relation=number))
-    edge_index, relations = merged_with_relations(parts)
+        parts.append(
+            GraphPart(
+                edge_type.edge_index, edge_type.edge_index.shape[1], *numbering, relation=number
+            )
+        )
+    edge_index, relations = merged_with_relations(parts, first.sources.device)
     x, edges = torch.cat(features.matrices), relations.shape[0]
     if edges < features.rows:  # so that the backward pass does not keep all sources for each sum
         x = x.index_select(0, edge_index[0])

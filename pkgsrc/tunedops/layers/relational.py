@@ -21,7 +21,7 @@ NO_METHOD = (
     " takes no max or min, and on a GPU is not deterministic"
 )
 _MOST_SLOTS = 2**31 - 2
-_MOST_NUMBERS = 2**28  # in all slots, unless there are far fewer slots than edges
+_MOST_NUMBERS_ON_A_CPU = 2**28  # in all slots
 _FEW_NUMBERS = 2**24  # a GPU is through with them before the host has launched a sort
 
 
@@ -34,7 +34,7 @@ class Method(enum.Enum):
 
 def choose_method(slots: int, edges: int, x: Tensor, how: str) -> Method | None:
     width = x.shape[1]
-    slots_fit = slots <= _MOST_SLOTS and (slots * width <= _MOST_NUMBERS or 4 * slots <= edges)
+    slots_fit = slots <= _MOST_SLOTS and (4 * slots <= edges or _have_room(slots * width, x))
     if how in EXTREMES or (x.is_cuda and is_deterministic()):
         return Method.SLOTS if slots_fit else None
     if x.is_cuda:  # the wider the matrices, the more cuBLAS gains on our matmul
@@ -42,6 +42,14 @@ def choose_method(slots: int, edges: int, x: Tensor, how: str) -> Method | None:
     else:
         slots_pay = 2 * slots <= edges
     return Method.SLOTS if slots_fit and slots_pay else Method.SEGMENTS
+
+
+def _have_room(numbers: int, x: Tensor) -> bool:
+    """A GPU may give the slots an eighth of its memory. PyG keeps as much for its backward pass."""
+    if not x.is_cuda or numbers <= _FEW_NUMBERS:
+        return numbers <= _MOST_NUMBERS_ON_A_CPU
+    memory: int = torch.cuda.get_device_properties(x.device).total_memory
+    return numbers * x.element_size() <= memory // 8
 
 
 def by_slots(slot_index: Tensor, height: int, x: Tensor, matrices: Tensor, how: str) -> Tensor:

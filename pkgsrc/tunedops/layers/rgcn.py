@@ -54,7 +54,8 @@ def fast_forward(self: Any, x: Any, edge_index: Any, edge_type: Tensor | None = 
 def _obstacle_in_pyg_lib(layer: Any, x: Any, how: str) -> str:
     """With pyg-lib, PyG may reduce over all relations together, by a rule of the graph's sizes."""
     typing = torch_geometric.typing
-    if how == "sum" or x is None or not getattr(typing, "WITH_SEGMM", typing.WITH_PYG_LIB):
+    has_pyg_lib = getattr(typing, "WITH_SEGMM", getattr(typing, "WITH_PYG_LIB", False))
+    if how == "sum" or x is None or not has_pyg_lib:
         return ""
     if layer.num_bases is not None or layer.num_blocks is not None:
         return ""

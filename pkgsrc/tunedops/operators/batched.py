@@ -15,26 +15,40 @@ from typing import Any, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
+from tunedops.backends import scatter
+from tunedops.backends.scatter import SmallGraph, Terms
 from tunedops.graphs.edges import Edges
-from tunedops.operators import definition
+from tunedops.graphs.inputs import edges_for_one_call
+from tunedops.operators import definition, scattered
 from tunedops.operators.reduction import REDUCTION
+
+# Such a layer keeps the host busy for longer than a plain one, so larger graphs count as small.
+_ALLOWANCE = 4
+_FOR_DENSE = (False, True)  # which of a reduction's tensors need a gradient
 
 
 class TargetKind(NamedTuple):
     nodes: int
     slots: int  # of each node
-    features: frozenset[int]  # the positions of those that reach it
-    slots_of_weights: tuple[int, ...]  # the weights that share a slot are added up
+    features: set[int]  # the positions of those that reach it
+    slots_of_weights: list[int]  # the weights that share a slot are added up
     biases: int
 
 
 def reduced_slots(
-    graph: Edges, how: str, kinds: Sequence[TargetKind], features: Sequence[Tensor]
+    edge_index: Tensor, how: str, kinds: Sequence[TargetKind], features: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     """A matrix of (nodes, slots · width) for each kind.
 
-    The graph leads from the rows of all `features` to the slots of all kinds.
+    The edges lead from the rows of all `features` to the slots of all kinds.
     """
+    height = sum([kind.nodes * kind.slots for kind in kinds])
+    sources = sum([rows.shape[0] for rows in features])
+    graph: SmallGraph | Edges
+    if how in scattered.SCALINGS and scattered.suits(edge_index, features[0], _ALLOWANCE):
+        graph = SmallGraph(edge_index, False, height, sources, scattered.SCALINGS[how])
+    else:
+        graph = edges_for_one_call(edge_index, height, sources, by_edge=False)
     slots: Sequence[Tensor] = _ReducedSlots.apply(graph, how, kinds, *features)
     return slots
 
@@ -54,43 +68,60 @@ def slot_matrices(
 class _ReducedSlots(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, graph: Edges, how: str, kinds: Sequence[TargetKind], *features: Tensor
+        context: Any,
+        graph: SmallGraph | Edges,
+        how: str,
+        kinds: Sequence[TargetKind],
+        *features: Tensor,
     ) -> tuple[Tensor, ...]:
         context.set_materialize_grads(False)
         context.call = graph, how, kinds, [rows.shape[0] for rows in features]
         dense = features[0] if len(features) == 1 else torch.cat(features)
-        results = REDUCTION.forward(graph, any(context.needs_input_grad), None, dense, how)
-        context.save_for_backward(*REDUCTION.saved((False, True), results, None, dense, how))
-        parts = results[0].split([kind.nodes * kind.slots for kind in kinds])
+        if isinstance(graph, SmallGraph):
+            out, context.degrees = scatter.forward(graph, Terms(dense, None, None, None, None))
+        else:
+            out, ties = REDUCTION.forward(graph, any(context.needs_input_grad), None, dense, how)
+            context.save_for_backward(*REDUCTION.saved(_FOR_DENSE, (out, ties), None, dense, how))
+        parts = out.split_with_sizes([kind.nodes * kind.slots for kind in kinds])
         width = dense.shape[1]
         return tuple(part.view(kind.nodes, kind.slots * width) for kind, part in zip(kinds, parts))
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         graph, how, kinds, lengths = context.call
-        used = [(kind, grad) for kind, grad in zip(kinds, gradients) if grad is not None]
-        if not used:
-            return definition.no_gradients(context)
-        some_kind, some_gradient = used[0]
-        width, zero = some_gradient.shape[1] // some_kind.slots, some_gradient.new_zeros(())
-        parts = []
+        reached: set[int] = set()
         for kind, gradient in zip(kinds, gradients):
-            shape = (kind.nodes * kind.slots, width)
-            parts.append(zero.expand(shape) if gradient is None else gradient.reshape(shape))
-        out, ties, _, dense = context.saved_tensors
-        if dense is not None:  # of a max or min, whose gradient has no derivative by it
-            dense = dense.detach().requires_grad_()
-        saved = (out, ties, None, dense)
-        _, of_dense = definition.gradients(
-            REDUCTION, graph, (False, True), torch.cat(parts), saved, (how,)
-        )
+            if gradient is not None:
+                reached |= kind.features
+        if not reached:
+            return definition.no_gradients(context)
+        of_slots = _one_below_the_other(kinds, gradients)
+        if isinstance(graph, SmallGraph):
+            needs = (True, False, False, False)
+            of_dense, *_ = scattered.gradients(graph, needs, of_slots, [None] * 4, context.degrees)
+        else:
+            out, ties, _, dense = context.saved_tensors
+            if dense is not None:  # of a max or min, whose gradient has no derivative by it
+                dense = dense.detach().requires_grad_()
+            saved = (out, ties, None, dense)
+            _, of_dense = definition.gradients(REDUCTION, graph, _FOR_DENSE, of_slots, saved, [how])
         assert of_dense is not None
-        reached = frozenset().union(*[kind.features for kind, _ in used])
         of_features = [
             gradient if position in reached else None
-            for position, gradient in enumerate(of_dense.split(lengths))
+            for position, gradient in enumerate(of_dense.split_with_sizes(lengths))
         ]
         return (None, None, None, *of_features)
+
+
+def _one_below_the_other(kinds: Sequence[TargetKind], gradients: Sequence[Tensor | None]) -> Tensor:
+    """A row for each slot, with zeros for the kinds that have no gradient."""
+    like, slots = next((one, kind.slots) for one, kind in zip(gradients, kinds) if one is not None)
+    width, zero = like.shape[1] // slots, like.new_zeros(())
+    parts = []
+    for kind, gradient in zip(kinds, gradients):
+        shape = (kind.nodes * kind.slots, width)
+        parts.append(zero.expand(shape) if gradient is None else gradient.reshape(shape))
+    return torch.cat(parts)
 
 
 class _SlotMatrices(torch.autograd.Function):

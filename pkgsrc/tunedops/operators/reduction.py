@@ -9,15 +9,13 @@ from torch import Tensor
 
 from tunedops.backends import composed, passes, rowwise
 from tunedops.backends.operands import EXTREMES
-from tunedops.backends.scatter import Scaling, SmallGraph
+from tunedops.backends.scatter import SmallGraph
 from tunedops.graphs.edges import BorrowedEdges, Edges
 from tunedops.graphs.structure import Structure
 from tunedops.operators import calls, scattered, tracing
 from tunedops.operators.definition import GraphOperator, Results, Tensors
 from tunedops.operators.rectified import rectified_sum
 from tunedops.tuning.schedule import accumulator
-
-_SCALINGS = {"sum": Scaling.NONE, "mean": Scaling.MEAN}
 
 
 def aggregate(
@@ -34,11 +32,11 @@ def aggregate(
 
     With `features`, of (edges, width), it is the sum or mean of value · relu(source + features).
     """
-    if how in _SCALINGS:
+    if how in scattered.SCALINGS:
         edge_index = _as_small_edge_index(graph, dense) if type(graph) is BorrowedEdges else graph
         if scattered.suits(edge_index, dense):
             assert isinstance(edge_index, Tensor)
-            small = SmallGraph(edge_index, flipped, height, dense.shape[0], _SCALINGS[how])
+            small = SmallGraph(edge_index, flipped, height, dense.shape[0], scattered.SCALINGS[how])
             return scattered.scattered_sum(small, dense, values, features)
     by_edge = values is not None or features is not None
     found = calls.resolve(graph, height, dense, flipped=flipped, by_edge=by_edge)

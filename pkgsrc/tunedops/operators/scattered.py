@@ -6,7 +6,7 @@ Nothing is kept from call to call, and nothing waits for the device.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
@@ -15,30 +15,31 @@ from tunedops.backends import composed, scatter
 from tunedops.backends.dispatch import has_kernels
 from tunedops.backends.grouping import is_deterministic
 from tunedops.backends.operands import PLAIN_TENSORS
-from tunedops.backends.scatter import SmallGraph, Terms
+from tunedops.backends.scatter import Scaling, SmallGraph, Terms
 from tunedops.graphs.edges import check_unchanged, version_of
 from tunedops.graphs.inputs import is_plain_edge_index
 from tunedops.operators import modes
-from tunedops.operators.definition import composed_gradients, no_gradients, with_stand_ins
+from tunedops.operators.definition import Tensors, composed_gradients, no_gradients, with_stand_ins
 
 # In all messages. With more, grouping the edges pays: a GPU's atomics then outlast the launches
 # that they save, and a CPU has work for several threads.
 MOST_NUMBERS = {"cuda": 2**24, "cpu": 2**17}
+SCALINGS = {"sum": Scaling.NONE, "mean": Scaling.MEAN}  # the reductions that it takes
 
 
-def is_small(edges: int, dense: Tensor) -> bool:
+def is_small(edges: int, dense: Tensor, allowance: int = 1) -> bool:
     shape, most = dense.shape, MOST_NUMBERS["cuda" if dense.is_cuda else "cpu"]
-    return len(shape) == 2 and shape[0] > 0 and 0 < edges * shape[1] <= most
+    return len(shape) == 2 and shape[0] > 0 and 0 < edges * shape[1] <= most * allowance
 
 
-def suits(edge_index: Any, dense: Tensor) -> bool:
-    """`edge_index` may be anything. `dense` is a strided tensor."""
+def suits(edge_index: Any, dense: Tensor, allowance: int = 1) -> bool:
+    """`edge_index` may be anything. `dense` is a strided tensor. `allowance` scales the limit."""
     if modes.is_traced(dense) or modes.is_transformed():
         return False
     device = dense.device
     return (
         is_plain_edge_index(edge_index, device)
-        and is_small(edge_index.shape[1], dense)
+        and is_small(edge_index.shape[1], dense, allowance)
         and has_kernels(device)
         and not (dense.is_cuda and is_deterministic())
     )
@@ -85,31 +86,42 @@ class _ScatteredSum(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        (grad_output,) = gradients
+    def backward(context: Any, *of_outputs: Any) -> tuple[Tensor | None, ...]:
+        (grad_output,) = of_outputs
         if grad_output is None:
             return no_gradients(context)
         graph, degrees, version = context.call
         check_unchanged(graph.edge_index, version)
-        needs, saved = context.needs_input_grad, context.saved_tensors
-        of_bias = grad_output.sum(0) if needs[4] else None
-        if not any(needs[:4]):
-            return None, None, None, None, of_bias, None
-        if torch.is_grad_enabled() or not modes.is_plain(grad_output):
-            found = composed_gradients(
-                lambda *own: composed.scattered_sum(graph, *own),
-                with_stand_ins(saved, needs, graph.sources, grad_output),
-                needs[:4],
-                grad_output,
-            )
-            return (*found, of_bias, None)
-        dense, values, features, eps = saved
-        terms = Terms(dense, values, features, eps, None)
-        of_dense, of_values, of_features = scatter.backward(
-            graph, terms, degrees, grad_output, needs
+        *needs, for_bias, _ = context.needs_input_grad
+        found = gradients(graph, needs, grad_output, context.saved_tensors, degrees)
+        of_bias = grad_output.sum(0) if for_bias else None
+        return (*found, of_bias, None)
+
+
+def gradients(
+    graph: SmallGraph,
+    needs: Sequence[bool],
+    grad_output: Tensor,
+    saved: Tensors,
+    degrees: Tensor | None,
+) -> Tensors:
+    """Of `dense`, `values`, `features` and `eps`, which `needs` and `saved` follow too."""
+    if not any(needs):
+        return [None] * len(needs)
+    if torch.is_grad_enabled() or not modes.is_plain(grad_output):
+        return composed_gradients(
+            lambda *own: composed.scattered_sum(graph, *own),
+            with_stand_ins(saved, needs, graph.sources, grad_output),
+            needs,
+            grad_output,
         )
-        of_eps = (grad_output * dense).sum().view_as(eps) if needs[3] else None
-        return of_dense, of_values, of_features, of_eps, of_bias, None
+    dense, values, features, eps = saved
+    terms = Terms(dense, values, features, eps, None)
+    found = scatter.backward(graph, terms, degrees, grad_output, needs)
+    of_eps = None
+    if needs[3] and dense is not None:
+        of_eps = (grad_output * dense).sum().view(1)
+    return (*found, of_eps)
 
 
 # Past the Python wrapper, which serves only `torch.func`, and on a small graph outlasts the kernel.

@@ -2,7 +2,7 @@
 #include "vectors.h"
 
 struct Part {
-  const int64_t* index;  // an edge_index
+  const int64_t* index;  // an edge_index, or null for a loop on each node
   int64_t row_stride, step, nnz, sources, targets;
   int64_t first_source, first_target, target_step;  // of its nodes' new numbers
   int64_t relation;
@@ -14,7 +14,8 @@ EXPORT int merge(const Part* parts, int64_t count, int64_t* index, int64_t* rela
   for (int64_t number = 0; number < count; ++number) {
     const Part part = parts[number];
     for (int64_t edge = 0; edge < part.nnz; ++edge) {
-      const int64_t source = part.index[edge * part.step], target = part.index[part.row_stride + edge * part.step];
+      const int64_t source = part.index ? part.index[edge * part.step] : edge;
+      const int64_t target = part.index ? part.index[part.row_stride + edge * part.step] : edge;
       if (uint64_t(source) >= uint64_t(part.sources) || uint64_t(target) >= uint64_t(part.targets)) return number;
       const int64_t place = part.first_edge + edge;
       index[place] = part.first_source + source;
