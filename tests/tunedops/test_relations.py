@@ -1,6 +1,6 @@
 """Layers with relations, with seeded options and graphs, against PyG.
 
-It uses only what every PyG from 2.3 has, so that it can be run on each release.
+It can be run on each PyG from 2.3, though an old `to_hetero` needs a torch of its time.
 """
 
 import copy
@@ -293,7 +293,10 @@ def with_a_hook(edges, part):
 )
 def test_hetero_conv_says_why_it_calls_its_layers_one_by_one(make, words):
     x, edges = hetero_graph("cpu")
-    assert words in assert_same(make(edges), x, edges)[""]
+    theirs, ours = make(edges), tunedops.accelerate(make(edges))  # a copy may lose its hooks
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(step(ours, x, edges), step(theirs, x, edges))
+    assert words in tunedops.accelerated(ours)[""]
 
 
 def test_hetero_conv_refuses_an_index_that_would_reach_another_kind_of_node():
