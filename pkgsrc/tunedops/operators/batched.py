@@ -22,8 +22,6 @@ from tunedops.graphs.inputs import edges_for_one_call
 from tunedops.operators import definition, scattered
 from tunedops.operators.reduction import REDUCTION
 
-# Such a layer keeps the host busy for longer than a plain one, so larger graphs count as small.
-_ALLOWANCE = 4
 _FOR_DENSE = (False, True)  # which of a reduction's tensors need a gradient
 
 
@@ -45,7 +43,7 @@ def reduced_slots(
     height = sum([kind.nodes * kind.slots for kind in kinds])
     sources = sum([rows.shape[0] for rows in features])
     graph: SmallGraph | Edges
-    if how in scattered.SCALINGS and scattered.suits(edge_index, features[0], _ALLOWANCE):
+    if how in scattered.SCALINGS and scattered.suits(edge_index, features[0]):
         graph = SmallGraph(edge_index, False, height, sources, scattered.SCALINGS[how])
     else:
         graph = edges_for_one_call(edge_index, height, sources, by_edge=False)

@@ -27,19 +27,19 @@ MOST_NUMBERS = {"cuda": 2**24, "cpu": 2**17}
 SCALINGS = {"sum": Scaling.NONE, "mean": Scaling.MEAN}  # the reductions that it takes
 
 
-def is_small(edges: int, dense: Tensor, allowance: int = 1) -> bool:
+def is_small(edges: int, dense: Tensor) -> bool:
     shape, most = dense.shape, MOST_NUMBERS["cuda" if dense.is_cuda else "cpu"]
-    return len(shape) == 2 and shape[0] > 0 and 0 < edges * shape[1] <= most * allowance
+    return len(shape) == 2 and shape[0] > 0 and 0 < edges * shape[1] <= most
 
 
-def suits(edge_index: Any, dense: Tensor, allowance: int = 1) -> bool:
-    """`edge_index` may be anything. `dense` is a strided tensor. `allowance` scales the limit."""
+def suits(edge_index: Any, dense: Tensor) -> bool:
+    """`edge_index` may be anything. `dense` is a strided tensor."""
     if modes.is_traced(dense) or modes.is_transformed():
         return False
     device = dense.device
     return (
         is_plain_edge_index(edge_index, device)
-        and is_small(edge_index.shape[1], dense, allowance)
+        and is_small(edge_index.shape[1], dense)
         and has_kernels(device)
         and not (dense.is_cuda and is_deterministic())
     )
