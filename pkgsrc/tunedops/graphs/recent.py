@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from typing import Any, Callable, NamedTuple, Sequence, TypeVar
+from typing import Callable, NamedTuple, Sequence, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ _MOST_GRAPHS = 4
 class _Remembered(NamedTuple):
     kind: object
     indices: list[Tensor]  # copies
-    made: Any
+    made: object
     owners: dict[int, weakref.ref[Tensor]]  # the caller's tensors that have come with them, by id
     versions: dict[int, int | None]  # of the private ones, when they last came
 
@@ -90,15 +90,13 @@ def remembered(
             graph = _Remembered(kind, copies, make(*copies), {}, {})
         _keep(graph, owner)
         graph.versions[id(owner)] = version
-    made: Made = graph.made
-    return made
+    return cast(Made, graph.made)
 
 
 def _find(
     owner: Tensor, kind: object, indices: Sequence[Tensor], version: int | None
 ) -> _Remembered | None:
-    graphs: list[_Remembered] = list(_graphs.values())
-    for graph in reversed(graphs):
+    for graph in reversed(list(_graphs.values())):
         is_known = version is not None and graph.versions.get(id(owner)) == version
         if graph.kind == kind and (is_known or all(map(torch.equal, graph.indices, indices))):
             return graph

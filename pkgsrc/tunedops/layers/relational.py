@@ -22,7 +22,8 @@ NO_METHOD = (
 )
 _MOST_SLOTS = 2**31 - 2
 _MOST_NUMBERS_ON_A_CPU = 2**28  # in all slots
-_FEW_NUMBERS = 2**24  # a GPU is through with them before the host has launched a sort
+# Slots with so few numbers take less time than sorting the edges would.
+_FEW_NUMBERS_ON_A_GPU, _FEW_NUMBERS_ON_A_CPU = 2**24, 2**15
 
 
 class Method(enum.Enum):
@@ -34,19 +35,20 @@ class Method(enum.Enum):
 
 def choose_method(slots: int, edges: int, x: Tensor, how: str) -> Method | None:
     width = x.shape[1]
-    slots_fit = slots <= _MOST_SLOTS and (4 * slots <= edges or _have_room(slots * width, x))
+    numbers = slots * width
+    slots_fit = slots <= _MOST_SLOTS and (4 * slots <= edges or _have_room(numbers, x))
     if how in EXTREMES or (x.is_cuda and is_deterministic()):
         return Method.SLOTS if slots_fit else None
     if x.is_cuda:  # the wider the matrices, the more cuBLAS gains on our matmul
-        slots_pay = slots * width <= _FEW_NUMBERS or slots <= edges * max(1, width // 64)
+        slots_pay = numbers <= _FEW_NUMBERS_ON_A_GPU or slots <= edges * max(1, width // 64)
     else:
-        slots_pay = 2 * slots <= edges
+        slots_pay = numbers <= _FEW_NUMBERS_ON_A_CPU or 2 * slots <= edges
     return Method.SLOTS if slots_fit and slots_pay else Method.SEGMENTS
 
 
 def _have_room(numbers: int, x: Tensor) -> bool:
     """A GPU may give the slots an eighth of its memory. PyG keeps as much for its backward pass."""
-    if not x.is_cuda or numbers <= _FEW_NUMBERS:
+    if not x.is_cuda or numbers <= _FEW_NUMBERS_ON_A_GPU:
         return numbers <= _MOST_NUMBERS_ON_A_CPU
     memory: int = torch.cuda.get_device_properties(x.device).total_memory
     return numbers * x.element_size() <= memory // 8
