@@ -20,7 +20,7 @@ from kernelwatch.environments import interpreter
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import checking
 from kernelwatch.jobs.commands import checking as command_checking
-from kernelwatch.jobs.commands import command_lines, variations
+from kernelwatch.jobs.commands import command_lines, reproducing, variations
 from kernelwatch.measure import settings
 from kernelwatch.project import new_history, release_names
 from kernelwatch.project.releases import Overlay
@@ -88,6 +88,12 @@ def _add_options_of_commands(parser: ArgumentParser) -> None:
     )
     add("--to-end", action="store_true", help="watch the command to its end, whatever the budget")
     add("--ignore-results", action="store_true", help="do not fail for changed results")
+    add(
+        "--reproducer",
+        type=Path,
+        metavar="FILE",
+        help="write the call that is to blame as a script for a bug report, and try it",
+    )
     add("--network", action="store_true", help="let it reach the network")
     add(
         "--writable",
@@ -159,7 +165,8 @@ def _check(options: Namespace) -> int:
         os.environ["KERNELWATCH_PYTHON"] = options.python
     if options.script or options.program:
         return _check_command(root or new_history.stand_in(), options)
-    if any([options.to_end, options.network, options.writable, options.unprotected]):
+    of_commands = [options.to_end, options.network, options.writable, options.unprotected]
+    if any(of_commands) or options.reproducer:
         raise UserError("Those options are for your own command, after --, or for --script.")
     results = project.results_dir(root) if root and not options.no_save else None
     home = root or new_history.stand_in()
@@ -174,6 +181,8 @@ def _names(options: Namespace) -> list[str]:
 
 def _check_command(root: Path, options: Namespace) -> int:
     _require_sound(options)
+    if options.reproducer:
+        reproducing.require_replaceable(options.reproducer)
     names = _names(options)
     values = variations.combinations(
         list(map(variations.parse, options.vary)), options.program or ()
@@ -201,6 +210,7 @@ def _check_command(root: Path, options: Namespace) -> int:
         ignores_results=options.ignore_results,
         bisect=options.bisect,
         traces=options.traces,
+        reproducer=options.reproducer,
     )
     try:
         with _measuring() as show:

@@ -1,29 +1,65 @@
-"""The operators behind a change, in a sentence."""
+"""The operators, calls or lines behind a change, in a sentence."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
 
-from kernelwatch.reporting.checks import words
+from kernelwatch.measure.calls.sources import short_name
+from kernelwatch.reporting.checks import causes, words
+from kernelwatch.reporting.checks.causes import NAMED_SHARE
 from kernelwatch.reporting.text import quantity
+from kernelwatch.results.causes import CallChange
 from kernelwatch.results.operators import OUTSIDE, LineChange, OperatorChange
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Check, Comparison
 
-_NAMED = 0.25  # of the change; an operator with less is not blamed
 _ROUNDING = 0.05  # of the change; a part this close to the whole is all of it
+_MOST_OF_IT = 0.5
 
 
 def explanation(case: Comparison) -> str:
-    known = f" kernelwatch's history knows this: {case.known}" if case.known else ""
-    text = sentence(case.operators, case.unit, case.added)
-    share = share_of_operators(case.operators, case.unit, case.added)
-    if case.label and share < 0.5:
-        # A script's profiles are of a few steps, and the cause may lie anywhere in its run.
-        of_lines = sentence_of_lines(case.lines, case.added)
-        text = of_lines or (text if share else "")
-    return (text + known).strip()
+    said = [_cause(case)]
+    if case.gpu:
+        said.append(causes.gpu(case.gpu, case.added))
+    if case.known:
+        said.append(words.from_the_history(case.known))
+    return " ".join(filter(None, said))
+
+
+def blamed_line(case: Comparison) -> LineChange | None:
+    """A script's profiles are of a few steps, and the cause may lie anywhere in its run."""
+    in_torch = (
+        share_of_operators(one, case.unit, case.added) for one in (_calls_of(case), case.operators)
+    )
+    if max(in_torch) >= _MOST_OF_IT or not sentence_of_lines(case.lines, case.added):
+        return None
+    return _by_function(case.lines)[0]
+
+
+def blamed_call(case: Comparison) -> CallChange | None:
+    """Unless operators that no call was seen to make have more of the change, as compiled ones."""
+    of_calls = share_of_operators(_calls_of(case), case.unit, case.added)
+    of_operators = share_of_operators(case.operators, case.unit, case.added)
+    if not of_calls or of_calls < _MOST_OF_IT <= of_operators or blamed_line(case):
+        return None
+    return case.calls[0]
+
+
+def _cause(case: Comparison) -> str:
+    if case.calls and not case.operators:
+        return causes.leak(case.calls, case.added)
+    if blamed_line(case):
+        return sentence_of_lines(case.lines, case.added)
+    if blamed_call(case):
+        return sentence(_calls_of(case), case.unit, case.added)
+    if case.label and not share_of_operators(case.operators, case.unit, case.added):
+        return ""
+    return sentence(case.operators, case.unit, case.added)
+
+
+def _calls_of(case: Comparison) -> list[OperatorChange]:
+    return [causes.as_operator(call) for call in case.calls]
 
 
 def explained(check: Check) -> list[str]:
@@ -34,7 +70,7 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
     """`added` is the whole change, and negative for a fall. Empty without profiles."""
     if not operators or not added:
         return ""
-    leading = [one for one in operators[:2] if one.added(unit) / added >= _NAMED]
+    leading = [one for one in operators[:2] if one.added(unit) / added >= NAMED_SHARE]
     if Quantity.from_unit(unit) is Quantity.TIME:
         text = _of_time(leading, operators[0], added)
     else:
@@ -43,7 +79,7 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
     opposite = min(operators, key=lambda one: one.added(unit) / added)
     word = "less" if added > 0 else "more"
     excess = sum(one.added(unit) for one in leading) - added
-    if leading and opposite.name != OUTSIDE and opposite.added(unit) / added <= -_NAMED:
+    if leading and opposite.name != OUTSIDE and opposite.added(unit) / added <= -NAMED_SHARE:
         size = quantity(abs(opposite.added(unit)), unit)
         text += f"; {opposite.name}{_calls(opposite, ',')} takes {size} {word}"
     elif Quantity.from_unit(unit) is Quantity.TIME and excess / added >= _ROUNDING:
@@ -54,7 +90,7 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
 def share_of_operators(operators: Sequence[OperatorChange], unit: str, added: float) -> float:
     """Of the change, that of torch's own operators which `sentence` names."""
     shares = [one.added(unit) / added for one in operators[:2] if added and _is_of_torch(one)]
-    return sum(share for share in shares if share >= _NAMED)
+    return sum(share for share in shares if share >= NAMED_SHARE)
 
 
 def _is_of_torch(one: OperatorChange) -> bool:
@@ -67,24 +103,33 @@ def sentence_of_lines(lines: Sequence[LineChange], added: float) -> str:
     parts = []
     for one in _by_function(lines)[:2]:
         share = (one.after - one.before) / added if added else 0
-        if share < _NAMED:
+        if share < NAMED_SHARE:
             continue
         # The lines are sampled, so their figures are rough.
         size = "nearly all" if share > 0.8 else f"about {round(10 * share) * 10}%"
-        names = [one.callee] if one.callee else []
-        if one.function.isidentifier():  # and no `<module>` or `<lambda>`
-            names.append(f"`{one.function}`")
-        place = f"in {', called by '.join(names)} ({one.line})" if names else f"at {one.line}"
-        parts.append(f"{size} is {place}")
+        parts.append(f"{size} is {_place_of(one)}")
     return f"Of {_whole(added)}, {', and '.join(parts)}." if parts else ""
+
+
+def _place_of(one: LineChange) -> str:
+    if one.awaits_loader:
+        return (
+            f"a wait for the DataLoader's workers ({one.line}), and no work of the training's own"
+        )
+    names = [short_name(name) for name in (one.innermost, one.callee) if name]
+    if one.written:
+        names.append(f"`{one.written}`")
+    if one.function.isidentifier():  # and no `<module>` or `<lambda>`
+        names.append(f"`{one.function}`")
+    return f"in {', called by '.join(names)} ({one.line})" if names else f"at {one.line}"
 
 
 def _by_function(lines: Sequence[LineChange]) -> list[LineChange]:
     """Lines of one function that call the same, or no, library are told as one, at the first."""
-    joined: dict[tuple[str, ...], LineChange] = {}
+    joined: dict[tuple[object, ...], LineChange] = {}
     for one in lines:
         place = one.line.rpartition(":")[0] if one.function.isidentifier() else one.line
-        key = (place, one.function, one.callee)
+        key = (place, one.function, one.callee, one.written, one.awaits_loader)
         if first := joined.get(key):
             before, after = first.before + one.before, first.after + one.after
             joined[key] = dataclasses.replace(first, before=before, after=after)

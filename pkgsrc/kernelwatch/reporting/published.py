@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from packaging.version import InvalidVersion, Version
 
 from kernelwatch.analysis.steps import State
+from kernelwatch.measure.calls.records import RecordedCall
+from kernelwatch.measure.calls.sources import short_name
 from kernelwatch.project import new_history
-from kernelwatch.reporting import stories
+from kernelwatch.reporting import explanations, stories
+from kernelwatch.reporting.effects import Effect
 from kernelwatch.reporting.stories import Story
 from kernelwatch.results.axes import RELEASES
+from kernelwatch.results.causes import FirstDifference
 from kernelwatch.results.points import Params, plain
 from kernelwatch.results.verdicts import Comparison, Verdict
 
 FILE = "data/findings.json"  # within the site
+_ROSE = "rose"  # in the headline of a time or a memory
+_TRAITS = re.compile(r"\b(b?float16|int32|coo|csr)")
 
 
 @dataclass(frozen=True)
@@ -65,15 +72,68 @@ def entries() -> list[PublishedFinding]:
 
 
 def matching(case: Comparison, before: str, after: str) -> str:
-    """What is known of the operator that leads a regression between two versions of torch."""
+    """What is known of the operator or call that leads a regression between two torches."""
     if case.verdict is not Verdict.SLOWER or not case.operators:
         return ""
+    blamed = explanations.blamed_call(case)
+    if case.label and explanations.blamed_line(case):
+        return ""
+    device = _device(case.params)
+    if case.label and case.unit == "seconds":
+        device = "cuda" if case.gpu else "cpu"
+    elif blamed and blamed.call:
+        device = blamed.call.device
+    candidates = [
+        entry
+        for entry in entries()
+        if entry.unit == case.unit
+        and device in (None, entry.device)
+        and spans(entry, before, after)
+    ]
+    of_operator = [entry for entry in candidates if entry.operator == case.operators[0].name]
+    of_call = []
+    if blamed and blamed.call:
+        is_backward = blamed.backward_share > 0.5
+        of_call = [one for one in candidates if _is_about(one, _ROSE, blamed.call, is_backward)]
+    return next((entry.text for entry in of_call + of_operator), "")
+
+
+def wrong_result(found: FirstDifference, torch: str) -> str:
+    """What is known of that call in the later side's torch, whichever the earlier side has."""
+    if found.call is None or not found.inputs_agree:
+        return ""
     for entry in entries():
-        is_alike = (entry.operator, entry.unit) == (case.operators[0].name, case.unit)
-        on_its_device = _device(case.params) in (None, entry.device)
-        if is_alike and on_its_device and spans(entry, before, after):
+        is_alike = _is_about(entry, Effect.WRONG, found.call, found.is_backward)
+        if is_alike and entry.device == found.call.device and spans(entry, entry.last_good, torch):
             return entry.text
     return ""
+
+
+def failure(callee: str, before: str, after: str) -> str:
+    """Of a function or an import, such as "import torch_geometric"."""
+    for entry in entries():
+        is_alike = _topic(entry, Effect.STOPPED) in (callee, short_name(callee))
+        if callee and is_alike and spans(entry, before, after):
+            return entry.text
+    return ""
+
+
+def _topic(entry: PublishedFinding, verb: str) -> str:
+    """What its headline speaks of, as "x.gather(0, int32_index)". Empty for another verb."""
+    headline = entry.text.partition(" between ")[0]
+    return headline.partition(f" {verb}")[0] if f" {verb}" in headline else ""
+
+
+def _is_about(entry: PublishedFinding, verb: str, call: RecordedCall, is_backward: bool) -> bool:
+    """The topic names the function, and no dtype or layout that the call lacks."""
+    topic, name = _topic(entry, verb), call.function.rpartition(".")[2]
+    is_of_other_library = "'s " in topic  # as "PyG's EdgeIndex.matmul"
+    if is_of_other_library or not re.search(rf"\.{re.escape(name)}\b", topic):
+        return False
+    if ("backward" in topic) != is_backward:
+        return False
+    has = {getattr(one, trait, "") for one in call.leaves() for trait in ("dtype", "layout")}
+    return set(_TRAITS.findall(topic.lower())) <= has
 
 
 def spans(entry: PublishedFinding, before: str, after: str) -> bool:

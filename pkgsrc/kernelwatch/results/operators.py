@@ -23,7 +23,7 @@ class OperatorChange:
     name: str
     before: Usage
     after: Usage
-    line: str = ""  # of the user's own code, from which it spends the most
+    line: str = ""  # of the user's own code, at which its cost has moved furthest
 
     def added(self, unit: str) -> float:
         if Quantity.from_unit(unit) is Quantity.TIME:
@@ -40,3 +40,6 @@ class LineChange:
     callee: str  # the library's function that took the time, as "numpy.unique"; or empty
     before: float  # seconds a step
     after: float
+    written: str = ""  # in place of a callee: the call as the line has it, as "adj.tocoo"
+    innermost: str = ""  # the function of another library in which the callee has most of it
+    awaits_loader: bool = False  # and does no work

@@ -8,7 +8,18 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from kernelwatch.watcher.messages import WARM_UP, CodePlace, Draw, Observation, Origin, StepKind
+from kernelwatch.measure.calls.records import RecordedCall
+from kernelwatch.watcher.messages import (
+    WARM_UP,
+    CallProfile,
+    CodePlace,
+    Draw,
+    GpuProfile,
+    LoggedCall,
+    Observation,
+    Origin,
+    StepKind,
+)
 
 
 class EndKind(Enum):
@@ -26,6 +37,8 @@ class Ending:
     last_output: str = ""
     path: str = ""  # of a file that the exception may be about
     waited: float = 0.0  # seconds, for one that stalled
+    line: str = ""  # the user's innermost, as "train.py:3"
+    callee: str = ""  # below that line, as "torch.load" or "import torch_sparse"
 
     @property
     def is_clean(self) -> bool:
@@ -66,7 +79,11 @@ class Trace:
     origin: Origin | None = None
     ending: Ending | None = None
     profiles: list[dict[str, Any]] = field(default_factory=list)
+    call_profiles: list[CallProfile] = field(default_factory=list)
+    gpu_profiles: list[GpuProfile] = field(default_factory=list)
     trace_file: str = ""
+    logged_calls: list[LoggedCall] = field(default_factory=list)  # of the first rank
+    captured_call: RecordedCall | None = None
 
     @property
     def position(self) -> int:

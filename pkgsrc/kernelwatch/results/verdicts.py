@@ -10,6 +10,7 @@ from enum import StrEnum
 
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.results import points, runs
+from kernelwatch.results.causes import CallChange, FirstDifference, GpuChange, Reproducer
 from kernelwatch.results.operators import LineChange, OperatorChange
 from kernelwatch.results.quantities import Quantity
 
@@ -72,6 +73,13 @@ class Comparison:
     known: str = ""  # what kernelwatch's own history says of its operator in these releases
     label: str = ""  # a script's figure in words, as "a step"
     lines: tuple[LineChange, ...] = ()  # of a script, the largest part of a change of time first
+    calls: tuple[CallChange, ...] = ()  # of a script, the largest part first
+    gpu: GpuChange | None = None  # of a script's change of time
+
+    @property
+    def owner(self) -> str:
+        """Its suite, or the name of the script or function."""
+        return self.benchmark.rpartition(".")[0]
 
     @property
     def name(self) -> str:
@@ -117,6 +125,8 @@ class Result:
     note: str
     ignored: bool = False  # as the user has asked, or has varied something
     first_bad: tuple[str, ...] = ()  # from a bisection
+    first_difference: FirstDifference | None = None
+    known: str = ""  # what kernelwatch's own history says of that call in this release
 
     @property
     def has_changed(self) -> bool:
@@ -183,6 +193,7 @@ class Check:
     extent: str = ""  # how far a command was watched, as "in the first 450 steps"
     other_differences: list[str] = dataclasses.field(default_factory=list)  # such as TF32 or BLAS
     cures: list[Cure] = dataclasses.field(default_factory=list)
+    reproducer: Reproducer | None = None  # if one was asked for
 
     @property
     def fails(self) -> bool:

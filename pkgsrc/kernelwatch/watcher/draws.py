@@ -22,14 +22,14 @@ _RANDOM_FUNCTION = re.compile(
 
 def random_state() -> int:
     """A checksum of the global generators of torch, NumPy and Python."""
-    checksum = _torch_state()
+    checksum = torch_state()
     if "numpy.random" in sys.modules:
         _, keys, position, *_ = sys.modules["numpy.random"].get_state()
         checksum = zlib.crc32(keys.tobytes() + str(position).encode(), checksum)
     return zlib.crc32(pickle.dumps(sys.modules["random"].getstate(), protocol=4), checksum)
 
 
-def _torch_state() -> int:
+def torch_state() -> int:
     states = [torch.get_rng_state()]
     if torch.cuda.is_initialized():
         states.append(torch.cuda.get_rng_state())
@@ -40,7 +40,7 @@ class DrawLog:
     """Each call that moves torch's generators. It slows Python, so it ends with the start-up."""
 
     def __init__(self, files: UsersFiles) -> None:
-        self._files, self._state, self._count = files, _torch_state(), 0
+        self._files, self._state, self._count = files, torch_state(), 0
         self._draws: list[Draw] = []
         sys.setprofile(self._look)
 
@@ -55,7 +55,7 @@ class DrawLog:
     def _look(self, frame: FrameType, event: str, function: Any) -> None:
         if event != "c_return" or not _RANDOM_FUNCTION.search(getattr(function, "__name__", "")):
             return
-        state = _torch_state()
+        state = torch_state()
         if state == self._state:
             return
         self._state, self._count = state, self._count + 1

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any, Callable, TypeVar
 
 import torch
 
-from kernelwatch.watcher import results, turns
-from kernelwatch.watcher.messages import StepKind
-
-AfterImport = Callable[[str, Callable[[Any], object]], None]
+from kernelwatch.measure.calls.describing import has_values
+from kernelwatch.watcher import turns
+from kernelwatch.watcher.calls.interception import has_compiled, is_capturing
+from kernelwatch.watcher.messages import AfterImport, StepKind
 
 _FIRST_CALLS = 4
 
@@ -32,6 +31,7 @@ def install(
     global installed
     installed = Hooks(turns.Watcher(folder, copy_root), on_first_call)
     after_import("torch._dynamo", installed.hide_from_compiler)
+    installed.watcher.watch_calls(after_import)
 
 
 class Hooks:
@@ -95,7 +95,7 @@ class Hooks:
             self._on_first_call()
         # `torch.compile` must find the stock call. Each change of the class takes 40 µs, so this
         # ends after the first calls unless they have compiled something.
-        if self._calls <= _FIRST_CALLS or _has_compiled():
+        if self._calls <= _FIRST_CALLS or has_compiled():
             torch.nn.Module.__call__ = self._stock_call  # type: ignore[method-assign]
         return True
 
@@ -107,7 +107,7 @@ class Hooks:
 
     @_untraced
     def _after_module(self, module: Any, output: Any) -> None:
-        if not _is_capturing():
+        if not is_capturing():
             self.watcher.recorder.note_output(module, output)
             self.watcher.step(StepKind.MODULE)
 
@@ -132,7 +132,7 @@ class Hooks:
     def _before_backward(self, losses: Any) -> bool:
         """Return whether it is training's own, and no part of a model or of another pass."""
         loss = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
-        if self._in_backward or self._in_module or _is_capturing() or not results.has_values(loss):
+        if self._in_backward or self._in_module or is_capturing() or not has_values(loss):
             return False
         self._in_backward = True
         self.stop_watching_modules()
@@ -188,7 +188,7 @@ class Hooks:
             self._stepped.append(id(optimizer))
             return
         self._stepped = [id(optimizer)]
-        if _is_capturing():
+        if is_capturing():
             self._captured_a_step = True
         else:
             self.watcher.step(StepKind.OPTIMIZER)
@@ -229,13 +229,3 @@ def _never() -> bool:
 _is_compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_compiling", _never
 )
-
-
-def _has_compiled() -> bool:
-    return bool(getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("stats"))
-
-
-def _is_capturing() -> bool:
-    """Into a CUDA graph, which runs nothing yet, and which a look at a value would break."""
-    ask = getattr(torch.cuda, "is_current_stream_capturing", _never)
-    return torch.cuda.is_initialized() and ask()

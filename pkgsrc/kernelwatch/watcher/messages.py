@@ -6,7 +6,9 @@ import contextlib
 import os
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
+
+from kernelwatch.measure.calls.records import RecordedCall
 
 FOLDER_VARIABLE = "KERNELWATCH_WATCHER"  # the folder with the socket and the files below
 PATH_VARIABLE = "KERNELWATCH_WATCHER_PATH"  # what must be on `sys.path`, whatever PYTHONPATH says
@@ -16,6 +18,8 @@ FUNCTIONS_FILE = "functions.json"
 
 WARM_UP = 2  # steps that belong to the start-up: they make the optimizer's state, and compile
 NEVER = 2**62  # a step that no command reaches
+
+AfterImport = Callable[[str, Callable[[Any], object]], None]  # calls back with the named module
 
 
 class StepKind(IntEnum):
@@ -29,16 +33,26 @@ class StepKind(IntEnum):
 
 
 @dataclass(frozen=True)
+class WantedCall:
+    function: str  # as "numpy.unique"; it may be empty for one of torch's that fails
+    line: str  # the user's, from which it is reached
+    fails: bool = False
+
+
+@dataclass(frozen=True)
 class Setup:
     users_folders: tuple[str, ...]  # those that hold the user's own code
     kinds: tuple[StepKind, ...]  # that may mark a step
     records_draws: bool = False
     counts_call_memory: bool = False  # of a `bench_` function
+    logged_steps: range = range(0)  # whose calls' numbers are wanted; the start-up is step 1
+    wanted_call: WantedCall | None = None
 
 
 class Profiling(Enum):
     OPERATORS = "operators"
-    LINES = "lines"  # from which each operator is called; it slows Python too much for shares
+    CALLS = "calls"  # to which each operator belongs; it slows Python too much for a step's shares
+    LEAKS = "leaks"  # the same, for the memory that stays
 
 
 @dataclass(frozen=True)
@@ -101,6 +115,66 @@ class CodePlace(NamedTuple):
     function: str
     callee: str  # the library's function that it was in, as "numpy.unique"; or empty
     source: str  # of the line, by which it is known where a commit has moved it
+    written: str = ""  # in place of a callee: the call as the line has it, as "adj.tocoo"
+    innermost: str = ""  # the function of another library that the callee was in
+    awaits_loader: bool = False  # whose workers have no batch ready
+
+
+class Site(NamedTuple):
+    """Where the user's code calls one of torch's public functions."""
+
+    function: str  # empty for whatever else the line does
+    line: str
+    source: str  # of the line
+    module: str  # as "GCN.conv1"
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """The same on both sides, even if a commit has moved the line."""
+        return self.function, self.source, self.module
+
+
+class Cost(NamedTuple):
+    """Of one operator at one site, in a step."""
+
+    site: Site
+    is_backward: bool
+    operator: str
+    seconds: float
+    bytes: float  # that it allocates, or in a profile of leaks those that stay
+
+
+@dataclass(frozen=True)
+class CallProfile:
+    costs: list[Cost]
+    counts: dict[Site, float]  # of the calls in a step
+    largest_calls: dict[Site, RecordedCall]
+
+
+@dataclass(frozen=True)
+class GpuProfile:
+    """In seconds a step."""
+
+    busy: float  # during which any kernel or copy ran
+    kernels: dict[str, float]
+
+
+class LoggedTensor(NamedTuple):
+    summary: TensorSummary
+    precision: Precision | None  # None for integers
+
+
+@dataclass
+class LoggedCall:
+    """A backward pass has the call's inputs and its outputs' gradients, and gives its inputs'."""
+
+    key: tuple[object, ...]  # the same on both sides
+    site: Site
+    call: RecordedCall | None  # None for a `torch.autograd.Function`
+    inputs: list[LoggedTensor]
+    outputs: dict[int, LoggedTensor] = field(default_factory=dict)  # by their places
+    is_backward: bool = False
+    random_state: int | None = None  # before it, if it draws
 
 
 @dataclass(frozen=True)
@@ -146,7 +220,10 @@ class TurnReport:
     call_memory: tuple[float, float, float] | None = None  # a function's peak, leak and their floor
     origin: Origin | None = None
     profile: dict[str, Any] | None = None  # as docs/formats.md describes it
-    operator_lines: dict[str, str] = field(default_factory=dict)
+    call_profile: CallProfile | None = None
+    gpu_profile: GpuProfile | None = None
+    logged_calls: list[LoggedCall] = field(default_factory=list)
+    captured_call: RecordedCall | None = None
     trace_file: str = ""
 
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import _thread
 import collections
-import linecache
 import sys
 import time
 from types import FrameType
 
 from kernelwatch.measure.users_code.files import UsersFiles
+from kernelwatch.watcher import naming
 from kernelwatch.watcher.messages import CodePlace
 
 _INTERVAL_SECONDS = 0.019  # no round number, which a script's own rhythm could share
@@ -50,17 +50,30 @@ class Sampler:
 
     def _place(self) -> CodePlace | None:
         frame: FrameType | None = sys._current_frames().get(self._thread)
-        callee = None
+        of_libraries: list[FrameType] = []  # the outermost first
         while frame and not self._files.line(frame):
             if not frame.f_globals.get("__name__", "").startswith("kernelwatch."):
-                callee = frame
+                of_libraries.insert(0, frame)
             frame = frame.f_back
         if not frame:
             return None
-        source = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
+        written = naming.written_call(frame)
+        callee = naming.public_name(of_libraries[0]) if of_libraries else ""
+        callee = callee or naming.imported_name(written, frame)
         return CodePlace(
-            self._files.line(frame), _function_name(frame), _public_name(callee), source
+            self._files.line(frame),
+            _function_name(frame),
+            callee,
+            naming.source_line(frame),
+            written="" if callee else written,
+            innermost=naming.innermost_entry(of_libraries),
+            awaits_loader=any(map(_awaits_workers, of_libraries)),
         )
+
+
+def _awaits_workers(frame: FrameType) -> bool:
+    is_of_loader = frame.f_globals.get("__name__") == "torch.utils.data.dataloader"
+    return is_of_loader and frame.f_code.co_name == "_get_data"
 
 
 def _function_name(frame: FrameType) -> str:
@@ -68,15 +81,3 @@ def _function_name(frame: FrameType) -> str:
     while frame.f_code.co_name in _COMPREHENSIONS and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_name
-
-
-def _public_name(frame: FrameType | None) -> str:
-    """As "numpy.unique". It is empty for a function that the user would not know."""
-    if not frame or frame.f_code.co_name.startswith(("_", "<")):
-        return ""
-    function, parts = frame.f_code.co_name, frame.f_globals.get("__name__", "").split(".")
-    for end in range(1, len(parts) + 1):
-        module = ".".join(parts[:end])
-        if function in getattr(sys.modules.get(module), "__dict__", ()):
-            return f"{module}.{function}"
-    return ""

@@ -4,36 +4,20 @@ from __future__ import annotations
 
 import collections
 import math
-import re
 import weakref
 from typing import Any, Callable
 
 import torch
 
+from kernelwatch.measure.calls.describing import has_values
 from kernelwatch.watcher import draws, summaries
+from kernelwatch.watcher.calls import sites
 from kernelwatch.watcher.messages import Observation, Precision, StepKind, Subject
 
 _OUTPUTS = 4  # calls of modules that need no gradient, and as many that do
 _LOSSES = 8  # steps
 # Backward passes in which first gradients are looked for. A GAN's generator may wait for several.
 _FEWEST_PASSES, _MOST_PASSES = 3, 32
-_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of DistributedDataParallel and torch.compile
-_PRECISIONS = {
-    torch.float64: Precision.FLOAT64,
-    torch.float32: Precision.FLOAT32,
-    torch.float16: Precision.FLOAT16,
-    torch.bfloat16: Precision.BFLOAT16,
-}
-
-
-def has_values(tensor: Any) -> bool:
-    """Not so while it is traced, transformed or sharded."""
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.device.type == "meta":
-        return False
-    if getattr(tensor, "is_nested", False) or tensor.is_quantized:
-        return False
-    functorch = getattr(torch._C, "_functorch", None)
-    return not (functorch and functorch.is_functorch_wrapped_tensor(tensor))
 
 
 class Recorder:
@@ -73,7 +57,7 @@ class Recorder:
         self._calls[trains] += 1
         self._modules.append(weakref.ref(module))
         self._note_precision_of_module(module)
-        name = _class_name(module)
+        name = sites.class_name(module)
         self._calls_by_class[name, trains] += 1
         call = self._calls_by_class[name, trains]
         suffix = f" in its call {call}" if call > 1 else ""
@@ -137,7 +121,7 @@ class Recorder:
     def _observe(self, subject: Subject, name: str, tensor: torch.Tensor) -> None:
         if not has_values(tensor):
             return
-        self._note_precision(_PRECISIONS.get(tensor.dtype, Precision.FLOAT64))
+        self._note_precision(summaries.PRECISIONS.get(tensor.dtype, Precision.FLOAT64))
         if tensor.is_cuda and _matmul_allows_tf32():
             self._note_tf32()
         kind, ended = self._position()
@@ -159,13 +143,13 @@ class Recorder:
             if type(node).__name__ == "AccumulateGrad":
                 leaves.append(node.variable)
             for metadata in getattr(node, "_input_metadata", ()):  # from torch 2.3
-                self._note_precision(_PRECISIONS.get(metadata.dtype, Precision.FLOAT64))
+                self._note_precision(summaries.PRECISIONS.get(metadata.dtype, Precision.FLOAT64))
             waiting += [following for following, _ in node.next_functions]
         return leaves[::-1]
 
     def _note_precision_of_module(self, module: torch.nn.Module) -> None:
         for parameter in module.parameters():
-            self._note_precision(_PRECISIONS.get(parameter.dtype, Precision.FLOAT64))
+            self._note_precision(summaries.PRECISIONS.get(parameter.dtype, Precision.FLOAT64))
         on_gpu = any(parameter.is_cuda for parameter in module.parameters())
         by_cudnn = (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase)  # which uses TF32 by default
         if on_gpu and any(isinstance(inner, by_cudnn) for inner in module.modules()):
@@ -184,17 +168,8 @@ class Recorder:
         names: dict[int, str] = {}
         for module in self._living_modules():
             for name, parameter in module.named_parameters():
-                own = _WRAPPERS.sub("", name)
-                names.setdefault(id(parameter), f"{_class_name(module)}.{own}")
+                names.setdefault(id(parameter), sites.name_within(module, name))
         return names
-
-
-def _class_name(module: torch.nn.Module) -> str:
-    """Of the model inside any wrapper."""
-    children = dict(module.named_children())
-    if len(children) == 1 and next(iter(children)) in ("module", "_orig_mod"):
-        return _class_name(next(iter(children.values())))
-    return type(module).__name__
 
 
 def _matmul_allows_tf32() -> bool:

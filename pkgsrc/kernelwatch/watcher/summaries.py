@@ -8,21 +8,27 @@ from typing import Any, Iterator, Mapping
 
 import torch
 
-from kernelwatch.watcher.messages import TensorSummary
+from kernelwatch.watcher.messages import Precision, TensorSummary
 
 _BUCKETS = 64
 _CHUNK = 2**16  # elements at a time, so that the peak memory stays the user's own
 _GPU_CHUNK = 2**20
-_MOST_ITEMS = 16  # of a list or a dictionary
+MOST_ITEMS = 16  # of a list or a dictionary
+PRECISIONS = {
+    torch.float64: Precision.FLOAT64,
+    torch.float32: Precision.FLOAT32,
+    torch.float16: Precision.FLOAT16,
+    torch.bfloat16: Precision.BFLOAT16,
+}
 
 
 def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """Its numbers, arrays and tensors, each with the indices that lead to it, as `['logits']`."""
     if isinstance(value, Mapping):
-        for key in list(value)[:_MOST_ITEMS]:
+        for key in list(value)[:MOST_ITEMS]:
             yield from tensors_in(value[key], f"{path}[{key!r}]")
     elif isinstance(value, (list, tuple)):
-        for index, item in enumerate(value[:_MOST_ITEMS]):
+        for index, item in enumerate(value[:MOST_ITEMS]):
             yield from tensors_in(item, f"{path}[{index}]")
     elif isinstance(value, torch.Tensor):
         yield path, value

@@ -17,7 +17,16 @@ import torch
 
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import draws, gauges, messages, origins, places, profiling, results
-from kernelwatch.watcher.messages import WARM_UP, Hello, Setup, StepKind, TurnOrder, TurnReport
+from kernelwatch.watcher.calls import capture, interception, numbers
+from kernelwatch.watcher.messages import (
+    WARM_UP,
+    AfterImport,
+    Hello,
+    Setup,
+    StepKind,
+    TurnOrder,
+    TurnReport,
+)
 
 
 class Watcher:
@@ -47,6 +56,18 @@ class Watcher:
         self._profiler: profiling.Profiler | None = None
         self._last_step_end = 0.0
         self._has_ended = False
+        self._call_log: numbers.CallLog | None = None
+        self._capture: capture.CallCapture | None = None
+        interception.listen(None)
+
+    def watch_calls(self, after_import: AfterImport) -> None:
+        """If this start is meant for that, and not for timing."""
+        if self.setup.logged_steps:
+            steps = self.setup.logged_steps
+            self._call_log = numbers.CallLog(self._files, steps, lambda: (self._kind, self._count))
+            interception.listen(self._call_log.hear)
+        if self.setup.wanted_call:
+            self._capture = capture.CallCapture(self._files, self.setup.wanted_call, after_import)
 
     @property
     def count(self) -> int:
@@ -129,6 +150,8 @@ class Watcher:
         report.observations = self.recorder.take_observations()
         report.first_bad_loss = self.recorder.first_bad_loss()
         report.draws = self._draws.take() if self._draws else []
+        report.logged_calls = self._call_log.take() if self._call_log else []
+        report.captured_call = self._capture.call if self._capture else None
         order: TurnOrder = self._send(report).recv()
         return order
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ _Key = tuple[object, ...]
 class Agreed:
     agreement: Agreement
     note: str
+    step: int = 1  # in which the first difference was seen
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def compare(rounds: Sequence[Round]) -> Agreed:
     bad_step = min(filter(None, (one.after.first_bad_loss for one in ordered)), default=None)
     if bad_step and not was_ever_bad and bad_step <= longest.before.steps + 1:
         note = f"the loss is NaN or infinite from step {bad_step:,}, on the later side alone"
-        return Agreed(Agreement.WRONG, note)
+        return Agreed(Agreement.WRONG, note, bad_step)
     by_process = [_numbers(ordered, process) for process in sorted(longest.before.observations)]
     found = [_compare_process(numbers, longest.kind, rounds) for numbers in by_process]
     gravest_first = [Agreement.WRONG, Agreement.DIFFERENT, Agreement.RANDOM, Agreement.EQUAL]
@@ -61,6 +63,11 @@ def compare(rounds: Sequence[Round]) -> Agreed:
                 return _unless_lost(one, longest)
     nothing = "it calls no module, runs no backward pass, and returns no numbers"
     return found[0] if found else Agreed(Agreement.NOT_COMPARED, nothing)
+
+
+def value_tolerance(precision: Precision) -> float:
+    """The relative distance between two results of one call that rounding can explain."""
+    return _TOLERANCES[precision][0]
 
 
 def are_identical(one: Round) -> bool:
@@ -139,7 +146,8 @@ def _compare_process(numbers: list[_Number], kind: StepKind, rounds: Sequence[Ro
                 break
             return Agreed(Agreement.NOT_COMPARED, "they vary from run to run, although seeded")
         if not number.new or all(_differs(first, new, allowed) for new in number.new):
-            return _kind_of_difference(number, compared, kind, rounds)
+            found = _kind_of_difference(number, compared, kind, rounds)
+            return dataclasses.replace(found, step=first.step if first.kind == kind else 1)
         if first.subject in (Subject.LOSS, Subject.RESULT) and _is_all_lost(first.summary):
             note = f"{_described(first, kind)} is NaN or infinite on both sides"
             return Agreed(Agreement.NOT_COMPARED, note)

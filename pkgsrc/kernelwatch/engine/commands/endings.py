@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelwatch.containment import copies
@@ -26,6 +26,7 @@ class _Crash:
     frames: list[tuple[str, int]]  # files and lines, the outermost first
     message: str
     path: str = ""  # of a file that it may be about
+    callees: list[str] = field(default_factory=list)  # what each frame had called, if that is known
 
 
 def exited(tree: Tree, status: int, folder: Path, files: UsersFiles) -> Ending:
@@ -39,7 +40,11 @@ def exited(tree: Tree, status: int, folder: Path, files: UsersFiles) -> Ending:
         return Ending(EndKind.EXITED, status, last_output=last_output(tree))
     crash = (in_users_code or fatal)[0]
     exception, frames = _plain(crash.message), _users_frames(crash, files)
-    return Ending(EndKind.EXITED, status, exception, frames, last_output(tree), crash.path)
+    line, callee = _last_own_call(crash, files)
+    output = last_output(tree)
+    return Ending(
+        EndKind.EXITED, status, exception, frames, output, crash.path, line=line, callee=callee
+    )
 
 
 def last_output(tree: Tree) -> str:
@@ -64,6 +69,15 @@ def _crash_in(path: Path) -> _Crash | None:
 def _users_frames(crash: _Crash, files: UsersFiles) -> tuple[str, ...]:
     named = ((files.name(path), line) for path, line in crash.frames)
     return tuple(f"{name}, line {line}" for name, line in named if name)[-_MOST_FRAMES:]
+
+
+def _last_own_call(crash: _Crash, files: UsersFiles) -> tuple[str, str]:
+    """The user's innermost line, and what has failed below it."""
+    found = ("", "")
+    for (path, line), callee in zip(crash.frames, crash.callees, strict=False):
+        if name := files.name(path):
+            found = (f"{name}:{line}", callee)
+    return found
 
 
 def _plain(text: str) -> str:

@@ -18,8 +18,9 @@ def profile_in_turns(
     """The runs are paused between two turns. Their time and memory no longer count afterwards."""
     step = max(run.trace.seconds_between(run.steps - 1, run.steps) for run in runs)
     steps = min(math.ceil(_PROFILE_SECONDS / step), _MOST_PROFILED_STEPS)
-    kinds = [Profiling.OPERATORS] * (_PROFILES if step < 1 else 1)
-    for number, profiling in enumerate([*kinds, Profiling.LINES]):
+    repeats = _PROFILES if step < 1 else 1
+    kinds = [Profiling.OPERATORS] * repeats + [Profiling.CALLS] * repeats
+    for number, profiling in enumerate(kinds):
         saves_trace = saves_traces and number == 0
         for run in runs:
             if run.is_alive:

@@ -250,6 +250,8 @@ class CommandRun:
             trace.origin = report.origin
         if report.rank == 0:
             trace.draws += report.draws
+            trace.logged_calls += report.logged_calls
+        trace.captured_call = report.captured_call or trace.captured_call
         if report.observations:
             if process.key is None:
                 process.key = (report.rank, self._processes_by_rank[report.rank])
@@ -265,8 +267,10 @@ class CommandRun:
             return
         if report.profile:
             trace.profiles.append(report.profile)
-        for profile in trace.profiles:
-            profile.setdefault("lines", {}).update(report.operator_lines)
+        if report.call_profile:
+            trace.call_profiles.append(report.call_profile)
+        if report.gpu_profile:
+            trace.gpu_profiles.append(report.gpu_profile)
         trace.trace_file = report.trace_file or trace.trace_file
         trace.call_memory = report.call_memory or trace.call_memory
         if report.ended_at is None:

@@ -13,7 +13,7 @@ from kernelwatch.containment import sandbox
 from kernelwatch.containment.sandbox import Permissions
 from kernelwatch.engine.commands.budgets import Limits
 from kernelwatch.jobs import check_rankings, check_results, checking, conditions
-from kernelwatch.jobs.commands import variations, watching
+from kernelwatch.jobs.commands import closer_looks, reproducing, variations, watching
 from kernelwatch.jobs.commands.bisecting import CommandBisector
 from kernelwatch.jobs.commands.command_lines import Command
 from kernelwatch.jobs.commands.launches import PreparedPair, Preparer
@@ -43,6 +43,7 @@ class CommandCheck:
     ignores_results: bool = False
     bisect: bool = False
     traces: Path | None = None  # a folder
+    reproducer: Path | None = None
 
 
 def check(project: Path, request: CommandCheck, progress: Progress) -> CheckReport:
@@ -79,6 +80,7 @@ def check(project: Path, request: CommandCheck, progress: Progress) -> CheckRepo
         pairs = [pair(0, number) for number in range(1, len(sides))]
         checks = [one.check(seconds, load) for one in pairs]
         check_results.require_a_comparison(checks)
+        checks = _with_causes(checks, pairs, request.reproducer)
         bisector = CommandBisector(project, resolver, preparer, options)
         checks = [
             _followed_up(*each, request, bisector)
@@ -100,6 +102,26 @@ def _sides(request: CommandCheck, resolver: Resolver) -> list[CommandSide]:
 def _users_folders(command: Command, repository: Path | None) -> tuple[str, ...]:
     folders = [Path.cwd(), *(path.parent for path in command.scripts), repository]
     return tuple(str(folder) for folder in dict.fromkeys(folders) if folder)
+
+
+def _with_causes(
+    checks: Sequence[Check], pairs: Sequence[WatchedPair], reproducer: Path | None
+) -> list[Check]:
+    """Of several later sides, the first that is worse gets the reproducer."""
+    with_script = next((check for check in checks if check.regressions()), checks[0])
+    found = []
+    for check, pair in zip(checks, pairs, strict=True):
+        wants_script = check is with_script
+        try:
+            check = closer_looks.with_causes(check, pair)
+            if reproducer and wants_script:
+                made = reproducing.written(check, pair, reproducer)
+                check = dataclasses.replace(check, reproducer=made)
+        except Exception as error:  # the verdict is sound, and must not be lost with its cause
+            warning = redaction.redacted(f"The search for the cause has failed: {error!r}")
+            check = dataclasses.replace(check, warnings=[*check.warnings, warning])
+        found.append(check)
+    return found
 
 
 def _followed_up(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from kernelwatch.analysis.commands.ends import Failure, FailureKind
 from kernelwatch.analysis.commands.findings import Figure, Findings
 from kernelwatch.analysis.commands.measured import Measured
 from kernelwatch.reporting import command_words
+from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.reporting.text import counted, quantity
-from kernelwatch.results.operators import LineChange, OperatorChange
 from kernelwatch.results.traces import Round, Trace
 from kernelwatch.results.verdicts import Agreement, Comparison, Verdict
 from kernelwatch.watcher.messages import Subject
@@ -92,14 +93,8 @@ class Watched:
             note = f"holds {added} more with each {_LEAKS[figure]}"
         if figure is Figure.STEP and not note:
             note = command_words.meaning_of_a_step(self.findings.longest)
-        operators: tuple[OperatorChange, ...] = ()
-        lines: tuple[LineChange, ...] = ()
-        if self.findings.has_operators(figure):
-            operators = causes.operators(self.rounds, self.findings.longest, figure.unit, rose=rose)
-            if figure.unit == "seconds":
-                lines = causes.lines(self.findings.longest, rose=rose)
         results = self.findings.results
-        return Comparison(
+        row = Comparison(
             benchmark_name(self.name, figure),
             (),
             "1",
@@ -112,10 +107,21 @@ class Watched:
             interval=found.interval,
             note=note,
             checked=results is not None and results.agreement is not Agreement.NOT_COMPARED,
-            operators=operators,
             label=f"{figure.label} {self.function}".strip(),
-            lines=lines,
         )
+        return self._with_causes(row, rose=rose) if self.findings.has_operators(figure) else row
+
+    def _with_causes(self, row: Comparison, *, rose: bool) -> Comparison:
+        profiled = causes.Profiled(self.rounds, self.findings.longest)
+        operators, calls = (
+            profiled.operators(row.unit, rose=rose),
+            profiled.calls(row.unit, rose=rose),
+        )
+        row = dataclasses.replace(row, operators=operators, calls=calls)
+        if row.unit != "seconds":
+            return row
+        lines = causes.lines(self.findings.longest, rose=rose)
+        return dataclasses.replace(row, lines=lines, gpu=profiled.gpu())
 
     def _failure_row(self, faulty: Failure) -> Comparison:
         before, after = faulty.round.sides
@@ -141,6 +147,8 @@ class Watched:
     def _failure(self, trace: Trace) -> str:
         text = command_words.failure(trace)
         cure = self.cure_for(text, trace.ending.path if trace.ending else "")
+        if well_known := known_breaks.cure(text):
+            cure = f"This is well known. {well_known}"
         return f"{text}\n{cure}" if cure else text
 
     def _without_figures(self, verdict: Verdict, note: str) -> Comparison:

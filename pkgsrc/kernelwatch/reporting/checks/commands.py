@@ -22,7 +22,7 @@ def text(check: Check) -> str:
     # A wrong result has its note already.
     results = zip(check.results, words.results(check), strict=True)
     said += [line for one, line in results if one.ignored or one.agreement is not Agreement.WRONG]
-    said += cures.differences(check)
+    said += [*words.first_differences(check), *words.reproducer(check), *cures.differences(check)]
     lines = [terminal.wrapped(line) for line in said if line]
     if check.tell_apart:
         lines.append(_continued(check.tell_apart))

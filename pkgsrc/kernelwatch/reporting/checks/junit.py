@@ -25,8 +25,7 @@ def document(report: CheckReport, *, strict: bool) -> str:
 def _suite(check: Check, *, strict: bool) -> ElementTree.Element:
     suite = ElementTree.Element("testsuite", name=_legal(f"kernelwatch {words.headline(check)}"))
     for case in check.cases:
-        owner = case.benchmark.rpartition(".")[0]
-        element = _add_case(suite, owner, case.name.removeprefix(f"{owner}."))
+        element = _add_case(suite, case.owner, case.name.removeprefix(f"{case.owner}."))
         if tag := _tag_unless_passed(case, strict=strict):
             ElementTree.SubElement(element, tag, message=_legal(_described(case)))
         else:
@@ -39,7 +38,8 @@ def _suite(check: Check, *, strict: bool) -> ElementTree.Element:
     for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
     suite.set("time", str(check.seconds))
-    said = [words.heading(check), *words.results(check), *cures.differences(check)]
+    said = [words.heading(check), *words.results(check), *words.first_differences(check)]
+    said += [*words.reproducer(check), *cures.differences(check)]
     said += filter(None, [check.tell_apart, *cures.sentences(check)])
     _add_text(suite, "system-out", "\n".join(said))
     _add_text(suite, "system-err", "\n".join(check.warnings))

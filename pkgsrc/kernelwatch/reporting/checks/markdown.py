@@ -31,7 +31,8 @@ def _section(check: Check) -> str:
     if check.tell_apart:
         lines.append(f"    {terminal.printable(check.tell_apart)}\n")
     lines += _table([case for case in check.cases if case.verdict.is_change])
-    said = [*words.results(check), *explanations.explained(check)]
+    said = [*words.results(check), *words.first_differences(check)]
+    said += [*explanations.explained(check), *words.reproducer(check)]
     lines += [*(f"- {_escaped(line)}" for line in said[:_MOST_ROWS]), ""]
     for verdict in _FOLDED:
         if cases := [case for case in check.cases if case.verdict is verdict]:

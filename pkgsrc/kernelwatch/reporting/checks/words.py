@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from kernelwatch.reporting.checks import causes
 from kernelwatch.reporting.text import case_label, counted, listed, quantity, ratio, times
 from kernelwatch.results import runs
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Agreement, Check, Comparison, Verdict
@@ -98,6 +99,27 @@ def row(case: Comparison) -> list[str]:
         str(case.pairs),
         "; ".join(filter(None, notes)),
     ]
+
+
+def from_the_history(known: str) -> str:
+    return f"kernelwatch's history knows this: {known}"
+
+
+def first_differences(check: Check) -> list[str]:
+    lines = []
+    for one in check.results:
+        if one.first_difference:
+            said = [causes.first_difference(one.first_difference)]
+            if len(check.results) > 1:
+                said.insert(0, f"{one.name}:")
+            if one.known:
+                said.append(from_the_history(one.known))
+            lines.append(" ".join(said))
+    return lines
+
+
+def reproducer(check: Check) -> list[str]:
+    return [causes.reproducer(check.reproducer)] if check.reproducer else []
 
 
 def results(check: Check) -> list[str]:

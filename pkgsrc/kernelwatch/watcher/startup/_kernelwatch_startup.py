@@ -25,13 +25,13 @@ class _AfterImport:
     """A finder that calls a function once a module has been imported."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, Callable[[Any], object]] = {}
+        self._waiting: dict[str, list[Callable[[Any], object]]] = {}
 
     def __call__(self, name: str, action: Callable[[Any], object]) -> None:
         if name in sys.modules:
             action(sys.modules[name])
         else:
-            self._waiting[name] = action
+            self._waiting.setdefault(name, []).append(action)
 
     def find_spec(self, name: str, *where: Any) -> Any:
         if name not in self._waiting:
@@ -50,8 +50,9 @@ class _AfterImport:
 
         def execute_and_act(module: Any) -> None:
             execute(module)
-            if module.__name__ == name and name in self._waiting:
-                self._waiting.pop(name)(sys.modules[name])
+            if module.__name__ == name:
+                for action in self._waiting.pop(name, ()):
+                    action(sys.modules[name])
 
         loader.exec_module = execute_and_act
 
@@ -127,9 +128,24 @@ def _save_crash(error: BaseException, *, has_ended_process: bool) -> None:
         "frames": [(_real(path), line) for path, line in frames if not path.startswith("<")],
         "message": message.replace(_COPY_ROOT, ""),
         "path": _real(path) if (path := _path_behind(error)) else "",
+        "callees": _callees(error),
     }
     with open(os.path.join(_FOLDER, f"crash-{time.time_ns()}.json"), "w") as file:
         json.dump(crash, file)
+
+
+def _callees(error: BaseException) -> list[str]:
+    """For each frame that has a file, what it had called: a library's function, or an import."""
+    import traceback
+
+    try:
+        from kernelwatch.watcher import naming
+    except (ImportError, RuntimeError):  # the crash itself must be saved all the same
+        return []
+
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    frames = [frame for frame in frames if not frame.f_code.co_filename.startswith("<")]
+    return [naming.failed_callee(frames[at + 1 :]) for at in range(len(frames))]
 
 
 def _path_behind(error: BaseException) -> str:

@@ -1,0 +1,241 @@
+"""A recorded call as Python: statements that make up its arguments, and the call itself."""
+
+from __future__ import annotations
+
+import collections
+import math
+from dataclasses import dataclass
+
+from kernelwatch.measure.calls.records import (
+    Argument,
+    ArrayArgument,
+    IntegerValues,
+    LiteralArgument,
+    MaskValues,
+    NormalValues,
+    NumbersArgument,
+    Recipe,
+    RecordedCall,
+    SavedFileArgument,
+    SequenceArgument,
+    SparseArgument,
+    TensorArgument,
+    UniformValues,
+    changes_first_argument,
+)
+
+_METHOD = "torch.Tensor."
+_FUNCTIONAL = "torch.nn.functional."
+
+
+class CannotBeMadeUp(Exception):
+    """Its message is the type of the argument."""
+
+
+@dataclass(frozen=True)
+class CallSource:
+    imports: tuple[str, ...]
+    statements: tuple[str, ...]
+    expression: str
+    tensors: tuple[str, ...]  # the names that the statements give to tensors
+    with_gradients: tuple[str, ...]  # those among them that require one
+
+    @property
+    def uses_torch(self) -> bool:
+        return "import torch" in self.imports
+
+
+def short_name(function: str) -> str:
+    """As people write it."""
+    for prefix, short in ((_FUNCTIONAL, "F."), (_METHOD, "Tensor."), ("numpy.", "np.")):
+        if function.startswith(prefix):
+            return short + function[len(prefix) :]
+    return function
+
+
+def call_source(call: RecordedCall) -> CallSource:
+    writer = _Writer()
+    words = [writer.expression(one) for one in call.arguments]
+    options = [f"{key}={writer.expression(one)}" for key, one in call.options.items()]
+    is_in_place = changes_first_argument(call.function) or "inplace=True" in options
+    if is_in_place and words and words[0] in writer.with_gradients:
+        words[0] += ".clone()"  # autograd lets no leaf be changed
+    if call.function == f"{_METHOD}__getitem__":
+        expression = f"{words[0]}[{words[1]}]"
+    elif call.function.startswith(_METHOD):
+        method = call.function[len(_METHOD) :]
+        expression = f"{words[0]}.{method}({', '.join([*words[1:], *options])})"
+    else:
+        writer.import_home_of(call.function)
+        expression = f"{short_name(call.function)}({', '.join([*words, *options])})"
+    return CallSource(
+        tuple(sorted(writer.imports)),
+        (*sorted(writer.seeds), *writer.statements),
+        expression,
+        tuple(writer.tensors),
+        tuple(writer.with_gradients),
+    )
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.imports: set[str] = set()
+        self.seeds: set[str] = set()
+        self.statements: list[str] = []
+        self.tensors: list[str] = []
+        self.with_gradients: list[str] = []
+        self._names: collections.Counter[str] = collections.Counter()
+
+    def import_home_of(self, function: str) -> None:
+        module = function.rpartition(".")[0]
+        parts = function.split(".")
+        if parts[0] == "numpy":
+            self.imports.add("import numpy as np")
+        elif parts[0] != "torch":
+            self.imports.add(f"import {module}")
+        else:
+            self.imports.add("import torch")
+            if function.startswith(_FUNCTIONAL):
+                self.imports.add("import torch.nn.functional as F")
+            elif parts[1] == "ops" and parts[2] != "aten":  # which an extension registers
+                self.imports.add(f"import {parts[2]}")
+
+    def expression(self, argument: Argument) -> str:
+        if isinstance(argument, LiteralArgument):
+            if argument.source.startswith("torch."):
+                self.imports.add("import torch")
+            return argument.source
+        if isinstance(argument, SequenceArgument):
+            items = [self.expression(item) for item in argument.items]
+            if not argument.is_tuple:
+                return f"[{', '.join(items)}]"
+            return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+        if isinstance(argument, TensorArgument):
+            return self._tensor(_noun(argument.values), _dense(argument), argument.requires_grad)
+        if isinstance(argument, SparseArgument):
+            return self._sparse(argument)
+        if isinstance(argument, ArrayArgument):
+            return self._array(_noun(argument.values), _array(argument))
+        if isinstance(argument, NumbersArgument):
+            numbers = _numpy_values(argument.values, (argument.length,))
+            return self._array("numbers", f"{numbers}.tolist()")
+        if isinstance(argument, SavedFileArgument):
+            return self._saved_file(argument)
+        raise CannotBeMadeUp(argument.type_name)
+
+    def _assigned(self, noun: str, source: str) -> str:
+        self._names[noun] += 1
+        name = noun if self._names[noun] == 1 else f"{noun}{self._names[noun]}"
+        self.statements.append(f"{name} = {source}")
+        return name
+
+    def _tensor(self, noun: str, source: str, requires_grad: bool) -> str:
+        self.imports.add("import torch")
+        self.seeds.add("torch.manual_seed(0)")
+        name = self._assigned(noun, f"{source}.requires_grad_()" if requires_grad else source)
+        self.tensors.append(name)
+        if requires_grad:
+            self.with_gradients.append(name)
+        return name
+
+    def _array(self, noun: str, source: str) -> str:
+        self.imports.add("import numpy as np")
+        self.seeds.add("rng = np.random.RandomState(0)")
+        return self._assigned(noun, source)
+
+    def _sparse(self, matrix: SparseArgument) -> str:
+        sides = ", ".join(f"torch.randint({size}, ({matrix.entries},))" for size in matrix.shape)
+        places = self._assigned("places", f"torch.stack([{sides}])")
+        source = f"torch.sparse_coo_tensor({places}, torch.rand({matrix.entries}), {matrix.shape})"
+        source += f".coalesce(){_conversion('float32', matrix.dtype, matrix.device)}"
+        if matrix.layout != "coo":
+            source += f".to_sparse_{matrix.layout}()"
+        return self._tensor("matrix", source, matrix.requires_grad)
+
+    def _saved_file(self, file: SavedFileArgument) -> str:
+        self.imports.update(["import io", "import torch"])
+        contents = "{'x': torch.ones(3)}"
+        if file.holds_objects:
+            self.imports.add("import argparse")
+            contents = "argparse.Namespace(x=torch.ones(3))"
+        name = self._assigned("saved", "io.BytesIO()")
+        self.statements.append(f"torch.save({contents}, {name})")
+        return f"io.BytesIO({name}.getvalue())"
+
+
+def _noun(values: Recipe) -> str:
+    if isinstance(values, IntegerValues):
+        return "index"
+    return "mask" if isinstance(values, MaskValues) else "x"
+
+
+def _dense(tensor: TensorArgument) -> str:
+    shape, view = tensor.shape, ""
+    if tensor.strides is not None:
+        compact = tuple(size if stride else 1 for size, stride in zip(shape, tensor.strides))
+        if _is_contiguous(compact, tensor.strides):
+            shape, view = compact, f".expand({tensor.shape})"
+        else:
+            shape = (_extent(tensor.shape, tensor.strides),)
+            view = f".as_strided({tensor.shape}, {tensor.strides})"
+    source, dtype = _torch_values(tensor.values, shape)
+    return source + _conversion(dtype, tensor.dtype, tensor.device) + view
+
+
+def _conversion(drawn_as: str, dtype: str, device: str) -> str:
+    targets = []
+    if device != "cpu":
+        targets.append(repr(device))
+    if dtype != drawn_as:
+        targets.append(f"torch.{dtype}")
+    return f".to({', '.join(targets)})" if targets else ""
+
+
+def _torch_values(values: Recipe, shape: tuple[int, ...]) -> tuple[str, str]:
+    """The expression, and the dtype that it has."""
+    if isinstance(values, NormalValues):
+        return f"torch.empty({shape}).normal_({values.mean:g}, {values.deviation:g})", "float32"
+    if isinstance(values, UniformValues):
+        return f"torch.empty({shape}).uniform_({values.low:g}, {values.high:g})", "float32"
+    if isinstance(values, MaskValues):
+        return f"(torch.rand({shape}) < {values.share:g})", "bool"
+    if values.is_sorted:  # both ends occur, as a vector of offsets needs it
+        ends = f"{values.low}, {values.high}, {math.prod(shape)}"
+        return f"torch.linspace({ends}, dtype=torch.float64).round().view({shape})", "float64"
+    return f"torch.randint({values.low}, {values.high + 1}, {shape})", "int64"
+
+
+def _array(array: ArrayArgument) -> str:
+    if array.strides is None:
+        return f"{_numpy_values(array.values, array.shape)}.astype({array.dtype!r})"
+    flat = _numpy_values(array.values, (_extent(array.shape, array.strides),))
+    in_bytes = f"np.multiply({array.strides}, np.dtype({array.dtype!r}).itemsize)"
+    typed = f"{flat}.astype({array.dtype!r})"
+    return f"np.lib.stride_tricks.as_strided({typed}, {array.shape}, {in_bytes})"
+
+
+def _numpy_values(values: Recipe, shape: tuple[int, ...]) -> str:
+    if isinstance(values, NormalValues):
+        return f"rng.normal({values.mean:g}, {values.deviation:g}, {shape})"
+    if isinstance(values, UniformValues):
+        return f"rng.uniform({values.low:g}, {values.high:g}, {shape})"
+    if isinstance(values, MaskValues):
+        return f"(rng.uniform(size={shape}) < {values.share:g})"
+    if values.is_sorted:
+        ends = f"{values.low}, {values.high}, {math.prod(shape)}"
+        return f"np.linspace({ends}).round().astype(int).reshape({shape})"
+    return f"rng.randint({values.low}, {values.high + 1}, {shape})"
+
+
+def _extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """The elements from its first to its last."""
+    return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides))
+
+
+def _is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    expected = 1
+    for size, stride in zip(reversed(shape), reversed(strides)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True

@@ -1,0 +1,103 @@
+"""The cause of a change in a user's command, in words: its call, its line and its kernels."""
+
+from __future__ import annotations
+
+from kernelwatch.measure.calls.sources import short_name
+from kernelwatch.reporting.text import listed, quantity
+from kernelwatch.results.causes import (
+    CallChange,
+    Deviation,
+    FirstDifference,
+    GpuChange,
+    Limit,
+    Reproducer,
+)
+from kernelwatch.results.operators import OperatorChange
+
+NAMED_SHARE = 0.25  # of a change; what has less is not blamed
+_LIMITS = {Limit.HOST: "host", Limit.DEVICE: "GPU"}
+
+
+def as_operator(call: CallChange) -> OperatorChange:
+    """So that it is told in the same sentence."""
+    name = function_name(call.function)
+    if call.backward_share > 1 - NAMED_SHARE:
+        name = f"the backward pass of {name}"
+    elif call.backward_share > NAMED_SHARE:
+        name += " with its backward pass"
+    return OperatorChange(name, call.before, call.after, _place(listed([*call.lines]), call.module))
+
+
+def function_name(function: str) -> str:
+    return "indexing" if function == "torch.Tensor.__getitem__" else short_name(function)
+
+
+def leak(calls: tuple[CallChange, ...], added: float) -> str:
+    """Empty unless a line accounts for a good part of the bytes that each step keeps."""
+    places = []
+    for call in calls[:2]:
+        if call.after.memory - call.before.memory >= NAMED_SHARE * added > 0:
+            named = as_operator(call)
+            places.append(
+                f"by {named.name} ({named.line})" if call.function else f"at {named.line}"
+            )
+    return f"What stays is allocated {', and '.join(places)}." if places else ""
+
+
+def gpu(change: GpuChange, added: float) -> str:
+    before, after = change.before, change.after
+    limit = f"The {_LIMITS[after.limit]} is the limit"
+    if before.limit is not after.limit:
+        limit += f", where it was the {_LIMITS[before.limit]}"
+    text = f"{limit}: kernels run for {after.busy:.0%} of a step, against {before.busy:.0%} before."
+    moved = [
+        one for one in change.kernels if abs(one.after - one.before) >= NAMED_SHARE * abs(added)
+    ]
+    # One of each direction, since a kernel often takes another's place.
+    grown = [one for one in moved if one.after > one.before][:1]
+    shrunk = [one for one in moved if one.after < one.before][:1]
+    parts = []
+    for kernel in grown + shrunk:
+        size = quantity(abs(kernel.after - kernel.before), "seconds")
+        if not kernel.before:
+            parts.append(f"{kernel.name} is new and takes {size}")
+        elif not kernel.after:
+            parts.append(f"{kernel.name}, which took {size}, no longer runs")
+        else:
+            parts.append(f"{kernel.name} takes {size} {'more' if kernel in grown else 'less'}")
+    return f"{text} Of the kernels, {', and '.join(parts)}." if parts else text
+
+
+def first_difference(found: FirstDifference) -> str:
+    subject = function_name(found.function)
+    if found.is_backward:
+        subject = f"the backward pass of {subject}"
+    if place := _place(found.line, found.module):
+        subject += f" ({place})"
+    if found.deviation is Deviation.NOT_FINITE and not found.inputs_agree:
+        return f"The first call that gives NaN or inf from finite inputs is {subject}."
+    if not found.inputs_agree:
+        return (
+            f"No call of torch was seen to differ by itself. The first that is handed other numbers"
+            f" is {subject}, so look at what comes just before it."
+        )
+    effects = {
+        Deviation.VALUES: f"is {float(f'{100 * found.distance:.2g}'):g}% off",
+        Deviation.SHAPE: "has another shape",
+        Deviation.NOT_FINITE: "has NaN or inf",
+    }
+    return (
+        f"The first call that differs is {subject}: from the same inputs, its result"
+        f" {effects[found.deviation]}."
+    )
+
+
+def reproducer(made: Reproducer) -> str:
+    if made.file is None:
+        return f"No reproducer was written: {made.note}."
+    outcome = "shows the change" if made.shows_change else "does not show the change"
+    return f"Reproducer: {made.file} {outcome}: {made.note}."
+
+
+def _place(line: str, module: str) -> str:
+    return ", ".join(filter(None, [line, f"in {module}" if module else ""]))
