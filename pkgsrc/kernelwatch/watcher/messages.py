@@ -38,6 +38,11 @@ class WantedCall:
     line: str  # the user's, from which it is reached
     fails: bool = False
 
+    @property
+    def fails_backward(self) -> bool:
+        """Then the call whose backward pass fails is wanted."""
+        return self.fails and self.function in ("torch.autograd.backward", "torch.autograd.grad")
+
 
 @dataclass(frozen=True)
 class Setup:

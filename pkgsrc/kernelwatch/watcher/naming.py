@@ -33,18 +33,18 @@ def public_name(frame: FrameType) -> str:
 
 
 def innermost_entry(frames: Sequence[FrameType]) -> str:
-    """Of libraries' frames, the outermost first: the last public function by which one was entered.
+    """Of libraries' frames, the outermost first: the first public function of the last library.
 
     Python's own modules do not count, since any library may use them.
     """
-    found, library = "", ""
+    found, named_library = "", ""
     for frame in frames:
         path = frame.f_code.co_filename
         if path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path:
             continue
-        own = frame.f_globals.get("__name__", "").partition(".")[0]
-        if own not in (library, "kernelwatch"):
-            found, library = public_name(frame) or found, own
+        library = frame.f_globals.get("__name__", "").partition(".")[0]
+        if library not in (named_library, "kernelwatch") and (name := public_name(frame)):
+            found, named_library = name, library
     return found
 
 

@@ -14,7 +14,7 @@ from kernelwatch.analysis.commands import times
 from kernelwatch.results.causes import CallChange, GpuChange, GpuUse, KernelChange, Limit
 from kernelwatch.results.operators import LineChange, OperatorChange, Usage
 from kernelwatch.results.traces import Round, Trace
-from kernelwatch.watcher.messages import WARM_UP, CallProfile, CodePlace, Cost, Site
+from kernelwatch.watcher.messages import CallProfile, CodePlace, Cost, Site
 
 _MOST = 5
 _MOST_CALLS = 10
@@ -96,27 +96,30 @@ def leaking_calls(one: Round) -> tuple[CallChange, ...]:
     return tuple(_call_change(moves, one, "bytes", rose=True) for moves in growing)
 
 
-def lines(one: Round, *, rose: bool) -> tuple[LineChange, ...]:
-    """Those that moved furthest in the direction of the change come first."""
+def lines(one: Round, steps: tuple[float, float], *, rose: bool) -> tuple[LineChange, ...]:
+    """Their shares of the looks divide the seconds of each side's step.
+
+    Those that moved furthest in the direction of the change come first.
+    """
     places: dict[Hashable, list[CodePlace]] = collections.defaultdict(list)
     for place in dict.fromkeys([*one.after.seconds_by_place, *one.before.seconds_by_place]):
         key = (place.function, place.callee, place.written, place.source, place.awaits_loader)
         places[key].append(place)
-    changes = [_line_change(alike, one) for alike in places.values()]
+    changes = [_line_change(alike, one, steps) for alike in places.values()]
     changes.sort(key=lambda change: change.after - change.before, reverse=rose)
     return tuple(changes[:_MOST])
 
 
-def _line_change(places: Sequence[CodePlace], one: Round) -> LineChange:
-    def seconds(trace: Trace, of_places: Iterable[CodePlace]) -> float:
-        spent = sum(trace.seconds_by_place[place] for place in of_places)
-        return spent / max(trace.steps - WARM_UP, 1)
+def _line_change(places: Sequence[CodePlace], one: Round, steps: tuple[float, float]) -> LineChange:
+    def seconds(side: int, of_places: Iterable[CodePlace]) -> float:
+        looks = one.sides[side].seconds_by_place
+        return steps[side] * sum(looks[place] for place in of_places) / (sum(looks.values()) or 1)
 
-    before, after = seconds(one.before, places), seconds(one.after, places)
+    before, after = seconds(0, places), seconds(1, places)
     first, innermost = places[0], ""
     for name in {place.innermost for place in places} - {"", first.callee}:
         within = [place for place in places if place.innermost == name]
-        added = seconds(one.after, within) - seconds(one.before, within)
+        added = seconds(1, within) - seconds(0, within)
         if after != before and added / (after - before) > 0.5:
             innermost = name
     return LineChange(

@@ -120,7 +120,7 @@ class Watched:
         row = dataclasses.replace(row, operators=operators, calls=calls)
         if row.unit != "seconds":
             return row
-        lines = causes.lines(self.findings.longest, rose=rose)
+        lines = causes.lines(self.findings.longest, (row.before or 0, row.after or 0), rose=rose)
         return dataclasses.replace(row, lines=lines, gpu=profiled.gpu())
 
     def _failure_row(self, faulty: Failure) -> Comparison:

@@ -109,8 +109,9 @@ def _of_crash(look: CloserLook) -> Suspect | None:
         return None
     if ending.callee.startswith("import "):
         return Suspect(Symptom.CRASH, None, module=ending.callee.removeprefix("import "))
-    call = look.captured_call(WantedCall(ending.callee, ending.line, fails=True))
-    return Suspect(Symptom.CRASH, call) if call else None
+    wanted = WantedCall(ending.callee, ending.line, fails=True)
+    call = look.captured_call(wanted)
+    return Suspect(Symptom.CRASH, call, wanted.fails_backward) if call else None
 
 
 def _of_figure(case: Comparison, look: CloserLook) -> Suspect | None:

@@ -11,9 +11,10 @@ from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher.calls import interception
 from kernelwatch.watcher.calls.interception import InterceptedCall
 from kernelwatch.watcher.calls.sites import Sites
-from kernelwatch.watcher.messages import AfterImport, WantedCall
+from kernelwatch.watcher.messages import AfterImport, Site, WantedCall
 
 _MOST_LOOKS = 20  # at calls of the function, of which the largest is kept
+_HOOKED = "kernelwatch"  # in the metadata of a node of the backward pass
 
 
 class CallCapture:
@@ -21,6 +22,10 @@ class CallCapture:
         self._sites, self._wanted = Sites(files), wanted
         self._looks, self._error_id = 0, 0
         self.call: RecordedCall | None = None
+        self._by_site: dict[Site, RecordedCall] = {}
+        if wanted.fails_backward:
+            interception.listen(self._record_once_its_backward_begins)
+            return
         module, _, name = wanted.function.rpartition(".")
         if module:
             after_import(module, functools.partial(self._stand_in_for, name))
@@ -56,6 +61,17 @@ class CallCapture:
             if site and site.line == self._wanted.line and id(error) != self._error_id:
                 self._error_id, self.call = id(error), call.recorded(site.line)
             raise
+
+    def _record_once_its_backward_begins(self, call: InterceptedCall) -> Any:
+        site = self._sites.of_caller(call.name)
+        result = call.run()
+        node = getattr(result, "grad_fn", None)
+        if site and node and _HOOKED not in node.metadata:
+            if site not in self._by_site:
+                self._by_site[site] = call.recorded(site.line)
+            node.metadata[_HOOKED] = True
+            node.register_prehook(lambda _: setattr(self, "call", self._by_site[site]))
+        return result
 
 
 class _StandIn:
