@@ -77,7 +77,10 @@ for _ in range(40):
     if NEW: kept.append(scratch)
 """
     answer = checked(folder, script, "-b", "held", "--to-end", "--reproducer", tmp_path / "r.py")
-    assert "is F.gelu (train.py:12, in Sequential): from the same inputs, its result is 33% off" in answer.text
+    assert (
+        "is F.gelu (train.py:12, in Sequential): from the same inputs, its result is 33% off"
+        in answer.text
+    )
     assert "What stays is allocated by torch.ones (train.py:15)." in answer.text
     # The script imports torch alone, which is the same on both sides.
     assert "does not show the change: with made-up values, F.gelu gives the same" in answer.text

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.measure.calls import describing, sources
+
+VIEWS = [lambda x: x, lambda x: x.mT, lambda x: x[:, ::2], lambda x: x.expand(3, *x.shape)]
 
 
 def source_of(name, function, *arguments, **options):
@@ -23,15 +25,15 @@ def replayed(source):
     return eval(source.expression, scope), scope
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.lists(st.integers(0, 5), min_size=2, max_size=3),
     st.sampled_from([torch.float32, torch.bfloat16, torch.int32, torch.int64, torch.bool]),
-    st.sampled_from([lambda x: x, lambda x: x.mT, lambda x: x[:, ::2], lambda x: x.expand(3, *x.shape)]),
-)  # fmt: skip
+    st.sampled_from(VIEWS),
+)
 def test_a_made_up_tensor_has_the_shape_strides_dtype_and_range(shape, dtype, view):
     real = view((10 * torch.randn(shape)).to(dtype))
-    (made,) = map(replayed(source := source_of("torch.clone", torch.clone, real))[1].get, source.tensors)
+    source = source_of("torch.clone", torch.clone, real)
+    made = replayed(source)[1][source.tensors[0]]
     assert (made.shape, made.dtype) == (real.shape, real.dtype)
     assert made.stride() == real.stride() or (made.is_contiguous() and real.is_contiguous())
     if real.numel() and not dtype.is_floating_point and dtype != torch.bool:

@@ -20,7 +20,10 @@ from kernelwatch.results.causes import (
     [
         ("_pickle.UnpicklingError: Weights only load failed.", "weights_only=False"),
         ("OSError: _version_cpu.so: undefined symbol: _ZN3c1017RegisterOperatorsD1Ev", "anew"),
-        ("OSError: _scatter_cpu.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSs", "anew"),
+        (
+            "OSError: _scatter_cpu.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSs",
+            "anew",
+        ),
         ("FileNotFoundError: Cannot find DGL C++ graphbolt library at x.so", "dgl==1.1.3"),
         ("ValueError: numpy.dtype size changed, may indicate binary incompatibility", "numpy<2"),
         ("ImportError: libssl.so: undefined symbol: EVP_idea_cbc", ""),
@@ -56,7 +59,11 @@ def test_the_history_knows_an_import_that_breaks():
 
 
 def test_a_kernel_that_takes_anothers_place():
-    kernels = (KernelChange("fp32", 0, 4e-3), KernelChange("tf32", 1e-3, 0), KernelChange("a", 1, 1))
+    kernels = (
+        KernelChange("fp32", 0, 4e-3),
+        KernelChange("tf32", 1e-3, 0),
+        KernelChange("a", 1, 1),
+    )
     change = GpuChange(GpuUse(0.4, Limit.HOST), GpuUse(0.95, Limit.DEVICE), kernels)
     assert causes.gpu(change, 2e-3) == (
         "The GPU is the limit, where it was the host: kernels run for 95% of a step, against 40%"

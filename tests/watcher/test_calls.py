@@ -95,10 +95,13 @@ def test_the_line_is_that_at_which_the_cost_grew_and_not_the_dearest(device):
 def test_the_kernels_are_named_and_the_limit_is_told():
     def side(size):
         x = torch.ones(size, size, device="cuda")
-        return profiled(lambda: x @ x, Profiling.OPERATORS)
+        return profiled(lambda: x @ x, Profiling.OPERATORS, Profiling.CALLS)
 
-    both = pair(side(64), side(8192))  # each with steps of 10 ms
-    found = causes.Profiled([both], both).gpu()
+    both = pair(side(64), side(8192))  # with steps of 10 ms and 25 ms
+    both.after.clocks = [2.5 * clock for clock in both.after.clocks]
+    profiles = causes.Profiled([both], both)
+    call, found = profiles.calls("seconds", rose=True)[0], profiles.gpu()
+    assert call.after.time == pytest.approx(found.kernels[0].after, rel=0.2)
     assert (found.before.limit, found.after.limit) == (Limit.HOST, Limit.DEVICE)
     assert "gemm" in found.kernels[0].name and found.kernels[0].after > 1e-3
 

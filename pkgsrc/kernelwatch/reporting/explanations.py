@@ -29,6 +29,8 @@ def explanation(case: Comparison) -> str:
 
 def blamed_line(case: Comparison) -> LineChange | None:
     """A script's profiles are of a few steps, and the cause may lie anywhere in its run."""
+    if case.gpu and case.gpu.has_most_of_change(case.before or 0, case.after or 0):
+        return None  # the line would be one that waits for the GPU
     in_torch = (
         share_of_operators(one, case.unit, case.added) for one in (_calls_of(case), case.operators)
     )

@@ -42,12 +42,21 @@ class KernelChange:
     before: float  # seconds a step
     after: float
 
+    @property
+    def added(self) -> float:
+        return self.after - self.before
+
 
 @dataclass(frozen=True)
 class GpuChange:
     before: GpuUse
     after: GpuUse
     kernels: tuple[KernelChange, ...]  # those that have moved furthest, either way, come first
+
+    def has_most_of_change(self, before: float, after: float) -> bool:
+        """Of a step that takes so many seconds on each side."""
+        of_kernels = self.after.busy * after - self.before.busy * before
+        return after != before and of_kernels / (after - before) >= 0.5
 
 
 class Deviation(StrEnum):

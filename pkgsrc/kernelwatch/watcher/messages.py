@@ -145,8 +145,9 @@ class Cost(NamedTuple):
     site: Site
     is_backward: bool
     operator: str
-    seconds: float
+    seconds: float  # of the host and the GPU together
     bytes: float  # that it allocates, or in a profile of leaks those that stay
+    gpu_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

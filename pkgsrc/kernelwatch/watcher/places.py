@@ -17,6 +17,7 @@ from kernelwatch.watcher.messages import CodePlace
 
 _INTERVAL_SECONDS = 0.019  # no round number, which a script's own rhythm could share
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_ELSEWHERE = CodePlace("", "", "", "")
 
 
 class Sampler:
@@ -45,18 +46,20 @@ class Sampler:
                 continue
             self._since = now
             # A call that holds the interpreter's lock delays the look, which then counts for more.
-            if place := self._place():
-                self._seconds[place] += now - since
+            self._seconds[self._place()] += now - since
 
-    def _place(self) -> CodePlace | None:
+    def _place(self) -> CodePlace:
         frame: FrameType | None = sys._current_frames().get(self._thread)
         of_libraries: list[FrameType] = []  # the outermost first
         while frame and not self._files.line(frame):
-            if not frame.f_globals.get("__name__", "").startswith("kernelwatch."):
+            module = frame.f_globals.get("__name__", "")
+            if module == "kernelwatch.watcher.turns":  # which waits for the GPU
+                return _ELSEWHERE
+            if not module.startswith("kernelwatch."):
                 of_libraries.insert(0, frame)
             frame = frame.f_back
         if not frame:
-            return None
+            return _ELSEWHERE
         written = naming.written_call(frame)
         callee = naming.public_name(of_libraries[0]) if of_libraries else ""
         callee = callee or naming.imported_name(written, frame)

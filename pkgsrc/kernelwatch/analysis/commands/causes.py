@@ -72,7 +72,7 @@ class Profiled:
             return None
         old, new = map(_kernel_seconds, self._round.sides)
         kernels = [KernelChange(name, old[name], new[name]) for name in sorted({*old, *new})]
-        kernels.sort(key=lambda kernel: -abs(kernel.after - kernel.before))
+        kernels.sort(key=lambda kernel: -abs(kernel.added))
         before, after = map(_gpu_use, self._round.sides, self._seconds)
         return GpuChange(before, after, tuple(kernels[:_MOST]))
 
@@ -80,8 +80,14 @@ class Profiled:
         assert self._round
         if not all(trace.call_profiles for trace in self._round.sides):
             return []
-        old, new = map(_costs_of_a_step, self._round.sides, self._seconds)
-        return _between(old, new)
+        sides = self._round.sides
+        if self._lies_in_kernels():
+            return _between(*map(_costs_on_gpu, sides))
+        return _between(*map(_costs_of_a_step, sides, self._seconds))
+
+    def _lies_in_kernels(self) -> bool:
+        gpu = self.gpu()
+        return gpu is not None and gpu.has_most_of_change(*self._seconds)
 
 
 def leaking_calls(one: Round) -> tuple[CallChange, ...]:
@@ -104,7 +110,8 @@ def lines(one: Round, steps: tuple[float, float], *, rose: bool) -> tuple[LineCh
     places: dict[Hashable, list[CodePlace]] = collections.defaultdict(list)
     for place in dict.fromkeys([*one.after.seconds_by_place, *one.before.seconds_by_place]):
         key = (place.function, place.callee, place.written, place.source, place.awaits_loader)
-        places[key].append(place)
+        if place.line:
+            places[key].append(place)
     changes = [_line_change(alike, one, steps) for alike in places.values()]
     changes.sort(key=lambda change: change.after - change.before, reverse=rose)
     return tuple(changes[:_MOST])
@@ -135,17 +142,31 @@ def _line_change(places: Sequence[CodePlace], one: Round, steps: tuple[float, fl
 
 
 def _costs_of_a_step(trace: Trace, step_seconds: float) -> list[Cost]:
-    """The median of its profiles, scaled to the time that such a step spends in operators."""
+    """The profiler slows the host, so they are scaled to the time that a step has in operators."""
     in_operators = step_seconds * (1 - statistics.median(one["outside"] for one in trace.profiles))
-    samples: dict[tuple[Site, bool, str], list[Cost]] = collections.defaultdict(list)
+    scaled = []
     for profile in trace.call_profiles:
         scale = in_operators / (sum(cost.seconds for cost in profile.costs) or 1)
-        for cost in profile.costs:
-            key = (cost.site, cost.is_backward, cost.operator)
-            samples[key].append(cost._replace(seconds=cost.seconds * scale))
+        scaled.append([cost._replace(seconds=cost.seconds * scale) for cost in profile.costs])
+    return _median_costs(scaled)
+
+
+def _costs_on_gpu(trace: Trace) -> list[Cost]:
+    """A kernel takes as long under the profiler as without it."""
+    of_kernels = []
+    for profile in trace.call_profiles:
+        of_kernels.append([cost._replace(seconds=cost.gpu_seconds) for cost in profile.costs])
+    return _median_costs(of_kernels)
+
+
+def _median_costs(profiles: Sequence[Sequence[Cost]]) -> list[Cost]:
+    samples: dict[tuple[Site, bool, str], list[Cost]] = collections.defaultdict(list)
+    for costs in profiles:
+        for cost in costs:
+            samples[cost.site, cost.is_backward, cost.operator].append(cost)
 
     def median(values: list[float]) -> float:
-        return statistics.median(values + [0.0] * (len(trace.call_profiles) - len(values)))
+        return statistics.median(values + [0.0] * (len(profiles) - len(values)))
 
     return [
         Cost(*key, median([one.seconds for one in costs]), median([one.bytes for one in costs]))
@@ -234,6 +255,7 @@ def _gpu_use(trace: Trace, step_seconds: float) -> GpuUse:
 
 
 def _kernel_seconds(trace: Trace) -> dict[str, float]:
+    """It has 0 for a kernel that has not run."""
     seconds: dict[str, float] = collections.defaultdict(float)
     for profile in trace.gpu_profiles:
         for name, spent in profile.kernels.items():

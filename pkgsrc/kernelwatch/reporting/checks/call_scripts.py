@@ -63,7 +63,7 @@ def script(suspect: Suspect, settings: Sequence[str], remarks: Sequence[str]) ->
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    return template.render(
+    text: str = template.render(
         remarks=lines,
         imports=imports,
         source=source,
@@ -74,3 +74,4 @@ def script(suspect: Suspect, settings: Sequence[str], remarks: Sequence[str]) ->
         differentiates=suspect.with_backward and source is not None and source.with_gradients,
         is_sparse=call is not None and any(isinstance(a, SparseArgument) for a in call.leaves()),
     )
+    return text

@@ -9,12 +9,15 @@ from kernelwatch.results.causes import (
     Deviation,
     FirstDifference,
     GpuChange,
+    KernelChange,
     Limit,
     Reproducer,
 )
 from kernelwatch.results.operators import OperatorChange
 
 NAMED_SHARE = 0.25  # of a change; what has less is not blamed
+_COUNTERPART = 0.05  # of what a kernel has gained or lost
+_LONGEST_NAME = 60
 _LIMITS = {Limit.HOST: "host", Limit.DEVICE: "GPU"}
 
 
@@ -50,22 +53,23 @@ def gpu(change: GpuChange, added: float) -> str:
     if before.limit is not after.limit:
         limit += f", where it was the {_LIMITS[before.limit]}"
     text = f"{limit}: kernels run for {after.busy:.0%} of a step, against {before.busy:.0%} before."
-    moved = [
-        one for one in change.kernels if abs(one.after - one.before) >= NAMED_SHARE * abs(added)
-    ]
-    # One of each direction, since a kernel often takes another's place.
-    grown = [one for one in moved if one.after > one.before][:1]
-    shrunk = [one for one in moved if one.after < one.before][:1]
-    parts = []
-    for kernel in grown + shrunk:
-        size = quantity(abs(kernel.after - kernel.before), "seconds")
-        if not kernel.before:
-            parts.append(f"{kernel.name} is new and takes {size}")
-        elif not kernel.after:
-            parts.append(f"{kernel.name}, which took {size}, no longer runs")
-        else:
-            parts.append(f"{kernel.name} takes {size} {'more' if kernel in grown else 'less'}")
-    return f"{text} Of the kernels, {', and '.join(parts)}." if parts else text
+    if not change.kernels or abs(change.kernels[0].added) < NAMED_SHARE * abs(added):
+        return text
+    first, *others = change.kernels
+    # A kernel often takes another's place.
+    opposite = [one for one in others if -one.added / first.added >= _COUNTERPART]
+    return f"{text} Of the kernels, {', and '.join(map(_kernel, [first, *opposite[:1]]))}."
+
+
+def _kernel(kernel: KernelChange) -> str:
+    name, size = kernel.name, quantity(abs(kernel.added), "seconds")
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:_LONGEST_NAME]}…"
+    if not kernel.before:
+        return f"{name} is new and takes {size}"
+    if not kernel.after:
+        return f"{name}, which took {size}, no longer runs"
+    return f"{name} takes {size} {'more' if kernel.added > 0 else 'less'}"
 
 
 def first_difference(found: FirstDifference) -> str:

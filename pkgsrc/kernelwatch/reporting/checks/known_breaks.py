@@ -12,7 +12,8 @@ _CURES = {
     ),
     r"(?i:graphbolt (C\+\+ )?library)|No module named 'torchdata\.datapipes'": (
         "DGL 2 imports its GraphBolt, which is built only for the releases of torch and torchdata"
-        " of its own time. Install dgl==1.1.3, which does without, or a DGL for this torch from DGL's own index."
+        " of its own time. Install dgl==1.1.3, which does without, or a DGL for"
+        " this torch from DGL's own index."
     ),
     r"undefined symbol: _ZNK?\d+(at|c10|torch|caffe2)|Could not load this library"
     r"|operator torchvision::\w+ does not exist|compiled with different CUDA": (

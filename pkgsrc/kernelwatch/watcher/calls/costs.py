@@ -123,18 +123,21 @@ class Marks:
 
 
 def by_site(events: Iterable[Any], marks: Marks, steps: int, *, on_gpu: bool) -> CallProfile:
-    seconds: dict[tuple[Site, bool, str], float] = collections.defaultdict(float)
-    allocated: collections.Counter[tuple[Site, bool, str]] = collections.Counter()
+    costs: dict[tuple[Site, bool, str], Cost] = {}
     for event in sorted(filter(compat.is_host_event, events), key=compat.start_of):
         if event.name.startswith(_MARK) or _OF_THE_RUNTIME.match(event.name):
             continue
         if located := marks.locate(list(_with_parents(event))):
             key = (*located, profiles.operator_name(event))
             on_device, own_bytes = compat.device_time_and_memory(event, on_gpu)
-            seconds[key] += (max(event.self_cpu_time_total, 0) + on_device) / 1e6
-            allocated[key] += max(own_bytes, 0)
-    costs = (Cost(*key, seconds[key] / steps, allocated[key] / steps) for key in seconds)
-    return marks.profile(costs, steps)
+            so_far = costs.get(key, Cost(*key, 0.0, 0.0))
+            costs[key] = Cost(
+                *key,
+                so_far.seconds + (max(event.self_cpu_time_total, 0) + on_device) / 1e6 / steps,
+                so_far.bytes + max(own_bytes, 0) / steps,
+                so_far.gpu_seconds + on_device / 1e6 / steps,
+            )
+    return marks.profile(costs.values(), steps)
 
 
 def _with_parents(event: Any) -> Iterator[Range]:
