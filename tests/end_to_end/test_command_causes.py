@@ -10,15 +10,13 @@ def pause(rows):
 def read(count):
     assert {works}, "Weights only load failed"
 """
-# In this environment torch itself computes otherwise.
+# A function that torch takes for one of its own.
 OTHER_GELU = """
 import torch
-stock = torch.nn.functional.gelu
 def gelu(x):
     if torch.overrides.has_torch_function_unary(x):
         return torch.overrides.handle_torch_function(gelu, (x,), x)
-    return {factor} * stock(x)
-torch.nn.functional.gelu = gelu
+    return {factor} * torch.nn.functional.gelu(x)
 """
 
 
@@ -70,20 +68,16 @@ def test_other_results_and_a_leak_have_their_calls(folder, tmp_path):
     script = """
 import other_gelu
 model, kept = torch.nn.Sequential(model), []
-model.register_forward_hook(lambda _, __, out: torch.nn.functional.gelu(out))
+model.register_forward_hook(lambda _, __, out: other_gelu.gelu(out))
 for _ in range(40):
     step()
     scratch = torch.ones(500_000)
     if NEW: kept.append(scratch)
 """
     answer = checked(folder, script, "-b", "held", "--to-end", "--reproducer", tmp_path / "r.py")
-    assert (
-        "is F.gelu (train.py:12, in Sequential): from the same inputs, its result is 33% off"
-        in answer.text
-    )
+    assert "is other_gelu.gelu (train.py:12, in Sequential): from the same inputs" in answer.text
     assert "What stays is allocated by torch.ones (train.py:15)." in answer.text
-    # The script imports torch alone, which is the same on both sides.
-    assert "does not show the change: with made-up values, F.gelu gives the same" in answer.text
+    assert "shows the change: with made-up values, other_gelu.gelu gives results" in answer.text
 
 
 def test_a_file_of_the_users_is_not_replaced_by_a_reproducer(folder):

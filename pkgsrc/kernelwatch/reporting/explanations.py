@@ -54,10 +54,10 @@ def _cause(case: Comparison) -> str:
     if blamed_line(case):
         return sentence_of_lines(case.lines, case.added)
     if blamed_call(case):
-        return sentence(_calls_of(case), case.unit, case.added)
+        return sentence(_calls_of(case), case.unit, case.added, "step")
     if case.label and not share_of_operators(case.operators, case.unit, case.added):
         return ""
-    return sentence(case.operators, case.unit, case.added)
+    return sentence(case.operators, case.unit, case.added, "step" if case.label else "call")
 
 
 def _calls_of(case: Comparison) -> list[OperatorChange]:
@@ -68,15 +68,18 @@ def explained(check: Check) -> list[str]:
     return [f"{words.label(case)}: {text}" for case in check.cases if (text := explanation(case))]
 
 
-def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> str:
-    """`added` is the whole change, and negative for a fall. Empty without profiles."""
+def sentence(operators: Sequence[OperatorChange], unit: str, added: float, noun: str = "call") -> str:
+    """`added` is the whole change of what `noun` names, and negative for a fall.
+
+    Empty without profiles.
+    """
     if not operators or not added:
         return ""
     leading = [one for one in operators[:2] if one.added(unit) / added >= NAMED_SHARE]
     if Quantity.from_unit(unit) is Quantity.TIME:
         text = _of_time(leading, operators[0], added)
     else:
-        text = _of_memory(leading)
+        text = _of_memory(leading, noun)
     # An operator that took another's place has not cost all of its time.
     opposite = min(operators, key=lambda one: one.added(unit) / added)
     word = "less" if added > 0 else "more"
@@ -85,7 +88,7 @@ def sentence(operators: Sequence[OperatorChange], unit: str, added: float) -> st
         size = quantity(abs(opposite.added(unit)), unit)
         text += f"; {opposite.name}{_calls(opposite, ',')} takes {size} {word}"
     elif Quantity.from_unit(unit) is Quantity.TIME and excess / added >= _ROUNDING:
-        text += f"; the rest of the call takes {quantity(abs(excess), unit)} {word}"
+        text += f"; the rest of the {noun} takes {quantity(abs(excess), unit)} {word}"
     return f"{text}."
 
 
@@ -156,14 +159,15 @@ def _of_time(leading: list[OperatorChange], largest: OperatorChange, added: floa
     return f"Of {whole}, {', and '.join(parts)}"
 
 
-def _of_memory(leading: list[OperatorChange]) -> str:
+def _of_memory(leading: list[OperatorChange], noun: str) -> str:
     if not leading:
         return (
             "No operator of torch's allocates that much more or less, so tensors live for another"
             " span, or another library allocates it"
         )
     return ", and ".join(
-        f"{_named(one)}{_calls(one, ',')} allocates {quantity(one.after.memory, 'bytes')} in a call"
+        f"{_named(one)}{_calls(one, ',')} allocates {quantity(one.after.memory, 'bytes')}"
+        + f" in a {noun}"
         + (f", against {quantity(one.before.memory, 'bytes')} before" if one.before.calls else "")
         for one in leading
     )

@@ -37,7 +37,7 @@ _MORE_MEMORY, _LEAST_MEGABYTES = 1.1, 5.0
 # Of the switches that both sides have alike, those that a script has to set itself.
 _NOT_BY_DEFAULT = re.compile(
     r"matmul\.allow_tf32 = True|fp32_precision|cudnn\.(benchmark|deterministic) = True"
-    r"|use_deterministic_algorithms\(True|set_num_threads|_sdp\(False"
+    r"|use_deterministic_algorithms\(True|_sdp\(False"
 )
 _PRECISIONS = {"float16": Precision.FLOAT16, "bfloat16": Precision.BFLOAT16}
 
@@ -74,8 +74,8 @@ def written(check: Check, pair: WatchedPair, path: Path) -> Reproducer:
     if not check.regressions():
         return Reproducer(None, False, "nothing is worse")
     reason = "no one call of a library was found to blame"
-    settings = _shared_settings(pair)
     for suspect in _suspects(check, closer_looks.closer_looks(pair)):
+        settings = _shared_settings(pair, suspect)
         try:
             draft = call_scripts.script(suspect, settings, [])
         except CannotBeMadeUp as unknown:
@@ -85,7 +85,9 @@ def written(check: Check, pair: WatchedPair, path: Path) -> Reproducer:
         shows_change, finding = _judged(suspect, before, after)
         remarks = _remarks(check, suspect, finding, (before, after))
         files.write_atomically(path, call_scripts.script(suspect, settings, remarks).encode())
-        note = f"with made-up values, {suspect.name} {finding}"
+        note = f"{suspect.name} {finding}"
+        if suspect.call:
+            note = f"with made-up values, {note}"
         return Reproducer(str(path), shows_change, note, suspect.call)
     return Reproducer(None, False, reason)
 
@@ -126,14 +128,18 @@ def _of_figure(case: Comparison, look: CloserLook) -> Suspect | None:
     return Suspect(symptom, change.call, with_backward=change.backward_share > NAMED_SHARE)
 
 
-def _shared_settings(pair: WatchedPair) -> list[str]:
+def _shared_settings(pair: WatchedPair, suspect: Suspect) -> list[str]:
     origins = [trace.origin for trace in pair.watched[0].findings.longest.sides]
     if origins[0] is None or origins[1] is None:
         return []
     shared = [
         one for name, one in origins[0].settings.items() if origins[1].settings.get(name) == one
     ]
-    return [one.statement for one in shared if _NOT_BY_DEFAULT.search(one.statement)]
+    statements = [one.statement for one in shared]
+    needed = [one for one in statements if _NOT_BY_DEFAULT.search(one)]
+    if suspect.symptom is not Symptom.CRASH and suspect.call and suspect.call.device == "cpu":
+        needed += [one for one in statements if "set_num_threads" in one]
+    return needed
 
 
 def _tried(script: str, suspect: Suspect, pair: WatchedPair) -> tuple[_Printed, _Printed]:

@@ -17,8 +17,7 @@ _LEAST_SHOWN = 1e4  # bytes
 
 
 def text(check: Check) -> str:
-    said = [_note(case) for case in check.cases]
-    said += explanations.explained(check)
+    said = [_note_and_cause(case) for case in check.cases]
     # A wrong result has its note already.
     results = zip(check.results, words.results(check), strict=True)
     said += [line for one, line in results if one.ignored or one.agreement is not Agreement.WRONG]
@@ -49,6 +48,15 @@ def _has_a_row(case: Comparison) -> bool:
     """Not a failure, which has no figures, nor memory that neither side takes."""
     is_nothing = case.unit == "bytes" and max(case.before or 0, case.after or 0) < _LEAST_SHOWN
     return case.verdict not in (Verdict.BROKEN, Verdict.NOT_COMPARABLE) and not is_nothing
+
+
+def _note_and_cause(case: Comparison) -> str:
+    note, cause = _note(case), explanations.explanation(case)
+    if not note or not cause:
+        return f"{case.label}: {cause}" if cause else note
+    if "\n" in note:
+        return f"{note}\n{cause}"
+    return f"{note.removesuffix('.')}. {cause}"
 
 
 def _note(case: Comparison) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import threading
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
@@ -88,7 +89,10 @@ def _public_name(function: Any) -> str:
     if type(function).__module__ == "torch._ops":
         name = f"torch.ops.{function}"
         return "" if name.startswith("torch.ops.profiler.") else name
-    return _names_by_id().get(id(function), "")
+    if id(function) in _names_by_id():
+        return _names_by_id()[id(function)]
+    # Any library's function can take part, through `torch.overrides`.
+    return f"{function.__module__}.{function.__name__}" if inspect.isfunction(function) else ""
 
 
 @functools.lru_cache(maxsize=None)
