@@ -19,7 +19,8 @@ from kernelwatch.watcher.messages import CallProfile, CodePlace, Cost, Site
 _MOST = 5
 _MOST_CALLS = 10
 _WORTH_NAMING = 0.15  # of a function's change, for one of its lines
-_BUSY = 0.7  # of a step; a GPU that works for less is waiting for the host
+# Of a step. With less, the host holds the GPU up; even a busy one idles as a turn begins.
+_BUSY = 0.6
 
 
 @dataclass(frozen=True)
