@@ -67,17 +67,30 @@ def test_a_crash_has_its_cure_and_its_reproducer(folder, tmp_path):
 def test_other_results_and_a_leak_have_their_calls(folder, tmp_path):
     script = """
 import other_gelu
-model, kept = torch.nn.Sequential(model), []
-model.register_forward_hook(lambda _, __, out: other_gelu.gelu(out))
+kept = []
 for _ in range(40):
-    step()
+    time.sleep(0.01)
+    other_gelu.gelu(model(x)).mean().backward()
     scratch = torch.ones(500_000)
     if NEW: kept.append(scratch)
 """
     answer = checked(folder, script, "-b", "held", "--to-end", "--reproducer", tmp_path / "r.py")
-    assert "is other_gelu.gelu (train.py:12, in Sequential): from the same inputs" in answer.text
+    assert "is other_gelu.gelu (train.py:14): from the same inputs" in answer.text
     assert "What stays is allocated by torch.ones (train.py:15)." in answer.text
     assert "shows the change: with made-up values, other_gelu.gelu gives results" in answer.text
+
+
+def test_a_late_nan_has_the_call_that_first_gives_it(folder):
+    script = """
+for n in range(1, 30):
+    shifted = model(x).abs() - (100 if NEW and n == 12 else 0)
+    shifted.sqrt().mean().backward()
+"""
+    answer = checked(folder, script, "-b", "peak")
+    assert (
+        "first call that gives NaN or inf from finite inputs is Tensor.sqrt (train.py:12)"
+        in answer.text
+    )
 
 
 def test_a_file_of_the_users_is_not_replaced_by_a_reproducer(folder):

@@ -17,7 +17,7 @@ from kernelwatch.results.causes import Deviation, Limit
 from kernelwatch.watcher import naming
 from kernelwatch.watcher.calls import interception
 from kernelwatch.watcher.calls.numbers import CallLog
-from kernelwatch.watcher.messages import Profiling, StepKind, TurnOrder, TurnReport
+from kernelwatch.watcher.messages import Profiling, TurnOrder, TurnReport
 from kernelwatch.watcher.profiling import Profiler
 
 FILES = UsersFiles([os.path.dirname(__file__)])
@@ -151,7 +151,7 @@ class Net(torch.nn.Module):
 
 def logged(device, fault=None, shift=0.0):
     """`fault` stands in for `F.gelu`, as another release's would."""
-    log = CallLog(FILES, range(1, 2), lambda: (StepKind.NONE, 0))
+    log = CallLog(FILES, range(1, 2), lambda: 1)
 
     def run(call):
         function = fault if fault and "gelu" in call.name else call.function

@@ -68,7 +68,9 @@ def explained(check: Check) -> list[str]:
     return [f"{words.label(case)}: {text}" for case in check.cases if (text := explanation(case))]
 
 
-def sentence(operators: Sequence[OperatorChange], unit: str, added: float, noun: str = "call") -> str:
+def sentence(
+    operators: Sequence[OperatorChange], unit: str, added: float, noun: str = "call"
+) -> str:
     """`added` is the whole change of what `noun` names, and negative for a fall.
 
     Empty without profiles.

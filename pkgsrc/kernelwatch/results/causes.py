@@ -71,7 +71,7 @@ class Deviation(StrEnum):
 class FirstDifference:
     """The first call that gives other numbers from the same inputs.
 
-    Without `inputs_agree` no call does, and this is the first that was handed other numbers.
+    Without `inputs_agree` no call does, and this is the first whose inputs differ.
     """
 
     function: str

@@ -64,10 +64,14 @@ class Watcher:
         """If this start is meant for that, and not for timing."""
         if self.setup.logged_steps:
             steps = self.setup.logged_steps
-            self._call_log = numbers.CallLog(self._files, steps, lambda: (self._kind, self._count))
+            self._call_log = numbers.CallLog(self._files, steps, self._running_step)
             interception.listen(self._call_log.hear)
         if self.setup.wanted_call:
             self._capture = capture.CallCapture(self._files, self.setup.wanted_call, after_import)
+
+    def _running_step(self) -> int:
+        """Steps of a lower kind than the highest that may come belong to its first."""
+        return self._count + 1 if self._kind == max(self.setup.kinds) else 1
 
     @property
     def count(self) -> int:

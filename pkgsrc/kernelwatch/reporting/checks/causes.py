@@ -81,10 +81,7 @@ def first_difference(found: FirstDifference) -> str:
     if found.deviation is Deviation.NOT_FINITE and not found.inputs_agree:
         return f"The first call that gives NaN or inf from finite inputs is {subject}."
     if not found.inputs_agree:
-        return (
-            f"No call of torch was seen to differ by itself. The first that is handed other numbers"
-            f" is {subject}, so look at what comes just before it."
-        )
+        return f"No call was seen to differ by itself. The first with other inputs is {subject}."
     effects = {
         Deviation.VALUES: f"is {float(f'{100 * found.distance:.2g}'):g}% off",
         Deviation.SHAPE: "has another shape",

@@ -17,7 +17,7 @@ from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import draws, summaries
 from kernelwatch.watcher.calls.interception import InterceptedCall
 from kernelwatch.watcher.calls.sites import Sites
-from kernelwatch.watcher.messages import LoggedCall, LoggedTensor, Site, StepKind, TensorSummary
+from kernelwatch.watcher.messages import LoggedCall, LoggedTensor, Site, TensorSummary
 
 _MOST_OF_A_SITE = 16  # in one step
 _MOST_SECONDS = 15.0  # that the log may add
@@ -27,12 +27,9 @@ _CLAIMED = "kernelwatch"  # in the metadata of a node of the backward pass
 
 
 class CallLog:
-    def __init__(
-        self, files: UsersFiles, steps: range, position: Callable[[], tuple[StepKind, int]]
-    ) -> None:
-        """`position` tells the kind and the number of the steps that have ended."""
+    def __init__(self, files: UsersFiles, steps: range, running_step: Callable[[], int]) -> None:
         self._files, self._sites = files, Sites(files)
-        self._steps, self._position = steps, position
+        self._steps, self._running_step = steps, running_step
         self._logged: list[LoggedCall] = []
         self._counts: collections.Counter[tuple[object, ...]] = collections.Counter()
         self._seconds = 0.0
@@ -44,7 +41,7 @@ class CallLog:
         return taken
 
     def hear(self, call: InterceptedCall) -> Any:
-        is_wanted = self._position()[1] + 1 in self._steps and self._seconds < _MOST_SECONDS
+        is_wanted = self._running_step() in self._steps and self._seconds < _MOST_SECONDS
         if not is_wanted or _WITHOUT_TENSORS.search(call.name):
             return call.run()
         site = self._sites.of_caller(call.name)
@@ -63,7 +60,7 @@ class CallLog:
 
     def _key(self, site: Site) -> tuple[object, ...] | None:
         """By which the other side's call is found. None once the site has had its share."""
-        group = (*self._position(), *site.key)
+        group = (self._running_step(), *site.key)
         self._counts[group] += 1
         return (*group, self._counts[group]) if self._counts[group] <= _MOST_OF_A_SITE else None
 
