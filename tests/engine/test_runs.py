@@ -11,6 +11,7 @@ from support.machine import Machine, case, side
 from support.results import points_of, setup
 
 from kernelwatch.analysis import judge
+from kernelwatch.analysis.rivals import compare_rivals
 from kernelwatch.engine import batches, needs
 from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.cases import CaseKind
@@ -356,3 +357,20 @@ def test_two_clones_that_each_kept_another_point_are_joined_by_the_next_run():
     assert history.compare("a", "b").verdict == "not comparable"
     history.visit(machine(costs), "c")
     assert [history.compare("a", other).verdict for other in "bc"] == ["same", "slower"]
+
+
+@pytest.mark.parametrize("outcome", [Outcome.NOT_INSTALLED, Outcome.CRASHED])
+@pytest.mark.parametrize("points", ["a", "ab"])
+def test_a_case_that_the_baseline_cannot_run_shares_its_rounds_with_its_rivals(outcome, points):
+    def read(name, index, *_):
+        if name == "base" and index == 1:
+            return Reading(outcome=outcome, reason="it has no such function")
+        return 1 + index
+
+    cases = [case(0, rivalry=("x",)), case(1, rivalry=("x",))]
+    history = History().visit(Machine(read), points, plan=PRESET, cases=cases)
+    old, new = history.cell("a", 0), history.cell("a", 1)
+    judged = compare_rivals(old, new, "seconds", Thresholds())
+    assert judged.verdict == "slower" and judged.interval == pytest.approx((2, 2), rel=0.06)
+    assert old.pairing.company == new.pairing.company
+    assert new.value / old.value == pytest.approx(2, rel=1e-3)

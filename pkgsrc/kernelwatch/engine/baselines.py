@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis import cells
 from kernelwatch.engine import trials
 from kernelwatch.engine.cases import Side, Target
+from kernelwatch.engine.needs import Stored
 from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.measure.record import Reading
 from kernelwatch.results.runs import Ring
@@ -25,10 +26,20 @@ class Baselines:
     side_named: Callable[[str], Side | None]  # None for an earlier one that can no longer be made
     name_as_baseline: Callable[[Side], str]  # of a point that is to serve as one
 
-    def one_to_add(
+    def join(self, progress: CaseProgress, stored: Stored, fewest_rounds: int) -> bool:
+        """To be called after each round. Return whether a further baseline joins the next."""
+        has_joined = False
+        for target in progress.targets_in_turns:
+            if len(progress.rounds[target]) > fewest_rounds:
+                continue
+            if side := self._one_to_add(progress, target, stored.rings_for(progress.case, target)):
+                progress.want(side, target)
+                has_joined = True
+        return has_joined
+
+    def _one_to_add(
         self, progress: CaseProgress, target: Target, stored: Sequence[Ring]
     ) -> Side | None:
-        """The baseline that should join the next round, if any."""
         live = progress.live_sides(target)
         points = [side for side in live if not side.is_baseline]
         baselines = [side for side in live if side.is_baseline]

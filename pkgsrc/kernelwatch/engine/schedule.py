@@ -104,7 +104,6 @@ class Schedule:
 
     def _reassess(self, progress: CaseProgress) -> None:
         """Ask the criterion anew. A time can open again, but any other settled target stays so."""
-        self._add_baselines(progress)
         is_first_look = progress not in self._open
         open_needs = {}
         for target in progress.targets:
@@ -116,15 +115,17 @@ class Schedule:
                     open_needs[target] = need
         self._open[progress] = open_needs
 
-    def _add_baselines(self, progress: CaseProgress) -> None:
+    def _add_baselines(self, ring: RingOrders) -> None:
+        """A case that gets another baseline begins another ring, and then its rivals do so too.
+
+        Rivals are compared by the first rounds of their rings, so those must be the same rounds.
+        """
         if not self._baselines:
             return
-        for target in progress.targets_in_turns:
-            if len(progress.rounds[target]) > self._plan.fewest:
-                continue
-            stored = self._stored.rings_for(progress.case, target)
-            if side := self._baselines.one_to_add(progress, target, stored):
-                progress.want(side, target)
+        joined = [self._baselines.join(one, self._stored, self._plan.fewest) for one in ring]
+        if any(joined) and len(ring) > 1:
+            for progress in ring:
+                progress.forget_times()
 
     def _chosen_for(self, sweep: int) -> _NeedsByCase:
         """Under a budget, every other sweep is for what looks changed or may hide a slowdown."""
@@ -219,6 +220,7 @@ class Schedule:
                 in_turns[progress] = orders
         for ring in _rings_that_fit(in_turns):
             self._take_round(ring)
+            self._add_baselines(ring)
         for progress in rivals:
             self._reassess(progress)
         self._tell_progress()

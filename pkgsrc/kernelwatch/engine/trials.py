@@ -156,6 +156,16 @@ class CaseProgress:
     def want(self, side: Side, target: Target) -> None:
         self.wanted[side] = (*self.wanted.get(side, ()), target)
 
+    def forget_times(self) -> None:
+        """Those of its rounds so far. Their failures still count."""
+        for target in self.targets_in_turns:
+            failures_by_round = []
+            for one_round in self.rounds[target]:
+                failures = {side: one for side, one in one_round.items() if one.value is None}
+                if failures:
+                    failures_by_round.append(failures)
+            self.rounds[target] = failures_by_round
+
     def record_alone(self, reports: Mapping[Side, Report], seconds: float) -> None:
         self.seconds_alone = seconds
         for side, report in reports.items():
