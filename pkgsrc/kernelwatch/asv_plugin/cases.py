@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kernelwatch import suites
 from kernelwatch.asv_plugin.definitions import BenchmarkDefinition
 from kernelwatch.engine.cases import Case, CaseKind, StackFunction
 from kernelwatch.errors import UserError
@@ -115,6 +116,14 @@ class _GridPoint:
             named += self.definition.libraries.get(value, "").split()
         return named
 
+    @property
+    def calls_tunedops(self) -> bool:
+        """As the record of its backend, or its built-in suite, declares."""
+        suite = suites.built_in_suite(self.definition.suite)
+        if not suite or self.definition.kind is not CaseKind.BUILT_IN:
+            return False
+        return suite.library_for(points.plain(self.params)) == "tunedops"
+
     def equivalents(self, value: str) -> Sequence[str]:
         """The values that are this one's rivals, with itself; empty if it has none."""
         return next((group for group in self.definition.equivalents if value in group), ())
@@ -167,9 +176,7 @@ def _preloaded_modules(
             modules.append("scipy.sparse")
         elif module not in (libraries.ANY, "numpy"):  # every worker has NumPy
             modules.append(module)
-    is_built_in = point.definition.kind is CaseKind.BUILT_IN
-    names_tunedops = any(value.startswith("tunedops") for value in point.values.values())
-    if is_built_in and names_tunedops and not modules:
+    if point.calls_tunedops and not modules:
         modules.append("tunedops")  # beside a library, it would take a second worker for that too
     if libraries.ANY in uses and settings.users_import_pyg_helpers:
         modules.append(libraries.ANY)
