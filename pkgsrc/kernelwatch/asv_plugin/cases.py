@@ -24,6 +24,7 @@ from kernelwatch.results import points
 from kernelwatch.results.runs import Params
 
 _IN_THE_STACK = "kernelwatch.measure.serving.asv_benchmarks"
+_NO_CALL = StackFunction.with_arguments("")
 _DEFAULT_TIMEOUT = 60.0  # asv's
 
 
@@ -131,6 +132,10 @@ class _GridPoint:
 
 def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
     definition, folder = point.definition, str(settings.folder)
+    if definition.kind is CaseKind.COMMAND:
+        return Case(
+            point.case_name, (), (), _NO_CALL, _NO_CALL, definition.kind, uses=(libraries.ANY,)
+        )
     uses = list(libraries.with_needs(point.modules))
     if definition.kind.is_users_code:
         uses.append(libraries.ANY)

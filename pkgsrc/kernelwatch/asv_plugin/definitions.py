@@ -17,6 +17,8 @@ from kernelwatch.measure.serving import request
 from kernelwatch.results import points
 from kernelwatch.results.runs import Params
 
+COMMAND_KEY = "kernelwatch_command"  # of a benchmark that an entry of commands.toml gives
+
 
 @dataclass(frozen=True)
 class BenchmarkDefinition:
@@ -84,6 +86,8 @@ class BenchmarkDefinition:
 
 
 def _kind(entry: Mapping[str, Any]) -> CaseKind:
+    if COMMAND_KEY in entry:
+        return CaseKind.COMMAND
     if "metric" not in entry:
         return CaseKind.PLAIN_BENCHMARK
     return CaseKind.BUILT_IN if entry.get("built_in") else CaseKind.USERS_SUITE

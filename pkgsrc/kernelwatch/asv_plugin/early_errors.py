@@ -17,7 +17,7 @@ from pathlib import Path
 from kernelwatch.asv_plugin.definitions import BenchmarkDefinition
 from kernelwatch.errors import UserError
 from kernelwatch.project import user_files
-from kernelwatch.results import points
+from kernelwatch.results import points, selections
 
 # The host has no torch. A grid is the same in every stack, so a stand-in serves to list it.
 _WITHOUT_TORCH = """
@@ -77,6 +77,16 @@ def check_selection(project: Path, folder: Path, patterns: Sequence[str]) -> Non
     if names:
         message += f" They are named like {names[0]}."
     raise UserError(message)
+
+
+def selects_none(project: Path, folder: Path, patterns: Sequence[str]) -> bool:
+    """Whether it is sure, without a stack, that no benchmark of the folder is selected."""
+    names = _case_names_without_torch(project, folder)
+    return names is not None and not any(selections.matches(patterns, name) for name in names)
+
+
+def has_no_code(folder: Path) -> bool:
+    return not any(path.read_bytes().strip() for path in folder.rglob("*.py"))
 
 
 def _case_names_without_torch(project: Path, folder: Path) -> list[str] | None:

@@ -19,6 +19,7 @@ from asv.config import Config
 from asv.repo import NoSuchNameError
 
 from kernelwatch import asv_plugin, suites
+from kernelwatch.asv_plugin import followed_commands, selection
 from kernelwatch.asv_plugin.cases import selected_cases
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.asv_plugin.repository import Timeline
@@ -113,15 +114,20 @@ class AsvProject:
         with _as_our_errors():
             return self._repo.get_hashes_from_range(spec)
 
-    def cases(self, points: Sequence[str], patterns: Sequence[str]) -> list[Case]:
-        """Those of the preset that match any of the patterns."""
-        for point in points:
-            runtime.check_prerequisites(self._repo.project, point)
+    def cases(
+        self, points: Sequence[str], patterns: Sequence[str], *, with_commands: bool = False
+    ) -> list[Case]:
+        """Those of the preset that match any of the patterns. A pack can run no command."""
         with _as_our_errors():
             found = Benchmarks.discover(
                 self._conf, self._repo, [self._environment], points, regex=patterns
             )
-        return selected_cases(found)
+        return [case for case in selected_cases(found) if with_commands or not case.is_command]
+
+    def selects_only_commands(self, patterns: Sequence[str]) -> bool:
+        """Then `cases` makes no stack."""
+        of_commands = followed_commands.definitions(self._repo.project)
+        return selection.wants_only_commands(self._conf, of_commands, patterns)
 
     def side(self, point: str) -> Side:
         with _as_our_errors():

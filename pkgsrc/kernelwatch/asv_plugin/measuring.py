@@ -8,9 +8,9 @@ what it needs to know of the project: the sides, the baseline, the stored runs a
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from typing import Any
 from asv.repo import get_repo
 
 from kernelwatch.analysis import history
+from kernelwatch.asv_plugin import followed_commands
 from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.engine import batches, needs, passes
@@ -27,11 +28,12 @@ from kernelwatch.engine.cases import Case, CaseKind, Side
 from kernelwatch.engine.journal import Journal
 from kernelwatch.engine.needs import RoundPlan, Stored
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import CaseProgress
+from kernelwatch.engine.trials import CaseProgress, progress_for_each_case
 from kernelwatch.environments import runtime
+from kernelwatch.environments.stacks import Stack
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware, settings
-from kernelwatch.project import baselines, manifest, releases, user_files, vcs
+from kernelwatch.project import baselines, command_entries, manifest, releases, user_files, vcs
 from kernelwatch.reporting import progress
 from kernelwatch.results import machines, runs, store
 from kernelwatch.results.points import Params, Point, suite_of
@@ -74,6 +76,14 @@ class _PlannedRing:
     selection: _Selection  # the oldest point first
     same: dict[str, str]  # commits that are not measured, each with the one that stands for it
     later_points: int  # that further rings will measure
+
+    def part(self, *, of_commands: bool) -> _Selection:
+        """Without the sides that have no such case."""
+        found = {}
+        for side, cases in self.selection.items():
+            if kept := [case for case in cases if case.is_command == of_commands]:
+                found[side] = kept
+        return found
 
 
 class _CProfileFiles:
@@ -154,16 +164,23 @@ class Measurer:
         project = self._env.project
         same = _commits_with_the_same_code(project, points)
         by_id = {point.id: point for point in points if point.id not in same}
-        pinned = runtime.stack_of(project, releases.load(project).pinned.id)
         waiting = set(by_id)
+        every_case = [case for point in points for case in point.cases]
         rings = batches.rings_of_points(
-            list(by_id), lambda id: runtime.stack_of(project, id), kept=pinned
+            list(by_id),
+            lambda id: self._stack_for(id, by_id[id].cases),
+            kept=self._stack_for("HEAD", every_case),
         )
         for ids in rings:
             waiting -= set(ids)
             if selection := self._selection([by_id[id] for id in reversed(ids)]):
                 shown_too = {commit: like for commit, like in same.items() if like in ids}
                 yield _PlannedRing(selection, shown_too, len(waiting))
+
+    def _stack_for(self, point: str, cases: Sequence[Case]) -> Stack | None:
+        if not followed_commands.needs_stack(self._env.project, point, cases):
+            return None
+        return runtime.stack_of(self._env.project, point)
 
     def _selection(self, points: Sequence[PointToMeasure]) -> _Selection:
         """A point whose stack cannot be made is left out, and its error is kept for the end."""
@@ -172,19 +189,49 @@ class Measurer:
         for point in points:
             try:
                 cases = using(point.cases, rows.find(point.id))
-                selection[self._env.side(point.id)] = cases
+                if any(case.is_command for case in cases):
+                    self._require_results_of_its_own(point.id)
+                if followed_commands.needs_stack(self._env.project, point.id, cases):
+                    selection[self._env.side(point.id)] = cases
+                else:
+                    selection[Side.by_name(point.id)] = cases
             except UserError as error:
                 if str(error) not in self.errors:
                     self.errors.append(str(error))
         return selection
 
+    def _require_results_of_its_own(self, point: str) -> None:
+        """Before a history had commands, commits with one package may have shared all results."""
+        project = self._env.project
+        for pair in self._sharing_commits:
+            if point not in pair or not all(vcs.knows(project, commit) for commit in pair):
+                continue
+            if len({followed_commands.tree_at(project, commit) for commit in pair}) > 1:
+                raise UserError(
+                    f"{pair[0][:8]} and {pair[1][:8]} have shared their results since an earlier"
+                    " run, as their package is the same. A command may tell them apart, and cannot"
+                    " be stored for them. Compare them with `kernelwatch check A B -- COMMAND`."
+                )
+
+    @functools.cached_property
+    def _sharing_commits(self) -> list[tuple[str, str]]:
+        return [pair for run in self._known_runs() for pair in run.same.items()]
+
     def _measure_ring(self, ring: _PlannedRing, dates: Mapping[str, int]) -> Batch | None:
-        with tempfile.TemporaryDirectory() as scratch, passes.opened() as opened:
-            profiles = _CProfileFiles(Path(scratch), are_wanted=self._options.profile)
-            schedule = self._schedule(opened, ring.selection, profiles)
-            self._run_with_progress_bar(schedule, ring)
-            profile_contents = profiles.contents()
-        measured = tuple(schedule.rings())
+        cases: list[CaseProgress] = []
+        profile_contents = {}
+        if of_benchmarks := ring.part(of_commands=False):
+            with tempfile.TemporaryDirectory() as scratch, passes.opened() as opened:
+                profiles = _CProfileFiles(Path(scratch), are_wanted=self._options.profile)
+                schedule = self._schedule(opened, of_benchmarks, profiles)
+                self._run_with_progress_bar(schedule, ring)
+                profile_contents = profiles.contents()
+            cases += schedule.trials
+        for command in progress_for_each_case(ring.part(of_commands=True)):
+            if not self.is_interrupted:
+                self._measure_command(command)
+                cases.append(command)
+        measured = tuple(one for case in cases for one in case.all_rings())
         if not measured:
             return None
         ids = [*(side.name for side in ring.selection), *ring.same]
@@ -193,7 +240,27 @@ class Measurer:
         self.runs.append(run)
         if self._options.is_saved:
             store.add(run, self._results)
-        return Batch(run, schedule.trials, profile_contents)
+        return Batch(run, cases, profile_contents)
+
+    def _measure_command(self, command: CaseProgress) -> None:
+        """What it has measured by the time of an error is kept, and the error told at the end."""
+        known = self._known_runs()
+        request = followed_commands.CommandsToMeasure(
+            self._env.project,
+            self._with_options(needs.COMMAND),
+            self._axes([side.name for side in command.wanted], known),
+            known,
+            with_baseline=bool(command.targets_in_turns) and not self._options.quick,
+            variables=self._env.env_vars,
+        )
+        try:
+            with progress.shown() as show:
+                followed_commands.measure(command, request, show)
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+        except UserError as error:
+            if str(error) not in self.errors:
+                self.errors.append(str(error))
 
     def _run_with_progress_bar(self, schedule: Schedule, ring: _PlannedRing) -> None:
         names = [self.short_name(side.name) for side in ring.selection]
@@ -226,7 +293,9 @@ class Measurer:
         if not self._has_stacks:
             return RoundPlan(quick=True)  # there is no other side to take turns with
         are_few = self._env.cases_were_chosen and times <= _FEW_TIMES
-        plan = needs.CHOSEN if are_few else RoundPlan()
+        return self._with_options(needs.CHOSEN if are_few else RoundPlan())
+
+    def _with_options(self, plan: RoundPlan) -> RoundPlan:
         if fixed := settings.pairs():
             plan = dataclasses.replace(plan, fewest=fixed, most=fixed)
         factor = self._options.rounds
@@ -261,11 +330,8 @@ class Measurer:
         return side
 
     def _stored(self, new: list[str], known: Sequence[Run]) -> Stored:
-        rings = defaultdict(list)
-        for run in known:
-            for ring in run.rings:
-                rings[ring.benchmark, ring.version, ring.params].append(ring)
-        return Stored(self._axes(new, known), rings)
+        rings = (ring for run in known for ring in run.rings)
+        return Stored.from_rings(self._axes(new, known), rings)
 
     def _axes(self, new: list[str], known: Sequence[Run]) -> list[list[str]]:
         """The new points and the stored ones on each axis, the oldest first."""
@@ -309,11 +375,13 @@ def _commits_with_the_same_code(project: Path, points: Sequence[PointToMeasure])
     """Commits that leave the code under test alone, each with the one that is measured for it."""
     rows = releases.load(project)
     measured: dict[object, str] = {}
+    has_commands = bool(command_entries.load(project))  # selected or not: all results are shared
     same = {}
     for point in points:
         if rows.find(point.id) or not (tree := vcs.tree_of(project, point.id)):
             continue
-        work = (tree, tuple((case, case.targets) for case in point.cases))
+        seen_by_commands = followed_commands.tree_at(project, point.id) if has_commands else None
+        work = (tree, seen_by_commands, tuple((case, case.targets) for case in point.cases))
         if work in measured:
             same[point.id] = measured[work]
         else:

@@ -67,7 +67,7 @@ PATCHES = [
     Patch(
         "asv.benchmarks:Benchmarks.discover",
         selection.discover,
-        "find mistakes before a stack is made, and apply the preset",
+        "find mistakes before a stack is made, add the commands, and apply the preset",
     ),
     Patch(
         "asv.benchmarks:Benchmarks.save",

@@ -88,8 +88,7 @@ def _conf_for_asv(conf: Any, repo: Any, results_dir: str, html_dir: Path) -> Any
     own = copy.copy(conf)
     own.results_dir = results_dir
     own.html_dir = str(html_dir)
-    library_axes = [release.axis for release in repo.releases.libraries]
-    own.branches = list(dict.fromkeys([*conf.branches, *library_axes]))
+    own.branches = list(dict.fromkeys([*conf.branches, *repo.releases.axes]))
     return own
 
 

@@ -39,7 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     command = words[0] if words else ""
     program = None
-    if command == "check" and "--" in words:  # what follows is the user's own command line
+    if (
+        command in ("check", "init") and "--" in words
+    ):  # what follows is the user's own command line
         separator = words.index("--")
         words, program = words[:separator], words[separator + 1 :]
     options = _parser_for(command).parse_args(words, argparse.Namespace(program=program))

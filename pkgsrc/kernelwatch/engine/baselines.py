@@ -30,7 +30,7 @@ class Baselines:
         """To be called after each round. Return whether a further baseline joins the next."""
         has_joined = False
         for target in progress.targets_in_turns:
-            if len(progress.rounds[target]) > fewest_rounds:
+            if progress.rounds_tried(target) > fewest_rounds:
                 continue
             if side := self._one_to_add(progress, target, stored.rings_for(progress.case, target)):
                 progress.want(side, target)

@@ -31,6 +31,11 @@ class Side:
     # Sides that differ only in their arguments can be forked from the workers of one of them.
     forked_from: Side | None = None
 
+    @classmethod
+    def by_name(cls, name: str, *, is_baseline: bool = False) -> Side:
+        """For a user's command, which no worker runs. Its launch has the interpreter."""
+        return cls(name, Path(), {}, is_baseline)
+
 
 @dataclass(frozen=True)
 class StackFunction:
@@ -85,6 +90,8 @@ class CaseKind(Enum):
     USERS_SUITE = "a user's suite"
     # An ordinary asv benchmark. Like a user's suite, but with one metric and no declarations.
     PLAIN_BENCHMARK = "a plain asv benchmark"
+    # An entry of commands.toml. No worker runs it: see `commands/followed.py`.
+    COMMAND = "a user's command"
 
     @property
     def is_users_code(self) -> bool:
@@ -109,6 +116,10 @@ class Case:
     session: tuple[str, ...] = ()  # if not empty, equal for cases that one process may serve
     imports_itself: bool = False  # it inherits no import, as with asv's launch method `spawn`
     time_limit: float | None = None  # seconds, in place of `settings.time_limit()`
+
+    @property
+    def is_command(self) -> bool:
+        return self.kind is CaseKind.COMMAND
 
     @property
     def has_one_first_call(self) -> bool:

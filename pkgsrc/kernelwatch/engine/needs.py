@@ -14,7 +14,8 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.analysis import cells, ranking
@@ -63,6 +64,8 @@ class RoundPlan:
 
 # For a few cases that are picked with -b.
 CHOSEN = RoundPlan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
+# For a user's command, whose every round starts it anew. Its entry gives the seconds.
+COMMAND = RoundPlan(fewest=3, most=8, reach=1.06)
 # A check adds its budget.
 CHECK = RoundPlan(fewest=4, most=160, series_seconds=0.15)
 
@@ -76,6 +79,13 @@ class Stored:
     order: Sequence[Sequence[str]] = ()
     # The rings of earlier runs, by their benchmark, version and parameters.
     rings: Mapping[tuple[str, str | None, Params], Sequence[Ring]] = field(default_factory=dict)
+
+    @classmethod
+    def from_rings(cls, order: Sequence[Sequence[str]], rings: Iterable[Ring]) -> Stored:
+        by_case = defaultdict(list)
+        for ring in rings:
+            by_case[ring.benchmark, ring.version, ring.params].append(ring)
+        return cls(order, by_case)
 
     def rings_for(self, case: Case, target: Target) -> Sequence[Ring]:
         return self.rings.get((target.benchmark, target.version, case.params), ())
@@ -134,7 +144,7 @@ class Criterion(ABC):
     def _lacks_the_fewest_rounds(
         self, progress: CaseProgress, target: Target, sides: Sequence[Side]
     ) -> bool:
-        if len(progress.rounds[target]) >= _TRIES_FOR_FEWEST * self._plan.fewest:
+        if progress.rounds_tried(target) >= _TRIES_FOR_FEWEST * self._plan.fewest:
             return False
         return any(progress.good_rounds(target, side) < self._plan.fewest for side in sides)
 
@@ -185,7 +195,7 @@ class _NeighbourCriterion(Criterion):
         most = self._plan.most
         if verdict.is_change:
             most += _CONFIRMING_ROUNDS
-        if not sides or rounds >= most or len(progress.rounds[target]) >= _TRIES_FOR_MOST * most:
+        if not sides or rounds >= most or progress.rounds_tried(target) >= _TRIES_FOR_MOST * most:
             return Need()
 
         is_fitted_ratio = pair.judged.after and pair.judged.after.pairing
@@ -269,7 +279,7 @@ class RankingCriterion(Criterion):
     def _further_need(self, progress: CaseProgress, target: Target) -> Need:
         plan = self._plan.for_case(progress.case)
         has_had_its_seconds = progress.seconds_in_rounds >= plan.seconds * len(progress.wanted)
-        if has_had_its_seconds or len(progress.rounds[target]) >= plan.most:
+        if has_had_its_seconds or progress.rounds_tried(target) >= plan.most:
             return Need()
         fitted = cells.fit_rings(list(progress.rings(target)), target.unit)
         paired = [side for side in progress.live_sides(target) if fitted[side.name].pairing]

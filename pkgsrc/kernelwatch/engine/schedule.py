@@ -23,7 +23,7 @@ from kernelwatch.engine.journal import Journal, Measure
 from kernelwatch.engine.needs import Criterion, Need, RoundPlan, Stored, usual_criterion
 from kernelwatch.engine.orders import CaseNeeds, CProfileFile, orders_alone, orders_in_turns
 from kernelwatch.engine.passes import Order, Passes, Report, started_together
-from kernelwatch.engine.trials import CaseProgress, Separation
+from kernelwatch.engine.trials import CaseProgress, Separation, progress_for_each_case
 from kernelwatch.engine.workers import CaseOnSide
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
@@ -59,7 +59,7 @@ class Schedule:
         self._cprofile_file = cprofile_file
         self._clock = clock
 
-        self.trials = _progress_for_each_case(selection)
+        self.trials = progress_for_each_case(selection)
         if baselines and not plan.quick:
             for progress in self.trials:
                 progress.wanted[baselines.configured] = tuple(progress.targets_in_turns)
@@ -77,8 +77,11 @@ class Schedule:
     def rings(self) -> Iterator[Ring]:
         """All that has been measured, also after an interruption."""
         for progress in self.trials:
-            for target in progress.targets:
-                yield from progress.rings(target)
+            yield from progress.all_rings()
+
+    def adopt(self, progress: CaseProgress) -> None:
+        """Count a case that has been measured elsewhere among its own, as a user's command is."""
+        self.trials.append(progress)
 
     def is_settled(self, progress: CaseProgress, target: Target) -> bool:
         return target not in self._open.get(progress, {})
@@ -314,17 +317,6 @@ class Schedule:
         if self._plan.budget and any(self._open.values()):
             left = max(left, self._plan.budget - spent)
         self._on_progress(spent, left + rest_of_pass)
-
-
-def _progress_for_each_case(selection: Mapping[Side, Sequence[Case]]) -> list[CaseProgress]:
-    """Equal cases on several sides are one case, though each side may want other targets."""
-    by_case: dict[Case, CaseProgress] = {}
-    for side, cases in selection.items():
-        for case in cases:
-            if case not in by_case:
-                by_case[case] = CaseProgress(case, wanted={})
-            by_case[case].wanted[side] = case.targets
-    return list(by_case.values())
 
 
 def _grouped_by_rivalry(chosen: _NeedsByCase) -> list[_NeedsByCase]:

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import dataclasses
 import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -80,6 +80,8 @@ class CaseProgress:
     wanted: dict[Side, tuple[Target, ...]]  # the points in their order, and then the baselines
     # Each round's readings, failures included. For what takes no turns, each run alone is a round.
     rounds: dict[Target, list[RoundReadings]] = field(default_factory=lambda: defaultdict(list))
+    # How many of those are only a further ring of the round before, as a user's command can have.
+    further_rings: Counter[Target] = field(default_factory=Counter)
     # The times from the runs alone, which have the details and provenance of a verified result.
     verified: dict[tuple[Target, Side], Reading] = field(default_factory=dict)
     outputs: dict[Side, str] = field(default_factory=dict)  # what it has printed
@@ -138,6 +140,9 @@ class CaseProgress:
 
     def has_run(self, target: Target, side: Side) -> bool:
         return (target, side) in self.verified or self.good_rounds(target, side) > 0
+
+    def rounds_tried(self, target: Target) -> int:
+        return len(self.rounds[target]) - self.further_rings[target]
 
     def good_rounds(self, target: Target, *sides: Side) -> int:
         """The number of rounds that count, and in which all of these sides gave a number."""
@@ -205,6 +210,28 @@ class CaseProgress:
         self.last_round_seconds = seconds
         self.seconds_in_rounds += seconds
 
+    def record_readings(
+        self, target: Target, readings: RoundReadings, *, is_sample: bool, is_further: bool
+    ) -> None:
+        """One ring of a command's round. A time that `is_sample` counts as if it had run alone."""
+        live, one_round = self.live_sides(target), {}
+        for side, reading in readings.items():
+            if side not in live:
+                continue
+            is_time = target.is_time and reading.value is not None
+            if is_time and not side.is_baseline:
+                self.verified.setdefault((target, side), reading)
+            if not (is_time and is_sample):
+                one_round[side] = reading
+        if one_round:
+            self.rounds[target].append(one_round)
+            if is_further:
+                self.further_rings[target] += 1
+
+    def all_rings(self) -> Iterator[Ring]:
+        for target in self.targets:
+            yield from self.rings(target)
+
     def rings(self, target: Target) -> Iterator[Ring]:
         """All that is to be stored of a target. A lone sample or a failure is a ring of one."""
         grouped = self._rounds_by_ring(target)
@@ -260,6 +287,17 @@ class CaseProgress:
         )
         its_fingerprint = fingerprint(first) if side.is_baseline else ""
         return runs.side_of(side.name, [first, *later], its_fingerprint)
+
+
+def progress_for_each_case(selection: Mapping[Side, Sequence[Case]]) -> list[CaseProgress]:
+    """Equal cases on several sides are one case, though each side may want other targets."""
+    by_case: dict[Case, CaseProgress] = {}
+    for side, cases in selection.items():
+        for case in cases:
+            if case not in by_case:
+                by_case[case] = CaseProgress(case, wanted={})
+            by_case[case].wanted[side] = case.targets
+    return list(by_case.values())
 
 
 def fingerprint(reading: Reading) -> str:

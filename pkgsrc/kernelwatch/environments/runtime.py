@@ -48,6 +48,13 @@ class Runtime:
     env: dict[str, str]  # to add to the caller's
 
 
+@dataclass(frozen=True)
+class InPlace:
+    """For a command that sees a commit's files in the repository, and so needs no copy of them."""
+
+    python: Path | None = None  # in place of the point's stack
+
+
 def own_python(variable: str = "KERNELWATCH_PYTHON") -> Path | None:
     """The interpreter that the user wants measured in place of a stack."""
     name = os.environ.get(variable)
@@ -128,6 +135,7 @@ def prepare(
     *,
     compiles: bool = True,
     with_memray: bool = True,
+    in_place: InPlace | None = None,
 ) -> Runtime:
     """Make what the point lacks, and put the packages of `holds` in front of its own.
 
@@ -143,18 +151,17 @@ def prepare(
         )
     path, env = [_harness(project / ".asv/harness")], user_files.environment(project)
     absent: _Absent = {}
-    if vcs.is_history(project):
-        if baseline:
-            revision = baseline.revision
-        elif release or is_interpreter(point):
-            revision = rows.tunedops  # the code stays the same while the environment moves
-        else:
-            revision = point
-        path += _code_under_test(project, revision, env, absent)
+    if in_place and rows.package != "tunedops":  # which must be built
+        path.append(project if rows.is_flat else (project / rows.subject).parent)
+        path.append(_installed_tunedops(project / ".asv/harness", env))
+    elif vcs.is_history(project):
+        path += _code_under_test(project, revision_at(project, point), env, absent)
     elif not is_interpreter(point):
         path.append(_installed_tunedops(project / ".asv/harness", env))
 
-    if is_interpreter(point):
+    if in_place and in_place.python:
+        stack = StackInUse(in_place.python)
+    elif is_interpreter(point):
         stack = StackInUse(Path(point), os.environ.get("PYTHONPATH", ""))
     elif baseline and baseline.stack in baselines.OWN_PYTHONS:
         stack = _own_baseline(baselines.OWN_PYTHONS[baseline.stack])
@@ -174,6 +181,15 @@ def prepare(
     if any(overlay.library.module == "torch_sparse" for overlay in watched):
         stack = dataclasses.replace(stack, lacking="")
     return _runtime(project, stack, path, env, absent, with_memray=with_memray)
+
+
+def revision_at(project: Path, point: str) -> str:
+    """Of the code under test. It stays the same while the environment moves."""
+    rows = releases.load(project)
+    if is_interpreter(point) or rows.find(point):
+        return rows.tunedops
+    baseline = baselines.split(point)
+    return baseline.revision if baseline else point
 
 
 def _code_under_test(

@@ -6,16 +6,18 @@ import dataclasses
 import hashlib
 import itertools
 import os
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.asv_plugin import exporting
+from kernelwatch.asv_plugin import exporting, followed_commands
 from kernelwatch.asv_plugin.cases import using
 from kernelwatch.asv_plugin.history import AsvProject
-from kernelwatch.engine import passes
+from kernelwatch.engine import needs, passes
 from kernelwatch.engine.cases import Case, Side
+from kernelwatch.engine.trials import progress_for_each_case
 from kernelwatch.environments import activation, interpreter, moves, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, check_rankings, check_results, explaining
@@ -97,11 +99,12 @@ class Checker:
     def check(self) -> CheckReport:
         first, *later = self._points
         paths = [self._path_to_bisect(first, point) for point in later]
-        announce_downloads(self._project, self._points)
+        if not self._history.selects_only_commands(self._request.patterns):
+            announce_downloads(self._project, self._points)
         for python in filter(runtime.is_interpreter, dict.fromkeys(self._points)):
             interpreter.require_measurable(Path(python))
         cases, explain = self._cases(), self._request.explain or bool(self._request.traces)
-        measured = self._measure(self._contenders(self._points), cases, explain=explain)
+        measured = self._measure(self._contenders(self._points, cases), cases, explain=explain)
         checks = [self._check_of(measured, number) for number in range(1, len(self._points))]
         check_results.require_a_comparison(checks)
         ranking = check_rankings.ranked_sides(checks, lambda *pair: self._rows(measured, *pair))
@@ -121,20 +124,22 @@ class Checker:
         return bisection.path_between(self._project, before, after)
 
     def _cases(self) -> list[Case]:
-        cases = self._history.cases(self._points, self._request.patterns)
+        cases = self._history.cases(self._points, self._request.patterns, with_commands=True)
         if not cases:
             raise UserError(f"No benchmark matches {' or '.join(self._request.patterns)}.")
         rows = [self._row(point) for point in self._points]
         is_one_axis = len({axes.axis_name(row) for row in rows}) == 1
         return using(cases, rows[-1]) if is_one_axis else cases
 
-    def _contenders(self, chosen: Sequence[str]) -> list[_Contender]:
+    def _contenders(self, chosen: Sequence[str], cases: Sequence[Case]) -> list[_Contender]:
         found: list[_Contender] = []
         for point in chosen:
             its_id = id_of(point)
             while any(other.side.name == its_id for other in found):
                 its_id += " again"
-            side = dataclasses.replace(self._history.side(point), name=its_id, library=None)
+            side = Side.by_name(its_id)
+            if followed_commands.needs_stack(self._project, point, cases):
+                side = dataclasses.replace(self._history.side(point), name=its_id, library=None)
             found.append(_Contender(point, self._name(point), side))
         return found
 
@@ -145,27 +150,60 @@ class Checker:
         thresholds, sides = self._thresholds(cases), [one.side for one in contenders]
         stacks = [self._stack(one.point) for one in contenders]
         is_one_stack = all(stack == stacks[0] for stack in stacks)
+        benchmarks = [case for case in cases if not case.is_command]
         with passes.opened() as opened:
             rings = CheckRings(
-                opened, sides, cases, thresholds, self._request.budget, is_one_stack=is_one_stack
+                opened,
+                sides,
+                benchmarks,
+                thresholds,
+                self._request.budget,
+                is_one_stack=is_one_stack,
             )
             measured = _Measurement(contenders, rings, thresholds)
             try:
                 title = " → ".join(runs.short(one.name) for one in contenders)
                 rings.measure(title, self._progress)
+                self._measure_commands(measured, [case for case in cases if case.is_command])
             finally:
                 warnings = (text for n in range(1, len(sides)) for text in rings.warnings(n))
                 notes = {"seconds": rings.seconds, "warnings": list(dict.fromkeys(warnings))}
                 self._add_run(rings.rings(), contenders, notes)
             if explain:
-                self._add_profiles(measured, cases)
+                self._add_profiles(measured, benchmarks)
         return measured
+
+    def _measure_commands(self, measured: _Measurement, cases: Sequence[Case]) -> None:
+        """Those of commands.toml. Each has the check's budget for rounds that are not owed."""
+        sides = {one.side: one.point for one in measured.contenders}
+        plan = dataclasses.replace(
+            needs.CHECK,
+            fewest=needs.COMMAND.fewest,
+            budget=self._request.budget,
+            thresholds=measured.thresholds,
+        )
+        request = followed_commands.CommandsToMeasure(
+            self._project,
+            plan,
+            order=list(itertools.combinations([side.name for side in sides], 2)),
+            known=self._runs,
+            with_baseline=False,
+            points=sides,
+            holds=self._request.holds,
+        )
+        for command in progress_for_each_case(dict.fromkeys(sides, cases)):
+            measured.rings.schedule.adopt(command)
+            began = time.monotonic()
+            followed_commands.measure(
+                command, request, lambda text, *_: self._progress(text, 0, len(cases))
+            )
+            measured.rings.seconds = round(measured.rings.seconds + time.monotonic() - began, 1)
 
     def _add_profiles(self, measured: _Measurement, cases: list[Case]) -> None:
         for later in range(1, len(measured.contenders)):
             changed = list(filter(explaining.has_operators, self._rows(measured, 0, later)))
-            if changed:
-                found = measured.rings.profiles(_only(cases, changed), later, self._request.traces)
+            if to_profile := _only(cases, changed):
+                found = measured.rings.profiles(to_profile, later, self._request.traces)
                 self._add_run(found, measured.contenders, {})
 
     def _add_run(
@@ -219,7 +257,9 @@ class Checker:
         def compare(before: str, after: str, wanted: Sequence[Comparison]) -> list[Comparison]:
             ends = [self._history.resolve(name) for name in (before, after)]
             self._releases = releases.load(self._project)  # a patch release has just got its row
-            return self._rows(self._measure(self._contenders(ends), _only(cases, wanted)), 0, 1)
+            return self._rows(
+                self._measure(self._contenders(ends, cases), _only(cases, wanted)), 0, 1
+            )
 
         path = bisection.with_patch_releases(self._project, path)
         return bisection.with_first_bad(check, path, compare, self._name)
@@ -227,7 +267,14 @@ class Checker:
     def _with_cures(
         self, check: Check, before: _Contender, after: _Contender, cases: list[Case]
     ) -> Check:
-        regressions = check.regressions()
+        of_commands = {case.name for case in cases if case.is_command}
+        regressions = [
+            one for one in check.regressions() if points.suite_of(one.benchmark) not in of_commands
+        ]
+        if len(regressions) < len(check.regressions()):
+            commands.announce("to bisect a command between environments, give it after --")
+        if not regressions:
+            return check
         differences = Differences(_seen(before, check.before), _seen(after, check.after))
 
         def compare(undone: Sequence[Undoable]) -> list[Comparison]:

@@ -12,7 +12,16 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kernelwatch.errors import UserError
-from kernelwatch.project import asv_conf, declarations, dependencies, new_history, releases, vcs
+from kernelwatch.project import (
+    asv_conf,
+    command_entries,
+    declarations,
+    dependencies,
+    new_history,
+    releases,
+    vcs,
+)
+from kernelwatch.project.command_entries import CommandEntry
 from kernelwatch.project.dependencies import Dependencies, NameAt
 from kernelwatch.system import files
 
@@ -29,7 +38,10 @@ class Adopted:
     their_results: str | None  # the folder, if the repository has used asv before
 
 
-def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
+def adopt(
+    folder: Path, subject: str | None, name_at: NameAt, command: CommandEntry | None = None
+) -> Adopted:
+    """With a `command`, the history follows that, and gets no example."""
     if not (folder / ".git").exists() or not vcs.git_object(folder, "HEAD"):
         raise UserError(
             f"{folder} is neither empty nor the top of a git repository with a commit. A history"
@@ -40,7 +52,7 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
             raise UserError(f"{folder / name} exists. If this is a history already, use `asv run`.")
     described = declarations.pyproject(folder).get("project", {})
     name = str(described.get("name") or folder.resolve().name)
-    subject = _subject(folder, name, subject)
+    subject = _subject(folder, name, subject, has_command=command is not None)
     needed = dependencies.repository_dependencies(folder, name_at)
     theirs = asv_conf.read_as_it_is(folder) if (folder / asv_conf.FILE_NAME).exists() else None
     conf = new_history.configuration(name) | {
@@ -54,9 +66,15 @@ def adopt(folder: Path, subject: str | None, name_at: NameAt) -> Adopted:
     }
     if theirs is None:
         texts[f"{conf['benchmark_dir']}/__init__.py"] = ""
-        texts[f"{conf['benchmark_dir']}/example.py"] = _example(subject)
     else:
         conf["benchmark_dir"] = theirs.get("benchmark_dir", "benchmarks")
+    if command:
+        if (folder / command_entries.FILE_NAME).exists():
+            raise UserError(f"{folder / command_entries.FILE_NAME} exists. Move it away first.")
+        texts[command_entries.FILE_NAME] = command_entries.text_with(folder, command)
+        conf["branches"] = ["HEAD"]  # so that `asv run`, ALL and NEW install no release
+    elif theirs is None:
+        texts[f"{conf['benchmark_dir']}/example.py"] = _example(subject)
     file = asv_conf.FILE_NAME if theirs is None else asv_conf.BESIDE_ANOTHER
     texts[file] = json.dumps(conf, indent=4) + "\n"
     new = {folder / path: text for path, text in texts.items() if not (folder / path).exists()}
@@ -95,7 +113,7 @@ def _is_ignored(folder: Path, name: str) -> bool:
     return subprocess.run(command, cwd=folder).returncode == 0
 
 
-def _subject(folder: Path, name: str, given: str | None) -> str:
+def _subject(folder: Path, name: str, given: str | None, *, has_command: bool) -> str:
     """The code to follow: the repository's package, or without one the modules at its top."""
     committed = vcs.git(folder, "ls-tree", "-r", "--name-only", "HEAD").splitlines()
     modules = {path for path in committed if re.fullmatch(r"\w+\.py", path)} - _NO_OWN_MODULES
@@ -114,6 +132,8 @@ def _subject(folder: Path, name: str, given: str | None) -> str:
     candidates = named or packages
     if len(candidates) == 1:
         return candidates[0]
+    if has_command:  # which sees all of a commit's files anyway
+        return releases.FLAT
     if packages:
         raise UserError(
             f"The last commit has several packages: {', '.join(packages)}. Name the one to follow"

@@ -15,7 +15,8 @@ from kernelwatch.project import flat_repositories, manifest, releases, vcs
 
 _DIGITS = 12
 # In place of a release, the interpreter that one of these variables names.
-OWN_PYTHONS = {"baseline-python": "KERNELWATCH_BASELINE_PYTHON", "own-python": "KERNELWATCH_PYTHON"}
+OWN_PYTHON = "own-python"  # for a command, also the `python` of its entry
+OWN_PYTHONS = {"baseline-python": "KERNELWATCH_BASELINE_PYTHON", OWN_PYTHON: "KERNELWATCH_PYTHON"}
 
 
 class BaselineParts(NamedTuple):
@@ -38,7 +39,7 @@ def at_point(project: Path, point: str) -> str:
     else:
         stack, revision = rows.pinned.name, point
     if os.environ.get("KERNELWATCH_PYTHON"):
-        stack = "own-python"
+        stack = OWN_PYTHON
     return f"{stack}@{revision[:_DIGITS]}"
 
 

@@ -22,6 +22,7 @@ _NO_CODE = (
     "LICENSE*",
     "README*",
     "accepted.json",
+    "commands.toml",
     "graphs.toml",
     asv_conf.FILE_NAME,
     asv_conf.BESIDE_ANOTHER,
@@ -32,6 +33,19 @@ _NO_CODE = (
 
 def code_tree(project: Path, commit: str) -> str | None:
     """The tree's hash, or None if the commit has no module at its top."""
+    entries = _code_entries(project, commit)
+    if not any(name.endswith(".py") for name in entries):
+        return None
+    return _tree_with(project, entries)
+
+
+def tree_seen_by_commands(project: Path, commit: str) -> str:
+    """A user's command may run any file, also in a repository that has a package."""
+    return _tree_with(project, _code_entries(project, commit))
+
+
+def _code_entries(project: Path, commit: str) -> dict[str, bytes]:
+    """By name, as git lists them."""
     conf = asv_conf.load(project)
     own_folders = {Path(conf.benchmark_dir), Path(conf.results_dir), Path(conf.html_dir)}
     entries = {}
@@ -41,9 +55,11 @@ def code_tree(project: Path, commit: str) -> str | None:
         is_no_code = any(fnmatch(name, pattern) for pattern in _NO_CODE)
         if not is_no_code and Path(name) not in own_folders:
             entries[name] = entry + b"\0"
-    if not any(name.endswith(".py") for name in entries):
-        return None
-    # This adds one object to git's store, to which no branch leads.
+    return entries
+
+
+def _tree_with(project: Path, entries: dict[str, bytes]) -> str:
+    """This adds one object to git's store, to which no branch leads."""
     tree = commands.git_in_bytes(
         project, "mktree", "-z", "--missing", given=b"".join(entries.values())
     )

@@ -1,10 +1,15 @@
 """One round: a start of each side, and the turns in which they take the same steps.
 
 A shared machine's speed changes within a second, so turns are short. The first side always leads.
+
+A check compares each side with the first, and ends a round when its budget or that side ends. In a
+history the sides are *equals*: each goes to the round's goal, whatever becomes of the others.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import re
 import signal
 import time
@@ -19,6 +24,7 @@ from kernelwatch.measure import settings
 from kernelwatch.results.traces import Ending, EndKind, Round, Trace
 from kernelwatch.watcher.messages import NEVER, WARM_UP, Setup, StepKind
 
+FEW_STEPS = 20  # whose turns give enough readings of memory to tell a leak
 _TURN_SECONDS = 0.1
 # What is queued on a GPU is awaited at each turn's end, and a worker's wait goes on in a pause.
 _LONG_TURN_SECONDS = 0.3
@@ -47,9 +53,15 @@ class Goal:
     kind: StepKind = StepKind.NONE  # by which the position is counted; lower ones come before it
     is_enough: Callable[[], bool] = lambda: False  # asked after each turn
     profiles: bool = False  # then the round cannot go on afterwards
+    # A side whose steps have taken this long goes no further, once it has a few.
+    most_seconds: float = math.inf
+    most_seconds_of_lower_kinds: float = math.inf
 
     def is_reached_by(self, run: CommandRun) -> bool:
-        return run.trace.kind >= self.kind and run.steps >= self.position
+        seconds = run.trace.seconds_between(WARM_UP, run.steps) if run.steps >= FEW_STEPS else 0
+        if run.trace.kind < self.kind:
+            return seconds > self.most_seconds_of_lower_kinds
+        return run.steps >= self.position or seconds > self.most_seconds
 
 
 class Crowded(Exception):
@@ -62,6 +74,10 @@ class KindsDiffer(Exception):
     def __init__(self, shared: StepKind) -> None:
         self.shared = shared
 
+    def shared_setup(self, setup: Setup) -> Setup:
+        kinds = tuple(kind for kind in setup.kinds if kind <= self.shared)
+        return dataclasses.replace(setup, kinds=kinds)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -69,17 +85,18 @@ class Stage:
 
     sandbox: Sandbox
     launches: Sequence[Launch]
-    seconds_left: Callable[[], float]
+    seconds_left: Callable[[], float]  # equals are not asked
     tick: Callable[[], None]  # is called a few times a second
     saves_traces: bool = False
     lengths_may_differ: bool = False  # as the user has varied something
+    are_equals: bool = False
 
 
 class LiveRound:
     def __init__(
         self, stage: Stage, sides: Sequence[int], setup: Setup, togetherness: Togetherness
     ) -> None:
-        """`sides` are places among the stage's launches. The first is 0."""
+        """`sides` are places among the stage's launches. In a check, the first is 0."""
         self._stage, self._setup, self._togetherness = stage, setup, togetherness
         self.traces = {side: Trace() for side in sides}
         self.was_crowded = False  # at its start, so that it went on apart
@@ -182,6 +199,8 @@ class LiveRound:
         self.close()
         position = NEVER if leader.trace.ending else leader.trace.steps
         following = Goal(position, leader.trace.kind, profiles=goal.profiles)
+        if self._stage.are_equals:
+            following = goal
         for side in [side for side in self.traces if side not in self._runs]:
             self._take_turns(self._start([side]), following)
             self.close()
@@ -219,6 +238,8 @@ class LiveRound:
         if self._togetherness is not Togetherness.APART and _are_crowded(runs):
             raise Crowded
         alive = [run for run in runs if run.is_alive]
+        if self._stage.are_equals:
+            return not all(goal.is_reached_by(run) for run in alive)
         first, *later = self.traces.values()
         sound = [trace for trace in later if not _has_failed(trace)]
         if not alive or (len(runs) > 1 and (_has_failed(first) or not sound)):
@@ -235,13 +256,35 @@ class LiveRound:
 
     def _take_turn(self, runs: Sequence[CommandRun], goal: Goal) -> bool:
         """Return False if the budget has ended it."""
-        leader, *followers = alive = [run for run in runs if run.is_alive]
-        kind, left = leader.trace.kind, self._stage.seconds_left()
-        target = leader.steps + _steps_of_turn(alive)
+        going = [run for run in runs if run.is_alive]
+        if self._stage.are_equals:
+            going = [run for run in going if not goal.is_reached_by(run)]
+        leader, kind = going[0], going[0].trace.kind
+        target = leader.steps + _steps_of_turn(going)
         if kind >= goal.kind and leader.steps < goal.position:
             target = min(target, goal.position)
-        limit = left / len(alive)
-        if leader.may_be_starting and (left > 0 or kind < goal.kind):
+        if self._stage.are_equals:
+            self._advance_each(going, target)
+        elif not self._advance_within_budget(going, target, goal):
+            return False
+        self._align_kinds(runs)
+        if leader.trace.kind != kind:  # so all until now was start-up
+            self._starts[-1] += self.step_seconds
+            self._finished_step_seconds, self._stepping_since = 0.0, time.monotonic()
+        self._stage.tick()
+        return True
+
+    def _advance_each(self, runs: Sequence[CommandRun], target: int) -> None:
+        patience = settings.time_limit(_START_SECONDS)
+        for run in runs:
+            if not self._advance(run, target, patience):
+                run.give_up(patience)
+
+    def _advance_within_budget(self, runs: Sequence[CommandRun], target: int, goal: Goal) -> bool:
+        leader, *followers = runs
+        left = self._stage.seconds_left()
+        limit = left / len(runs)
+        if leader.may_be_starting and (left > 0 or leader.trace.kind < goal.kind):
             limit = max(limit, settings.time_limit(_START_SECONDS))
         if limit < _MARGIN * (target - leader.steps) * _recent_step_seconds(leader.trace):
             return False
@@ -254,11 +297,6 @@ class LiveRound:
             patience = max(self._stage.seconds_left(), _LEAST_PATIENCE_SECONDS, 10 * took)
             if not self._advance(follower, target, patience):
                 follower.give_up(patience)
-        self._align_kinds(runs)
-        if leader.trace.kind != kind:  # so all until now was start-up
-            self._starts[-1] += self.step_seconds
-            self._finished_step_seconds, self._stepping_since = 0.0, time.monotonic()
-        self._stage.tick()
         return True
 
     def _advance(self, run: CommandRun, target: int, seconds: float) -> bool:
@@ -272,15 +310,19 @@ class LiveRound:
 
     def _align_kinds(self, runs: Sequence[CommandRun]) -> None:
         """One side may need a few more backward passes before its optimizer's first step."""
+        models = [run for run in runs if run.is_alive] if self._stage.are_equals else runs
         for run in runs:
-            if run.is_alive and any(other.trace.kind > run.trace.kind for other in runs):
+            if run.is_alive and any(other.trace.kind > run.trace.kind for other in models):
                 further = 2 * run.steps + 4 * EARLY_STEPS
                 self._advance(run, further, settings.time_limit(_START_SECONDS))
         if len(runs) > 1:
             self._require_one_kind()
 
     def _require_one_kind(self) -> None:
-        kinds = {trace.kind for trace in self.traces.values() if not _has_failed(trace)}
+        if self._stage.are_equals:  # one that has ended must not decide what the others' steps are
+            kinds = {trace.kind for trace in self.traces.values() if not trace.ending}
+        else:
+            kinds = {trace.kind for trace in self.traces.values() if not _has_failed(trace)}
         kinds.discard(StepKind.NONE)
         if len(kinds) > 1:
             raise KindsDiffer(min(kinds))

@@ -251,8 +251,7 @@ class CommandSchedule:
             self._lost_starts += live.starts
             self._play_new(goal)
         except KindsDiffer as difference:
-            kinds = tuple(kind for kind in self._setup.kinds if kind <= difference.shared)
-            self._setup = dataclasses.replace(self._setup, kinds=kinds)
+            self._setup = difference.shared_setup(self._setup)
             live.close()
             self._rounds.clear()
             self._sides = list(range(len(self._stage.launches)))

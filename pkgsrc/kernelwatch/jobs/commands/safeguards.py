@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 
 from kernelwatch.analysis.commands.findings import Findings
-from kernelwatch.environments import activation
+from kernelwatch.engine.commands import safeguards
 from kernelwatch.errors import UserError
 from kernelwatch.jobs.commands.comparisons import Watched
 from kernelwatch.jobs.commands.launches import PreparedPair
@@ -21,32 +20,20 @@ def require_own_python(pair: PreparedPair, found: Findings) -> None:
         if not trace.origin:
             if found.faulty:
                 continue
+            raise UserError(f"Nothing was compared, as {safeguards.NO_TORCH}")
+        if safeguards.ran_another_python(prepared, trace) and pair.old.python != pair.new.python:
             raise UserError(
-                "Nothing was compared, as no Python process was seen to import torch. Where the"
-                " command sets PYTHONPATH, it must keep what is there: PYTHONPATH=.:$PYTHONPATH"
-            )
-        prefix = activation.layout_of(prepared.python).prefix
-        is_other = os.path.realpath(trace.origin.prefix) != os.path.realpath(prefix)
-        if is_other and pair.old.python != pair.new.python:
-            raise UserError(
-                f"On the side {label}, the command ran the Python of {trace.origin.prefix}. It must"
-                " take `python` and its other programs from PATH, and activate no environment."
+                f"On the side {label}, the command ran the Python of {trace.origin.prefix}."
+                f" {safeguards.KEEP_THE_PYTHON}"
             )
 
 
 def require_unedited(found: Findings, folders: Sequence[str], since: float) -> None:
-    """Each start reads the working tree anew, also for the files that a commit shares with it."""
-    paths = set()
-    for trace in found.longest.sides:
-        paths |= set(trace.origin.users_files if trace.origin else ())
-        for frame in trace.ending.frames if trace.ending else ():
-            paths |= {os.path.join(folder, frame.rpartition(", line")[0]) for folder in folders}
-    for path in sorted(filter(os.path.exists, paths)):
-        if since < os.path.getmtime(path) <= time.time():
-            raise UserError(
-                f"Nothing was compared, as {os.path.relpath(path)} was saved while the check was"
-                " starting the command. Run it again."
-            )
+    if path := safeguards.file_saved_since(since, found.longest.sides, folders):
+        raise UserError(
+            f"Nothing was compared, as {path} was saved while the check was starting the command."
+            " Run it again."
+        )
 
 
 def warnings_of_commits(pair: PreparedPair, watched: Sequence[Watched]) -> list[str]:

@@ -4,39 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.asv_plugin.history import AsvProject
+from kernelwatch.engine.commands.launches import CommandSide
 from kernelwatch.environments import activation, interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, checking
 from kernelwatch.project import release_names, releases, revisions, vcs
 from kernelwatch.project.releases import Overlay
 from kernelwatch.project.revisions import WORKING_TREE
-from kernelwatch.redaction import redacted_arguments
-from kernelwatch.results.verdicts import side_label
 
-
-@dataclass(frozen=True)
-class CommandSide:
-    id: str  # in the JSON
-    name: str
-    point: str  # the environment, as `History` knows it: a release, an interpreter or a commit
-    revision: str | None = None  # a commit or WORKING_TREE, if the side is one
-    axis: str | None = None  # of a release: the library whose release it is
-    values: tuple[tuple[str, str], ...] = ()  # that `--vary` has given it, by name
-
-    @property
-    def label(self) -> str:
-        return side_label(self.name, self.shown_values)
-
-    @property
-    def shown_values(self) -> dict[str, str]:
-        words = redacted_arguments([f"{name}={value}" for name, value in self.values])
-        return {
-            name: word.partition("=")[2] for (name, _), word in zip(self.values, words, strict=True)
-        }
+__all__ = ["CommandSide", "Resolver"]
 
 
 class Resolver:

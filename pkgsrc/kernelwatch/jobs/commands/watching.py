@@ -14,11 +14,11 @@ from kernelwatch.analysis.commands.findings import Figure, Findings
 from kernelwatch.analysis.commands.open_questions import OpenQuestions, open_questions
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.containment.trees import Refused
-from kernelwatch.engine.commands import runs
+from kernelwatch.engine.commands import command_lines, runs
 from kernelwatch.engine.commands.budgets import Limits
 from kernelwatch.engine.commands.schedule import CommandSchedule, RoundsBetween, ScheduleState
 from kernelwatch.errors import UserError
-from kernelwatch.jobs.commands import command_lines, comparisons, safeguards
+from kernelwatch.jobs.commands import comparisons, safeguards
 from kernelwatch.jobs.commands.comparisons import Watched
 from kernelwatch.jobs.commands.launches import PreparedPair, PreparedSide
 from kernelwatch.measure import settings
