@@ -70,7 +70,7 @@ def text_with(project: Path, entry: CommandEntry) -> str:
         fields["python"] = entry.python
     if entry.folder != ".":
         fields["folder"] = entry.folder
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+    lines = [f"{key} = {_quoted(value)}" for key, value in fields.items()]
     earlier = path.read_text(encoding="utf-8-sig") if path.exists() else _HEADING
     text = "\n".join([earlier.rstrip(), "", "[[command]]", *lines, ""])
     try:
@@ -88,6 +88,11 @@ def unused_name(project: Path, wanted: str) -> str:
         number += 1
         name = f"{stem}_{number}"
     return name
+
+
+def _quoted(text: str) -> str:
+    """TOML's strings are JSON's, but for one more character that must be escaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _parse(text: str) -> list[CommandEntry]:

@@ -51,7 +51,8 @@ def imported_versions(side: PreparedSide, origin: Origin) -> Provenance:
     """Of each installed package that it has imported, by the name of one of its modules."""
     found = {}
     for package in distributions.installed_in(side.package_folders).values():
-        if imported := package.modules & origin.package_folders.keys():
+        imported = package.modules & origin.package_folders.keys()
+        if imported and package.name != "kernelwatch":  # which only the watcher imports
             plainest = min(imported, key=lambda name: (name.startswith("_"), len(name), name))
             found[plainest] = package.version
     return found

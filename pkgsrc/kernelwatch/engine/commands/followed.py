@@ -291,6 +291,7 @@ class FollowedCommand:
         if not trace.origin:
             return {}
         found = {**trace.origin.provenance, "subject": followed.tree}
+        found.pop("blas", None)  # it is not known before a step, and would seem to explain a crash
         if followed.has_own_python:
             return {**conditions.imported_versions(followed.prepared, trace.origin), **found}
         return found
