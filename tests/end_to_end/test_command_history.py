@@ -6,7 +6,15 @@ import shutil
 
 import pytest
 from support.commands import PROLOGUE, add_environment, add_package
-from support.projects import VERSION, Project, new_cache, only_index, releases_toml, write_torch
+from support.projects import (
+    VERSION,
+    Project,
+    new_cache,
+    only_index,
+    releases_toml,
+    without_torch,
+    write_torch,
+)
 
 from kernelwatch.analysis import judge
 from kernelwatch.measure.record import Outcome
@@ -151,3 +159,32 @@ def test_commits_with_one_package_are_told_apart_and_a_stalled_one_spoils_no_oth
     project.run("asv", "run", "HEAD~2..HEAD", "--quick", KERNELWATCH_TIMEOUT="10")
     assert judged(project, stalling, working).reason.startswith("timed out: no step ended")
     assert judged(project, stalling, working).verdict == "fixed"
+
+
+def test_commits_that_already_share_their_results_are_not_mixed_up(project):
+    (project.path / "net").mkdir()
+    (project.path / "net/__init__.py").touch()
+    commit(project)
+    commit(project, SECONDS=0.06)
+    project.run("kernelwatch", "init", ".")
+    (project.path / "benchmarks/example.py").write_text("def track_one(): return 1")
+    project.run("asv", "run", "HEAD~2..HEAD", KERNELWATCH_PYTHON=without_torch())
+    init(project)
+    said = project.run("asv", "run", "HEAD~2..HEAD", "-b", "train", status=1)
+    assert "have shared their results" in " ".join(said.split())
+    assert "example.track_one" in (project.path / "results/benchmarks.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("written", "wrong", "message"),
+    [
+        ('".venv"', '"gone"', "python is 'gone', which is neither an environment"),
+        ('"train.py"', '"gone.py"', "train: The script gone.py cannot be read"),
+    ],
+)
+def test_an_entry_that_names_what_is_not_there_is_refused(project, written, wrong, message):
+    commit(project)
+    init(project)
+    path = project.path / "commands.toml"
+    path.write_text(path.read_text().replace(written, wrong))
+    assert message in " ".join(project.run("asv", "run", "HEAD", status=1).split())

@@ -99,8 +99,7 @@ class Checker:
     def check(self) -> CheckReport:
         first, *later = self._points
         paths = [self._path_to_bisect(first, point) for point in later]
-        if not self._history.selects_only_commands(self._request.patterns):
-            announce_downloads(self._project, self._points)
+        announce_downloads(self._project, self._points_with_stacks())
         for python in filter(runtime.is_interpreter, dict.fromkeys(self._points)):
             interpreter.require_measurable(Path(python))
         cases, explain = self._cases(), self._request.explain or bool(self._request.traces)
@@ -117,6 +116,16 @@ class Checker:
                 ends = measured.contenders[0], measured.contenders[at + 1]
                 checks[at] = self._with_cures(check, *ends, cases)
         return CheckReport(checks, ranking)
+
+    def _points_with_stacks(self) -> list[str]:
+        if not self._history.selects_only_commands(self._request.patterns):
+            return self._points
+        cases = self._cases()
+        return [
+            point
+            for point in self._points
+            if followed_commands.needs_stack(self._project, point, cases)
+        ]
 
     def _path_to_bisect(self, before: str, after: str) -> list[str] | None:
         if not self._request.bisect:
