@@ -93,7 +93,7 @@ def test_a_slowdown_a_crash_and_a_leak_reach_the_site_and_a_later_run_connects(p
     assert all(text in page for text in ("time of train rose", "stopped working", "held memory"))
     assert "may be the cause" not in page
     for path in [*project.path.glob("results/**/*.*"), *project.path.glob(".asv/html/**/*.*")]:
-        for private in (SECRET, "my research", str(project.path.parent)):
+        for private in (SECRET, "research/", str(project.path.parent)):
             assert path.is_dir() or private.encode() not in path.read_bytes(), path
     assert (project.path / "best.pt").read_text() == "precious"
 
