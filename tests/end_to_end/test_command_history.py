@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import uuid
 
 import pytest
 from support.commands import PROLOGUE, add_environment, add_package
@@ -188,3 +189,15 @@ def test_an_entry_that_names_what_is_not_there_is_refused(project, written, wron
     path = project.path / "commands.toml"
     path.write_text(path.read_text().replace(written, wrong))
     assert message in " ".join(project.run("asv", "run", "HEAD", status=1).split())
+
+
+def test_commits_that_cannot_run_at_once_run_apart(project):
+    only_one = f"import socket; (s := socket.socket(socket.AF_UNIX)).bind('\\0{uuid.uuid4()}')\n"
+    (project.path / "train.py").write_text(only_one + PROLOGUE + TRAIN)
+    first, second = commit(project), commit(project, KEPT=2)
+    init(project)
+    with (project.path / "commands.toml").open("a") as file:
+        file.write("network = true\nsteps = 20\n")  # so that they share the socket's name
+    project.run("asv", "run", "HEAD~2..HEAD", "--quick")
+    peaks = judged(project, first, second, "peak_memory")
+    assert peaks.verdict == "same" and peaks.after.reading.details["steps"] == 20
