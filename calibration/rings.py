@@ -86,7 +86,7 @@ def _paired_times(point: Point) -> int:
 
 
 def _report(points: Sequence[Point], *, is_planted: bool) -> None:
-    unchanged: list[judge.Row] = []
+    unchanged: list[judge.ComparedCase] = []
     slowed: dict[str, list[judge.Judgement]] = defaultdict(list)
     for before, after in itertools.combinations(points, 2):
         for row in judge.compare_points(before, after, Thresholds()):
@@ -105,7 +105,7 @@ def _report(points: Sequence[Point], *, is_planted: bool) -> None:
         print(f"planted in {title}: {caught} of {len(judged)} marked; the median is {size:.3f}×")
 
 
-def _report_unchanged(rows: Sequence[judge.Row]) -> None:
+def _report_unchanged(rows: Sequence[judge.ComparedCase]) -> None:
     marked = [row for row in rows if row.judged.verdict.is_change]
     typical = statistics.median(row.judged.reach for row in rows if not is_minor(row.benchmark))
     print(f"{len(marked)} of {len(rows)} marked; a typical time shows a step from {typical:.3f}×")

@@ -24,7 +24,7 @@ def run_of(times, id="a" * 40, marks=None):
     for ring in run.rings:
         if ring.benchmark == STEPS.time:
             mark = (marks or {}).get(ring.params[-1].strip("'"), 1)
-            rings.append(dataclasses.replace(ring, unit="seconds", company=(mark, len(times))))
+            rings.append(dataclasses.replace(ring, unit="seconds", rival_group=(mark, len(times))))
         else:
             rings.append(dataclasses.replace(ring, unit="bytes"))
     return dataclasses.replace(run, rings=tuple(rings))

@@ -12,7 +12,13 @@ from kernelwatch.results import runs, store
 
 def figures(points):
     return [
-        (point.header, params, cell.value, cell.basis, cell.pairing and cell.pairing.interval)
+        (
+            point.header,
+            params,
+            cell.value,
+            cell.way_measured,
+            cell.pairing and cell.pairing.interval,
+        )
         for point in points
         for _, params, cell in point.cells()
     ]

@@ -20,8 +20,8 @@ TIME = "spmm.Spmm.track_time"
 def together(results, mark=1, graph="g", unit="seconds", busy=False):
     """A run in which these backends took turns with each other; with no mark, each ran alone."""
     run = run_of({(TIME, (graph, name)): one for name, one in results.items()}, unit=unit)
-    company = (mark, len(results)) if mark else None
-    rings = (dataclasses.replace(ring, company=company, busy=busy) for ring in run.rings)
+    rival_group = (mark, len(results)) if mark else None
+    rings = (dataclasses.replace(ring, rival_group=rival_group, busy=busy) for ring in run.rings)
     return dataclasses.replace(run, rings=tuple(rings))
 
 

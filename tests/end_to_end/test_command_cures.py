@@ -76,3 +76,9 @@ def test_a_setting_is_found(tmp_path, sites, cause, effect, cure):
     (tmp_path / "train.py").write_text(PROLOGUE + effect + LOOP.format(""))
     answer = check(tmp_path, "old", "new", "--bisect", "--", "train.py")
     assert "Settings that differ: " in answer.text and cure in answer.text
+
+
+def test_a_hang_ends_a_check_that_has_no_budget(tmp_path, sites):
+    (tmp_path / "train.py").write_text(PROLOGUE + LOOP.format("999 if NEW and _ == 9 else 0"))
+    answer = check(tmp_path, "old", "new", "--to-end", "--", "train.py", KERNELWATCH_TIMEOUT="12")
+    assert answer.status == 1 and "timed out: no step ended" in answer.text

@@ -79,7 +79,7 @@ def test_asking_a_criterion_changes_nothing():
     plan = needs.RoundPlan()
     schedule = Schedule(machine, {side(name): [case()] for name in "ab"}, plan)
     schedule.run()
-    (progress,) = schedule.trials
+    (progress,) = schedule.cases
     progress.sightings.clear()
     criterion = needs.HistoryCriterion(plan, needs.Stored())
     need = criterion.need(progress, progress.targets[0])

@@ -249,7 +249,7 @@ def test_rivals_share_a_ring_if_the_memory_allows():
     }
     first, second, other = (history.cell("a", index) for index in range(3))
     assert second.value / first.value == pytest.approx(2, rel=1e-3)
-    assert first.pairing.company == second.pairing.company != other.pairing.company
+    assert first.pairing.rival_group == second.pairing.rival_group != other.pairing.rival_group
 
     tight = machine({"a": 1, "base": 1}, bytes=hardware.available_memory() // 5)
     History().visit(tight, "a", cases=rivals)
@@ -372,5 +372,5 @@ def test_a_case_that_the_baseline_cannot_run_shares_its_rounds_with_its_rivals(o
     old, new = history.cell("a", 0), history.cell("a", 1)
     judged = compare_rivals(old, new, "seconds", Thresholds())
     assert judged.verdict == "slower" and judged.interval == pytest.approx((2, 2), rel=0.06)
-    assert old.pairing.company == new.pairing.company
+    assert old.pairing.rival_group == new.pairing.rival_group
     assert new.value / old.value == pytest.approx(2, rel=1e-3)

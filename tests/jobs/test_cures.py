@@ -56,6 +56,31 @@ def test_what_counts_as_a_cure(regression, rows, is_cured):
     assert cures.is_cured(regression, rows) == is_cured
 
 
+class Suspect(str):
+    undoing = property(str)
+
+
+def search(tmp_path, rows_with):
+    sides = Differences(seen(tmp_path / "old", {}), seen(tmp_path / "new", {}))
+    found = cures.CureSearch(sides, [Suspect(name) for name in "abcd"], rows_with)
+    return found.cures_for([row("slower", 4)])[0]
+
+
+def test_a_change_that_does_not_show_again_is_blamed_on_nothing(tmp_path):
+    cure = search(tmp_path, lambda _: [row("same", 1)])
+    assert (cure.changes, cure.is_repeatable) == ((), False)
+
+
+@pytest.mark.parametrize(("culprit", "breaking"), [("a", ""), ("c", "a")])
+def test_a_suspect_that_breaks_its_mixtures_hides_no_other(tmp_path, culprit, breaking):
+    def rows_with(undone):
+        if breaking in undone:
+            return [row("broken")]
+        return [row("same", 1) if culprit in undone else row("slower", 4)]
+
+    assert search(tmp_path, rows_with).changes == (culprit,)
+
+
 def seen(site, packages, python="3.11.7", settings=()):
     site.mkdir()
     for name, (version, *requires) in packages.items():

@@ -19,6 +19,10 @@ def test_each_combination_is_a_side():
     ]
 
 
+def test_values_may_come_line_by_line():
+    assert sides("lr=1\n2\n", command="{lr}") == ["1", "2"]
+
+
 def test_a_value_is_never_taken_for_a_placeholder():
     assert sides("lr={amp},1", "amp=a,b")[0] == "train.py --lr={amp} a ${HOME}"
 

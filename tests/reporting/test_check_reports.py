@@ -101,5 +101,5 @@ def test_more_than_two_sides_are_ranked_in_every_report():
 
 def test_two_later_sides_share_a_place_unless_the_judge_parts_them():
     report = ranked({"first": 1, "a": 0.5, "b": 0.6}, unsure=("a", "b"))
-    sentence = "Fastest first: a or b (1.00×, not told apart), aaaaaaaa (2.00×)."
+    sentence = "Fastest first: a or b (1.00×, too close to call), aaaaaaaa (2.00×)."
     assert rankings.sentence(report.ranking) == sentence

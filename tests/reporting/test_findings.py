@@ -9,7 +9,7 @@ from support.results import gap, paired, points_of, run_of
 from kernelwatch.analysis import judge, series, steps
 from kernelwatch.cli.main import main
 from kernelwatch.measure.record import Reading
-from kernelwatch.reporting import published, standing_faults, stories, summaries
+from kernelwatch.reporting import published, standing_faults, step_groups, summaries
 from kernelwatch.results import axes
 from kernelwatch.results.operators import OperatorChange, Usage
 from kernelwatch.results.quantities import Thresholds
@@ -38,14 +38,14 @@ def history(*results, unit="seconds", together=True):
     """Of torch 2.0, 2.1, and so on."""
     runs = [run_of(one, f"torch-2.{at}", unit=unit, date=at) for at, one in enumerate(results)]
     for at, run in enumerate(runs if together else ()):
-        rings = tuple(dataclasses.replace(ring, company=(7, 2)) for ring in run.rings)
+        rings = tuple(dataclasses.replace(ring, rival_group=(7, 2)) for ring in run.rings)
         runs[at] = dataclasses.replace(run, rings=rings)
     points = list(points_of(*runs).values())
     known = {name: {"param_names": NAMES} for point in points for name in point.tables}
     found = series.collect(
         points, lambda point: axes.Place(axes.RELEASES, point.header["date"], point.id), known
     )
-    return points, found, stories.tell(steps.find(found, Thresholds()), found)
+    return points, found, step_groups.group_by_cause(steps.find(found, Thresholds()), found)
 
 
 def dropout(slow=0.012, mask=0.005, **options):
@@ -62,7 +62,7 @@ def test_a_regression_names_the_equivalent_call_that_is_faster():
         ' training and p < 1 and x.device.type == "cpu" else F.dropout(x, p, training)`: that is'
         " 2.4× faster"
     )
-    said = stories.sentences(story.steps[0], story, story.steps)
+    said = step_groups.sentences(story.steps[0], story, story.steps)
     assert f"On the CPU with torch 2.1, {way}." in said
     rows = list(judge.compare_points(*points[:2], Thresholds()))
     assert f"    On the CPU, {way}" in summaries.comparison_summary(rows, {}, "")
@@ -70,7 +70,7 @@ def test_a_regression_names_the_equivalent_call_that_is_faster():
 
 def advice_for(told, call):
     (story,) = (one for one in told if one.steps[0].series.params == case(call)[1])
-    return stories.way_round(story.steps[0], story)
+    return step_groups.way_round(story.steps[0], story)
 
 
 def test_advice_says_on_which_device_it_loses_and_when_it_has_stopped_helping():
@@ -106,8 +106,10 @@ def test_an_error_that_became_a_wrong_result_outranks_every_slowdown():
         {narrow: gap("unsupported"), wide: paired(1), case(DROPOUT): paired(0.001)},
         {narrow: gap("wrong result"), wide: paired(1), case(DROPOUT): paired(1)},
     )
-    assert "began to give a wrong result between torch 2.0 and" in stories.headline(first.steps[0])
-    assert stories.way_round(first.steps[0], first) == (
+    assert "began to give a wrong result between torch 2.0 and" in step_groups.headline(
+        first.steps[0]
+    )
+    assert step_groups.way_round(first.steps[0], first) == (
         "On the CPU with torch 2.1, replace `x.gather(0, int32_index)` with"
         " `x.gather(0, int32_index.long())`: that gives the right result"
     )
@@ -120,15 +122,15 @@ def test_a_wrong_result_is_told_once_whether_or_not_a_step_led_to_it():
         {after_a_crash: gap("crashed"), stepped: paired(1), mended: wrong},
         {once: wrong, after_a_crash: wrong, stepped: wrong, mended: paired(1)},
     )
-    assert list(standing_faults.told(found, [s for story in told for s in story.steps])) == [
-        f"Wrong result of {call} at size small, in torch 2.1: it is off." for call in "ab"
-    ]
+    assert list(
+        standing_faults.faults_by_sentence(found, [s for story in told for s in story.steps])
+    ) == [f"Wrong result of {call} at size small, in torch 2.1: it is off." for call in "ab"]
 
 
 def test_a_repair_puts_the_old_error_before_the_arrow():
     outcomes = (gap("crashed", "no kernel"), paired(1), paired(1))
     *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
-    assert stories.sentences(story.steps[0], story, story.steps) == [
+    assert step_groups.sentences(story.steps[0], story, story.steps) == [
         "At size small: crashed in 2.0 (no kernel) → works in 2.1 (1 s).",
         "Still works in torch 2.2.",
     ]
@@ -141,7 +143,7 @@ def test_a_leak_that_every_release_has_is_a_finding():
 
     leaks, tidy = (case(call, benchmark="message_passing.{}.track_held_memory") for call in "ab")
     _, found, told = history(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes")
-    assert not told and list(standing_faults.told(found, [])) == [
+    assert not told and list(standing_faults.faults_by_sentence(found, [])) == [
         "Memory leak in a at size small, from torch 2.0 to 2.2: it holds 1 MB more with each call."
     ]
 
@@ -175,7 +177,7 @@ def test_a_check_is_told_what_the_history_knows_of_its_operator(
 def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs():
     outcomes = (paired(1), gap("wrong result"), gap("wrong result"), gap("crashed"))
     *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
-    state = stories.state(story.steps[0])
+    state = step_groups.state(story.steps[0])
     assert state == "Still present in torch 2.2; it does not run in later releases"
 
 
@@ -206,7 +208,7 @@ def test_a_summary_names_what_broke_and_how_much_noise_could_hide():
         judge.Judgement(Verdict.SAME, None, None, 1, (1 / reach, reach))
         for reach in (1.01, 1.02, 1.6)
     ]
-    assert summaries.sensitivity(unchanged) == (
+    assert summaries.noise_sentence(unchanged) == (
         "Where no change in time was found, noise could hide one of about 2%, and of 60% or more in"
         " the noisiest tenth of the cases."
     )

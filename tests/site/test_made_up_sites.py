@@ -76,7 +76,7 @@ def site_of_rivals(folder, series):
     def with_marks(run):
         graphs = [ring.params[1] for ring in run.rings]
         rings = [
-            dataclasses.replace(ring, company=(graphs.index(graph) + 1, graphs.count(graph)))
+            dataclasses.replace(ring, rival_group=(graphs.index(graph) + 1, graphs.count(graph)))
             for ring, graph in zip(run.rings, graphs, strict=True)
         ]
         return dataclasses.replace(run, rings=tuple(rings))
@@ -200,7 +200,7 @@ def test_a_row_names_the_case_of_each_of_its_squares(tmp_path):
 
 def test_rivals_that_took_turns_lead_a_machine_with_more_numbers(tmp_path):
     (run,) = runs_of({(TIME, "g", name): [1] for name in "ab"}, machine="ringed")
-    rings = tuple(dataclasses.replace(ring, company=(7, 2)) for ring in run.rings)
+    rings = tuple(dataclasses.replace(ring, rival_group=(7, 2)) for ring in run.rings)
     fuller = {(TIME, graph, name): [number(1)] for graph in "gh" for name in "ab"}
     site = site_of(tmp_path, fuller, [dataclasses.replace(run, rings=rings)])
     assert [one.history.machine for one in site.snapshots("spmm.")] == ["ringed", "box"]
@@ -274,7 +274,7 @@ def in_rings(times, marks, benchmark=TIME, case=("g",), machine="box"):
     table = {(benchmark, tuple(map(repr, ["cpu", *case, b]))): paired(t) for b, t in times.items()}
     run = run_of(table, ROWS[0].id, machine=machine)
     rings = (
-        dataclasses.replace(ring, company=(mark, marks.count(mark)))
+        dataclasses.replace(ring, rival_group=(mark, marks.count(mark)))
         for ring, mark in zip(run.rings, marks, strict=True)
     )
     return dataclasses.replace(run, rings=tuple(rings))

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from kernelwatch.asv_plugin import comparing
-from kernelwatch.reporting import stories
+from kernelwatch.reporting import step_groups
 from kernelwatch.reporting.text import ratio, times
 from kernelwatch.results import points
 from kernelwatch.site import findings
@@ -111,7 +111,7 @@ def _assert_same_on_the_front_page(site, history):
     picture = overview.build(site, history)
     rows = {r.operation: r.squares for r in picture.leading + picture.others} if picture else {}
     for lead in (finding.lead for finding in findings.leading_findings(site, history)):
-        square = rows[stories.topic_and_rest(lead)[0]][
+        square = rows[step_groups.topic_and_rest(lead)[0]][
             list(history.points).index(lead.after.name) - 1
         ]
         sign = {"slower": "▲", "faster": "▼", "broken": "✕", "fixed": "✓"}[lead.judged.verdict]

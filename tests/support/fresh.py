@@ -13,7 +13,7 @@ from unittest import mock
 from kernelwatch.engine import passes
 from kernelwatch.engine.cases import Case, CaseKind, Side, StackFunction, Target
 from kernelwatch.measure import meters
-from kernelwatch.measure.record import metrics_of
+from kernelwatch.measure.record import metric_names_for
 from kernelwatch.measure.serving.request import Request
 
 _TESTS = Path(__file__).parents[1]
@@ -34,7 +34,7 @@ def unpickled(text, env):
 
 
 def order(case, side=SIDE, request=None, **env):
-    targets = tuple(Target(metric, None, "", metric) for metric in metrics_of(case))
+    targets = tuple(Target(metric, None, "", metric) for metric in metric_names_for(case))
     text = base64.b64encode(pickle.dumps(case)).decode()
     make, load = (
         StackFunction.with_arguments(f"{__name__}:unpickled", text, env),

@@ -35,7 +35,7 @@ BACKEND = Backend(label="novel layers", call="Novel(x)", libraries=("dgl",), bui
 ON_THE_HOST = """
 import json, pathlib, sys
 sys.modules["torch"] = None
-from kernelwatch.analysis import replacements
+from kernelwatch.analysis.workarounds import replacements
 from kernelwatch.reporting import names, reproducers
 
 spmm, case = "spmm.Spmm.track_forward_time", ("'cpu'", "'uniform-n5k-e40k-w64'", "'novel'")

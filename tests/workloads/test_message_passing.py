@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from kernelwatch.analysis import replacements
+from kernelwatch.analysis.workarounds import replacements
 from kernelwatch.measure.record import NoNumber
 from kernelwatch.workloads.message_passing import calls, steps
 from kernelwatch.workloads.message_passing.call import TINY

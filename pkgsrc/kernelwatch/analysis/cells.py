@@ -73,14 +73,14 @@ def _cell_for(
     long_run = is_long_run(measurement.sides[-1].reading)
     seconds = pairing.seconds
     reading = _joint_reading(measurement, seconds, one_sample=False)
-    basis = fit.network_name(measurement)
+    way_measured = fit.network_name(measurement)
     if measurement.method:
-        basis += f", {measurement.method}"
+        way_measured += f", {measurement.method}"
     return Cell(
         value=_at_least_the_floor(seconds, reading),
         reading=reading,
         values=tuple([ratios.level(turns, long_run=long_run) for turns in rounds]),
-        basis=basis,
+        way_measured=way_measured,
         pairing=pairing,
         profiles=profiles,
         growth=_median_growth(rounds) if long_run else 1.0,
@@ -170,7 +170,7 @@ def _cell_without_a_number(readings: Sequence[Reading]) -> Cell:
     """The newest failure says more than a later try that was skipped."""
     failed = [reading for reading in readings if not reading.outcome.skipped]
     shown = failed[-1] if failed else readings[-1]
-    return Cell(None, shown, basis=shown.variant)
+    return Cell(None, shown, way_measured=shown.variant)
 
 
 def _is_no_accident(failed: Sequence[Reading]) -> bool:

@@ -56,7 +56,7 @@ class Judgement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class ComparedCase:
     """One case of a comparison of two points."""
 
     benchmark: str
@@ -74,7 +74,7 @@ class ReadingRange(NamedTuple):
     most: float
 
 
-def compare_points(before: Point, after: Point, thresholds: Thresholds) -> Iterator[Row]:
+def compare_points(before: Point, after: Point, thresholds: Thresholds) -> Iterator[ComparedCase]:
     """Each case that either has tried."""
     for benchmark in sorted(before.tables.keys() | after.tables.keys()):
         tables = [point.tables[benchmark] for point in (before, after) if benchmark in point.tables]
@@ -86,7 +86,7 @@ def compare_points(before: Point, after: Point, thresholds: Thresholds) -> Itera
                 judged = Judgement(Verdict.NOT_COMPARABLE, old, new, reason=OTHER_VERSION)
             else:
                 judged = compare(old, new, benchmark, newest.unit, thresholds)
-            yield Row(benchmark, params, newest.version, newest.unit, judged)
+            yield ComparedCase(benchmark, params, newest.version, newest.unit, judged)
 
 
 def compare(
@@ -153,7 +153,7 @@ def _obstacle(old: Cell, new: Cell, unit: str) -> str:
     if is_time and not (_is_trusted_time(old) and _is_trusted_time(new)):
         return UNPAIRED
     are_fitted_apart = old.pairing and new.pairing and old.pairing.fit is not new.pairing.fit
-    if old.basis == new.basis and not are_fitted_apart:
+    if old.way_measured == new.way_measured and not are_fitted_apart:
         return ""
     return UNCONNECTED if old.pairing else OTHER_METHOD
 
@@ -166,7 +166,7 @@ def _variant_obstacle(old: Cell, new: Cell) -> str:
 
 def _is_trusted_time(cell: Cell) -> bool:
     """One without turns needs a method, as the levels from `change_points.py` have."""
-    return bool(cell.basis and (cell.pairing or cell.reading.method))
+    return bool(cell.way_measured and (cell.pairing or cell.reading.method))
 
 
 # Two numbers.

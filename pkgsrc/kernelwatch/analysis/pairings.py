@@ -52,7 +52,7 @@ class CaseFit:
                 self._scales[fit] = _Scale(nodes[0], _first_side_seconds(ring), ring.rival_mark)
 
     def network_name(self, measurement: Measurement) -> str:
-        """Times of two networks cannot be compared, so the name is part of a cell's basis."""
+        """Times of two networks cannot be compared, so this is part of a cell's `way_measured`."""
         rank = self._ranks[self._networks[measurement.node]]
         return "paired" if rank == 1 else f"paired, group {rank}"
 
@@ -72,7 +72,7 @@ class CaseFit:
             busy=all(ring.busy for ring in measurement.rings),
             partners=partners,
             baselines=baselines,
-            company=scale.rival_mark,
+            rival_group=scale.rival_mark,
             growth=self._growths.get(measurement.node),
             with_rivals=_rounds_with_rivals(measurement),
         )

@@ -22,11 +22,12 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelwatch.analysis import common_moves, explanations, judge, ways_round
+from kernelwatch.analysis import common_moves, explanations, judge
 from kernelwatch.analysis.common_moves import CommonMoves
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Sample, Series, SeriesKey
-from kernelwatch.analysis.ways_round import WayRound
+from kernelwatch.analysis.workarounds import ways_round
+from kernelwatch.analysis.workarounds.ways_round import WayRound
 from kernelwatch.results import points
 from kernelwatch.results.operators import OperatorChange
 from kernelwatch.results.points import Cell, Params
@@ -215,7 +216,7 @@ def judged_pairs(
         inconclusive = 0
         for earlier in reversed(range(later)):
             before, after = numbers[earlier], numbers[later]
-            if unit == SECONDS and not before.basis and not after.basis:
+            if unit == SECONDS and not before.way_measured and not after.way_measured:
                 break  # neither took turns, and a long history of such times would take long
             judged = judge.compare(before, after, benchmark, unit, thresholds)
             if judged.verdict is Verdict.NOT_COMPARABLE:

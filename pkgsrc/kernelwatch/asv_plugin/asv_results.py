@@ -20,7 +20,7 @@ from asv import runner, util
 from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.definitions import BenchmarkDefinition
 from kernelwatch.asv_plugin.measuring import Batch
-from kernelwatch.engine.trials import CaseProgress
+from kernelwatch.engine.case_progress import CaseProgress
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results.points import Cell, Params
 

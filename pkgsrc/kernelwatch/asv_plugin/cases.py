@@ -58,7 +58,7 @@ def selected_cases(
     return list(cases.values())
 
 
-def using(cases: list[Case], release: Release | None) -> list[Case]:
+def cases_for_release(cases: list[Case], release: Release | None) -> list[Case]:
     """At a library's release, only the cases that may use that library. Elsewhere, all."""
     if not release or not release.overlay:
         return cases
@@ -147,7 +147,7 @@ def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
         params=point.params,
         targets=(),
         make=StackFunction.with_arguments(
-            f"{_IN_THE_STACK}:case_of", folder, point.name_for_asv_runner, settings.attributes
+            f"{_IN_THE_STACK}:make_case", folder, point.name_for_asv_runner, settings.attributes
         ),
         load=StackFunction.with_arguments(
             f"{_IN_THE_STACK}:load", folder, _module_to_load(definition)
@@ -186,7 +186,7 @@ def _preloaded_modules(
     if libraries.ANY in uses and settings.users_import_pyg_helpers:
         modules.append(libraries.ANY)
     if point.definition.has_optimizer and "torch_geometric" not in modules:
-        modules.append(libraries.OF_OPTIMIZERS)  # which PyG imports itself
+        modules.append(libraries.OPTIMIZER_IMPORT)  # which PyG imports itself
     return tuple(modules)
 
 

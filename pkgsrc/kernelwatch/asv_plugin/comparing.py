@@ -28,7 +28,7 @@ from asv.repo import NoSuchNameError, get_repo
 
 from kernelwatch.analysis import history, judge
 from kernelwatch.analysis.history import FittedHistory, PointPair
-from kernelwatch.analysis.judge import Row
+from kernelwatch.analysis.judge import ComparedCase
 from kernelwatch.asv_plugin import running
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
@@ -60,7 +60,7 @@ _ONE_TABLE = {"All benchmarks:": tuple(Verdict)}
 
 class _LabelledRow(NamedTuple):
     label: str  # as the table names its case
-    row: Row
+    row: ComparedCase
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _MachineComparison:
     labelled: list[_LabelledRow]
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ComparedCase]:
         return [one.row for one in self.labelled]
 
 
@@ -162,7 +162,7 @@ def _changes_in_words(oldest_first: Sequence[str]) -> Iterator[str]:
                 yield f"{names[before]} → {names[after]}: {_change_in_words(row)}"
 
 
-def _change_in_words(row: Row) -> str:
+def _change_in_words(row: ComparedCase) -> str:
     words = f"{case_label(row.benchmark, row.params)} is {row.judged.verdict.word(row.unit)}"
     if row.judged.ratio:
         words += f", by a ratio of {ratio(row.judged.ratio)}"
@@ -286,7 +286,7 @@ def _is_good_evidence(comparison: _MachineComparison) -> bool:
     return 2 * _count_compared_times(comparison) >= len(_times_on_both_sides(comparison))
 
 
-def _times_on_both_sides(comparison: _MachineComparison) -> list[Row]:
+def _times_on_both_sides(comparison: _MachineComparison) -> list[ComparedCase]:
     return [row for row in comparison.rows if row.unit == SECONDS and _has_two_numbers(row)]
 
 
@@ -294,7 +294,7 @@ def _count_compared_times(comparison: _MachineComparison) -> int:
     return len([row for row in _times_on_both_sides(comparison) if row.judged.ratio])
 
 
-def _has_two_numbers(row: Row) -> bool:
+def _has_two_numbers(row: ComparedCase) -> bool:
     return None not in row.judged.values
 
 
@@ -346,7 +346,7 @@ def _print_tables(labelled: list[_LabelledRow], headers: list[str], options: _Ta
         print(tabulate.tabulate(lines, columns, tablefmt="github", disable_numparse=True))
 
 
-def _is_listed(row: Row, options: _TableOptions) -> bool:
+def _is_listed(row: ComparedCase, options: _TableOptions) -> bool:
     """A row without a number on each side is listed only if that is the news."""
     verdict = row.judged.verdict
     if options.only_changed:
@@ -378,7 +378,9 @@ def _value_in_words(cell: Cell | None, unit: str) -> str:
     return str(util.human_value(cell.value, unit, err=spread))
 
 
-def _what_else_changed(rows: Sequence[Row], old: str, new: str, axis: str) -> Iterator[str]:
+def _what_else_changed(
+    rows: Sequence[ComparedCase], old: str, new: str, axis: str
+) -> Iterator[str]:
     """A release of torch comes with other versions of PyG and NumPy, which may be the cause."""
     earlier, later = [], []
     for row in rows:

@@ -68,7 +68,7 @@ class Explorer:
         self._points = points
         self._definitions = definitions
         self._revisions = revisions
-        self._current_bases = _current_bases(points)
+        self._current_ways = _current_ways(points)
         self._headers = {(point.machine, point.environment): point.header for point in points}
         self._series_by_graph: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
         for one in series:
@@ -80,9 +80,11 @@ class Explorer:
 
     def _method(self, case: _CaseOnMachine, cell: Cell) -> str:
         """Names the line that a cell is drawn in."""
-        if cell.value is None or cell.basis == self._current_bases.get(case, cell.basis):
+        if cell.value is None or cell.way_measured == self._current_ways.get(
+            case, cell.way_measured
+        ):
             return _CURRENT
-        return cell.basis or "earlier"
+        return cell.way_measured or "earlier"
 
     def export(self, results: Path, folder: Path) -> None:
         """Write a results folder for asv, with a file for each point and method."""
@@ -95,7 +97,7 @@ class Explorer:
                 files.write_json(machine_file, {**machine, "version": 1})
             for number, (method, tables) in enumerate(self._tables_by_method(point).items()):
                 params = dict(point.header["params"])
-                if self._current_bases:
+                if self._current_ways:
                     params[_METHOD] = method
                 rows = {name: asv_files.row_of(table, {}) for name, table in tables.items()}
                 path = asv_files.path_of(point, folder).with_suffix(f".{number}.json")
@@ -187,20 +189,20 @@ class Explorer:
         return (step.judged.ratio or math.inf) <= 1 + line.threshold
 
 
-def _current_bases(points: Sequence[Point]) -> dict[_CaseOnMachine, str]:
-    """For each case that was measured in several ways, the basis of its main line."""
+def _current_ways(points: Sequence[Point]) -> dict[_CaseOnMachine, str]:
+    """For each case that was measured in several ways, the way of its main line."""
     counts: dict[_CaseOnMachine, Counter[str]] = defaultdict(Counter)
     for point in points:
         for benchmark, params, cell in point.cells():
             if cell.value is not None:
-                counts[_CaseOnMachine(point.machine, benchmark, params)][cell.basis] += 1
-    return {case: _commonest_basis(bases) for case, bases in counts.items() if len(bases) > 1}
+                counts[_CaseOnMachine(point.machine, benchmark, params)][cell.way_measured] += 1
+    return {case: _commonest_way(ways) for case, ways in counts.items() if len(ways) > 1}
 
 
-def _commonest_basis(counts: Counter[str]) -> str:
+def _commonest_way(counts: Counter[str]) -> str:
     """Of those that have a name, which a time without turns does not."""
-    named = sorted(basis for basis in counts if basis)
-    return max(named, key=lambda basis: counts[basis])
+    named = sorted(way_measured for way_measured in counts if way_measured)
+    return max(named, key=lambda way_measured: counts[way_measured])
 
 
 def _shows_environment(graph: Any, header: Mapping[str, Any]) -> bool:

@@ -23,13 +23,13 @@ from kernelwatch.containment import sandbox
 from kernelwatch.containment.sandbox import Permissions
 from kernelwatch.containment.trees import Refused
 from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.case_progress import CaseProgress
 from kernelwatch.engine.cases import Case, Side
 from kernelwatch.engine.commands import readings
 from kernelwatch.engine.commands.command_lines import Command, command_from_words
 from kernelwatch.engine.commands.followed import FollowedCommand, FollowedSide, Following
 from kernelwatch.engine.commands.launches import CommandSide, Launcher
 from kernelwatch.engine.needs import RoundPlan, Stored
-from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.environments import interpreter, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import publishable

@@ -20,15 +20,15 @@ from asv.repo import get_repo
 
 from kernelwatch.analysis import history
 from kernelwatch.asv_plugin import followed_commands
-from kernelwatch.asv_plugin.cases import using
+from kernelwatch.asv_plugin.cases import cases_for_release
 from kernelwatch.asv_plugin.environment import StackEnvironment
 from kernelwatch.engine import batches, needs, passes
 from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.case_progress import CaseProgress, progress_for_each_case
 from kernelwatch.engine.cases import Case, CaseKind, Side
 from kernelwatch.engine.journal import Journal
 from kernelwatch.engine.needs import RoundPlan, Stored
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import CaseProgress, progress_for_each_case
 from kernelwatch.environments import runtime
 from kernelwatch.environments.stacks import Stack
 from kernelwatch.errors import UserError
@@ -188,7 +188,7 @@ class Measurer:
         selection = {}
         for point in points:
             try:
-                cases = using(point.cases, rows.find(point.id))
+                cases = cases_for_release(point.cases, rows.find(point.id))
                 if any(case.is_command for case in cases):
                     self._require_results_of_its_own(point.id)
                 if followed_commands.needs_stack(self._env.project, point.id, cases):
@@ -226,7 +226,7 @@ class Measurer:
                 schedule = self._schedule(opened, of_benchmarks, profiles)
                 self._run_with_progress_bar(schedule, ring)
                 profile_contents = profiles.contents()
-            cases += schedule.trials
+            cases += schedule.cases
         for command in progress_for_each_case(ring.part(of_commands=True)):
             if not self.is_interrupted:
                 self._measure_command(command)

@@ -58,7 +58,7 @@ class Timeline(Repo):
         self.project = Path(url).absolute()
         with as_asv_errors():
             self.releases = releases.load(self.project)
-            vcs.require_revisions(self.project, of_hashes=self.adds_rows)
+            vcs.require_revisions(self.project, hashes_must_exist=self.adds_rows)
         self._commits = _open_commits(url, mirror_path)
 
     @classmethod

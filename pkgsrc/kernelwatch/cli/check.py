@@ -15,12 +15,13 @@ from typing import Any
 
 from kernelwatch.cli import accept, arguments, project
 from kernelwatch.containment.sandbox import Permissions
+from kernelwatch.engine.commands import command_lines
 from kernelwatch.engine.commands.budgets import Limits
 from kernelwatch.environments import interpreter
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import checking
 from kernelwatch.jobs.commands import checking as command_checking
-from kernelwatch.jobs.commands import command_lines, reproducing, variations
+from kernelwatch.jobs.commands import reproducing, variations
 from kernelwatch.measure import settings
 from kernelwatch.project import new_history, release_names
 from kernelwatch.project.releases import Overlay
@@ -191,7 +192,7 @@ def _check_command(root: Path, options: Namespace) -> int:
         command = command_lines.functions_command(options.script)
     else:
         are_all_releases = bool(names) and all(map(release_names.parse, names))
-        command = command_lines.typed_command(
+        command = variations.typed_command(
             options.program, values[0], may_be_installed=not are_all_releases
         )
     thresholds = arguments.thresholds(options)

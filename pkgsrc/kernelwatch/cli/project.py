@@ -32,7 +32,7 @@ def root() -> Path:
             f"No {asv_conf.FILE_NAME} here or above. Run this in a repository that keeps benchmark"
             " results, or start one with `kernelwatch init`."
         )
-    vcs.require_revisions(found, of_hashes=False)
+    vcs.require_revisions(found, hashes_must_exist=False)
     return found
 
 

@@ -22,8 +22,8 @@ from kernelwatch.cli import arguments, project
 from kernelwatch.cli.json_output import fields_by_name, print_json
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import next_steps, published, standing_faults, stories, terminal
-from kernelwatch.reporting.stories import Story
+from kernelwatch.reporting import next_steps, published, standing_faults, step_groups, terminal
+from kernelwatch.reporting.step_groups import StepGroup
 from kernelwatch.reporting.text import case_label, counted, quantity
 from kernelwatch.results import axes, points, provenance_diff, store
 from kernelwatch.results.points import Point
@@ -82,7 +82,9 @@ def _run(options: Namespace) -> None:
     wanted = set(chosen)
     every_step = steps.find(in_range, arguments.thresholds(options))
     found = [step for step in every_step if step.series in wanted]
-    causes = stories.tell([step for step in found if step.judged.verdict.is_worse], whole_history)
+    causes = step_groups.group_by_cause(
+        [step for step in found if step.judged.verdict.is_worse], whole_history
+    )
     if options.json:
         print_json(_json_rows(causes, best))
         return
@@ -190,7 +192,7 @@ def _range_end(name: str, everything: Sequence[Series], options: Namespace) -> _
 # As JSON.
 
 
-def _json_rows(causes: Sequence[Story], best: BestValues) -> list[dict[str, Any]]:
+def _json_rows(causes: Sequence[StepGroup], best: BestValues) -> list[dict[str, Any]]:
     numbers = {step: number for number, cause in enumerate(causes, 1) for step in cause.steps}
     return [
         {
@@ -199,7 +201,7 @@ def _json_rows(causes: Sequence[Story], best: BestValues) -> list[dict[str, Any]
             **fields_by_name(best.for_series(step.series)),
             "cause": numbers[step],
         }
-        for step in sorted(numbers, key=stories.rank)
+        for step in sorted(numbers, key=step_groups.rank)
     ]
 
 
@@ -218,7 +220,7 @@ def _step_keys(step: Step) -> dict[str, Any]:
     judged, remains = step.judged, derived.what_remains(step)
     value_before, value_after = judged.values
     is_fixed = step.state is State.UNDONE
-    was, now = stories.origins(step)
+    was, now = step_groups.origins(step)
     other_packages = provenance_diff.other_packages(was, now, step.series.axis)
     return {
         "kind": step.kind,
@@ -234,7 +236,7 @@ def _step_keys(step: Step) -> dict[str, Any]:
         "retired": step.retired,
         "check": "confirmed" if step.is_direct else "unchecked",
         "paired": bool(judged.after and judged.after.pairing),
-        "note": judged.reason or stories.besides(step),
+        "note": judged.reason or step_groups.other_differences(step),
         "operators": step.operators,
         "added": step.added,
         "way_round": step.way_round,
@@ -247,12 +249,15 @@ def _step_keys(step: Step) -> dict[str, Any]:
 # In words.
 
 
-def _cause_in_words(number: int, cause: Story, best: BestValues) -> str:
+def _cause_in_words(number: int, cause: StepGroup, best: BestValues) -> str:
     lead = cause.steps[0]
-    lines = [f"{number}. {stories.headline(lead)}", *stories.sentences(lead, cause, cause.steps)]
+    lines = [
+        f"{number}. {step_groups.headline(lead)}",
+        *step_groups.sentences(lead, cause, cause.steps),
+    ]
     lines.append(_titled("benchmark", _benchmark_in_words(lead.series)))
-    for machine, step in stories.by_machine(cause).items():
-        lines.append(_titled("seen on", f"{machine}: {stories.in_brief(step)}"))
+    for machine, step in step_groups.by_machine(cause).items():
+        lines.append(_titled("seen on", f"{machine}: {step_groups.in_brief(step)}"))
     lines += map(_titled, _MARK_TITLES, _marks_in_words(best.for_series(lead.series), lead.series))
     if command := next_steps.telling_apart(lead):
         lines.append(f"To rule out the other packages that changed, run: {command}")
@@ -289,13 +294,13 @@ def _mark_in_words(mark: Mark | None, unit: str) -> str:
 
 
 def _print_standing_faults(chosen: Sequence[Series], found: Sequence[Step]) -> None:
-    faults = standing_faults.told(chosen, found)
+    faults = standing_faults.faults_by_sentence(chosen, found)
     if faults:
         lines = [f"  {text} Seen on {fault.series.machine}." for text, fault in faults.items()]
         terminal.print_lines([f"{standing_faults.TITLE}:", *lines, ""])
 
 
-def _totals(causes: Sequence[Story], chosen: Sequence[Series]) -> str:
+def _totals(causes: Sequence[StepGroup], chosen: Sequence[Series]) -> str:
     not_fixed = [cause for cause in causes if cause.steps[0].stands]
     comparable = [one for one in chosen if len(one.samples) > 1]
     return (
@@ -305,7 +310,10 @@ def _totals(causes: Sequence[Story], chosen: Sequence[Series]) -> str:
 
 
 def _note_on_top(shown: int, total: int) -> str:
-    return f" The first {shown} are shown; --top 0 shows all." if shown < total else ""
+    if shown >= total:
+        return ""
+    first = "The first is" if shown == 1 else f"The first {shown} are"
+    return f" {first} shown; --top 0 shows all."
 
 
 # `--best`.

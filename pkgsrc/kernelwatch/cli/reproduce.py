@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.analysis import explanations, judge
-from kernelwatch.analysis.judge import Row
+from kernelwatch.analysis.judge import ComparedCase
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.reporting import reproducers
@@ -25,7 +25,7 @@ _PRIVATE = ("harness", "kernel", "subject")  # of a provenance, and of no use to
 
 @dataclass(frozen=True)
 class _ComparedCase:
-    row: Row
+    row: ComparedCase
     before: Point
     after: Point
 

@@ -3,7 +3,8 @@
 A *case* is one workload at one set of parameters, and a *side* is an interpreter with a version of
 the code under test (`cases.py`). A shared machine's speed drifts, so a time means little by itself.
 The sides of a case therefore run in a *ring*: each is a process, and they take *turns* of a few
-milliseconds. A *round* is one fresh process for each side of the ring.
+milliseconds. A *round* is one fresh process for each side of the ring. What a ring has
+measured is stored as a `Ring`.
 
 From the top down:
 
@@ -13,7 +14,7 @@ From the top down:
     orders.py        what each process is asked to do
     fitting.py       how many processes fit the memory together
     time_left.py     the estimate that a progress bar shows
-    trials.py        what has been measured of one case, and the rings that are stored of it
+    case_progress.py what has been measured of one case, and the rings that are stored of it
     journal.py       takes up a run that was killed
     passes.py        carries out orders, alone or in turns (interleaving.py)
     workers.py       the processes that have imported the libraries, and are forked for each case

@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kernelwatch.analysis import cells
-from kernelwatch.engine import trials
+from kernelwatch.engine import case_progress
+from kernelwatch.engine.case_progress import CaseProgress
 from kernelwatch.engine.cases import Side, Target
 from kernelwatch.engine.needs import Stored
-from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.measure.record import Reading
 from kernelwatch.results.runs import Ring
 
@@ -71,7 +71,7 @@ class _StoredBaseline:
 
     name: str
     fingerprint: str
-    basis: str  # equal for times that stored rings connect
+    way_measured: str  # equal for times that stored rings connect
 
 
 def _latest_numbers(progress: CaseProgress, target: Target) -> dict[Side, Reading]:
@@ -90,14 +90,14 @@ def _stored_baselines(stored: Sequence[Ring], target: Target, method: str) -> li
         for cell in (leading, *leading.others):
             if cell.pairing and cell.reading.method == method:
                 for name, fingerprint in cell.pairing.baselines:
-                    found.append(_StoredBaseline(name, fingerprint, cell.basis))
+                    found.append(_StoredBaseline(name, fingerprint, cell.way_measured))
     return found
 
 
 def _unconnected(earlier: Sequence[_StoredBaseline], working: Sequence[Reading]) -> list[str]:
     """The names of those that no ring connects to the working baselines, the most used first."""
-    fingerprints = {trials.fingerprint(reading) for reading in working}
-    bases = {one.basis for one in earlier if one.fingerprint in fingerprints}
-    connected = {one.name for one in earlier if one.basis in bases}
+    fingerprints = {case_progress.fingerprint(reading) for reading in working}
+    ways = {one.way_measured for one in earlier if one.fingerprint in fingerprints}
+    connected = {one.name for one in earlier if one.way_measured in ways}
     uses = Counter(one.name for one in earlier if one.name not in connected)
     return [name for name, _ in uses.most_common()]

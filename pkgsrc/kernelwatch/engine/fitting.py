@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from kernelwatch.engine.case_progress import CaseProgress, Separation
 from kernelwatch.engine.cases import Side
 from kernelwatch.engine.passes import Order, Report
-from kernelwatch.engine.trials import CaseProgress, Separation
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import Outcome
 

@@ -84,6 +84,7 @@ def _key(orders: Sequence[Order]) -> str:
     described = []
     for order in orders:
         metric_names = [target.metric_name for target in order.targets]
+        # A case's name has its parameters in it.
         described.append((order.side.name, order.case.name, metric_names, order.request))
     return repr(described)
 

@@ -20,9 +20,9 @@ from dataclasses import dataclass, field
 
 from kernelwatch.analysis import cells, ranking
 from kernelwatch.analysis.judge import Judgement
+from kernelwatch.engine.case_progress import CaseProgress, Sighting, SuspectedChange
 from kernelwatch.engine.cases import Case, Side, Target
-from kernelwatch.engine.neighbours import JudgedPair, Neighbourhood
-from kernelwatch.engine.trials import CaseProgress, Sighting, SuspectedChange
+from kernelwatch.engine.neighbours import JudgedNeighbours, Neighbourhood
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.runs import Params, Ring
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Verdict
@@ -98,7 +98,8 @@ class Need:
     sides: frozenset[Side] = frozenset()  # that are to take another round
     is_owed: bool = False  # even if the budget is spent
     is_urgent: bool = False  # under a budget, it gets more of the rounds than others do
-    # Changes that only the present workers have seen. They wait for others to confirm them.
+    # Changes that only the present workers have seen. They ask for no round yet: the schedule notes
+    # each sighting and replaces the workers, and asked again, the criterion then wants rounds.
     unconfirmed: Mapping[SuspectedChange, Sighting] = field(default_factory=dict)
 
     @classmethod
@@ -188,7 +189,7 @@ class _NeighbourCriterion(Criterion):
         return need
 
     def _need_for_pair(
-        self, progress: CaseProgress, target: Target, pair: JudgedPair, sides: Sequence[Side]
+        self, progress: CaseProgress, target: Target, pair: JudgedNeighbours, sides: Sequence[Side]
     ) -> Need:
         verdict = pair.judged.verdict
         rounds = progress.good_rounds(target, *sides)
@@ -313,7 +314,7 @@ def usual_criterion(plan: RoundPlan, stored: Stored) -> Criterion:
     return HistoryCriterion(plan, stored)
 
 
-def _sides_that_sharpen(pair: JudgedPair, live: Sequence[Side]) -> list[Side]:
+def _sides_that_sharpen(pair: JudgedNeighbours, live: Sequence[Side]) -> list[Side]:
     sides = [side for side in live if side.name in (pair.before, pair.after)]
     if len(sides) < 2:  # the other point is a stored one, and the baseline is the way to it
         sides += [side for side in live if side.is_baseline]

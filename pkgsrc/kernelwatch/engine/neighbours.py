@@ -22,7 +22,7 @@ from kernelwatch.results.verdicts import Verdict
 
 
 @dataclass(frozen=True)
-class JudgedPair:
+class JudgedNeighbours:
     before: str  # a point's id. Both are the same for a point that has no neighbour yet
     after: str
     judged: Judgement
@@ -37,7 +37,7 @@ class Neighbourhood:
     new: Sequence[str]  # the points that this run measures
     thresholds: Thresholds
 
-    def judged_pairs(self, axes: Sequence[Sequence[str]]) -> list[JudgedPair]:
+    def judged_pairs(self, axes: Sequence[Sequence[str]]) -> list[JudgedNeighbours]:
         """Each axis lists its points in their order."""
         pairs = []
         with_neighbour = set()
@@ -53,20 +53,22 @@ class Neighbourhood:
         for point in sorted(set(self.new) - with_neighbour):
             cell = self.cells.get(point)
             if cell and cell.pairing:
-                pairs.append(JudgedPair(point, point, self._foreseen(cell, cell.pairing)))
+                pairs.append(JudgedNeighbours(point, point, self._foreseen(cell, cell.pairing)))
         return pairs
 
     def _has_number(self, point: str) -> bool:
         return point in self.cells and self.cells[point].value is not None
 
-    def _walk(self, points: Sequence[str]) -> Iterator[JudgedPair]:
+    def _walk(self, points: Sequence[str]) -> Iterator[JudgedNeighbours]:
         """Each point against its neighbour first, and then against any beyond a noisy one."""
         along = [self.cells[point] for point in points]
         benchmark, unit = self.target.benchmark, self.target.unit
         for before, after, judged in steps.judged_pairs(along, benchmark, unit, self.thresholds):
-            yield JudgedPair(points[before], points[after], judged)
+            yield JudgedNeighbours(points[before], points[after], judged)
 
-    def _that_concern_new_points(self, walked: Sequence[JudgedPair]) -> Iterator[JudgedPair]:
+    def _that_concern_new_points(
+        self, walked: Sequence[JudgedNeighbours]
+    ) -> Iterator[JudgedNeighbours]:
         met_its_neighbour = set()
         for pair in walked:
             are_neighbours = pair.after not in met_its_neighbour
@@ -76,8 +78,8 @@ class Neighbourhood:
                 yield pair
 
     def _distant_changes(
-        self, points: Sequence[str], walked: Sequence[JudgedPair]
-    ) -> list[JudgedPair]:
+        self, points: Sequence[str], walked: Sequence[JudgedNeighbours]
+    ) -> list[JudgedNeighbours]:
         """Those between two new points that have no shorter change between them, as in a drift."""
         place = {point: number for number, point in enumerate(points)}
         changes = [pair for pair in walked if pair.judged.verdict.is_change]
@@ -99,13 +101,14 @@ class Neighbourhood:
                 distant.append(pair)
         return distant
 
-    def compare(self, before: str, after: str) -> JudgedPair:
+    def compare(self, before: str, after: str) -> JudgedNeighbours:
         old, new = self.cells[before], self.cells[after]
         judged = judge.compare(old, new, self.target.benchmark, self.target.unit, self.thresholds)
-        return JudgedPair(before, after, judged)
+        return JudgedNeighbours(before, after, judged)
 
     def _foreseen(self, cell: Cell, pairing: Pairing) -> Judgement:
         """How a point would compare with a later one of the same time, known as closely."""
         low, _, high = pairing.fit.ratio(pairing.fixed, pairing.node, self.thresholds.risk)
+        # Half the interval's width, times √2 for the error of two such times.
         reach = (high / low) ** math.sqrt(0.5)
         return Judgement(Verdict.INCONCLUSIVE, None, cell, 1, (1 / reach, reach))

@@ -8,10 +8,10 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping
 
 from kernelwatch.analysis import ratios
+from kernelwatch.engine.case_progress import CaseProgress, RoundReadings
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.needs import Need, RoundPlan
 from kernelwatch.engine.passes import Order
-from kernelwatch.engine.trials import CaseProgress, RoundReadings
 from kernelwatch.measure.serving.request import Request
 
 _USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns

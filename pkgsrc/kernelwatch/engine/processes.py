@@ -198,6 +198,9 @@ class Process:
         self._line.close()
         if self.is_alive:
             self._let_it_exit()
+            if self._resident_bytes():
+                self.kill()
+                return NoNumber(Outcome.CRASHED, "it stopped answering, and did not exit")
         status = self.kill()
         if status == -signal.SIGKILL:
             reason = "killed by SIGKILL, as the kernel does for memory"

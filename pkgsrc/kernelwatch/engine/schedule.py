@@ -17,13 +17,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kernelwatch.engine import fitting, time_left
 from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.case_progress import CaseProgress, Separation, progress_for_each_case
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.fitting import RingOrders
 from kernelwatch.engine.journal import Journal, Measure
 from kernelwatch.engine.needs import Criterion, Need, RoundPlan, Stored, usual_criterion
 from kernelwatch.engine.orders import CaseNeeds, CProfileFile, orders_alone, orders_in_turns
 from kernelwatch.engine.passes import Order, Passes, Report, started_together
-from kernelwatch.engine.trials import CaseProgress, Separation, progress_for_each_case
 from kernelwatch.engine.workers import CaseOnSide
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
@@ -59,9 +59,9 @@ class Schedule:
         self._cprofile_file = cprofile_file
         self._clock = clock
 
-        self.trials = progress_for_each_case(selection)
+        self.cases = progress_for_each_case(selection)
         if baselines and not plan.quick:
-            for progress in self.trials:
+            for progress in self.cases:
                 progress.wanted[baselines.configured] = tuple(progress.targets_in_turns)
 
         self._open: _NeedsByCase = {}  # for each case, the targets that need something
@@ -76,12 +76,12 @@ class Schedule:
 
     def rings(self) -> Iterator[Ring]:
         """All that has been measured, also after an interruption."""
-        for progress in self.trials:
+        for progress in self.cases:
             yield from progress.all_rings()
 
     def adopt(self, progress: CaseProgress) -> None:
         """Count a case that has been measured elsewhere among its own, as a user's command is."""
-        self.trials.append(progress)
+        self.cases.append(progress)
 
     def is_settled(self, progress: CaseProgress, target: Target) -> bool:
         return target not in self._open.get(progress, {})
@@ -89,7 +89,7 @@ class Schedule:
     def run(self, on_progress: Progress = lambda spent, left: None) -> None:
         self._start = self._clock()
         self._on_progress = on_progress
-        for progress in self.trials:
+        for progress in self.cases:
             self._reassess(progress)
         for sweep in itertools.count():
             chosen = self._chosen_for(sweep)
@@ -189,7 +189,7 @@ class Schedule:
     def _replace_workers(self) -> None:
         self._passes.workers.close()
         self._measuring_seconds = 0.0
-        for progress in self.trials:
+        for progress in self.cases:
             progress.worker_generation += 1
         for progress in self._cases_with_unconfirmed_changes():
             self._reassess(progress)
@@ -313,7 +313,7 @@ class Schedule:
             if needs and self._can_run(progress.case)
         }
         imports_a_round = self._import_seconds / _ROUNDS_OF_WORKERS
-        left = time_left.seconds_left(self.trials, to_measure, self._plan, imports_a_round)
+        left = time_left.seconds_left(self.cases, to_measure, self._plan, imports_a_round)
         if self._plan.budget and any(self._open.values()):
             left = max(left, self._plan.budget - spent)
         self._on_progress(spent, left + rest_of_pass)

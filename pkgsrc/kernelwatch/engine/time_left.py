@@ -10,9 +10,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from kernelwatch.engine.case_progress import CaseProgress
 from kernelwatch.engine.needs import RoundPlan
 from kernelwatch.engine.orders import CaseNeeds
-from kernelwatch.engine.trials import CaseProgress
 
 _FURTHER_ROUNDS = 1.5  # that an open case is expected to take beyond the fewest
 # What a round is expected to cost, as a share of the pass alone.

@@ -145,7 +145,10 @@ class Workers:
         session = self._sessions.pop((side, case.session), None)
         return session if session and session.is_alive else None
 
-    def _new_process(self, side: Side, case: Case) -> Process | FailedStart:
+    def _new_process(
+        self, side: Side, case: Case, *, may_start_anew: bool = True
+    ) -> Process | FailedStart:
+        self.prepare([CaseOnSide(side, case)])
         lineage = self._lineage_to_fork(side, case)
         worker = self._tree[lineage]
         if isinstance(worker, FailedStart):
@@ -153,7 +156,11 @@ class Workers:
         try:
             process = self._fork(worker)
         except NoNumber as failure:
-            return FailedStart(failure)
+            if not may_start_anew:
+                return FailedStart(failure)
+            # The worker has died since it was ready, which is no fault of this case.
+            self._tree = {one: its for one, its in self._tree.items() if one.side != side}
+            return self._new_process(side, case, may_start_anew=False)
         try:
             for step in _steps_for(case)[len(lineage.steps) :]:
                 process.begin_preparing(step)
@@ -226,9 +233,9 @@ def _lineage_for(side: Side, case: Case) -> _Lineage:
 def _steps_for(case: Case) -> tuple[StackFunction, ...]:
     """The most widely shared step comes first."""
     steps = [_IMPORT_TORCH]
-    if "torch_geometric" in case.preloaded or libraries.OF_OPTIMIZERS in case.preloaded:
+    if "torch_geometric" in case.preloaded or libraries.OPTIMIZER_IMPORT in case.preloaded:
         # Both import torch's compiler, which is slow to import.
-        steps.append(_import_step([libraries.OF_OPTIMIZERS], hides_helpers=False))
+        steps.append(_import_step([libraries.OPTIMIZER_IMPORT], hides_helpers=False))
     steps.append(_import_step(case.preloaded, hides_helpers=True))
     steps.append(case.load)
     return tuple(steps)

@@ -19,14 +19,16 @@ from packaging.utils import canonicalize_name
 class InstalledPackage:
     name: str  # for pip, in its normal form
     version: str
-    build: str  # a digest of its files, which tells two builds of one version apart
+    build: str  # a digest of its files, which tells two builds apart; empty if they are not listed
     metadata_folder: Path
     modules: frozenset[str]  # the outermost that it provides, as "numpy" or "google.protobuf"
     requirements: tuple[Requirement, ...]
     is_compiled: bool
 
     def is_same_as(self, other: InstalledPackage | None) -> bool:
-        return other is not None and (self.version, self.build) == (other.version, other.build)
+        if other is None or self.version != other.version:
+            return False
+        return self.build == other.build or not self.build or not other.build
 
     def folder_of(self, module: str) -> Path:
         """In which Python would find that one of its modules."""
@@ -61,7 +63,9 @@ def _package_at(place: Path) -> InstalledPackage | None:
     return InstalledPackage(
         name=canonicalize_name(name),
         version=distribution.version,
-        build=hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:6],
+        build=hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:6]
+        if digests
+        else "",
         metadata_folder=place,
         modules=frozenset(_outermost_modules(digests) or listed or [name.replace("-", "_")]),
         requirements=tuple(_requirements(distribution.requires or ())),

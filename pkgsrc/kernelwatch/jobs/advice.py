@@ -49,7 +49,7 @@ PLAN = RoundPlan(fewest=3, most=8, series_seconds=0.25, seconds=2, replaces_work
 _FACTORY = "kernelwatch.workloads.advice.factory"
 # All backends are forked from one worker, so each imports PyG and hides its helpers itself.
 # Most of that import is torch's compiler, which they can share.
-_PRELOADED = (libraries.ANY, libraries.OF_OPTIMIZERS)
+_PRELOADED = (libraries.ANY, libraries.OPTIMIZER_IMPORT)
 _TIME = Target(TIME, None, "seconds", TIME)
 _GENERIC_USAGE = """from kernelwatch import Matrix
 from backends.{} import prepare
@@ -169,7 +169,7 @@ def _times_in_turns(
     announce(f"timing the fastest against each other: {', '.join(s.name for s in contenders)}")
     selection = {side: [case] for side in contenders}
     schedule = Schedule(opened, selection, PLAN, criterion=RankingCriterion(PLAN))
-    (progress,) = schedule.trials
+    (progress,) = schedule.cases
     progress.record_alone({side: alone[side] for side in contenders}, seconds_alone)
     schedule.run()
     rings = list(schedule.rings())

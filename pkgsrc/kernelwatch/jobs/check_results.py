@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from kernelwatch.analysis import explanations, history, judge
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.engine import needs
+from kernelwatch.engine.case_progress import CaseProgress
 from kernelwatch.engine.cases import Target
 from kernelwatch.engine.schedule import Schedule
-from kernelwatch.engine.trials import CaseProgress
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import UNCHECKED, Outcome
 from kernelwatch.reporting import published
@@ -55,7 +55,7 @@ def verdicts(
     ends = [points.get(id) for id in ids]
     found = [
         _comparison(trial, target, ends, ids, labels, thresholds)
-        for trial in schedule.trials
+        for trial in schedule.cases
         for target in trial.targets
     ]
     return in_order(found)

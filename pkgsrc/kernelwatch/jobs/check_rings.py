@@ -45,7 +45,7 @@ class CheckRings:
         self.seconds = 0.0
 
     def measure(self, title: str, progress: Progress) -> None:
-        targets = [(trial, target) for trial in self.schedule.trials for target in trial.targets]
+        targets = [(trial, target) for trial in self.schedule.cases for target in trial.targets]
 
         def tell(*_: float) -> None:
             self._load.look()
@@ -71,7 +71,7 @@ class CheckRings:
         """Of that side's numbers, or else of its failures."""
         side = self._sides[number]
         readings = []
-        for trial in self.schedule.trials:
+        for trial in self.schedule.cases:
             for rounds in trial.rounds.values():
                 readings += [one[side] for one in rounds if side in one]
         numbers = [reading for reading in readings if reading.outcome is Outcome.OK]

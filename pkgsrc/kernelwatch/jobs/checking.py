@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.asv_plugin import exporting, followed_commands
-from kernelwatch.asv_plugin.cases import using
+from kernelwatch.asv_plugin.cases import cases_for_release
 from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.engine import needs, passes
+from kernelwatch.engine.case_progress import progress_for_each_case
 from kernelwatch.engine.cases import Case, Side
-from kernelwatch.engine.trials import progress_for_each_case
 from kernelwatch.environments import activation, interpreter, moves, runtime
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection, check_rankings, check_results, explaining
@@ -138,7 +138,7 @@ class Checker:
             raise UserError(f"No benchmark matches {' or '.join(self._request.patterns)}.")
         rows = [self._row(point) for point in self._points]
         is_one_axis = len({axes.axis_name(row) for row in rows}) == 1
-        return using(cases, rows[-1]) if is_one_axis else cases
+        return cases_for_release(cases, rows[-1]) if is_one_axis else cases
 
     def _contenders(self, chosen: Sequence[str], cases: Sequence[Case]) -> list[_Contender]:
         found: list[_Contender] = []

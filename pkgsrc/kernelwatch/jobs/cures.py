@@ -19,6 +19,8 @@ from kernelwatch.system import commands
 _LEFT_SHARE = 0.2  # of a change's logarithm; what undoes all but this much has found the cause
 _UNSURE_SHARE = 0.5  # the same, for what is no longer confirmed as a change
 
+_WITHOUT_FIGURES = (Verdict.BROKEN, Verdict.NOT_COMPARABLE)
+
 _Item = TypeVar("_Item")
 
 
@@ -69,6 +71,11 @@ class CureSearch:
         cures = []
         for regression in regressions:
             chosen = self._fewest_for(regression, found)
+            if chosen and not self._has_shown_again(regression):
+                cures.append(
+                    Cure(regression, len(self._tried), len(self._suspects), is_repeatable=False)
+                )
+                continue
             if chosen:
                 found.append(chosen)
             cures.append(self._described(regression, chosen))
@@ -83,12 +90,27 @@ class CureSearch:
         for chosen in of_others:  # one cause often shows in several figures
             if len(chosen) == 1 and cures(chosen):
                 return chosen
-        return fewest_that_cure(self._suspects, cures)
+        fewest = fewest_that_cure(self._suspects, cures)
+        if (
+            not fewest
+            and self._suspects
+            and _has_own_failure(regression, self._rows_with(self._suspects))
+        ):
+            # One that breaks every mixture that it is in must not hide the others.
+            return next(([one] for one in self._suspects if cures([one])), None)
+        return fewest
+
+    def _has_shown_again(self, regression: Comparison) -> bool:
+        """If every mixture has cured it, it may be too rare for them, and none is to blame."""
+        for rows in self._tried.values():
+            if not is_cured(regression, rows) and not _has_own_failure(regression, rows):
+                return True
+        return not is_cured(regression, self._rows_with([]))
 
     def _rows_with(self, chosen: Sequence[Undoable]) -> Sequence[Comparison]:
         key = frozenset([*chosen, *self._differences.companions(chosen)])
         if key not in self._tried:
-            undone = chosen[0].undoing
+            undone = chosen[0].undoing if chosen else "nothing undone"
             if len(chosen) > 1:
                 undone = f"{len(chosen)} of {counted(len(self._suspects), 'difference')} undone"
             commands.announce(f"bisecting: with {undone}")
@@ -110,15 +132,17 @@ class CureSearch:
         )
 
 
+def _has_own_failure(regression: Comparison, rows: Sequence[Comparison]) -> bool:
+    """Whether a mixture could not be made or run, although the regression is no failure."""
+    has_figures = any(row.unit and row.verdict not in _WITHOUT_FIGURES for row in rows)
+    return not rows or (not has_figures and regression.verdict is not Verdict.BROKEN)
+
+
 def is_cured(regression: Comparison, rows: Sequence[Comparison]) -> bool:
-    """A mixture that fails in a way of its own has cured nothing."""
     row = next((one for one in rows if one.name == regression.name), None)
-    has_run = (
-        one.verdict not in (Verdict.BROKEN, Verdict.NOT_COMPARABLE) for one in rows if one.unit
-    )
     if row is None:  # a leak has a row only while it is there
-        return any(has_run)
-    if row.verdict in (Verdict.BROKEN, Verdict.NOT_COMPARABLE):
+        return regression.verdict is not Verdict.BROKEN and not _has_own_failure(regression, rows)
+    if row.verdict in _WITHOUT_FIGURES:
         return False
     if regression.verdict is Verdict.BROKEN:
         return True

@@ -189,8 +189,8 @@ class Differences:
         for one in chosen:
             if isinstance(one, SettingDifference) and one.is_variable:
                 moves.variables[one.name] = one.old.value if one.old else None
-            elif isinstance(one, SettingDifference):
-                moves.statements.append(one.undoing)
+            elif isinstance(one, SettingDifference) and one.old:
+                moves.statements.append(one.old.statement)
         for package in self._with_companions(chosen):
             if package.old is None:
                 assert package.new

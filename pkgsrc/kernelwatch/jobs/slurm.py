@@ -21,7 +21,7 @@ from typing import ClassVar
 import submitit
 
 from kernelwatch.asv_plugin import exporting
-from kernelwatch.asv_plugin.cases import using
+from kernelwatch.asv_plugin.cases import cases_for_release
 from kernelwatch.asv_plugin.history import AsvProject
 from kernelwatch.environments import runtime
 from kernelwatch.errors import UserError
@@ -36,7 +36,7 @@ _SILENCE_SECONDS = 1800  # for which squeue may fail, as while its controller re
 
 
 @dataclass(frozen=True)
-class Task:
+class ArrayTask:
     title: str
     command: list[str]
     env: dict[str, str]
@@ -52,7 +52,9 @@ class Task:
         return any(self.work.glob(f"*/project/{manifest.FINISHED}"))
 
 
-def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple[Path, list[Task]]:
+def plan(
+    project: Path, ranges: Sequence[str], patterns: Sequence[str]
+) -> tuple[Path, list[ArrayTask]]:
     """A folder for this array, and a task for each point and suite.
 
     The stacks are made here, where there is a network, on a file system that the nodes share.
@@ -94,12 +96,12 @@ def plan(project: Path, ranges: Sequence[str], patterns: Sequence[str]) -> tuple
             option, name, short_name = "--commit", point, point[:8]
         stack = runtime.stack_for(project, release or rows.pinned)
         env = {**baseline, "PYTHONPATH": _modules(stack), runtime.NO_TORCH_SPARSE: stack.lacking}
-        benchmarks = (case.targets[0].benchmark for case in using(cases, release))
+        benchmarks = (case.targets[0].benchmark for case in cases_for_release(cases, release))
         for suite in sorted({benchmark.partition(".")[0] for benchmark in benchmarks}):
             bundle = folder / f"{name[:24]}-{point[:8]}-{suite}.json"
             command = [sys.executable, str(folder / "node.pyz"), "--python", str(stack.python)]
             command += [option, name, *_bench_options(suite, patterns), "-o", str(bundle)]
-            tasks.append(Task(f"{suite} at {short_name}", command, env, bundle))
+            tasks.append(ArrayTask(f"{suite} at {short_name}", command, env, bundle))
     return folder, tasks
 
 
@@ -117,21 +119,21 @@ class _Work:
 
     _running: ClassVar[list[subprocess.Popen[bytes]]] = []  # of the class, and so not pickled
 
-    def __call__(self, task: Task) -> None:
+    def __call__(self, task: ArrayTask) -> None:
         command = [*task.command, "--resume", str(task.work)]
         with subprocess.Popen(command, env={**os.environ, **task.env}) as pack:
             self._running.append(pack)
             # Not `wait`, whose lock the signal's handler would find taken.
             os.waitid(os.P_PID, pack.pid, os.WEXITED | os.WNOWAIT)
 
-    def checkpoint(self, task: Task) -> submitit.helpers.DelayedSubmission | None:
+    def checkpoint(self, task: ArrayTask) -> submitit.helpers.DelayedSubmission | None:
         for pack in self._running:
             pack.terminate()  # it writes its bundle
             pack.wait()
         return None if task.is_finished else submitit.helpers.DelayedSubmission(self, task)
 
 
-def run(folder: Path, tasks: Sequence[Task], options: dict[str, object]) -> list[Path]:
+def run(folder: Path, tasks: Sequence[ArrayTask], options: dict[str, object]) -> list[Path]:
     """Submit, and wait until Slurm has done with the array. Return each task's log."""
     executor = submitit.SlurmExecutor(folder=folder / "logs", max_num_timeout=_MOST_REQUEUES)
     executor.update_parameters(
@@ -189,7 +191,7 @@ def _wait(array: str, where: list[str], total: int, folder: Path) -> None:
         pause = min(pause * 1.05, longest_pause)
 
 
-def merge(project: Path, results: Path, task: Task, log: Path, *, replace: bool) -> int:
+def merge(project: Path, results: Path, task: ArrayTask, log: Path, *, replace: bool) -> int:
     """Import one job's bundle. Return the number of results that were new."""
     if not task.bundle.exists():
         raise UserError(f"it left no bundle of results. See {log}")

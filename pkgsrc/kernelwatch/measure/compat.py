@@ -159,7 +159,7 @@ def profiler(on_gpu: bool) -> Any:
     return make(**options)
 
 
-def events_of(finished: Any) -> Any:
+def profiler_events(finished: Any) -> Any:
     """A profiler's. torch 1.7 does not nest them until it is asked to."""
     events = finished.function_events
     if hasattr(events, "populate_cpu_children"):
@@ -167,7 +167,7 @@ def events_of(finished: Any) -> Any:
     return events
 
 
-def start_of(event: Any) -> float:
+def event_start(event: Any) -> float:
     return float((getattr(event, "time_range", None) or event.cpu_interval).start)
 
 

@@ -49,7 +49,7 @@ LIBRARIES = {
         Library("cuda.bindings", "cuda-bindings", "cuda-bindings", ">=12.6"),
     ]
 }
-OF_OPTIMIZERS = "torch._dynamo"  # the first optimizer imports it, which takes two seconds
+OPTIMIZER_IMPORT = "torch._dynamo"  # the first optimizer imports it, which takes two seconds
 ANY = "*"  # in place of a module, for users' code, which may use any library
 # PyG takes other paths, many times faster or slower, wherever it can import one of these.
 PYG_HELPERS = ("torch_scatter", "torch_sparse", "pyg_lib")

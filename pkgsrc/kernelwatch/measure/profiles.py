@@ -67,7 +67,7 @@ class Session:
         self.calls: dict[str, float] = defaultdict(float)
         self.bytes: dict[str, float] = defaultdict(float)
         seconds: dict[str, float] = defaultdict(float)
-        for event in compat.events_of(self.profiler):
+        for event in compat.profiler_events(self.profiler):
             if _NO_OPERATORS.match(event.name) or not compat.is_host_event(event):
                 continue
             name = operator_name(event)

@@ -155,7 +155,7 @@ class Measurable(Protocol):
         """Yield each metric once it is checked, so that a later failure does not lose it."""
 
 
-def metrics_of(case: Measurable) -> list[str]:
+def metric_names_for(case: Measurable) -> list[str]:
     """The names of those that the case has on its own device."""
     if getattr(case, "device", None) != "cpu":
         return list(case.metrics)

@@ -107,7 +107,7 @@ def _for_suite(
     """
     name = getattr(method, "metric", "")
     if metrics.metric_named(name).needs_gpu:
-        has_metric = [name in record.metrics_of(case) for case in cases]
+        has_metric = [name in record.metric_names_for(case) for case in cases]
     else:
         has_metric = [True] * len(cases)
     if not any(has_metric):

@@ -19,7 +19,7 @@ _last_stamp = 0
 
 
 @dataclass(frozen=True)
-class Differences:
+class ChangedFiles:
     """Untracked files are in neither, so a commit sees the data that lies in the working tree."""
 
     written: dict[Path, Path]  # each path, and a file that holds what the commit has there
@@ -54,7 +54,7 @@ def between(repository: Path, before: str, after: str) -> list[str]:
     return list(dict.fromkeys([before, *vcs.git(repository, "rev-list", *span).split(), after]))
 
 
-def differences(repository: Path, commit: str, folder: Path) -> Differences:
+def differences(repository: Path, commit: str, folder: Path) -> ChangedFiles:
     """The commit's files are put into `folder`."""
     written: dict[Path, Path] = {}
     removed: list[Path] = []
@@ -74,10 +74,10 @@ def differences(repository: Path, commit: str, folder: Path) -> Differences:
         elif status != "A":
             names.append(name)
     written |= _checked_out(repository, commit, names, folder)
-    return Differences(written, tuple(removed))
+    return ChangedFiles(written, tuple(removed))
 
 
-def _submodule_differences(path: Path, commit: str, folder: Path) -> Differences:
+def _submodule_differences(path: Path, commit: str, folder: Path) -> ChangedFiles:
     if repository_of(path) != path or not commit_of(path, commit):
         raise UserError(
             f"A side needs commit {commit[:8]} of the submodule {path}, which this clone lacks."

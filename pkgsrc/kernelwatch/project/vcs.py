@@ -89,10 +89,10 @@ def set_merge_driver(project: Path, results: Path) -> None:
             )
 
 
-def require_revisions(project: Path, *, of_hashes: bool) -> None:
+def require_revisions(project: Path, *, hashes_must_exist: bool) -> None:
     """Raise if `releases.toml` names a commit that this clone lacks.
 
-    Reading results needs no such commit, so a missing hash counts only with `of_hashes`.
+    Reading results needs no such commit, so a missing hash counts only with `hashes_must_exist`.
     """
     if manifest.load(project) or not (project / ".git").exists():
         return
@@ -101,7 +101,7 @@ def require_revisions(project: Path, *, of_hashes: bool) -> None:
         if name in (None, "HEAD") or knows(project, str(name)):
             continue
         is_hash = re.fullmatch("[0-9a-f]{7,64}", str(name))
-        if not is_hash or (of_hashes and not is_shallow(project)):
+        if not is_hash or (hashes_must_exist and not is_shallow(project)):
             raise UserError(
                 f"{project / releases.FILE_NAME}: {key} is {name!r}, which is no commit here."
             )

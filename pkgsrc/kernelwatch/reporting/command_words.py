@@ -47,7 +47,9 @@ def extent(one: Round) -> str:
     if one.kind is StepKind.MODULE:
         return text
     validations = sum(step < one.reach for step in one.before.validations)
-    return f"{text}, with {counted(validations, 'validation') if validations else 'no validation'}"
+    if validations:
+        return f"{text}, with {counted(validations, 'validation')}"
+    return text if one.is_complete else f"{text}, before any validation pass"
 
 
 def meaning_of_a_step(one: Round) -> str:

@@ -79,9 +79,9 @@ def sentence(
         return ""
     leading = [one for one in operators[:2] if one.added(unit) / added >= NAMED_SHARE]
     if Quantity.from_unit(unit) is Quantity.TIME:
-        text = _of_time(leading, operators[0], added)
+        text = _sentence_on_time(leading, operators[0], added)
     else:
-        text = _of_memory(leading, noun)
+        text = _sentence_on_memory(leading, noun)
     # An operator that took another's place has not cost all of its time.
     opposite = min(operators, key=lambda one: one.added(unit) / added)
     word = "less" if added > 0 else "more"
@@ -149,7 +149,7 @@ def _whole(added: float) -> str:
     return f"the {quantity(abs(added), 'seconds')} {'added' if added > 0 else 'saved'}"
 
 
-def _of_time(leading: list[OperatorChange], largest: OperatorChange, added: float) -> str:
+def _sentence_on_time(leading: list[OperatorChange], largest: OperatorChange, added: float) -> str:
     whole = _whole(added)
     if not leading:
         return f"No one operator has a quarter of {whole}; the largest part is {_where(largest)}"
@@ -161,7 +161,7 @@ def _of_time(leading: list[OperatorChange], largest: OperatorChange, added: floa
     return f"Of {whole}, {', and '.join(parts)}"
 
 
-def _of_memory(leading: list[OperatorChange], noun: str) -> str:
+def _sentence_on_memory(leading: list[OperatorChange], noun: str) -> str:
     if not leading:
         return (
             "No operator of torch's allocates that much more or less, so tensors live for another"

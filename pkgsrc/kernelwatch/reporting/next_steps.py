@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import stories
+from kernelwatch.reporting import step_groups
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.runs import short
 
@@ -41,12 +41,12 @@ def pattern_of(step: Step) -> str:
 
 
 def holds_of(step: Step) -> list[str]:
-    return provenance_diff.holds(*stories.origins(step), step.series.axis)
+    return provenance_diff.holds(*step_groups.origins(step), step.series.axis)
 
 
 def telling_apart(step: Step) -> str | None:
     """If other packages changed too, the check in which they do not."""
-    others = provenance_diff.other_packages(*stories.origins(step), step.series.axis)
+    others = provenance_diff.other_packages(*step_groups.origins(step), step.series.axis)
     return check_of(step, holds_of(step)) if others else None
 
 

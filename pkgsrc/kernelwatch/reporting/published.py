@@ -13,9 +13,9 @@ from kernelwatch.analysis.steps import State
 from kernelwatch.measure.calls.records import RecordedCall
 from kernelwatch.measure.calls.sources import short_name
 from kernelwatch.project import new_history
-from kernelwatch.reporting import explanations, stories
+from kernelwatch.reporting import explanations, step_groups
 from kernelwatch.reporting.effects import Effect
-from kernelwatch.reporting.stories import Story
+from kernelwatch.reporting.step_groups import StepGroup
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.causes import FirstDifference
 from kernelwatch.results.points import Params, plain
@@ -37,23 +37,23 @@ class PublishedFinding:
     device: str | None = None  # of its case, if that names one
 
 
-def to_json(told: Iterable[Story]) -> str:
+def to_json(told: Iterable[StepGroup]) -> str:
     """The large regressions of torch."""
     found = []
     for story in told:
         for step in story.steps:
             if step.series.axis == RELEASES and step.judged.verdict.is_worse:
-                operator = next(filter(None, map(stories.operator_of, story.steps)), None)
+                operator = next(filter(None, map(step_groups.operator_of, story.steps)), None)
                 names = (step.before.name, step.after.name, step.as_of.name)
                 good, bad, fixed = (name.removeprefix("torch-") for name in names)
-                device, headline = _device(step.series.params), stories.headline(step)
+                device, headline = _device(step.series.params), step_groups.headline(step)
                 if device == "cpu":  # a GPU is named in the headline
                     headline += ", on the CPU"
-                said = [headline, stories.state(step), stories.way_round(step, story)]
+                said = [headline, step_groups.state(step), step_groups.way_round(step, story)]
                 text = " ".join(f"{sentence}." for sentence in said if sentence)
                 cure = fixed if step.state is State.UNDONE else None
                 entry = PublishedFinding(operator, step.series.unit, good, bad, cure, text, device)
-                found += [asdict(entry)] * (not stories.is_slight(step))
+                found += [asdict(entry)] * (not step_groups.is_slight(step))
                 break
     return json.dumps(found, indent=0)
 

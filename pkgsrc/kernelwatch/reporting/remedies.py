@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kernelwatch.analysis.ways_round import Drawback, LaterGain, WayRound
+from kernelwatch.analysis.workarounds.ways_round import Drawback, LaterGain, WayRound
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import times
 

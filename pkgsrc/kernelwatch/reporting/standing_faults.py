@@ -17,7 +17,7 @@ from kernelwatch.reporting.text import quantity, readable_reason
 TITLE = "Wrong results and memory leaks that no upgrade is known to have caused"
 
 
-def told(everything: Iterable[Series], steps: Iterable[Step]) -> dict[str, Fault]:
+def faults_by_sentence(everything: Iterable[Series], steps: Iterable[Step]) -> dict[str, Fault]:
     """A sentence for each operation, from its longest series. Wrong results come first."""
 
     def importance(fault: Fault) -> tuple[bool, int, str, str]:

@@ -8,12 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from kernelwatch.analysis import ways_round
-from kernelwatch.analysis.judge import Judgement, Row
+from kernelwatch.analysis.judge import ComparedCase, Judgement
+from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import names, remedies, stories
+from kernelwatch.reporting import names, remedies, step_groups
 from kernelwatch.reporting.text import counted, percent, readable_reason, shown, times
 from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
 from kernelwatch.results.quantities import Quantity
@@ -58,7 +58,9 @@ class CaseResult(NamedTuple):
     cell: Cell
 
 
-def comparison_summary(rows: Sequence[Row], param_names: _ParamNames, title: str) -> list[str]:
+def comparison_summary(
+    rows: Sequence[ComparedCase], param_names: _ParamNames, title: str
+) -> list[str]:
     """The counts, then what broke and what changed most, then how far the rest can be trusted."""
     lines = [f"{title}: {_tally(rows)}."]
     lines += _section("No longer working", _new_failures(rows, param_names))
@@ -71,17 +73,19 @@ def comparison_summary(rows: Sequence[Row], param_names: _ParamNames, title: str
     if not_compared := _not_compared(rows):
         lines.append(not_compared)
     lines += _cautions(_compared_results(rows))
-    if precision := sensitivity(row.judged for row in rows if _is_main_time(row)):
+    if precision := noise_sentence(row.judged for row in rows if _is_main_time(row)):
         lines.append(precision)
     return lines
 
 
 def other_machines_summary(
-    rows: Sequence[Row], others: Mapping[str, Sequence[Row]], param_names: _ParamNames
+    rows: Sequence[ComparedCase],
+    others: Mapping[str, Sequence[ComparedCase]],
+    param_names: _ParamNames,
 ) -> list[str]:
     """A slowdown can belong to one kind of CPU, and the reader's may be of that kind."""
 
-    def operation(row: Row) -> str:
+    def operation(row: ComparedCase) -> str:
         return _operation_and_parameters(row, param_names)[0]
 
     slower_here = {operation(row) for row in _slowdowns(rows)}
@@ -99,7 +103,7 @@ def other_machines_summary(
     ]
 
 
-def sensitivity(judged: Iterable[Judgement]) -> str:
+def noise_sentence(judged: Iterable[Judgement]) -> str:
     """How large a change could hide in the noise of those times in which none was found."""
     unchanged = (Verdict.SAME, Verdict.INCONCLUSIVE)
     factors = sorted(one.reach for one in judged if one.verdict in unchanged and one.interval)
@@ -147,25 +151,25 @@ def _quantile(ordered: list[float], share: float) -> float:
     return ordered[int(share * (len(ordered) - 1) + 0.5)]
 
 
-def _is_main_time(row: Row) -> bool:
+def _is_main_time(row: ComparedCase) -> bool:
     return row.unit == "seconds" and not is_minor(row.benchmark)
 
 
-def _slowdowns(rows: Iterable[Row]) -> list[Row]:
+def _slowdowns(rows: Iterable[ComparedCase]) -> list[ComparedCase]:
     return [row for row in rows if _is_main_time(row) and row.judged.verdict is Verdict.SLOWER]
 
 
-def _factor(row: Row) -> float:
+def _factor(row: ComparedCase) -> float:
     """By which it changed, in either direction. Without a ratio, it counts as the largest."""
     ratio = row.judged.ratio
     return max(ratio, 1 / ratio) if ratio else math.inf
 
 
-def _operation_and_parameters(row: Row, param_names: _ParamNames) -> tuple[str, str]:
+def _operation_and_parameters(row: ComparedCase, param_names: _ParamNames) -> tuple[str, str]:
     return names.topic_and_rest(row.benchmark, param_names.get(row.benchmark, ()), row.params)
 
 
-def _tally(rows: Sequence[Row]) -> str:
+def _tally(rows: Sequence[ComparedCase]) -> str:
     counts = Counter(row.judged.verdict for row in rows)
     parts = []
     for verdict, word in _TALLY_WORDS.items():
@@ -174,9 +178,9 @@ def _tally(rows: Sequence[Row]) -> str:
     return ", ".join(parts)
 
 
-def _new_failures(rows: Sequence[Row], param_names: _ParamNames) -> list[str]:
+def _new_failures(rows: Sequence[ComparedCase], param_names: _ParamNames) -> list[str]:
     """A line for each reason. Wrong results come first, since nothing else warns of them."""
-    by_reason: dict[tuple[Outcome, str], list[Row]] = defaultdict(list)
+    by_reason: dict[tuple[Outcome, str], list[ComparedCase]] = defaultdict(list)
     for row in rows:
         if row.judged.verdict is Verdict.BROKEN and row.judged.after:
             reading = row.judged.after.reading
@@ -185,7 +189,7 @@ def _new_failures(rows: Sequence[Row], param_names: _ParamNames) -> list[str]:
     for outcome, reason in sorted(by_reason, key=lambda key: key[0] is not Outcome.WRONG):
         broken = by_reason[outcome, reason]
         # Where an import fails, that is the news, and the other cases only follow.
-        broken.sort(key=lambda row: suite_of(row.benchmark) not in stories.IMPORT_SUITES)
+        broken.sort(key=lambda row: suite_of(row.benchmark) not in step_groups.IMPORT_SUITES)
         operations = [_operation_and_parameters(row, param_names)[0] for row in broken]
         first, *others = dict.fromkeys(operations)
         line = f"{outcome.value}: {first}"
@@ -220,7 +224,9 @@ def _case_name(result: CaseResult) -> str:
     return " ".join([name, *plain(result.params)])
 
 
-def _largest_changes(rows: Sequence[Row], verdict: Verdict, param_names: _ParamNames) -> list[str]:
+def _largest_changes(
+    rows: Sequence[ComparedCase], verdict: Verdict, param_names: _ParamNames
+) -> list[str]:
     """One case of each operation, with a workaround if one was measured."""
     changed = [row for row in rows if row.judged.verdict is verdict]
     changed.sort(key=lambda row: (is_minor(row.benchmark), -_factor(row)))
@@ -231,7 +237,7 @@ def _largest_changes(rows: Sequence[Row], verdict: Verdict, param_names: _ParamN
 
     lines = []
     for quantity in Quantity:
-        by_operation: dict[str, list[Row]] = defaultdict(list)
+        by_operation: dict[str, list[ComparedCase]] = defaultdict(list)
         for row in changed:
             if Quantity.from_unit(row.unit) is quantity:
                 operation, _ = _operation_and_parameters(row, param_names)
@@ -248,7 +254,7 @@ def _largest_changes(rows: Sequence[Row], verdict: Verdict, param_names: _ParamN
     return lines
 
 
-def _change_line(row: Row, param_names: _ParamNames) -> str:
+def _change_line(row: ComparedCase, param_names: _ParamNames) -> str:
     """Such as "2× slower: x[index] (time, size small: 1 ms → 2 ms)"."""
     judged = row.judged
     if judged.reason:
@@ -265,7 +271,7 @@ def _change_line(row: Row, param_names: _ParamNames) -> str:
     return f"{change}: {operation} ({measured}: {values})"
 
 
-def _not_compared(rows: Sequence[Row]) -> str:
+def _not_compared(rows: Sequence[ComparedCase]) -> str:
     left_out = [row.judged for row in rows if row.judged.verdict is Verdict.NOT_COMPARABLE]
     if not left_out:
         return ""
@@ -293,7 +299,7 @@ def _why_not_compared(judged: Judgement) -> str:
     return f"{outcomes[0]} on one side and {outcomes[1]} on the other"
 
 
-def _compared_results(rows: Iterable[Row]) -> list[CaseResult]:
+def _compared_results(rows: Iterable[ComparedCase]) -> list[CaseResult]:
     """Both sides of each row that has a ratio."""
     results = []
     for row in rows:

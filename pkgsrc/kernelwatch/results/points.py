@@ -82,7 +82,7 @@ class Pairing:
     busy: bool  # in every round
     partners: frozenset[str]  # the points that it took turns with
     baselines: tuple[BaselineId, ...]  # those in its rings
-    company: int | None = None  # the rival mark of the ring that gave `fixed_seconds`
+    rival_group: int | None = None  # the rival mark of the ring that gave `fixed_seconds`
     growth: Fit | None = None  # of a long run's time, from its first call to its last
     with_rivals: Mapping[int, RivalRounds] = field(default_factory=dict)  # by rival mark
 
@@ -109,13 +109,15 @@ class Cell:
     value: float | None  # as asv sees it, and so never under the floor; None if it has no number
     reading: Reading
     values: tuple[float, ...] = ()  # as measured, in each round
-    basis: str = ""  # how it was measured; numbers on two bases are never joined or compared
+    way_measured: str = ""  # numbers that differ in this are never joined or compared
     pairing: Pairing | None = None
     profiles: tuple[RingProfile, ...] = ()
     growth: float = 1.0  # of a long run's own time
     wrong: bool = False  # it is the error of a wrong result
     failed_too: Reading | None = None  # in a later round, which does not outweigh the numbers
-    others: tuple[Cell, ...] = field(default=(), repr=False)  # the same point on other bases
+    others: tuple[Cell, ...] = field(
+        default=(), repr=False
+    )  # the same point, measured in other ways
 
     @property
     def one_sample(self) -> bool:

@@ -85,17 +85,17 @@ class Ring:
     sides: tuple[StoredSide, ...]  # a baseline comes first
     busy: bool = False  # other work disturbed these rounds
     stated: Stated | None = None
-    company: tuple[int, int] | None = None  # as stored; see `rival_mark` and `rival_count`
+    rival_group: tuple[int, int] | None = None  # as stored; see `rival_mark` and `rival_count`
 
     @property
     def rival_mark(self) -> int | None:
         """A number that this ring shares with those of the rival cases that took turns with it."""
-        return self.company[0] if self.company else None
+        return self.rival_group[0] if self.rival_group else None
 
     @property
     def rival_count(self) -> int:
         """How many rival cases took turns, counting this one. Zero if it had none."""
-        return self.company[1] if self.company else 0
+        return self.rival_group[1] if self.rival_group else 0
 
     @property
     def points(self) -> list[str]:
@@ -239,8 +239,8 @@ def _encode_ring(ring: Ring, provenances: list[Provenance]) -> _Json:
         data["busy"] = ring.busy
     if ring.stated:
         data["stated"] = vars(ring.stated)
-    if ring.company:
-        data["company"] = ring.company
+    if ring.rival_group:
+        data["company"] = ring.rival_group
     return data
 
 
@@ -325,7 +325,7 @@ class _RingDecoder:
             sides=tuple(map(self._side, data["sides"])),
             busy=data.get("busy", False),
             stated=Stated(**data["stated"]) if "stated" in data else None,
-            company=(int(mark), int(rival_count)) if rival_count else None,
+            rival_group=(int(mark), int(rival_count)) if rival_count else None,
         )
 
     def _side(self, data: _Json) -> StoredSide:

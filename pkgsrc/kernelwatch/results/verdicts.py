@@ -157,6 +157,7 @@ class Cure:
     companions: tuple[str, ...] = ()  # packages that had to move too, for their requirements
     measured: Comparison | None = None  # the later side with those changes, against the earlier one
     unmovable: tuple[str, ...] = ()  # without a cure: the differences that could not be undone
+    is_repeatable: bool = True  # False if it did not show again, even with nothing undone
 
 
 @dataclass(frozen=True)

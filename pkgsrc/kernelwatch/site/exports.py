@@ -129,8 +129,8 @@ def _series(
         notes = how_taken(cell)
         if cell.one_sample:
             notes.insert(0, "one sample")
-        if cell.basis:
-            columns["methods"][at] = cell.basis
+        if cell.way_measured:
+            columns["methods"][at] = cell.way_measured
         if cell.pairing:
             columns["raw"][at] = _short(statistics.median(cell.values))
         if earlier is not None and earlier != reading.provenance:

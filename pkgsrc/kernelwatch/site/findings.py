@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import next_steps, reproducers, stories
-from kernelwatch.reporting.stories import Story
+from kernelwatch.reporting import next_steps, reproducers, step_groups
+from kernelwatch.reporting.step_groups import StepGroup
 from kernelwatch.results.points import is_minor, suite_of
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Verdict
@@ -18,7 +18,7 @@ from kernelwatch.site.histories import MachineHistory, Site
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    story: Story
+    story: StepGroup
     lead: Step  # the case that the sentence quotes
     headline: str
     detail: str
@@ -34,7 +34,7 @@ def leading_findings(site: Site, history: MachineHistory) -> list[Finding]:
     for story in site.stories:
         if own := [step for step in story.steps if history.holds(step.series)]:
             found.append(_finding(site, history, story, own))
-    found.sort(key=lambda one: stories.rank(one.lead))
+    found.sort(key=lambda one: step_groups.rank(one.lead))
     seen: Counter[tuple[object, ...]] = Counter()
     leading = wrong_results(found)
     order = {}
@@ -43,7 +43,7 @@ def leading_findings(site: Site, history: MachineHistory) -> list[Finding]:
         kind = _kind_that_takes_turns(lead)
         seen[kind] += 1
         is_past = not lead.stands or is_minor(lead.series.benchmark)
-        order[one] = (one not in leading, is_past, stories.is_slight_today(lead), seen[kind])
+        order[one] = (one not in leading, is_past, step_groups.is_slight_today(lead), seen[kind])
     return sorted(found, key=lambda one: order[one])
 
 
@@ -68,12 +68,12 @@ def wrong_results(found: Iterable[Finding]) -> list[Finding]:
     return list(first.values())
 
 
-def _finding(site: Site, history: MachineHistory, story: Story, own: list[Step]) -> Finding:
+def _finding(site: Site, history: MachineHistory, story: StepGroup, own: list[Step]) -> Finding:
     lead, case = own[0], (own[0].series.benchmark, own[0].series.params)
     labels = {one.machine: one.label for one in site.histories}
     elsewhere = [
-        f"{labels[machine]}: {stories.in_brief(step)}"
-        for machine, step in stories.by_machine(story).items()
+        f"{labels[machine]}: {step_groups.in_brief(step)}"
+        for machine, step in step_groups.by_machine(story).items()
         if machine != history.machine
     ]
     seen = [f"Also seen on {'; '.join(elsewhere)}."] if elsewhere else []
@@ -82,8 +82,8 @@ def _finding(site: Site, history: MachineHistory, story: Story, own: list[Step])
     return Finding(
         story,
         lead,
-        stories.headline(lead),
-        " ".join([*commit, *stories.sentences(lead, story, own, labels), *seen]),
+        step_groups.headline(lead),
+        " ".join([*commit, *step_groups.sentences(lead, story, own, labels), *seen]),
         links.step_link(history, lead),
         next_steps.check_of(lead),
         next_steps.telling_apart(lead),

@@ -15,7 +15,7 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.costs import Costs
-from kernelwatch.reporting import names, stories, summaries
+from kernelwatch.reporting import names, step_groups, summaries
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params, Point, is_minor, plain
@@ -114,8 +114,8 @@ class Site:
         return any(name.startswith(ours) for name in self.definitions)
 
     @cached_property
-    def stories(self) -> list[stories.Story]:
-        return stories.tell(self.steps, self.series)
+    def stories(self) -> list[step_groups.StepGroup]:
+        return step_groups.group_by_cause(self.steps, self.series)
 
     def compare(self, one: Series, before: Cell | None, after: Cell | None) -> Judgement:
         return judge.compare(before, after, one.benchmark, one.unit, _THRESHOLDS)
@@ -123,12 +123,14 @@ class Site:
     def sensitivity(self, history: MachineHistory) -> str:
         """Between neighbours."""
         timings = (s for s in self.series if s.unit == "seconds" and not is_minor(s.benchmark))
-        judged = (
+        judged = [
             self.compare(one, before.cell, after.cell)
             for one in filter(history.holds, timings)
             for before, after in itertools.pairwise(one.samples)
-        )
-        return summaries.sensitivity(judged) or "No time here took turns, so none has a verdict."
+        ]
+        if not any(one.ratio for one in judged):
+            return "No time here took turns, so none has a verdict."
+        return summaries.noise_sentence(judged)
 
     def topic_and_rest(self, benchmark: str, params: Params) -> tuple[str, str]:
         return names.topic_and_rest(benchmark, self.definitions[benchmark].param_names, params)
@@ -165,7 +167,7 @@ class Site:
 
 
 def _in_turns_with_rivals(cells: list[Cell]) -> int:
-    return sum(bool(cell.pairing and cell.pairing.company) for cell in cells)
+    return sum(bool(cell.pairing and cell.pairing.rival_group) for cell in cells)
 
 
 def gather(

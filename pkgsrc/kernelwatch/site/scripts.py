@@ -148,7 +148,7 @@ def _upgrades(site: Site, history: MachineHistory) -> dict[str, Any]:
     count = len(history.points) * (len(history.points) - 1) // 2
     return {
         "cases": cases,
-        "sensitivity": [summaries.sensitivity(timings[at]) for at in range(count)],
+        "sensitivity": [summaries.noise_sentence(timings[at]) for at in range(count)],
         "origins": [dict(versions) for versions in origins.values],
         "reasons": list(reasons.values),
         "limits": [_limit(site, name) for name in history.points],

@@ -125,7 +125,7 @@ class CodePlace(NamedTuple):
     awaits_loader: bool = False  # whose workers have no batch ready
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """Where the user's code calls one of torch's public functions."""
 
     function: str  # empty for whatever else the line does
@@ -139,10 +139,10 @@ class Site(NamedTuple):
         return self.function, self.source, self.module
 
 
-class Cost(NamedTuple):
+class CallCost(NamedTuple):
     """Of one operator at one site, in a step."""
 
-    site: Site
+    site: CallSite
     is_backward: bool
     operator: str
     seconds: float  # of the host and the GPU together
@@ -152,9 +152,9 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class CallProfile:
-    costs: list[Cost]
-    counts: dict[Site, float]  # of the calls in a step
-    largest_calls: dict[Site, RecordedCall]
+    costs: list[CallCost]
+    counts: dict[CallSite, float]  # of the calls in a step
+    largest_calls: dict[CallSite, RecordedCall]
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class LoggedCall:
     """A backward pass has the call's inputs and its outputs' gradients, and gives its inputs'."""
 
     key: tuple[object, ...]  # the same on both sides
-    site: Site
+    site: CallSite
     call: RecordedCall | None  # None for a `torch.autograd.Function`
     inputs: list[LoggedTensor]
     outputs: dict[int, LoggedTensor] = field(default_factory=dict)  # by their places

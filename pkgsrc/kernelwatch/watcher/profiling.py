@@ -42,7 +42,7 @@ class Profiler:
         self._running.close()
         if self._profiler is None:
             return
-        events = compat.events_of(self._profiler)
+        events = compat.profiler_events(self._profiler)
         if self._order.profiling is Profiling.CALLS:
             report.call_profile = costs.by_site(events, self._marks, count, on_gpu=self._on_gpu)
             return
@@ -68,7 +68,7 @@ def _gpu_profile(events: Sequence[Any], steps: int) -> GpuProfile | None:
     seconds: dict[str, float] = collections.defaultdict(float)
     busy, busy_until = 0.0, 0.0
     kernels = [event for event in events if event.name not in of_host]
-    for kernel in sorted(kernels, key=compat.start_of):
+    for kernel in sorted(kernels, key=compat.event_start):
         start, end = kernel.time_range.start, kernel.time_range.end
         seconds[kernel.name] += (end - start) / 1e6 / steps
         busy += max(end - max(start, busy_until), 0)  # streams overlap

@@ -33,7 +33,7 @@ class OperatorStepCase(CheckedCase):
     def kernel(self) -> CheckedCall:
         compat.allow_tf32(False)
         torch.manual_seed(0)
-        suite, dtype = self.suite(), data.dtype_of(self.dtype)
+        suite, dtype = self.suite(), data.torch_dtype(self.dtype)
         built = suite.build(*self.arguments)
         if not isinstance(built, tuple) or not built or not callable(built[0]):
             raise TypeError("build must return a module or a function, and then its arguments")

@@ -14,7 +14,7 @@ from kernelwatch.analysis.commands import times
 from kernelwatch.results.causes import CallChange, GpuChange, GpuUse, KernelChange, Limit
 from kernelwatch.results.operators import LineChange, OperatorChange, Usage
 from kernelwatch.results.traces import Round, Trace
-from kernelwatch.watcher.messages import CallProfile, CodePlace, Cost, Site
+from kernelwatch.watcher.messages import CallCost, CallProfile, CallSite, CodePlace
 
 _MOST = 5
 _MOST_CALLS = 10
@@ -27,7 +27,7 @@ _BUSY = 0.6
 class _Move:
     """Of one cost, from side to side. The site is as the later side has it, if it does."""
 
-    site: Site
+    site: CallSite
     is_backward: bool
     operator: str
     before: Usage
@@ -142,7 +142,7 @@ def _line_change(places: Sequence[CodePlace], one: Round, steps: tuple[float, fl
     )
 
 
-def _costs_of_a_step(trace: Trace, step_seconds: float) -> list[Cost]:
+def _costs_of_a_step(trace: Trace, step_seconds: float) -> list[CallCost]:
     """The profiler slows the host, so they are scaled to the time that a step has in operators."""
     in_operators = step_seconds * (1 - statistics.median(one["outside"] for one in trace.profiles))
     scaled = []
@@ -152,7 +152,7 @@ def _costs_of_a_step(trace: Trace, step_seconds: float) -> list[Cost]:
     return _median_costs(scaled)
 
 
-def _costs_on_gpu(trace: Trace) -> list[Cost]:
+def _costs_on_gpu(trace: Trace) -> list[CallCost]:
     """A kernel takes as long under the profiler as without it."""
     of_kernels = []
     for profile in trace.call_profiles:
@@ -160,8 +160,8 @@ def _costs_on_gpu(trace: Trace) -> list[Cost]:
     return _median_costs(of_kernels)
 
 
-def _median_costs(profiles: Sequence[Sequence[Cost]]) -> list[Cost]:
-    samples: dict[tuple[Site, bool, str], list[Cost]] = collections.defaultdict(list)
+def _median_costs(profiles: Sequence[Sequence[CallCost]]) -> list[CallCost]:
+    samples: dict[tuple[CallSite, bool, str], list[CallCost]] = collections.defaultdict(list)
     for costs in profiles:
         for cost in costs:
             samples[cost.site, cost.is_backward, cost.operator].append(cost)
@@ -170,20 +170,22 @@ def _median_costs(profiles: Sequence[Sequence[Cost]]) -> list[Cost]:
         return statistics.median(values + [0.0] * (len(profiles) - len(values)))
 
     return [
-        Cost(*key, median([one.seconds for one in costs]), median([one.bytes for one in costs]))
+        CallCost(*key, median([one.seconds for one in costs]), median([one.bytes for one in costs]))
         for key, costs in samples.items()
     ]
 
 
-def _between(before: Iterable[Cost], after: Iterable[Cost]) -> list[_Move]:
-    def key(cost: Cost) -> Hashable:
+def _between(before: Iterable[CallCost], after: Iterable[CallCost]) -> list[_Move]:
+    def key(cost: CallCost) -> Hashable:
         return cost.site.key, cost.is_backward, cost.operator
 
-    def usage(costs: Sequence[Cost]) -> Usage:
+    def usage(costs: Sequence[CallCost]) -> Usage:
         seconds, allocated = sum(one.seconds for one in costs), sum(one.bytes for one in costs)
         return Usage(None, seconds, int(allocated))
 
-    sides: dict[Hashable, tuple[list[Cost], list[Cost]]] = collections.defaultdict(lambda: ([], []))
+    sides: dict[Hashable, tuple[list[CallCost], list[CallCost]]] = collections.defaultdict(
+        lambda: ([], [])
+    )
     for side, costs in enumerate((before, after)):
         for cost in costs:
             sides[key(cost)][side].append(cost)

@@ -34,12 +34,20 @@ def host_peak(rounds: Sequence[Round], thresholds: Thresholds) -> Measured:
     peaks, since = _peaks(rounds, lambda mark: mark.host_peak, _HOST_FLOOR, thresholds)
     found = _with_onset(_least_change(peaks, _HOST_FLOOR, thresholds), rounds, since)
     before, after = found.before or 0, found.after or 0
+    if 0 < after - before < _HOST_FLOOR and after > before * thresholds.factor("bytes"):
+        note = f"a change of less than {_HOST_FLOOR / 1e6:g} MB counts as none"
+        return dataclasses.replace(found, note=note)
     is_plain = abs(after - before) > _PLAIN_RISE and _factor((before, after)) > PLAIN_FACTOR
     if not found.verdict.is_change or is_plain or len(peaks) >= ROUNDS_TO_CONFIRM:
         return found
     ends = sorted([1.0, found.ratio or 1.0])
     return Measured(
-        *(Verdict.INCONCLUSIVE, len(peaks), before, after, found.ratio, (ends[0], ends[1])),
+        Verdict.INCONCLUSIVE,
+        rounds=len(peaks),
+        before=before,
+        after=after,
+        ratio=found.ratio,
+        interval=(ends[0], ends[1]),
         note="too few rounds came so far",
         in_doubt_until=since,
     )

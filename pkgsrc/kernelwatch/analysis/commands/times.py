@@ -74,7 +74,9 @@ def start_up_time(rounds: Sequence[Round], thresholds: Thresholds) -> Measured |
     samples = [(one.before.clock_at(WARM_UP), one.after.clock_at(WARM_UP)) for one in counted]
     found = _compared_samples(samples, thresholds)
     if abs((found.after or 0) - (found.before or 0)) < START_UP_FLOOR:
-        return dataclasses.replace(found, verdict=Verdict.SAME, interval=None)
+        looks_slower = (found.ratio or 1) > _WIDE_AT_FIRST
+        note = f"a change of less than {START_UP_FLOOR} s counts as none" if looks_slower else ""
+        return dataclasses.replace(found, verdict=Verdict.SAME, interval=None, note=note)
     if len(timed) >= 2 and found.verdict.is_change:
         return found
     looks_changed = not 1 / MUST_RULE_OUT < (found.ratio or 1) < MUST_RULE_OUT

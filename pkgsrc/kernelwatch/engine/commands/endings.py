@@ -60,7 +60,10 @@ def _crash_in(path: Path) -> _Crash | None:
     if not text:
         return None
     if path.suffix == ".json":
-        return _Crash(**json.loads(text))
+        try:
+            return _Crash(**json.loads(text))
+        except ValueError:  # a launcher has killed it while it wrote
+            return None
     innermost_first = re.findall(r'File "(.*)", line (\d+)', copies.without_root(text))
     frames = [(file, int(line)) for file, line in reversed(innermost_first)]
     return _Crash(True, frames, text.partition("\n")[0].removeprefix("Fatal Python error: "))

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis.commands.findings import FEWEST_STEPS
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.baselines import Baselines
+from kernelwatch.engine.case_progress import CaseProgress, RoundReadings
 from kernelwatch.engine.cases import Side, Target
 from kernelwatch.engine.commands import conditions, extents, readings, safeguards
 from kernelwatch.engine.commands.budgets import USUAL_BUDGET, USUAL_GPU_BUDGET
@@ -31,7 +32,6 @@ from kernelwatch.engine.commands.rounds import (
     Togetherness,
 )
 from kernelwatch.engine.needs import Need, RoundPlan, Stored, usual_criterion
-from kernelwatch.engine.trials import CaseProgress, RoundReadings
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import Outcome, Reading

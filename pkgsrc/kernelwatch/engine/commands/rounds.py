@@ -1,6 +1,7 @@
 """One round: a start of each side, and the turns in which they take the same steps.
 
-A shared machine's speed changes within a second, so turns are short. The first side always leads.
+A shared machine's speed changes within a second, so turns are short. The first side leads, unless
+it has not survived beside the others.
 
 A check compares each side with the first, and ends a round when its budget or that side ends. In a
 history the sides are *equals*: each goes to the round's goal, whatever becomes of the others.
@@ -222,10 +223,12 @@ class LiveRound:
         self._stepping_since, self.can_be_profiled = time.monotonic(), True
         try:
             self._align_kinds(runs)
+            _require_room(runs)
             while self._has_further_to_go(runs, goal):
                 if not self._take_turn(runs, goal):
                     self.can_go_on = False
                     break
+                _require_room(runs)
                 if goal.is_enough():
                     break
         finally:
@@ -235,8 +238,7 @@ class LiveRound:
             profiles.profile_in_turns(runs, self._stage.tick, saves_traces=self._stage.saves_traces)
 
     def _has_further_to_go(self, runs: Sequence[CommandRun], goal: Goal) -> bool:
-        if self._togetherness is not Togetherness.APART and _are_crowded(runs):
-            raise Crowded
+        """`runs` are those that take turns now: all sides, or one that runs apart."""
         alive = [run for run in runs if run.is_alive]
         if self._stage.are_equals:
             return not all(goal.is_reached_by(run) for run in alive)
@@ -269,10 +271,17 @@ class LiveRound:
             return False
         self._align_kinds(runs)
         if leader.trace.kind != kind:  # so all until now was start-up
-            self._starts[-1] += self.step_seconds
-            self._finished_step_seconds, self._stepping_since = 0.0, time.monotonic()
+            self._count_as_start_up()
         self._stage.tick()
         return True
+
+    def _count_as_start_up(self) -> None:
+        now = time.monotonic()
+        self._starts[-1] += now - (self._stepping_since or now)
+        self._stepping_since = now
+        if self._togetherness is not Togetherness.APART:  # where those seconds are another side's
+            self._starts[-1] += self._finished_step_seconds
+            self._finished_step_seconds = 0.0
 
     def _advance_each(self, runs: Sequence[CommandRun], target: int) -> None:
         patience = settings.time_limit(_START_SECONDS)
@@ -283,18 +292,22 @@ class LiveRound:
     def _advance_within_budget(self, runs: Sequence[CommandRun], target: int, goal: Goal) -> bool:
         leader, *followers = runs
         left = self._stage.seconds_left()
+        longest_wait = settings.time_limit(_START_SECONDS)  # for a turn, where no budget ends it
         limit = left / len(runs)
         if leader.may_be_starting and (left > 0 or leader.trace.kind < goal.kind):
-            limit = max(limit, settings.time_limit(_START_SECONDS))
+            limit = max(limit, longest_wait)
         if limit < _MARGIN * (target - leader.steps) * _recent_step_seconds(leader.trace):
             return False
         began = time.monotonic()
-        if not self._advance(leader, target, limit):
+        if not self._advance(leader, target, longest_wait if math.isinf(left) else limit):
+            if math.isinf(left):
+                leader.give_up(longest_wait)
             self.can_be_profiled = False
             return False
         for follower in followers:
             took = time.monotonic() - began
-            patience = max(self._stage.seconds_left(), _LEAST_PATIENCE_SECONDS, 10 * took)
+            left = min(self._stage.seconds_left(), longest_wait)
+            patience = max(left, _LEAST_PATIENCE_SECONDS, 10 * took)
             if not self._advance(follower, target, patience):
                 follower.give_up(patience)
         return True
@@ -339,6 +352,11 @@ def _has_failed(trace: Trace) -> bool:
     return trace.ending is not None and not trace.ending.is_clean
 
 
+def _require_room(runs: Sequence[CommandRun]) -> None:
+    if _are_crowded(runs):
+        raise Crowded
+
+
 def _are_crowded(runs: Sequence[CommandRun]) -> bool:
     endings = [run.trace.ending for run in runs if run.trace.ending]
     return len(runs) > 1 and any(map(_may_be_from_crowding, endings))
@@ -353,7 +371,7 @@ def _steps_of_turn(runs: Sequence[CommandRun]) -> int:
 
 
 def _recent_step_seconds(trace: Trace) -> float:
-    """Nearly 0 until a step has been timed, since the first ones may take any time."""
+    """Tiny, but never 0, until a step has been timed, since the first ones may take any time."""
     start = min(max(WARM_UP, trace.steps // 2), trace.steps)
     return trace.seconds_between(start, trace.steps) / max(trace.steps - start, 1)
 

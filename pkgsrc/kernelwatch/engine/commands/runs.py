@@ -122,7 +122,7 @@ class CommandRun:
             return False
         stepping = [one for one in self._stepping() if not one.is_straggler]
         late = [one for one in stepping if not one.awaits_order]
-        if len(late) == len(stepping):
+        if len(late) == len(stepping):  # none has arrived yet, or none has taken a step
             return True
         if self.may_be_starting:  # ranks can differ in their calls before the first backward pass
             return False
@@ -182,7 +182,7 @@ class CommandRun:
         self._record_turn()
         if not self._is_frozen:
             self.trace.ending = ending
-            self.trace.positions.append(self._steps + 1)
+            self.trace.positions.append(self._steps + 1)  # all that follows its last step
             end = self._last_goodbye or self._clock(time.monotonic())
             self.trace.clocks.append(max(end, self.trace.clocks[-1]))
             self._mark_memory()

@@ -4,6 +4,8 @@ The first round is short. A process's memory layout changes its speed, so furthe
 steps in fresh processes, for as long as the judge is in doubt. The last of them then goes on, to
 the command's end or to that of the budget. If a doubt arises only there, that part is repeated.
 
+That ends, since each pass of `run` starts one of at most 41 rounds, or takes the last one further.
+
 All sides share each round. A side whose verdict is final, as after a crash, is not started again.
 """
 
@@ -73,7 +75,7 @@ class CommandSchedule:
         self._lost_starts: list[float] = []  # the seconds of those that made no round
         self._next_look = 0.0
         self._were_crowded = False
-        self._confirms_an_end = False  # in a round that must get there, whatever the budget
+        self._ignores_budget = False  # in a round that must reach its goal
 
     @property
     def are_apart(self) -> bool:
@@ -100,6 +102,7 @@ class CommandSchedule:
             self._close_last()
 
     def _ask_judge(self) -> OpenQuestions:
+        """Sides whose verdict it finds final are left out of all later rounds."""
         questions = self._judge(self.rounds_between)
         self._sides = [0, *questions.open_sides]
         return questions
@@ -111,10 +114,20 @@ class CommandSchedule:
         """Return False if there is nothing more to do, or no time for it."""
         position = self._position_to_repeat(questions)
         if position is not None and self._repeats_first(position, questions):
+            self._ignores_budget = questions.doubts_an_end
             self._play_new(self._goal_of_repeat(position, questions), questions)
+            self._ignores_budget = False
             return True
         if not self._has_unseen_steps():
             return False
+        self._ignores_budget = self._limits.to_end
+        try:
+            return self._play_onward(questions)
+        finally:
+            self._ignores_budget = False
+
+    def _play_onward(self, questions: OpenQuestions) -> bool:
+        """Into steps that no round has seen. Return False if there is no time for that."""
         onward = Goal(self._last_step(), is_enough=self._has_new_doubt)
         if self._rounds[-1].can_go_on and self._seconds_left() > 0:
             self._play(self._rounds[-1], onward)
@@ -180,7 +193,7 @@ class CommandSchedule:
 
     def _can_get_much_further(self) -> bool:
         """In a new round, which has to take the known steps again."""
-        if len(self._rounds) > _MOST_ROUNDS:
+        if len(self._rounds) > _MOST_ROUNDS:  # so one such round may follow the last repeat
             return False
         if len(self._rounds) >= ROUNDS_WITH_CHEAP_STARTS and not self._limits.to_end:
             return False
@@ -230,9 +243,7 @@ class CommandSchedule:
             and (questions.wants_call_memory or not self._rounds),
         )
         self._rounds.append(LiveRound(self._stage, self._sides, setup, self._how_near(questions)))
-        self._confirms_an_end = questions.doubts_an_end
         self._play(self._rounds[-1], goal)
-        self._confirms_an_end = False
 
     def _how_near(self, questions: OpenQuestions) -> Togetherness:
         # An early end may come from a limit of time, which the pauses between turns use up too.
@@ -253,7 +264,7 @@ class CommandSchedule:
         except KindsDiffer as difference:
             self._setup = difference.shared_setup(self._setup)
             live.close()
-            self._rounds.clear()
+            self._rounds.clear()  # their steps were of another kind, so the budget begins anew too
             self._sides = list(range(len(self._stage.launches)))
             self._play_first()
 
@@ -273,9 +284,9 @@ class CommandSchedule:
         )
 
     def _seconds_left(self) -> float:
-        return math.inf if self._confirms_an_end else self._spending().seconds_left
+        return math.inf if self._ignores_budget else self._spending().seconds_left
 
     def _tell(self) -> None:
-        left = None if self._confirms_an_end else self._spending().seconds_to_wait()
+        left = None if self._ignores_budget else self._spending().seconds_to_wait()
         steps = max(trace.steps for trace in self._rounds[-1].traces.values())
         self._progress(ScheduleState(len(self._rounds), steps, left))

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.engine.commands.launches import Borrowing, CommandSide, PreparedSide
 from kernelwatch.errors import UserError
 from kernelwatch.jobs import bisection
 from kernelwatch.jobs.commands import watching
-from kernelwatch.jobs.commands.launches import Borrowing, PreparedPair, PreparedSide, Preparer
+from kernelwatch.jobs.commands.launches import PreparedPair, Preparer
 from kernelwatch.jobs.commands.pair_checks import WatchedPair
-from kernelwatch.jobs.commands.sides import CommandSide, Resolver
+from kernelwatch.jobs.commands.sides import Resolver
 from kernelwatch.jobs.commands.watching import WatchOptions
 from kernelwatch.jobs.cures import CureSearch, Undoable
 from kernelwatch.results import selections
@@ -74,10 +75,10 @@ class CommandBisector:
             borrowing = Borrowing(old, *pair.differences.moves(undone))
             try:
                 mixture = self._preparer.prepare(_mixed(before, after, undone), borrowing)
+                return self._rows(PreparedPair(old, mixture), regressions, options)
             except UserError as failure:  # which must not cost the comparisons that have been made
-                commands.announce(f"warning: that mixture could not be made. {failure}")
+                commands.announce(f"warning: that mixture could not be checked. {failure}")
                 return []
-            return self._rows(PreparedPair(old, mixture), regressions, options)
 
         search = CureSearch(pair.differences, _other_differences(before, after), compare)
         return dataclasses.replace(check, cures=search.cures_for(regressions))

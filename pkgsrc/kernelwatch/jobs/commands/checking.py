@@ -12,13 +12,14 @@ from kernelwatch import redaction
 from kernelwatch.containment import sandbox
 from kernelwatch.containment.sandbox import Permissions
 from kernelwatch.engine.commands.budgets import Limits
+from kernelwatch.engine.commands.command_lines import Command
+from kernelwatch.engine.commands.launches import CommandSide
 from kernelwatch.jobs import check_rankings, check_results, checking, conditions
 from kernelwatch.jobs.commands import closer_looks, reproducing, variations, watching
 from kernelwatch.jobs.commands.bisecting import CommandBisector
-from kernelwatch.jobs.commands.command_lines import Command
 from kernelwatch.jobs.commands.launches import PreparedPair, Preparer
 from kernelwatch.jobs.commands.pair_checks import WatchedPair
-from kernelwatch.jobs.commands.sides import CommandSide, Resolver
+from kernelwatch.jobs.commands.sides import Resolver
 from kernelwatch.jobs.commands.watching import Progress, WatchOptions
 from kernelwatch.project.releases import Overlay
 from kernelwatch.reporting import next_steps
@@ -59,7 +60,7 @@ def check(project: Path, request: CommandCheck, progress: Progress) -> CheckRepo
         preparer = Preparer(project, request.holds, request.command, box, resolver.repository)
         options = WatchOptions(
             box,
-            _users_folders(request.command, resolver.repository),
+            request.command.users_folders(resolver.repository),
             request.thresholds,
             request.limits,
             progress,
@@ -97,11 +98,6 @@ def _sides(request: CommandCheck, resolver: Resolver) -> list[CommandSide]:
         for side in named
         for values in request.values
     ]
-
-
-def _users_folders(command: Command, repository: Path | None) -> tuple[str, ...]:
-    folders = [Path.cwd(), *(path.parent for path in command.scripts), repository]
-    return tuple(str(folder) for folder in dict.fromkeys(folders) if folder)
 
 
 def _with_causes(
@@ -152,7 +148,7 @@ def _telling_apart(check: Check, pair: WatchedPair, request: CommandCheck) -> st
         variations.filled(request.command.typed, dict(after.values))
     )
     options = [word for pattern in request.patterns for word in ("-b", pattern)]
-    program = typed[1:]
+    program = typed[1:]  # after the `--`
     if request.command.has_functions:
         options, program = [*typed, *options], []
     held = [hold.requirement for hold in request.holds]
@@ -161,7 +157,7 @@ def _telling_apart(check: Check, pair: WatchedPair, request: CommandCheck) -> st
         if not further:
             return None
         held += further
-    elif check.regressions() and len(pair.differences.movable()) > 1:
+    elif check.regressions() and len(check.packages) + len(check.other_differences) > 1:
         options.append("--bisect")
     else:
         return None

@@ -14,7 +14,7 @@ from kernelwatch.engine.commands.runs import Launch
 from kernelwatch.jobs.commands import comparisons
 from kernelwatch.jobs.commands.comparisons import Watched
 from kernelwatch.jobs.commands.pair_checks import WatchedPair
-from kernelwatch.jobs.commands.watching import Watch
+from kernelwatch.jobs.commands.watching import CommandWatch
 from kernelwatch.measure.calls.records import RecordedCall
 from kernelwatch.reporting import published
 from kernelwatch.results.causes import CallChange, FirstDifference
@@ -67,7 +67,7 @@ class CloserLook:
     """At a command, or at one function."""
 
     pair: WatchedPair
-    watch: Watch
+    watch: CommandWatch
     watched: Watched
 
     def first_difference(self) -> FirstDifference | None:

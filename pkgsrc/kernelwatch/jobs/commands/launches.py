@@ -12,11 +12,9 @@ from kernelwatch.containment.plan import Edits
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.commands.command_lines import Command
 from kernelwatch.engine.commands.launches import Borrowing, CommandSide, Launcher, PreparedSide
-from kernelwatch.jobs.commands import command_lines
+from kernelwatch.jobs.commands import variations
 from kernelwatch.project.releases import Overlay
 from kernelwatch.system import commands
-
-__all__ = ["Borrowing", "PreparedPair", "PreparedSide", "Preparer"]
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,6 @@ class Preparer:
         removed = tuple(path for path in prepared.of_commit.removed if path not in missing)
         return dataclasses.replace(
             prepared,
-            command=command_lines.with_values(prepared.command, dict(side.values)),
+            command=variations.with_values(prepared.command, dict(side.values)),
             of_commit=Edits(prepared.of_commit.written, removed),
         )

@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.analysis.commands.findings import Figure
+from kernelwatch.engine.commands.launches import PreparedSide
 from kernelwatch.jobs import check_results, conditions, explaining
 from kernelwatch.jobs.commands import comparisons, safeguards
 from kernelwatch.jobs.commands.comparisons import Watched
-from kernelwatch.jobs.commands.launches import PreparedPair, PreparedSide
-from kernelwatch.jobs.commands.watching import Watch, WatchOptions
+from kernelwatch.jobs.commands.launches import PreparedPair
+from kernelwatch.jobs.commands.watching import CommandWatch, WatchOptions
 from kernelwatch.jobs.differences import Differences, SeenEnvironment
 from kernelwatch.reporting import command_words
 from kernelwatch.results import axes, machines, provenance_diff
@@ -25,7 +26,7 @@ from kernelwatch.results.verdicts import Check, CheckedSide, Comparison, Result
 class WatchedPair:
     sides: PreparedPair
     numbers: tuple[int, int]  # of the two among all sides
-    watches: Sequence[Watch]
+    watches: Sequence[CommandWatch]
     options: WatchOptions
 
     @cached_property

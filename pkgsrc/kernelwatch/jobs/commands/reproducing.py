@@ -11,10 +11,10 @@ from pathlib import Path
 
 from kernelwatch.analysis.commands.results import value_tolerance
 from kernelwatch.engine.commands import runs
+from kernelwatch.engine.commands.launches import PreparedSide
 from kernelwatch.errors import UserError
 from kernelwatch.jobs.commands import closer_looks
 from kernelwatch.jobs.commands.closer_looks import CloserLook
-from kernelwatch.jobs.commands.launches import PreparedSide
 from kernelwatch.jobs.commands.pair_checks import WatchedPair
 from kernelwatch.measure import libraries
 from kernelwatch.measure.calls.records import RecordedCall, TensorArgument
@@ -100,12 +100,16 @@ def _suspects(check: Check, looks: dict[str, CloserLook]) -> Iterator[Suspect]:
     failing = [case for case in check.cases if case.fails_the_gate]
     for case in sorted(failing, key=lambda case: case.unit != "seconds"):
         look = looks[case.owner]
-        suspect = _of_crash(look) if case.verdict is Verdict.BROKEN else _of_figure(case, look)
+        suspect = (
+            _suspect_for_crash(look)
+            if case.verdict is Verdict.BROKEN
+            else _suspect_for_figure(case, look)
+        )
         if suspect:
             yield suspect
 
 
-def _of_crash(look: CloserLook) -> Suspect | None:
+def _suspect_for_crash(look: CloserLook) -> Suspect | None:
     ending = look.later_failure().ending
     if ending is None or not ending.line:
         return None
@@ -116,7 +120,7 @@ def _of_crash(look: CloserLook) -> Suspect | None:
     return Suspect(Symptom.CRASH, call, wanted.fails_backward) if call else None
 
 
-def _of_figure(case: Comparison, look: CloserLook) -> Suspect | None:
+def _suspect_for_figure(case: Comparison, look: CloserLook) -> Suspect | None:
     symptom = Symptom.TIME if case.unit == "seconds" else Symptom.MEMORY
     if line := explanations.blamed_line(case):
         function = line.innermost or line.callee

@@ -15,8 +15,6 @@ from kernelwatch.project import release_names, releases, revisions, vcs
 from kernelwatch.project.releases import Overlay
 from kernelwatch.project.revisions import WORKING_TREE
 
-__all__ = ["CommandSide", "Resolver"]
-
 
 class Resolver:
     def __init__(self, project: Path, holds: Sequence[Overlay], python: str | None) -> None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from kernelwatch.engine.commands import command_lines
+from kernelwatch.engine.commands.command_lines import Command
 from kernelwatch.errors import UserError
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
@@ -20,11 +23,13 @@ class Variation:
 
 
 def parse(text: str) -> Variation:
-    """A value with a comma goes in double quotes, as in CSV."""
+    """A value with a comma goes in double quotes, as in CSV. Lines part values too."""
     name, equals, listed = text.partition("=")
     if not equals or not _PLACEHOLDER.fullmatch(f"{{{name}}}"):
         raise UserError("--vary needs a name and its values, as in --vary workers=0,2,4.")
-    values = next(csv.reader([listed], skipinitialspace=True))
+    values = [
+        value for row in csv.reader(listed.splitlines(), skipinitialspace=True) for value in row
+    ]
     if len(values) < 2:
         raise UserError(f"--vary {name} needs two values or more, with commas between them.")
     if len(set(values)) < len(values):
@@ -57,3 +62,20 @@ def filled(words: Sequence[str], values: Mapping[str, str]) -> list[str]:
         if new or not word:
             found.append(new)
     return found
+
+
+def typed_command(
+    template: Sequence[str], values: Mapping[str, str], *, may_be_installed: bool
+) -> Command:
+    """`values` are the first side's."""
+    typed = filled(template, values)
+    command = command_lines.command_from_words(typed, may_be_installed=may_be_installed)
+    return dataclasses.replace(command, typed=("--", *template))
+
+
+def with_values(command: Command, values: Mapping[str, str]) -> Command:
+    """Each may be any word, even the script's name."""
+    if not values:
+        return command
+    words = command_lines.with_its_program(filled(command.typed[1:], values))
+    return dataclasses.replace(command, words=tuple(words))

@@ -16,11 +16,12 @@ from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.containment.trees import Refused
 from kernelwatch.engine.commands import command_lines, runs
 from kernelwatch.engine.commands.budgets import Limits
+from kernelwatch.engine.commands.launches import PreparedSide
 from kernelwatch.engine.commands.schedule import CommandSchedule, RoundsBetween, ScheduleState
 from kernelwatch.errors import UserError
 from kernelwatch.jobs.commands import comparisons, safeguards
 from kernelwatch.jobs.commands.comparisons import Watched
-from kernelwatch.jobs.commands.launches import PreparedPair, PreparedSide
+from kernelwatch.jobs.commands.launches import PreparedPair
 from kernelwatch.measure import settings
 from kernelwatch.reporting.text import duration
 from kernelwatch.results import selections
@@ -46,7 +47,7 @@ class WatchOptions:
     saves_traces: bool = False
 
 
-class Watch:
+class CommandWatch:
     """The rounds of a command, or of one function, on all sides."""
 
     def __init__(
@@ -116,7 +117,8 @@ class Watch:
         }
         rounds = max(len(rounds_between(0, side)) for side in later)
         for side, found in against_first.items():
-            if rounds > self._rounds_checked_for_edits:  # so the last has only just started
+            # Files are read at a start, so each round is asked once whether one was edited.
+            if rounds > self._rounds_checked_for_edits:
                 safeguards.require_unedited(found, self._options.users_folders, self._began_by_date)
             safeguards.require_own_python(self._pair(0, side), found)
             self._note_regressions(side, found)
@@ -129,7 +131,7 @@ class Watch:
         """The times of the other later sides, which must be settled too for a ranking."""
         ratios = {}
         for side, found in against_first.items():
-            for figure in _STEADY_TIMES:
+            for figure in _STEADY_TIMES:  # of which findings have only one
                 if figure in found.figures:
                     ratios[side] = found.figures[figure].ratio or 1
         if not ratios or min(ratios.values()) >= 1:
@@ -145,6 +147,8 @@ class Watch:
         if found.faulty:
             # A process that is killed cannot report the steps of its last turn.
             self._first_seen_at[side, None] = 2 * found.faulty.round.after.position
+        if bad_step := found.longest.after.first_bad_loss:
+            self._first_seen_at.setdefault((side, None), 2 * bad_step)
         for figure, measured in found.figures.items():
             if measured.verdict.is_worse:
                 self._first_seen_at.setdefault((side, figure), found.longest.reach)
@@ -156,12 +160,13 @@ class Watch:
         if state.seconds_left is not None:
             text += f"; {duration(state.seconds_left)} left, unless it ends first"
         spent = time.monotonic() - self._began
-        self._options.progress(text, round(spent), round(spent + (state.seconds_left or spent + 1)))
+        left = spent + 1 if state.seconds_left is None else state.seconds_left
+        self._options.progress(text, round(spent), round(spent + left))
 
 
 def finished_watches(
     sides: Sequence[PreparedSide], patterns: Sequence[str], options: WatchOptions
-) -> list[Watch]:
+) -> list[CommandWatch]:
     """One for a command, and for a script one for each function. They share the budget."""
     try:
         selected = _selected_figures(sides, patterns, options)
@@ -169,7 +174,7 @@ def finished_watches(
         watches = []
         for function, figures in selected.items():
             watches.append(
-                Watch(sides, function, figures, dataclasses.replace(options, limits=limits))
+                CommandWatch(sides, function, figures, dataclasses.replace(options, limits=limits))
             )
             watches[-1].schedule.run()
     except Refused as refusal:

@@ -40,7 +40,7 @@ def load(folder: str, module: str | None) -> None:
             list(discovery.disc_benchmarks(folder, ignore_import_errors=True))
 
 
-def case_of(folder: str, name: str, attributes: dict[str, Any]) -> Measurable:
+def make_case(folder: str, name: str, attributes: dict[str, Any]) -> Measurable:
     _aux.set_cpu_affinity_from_params(attributes)
     attributes.pop("cpu_affinity", None)
     benchmark = discovery.get_benchmark_from_name(folder, name, extra_params=attributes)

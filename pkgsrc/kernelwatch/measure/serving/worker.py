@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from kernelwatch.measure import hardware, heap, settings
-from kernelwatch.measure.record import Measurable, Outcome, metrics_of
+from kernelwatch.measure.record import Measurable, Outcome, metric_names_for
 from kernelwatch.measure.serving import host, request
 
 _USUAL_COLLECTIONS = gc.get_threshold()[0]
@@ -117,7 +117,7 @@ def _report(make: Callable[[], Measurable]) -> dict[str, Any]:
     host.tell("origin", provenance.collect(with_blas=False))
     try:
         case = make()
-        missing = set(filter(request.wanted, metrics_of(case)))
+        missing = set(filter(request.wanted, metric_names_for(case)))
         for metric, reading in case.measure():
             host.tell("reading", metric, dataclasses.asdict(reading))
             missing.discard(metric)

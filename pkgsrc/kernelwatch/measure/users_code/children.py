@@ -41,7 +41,7 @@ def have_been_workers() -> bool:
     return "multiprocessing.popen_fork" in sys.modules
 
 
-class Watch:
+class ChildrensPeak:
     """Follows the resident memory of this process's descendants."""
 
     def __init__(self) -> None:
@@ -65,8 +65,8 @@ class Watch:
 
 
 @contextlib.contextmanager
-def watched() -> Iterator[Watch]:
-    watch, done = Watch(), threading.Event()
+def watched() -> Iterator[ChildrensPeak]:
+    watch, done = ChildrensPeak(), threading.Event()
 
     def keep_looking() -> None:
         while not done.wait(_POLL_SECONDS):

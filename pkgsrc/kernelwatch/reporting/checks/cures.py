@@ -51,7 +51,9 @@ def _effect(cure: Cure, earlier: str) -> str:
         return "works again" if regression.label else f"runs {words.label(regression)} again"
     is_time = regression.unit == "seconds"
     if measured and (measured.verdict.is_worse or measured.may_hide_a_slowdown):
-        return f"is much nearer to {earlier} ({_figure(measured)})"
+        if measured.verdict.is_worse:
+            return f"is much nearer to {earlier} ({_figure(measured)})"
+        return f"is no longer found worse than {earlier}, within wide limits ({_figure(measured)})"
     claim = f"is as fast as {earlier}" if is_time else f"is no worse than {earlier}"
     if regression.unit == "bytes":
         claim = f"needs no more memory than {earlier}"
@@ -69,6 +71,10 @@ def _figure(measured: Comparison) -> str:
 
 def _not_found(cures: list[Cure]) -> str:
     subject = listed([words.label(cure.regression) for cure in cures])
+    if not any(cure.is_repeatable for cure in cures):
+        return (
+            f"No cure was found for {subject}, as the change did not show again in the bisection."
+        )
     tried = "The sides differ in no package or setting that can be moved."
     if cures[0].suspects:
         tried = f"It stays with {counted(cures[0].suspects, 'difference')} undone."

@@ -17,7 +17,7 @@ def sentence(ranking: Sequence[RankedSide]) -> str:
     first = [side.label for side in ranking if side.is_first]
     places = [f"{first[0]} (1.00×)"]
     if len(first) > 1:
-        places = [f"{' or '.join(first)} (1.00×, not told apart)"]
+        places = [f"{' or '.join(first)} (1.00×, too close to call)"]
     remarks = []
     for side in ranking:
         if side.ratio and not side.is_first:

@@ -65,6 +65,11 @@ def _ruled_out(check: Check) -> str:
     if not bounds:
         return f"nothing{accepted} is worse; no steady time was compared"
     if max(bounds) <= 1:
+        faster = (
+            one for one in check.cases if one.word == Verdict.FASTER and not one.is_first_call
+        )
+        if (case := next(faster, None)) and case.label and case.ratio:
+            return f"{case.label} is {times(1 / case.ratio)} faster, and nothing is worse"
         return f"nothing{accepted} is slower"
     return f"nothing{accepted} is more than {math.ceil(100 * max(bounds) - 100)}% slower"
 

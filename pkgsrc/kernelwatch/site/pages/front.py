@@ -72,7 +72,9 @@ def build(site: Site) -> Front:
         overview.build(site, main) if main else None,
         [
             _known_fault(site, sentence, fault.series)
-            for sentence, fault in standing_faults.told(site.series, site.steps).items()
+            for sentence, fault in standing_faults.faults_by_sentence(
+                site.series, site.steps
+            ).items()
         ],
     )
 

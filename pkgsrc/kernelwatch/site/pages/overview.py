@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.measure.metrics import metric_of
-from kernelwatch.reporting import names, stories
+from kernelwatch.reporting import names, step_groups
 from kernelwatch.reporting.text import times
 from kernelwatch.results.points import is_minor
 from kernelwatch.results.quantities import Quantity
@@ -60,9 +60,9 @@ def build(site: Site, history: MachineHistory) -> Overview | None:
     for one in filter(history.holds, site.series):
         rows[site.topic_and_rest(one.benchmark, one.params)[0]].append(one)
     steps: dict[str, list[Step]] = defaultdict(list)
-    for step in sorted(site.steps, key=stories.rank):
+    for step in sorted(site.steps, key=step_groups.rank):
         if history.holds(step.series):
-            steps[stories.topic_and_rest(step)[0]].append(step)
+            steps[step_groups.topic_and_rest(step)[0]].append(step)
     drawn = {topic: _squares(site, history, rows[topic], steps[topic]) for topic in rows}
     # What GNNs run comes first, and then what has moved most.
     ranked = sorted(
@@ -133,7 +133,9 @@ def _square_with_steps(history: MachineHistory, here: list[Step], previous: str)
         _figure(lead),
         style,
         links.step_link(history, lead),
-        f"{stories.headline(lead)}, at {stories.topic_and_rest(lead)[1]}".removesuffix(", at "),
+        f"{step_groups.headline(lead)}, at {step_groups.topic_and_rest(lead)[1]}".removesuffix(
+            ", at "
+        ),
         list(filter(None, asides)),
         _case(lead),
     )
@@ -142,11 +144,11 @@ def _square_with_steps(history: MachineHistory, here: list[Step], previous: str)
 def _case(step: Step) -> str:
     """A failure is the whole case's, and not one metric's."""
     metric = [names.metric(step.series.benchmark)] if step.judged.ratio else []
-    return ", ".join(filter(None, [*metric, stories.topic_and_rest(step)[1]]))
+    return ", ".join(filter(None, [*metric, step_groups.topic_and_rest(step)[1]]))
 
 
 def _prominence(step: Step) -> tuple[object, ...]:
-    is_minor_news = is_minor(step.series.benchmark) or stories.is_slight(step)
+    is_minor_news = is_minor(step.series.benchmark) or step_groups.is_slight(step)
     return (
         step.judged.verdict is not Verdict.BROKEN,
         not step.is_wrong,

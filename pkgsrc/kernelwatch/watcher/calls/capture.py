@@ -11,7 +11,7 @@ from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher.calls import interception
 from kernelwatch.watcher.calls.interception import InterceptedCall
 from kernelwatch.watcher.calls.sites import Sites
-from kernelwatch.watcher.messages import AfterImport, Site, WantedCall
+from kernelwatch.watcher.messages import AfterImport, CallSite, WantedCall
 
 _MOST_LOOKS = 20  # at calls of the function, of which the largest is kept
 _HOOKED = "kernelwatch"  # in the metadata of a node of the backward pass
@@ -22,7 +22,7 @@ class CallCapture:
         self._sites, self._wanted = Sites(files), wanted
         self._looks, self._error_id = 0, 0
         self.call: RecordedCall | None = None
-        self._by_site: dict[Site, RecordedCall] = {}
+        self._by_site: dict[CallSite, RecordedCall] = {}
         if wanted.fails_backward:
             interception.listen(self._record_once_its_backward_begins)
             return
@@ -37,14 +37,14 @@ class CallCapture:
         if not callable(function) or isinstance(function, type):
             return
         listener = self._record_if_it_fails if self._wanted.fails else self._record_if_largest
-        stand_in = _StandIn(self._wanted.function, function, listener)
+        stand_in = _CapturingStandIn(self._wanted.function, function, listener)
         # The script may have imported it by name already.
         for namespace in (vars(module), vars(sys.modules["__main__"])):
             if namespace.get(name) is function:
                 namespace[name] = stand_in
 
     def _record_if_largest(self, call: InterceptedCall) -> Any:
-        site = self._sites.of_caller(call.name)
+        site = self._sites.callers_site(call.name)
         if site and site.line == self._wanted.line and self._looks < _MOST_LOOKS:
             self._looks += 1
             recorded = call.recorded(site.line)
@@ -57,13 +57,13 @@ class CallCapture:
         try:
             return call.run()
         except Exception as error:
-            site = self._sites.of_caller(call.name)
+            site = self._sites.callers_site(call.name)
             if site and site.line == self._wanted.line and id(error) != self._error_id:
                 self._error_id, self.call = id(error), call.recorded(site.line)
             raise
 
     def _record_once_its_backward_begins(self, call: InterceptedCall) -> Any:
-        site = self._sites.of_caller(call.name)
+        site = self._sites.callers_site(call.name)
         result = call.run()
         node = getattr(result, "grad_fn", None)
         if site and node and _HOOKED not in node.metadata:
@@ -74,7 +74,7 @@ class CallCapture:
         return result
 
 
-class _StandIn:
+class _CapturingStandIn:
     """It keeps the function's attributes, such as the `at` of `np.add`."""
 
     def __init__(

@@ -19,13 +19,13 @@ from kernelwatch.watcher import naming
 from kernelwatch.watcher.calls import interception
 from kernelwatch.watcher.calls.interception import InterceptedCall
 from kernelwatch.watcher.calls.sites import Sites
-from kernelwatch.watcher.messages import CallProfile, Cost, Site
+from kernelwatch.watcher.messages import CallCost, CallProfile, CallSite
 
 _MARK = "kernelwatch site "  # before its number
 _OWN_WORK = "kernelwatch"
 _BACKWARD = re.compile(r"Backward\d*$")
 _OF_THE_RUNTIME = re.compile(r"(cuda|cu|hip)[A-Z]|\[memory\]|Activity Buffer|Runtime Triggered")
-_NOWHERE = Site("", "", "", "")
+_NOWHERE = CallSite("", "", "", "")
 
 
 class Range(NamedTuple):
@@ -43,11 +43,11 @@ class Marks:
 
     def __init__(self, files: UsersFiles) -> None:
         self._files, self._finder = files, Sites(files)
-        self._sites: list[Site] = []
-        self._numbers: dict[Site, int] = {}
-        self._counts: collections.Counter[Site] = collections.Counter()
-        self._largest: dict[Site, tuple[int, RecordedCall]] = {}  # with its elements
-        self._made_at: dict[int, Site] = {}
+        self._sites: list[CallSite] = []
+        self._numbers: dict[CallSite, int] = {}
+        self._counts: collections.Counter[CallSite] = collections.Counter()
+        self._largest: dict[CallSite, tuple[int, RecordedCall]] = {}  # with its elements
+        self._made_at: dict[int, CallSite] = {}
 
     @contextlib.contextmanager
     def made(self) -> Iterator[None]:
@@ -59,7 +59,7 @@ class Marks:
                 ranges.pop(frame).__exit__(None, None, None)
             line = self._files.line(frame)
             if line and event == "line":
-                site = Site("", line, naming.source_line(frame), "")
+                site = CallSite("", line, naming.source_line(frame), "")
                 ranges[frame] = self._range(site).__enter__()
             return trace if line else None
 
@@ -78,7 +78,7 @@ class Marks:
             for one in reversed(list(ranges.values())):
                 one.__exit__(None, None, None)
 
-    def locate(self, chain: Sequence[Range]) -> tuple[Site, bool] | None:
+    def locate(self, chain: Sequence[Range]) -> tuple[CallSite, bool] | None:
         """Its site, and whether it is of the backward pass. None for the watcher's own work.
 
         `chain` is an event and those around it. Events must come in the order of their starts.
@@ -94,21 +94,21 @@ class Marks:
             self._made_at[chain[0].sequence_number] = site
         return site, False
 
-    def profile(self, costs: Iterable[Cost], steps: int) -> CallProfile:
+    def profile(self, costs: Iterable[CallCost], steps: int) -> CallProfile:
         return CallProfile(
             list(costs),
             {site: count / steps for site, count in self._counts.items()},
             {site: call for site, (_, call) in self._largest.items()},
         )
 
-    def _range(self, site: Site) -> Any:
+    def _range(self, site: CallSite) -> Any:
         if site not in self._numbers:
             self._numbers[site] = len(self._sites)
             self._sites.append(site)
         return torch.autograd.profiler.record_function(f"{_MARK}{self._numbers[site]}")
 
     def _mark_call(self, call: InterceptedCall) -> Any:
-        site = self._finder.of_caller(call.name)
+        site = self._finder.callers_site(call.name)
         if site is None:
             with torch.autograd.profiler.record_function(_OWN_WORK):
                 return call.run()
@@ -123,15 +123,15 @@ class Marks:
 
 
 def by_site(events: Iterable[Any], marks: Marks, steps: int, *, on_gpu: bool) -> CallProfile:
-    costs: dict[tuple[Site, bool, str], Cost] = {}
-    for event in sorted(filter(compat.is_host_event, events), key=compat.start_of):
+    costs: dict[tuple[CallSite, bool, str], CallCost] = {}
+    for event in sorted(filter(compat.is_host_event, events), key=compat.event_start):
         if event.name.startswith(_MARK) or _OF_THE_RUNTIME.match(event.name):
             continue
         if located := marks.locate(list(_with_parents(event))):
             key = (*located, profiles.operator_name(event))
             on_device, own_bytes = compat.device_time_and_memory(event, on_gpu)
-            so_far = costs.get(key, Cost(*key, 0.0, 0.0))
-            costs[key] = Cost(
+            so_far = costs.get(key, CallCost(*key, 0.0, 0.0))
+            costs[key] = CallCost(
                 *key,
                 so_far.seconds + (max(event.self_cpu_time_total, 0) + on_device) / 1e6 / steps,
                 so_far.bytes + max(own_bytes, 0) / steps,

@@ -10,19 +10,21 @@ from typing import Any, Iterator
 
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher.calls.costs import Marks, Range
-from kernelwatch.watcher.messages import Cost, Site
+from kernelwatch.watcher.messages import CallCost, CallSite
 
 TRACED_FRAMES = 30
 _OWN_FOLDER = os.path.dirname(__file__)
 
 
-def kept_by_torch(profiler: Any, marks: Marks, steps: int) -> list[Cost]:
+def kept_by_torch(profiler: Any, marks: Marks, steps: int) -> list[CallCost]:
     """What the first half of the steps allocated, and none freed. Nothing before torch 1.13."""
     results = getattr(profiler, "kineto_results", None)
     if results is None or not hasattr(results, "experimental_event_tree"):
         return []
     events = sorted(_walk(results.experimental_event_tree(), []), key=_start_of)
-    alive: dict[int, tuple[int, Site, bool, int]] = {}  # by address, with its place in the order
+    alive: dict[
+        int, tuple[int, CallSite, bool, int]
+    ] = {}  # by address, with its place in the order
     allocations = 0
     for event, chain in events:
         located, size = marks.locate(chain), getattr(event.extra_fields, "alloc_size", 0)
@@ -31,25 +33,25 @@ def kept_by_torch(profiler: Any, marks: Marks, steps: int) -> list[Cost]:
         elif size > 0 and located:
             alive[event.extra_fields.ptr] = (allocations, *located, size)
             allocations += 1
-    kept: collections.Counter[tuple[Site, bool]] = collections.Counter()
+    kept: collections.Counter[tuple[CallSite, bool]] = collections.Counter()
     for place, site, is_backward, size in alive.values():
         if place < allocations / 2:
             kept[site, is_backward] += size
-    return [Cost(*key, "", 0.0, size / (steps / 2)) for key, size in kept.items()]
+    return [CallCost(*key, "", 0.0, size / (steps / 2)) for key, size in kept.items()]
 
 
-def kept_by_python(snapshot: tracemalloc.Snapshot, files: UsersFiles, steps: int) -> list[Cost]:
+def kept_by_python(snapshot: tracemalloc.Snapshot, files: UsersFiles, steps: int) -> list[CallCost]:
     """Python's objects and NumPy's arrays. Those of the last step are among them on both sides."""
-    kept: collections.Counter[Site] = collections.Counter()
+    kept: collections.Counter[CallSite] = collections.Counter()
     for statistic in snapshot.statistics("traceback"):
         for frame in reversed(statistic.traceback):
             if frame.filename.startswith(_OWN_FOLDER):
                 break
             if name := files.name(frame.filename):
                 source = linecache.getline(frame.filename, frame.lineno).strip()
-                kept[Site("", f"{name}:{frame.lineno}", source, "")] += statistic.size
+                kept[CallSite("", f"{name}:{frame.lineno}", source, "")] += statistic.size
                 break
-    return [Cost(site, False, "", 0.0, size / steps) for site, size in kept.items()]
+    return [CallCost(site, False, "", 0.0, size / steps) for site, size in kept.items()]
 
 
 def _walk(events: Any, around: list[Range]) -> Iterator[tuple[Any, list[Range]]]:

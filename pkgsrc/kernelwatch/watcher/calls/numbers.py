@@ -17,7 +17,7 @@ from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import draws, summaries
 from kernelwatch.watcher.calls.interception import InterceptedCall
 from kernelwatch.watcher.calls.sites import Sites
-from kernelwatch.watcher.messages import LoggedCall, LoggedTensor, Site, TensorSummary
+from kernelwatch.watcher.messages import CallSite, LoggedCall, LoggedTensor, TensorSummary
 
 _MOST_OF_A_SITE = 16  # in one step
 _MOST_SECONDS = 15.0  # that the log may add
@@ -44,7 +44,7 @@ class CallLog:
         is_wanted = self._running_step() in self._steps and self._seconds < _MOST_SECONDS
         if not is_wanted or _WITHOUT_TENSORS.search(call.name):
             return call.run()
-        site = self._sites.of_caller(call.name)
+        site = self._sites.callers_site(call.name)
         if site is None:
             return call.run()
         if _UNINITIALISED.search(call.name):
@@ -58,13 +58,13 @@ class CallLog:
         finally:
             self._seconds += time.monotonic() - began
 
-    def _key(self, site: Site) -> tuple[object, ...] | None:
+    def _key(self, site: CallSite) -> tuple[object, ...] | None:
         """By which the other side's call is found. None once the site has had its share."""
         group = (self._running_step(), *site.key)
         self._counts[group] += 1
         return (*group, self._counts[group]) if self._counts[group] <= _MOST_OF_A_SITE else None
 
-    def _run_and_log(self, call: InterceptedCall, site: Site, key: tuple[object, ...]) -> Any:
+    def _run_and_log(self, call: InterceptedCall, site: CallSite, key: tuple[object, ...]) -> Any:
         tensors = _tensors_in([*call.arguments, *call.options.values()])
         is_in_place = changes_first_argument(call.name)
         if any(map(self._is_uninitialised, tensors)):
@@ -96,11 +96,11 @@ class CallLog:
             code = getattr(function.backward, "__code__", None)
             name = self._files.name(code.co_filename) if code else ""
             line = f"{name}:{code.co_firstlineno}" if code and name else ""
-            site = Site(function.__name__, line, "", "")
+            site = CallSite(function.__name__, line, "", "")
             if key := self._key(site):
                 node.register_hook(functools.partial(self._log_node, key, site))
 
-    def _log_node(self, key: tuple[object, ...], site: Site, computed: Any, given: Any) -> None:
+    def _log_node(self, key: tuple[object, ...], site: CallSite, computed: Any, given: Any) -> None:
         inputs = list(map(_summarised, _tensors_in(given)))
         outputs = dict(enumerate(map(_summarised, _tensors_in(computed))))
         self._logged.append(LoggedCall(key, site, None, inputs, outputs, is_backward=True))

@@ -11,7 +11,7 @@ import torch
 
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import naming
-from kernelwatch.watcher.messages import Site
+from kernelwatch.watcher.messages import CallSite
 
 _WRAPPERS = re.compile(r"^((module|_orig_mod)(\.|$))+")  # of DistributedDataParallel and compile
 # The parts of the watcher that compute with torch on their own behalf.
@@ -29,7 +29,7 @@ class Sites:
         self._files = files
         self._paths: dict[int, tuple[weakref.ref[torch.nn.Module], dict[int, str]]] = {}
 
-    def of_caller(self, function: str) -> Site | None:
+    def callers_site(self, function: str) -> CallSite | None:
         """For a listener. None if the call is not made on behalf of the user's code."""
         frame: FrameType | None = sys._getframe(2)
         own, modules = None, []
@@ -44,7 +44,7 @@ class Sites:
         if own is None:
             return None
         path = self._path(modules[-1], modules[0]) if modules else ""
-        return Site(function, self._files.line(own), naming.source_line(own), path)
+        return CallSite(function, self._files.line(own), naming.source_line(own), path)
 
     def _path(self, model: object, module: object) -> str:
         """As "GCN.conv1.lin"."""

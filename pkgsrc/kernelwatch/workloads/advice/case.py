@@ -195,7 +195,7 @@ class AdviceCase:
 
     @property
     def _bytes_an_element(self) -> int:
-        return torch.finfo(data.dtype_of(self._job.dtype)).bits // 8
+        return torch.finfo(data.torch_dtype(self._job.dtype)).bits // 8
 
 
 def _copies(peak_elements: float, elements_a_copy: int) -> float:
@@ -204,7 +204,7 @@ def _copies(peak_elements: float, elements_a_copy: int) -> float:
 
 
 def _moved(inputs: Inputs, device: str, dtype_name: str) -> Inputs:
-    dtype = data.dtype_of(dtype_name)
+    dtype = data.torch_dtype(dtype_name)
     old = inputs.matrix
     matrix = Matrix(
         old.rows.to(device), old.cols.to(device), old.values.to(device, dtype), old.shape

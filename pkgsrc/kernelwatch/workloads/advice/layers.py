@@ -120,7 +120,7 @@ class LayerCase:
         first_target = 0 if sources == targets else sources
         edge_index = torch.stack([matrix.rows, matrix.cols + first_target])
         shape = (first_target + targets, self._job.width)
-        dtype = data.dtype_of(self._job.dtype)
+        dtype = data.torch_dtype(self._job.dtype)
         generator = torch.Generator().manual_seed(0)
         return _LayerInputs(
             edge_index[:, edge_index[0] != edge_index[1]],

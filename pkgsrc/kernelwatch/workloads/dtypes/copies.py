@@ -29,7 +29,7 @@ class CloneCase(CheckedCase):
         return "quick" if self.dtype == "float32" else "default"
 
     def kernel(self) -> CheckedCall:
-        shape, dtype = SHAPES[self.shape], data.dtype_of(self.dtype)
+        shape, dtype = SHAPES[self.shape], data.torch_dtype(self.dtype)
         data.require_room(self.device, 2 * math.prod(shape), dtype)
         source = data.tensor(1, shape, dtype, self.device)
         return CheckedCall(source.clone, lambda: source, 0, dtype, bytes=2 * bytes_in(source))
@@ -47,7 +47,7 @@ class TransferCase(CheckedCase):
         return "default" if self.size == "1e6" else "full"
 
     def kernel(self) -> CheckedCall:
-        count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
+        count, dtype = int(float(self.size)), data.torch_dtype(self.dtype)
         values = data.tensor(1, (count,), dtype, self.device)
         host = torch.zeros(count, dtype=dtype, pin_memory=self.host_memory == "pinned")
         if self.direction == "to_device":

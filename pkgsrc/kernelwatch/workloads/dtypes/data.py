@@ -20,7 +20,7 @@ from kernelwatch.measure.record import NoNumber, Outcome
 BLOCK = 10**6
 
 
-def dtype_of(arithmetic: str) -> torch.dtype:
+def torch_dtype(arithmetic: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, "float32" if arithmetic == "tf32" else arithmetic)
     return dtype
 

@@ -72,7 +72,7 @@ class DistanceCase(CheckedCase):
         return ON_REQUEST if (self.size, self.p) in (("1e6", 5), ("1e7", 2)) else "full"
 
     def kernel(self) -> CheckedCall:
-        count, dtype = int(float(self.size)), data.dtype_of(self.dtype)
+        count, dtype = int(float(self.size)), data.torch_dtype(self.dtype)
         vectors = 2 if self.method == "tunedops" else 3  # the others hold the difference too
         data.require_room(self.device, vectors * count, dtype)
         a, b = (data.tensor(seed, (count,), dtype, self.device) for seed in (1, 2))

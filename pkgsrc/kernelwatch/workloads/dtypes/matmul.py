@@ -37,7 +37,7 @@ class MatmulCase(CheckedCase):
 
 def square_product(device: str, size: int, arithmetic: str) -> CheckedCall:
     compat.allow_tf32(arithmetic == "tf32")
-    shape, dtype = (size, size), data.dtype_of(arithmetic)
+    shape, dtype = (size, size), data.torch_dtype(arithmetic)
     a, b = (data.tensor(seed, shape, dtype, device) for seed in (1, 2))
 
     def unrounded() -> Tensor:

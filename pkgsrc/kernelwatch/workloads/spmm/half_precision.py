@@ -47,7 +47,7 @@ class HubCase(CheckedCase):
             raise
 
     def kernel(self) -> CheckedCall:
-        backend, dtype = backends.load(self.backend), data.dtype_of(self.dtype)
+        backend, dtype = backends.load(self.backend), data.torch_dtype(self.dtype)
         generator = torch.Generator().manual_seed(0)
         others = torch.arange(1, NODES).repeat_interleave(OTHERS)
         rows = torch.cat([torch.zeros(HUB, dtype=torch.int64), others])

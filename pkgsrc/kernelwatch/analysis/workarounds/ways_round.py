@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelwatch.analysis import rivals
-from kernelwatch.analysis.replacements import Replacement, replacements_for
 from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.analysis.workarounds.replacements import Replacement, replacements_for
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results.points import Cell, Params, module_of, plain, suite_of

@@ -136,7 +136,8 @@ class CaseProgress:
         readings = [one_round[side] for one_round in self.rounds[target] if side in one_round]
         failures = [reading.outcome for reading in readings if reading.value is None]
         crashes = failures.count(Outcome.CRASHED)
-        return crashes >= _MOST_CRASHES or crashes < len(failures)
+        has_lasting_failure = any(outcome is not Outcome.CRASHED for outcome in failures)
+        return has_lasting_failure or crashes >= _MOST_CRASHES
 
     def has_run(self, target: Target, side: Side) -> bool:
         return (target, side) in self.verified or self.good_rounds(target, side) > 0
@@ -265,9 +266,9 @@ class CaseProgress:
             readings = [one_round[side] for one_round in rounds]
             stored_sides.append(self._stored_side(target, side, readings))
         details = rounds[0][key.sides[0]].details
-        company = (details[_SERIES], details[_RIVALS]) if _RIVALS in details else None
+        rival_group = (details[_SERIES], details[_RIVALS]) if _RIVALS in details else None
         ring = self._ring(target, *stored_sides)
-        return dataclasses.replace(ring, busy=key.is_busy, company=company)
+        return dataclasses.replace(ring, busy=key.is_busy, rival_group=rival_group)
 
     def _lone_ring(self, target: Target, side: Side, reading: Reading) -> Ring:
         return self._ring(target, runs.side_of(side.name, [reading]))

@@ -15,10 +15,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelwatch.analysis import derived, ways_round
+from kernelwatch.analysis import derived
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.analysis.steps import State, Step
+from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import explanations, names, remedies
@@ -42,7 +43,7 @@ _REPEATING_SUITES = {"dtypes.Ceiling", "reports.Report", "message_passing.Int32"
 
 
 @dataclass(eq=False)
-class Story:
+class StepGroup:
     """The steps that share one cause."""
 
     steps: list[Step] = field(default_factory=list)  # in the order of `rank`
@@ -117,7 +118,7 @@ def _is_newly_supported(step: Step) -> bool:
     return effect_of(step.judged) is Effect.SUPPORTED
 
 
-def tell(steps: Iterable[Step], measured: Collection[Series] = ()) -> list[Story]:
+def group_by_cause(steps: Iterable[Step], measured: Collection[Series] = ()) -> list[StepGroup]:
     """Group the steps by cause. The most important group comes first.
 
     The steps that span the fewest points start the groups. So a machine that has measured fewer
@@ -127,13 +128,13 @@ def tell(steps: Iterable[Step], measured: Collection[Series] = ()) -> list[Story
     def order_of_grouping(step: Step) -> tuple[int, bool, float]:
         return _points_spanned(step), not operator_of(step), -step.size
 
-    stories: list[Story] = []
-    by_cause: dict[_Cause, list[Story]] = defaultdict(list)
+    stories: list[StepGroup] = []
+    by_cause: dict[_Cause, list[StepGroup]] = defaultdict(list)
     for step in sorted(steps, key=order_of_grouping):
         causes = _possible_causes(step)
         story = _story_to_join(step, causes, by_cause)
         if story is None:
-            story = Story(measured=measured)
+            story = StepGroup(measured=measured)
             stories.append(story)
             for cause in causes:
                 by_cause[cause].append(story)
@@ -164,8 +165,8 @@ def _possible_causes(step: Step) -> list[_Cause]:
 
 
 def _story_to_join(
-    step: Step, causes: list[_Cause], by_cause: Mapping[_Cause, list[Story]]
-) -> Story | None:
+    step: Step, causes: list[_Cause], by_cause: Mapping[_Cause, list[StepGroup]]
+) -> StepGroup | None:
     for cause in causes:
         for story in by_cause.get(cause, []):
             # What remains of a step that was nearly undone is a second step, and told by itself.
@@ -219,7 +220,7 @@ def origins(step: Step) -> tuple[dict[str, str], dict[str, str]]:
     return step.judged.before.reading.provenance, step.judged.after.reading.provenance
 
 
-def by_machine(story: Story) -> dict[str, Step]:
+def by_machine(story: StepGroup) -> dict[str, Step]:
     """The leading step of each machine that saw it."""
     found: dict[str, Step] = {}
     for step in story.steps:
@@ -266,7 +267,7 @@ def _factor(judged: Judgement) -> str:
 
 
 def sentences(
-    lead: Step, story: Story, told_with: Iterable[Step], labels: Mapping[str, str] | None = None
+    lead: Step, story: StepGroup, told_with: Iterable[Step], labels: Mapping[str, str] | None = None
 ) -> list[str]:
     """What follows the headline of `lead`.
 
@@ -281,7 +282,7 @@ def sentences(
         state(lead),
         way_round(lead, story, labels),
         _other_cases(lead, list(told_with)),
-        besides(lead),
+        other_differences(lead),
     ]
     return [f"{sentence.rstrip('.')}." for sentence in found if sentence]
 
@@ -339,7 +340,7 @@ def _last_seen(step: Step) -> str:
     return f"{still}: {size} than in {_version(step.before)}"
 
 
-def way_round(lead: Step, story: Story, labels: Mapping[str, str] | None = None) -> str:
+def way_round(lead: Step, story: StepGroup, labels: Mapping[str, str] | None = None) -> str:
     """A workaround for the leading case, from another machine if only that has measured one."""
     for step in (lead, *story.steps):
         way = step.way_round
@@ -377,7 +378,7 @@ def _other_cases(lead: Step, steps: list[Step]) -> str:
     return sentence
 
 
-def besides(step: Step) -> str:
+def other_differences(step: Step) -> str:
     """What else differs between the two points, since the cause may lie there."""
     was, now = origins(step)
     if not was or not now:
