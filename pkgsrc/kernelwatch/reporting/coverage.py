@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Coverage:
     label: str  # the machine's name for people
     axis: str
     points: list[str]  # the releases or commits, oldest first
+    dates: list[str]  # of each of those, as 2026-12-30
     cases: dict[str, int]  # how many each file of benchmarks has
     partial: dict[str, int]  # how many of those some point lacks
     times: int  # the number of timings, over all points
@@ -59,11 +61,16 @@ def _coverage(machine: str, axis: str, points: dict[str, Point]) -> Coverage:
         label=names.machine(machine, machines.machine_in_header(first_point.header)),
         axis=axis,
         points=list(points),
+        dates=[_date(point) for point in points.values()],
         cases=dict(cases),
         partial=dict(partial),
         times=len(times),
         paired=len([cell for cell in times if cell.pairing]),
     )
+
+
+def _date(point: Point) -> str:
+    return datetime.datetime.fromtimestamp(point.date / 1000, datetime.UTC).date().isoformat()
 
 
 def _cases(point: Point) -> set[tuple[str, Params]]:
@@ -88,8 +95,14 @@ def never_tried(stored: Iterable[Point], definitions: Mapping[str, Any]) -> dict
 
 
 def markdown(histories: Sequence[Coverage], missing: Mapping[str, list[str]]) -> list[str]:
-    headers = ["machine", "versions", "cases of each suite", "timings that can be compared"]
-    lines = [_table_line(headers), "|---|---|---|---|"]
+    headers = [
+        "machine",
+        "versions",
+        "cases run in all of them",
+        "cases run in only some",
+        "timings that can be compared",
+    ]
+    lines = [_table_line(headers), "|---" * len(headers) + "|"]
     lines += [_table_line(_row(history)) for history in histories]
     if missing:
         lines.append("")
@@ -103,18 +116,25 @@ def _table_line(cells: list[str]) -> str:
 
 
 def _row(one: Coverage) -> list[str]:
-    first = names.point(one.points[0]).split()[-1]
-    last = names.point(one.points[-1]).split()[-1]
-    span = first if first == last else f"{first} to {last}"
-    cases = []
-    for file, count in one.cases.items():
-        if file in one.partial:
-            cases.append(f"{file} {count} ({one.partial[file]} not in every version)")
-        else:
-            cases.append(f"{file} {count}")
+    everywhere = {file: count - one.partial.get(file, 0) for file, count in one.cases.items()}
     return [
         one.label,
-        f"{counted(len(one.points), point_noun(one.axis))}, {span}",
-        ", ".join(cases),
+        f"{counted(len(one.points), point_noun(one.axis))}, {_span(one)}",
+        _counts_by_file(everywhere),
+        _counts_by_file(one.partial),
         f"{one.paired:,} of {one.times:,}",
     ]
+
+
+def _span(one: Coverage) -> str:
+    """Commits go by their dates, since a hash tells a reader nothing."""
+    if one.axis == axes.MAIN:
+        first, last = min(one.dates), max(one.dates)
+    else:
+        first = names.point(one.points[0]).split()[-1]
+        last = names.point(one.points[-1]).split()[-1]
+    return first if first == last else f"{first} to {last}"
+
+
+def _counts_by_file(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{file} {count}" for file, count in counts.items() if count) or "none"
