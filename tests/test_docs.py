@@ -8,7 +8,7 @@ from asv import commands as commands_of_asv
 from support.projects import ROOT, Project
 
 from kernelwatch.cli import main
-from kernelwatch.project import costs, releases, user_files
+from kernelwatch.project import command_entries, costs, releases, user_files
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # Their Python is not meant to be run as it stands, so each has a test of its own.
@@ -77,8 +77,6 @@ def test_the_toml_examples_load(tmp_path, cache):
             (tmp_path / costs.FILE_NAME).write_text(example)
             assert costs.load(tmp_path).entries
         elif "command" in data:
-            from kernelwatch.project import command_entries
-
             (tmp_path / "commands.toml").write_text(example)
             assert len(command_entries.load(tmp_path)) == len(data["command"])
         elif "release" in data:
