@@ -496,6 +496,90 @@ def test_other_forms_of_step_are_replayed(kind, device):
     assert_replayed(lambda: kind(device), batches(device))
 
 
+class Fragile(nn.Module):
+    """In a batch with `shift=0`, its function is taken at 0 for a node that no edge leaves.
+
+    Every real node has an edge. Which padded ones have none depends on the size of the batch.
+    """
+
+    def __init__(self, function, after):
+        super().__init__()
+        self.atoms, self.function, self.after = nn.Embedding(5, 3), function, after()
+
+    def nodes(self, batch):
+        x = self.atoms(batch.x[:, 0]).sigmoid()
+        ones = x.new_ones(batch.edge_index.shape[1])
+        degrees = x.new_zeros(len(x)).index_add(0, batch.edge_index[0], ones)
+        x = self.function(x * (degrees[:, None] + batch.shift[batch.batch, None]))
+        is_layer = isinstance(self.after, pyg.MessagePassing)
+        return self.after(x, batch.edge_index) if is_layer else self.after(x)
+
+    def forward(self, batch):
+        return pyg.global_mean_pool(self.nodes(batch), batch.batch)
+
+
+def rings(device, nodes, chords, shift):
+    graphs = []
+    for count in range(nodes, nodes + 4):
+        ring = torch.stack([torch.arange(count), torch.arange(count).roll(1)])
+        edges = torch.cat([ring, torch.randint(count, (2, chords))], 1)
+        graphs.append(Data(torch.randint(5, (count, 1)), edges, y=torch.rand(1, 3).double()))
+        graphs[-1].shift = torch.tensor([shift]).double()
+    return Batch.from_data_list(graphs).to(device)
+
+
+def fragile_batches(device):
+    """The fifth has many padded nodes and few padded edges."""
+    usual = [rings(device, 12, 2, 1.0) for _ in range(6)]
+    return [*usual[:4], rings(device, 3, 14, 0.0), *usual[4:]]
+
+
+NOT_FINITE_AT_0 = {
+    "log": torch.log,
+    "division": torch.reciprocal,
+    "exp": lambda x: (1000 - 1e6 * x).exp() + x,
+    "float16": lambda x: (1e5 * (-1e4 * x).exp()).half().double() + x,
+    "only its derivative": torch.sqrt,
+}
+
+
+@pytest.mark.parametrize("name", NOT_FINITE_AT_0)
+def test_padding_that_is_not_finite_stays_out_of_linear_maps_and_embeddings(name, device):
+    def model():
+        return Fragile(NOT_FINITE_AT_0[name], lambda: nn.Linear(3, 3))
+
+    statuses = assert_replayed(lambda: Training(device, model), fragile_batches(device))
+    assert statuses[2:] == ["replayed"] * 5
+
+
+OTHER_WEIGHTS = {
+    "norms": lambda: nn.Sequential(nn.LayerNorm(3), nn.BatchNorm1d(3)),
+    "a kernel's": lambda: tunedops.accelerate(pyg.GINConv(nn.Identity(), train_eps=True)),
+}
+
+
+@pytest.mark.parametrize("kind", [Training, Clipping, KeepingGradients])
+@pytest.mark.parametrize("name", OTHER_WEIGHTS)
+def test_a_replay_that_padding_spoils_is_undone_and_repeated_plainly(name, kind, device):
+    statuses = assert_replayed(
+        lambda: kind(device, lambda: Fragile(torch.log, OTHER_WEIGHTS[name])),
+        fragile_batches(device),
+    )
+    assert "was undone" in statuses.pop(4)
+    assert statuses[2:] == ["replayed"] * 4
+
+
+def test_padding_that_is_not_finite_is_no_probability(device):
+    def loss(model, batch):
+        labels = (batch.x > 2).double().expand(-1, 3)
+        return F.binary_cross_entropy(model.nodes(batch).sigmoid(), labels)
+
+    def model():
+        return Fragile(lambda x: x / x.sum(1, keepdim=True), lambda: nn.Linear(3, 3))
+
+    assert_replayed(lambda: Training(device, model, loss), fragile_batches(device))
+
+
 @pytest.mark.parametrize(
     "optimizer",
     [

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from typing import Any, Iterable
 
+import torch
 from torch import Tensor
 
 from tunedops.batches.refusal import Author, NotCapturable, author_of_frame, users_line
@@ -57,6 +58,9 @@ class Axes:
     def __getitem__(self, length: int) -> Axis:
         return self._by_length[length]
 
+    def has_padding(self) -> bool:
+        return bool(self._by_length)
+
     def free_length(self, least: int) -> int:
         while least in self._other_lengths or least in self._by_length:
             least += 1
@@ -89,6 +93,13 @@ class Axes:
             mask = self._by_length[tensor.shape[dim]].mask(tensor, dim)
             real = mask if real is None else real & mask
         return real
+
+    def with_nan_for_padding(self, tensor: Tensor) -> Tensor:
+        """A detached copy. Only floats can hold NaN."""
+        is_real = self.real_entries(tensor)
+        if is_real is None or not tensor.is_floating_point():
+            return tensor.detach().clone()
+        return torch.empty_like(tensor).copy_(tensor.detach()).masked_fill_(~is_real, torch.nan)
 
 
 def _refusing(name: str) -> Any:

@@ -13,38 +13,44 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tunedops.batches.axes import Axis
+
 _MOST_NUMBERS = 2**23  # a larger product fills the GPU, and its operands should not be kept
 _MOST_EMBEDDINGS = 256  # up to here a product is quicker than torch's sort
 Gradients = Callable[[Tensor, Tensor], Sequence[Tensor]]  # from the input and the output's
 
 
 class Branches:
-    """For one run. Its methods return NotImplemented for a call that they leave as it is."""
+    """For one run. Its methods return NotImplemented for a call that they leave as it is.
+
+    Their `axis` is that of the input's rows, if those are padded.
+    """
 
     def __init__(self, on_another_stream: Callable[[], ContextManager[Any]]) -> None:
         self._on_another_stream = on_another_stream
         # The main stream must neither reuse nor add to what a branch may still be reading.
         self._kept: list[Tensor] = []
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, axis: Axis | None) -> Any:
         parameters = [weight] if bias is None else [weight, bias]
         if x.dim() != 2 or weight.dim() != 2 or not _suits(x, parameters):
             return NotImplemented
 
         def gradients(x: Tensor, of_output: Tensor) -> list[Tensor]:
-            of_weight = of_output.t() @ x
+            of_output = _without_padding(of_output, axis)
+            of_weight = of_output.t() @ _without_padding(x, axis)
             return [of_weight] if bias is None else [of_weight, of_output.sum(0).view_as(bias)]
 
         out = F.linear(x, *(parameter.detach() for parameter in parameters))
         return self._branched(out, x, parameters, gradients)
 
-    def embedding(self, index: Tensor, weight: Tensor) -> Any:
+    def embedding(self, index: Tensor, weight: Tensor, axis: Axis | None) -> Any:
         if index.dim() != 1 or len(weight) > _MOST_EMBEDDINGS or not _suits(index, [weight]):
             return NotImplemented
 
         def gradients(index: Tensor, of_output: Tensor) -> list[Tensor]:
             is_taken = torch.arange(len(weight), device=index.device)[:, None] == index
-            return [is_taken.to(of_output.dtype) @ of_output]
+            return [is_taken.to(of_output.dtype) @ _without_padding(of_output, axis)]
 
         return self._branched(F.embedding(index, weight.detach()), index, [weight], gradients)
 
@@ -59,6 +65,11 @@ class Branches:
         with self._on_another_stream():
             branch = _Branch.apply(keeping, stub, x.detach(), *parameters)
         return _Fork.apply(out, branch)
+
+
+def _without_padding(rows: Tensor, axis: Axis | None) -> Tensor:
+    """Padding may hold inf or NaN, which a product with 0 would not remove."""
+    return rows if axis is None else torch.where(axis.mask(rows, 0), rows, 0)
 
 
 def _suits(x: Tensor, parameters: list[Tensor]) -> bool:

@@ -58,6 +58,10 @@ class Optimizers:
             number.value += 1
         self._loaded_counts = self._counts_on_host()
 
+    def forget_counts(self) -> None:
+        """After a replay that was undone, which has advanced those on the device."""
+        self._loaded_counts = None
+
     def _counts_on_host(self) -> list[float]:
         return [number.value for number in self._numbers.values()]
 

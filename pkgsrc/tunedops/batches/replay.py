@@ -18,11 +18,16 @@ from tunedops.batches.inputs import Inputs
 from tunedops.batches.modes import CallMode, Padding
 from tunedops.batches.observation import Entry, Observation
 from tunedops.batches.optimizers import Optimizers
+from tunedops.batches.overflow import Guard, PoisonedBackward, is_identical, put_back
 from tunedops.batches.places import VALUES
 from tunedops.batches.recording import Recorder
 from tunedops.batches.refusal import NotCapturable
 from tunedops.batches.trials import PaddedTrial, PlainTrial
 from tunedops.batches.watch import Watch, is_dense
+
+
+class Undone(Exception):
+    """A replay's gradients were not finite. All is as it was before that replay."""
 
 
 class Replay:
@@ -62,6 +67,7 @@ class Replay:
         self._structure: Any = None
         self._gradients: list[Tensor | None] = []
         self._written: list[Tensor] = []
+        self._guard: Guard | None = None
 
         counts = inputs.counts(arguments)
         if counts is None:
@@ -89,11 +95,15 @@ class Replay:
             comparison.check_same(
                 expected, self._outcome(counts), is_coarse=is_coarse, cause="padding"
             )
+        if trial.axes.has_padding() and not self._withstands_nan_in_padding():
+            on_device = [one for one in self._saved.tensors if one.device == self._device]
+            self._guard = Guard(on_device, self.watch.leaves)
 
         def work() -> None:
             padded = self.inputs.padded()
             mode = Padding(padded, self._branches(), self._device, self._constants)
-            self._run(mode, padded.arguments, is_frozen=False)
+            with self._guard.start() if self._guard else contextlib.nullcontext():
+                self._run(mode, padded.arguments, is_frozen=False)
 
         with self._undone():
             work()
@@ -106,6 +116,18 @@ class Replay:
             found = self._outcome(counts, with_state=False)
         comparison.check_same(expected, found, is_coarse=is_coarse, cause="a replay")
         return launch
+
+    def _withstands_nan_in_padding(self) -> bool:
+        """Whether the gradients stay finite, whatever the padding holds."""
+        if self._is_differentiated_twice:
+            return False
+        with self._undone():
+            padded = self.inputs.padded()
+            mode = Padding(padded, self._branches(), self._device, self._constants)
+            trial = PoisonedBackward(self.watch.leaves, padded.axes)
+            with trial, trial.saved_tensors:
+                self._run(mode, padded.arguments, is_frozen=True)
+            return trial.all_were_finite()
 
     def _branches(self) -> Branches | None:
         if self._is_differentiated_twice:
@@ -187,10 +209,14 @@ class Replay:
         self._optimizers.load()
         self._launch()
         outputs = self._copied_outputs(counts)
-        self._optimizers.advance()
         # As in a plain step, they are new tensors, which the user may keep.
         present = [gradient for gradient in self._gradients if gradient is not None]
         copies = iter(torch._foreach_mul(present, 1) if present else ())
+        if self._guard and self._guard.has_tripped():
+            self._guard.undo()
+            self._optimizers.forget_counts()
+            raise Undone
+        self._optimizers.advance()
         for leaf, gradient in zip(self._new_gradients, self._gradients):
             leaf.grad = None if gradient is None else next(copies)
         for module, is_training in self._switched:
@@ -204,27 +230,22 @@ class _Saved:
 
     def __init__(self, watch: Watch, gradients: list[Tensor | None]) -> None:
         self._watch, self._entry = watch, observation.entry(watch)
-        self._tensors = watch.tensors + [one for one in gradients if one is not None]
-        self._copies = [tensor.detach().clone() for tensor in self._tensors]
+        self.tensors = watch.tensors + [one for one in gradients if one is not None]
+        self._copies = [tensor.detach().clone() for tensor in self.tensors]
 
     def changed(self) -> list[Tensor]:
         """By their contents: neither batch norm nor an edit through `.data` changes a version."""
-        pairs = zip(self._tensors, self._copies)
-        return [tensor for tensor, saved in pairs if not _is_identical(tensor, saved)]
+        pairs = zip(self.tensors, self._copies)
+        return [tensor for tensor, saved in pairs if not is_identical(tensor, saved)]
 
     def restore(self) -> None:
         self._watch.places.restore()
-        for tensor, saved in zip(self._tensors, self._copies):
-            if not _is_identical(tensor, saved):
-                tensor.data.copy_(saved)
+        for tensor, saved in zip(self.tensors, self._copies):
+            put_back(tensor, saved)
         for module, is_training in zip(self._watch.modules, self._entry.training):
             module.training = is_training
         for leaf, gradient in zip(self._watch.leaves, self._entry.gradients):
             leaf.grad = gradient
-
-
-def _is_identical(first: Tensor, second: Tensor) -> bool:
-    return torch.equal(first, second) or torch.allclose(first, second, 0, 0, equal_nan=True)
 
 
 def _forget_old_autograd(leaves: list[Tensor]) -> None:

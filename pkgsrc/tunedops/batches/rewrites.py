@@ -29,6 +29,7 @@ _ELEMENTWISE_LOSSES = (
     F.soft_margin_loss,
     F.poisson_nll_loss,
 )
+_OF_PROBABILITIES = frozenset(["binary_cross_entropy", "bernoulli", "poisson"])
 _INDEXING = frozenset(
     [
         "embedding",
@@ -84,13 +85,22 @@ class Rewrites:
         """An index that was computed for padding, such as from its degree, may point anywhere.
 
         On a GPU that would end the process. So it gets 0, unless it may point at other padding.
+        So does a probability or a rate, which may be NaN there.
         """
+        if name == "bernoulli_":
+            return (args[0], *map(self._zero_for_padding, args[1:]))
+        if name in _OF_PROBABILITIES:
+            return tuple(map(self._zero_for_padding, args))
         if name not in _INDEXING:
             return args
         table = args[1] if name == "embedding" else args[0]
         if name != "one_hot" and self._axes.padded_dims(table):
             return args
         return tuple(map(self._index_within_range, args))
+
+    def _zero_for_padding(self, value: Any) -> Any:
+        is_real = self._axes.real_entries(value) if isinstance(value, Tensor) else None
+        return value if is_real is None else torch.where(is_real, value, 0)
 
     def _index_within_range(self, index: Any) -> Any:
         if type(index) in (tuple, list):
@@ -122,7 +132,9 @@ class Rewrites:
         return batch_norm(axis, x, running, *rest, is_differentiated_twice=self._branches is None)
 
     def _linear(self, _: Function, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
-        return self._branches.linear(x, weight, bias) if self._branches else NotImplemented
+        if not self._branches:
+            return NotImplemented
+        return self._branches.linear(x, weight, bias, self._axes.along(x, 0))
 
     def _embedding(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         given = _named(function, args, kwargs)
@@ -133,7 +145,8 @@ class Rewrites:
             )
         if counts_rows or given["sparse"] or given["padding_idx"] is not None or not self._branches:
             return NotImplemented
-        return self._branches.embedding(given["input"], given["weight"])
+        index = given["input"]
+        return self._branches.embedding(index, given["weight"], self._axes.along(index, 0))
 
     def _elementwise_loss(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         given = _named(function, args, kwargs)

@@ -22,7 +22,7 @@ from tunedops.batches.observation import Entry, Observation
 from tunedops.batches.reads import Reads
 from tunedops.batches.recording import Recorder
 from tunedops.batches.refusal import NotCapturable, users_line_in
-from tunedops.batches.replay import Replay
+from tunedops.batches.replay import Replay, Undone
 from tunedops.batches.watch import Watch
 
 _MOST_REPLAYS = 8
@@ -72,7 +72,11 @@ class CapturedStep:
             self._replays.appendleft(replay)
         self.status = REPLAYED
         self._budget = min(self._budget + _GAIN_OF_A_REPLAY, _FULL_BUDGET)
-        return replay.run(arguments, counts)
+        try:
+            return replay.run(arguments, counts)
+        except Undone:
+            self.status = "plain: its replay gave gradients that are not finite, and was undone"
+        return self._step(*arguments.args, **arguments.kwargs)
 
     def _not_replayed(self, arguments: Arguments, changing: str) -> Any:
         reason = self._refusals.get(arguments.signature)

@@ -203,10 +203,7 @@ class PaddedTrial(Padding):
     def _poisoned(self, value: Any) -> Any:
         """Copies, so that a call in place is harmless."""
         if isinstance(value, Tensor) and is_dense(value):
-            is_real = self.axes.real_entries(value)
-            if is_real is None or not value.is_floating_point():
-                return value.detach().clone()
-            return torch.empty_like(value).copy_(value.detach()).masked_fill_(~is_real, torch.nan)
+            return self.axes.with_nan_for_padding(value)
         if type(value) in (tuple, list):
             return type(value)(map(self._poisoned, value))
         if type(value) is dict:
