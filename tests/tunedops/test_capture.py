@@ -8,6 +8,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import importlib
 import io
 import itertools
 import logging
@@ -16,8 +17,10 @@ import re
 import sys
 import time
 import types
+import typing
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -35,6 +38,7 @@ import tunedops
 from tunedops.batches import capture as public
 from tunedops.batches.axes import Axis
 from tunedops.batches.batch_norm import Running, batch_norm
+from tunedops.batches.overflow import Guard
 from tunedops.batches.steps import CapturedStep
 
 WIDTH = 6
@@ -558,6 +562,21 @@ OTHER_WEIGHTS = {
 }
 
 
+def test_only_a_step_that_padding_can_spoil_waits_for_its_gradients(device):
+    def waits(after):
+        step = tunedops.capture(Training(device, lambda: Fragile(torch.log, after)).step)
+        *first, last = fragile_batches(device)[:3]
+        for batch in first:
+            step(batch)
+        with mock.patch.object(Guard, "has_tripped", return_value=False) as has_tripped:
+            step(last)
+        assert tunedops.captured(step) == "replayed"
+        return has_tripped.called
+
+    assert waits(lambda: nn.LayerNorm(3))
+    assert not waits(lambda: nn.Linear(3, 3))
+
+
 @pytest.mark.parametrize("kind", [Training, Clipping, KeepingGradients])
 @pytest.mark.parametrize("name", OTHER_WEIGHTS)
 def test_a_replay_that_padding_spoils_is_undone_and_repeated_plainly(name, kind, device):
@@ -827,6 +846,32 @@ def test_a_padded_step_with_dropout_and_autocast_learns(is_accelerated, device):
     losses = [step(batch).item() for batch in batches(device, 4) * 10]
     assert tunedops.captured(step) == "replayed"
     assert losses[-1] < losses[0] / 2
+
+
+def test_what_an_import_does_is_no_part_of_the_step(device, tmp_path, monkeypatch):
+    """torch and PyG import much on first use."""
+    name = f"imported_late_on_{device}"
+    source = "NUMBERS = iter([2])\nFACTOR = (lambda: next(NUMBERS))()\n"
+    (tmp_path / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def loss(model, batch):
+        return usual_loss(model, batch) * importlib.import_module(name).FACTOR
+
+    step = tunedops.capture(Training(device, loss=loss).step)
+    for batch in batches(device, 3):
+        step(batch)
+    assert tunedops.captured(step) == "replayed"
+
+
+Factor = typing.TypeVar("Factor")
+
+
+def test_a_step_may_use_types(device):
+    def loss(model, batch):
+        return typing.cast(Factor, usual_loss(model, batch))
+
+    assert_replayed(lambda: Training(device, loss=loss), batches(device, 3))
 
 
 def test_a_compiled_model_is_replayed(device):

@@ -40,6 +40,7 @@ _PURE_MODULES = frozenset(
         "re",
         "types",
         "typing",
+        "typing_extensions",
         "warnings",
         "weakref",
         "weakrefset",
@@ -67,10 +68,11 @@ class Reads:
         self.libraries_names: set[str] = set()
         self.globals: list[tuple[dict[str, Any], str]] = []
         self.impurity: str | None = None  # of the latest run
+        self._import: FrameType | None = None  # that is under way
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
-        self.impurity = None
+        self.impurity = self._import = None
         draws = _states_of_generators()
         # Hooks of the backward pass would run in a thread that is not followed.
         with torch.autograd.set_multithreading_enabled(False):
@@ -83,7 +85,12 @@ class Reads:
             self.impurity = "it draws random numbers from Python or NumPy, and not from torch"
 
     def _note(self, frame: FrameType, event: str, called: Any) -> None:
-        if event == "call":
+        if self._import is not None:  # its code runs once, and is no part of the step
+            if event == "return" and frame is self._import:
+                self._import = None
+        elif event == "call" and _is_import(frame):
+            self._import = frame
+        elif event == "call":
             if frame.f_code not in self.codes and not is_own_frame(frame):
                 self._note_code(frame)
             if frame.f_back is not None:
@@ -115,6 +122,11 @@ class Reads:
         if _is_impure(module, name):
             called = name if module == "builtins" else f"{module}.{name}"
             self.impurity = f"it calls `{called}` ({users_line(caller)}), and a replay would not"
+
+
+def _is_import(frame: FrameType) -> bool:
+    is_named_so = frame.f_code.co_name == "_find_and_load"
+    return is_named_so and frame.f_globals is vars(sys.modules["importlib._bootstrap"])
 
 
 def _is_impure(module: str, name: str) -> bool:

@@ -31,6 +31,7 @@ _AUTHORS = {
     "torch_sparse": Author.PYG,
     "pyg_lib": Author.PYG,
     "tunedops": Author.TUNEDOPS,
+    "typing_extensions": Author.PYTHON,  # it replaces parts of `typing`
 }
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 

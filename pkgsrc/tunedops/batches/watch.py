@@ -14,7 +14,7 @@ import re
 import sys
 import types
 import weakref
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, TypeVar
 
 import torch
 from torch import Tensor
@@ -36,6 +36,7 @@ _CONSTANTS = (
     range,
     slice,
     frozenset,
+    TypeVar,
     pathlib.PurePath,
     re.Pattern,
     torch.layout,
