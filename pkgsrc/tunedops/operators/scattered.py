@@ -1,7 +1,8 @@
 """A small graph's sum or mean, edge by edge and with no grouping.
 
 There the host's work outlasts the kernels, so a layer's neighbouring arithmetic is taken in too.
-Nothing is kept from call to call, and nothing waits for the device.
+Nothing is kept from call to call, and nothing waits for the device. One node of Python is cheaper
+than the same sum in torch's own nodes, which take several launches each way.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from tunedops.operators.definition import Tensors, composed_gradients, no_gradie
 
 # In all messages. With more, grouping the edges pays: a GPU's atomics then outlast the launches
 # that they save, and a CPU has work for several threads.
-MOST_NUMBERS = {"cuda": 2**24, "cpu": 2**17}
+MOST_NUMBERS = {"cuda": 2**25, "cpu": 2**17}
 SCALINGS = {"sum": Scaling.NONE, "mean": Scaling.MEAN}  # the reductions that it takes
 
 
