@@ -8,7 +8,7 @@ from kernelwatch.workloads.whole_steps.ways import WAYS
 
 
 class WholeStep(Suite):
-    """The next batch, its loss, `backward()` and `Adam.step()`, in workloads/whole_steps/.
+    """The next batch, its loss, `backward()` and `Adam.step()`, in workloads/whole_steps/case.py.
 
     PyG                   the model as it is, on an edge_index
     PyG-CSR               the same, on a sparse matrix

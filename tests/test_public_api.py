@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 
 import pytest
 from packaging.requirements import Requirement
@@ -67,3 +68,10 @@ def test_each_release_pins_versions_that_the_workloads_are_written_for(row):
     for pin in map(Requirement, row.requirements + row.extensions):
         for exact in pin.specifier:
             assert exact.version in SpecifierSet(allowed.get(pin.name, ""))
+
+
+def test_a_class_name_means_one_thing():
+    """But for the two public `Graph`s, and the stand-in that a script for a bug report carries."""
+    sources = (path.read_text() for path in PACKAGE.parent.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.M))
+    assert {name for name, count in names.items() if count > 1} == {"Graph", "NoNumber"}

@@ -16,7 +16,7 @@ from support.projects import ROOT, Project
 from support.results import checked, gap, number, paired, point, run_of
 
 from kernelwatch.analysis.history import points_of
-from kernelwatch.asv_plugin import explorer
+from kernelwatch.asv_plugin.publishing import explorer
 from kernelwatch.errors import UserError
 from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.project import costs, releases

@@ -36,7 +36,7 @@ from torch_geometric.utils import to_dense_batch
 
 import tunedops
 from tunedops.batches import capture as public
-from tunedops.batches.axes import Axis
+from tunedops.batches.axes import PaddedAxis
 from tunedops.batches.batch_norm import Running, batch_norm
 from tunedops.batches.overflow import Guard
 from tunedops.batches.steps import CapturedStep
@@ -244,7 +244,9 @@ def test_batch_norm_ignores_its_padding(height, width, dtype, device):
     theirs.double().load_state_dict(ours.state_dict())
     running = Running(ours.running_mean, ours.running_var, ours.momentum)
     options = (ours.weight, ours.bias, ours.eps)
-    found = batch_norm(Axis(is_real), x, running, *options, is_differentiated_twice=False)[is_real]
+    found = batch_norm(PaddedAxis(is_real), x, running, *options, is_differentiated_twice=False)[
+        is_real
+    ]
     expected, gradient = theirs(x[is_real].double()), torch.randn_like(found)
 
     def results(out, norm):

@@ -140,7 +140,8 @@ def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
     if definition.kind.is_users_code:
         uses.append(libraries.ANY)
     preloaded = _preloaded_modules(point, uses, settings)
-    needs_cuda = not definition.is_plain and point.values.get("device") == "cuda"
+    device = None if definition.is_plain else point.values.get("device")
+    needs_cuda = device == "cuda"
     may_share_a_process = needs_cuda and libraries.ANY not in uses and not definition.forks
     return Case(
         name=point.case_name,
@@ -156,6 +157,7 @@ def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
         preloaded=preloaded,
         uses=tuple(uses),
         needs_cuda=needs_cuda,
+        names_cpu=device == "cpu",
         compiles=definition.compiles,
         rivalry=_rivalry(point),
         session=_session(point, preloaded) if may_share_a_process else (),

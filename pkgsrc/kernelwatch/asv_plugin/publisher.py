@@ -22,8 +22,8 @@ from asv.console import log
 from asv.repo import get_repo
 
 from kernelwatch.analysis import history
-from kernelwatch.asv_plugin import explorer
-from kernelwatch.asv_plugin.explorer_data import Explorer, GraphLine
+from kernelwatch.asv_plugin.publishing import explorer
+from kernelwatch.asv_plugin.publishing.explorer_data import Explorer, GraphLine
 from kernelwatch.errors import UserError
 from kernelwatch.project import asv_conf, costs
 from kernelwatch.results import axes, store

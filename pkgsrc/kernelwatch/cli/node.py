@@ -22,7 +22,7 @@ from asv.config import Config
 from asv.console import log
 
 from kernelwatch import asv_plugin
-from kernelwatch.cli import check
+from kernelwatch.cli import any_check
 from kernelwatch.cli.errors import exit_status
 from kernelwatch.environments import extensions, interpreter, runtime, stacks
 from kernelwatch.errors import UserError
@@ -52,7 +52,7 @@ def _parser(*, checking: bool) -> argparse.ArgumentParser:
     add("--python", default=sys.executable, help="the interpreter to measure (default: this one)")
     add("--compile", action="store_true", help="compile the packed torch-sparse if it is missing")
     if checking:
-        check.add_arguments(parser)
+        any_check.add_arguments(parser)
     else:
         add(
             "--release",
@@ -97,7 +97,7 @@ def _run(project: Path, options: argparse.Namespace, *, checking: bool) -> int:
     os.environ["ASV_PYTHONPATH"] = os.pathsep.join(filter(None, path))
     try:
         if checking:
-            return check.run(project, project / "results", options)
+            return any_check.check_benchmarks(project, project / "results", options)
         status = _measure(project, points, options)
         (project / manifest.FINISHED).touch()
         return status

@@ -111,6 +111,7 @@ class Case:
     preloaded: tuple[str, ...] = ()  # modules that its worker imports before the fork
     uses: tuple[str, ...] = ()  # modules that do its work; `libraries.ANY` for users' code
     needs_cuda: bool = False
+    names_cpu: bool = False  # as its device
     compiles: bool = False  # in a side's first process; the later ones find the result cached
     rivalry: tuple[str, ...] = ()  # if not empty, equal for cases that share a ring
     session: tuple[str, ...] = ()  # if not empty, equal for cases that one process may serve
@@ -128,8 +129,8 @@ class Case:
 
     @property
     def may_use_gpu(self) -> bool:
-        """Only a built-in case is sure to say so."""
-        return self.needs_cuda or self.kind is not CaseKind.BUILT_IN
+        """Users' code that names no device may use any."""
+        return self.needs_cuda or not (self.names_cpu or self.kind is CaseKind.BUILT_IN)
 
     def may_use(self, module: str) -> bool:
         return module == "torch" or module in self.uses or libraries.ANY in self.uses

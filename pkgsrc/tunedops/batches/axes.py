@@ -15,7 +15,7 @@ from torch import Tensor
 from tunedops.batches.refusal import Author, NotCapturable, author_of_frame, users_line
 
 
-class Axis:
+class PaddedAxis:
     def __init__(
         self,
         is_real: Tensor,
@@ -50,12 +50,12 @@ class Axes:
 
     def __init__(self, other_lengths: Iterable[int]) -> None:
         self._other_lengths = frozenset(other_lengths)
-        self._by_length: dict[int, Axis] = {}
+        self._by_length: dict[int, PaddedAxis] = {}
 
     def __contains__(self, length: int) -> bool:
         return length in self._by_length
 
-    def __getitem__(self, length: int) -> Axis:
+    def __getitem__(self, length: int) -> PaddedAxis:
         return self._by_length[length]
 
     def has_padding(self) -> bool:
@@ -66,14 +66,14 @@ class Axes:
             least += 1
         return least
 
-    def add(self, axis: Axis) -> Axis:
+    def add(self, axis: PaddedAxis) -> PaddedAxis:
         length = axis.is_real.shape[0]
         if length != self.free_length(length):
             raise NotCapturable(f"its padding cannot be told from its data ({users_line()})")
         self._by_length[length] = axis
         return axis
 
-    def along(self, tensor: Tensor, dim: int) -> Axis | None:
+    def along(self, tensor: Tensor, dim: int) -> PaddedAxis | None:
         return self._by_length.get(tensor.shape[dim]) if tensor.dim() else None
 
     def padded_dims(self, tensor: Tensor) -> list[int]:

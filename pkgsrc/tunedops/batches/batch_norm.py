@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tunedops.batches.axes import Axis
+from tunedops.batches.axes import PaddedAxis
 
 
 class Running(NamedTuple):
@@ -18,7 +18,7 @@ class Running(NamedTuple):
 
 
 def batch_norm(
-    axis: Axis,
+    axis: PaddedAxis,
     x: Tensor,
     running: Running,
     weight: Tensor | None,
@@ -40,7 +40,7 @@ def batch_norm(
 
 
 def _composed(
-    axis: Axis, x: Tensor, running: Running, weight: Tensor, bias: Tensor, eps: float
+    axis: PaddedAxis, x: Tensor, running: Running, weight: Tensor, bias: Tensor, eps: float
 ) -> Tensor:
     is_real, count = axis.mask(x, 0), axis.count.clamp(min=1)
     mean = torch.where(is_real, x, 0).sum(0) / count

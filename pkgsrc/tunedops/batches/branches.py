@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tunedops.batches.axes import Axis
+from tunedops.batches.axes import PaddedAxis
 
 _MOST_NUMBERS = 2**23  # a larger product fills the GPU, and its operands should not be kept
 _MOST_EMBEDDINGS = 256  # up to here a product is quicker than torch's sort
@@ -31,7 +31,9 @@ class Branches:
         # The main stream must neither reuse nor add to what a branch may still be reading.
         self._kept: list[Tensor] = []
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, axis: Axis | None) -> Any:
+    def linear(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, axis: PaddedAxis | None
+    ) -> Any:
         parameters = [weight] if bias is None else [weight, bias]
         if x.dim() != 2 or weight.dim() != 2 or not _suits(x, parameters):
             return NotImplemented
@@ -44,7 +46,7 @@ class Branches:
         out = F.linear(x, *(parameter.detach() for parameter in parameters))
         return self._branched(out, x, parameters, gradients)
 
-    def embedding(self, index: Tensor, weight: Tensor, axis: Axis | None) -> Any:
+    def embedding(self, index: Tensor, weight: Tensor, axis: PaddedAxis | None) -> Any:
         if index.dim() != 1 or len(weight) > _MOST_EMBEDDINGS or not _suits(index, [weight]):
             return NotImplemented
 
@@ -67,7 +69,7 @@ class Branches:
         return _Fork.apply(out, branch)
 
 
-def _without_padding(rows: Tensor, axis: Axis | None) -> Tensor:
+def _without_padding(rows: Tensor, axis: PaddedAxis | None) -> Tensor:
     """Padding may hold inf or NaN, which a product with 0 would not remove."""
     return rows if axis is None else torch.where(axis.mask(rows, 0), rows, 0)
 

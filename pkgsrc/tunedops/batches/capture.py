@@ -63,7 +63,7 @@ def _runner(step: Callable[..., Any]) -> Callable[..., Any]:
         message = f"tunedops runs this step plainly, because {reason}"
         warnings.warn(message, NotCapturedWarning, stacklevel=3)
         return _PlainStep(step, reason)
-    from tunedops.batches.recording import Recorder
+    from tunedops.batches.recording import GraphRecorder
     from tunedops.batches.steps import CapturedStep
 
-    return CapturedStep(step, Recorder())
+    return CapturedStep(step, GraphRecorder())

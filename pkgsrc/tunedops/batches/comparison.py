@@ -14,14 +14,14 @@ _GRADIENT_FACTOR = 30
 _LOOSEST = 0.5
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     """Each value has a name for the user."""
 
     values: list[tuple[str, Any]]
     gradients: list[tuple[str, Tensor]]
 
 
-def check_same(expected: Outcome, found: Outcome, *, is_coarse: bool, cause: str) -> None:
+def check_same(expected: StepOutcome, found: StepOutcome, *, is_coarse: bool, cause: str) -> None:
     """`is_coarse` if products are rounded to fewer bits than their tensors have."""
     for own, others in zip(expected, found):
         if [name for name, _ in own] != [name for name, _ in others]:

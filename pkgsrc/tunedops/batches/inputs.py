@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from tunedops.batches.arguments import Arguments
-from tunedops.batches.axes import Axes, Axis, PaddedLength
-from tunedops.batches.layouts import BatchLayout, Extent, TensorLayout
+from tunedops.batches.axes import Axes, PaddedAxis, PaddedLength
+from tunedops.batches.layouts import BatchExtent, BatchLayout, TensorLayout
 from tunedops.batches.refusal import NotCapturable
 from tunedops.batches.watch import is_dense
 
@@ -21,10 +21,10 @@ from tunedops.batches.watch import is_dense
 class Padded(NamedTuple):
     arguments: Arguments
     axes: Axes
-    graph_vectors: dict[int, Extent]  # by the id of the tensor
+    graph_vectors: dict[int, BatchExtent]  # by the id of the tensor
 
 
-class Inputs:
+class StaticInputs:
     def __init__(
         self, arguments: Arguments, kept: set[int], lengths: Iterable[int], device: torch.device
     ) -> None:
@@ -89,7 +89,7 @@ class Inputs:
         """The first part of the captured work: it renews the padding behind what was loaded."""
         axes = Axes(self._lengths)
         for positions, count in zip(self._positions, self._counts):
-            axes.add(Axis(positions < count, count=count))
+            axes.add(PaddedAxis(positions < count, count=count))
         tensors, graph_vectors = self._static_tensors(), {}
         for position, layout in self._layouts.items():
             buffer, filler = tensors[position], self._filler(position, layout)

@@ -20,7 +20,7 @@ _SPARE_ROWS = 8  # padded edges need padded nodes
 
 
 @dataclasses.dataclass(eq=False)
-class Extent:
+class BatchExtent:
     """What a batch has a varying number of, such as nodes or edges."""
 
     starts: list[int]  # of the graphs, in the batch that is recorded
@@ -51,15 +51,15 @@ class Extent:
 
 
 class TensorLayout(NamedTuple):
-    extent: Extent
+    extent: BatchExtent
     dim: int
-    targets: list[Extent]  # what an index points at: one for all, or one for each row
+    targets: list[BatchExtent]  # what an index points at: one for all, or one for each row
     is_graph_vector: bool  # `batch`, or one of `follow_batch`
 
 
 class BatchLayout:
     def __init__(self, arguments: Arguments, other_lengths: set[int]) -> None:
-        self._all_extents: list[Extent] = []
+        self._all_extents: list[BatchExtent] = []
         collated = {}
         for position, batched in arguments.batched.items():
             if layout := self._collated_layout(arguments.tensors[position], batched):
@@ -96,15 +96,15 @@ class BatchLayout:
                 targets.append(self._indexed_extent(starts, batched))
         return TensorLayout(self._extent(offsets), dim, targets, False)
 
-    def _extent(self, offsets: Tensor) -> Extent:
+    def _extent(self, offsets: Tensor) -> BatchExtent:
         *starts, total = offsets.tolist()
         for extent in self._all_extents:
             if extent.starts == starts and extent.total == total:
                 return extent
-        self._all_extents.append(Extent(starts, total))
+        self._all_extents.append(BatchExtent(starts, total))
         return self._all_extents[-1]
 
-    def _indexed_extent(self, starts: list[int], index: BatchedTensor) -> Extent:
+    def _indexed_extent(self, starts: list[int], index: BatchedTensor) -> BatchExtent:
         for store in index.batch.stores:
             candidates = [_offsets(BatchedTensor(index.batch, store, key)) for key in store]
             for offsets in [store.get("ptr"), *candidates]:
@@ -112,7 +112,7 @@ class BatchLayout:
                     return self._extent(offsets)
         raise NotCapturable(f"`{index.key}` is an index that points at none of the batch's tensors")
 
-    def _padded_extents(self, layouts: list[TensorLayout]) -> list[Extent]:
+    def _padded_extents(self, layouts: list[TensorLayout]) -> list[BatchExtent]:
         """Those that vary, and those that their padding must point at."""
         padded = [extent for extent in self._all_extents if extent.deviation() > 0]
         for extent in padded:  # which grows meanwhile

@@ -15,7 +15,7 @@ from tunedops.batches.reads import Reads
 from tunedops.batches.watch import Watch
 
 
-class Entry(NamedTuple):
+class EntryState(NamedTuple):
     """What a step finds, of the things that it may change in Python and still be replayed."""
 
     settings: tuple[Any, ...]
@@ -23,9 +23,9 @@ class Entry(NamedTuple):
     gradients: list[Tensor | None]  # of the watch's leaves
 
 
-def entry(watch: Watch) -> Entry:
+def entry(watch: Watch) -> EntryState:
     training = [module.training for module in watch.modules]
-    return Entry(torch_settings(), training, [leaf.grad for leaf in watch.leaves])
+    return EntryState(torch_settings(), training, [leaf.grad for leaf in watch.leaves])
 
 
 def torch_settings() -> tuple[Any, ...]:
@@ -59,9 +59,13 @@ def uncompiled() -> ContextManager[Any]:
     return stance
 
 
-class Observation:
+class StepObservation:
     def __init__(
-        self, step: Callable[..., Any], arguments: Arguments, reads: Reads, before: Entry | None
+        self,
+        step: Callable[..., Any],
+        arguments: Arguments,
+        reads: Reads,
+        before: EntryState | None,
     ) -> None:
         gradients = before.gradients if before else []
         gradient_versions, versions = _versions(gradients), _versions(arguments.tensors)

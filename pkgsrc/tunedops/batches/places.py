@@ -21,7 +21,7 @@ ABSENT = object()
 VALUES = (type(None), numbers.Number, str, bytes, torch.dtype, torch.device, torch.Size, enum.Enum)
 
 
-class Places:
+class ReachablePlaces:
     """A place is a container and a key. Its path tells the user where it is."""
 
     def __init__(self) -> None:

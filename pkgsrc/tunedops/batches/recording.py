@@ -15,7 +15,7 @@ from tunedops.batches.refusal import NotCapturable, users_line_in
 _OTHER_STREAMS = 3
 
 
-class Recorder:
+class GraphRecorder:
     """Tests put another in its place, to run all the rest on a CPU."""
 
     device_type = "cuda"

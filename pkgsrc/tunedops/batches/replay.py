@@ -13,14 +13,14 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from tunedops.batches import comparison, observation
 from tunedops.batches.arguments import Arguments
 from tunedops.batches.branches import Branches
-from tunedops.batches.comparison import Outcome
-from tunedops.batches.inputs import Inputs
+from tunedops.batches.comparison import StepOutcome
+from tunedops.batches.inputs import StaticInputs
 from tunedops.batches.modes import CallMode, Padding
-from tunedops.batches.observation import Entry, Observation
+from tunedops.batches.observation import EntryState, StepObservation
 from tunedops.batches.optimizers import Optimizers
 from tunedops.batches.overflow import Guard, PoisonedBackward, is_identical, put_back
 from tunedops.batches.places import VALUES
-from tunedops.batches.recording import Recorder
+from tunedops.batches.recording import GraphRecorder
 from tunedops.batches.refusal import NotCapturable
 from tunedops.batches.trials import PaddedTrial, PlainTrial
 from tunedops.batches.watch import Watch, is_dense
@@ -37,11 +37,11 @@ class Replay:
         self,
         step: Callable[..., Any],
         arguments: Arguments,
-        inputs: Inputs,
+        inputs: StaticInputs,
         watch: Watch,
-        found: Entry,
-        observed: Observation,
-        recorder: Recorder,
+        found: EntryState,
+        observed: StepObservation,
+        recorder: GraphRecorder,
         device: torch.device,
     ) -> None:
         self.signature, self.inputs, self.watch = arguments.signature, inputs, watch
@@ -167,7 +167,7 @@ class Replay:
                 if length in trial.axes and length not in self._capacities:
                     raise NotCapturable("it returns a tensor whose size depends on the data")
 
-    def _outcome(self, counts: list[int], *, with_state: bool = True) -> Outcome:
+    def _outcome(self, counts: list[int], *, with_state: bool = True) -> StepOutcome:
         values = [("what it returns", output) for output in self._copied_outputs(counts)]
         pairs = [*self._optimizers.gradients, *zip(self._new_gradients, self._gradients)]
         gradients = [(self._name(leaf), own.clone()) for leaf, own in pairs if own is not None]
@@ -175,7 +175,7 @@ class Replay:
             changed = set(map(id, self._saved.changed()))
             state = [tensor for tensor in self.watch.own_tensors if id(tensor) in changed]
             values += [(self._name(tensor), tensor.detach().clone()) for tensor in state]
-        return Outcome(values, gradients)
+        return StepOutcome(values, gradients)
 
     def _name(self, tensor: Tensor) -> str:
         return f"`{self.watch.path_of(tensor)}`"

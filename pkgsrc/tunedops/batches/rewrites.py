@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tunedops.batches.axes import Axis
+from tunedops.batches.axes import PaddedAxis
 from tunedops.batches.batch_norm import Running, batch_norm
 from tunedops.batches.branches import Branches
 from tunedops.batches.inputs import Padded
@@ -57,7 +57,7 @@ class Rewrites:
         """A step that takes second derivatives has no branches, which serve only the first."""
         self._branches = branches
         self._axes, self._graph_vectors = padded.axes, padded.graph_vectors
-        self._selections: dict[object, tuple[Tensor, Axis]] = {}
+        self._selections: dict[object, tuple[Tensor, PaddedAxis]] = {}
         batched = [padded.arguments.tensors[position] for position in padded.arguments.batched]
         self._memory_of_the_batch = {tensor.untyped_storage().data_ptr() for tensor in batched}
         self._joins: dict[int, list[int]] = {}
@@ -192,7 +192,7 @@ class Rewrites:
             return OnHost(torch.tensor(len(extent.starts) - 1, device="cpu"))
         return NotImplemented
 
-    def _leaves_padding(self, out: Tensor, source: Tensor, dim: int) -> Axis | None:
+    def _leaves_padding(self, out: Tensor, source: Tensor, dim: int) -> PaddedAxis | None:
         """The axis of a scatter's source, if its padding would land on real rows."""
         axis = self._axes.along(source, dim) if isinstance(source, Tensor) else None
         if axis is not None and axis.is_harmless and self._axes.along(out, dim):
@@ -259,14 +259,14 @@ class Rewrites:
         shape[dim] = len(axis.is_real) - length
         return torch.cat([torch.where(is_selected, x, filler), filler.expand(shape)], dim)
 
-    def _selection(self, mask: Tensor) -> Axis:
+    def _selection(self, mask: Tensor) -> PaddedAxis:
         key = (mask.data_ptr(), mask.shape, mask.stride(), mask._version)
         if key not in self._selections:
             is_real = self._axes.real_entries(mask)
             selected = (mask if is_real is None else mask & is_real).flatten()
             length = self._axes.free_length(len(selected) + 1)
             parent = self._axes.along(mask, 0) if mask.dim() == 1 else None
-            axis = Axis(
+            axis = PaddedAxis(
                 F.pad(selected, (0, length - len(selected))),
                 is_harmless=parent is not None and parent.is_harmless,
                 is_positional=False,
@@ -292,7 +292,9 @@ class Rewrites:
                     is_harmless = is_harmless and self._axes[length].is_harmless
                 else:
                     masks.append(torch.ones(length, dtype=torch.bool, device=tensors[0].device))
-            self._axes.add(Axis(torch.cat(masks), is_harmless=is_harmless, is_positional=False))
+            self._axes.add(
+                PaddedAxis(torch.cat(masks), is_harmless=is_harmless, is_positional=False)
+            )
             self._joins[sum(lengths)] = lengths
         return function(tensors, dim)
 

@@ -17,10 +17,10 @@ import torch
 from tunedops.batches import observation
 from tunedops.batches.arguments import Arguments
 from tunedops.batches.capture import REPLAYED, NotCapturedWarning
-from tunedops.batches.inputs import Inputs
-from tunedops.batches.observation import Entry, Observation
+from tunedops.batches.inputs import StaticInputs
+from tunedops.batches.observation import EntryState, StepObservation
 from tunedops.batches.reads import Reads
-from tunedops.batches.recording import Recorder
+from tunedops.batches.recording import GraphRecorder
 from tunedops.batches.refusal import NotCapturable, users_line_in
 from tunedops.batches.replay import Replay, Undone
 from tunedops.batches.watch import Watch
@@ -40,7 +40,7 @@ class _Sighting(NamedTuple):
 
 
 class CapturedStep:
-    def __init__(self, step: Callable[..., Any], recorder: Recorder) -> None:
+    def __init__(self, step: Callable[..., Any], recorder: GraphRecorder) -> None:
         self.status = "not run yet"
         self._step, self._recorder, self._reads = step, recorder, Reads()
         self._replays: collections.deque[Replay] = collections.deque(maxlen=_MOST_REPLAYS)
@@ -97,7 +97,7 @@ class CapturedStep:
         self._budget -= _COST_OF_OBSERVING
         self.status = "plain: it is being observed"
         found = observation.entry(sighting.watch) if sighting else None
-        observed = Observation(self._step, arguments, self._reads, found)
+        observed = StepObservation(self._step, arguments, self._reads, found)
         devices = [one for one in observed.devices if one.type == self._recorder.device_type]
         if not devices:
             self._is_elsewhere, self.status = True, "plain: it does not use a GPU"
@@ -125,8 +125,8 @@ class CapturedStep:
         self,
         arguments: Arguments,
         sighting: _Sighting,
-        found: Entry,
-        observed: Observation,
+        found: EntryState,
+        observed: StepObservation,
         devices: list[torch.device],
     ) -> None:
         kept = {
@@ -145,7 +145,7 @@ class CapturedStep:
             return
         self._budget -= _COST_OF_RECORDING
         try:
-            inputs = Inputs(arguments, kept, observed.lengths, devices[0])
+            inputs = StaticInputs(arguments, kept, observed.lengths, devices[0])
             parts = (inputs, watch, found, observed, self._recorder, devices[0])
             self._replays.appendleft(Replay(self._step, arguments, *parts))
         except NotCapturable:
@@ -158,7 +158,7 @@ class CapturedStep:
             ) from error
 
     def _check_repeatable(
-        self, before: Watch, found: Entry, observed: Observation, kept: set[int]
+        self, before: Watch, found: EntryState, observed: StepObservation, kept: set[int]
     ) -> None:
         if self._reads.impurity:
             raise NotCapturable(self._reads.impurity)

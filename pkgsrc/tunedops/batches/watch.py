@@ -23,7 +23,7 @@ from tunedops.batches.places import (
     ABSENT,
     VALUES,
     AttributesAsItems,
-    Places,
+    ReachablePlaces,
     SetAsItem,
     first_difference,
 )
@@ -84,7 +84,7 @@ class Watch:
         self._visited: dict[int, Any] = {}
         self._groups: set[int] = set()
         self._other_tensors: list[Tensor] = []
-        self.places = Places()
+        self.places = ReachablePlaces()
         self._queue = collections.deque(roots)
         # Optimizers, so that a parameter is named by its place in the model.
         self._last: collections.deque[tuple[str, Any]] = collections.deque()

@@ -1,0 +1,1 @@
+"""What `asv publish` does to asv's own explorer: the data that it gets, and its pages."""
