@@ -929,8 +929,11 @@ def test_under_autocast_or_a_profiler_a_call_runs_plainly(device):
 
 
 @pytest.mark.gpu
-def test_a_replay_does_not_wait_for_the_device():
-    step, calls = tunedops.capture(Training("cuda").step), batches("cuda")
+def test_a_replay_that_padding_cannot_spoil_does_not_wait_for_the_device():
+    def model():
+        return Fragile(torch.log, lambda: nn.Linear(3, 3))
+
+    step, calls = tunedops.capture(Training("cuda", model).step), fragile_batches("cuda")
     for batch in calls[:3]:
         step(batch)
     torch.cuda.set_sync_debug_mode("error")

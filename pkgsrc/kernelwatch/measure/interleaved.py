@@ -14,7 +14,7 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable, Generic, Iterator, TypeVar
+from typing import Any, Callable, Generic, Iterator, Sequence, TypeVar
 
 from kernelwatch.measure import hardware, heap
 from kernelwatch.measure.record import Reading, time_reading
@@ -138,16 +138,39 @@ def _waited_for_cores() -> float:
     return nanoseconds / 1e9
 
 
+def _name_of(thread: int) -> bytes:
+    try:
+        return Path(f"/proc/self/task/{thread}/comm").read_bytes()
+    except OSError:  # it has ended
+        return b""
+
+
+def cores_by_thread(
+    names: dict[int, bytes], main: int, cores: Sequence[int], count: int | None
+) -> dict[int, int]:
+    """The main thread gets the first core. Threads with names of their own, as autograd's and a
+    GPU's driver's are, share the rest of the first `count`.
+
+    OpenMP's threads keep the main thread's name. They spin while they wait for each other, so on
+    one core they take up to hundreds of times as long. They are dealt out over all cores. A pool's
+    threads have consecutive ids, which keeps each pool apart.
+    """
+    places = {main: cores[0]}
+    for turn, thread in enumerate(thread for thread in names if thread != main):
+        choices = cores[1:] if names[thread] == names[main] else cores[1:count]
+        if choices:
+            places[thread] = choices[turn % len(choices)]
+    return places
+
+
 @contextlib.contextmanager
 def _on_fixed_cores(count: int | None) -> Iterator[None]:
     """Each thread on the same core as its twin on the other side.
 
-    Left to the scheduler, one side often keeps the luckier cores. A pool's threads have consecutive
-    ids, so dealing them out keeps each pool apart.
+    Left to the scheduler, one side often keeps the luckier cores.
     """
-    allowed, (first, *others) = os.sched_getaffinity(0), hardware.physical_cores()[:count]
-    workers = [thread for thread in _threads() if thread != os.getpid()]
-    places = {os.getpid(): first, **dict(zip(workers, itertools.cycle(others)))}
+    allowed, names = os.sched_getaffinity(0), {thread: _name_of(thread) for thread in _threads()}
+    places = cores_by_thread(names, os.getpid(), hardware.physical_cores(), count)
     try:
         for thread, core in places.items():
             with contextlib.suppress(OSError):  # it has ended, or a sandbox forbids this
