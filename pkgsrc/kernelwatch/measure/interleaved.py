@@ -8,7 +8,6 @@ runs alone.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import os
 import time

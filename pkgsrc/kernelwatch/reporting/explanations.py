@@ -41,9 +41,11 @@ def blamed_line(case: Comparison) -> LineChange | None:
 
 def blamed_call(case: Comparison) -> CallChange | None:
     """Unless operators that no call was seen to make have more of the change, as compiled ones."""
-    of_calls = share_of_operators(_calls_of(case), case.unit, case.added)
-    of_operators = share_of_operators(case.operators, case.unit, case.added)
-    if not of_calls or of_calls < _MOST_OF_IT <= of_operators or blamed_line(case):
+    calls = _calls_of(case)
+    if not share_of_operators(calls, case.unit, case.added) or blamed_line(case):
+        return None
+    of_all_calls = sum(max(call.added(case.unit) / case.added, 0) for call in calls)
+    if of_all_calls < _MOST_OF_IT <= share_of_operators(case.operators, case.unit, case.added):
         return None
     return case.calls[0]
 
@@ -191,4 +193,5 @@ def _calls(one: OperatorChange, end: str = "") -> str:
         return f", which is {'new' if new else 'no longer called'}{end}"
     if old == new:
         return f", called as often as before{end}"
-    return f", called {new:g} time{'s' * (new != 1)} against {old:g} before{end}"
+    often = "once" if new == 1 else f"{new:g} times"
+    return f", called {often} against {old:g} before{end}"

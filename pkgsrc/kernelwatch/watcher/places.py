@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import _thread
 import collections
+import itertools
 import sys
 import time
 from types import FrameType
@@ -15,7 +16,7 @@ from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import naming
 from kernelwatch.watcher.messages import CodePlace
 
-_INTERVAL_SECONDS = 0.019  # no round number, which a script's own rhythm could share
+_INTERVALS = (0.013, 0.023, 0.017, 0.029, 0.011, 0.021)  # seconds; uneven, unlike a script's rhythm
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _ELSEWHERE = CodePlace("", "", "", "")
 
@@ -39,8 +40,8 @@ class Sampler:
         return dict(taken)
 
     def _keep_looking(self) -> None:
-        while True:
-            time.sleep(_INTERVAL_SECONDS)
+        for interval in itertools.cycle(_INTERVALS):
+            time.sleep(interval)
             since, now = self._since, time.monotonic()
             if since is None:
                 continue
