@@ -253,7 +253,7 @@ def _paragraphs(table: SpeedTable) -> list[str]:
         paragraphs += [" ".join(_comments(table.rows)), _markdown(table.rows)]
     if table.left_out:
         reason = (
-            "These have no row, since the rival that looks fastest took no turns with tunedops:"
+            "These were not timed side by side with their fastest rival, so they have no row:"
         )
         paragraphs += [reason, "\n".join(f"- {case}" for case in table.left_out)]
     return paragraphs
