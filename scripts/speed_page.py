@@ -252,9 +252,7 @@ def _paragraphs(table: SpeedTable) -> list[str]:
     if table.rows:
         paragraphs += [" ".join(_comments(table.rows)), _markdown(table.rows)]
     if table.left_out:
-        reason = (
-            "These were not timed side by side with their fastest rival, so they have no row:"
-        )
+        reason = "These were not timed side by side with their fastest rival, so they have no row:"
         paragraphs += [reason, "\n".join(f"- {case}" for case in table.left_out)]
     return paragraphs
 

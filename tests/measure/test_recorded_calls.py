@@ -79,3 +79,37 @@ def test_no_data_text_or_path_is_kept(tmp_path):
         replayed(source)
     torch.save({"weight": torch.ones(2)}, path)
     assert list(replayed(source_of("torch.load", torch.load, path))[0]) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("torch.tensor", list(np.array([72.53, 81.07]))),
+        ("torch.tensor", [72.53, 1.834, True]),
+        ("torch.tensor", [[72.53, None]]),
+        ("numpy.percentile", [72.53, 81.07]),
+    ],
+)
+def test_a_few_numbers_are_data_too(name, data):
+    assert "72.5" not in repr(describing.recorded(name, torch.tensor, "", [data], {}))
+
+
+def test_unsigned_tokens_are_described():
+    tokens = torch.from_numpy(np.arange(20, dtype=np.uint16))
+    (argument,) = describing.recorded("torch.clone", torch.clone, "", [tokens], {}).arguments
+    assert (argument.values.low, argument.values.high) == (0, 19)
+
+
+def test_an_assignment_gives_the_changed_tensor():
+    arguments = torch.zeros(5, 2), slice(1, 3), 7.0
+    result, _ = replayed(
+        source_of("torch.Tensor.__setitem__", torch.Tensor.__setitem__, *arguments)
+    )
+    assert result[1:3].eq(7).all()
+
+
+def test_a_call_that_makes_its_tensor_on_a_gpu_is_the_gpus():
+    assert (
+        describing.recorded("torch.ones", torch.ones, "", [3], {"device": "cuda:1"}).device
+        == "cuda"
+    )

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
+import os
 import re
 import shlex
 import time
@@ -99,8 +100,9 @@ def _fit_to_publish(project: Path, words: Sequence[str]) -> list[str]:
     """Without secrets, and without the folders of this machine."""
     shown = []
     for word in redacted_arguments(words):
-        for folder in (project.resolve(), Path.home()):
-            word = re.sub(rf"{re.escape(str(folder))}(/|$)", "", word)
+        word = re.sub(rf"(?<![\w/]){re.escape(str(project.resolve()))}(/|$)", "", word)
+        word = re.sub(r"\w+://([^/\s]*)/\S+", r"\1/***", word)  # as a webhook's path is its key
+        word = re.sub(r"(^|=)~?/.*/", r"\1", word)  # folders may have spaces
         shown.append(publishable(word) or ".")
     return shown
 
@@ -118,6 +120,8 @@ def _in_folder_of(project: Path, entry: CommandEntry) -> Iterator[None]:
         raise UserError(
             f"{command_entries.FILE_NAME}, {entry.name}: there is no folder {entry.folder}."
         )
+    if python := runtime.own_python():  # which may be relative to the present folder
+        os.environ["KERNELWATCH_PYTHON"] = str(python)
     with contextlib.chdir(project / entry.folder):
         yield
 
@@ -226,8 +230,8 @@ def _stored_rings(progress: CaseProgress, known: Sequence[Run]) -> list[Ring]:
 def _reason(project: Path, trace: Trace) -> str:
     """One line, without the outcome that `failure` begins with."""
     first, *printed = command_words.failure(trace).partition(": ")[2].splitlines()
-    if printed and trace.ending and not trace.ending.exception:
-        first = f"{first} {printed[-1].strip()}"
+    if trace.ending and not trace.ending.exception:
+        first = first.removesuffix(". It last printed:")  # which may be the user's data
     elif printed and first.endswith(":"):
         first = f"{first} {printed[0].strip()}"
     without_project = first.replace(f"{project.resolve()}/", "")  # its name may hold a space

@@ -40,9 +40,13 @@ def whole_time(trace: Trace) -> Reading:
 def other_readings(trace: Trace, extent: Extent) -> dict[str, Reading]:
     """Those that need no other side beside them, by the metric's name."""
     mark = trace.memory[-1] if extent.is_whole_script else trace.memory_at(extent.position)
-    of_host = Reading(mark.host_peak, method=_OF_THE_HOST)
+    # A run that its budget has stopped may have missed the peak, so it is not compared with others.
+    is_cut_short = not trace.ending and trace.position < extent.position
+    how_far = ", in a run that was cut short" if is_cut_short else ""
+    of_host = Reading(mark.host_peak, method=_OF_THE_HOST + how_far)
     if trace.uses_gpu:
-        found = {PEAK.key: Reading(mark.gpu_peak, method=_OF_THE_GPU), HOST_PEAK.key: of_host}
+        of_gpu = Reading(mark.gpu_peak, method=_OF_THE_GPU + how_far)
+        found = {PEAK.key: of_gpu, HOST_PEAK.key: of_host}
     else:
         found = {PEAK.key: of_host, HOST_PEAK.key: _NO_GPU}
     if extent.is_whole_script:

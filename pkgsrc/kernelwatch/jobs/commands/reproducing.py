@@ -245,4 +245,6 @@ def _version(key: str, provenance: dict[str, str]) -> str:
 
 
 def _without_paths(text: str) -> str:
-    return re.sub(r"""(?<![\w])[~.]*/[^\s'":,)]+""", "<path>", text)
+    """A path may hold spaces, so it runs to the last word with a slash before any punctuation."""
+    part = r"""[^\s'":,)]"""
+    return re.sub(rf"""{part}*/([^'":,)]*/)?{part}+""", "<path>", text)

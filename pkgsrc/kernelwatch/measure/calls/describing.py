@@ -74,13 +74,19 @@ class _Describer:
         self._name, self._documentation = name, function.__doc__ or ""
 
     def argument(self, value: Any) -> Argument:
+        """This runs inside the user's call, which a value that cannot be described must not end."""
+        try:
+            return self._described(value)
+        except Exception:
+            return UnknownArgument(type(value).__name__)
+
+    def _described(self, value: Any) -> Argument:
         numpy = sys.modules.get("numpy")
         if isinstance(value, torch.Tensor):
             return _tensor(value)
         if numpy and type(value) is numpy.ndarray:
             return _array(value)
-        if numpy and isinstance(value, (numpy.number, numpy.bool_)):
-            value = value.item()
+        value = _plain_number(value)
         if isinstance(value, (list, tuple)):
             return self._sequence(value)
         if self._name == "torch.load" and (path := _file_behind(value)):
@@ -89,11 +95,15 @@ class _Describer:
         return LiteralArgument(source) if source else UnknownArgument(type(value).__name__)
 
     def _sequence(self, items: Sequence[Any]) -> Argument:
+        """Numbers are kept only where they may be a shape, or a setting such as Adam's betas."""
+        plain = [_plain_number(item) for item in items]
+        numbers = [item for item in plain if type(item) in (bool, int, float)]
+        is_list_of_floats = isinstance(items, list) and float in map(type, numbers)
         takes_data = bool(_TAKES_DATA.search(self._name))
-        are_numbers = all(type(item) in (int, float) for item in items)
-        if items and are_numbers and (takes_data or len(items) > _LONGEST_SHAPE):
-            return NumbersArgument(len(items), _recipe(torch.tensor(items, device="cpu")))
-        if len(items) > _MOST_ITEMS:
+        holds_data = bool(numbers) and (takes_data or is_list_of_floats)
+        if numbers and len(numbers) == len(items) and (holds_data or len(items) > _LONGEST_SHAPE):
+            return NumbersArgument(len(items), _recipe(torch.tensor(numbers, device="cpu")))
+        if holds_data or len(items) > _MOST_ITEMS:
             return UnknownArgument(type(items).__name__)
         return SequenceArgument(tuple(map(self.argument, items)), isinstance(items, tuple))
 
@@ -121,6 +131,14 @@ class _Describer:
             return repr(text)
         is_documented = re.search(rf"['\"`]{re.escape(text)}['\"`]", self._documentation)
         return repr(text) if text in _MODES or (text.isidentifier() and is_documented) else ""
+
+
+def _plain_number(value: Any) -> Any:
+    """Anything but one of NumPy's scalars stays as it is."""
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, (numpy.number, numpy.bool_)):
+        return value.item()
+    return value
 
 
 def _numpy_dtype(value: Any) -> str:
@@ -182,7 +200,8 @@ def _recipe(tensor: torch.Tensor) -> Recipe:
     if values.dtype == torch.bool:
         return MaskValues(_rough(int(values.sum()) / len(values)))
     if not values.is_floating_point():
-        return _integers(values)
+        # torch cannot compare its wider unsigned integers.
+        return _integers(values if values.is_signed() else values.long())
     sample = values[:: _sampling_step(len(values))].double()
     sample = sample[torch.isfinite(sample)]
     if not len(sample):

@@ -151,6 +151,8 @@ class RecordedCall:
 
     @property
     def device(self) -> str:
+        if "'cuda'" in self.literals() or self.function == "torch.Tensor.cuda":
+            return "cuda"
         tensors = [
             one for one in self.leaves() if isinstance(one, (TensorArgument, SparseArgument))
         ]

@@ -54,6 +54,8 @@ def short_name(function: str) -> str:
 
 
 def call_source(call: RecordedCall) -> CallSource:
+    if not all(map(str.isidentifier, call.options)):
+        raise CannotBeMadeUp("dict")  # which was unpacked into keywords that are no names
     writer = _Writer()
     words = [writer.expression(one) for one in call.arguments]
     options = [f"{key}={writer.expression(one)}" for key, one in call.options.items()]
@@ -62,6 +64,8 @@ def call_source(call: RecordedCall) -> CallSource:
         words[0] += ".clone()"  # autograd lets no leaf be changed
     if call.function == f"{_METHOD}__getitem__":
         expression = f"{words[0]}[{words[1]}]"
+    elif call.function == f"{_METHOD}__setitem__":  # which returns nothing itself
+        expression = f"((changed := {words[0]}).__setitem__({words[1]}, {words[2]}), changed)[1]"
     elif call.function.startswith(_METHOD):
         method = call.function[len(_METHOD) :]
         expression = f"{words[0]}.{method}({', '.join([*words[1:], *options])})"
