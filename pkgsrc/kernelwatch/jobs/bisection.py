@@ -130,9 +130,11 @@ def _classify(
             is_bad[found.name] = False
         elif found.verdict is not Verdict.BROKEN:
             unsure.append(found)
+    if not unsure:
+        return is_bad
     # A point is also good if the regression lies in the rest of the way. That takes fewer rounds
     # to show than "same", and is the only sign where an error has turned into a wrong result.
-    for found in compare(path[at], path[-1], unsure) if unsure else ():
+    for found in compare(path[at], path[-1], unsure):
         if found.verdict is sought[found.name]:
             is_bad[found.name] = False
     return is_bad

@@ -53,7 +53,8 @@ def to_json(told: Iterable[StepGroup]) -> str:
                 text = " ".join(f"{sentence}." for sentence in said if sentence)
                 cure = fixed if step.state is State.UNDONE else None
                 entry = PublishedFinding(operator, step.series.unit, good, bad, cure, text, device)
-                found += [asdict(entry)] * (not step_groups.is_slight(step))
+                if not step_groups.is_slight(step):
+                    found.append(asdict(entry))
                 break
     return json.dumps(found, indent=0)
 

@@ -30,9 +30,11 @@ def file_saved_since(date: float, traces: Iterable[Trace], folders: Sequence[str
     """Each start reads the working tree anew, also for the files that a commit shares with it."""
     paths = set()
     for trace in traces:
-        paths |= set(trace.origin.users_files if trace.origin else ())
-        for frame in trace.ending.frames if trace.ending else ():
-            paths |= {os.path.join(folder, frame.rpartition(", line")[0]) for folder in folders}
+        if trace.origin:
+            paths.update(trace.origin.users_files)
+        if trace.ending:
+            names = [frame.rpartition(", line")[0] for frame in trace.ending.frames]
+            paths.update(os.path.join(folder, name) for folder in folders for name in names)
     for path in sorted(filter(os.path.exists, paths)):
         if date < os.path.getmtime(path) <= time.time():
             return os.path.relpath(path)

@@ -66,7 +66,9 @@ class _Printed:
         """Of the last line with that label."""
         line = [one for one in self.output.splitlines() if one.startswith(label)][-1]
         words = line.removeprefix(label).split()
-        return [float(word) for word in (words if label else words[:1])]
+        if not label:  # its figure comes first, and its unit follows
+            return [float(words[0])]
+        return [float(word) for word in words]
 
 
 def written(check: Check, pair: WatchedPair, path: Path) -> Reproducer:
