@@ -81,7 +81,7 @@ def test_the_caption_dates_tunedops_by_its_first_commit():
 @pytest.mark.parametrize("slower", [{}, {"PyG-CSR": 0.2}])
 def test_there_is_no_row_if_the_fastest_rival_shared_no_turns(slower):
     page = page_of(run_of({"PyG": 0.09, "tunedops": 0.02, **slower}, marks={"PyG": 2}))
-    assert "took no turns with tunedops:\n\n- RGCN\n" in page and "×" not in page
+    assert "so they have no row:\n\n- RGCN\n" in page and "×" not in page
 
 
 def test_a_slower_rival_need_not_have_shared_turns():
