@@ -28,7 +28,7 @@ def ran_another_python(side: PreparedSide, trace: Trace) -> bool:
 
 def file_saved_since(date: float, traces: Iterable[Trace], folders: Sequence[str]) -> str | None:
     """Each start reads the working tree anew, also for the files that a commit shares with it."""
-    paths = set()
+    paths: set[str] = set()
     for trace in traces:
         if trace.origin:
             paths.update(trace.origin.users_files)
