@@ -13,7 +13,7 @@ from kernelwatch.containment import sandbox
 from kernelwatch.containment.sandbox import Permissions
 from kernelwatch.engine.commands.budgets import Limits
 from kernelwatch.engine.commands.command_lines import Command
-from kernelwatch.engine.commands.launches import CommandSide
+from kernelwatch.engine.commands.launches import CommandSide, Launcher
 from kernelwatch.jobs import check_rankings, check_results, checking, conditions
 from kernelwatch.jobs.commands import closer_looks, reproducing, variations, watching
 from kernelwatch.jobs.commands.bisecting import CommandBisector
@@ -57,7 +57,8 @@ def check(project: Path, request: CommandCheck, progress: Progress) -> CheckRepo
     has_commits = any(side.revision for side in sides)
     folder = resolver.repository if has_commits and resolver.repository else Path.cwd()
     with sandbox.opened(folder, request.permissions) as box:
-        preparer = Preparer(project, request.holds, request.command, box, resolver.repository)
+        launcher = Launcher(project, request.holds, request.command, box, resolver.repository)
+        preparer = Preparer(launcher)
         options = WatchOptions(
             box,
             request.command.users_folders(resolver.repository),

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import filecmp
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.containment.plan import Edits
-from kernelwatch.containment.sandbox import Sandbox
-from kernelwatch.engine.commands.command_lines import Command
 from kernelwatch.engine.commands.launches import Borrowing, CommandSide, Launcher, PreparedSide
 from kernelwatch.jobs.commands import variations
-from kernelwatch.project.releases import Overlay
 from kernelwatch.system import commands
 
 
@@ -45,15 +41,10 @@ class PreparedPair:
 
 
 class Preparer:
-    def __init__(
-        self,
-        project: Path,
-        holds: Sequence[Overlay],
-        command: Command,
-        sandbox: Sandbox,
-        repository: Path | None,
-    ) -> None:
-        self._launcher = Launcher(project, holds, command, sandbox, repository)
+    """Adds what only a check needs: varied values, and a script that a commit lacks."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
 
     def prepare(self, side: CommandSide, borrowing: Borrowing | None = None) -> PreparedSide:
         """It makes the side's stack if need be."""

@@ -23,7 +23,7 @@ class Variation:
 
 
 def parse(text: str) -> Variation:
-    """A value with a comma goes in double quotes, as in CSV. Lines part values too."""
+    """A value with a comma goes in double quotes, as in CSV. A line break separates values too."""
     name, equals, listed = text.partition("=")
     if not equals or not _PLACEHOLDER.fullmatch(f"{{{name}}}"):
         raise UserError("--vary needs a name and its values, as in --vary workers=0,2,4.")

@@ -8,7 +8,6 @@ from tabulate import tabulate
 
 from kernelwatch.reporting import explanations, terminal
 from kernelwatch.reporting.checks import cures, words
-from kernelwatch.results import runs
 from kernelwatch.results.verdicts import Agreement, Check, Comparison, Verdict
 
 _HEADERS = ("verdict", "", "before", "after", "ratio", "interval")
@@ -62,7 +61,7 @@ def _note_and_cause(case: Comparison) -> str:
 def _note(case: Comparison) -> str:
     notes = [case.note] if case.note else []
     if case.first_bad:
-        notes.insert(0, "first bad: " + " or ".join(map(runs.short, case.first_bad)))
+        notes.insert(0, f"first bad: {words.any_of(case.first_bad)}")
     subject = case.label
     if case.verdict in (Verdict.BROKEN, Verdict.NOT_COMPARABLE):
         subject += f" is {case.verdict}"

@@ -49,14 +49,12 @@ def _effect(cure: Cure, earlier: str) -> str:
         return f"gives the same results as {earlier}"
     if regression.verdict is Verdict.BROKEN:
         return "works again" if regression.label else f"runs {words.label(regression)} again"
-    is_time = regression.unit == "seconds"
-    if measured and (measured.verdict.is_worse or measured.may_hide_a_slowdown):
-        if measured.verdict.is_worse:
-            return f"is much nearer to {earlier} ({_figure(measured)})"
+    if measured and measured.verdict.is_worse:
+        return f"is much nearer to {earlier} ({_figure(measured)})"
+    if measured and measured.may_hide_a_slowdown:
         return f"is no longer found worse than {earlier}, within wide limits ({_figure(measured)})"
-    claim = f"is as fast as {earlier}" if is_time else f"is no worse than {earlier}"
-    if regression.unit == "bytes":
-        claim = f"needs no more memory than {earlier}"
+    claims = {"seconds": "is as fast as", "bytes": "needs no more memory than"}
+    claim = f"{claims.get(regression.unit, 'is no worse than')} {earlier}"
     return f"{claim} ({_figure(measured)})" if measured and measured.ratio else claim
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from kernelwatch.reporting.checks import causes
 from kernelwatch.reporting.text import case_label, counted, listed, quantity, ratio, times
@@ -65,13 +66,20 @@ def _ruled_out(check: Check) -> str:
     if not bounds:
         return f"nothing{accepted} is worse; no steady time was compared"
     if max(bounds) <= 1:
-        faster = (
-            one for one in check.cases if one.word == Verdict.FASTER and not one.is_first_call
-        )
-        if (case := next(faster, None)) and case.label and case.ratio:
+        case = next(filter(_is_faster_steady_time, check.cases), None)
+        if case and case.label and case.ratio:
             return f"{case.label} is {times(1 / case.ratio)} faster, and nothing is worse"
         return f"nothing{accepted} is slower"
     return f"nothing{accepted} is more than {math.ceil(100 * max(bounds) - 100)}% slower"
+
+
+def _is_faster_steady_time(case: Comparison) -> bool:
+    return case.verdict is Verdict.FASTER and case.unit == "seconds" and not case.is_first_call
+
+
+def any_of(points: Sequence[str]) -> str:
+    """A bisection names several where it could not tell them apart."""
+    return " or ".join(map(runs.short, points))
 
 
 def remedy(check: Check) -> str:
@@ -91,7 +99,7 @@ def row(case: Comparison) -> list[str]:
     if case.accepted:
         notes.append(f"accepted: {case.accepted}")
     if case.first_bad:
-        notes.append("first bad: " + " or ".join(map(runs.short, case.first_bad)))
+        notes.append(f"first bad: {any_of(case.first_bad)}")
     return [
         case.word,
         label(case),
@@ -132,7 +140,7 @@ def results(check: Check) -> list[str]:
     for one in check.results:
         lines.append(f"Results of {one.name}: {one.agreement} ({one.note}).")
         if one.first_bad:
-            lines[-1] += f" First bad: {' or '.join(map(runs.short, one.first_bad))}."
+            lines[-1] += f" First bad: {any_of(one.first_bad)}."
         if one.has_changed and check.is_varied:
             lines[-1] += " That is no failure, as you varied the command."
         elif one.has_changed and one.ignored:
