@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import ClassVar
 
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import shown, times
+from kernelwatch.reporting.text import quantity, shown, times
 from kernelwatch.results.points import Cell
 from kernelwatch.site import links
 from kernelwatch.site.histories import Prefix, Site, Snapshot
@@ -35,17 +37,22 @@ class TableBlock:
 
 @dataclass(frozen=True)
 class Dot:
-    x: float
-    y: float | None  # None for a gap, which is marked above the plot
-    note: str = ""  # a gap's outcome, or a label
+    x: float  # in a history, the index of its tick
+    y: float | None  # None for a failure, which is marked above the plot
+    note: str = ""  # a failure's name, a scatter's label, or an addition to the tooltip
     link: str = ""
+    low: float | None = None
+    high: float | None = None
 
 
 @dataclass(frozen=True)
 class Line:
     name: str
     dots: list[Dot]
-    style: int  # a name keeps its colour and marker from chart to chart
+    style: int = 0  # which colour
+    muted: bool = False
+    dashed: bool = False
+    aside: str = ""  # under its name
 
 
 @dataclass(frozen=True)
@@ -54,17 +61,111 @@ class Axis:
     unit: str = ""
 
 
-@dataclass(frozen=True)
-class Chart:
-    """On log scales. static/charts.js draws it."""
+class Tone(StrEnum):
+    WORSE = "worse"
+    BETTER = "better"
+    NEUTRAL = "neutral"
 
-    kind: ClassVar[str] = "chart"
+
+@dataclass(frozen=True)
+class Mark:
+    """A named step of a history, or a named place along a curve's horizontal axis."""
+
+    x: float
+    note: str
+    tone: Tone = Tone.NEUTRAL
+    start: int | None = None  # of a step; by default the dot before
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A chart that static/charts.js draws."""
+
+    kind: ClassVar[str]
     caption: str
+    detail: str = field(default="", kw_only=True)  # under the caption, such as the device
+
+    @property
+    def for_script(self) -> dict[str, object]:
+        return {"kind": self.kind, **dataclasses.asdict(self, dict_factory=_in_brief)}
+
+
+def _in_brief(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """Without what is not set, and without digits that no chart can show."""
+    brief: dict[str, object] = {}
+    for name, value in fields:
+        if isinstance(value, float):
+            brief[name] = float(f"{value:.6g}")
+        elif name in ("name", "label") or (value not in (None, "") and value is not False):
+            brief[name] = value
+    return brief
+
+
+@dataclass(frozen=True)
+class HistoryChart(Plot):
+    kind: ClassVar[str] = "history"
+    ticks: list[str]  # releases or commits, the oldest first
+    y: Axis
+    lines: list[Line]
+    marks: list[Mark] = field(default_factory=list)
+    x: Axis | None = None
+    tick_prefix: str = ""  # in the tooltip, such as "torch "
+    tick_notes: list[str] = field(default_factory=list)  # in the tooltip
+    small: bool = False  # for a wall of many: no caption, vertical axis or tooltip
+    label: str = ""  # for screen readers, if there is no caption
+
+
+@dataclass(frozen=True)
+class Chart(Plot):
+    """Lines on logarithmic scales."""
+
+    kind: ClassVar[str] = "curve"
     x: Axis
     y: Axis
     lines: list[Line]
-    joined: bool = True
-    marks: list[Dot] = field(default_factory=list)  # labelled vertical rules
+    marks: list[Mark] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ScatterChart(Plot):
+    """Dots on logarithmic scales, each named by its note or else by its line."""
+
+    kind: ClassVar[str] = "scatter"
+    x: Axis
+    y: Axis
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    value: float | None  # None if there is none, and the note says why
+    note: str = ""
+    link: str = ""
+    best: bool = False
+    warning: str = ""  # such as "wrong in float16"
+    text: str = ""  # in place of the value in the chart's unit
+
+
+@dataclass(frozen=True)
+class BarChart:
+    kind: ClassVar[str] = "bars"
+    caption: str
+    unit: str
+    bars: list[Bar]
+    detail: str = ""
+
+    @property
+    def shortest_first(self) -> list[Bar]:
+        return sorted(self.bars, key=lambda bar: (bar.value is None, bar.value or 0, not bar.best))
+
+    def share(self, bar: Bar) -> float:
+        """Of the longest bar."""
+        longest = max(other.value or 0 for other in self.bars)
+        return round((bar.value or 0) / longest, 4) if longest else 0
+
+    def text(self, bar: Bar) -> str:
+        return bar.text or quantity(bar.value or 0, self.unit)
 
 
 @dataclass(frozen=True)
@@ -91,7 +192,7 @@ class Section:
     folded: bool = False
 
 
-Block = TableBlock | Chart | Drawing | Text | Section
+Block = TableBlock | Plot | BarChart | Drawing | Text | Section
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from kernelwatch.site import blocks, links
 from kernelwatch.site.blocks import (
     Axis,
     Block,
-    Chart,
     Dot,
     Entry,
     Line,
     Page,
+    ScatterChart,
     Section,
     TableBlock,
     Text,
@@ -107,12 +107,11 @@ def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) 
             else:
                 why = "it is exact"
             undrawn.append(f"{' by '.join(key[fixed:])} ({why})")
-    chart = Chart(
+    chart = ScatterChart(
         f"Time against error: {title}, size {', p = '.join(size)}",
         Axis("relative error"),
         Axis("time", "seconds"),
         [Line(name, lines[name], at) for at, name in enumerate(_DTYPES) if name in lines],
-        joined=False,
     )
     found: list[Block] = []
     if lines:

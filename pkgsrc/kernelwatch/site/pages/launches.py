@@ -79,7 +79,7 @@ def _break_even(one: derived.BreakEven) -> Chart:
         Axis("launches"),
         Axis("total time", "seconds"),
         lines,
-        marks=[Dot(one.replays, None, f"paid off after {one.replays}")] if one.replays else [],
+        marks=[blocks.Mark(one.replays, f"paid off after {one.replays}")] if one.replays else [],
     )
 
 
