@@ -77,6 +77,14 @@ def needed_versions(overlay: Overlay, base: Base, shared: Versions) -> Versions:
     return _versions_to_install([requirement, *pins(replaced)], pins(shared), [overlay], base)
 
 
+def versions_with_needs(overlay: Overlay, base: Base, needs: Sequence[str]) -> Versions:
+    """What the base lacks of the library's requirements, and of these further ones."""
+    if overlay.library.compiled:  # uv would have to build it to learn its requirements
+        return _versions_to_install(list(needs), [], [overlay], base) if needs else {}
+    requirement, _ = installer.from_place(overlay.requirement, overlay.index)
+    return _versions_to_install([requirement, *needs], [], [overlay], base)
+
+
 def _requirements_by_release(overlay: Overlay, base: Base) -> dict[Overlay, list[str]]:
     """Without any other release that cannot be had here, such as a wheel on another machine."""
     commands.announce(f"finding packages that serve every listed release of {overlay.distribution}")

@@ -40,6 +40,10 @@ class NoWheel(UserError):
     """It costs only the backends that need this package. Its first line is stored as the reason."""
 
 
+class CompileFailed(NoWheel):
+    """The package's own build has ended with an error."""
+
+
 class CompileDeclined(NoWheel):
     """The user has not allowed a compile."""
 
@@ -126,10 +130,10 @@ def _build_all(
         list(pool.map(build, requirements))
 
 
-def _failure(log: Path) -> NoWheel:
+def _failure(log: Path) -> CompileFailed:
     lines = log.read_text().splitlines() or ["no message"]
     cause = next((line for line in lines if re.search(r"\berror:|Error:", line)), lines[-1])
-    return NoWheel(
+    return CompileFailed(
         f"{log.stem} does not compile against this torch: {publishable(cause)}\n"
         f"The log is {log}. `kernelwatch stacks create` tries again, as does deleting the log"
     )

@@ -183,6 +183,20 @@ def prepare(
     return _runtime(project, stack, path, env, absent, with_memray=with_memray)
 
 
+def torch_alone(project: Path, row: Release) -> Runtime:
+    """The row's stack and the harness, without extensions or the code under test."""
+    python = own_python() or _interpreter_of(project, row)
+    if python:
+        stacks.require_release(python, row)
+    else:
+        stack = stacks.Stack(row)
+        stack.create()
+        python = stack.python
+    path = [_harness(project / ".asv/harness")]
+    in_use = StackInUse(python, inherits_path=False)
+    return _runtime(project, in_use, path, {}, {}, with_memray=False)
+
+
 def revision_at(project: Path, point: str) -> str:
     """Of the code under test. It stays the same while the environment moves."""
     rows = releases.load(project)
