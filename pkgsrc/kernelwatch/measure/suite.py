@@ -37,6 +37,9 @@ class Suite:
     equivalents: ClassVar[Sequence[Sequence[str]]] = ()  # a parameter's values that are rivals
     compiles: ClassVar[bool] = False  # then only a side's first process has a true first call
     forks: ClassVar[bool] = False  # then a case needs a process that has not used the GPU
+    # For hundreds of small cases that leave no state behind. `asv run` measures them in shared
+    # processes, and gives fresh ones only to those that moved: see `engine/screening.py`.
+    screened: ClassVar[bool] = False
     timeout = 86400  # the engine enforces the real limit, and records why
     # By a parameter's value, the call that it stands for. asv's explorer shows it under the source.
     legend: ClassVar[Mapping[str, str]] = {}
@@ -132,6 +135,7 @@ def _for_suite(
         equivalents=[group for group in suite.equivalents if values.intersection(group)],
         compiles=suite.compiles,
         forks=suite.forks,
+        screened=suite.screened,
     )
     if name:  # the explorer is to show the suite, and not `track` above
         copy.__qualname__ = copy.__name__

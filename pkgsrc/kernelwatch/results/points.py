@@ -114,6 +114,7 @@ class Cell:
     profiles: tuple[RingProfile, ...] = ()
     growth: float = 1.0  # of a long run's own time
     wrong: bool = False  # it is the error of a wrong result
+    is_screened: bool = False  # only processes that served many cases have measured it
     failed_too: Reading | None = None  # in a later round, which does not outweigh the numbers
     others: tuple[Cell, ...] = field(
         default=(), repr=False

@@ -14,6 +14,7 @@ from enum import StrEnum
 from kernelwatch.errors import UserError
 
 SECONDS, BYTES = "seconds", "bytes"
+SCREENED_STEP = 1.3  # the smallest change of a time that a screen looks for, and that it lists
 
 
 class Quantity(StrEnum):
