@@ -26,14 +26,17 @@ class Library:
     compiled: bool = False  # against one build of torch
     needs: str = ""  # a library that does part of its work
     wheels_only: bool = False  # its sources need more than pip to build
+    uses_torch: bool = True  # if not, a suite of this library says nothing of torch's releases
 
 
 LIBRARIES = {
     library.module: library
     for library in [
         Library("torch", "torch", "torch", ">=1.7.1", wheels_only=True),
-        Library("numpy", "numpy", "NumPy", ">=1.24", wheels_only=True),
-        Library("scipy", "scipy", "SciPy", ">=1.10", needs="numpy", wheels_only=True),
+        Library("numpy", "numpy", "NumPy", ">=1.24", wheels_only=True, uses_torch=False),
+        Library(
+            "scipy", "scipy", "SciPy", ">=1.10", needs="numpy", wheels_only=True, uses_torch=False
+        ),
         Library("dgl", "dgl", "DGL", ">=0.5.3", wheels_only=True),
         Library(
             "torch_sparse",
