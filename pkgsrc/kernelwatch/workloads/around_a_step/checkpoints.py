@@ -13,12 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kernelwatch.measure import metrics
+from kernelwatch.measure import compat, metrics
 from kernelwatch.measure.libraries import require_library
 from kernelwatch.measure.record import NoNumber, Outcome
 from kernelwatch.workloads.around_a_step.checking import checked_call
 from kernelwatch.workloads.checked_calls import CheckedCall, CheckedCase
-from kernelwatch.workloads.spmm.problems import Inputs, Problem
 
 # torch's own message has its cause several lines down, among a terminal's escape codes.
 _REFUSED = (
@@ -26,6 +25,7 @@ _REFUSED = (
     " For a file that you trust, pass weights_only=False"
 )
 _IN_MEMORY = "/dev/shm"
+_NODES, _EDGES = 5_000, 40_000
 
 # What is saved.
 
@@ -46,14 +46,23 @@ def _checkpoint(device: str) -> dict[str, Any]:
     return {"epoch": 1, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
 
 
-def _graph(device: str) -> Inputs:
-    return Problem("uniform", 5_000, 40_000, 64).inputs(device)
+def _features(device: str) -> Tensor:
+    return torch.randn(_NODES, 64).to(device)
+
+
+def _coo(device: str) -> Tensor:
+    edge_index, values = torch.randint(_NODES, (2, _EDGES)), torch.randn(_EDGES)
+    return torch.sparse_coo_tensor(edge_index, values, (_NODES, _NODES)).to(device).coalesce()
+
+
+def _csr(device: str) -> Tensor:
+    compat.require_torch("Tensor.to_sparse_csr")
+    return _coo(device).to_sparse_csr()
 
 
 def _pyg_data(device: str) -> Any:
-    graph = _graph(device)
-    edge_index = torch.stack([graph.matrix.rows, graph.matrix.cols])
-    return require_library("torch_geometric").data.Data(graph.dense, edge_index)
+    edge_index = torch.randint(_NODES, (2, _EDGES)).to(device)
+    return require_library("torch_geometric").data.Data(_features(device), edge_index)
 
 
 def _split_of_numpy_arrays() -> dict[str, Any]:
@@ -162,14 +171,14 @@ def _dense_parts(tensor: Tensor) -> list[Tensor]:
 
 CALLS: dict[str, Callable[[str], CheckedCall]] = {
     'torch.save(checkpoint, "checkpoint.pt")': lambda device: _saving(_checkpoint(device)),
-    'torch.save(x, "dense.pt")': lambda device: _saving(_graph(device).dense),
-    'torch.save(coo, "coo.pt")': lambda device: _saving(_graph(device).matrix.coo()),
-    'torch.save(csr, "csr.pt")': lambda device: _saving(_graph(device).matrix.csr()),
+    'torch.save(x, "dense.pt")': lambda device: _saving(_features(device)),
+    'torch.save(coo, "coo.pt")': lambda device: _saving(_coo(device)),
+    'torch.save(csr, "csr.pt")': lambda device: _saving(_csr(device)),
     'torch.save(data, "pyg_data.pt")': lambda device: _saving(_pyg_data(device)),
     'torch.load("checkpoint.pt")': lambda device: _loading(_checkpoint(device), _by_default),
-    'torch.load("dense.pt")': lambda device: _loading(_graph(device).dense, _by_default),
-    'torch.load("coo.pt")': lambda device: _loading(_graph(device).matrix.coo(), _by_default),
-    'torch.load("csr.pt")': lambda device: _loading(_graph(device).matrix.csr(), _by_default),
+    'torch.load("dense.pt")': lambda device: _loading(_features(device), _by_default),
+    'torch.load("coo.pt")': lambda device: _loading(_coo(device), _by_default),
+    'torch.load("csr.pt")': lambda device: _loading(_csr(device), _by_default),
     'torch.load("pyg_data.pt")': lambda device: _loading(_pyg_data(device), _by_default),
     'torch.load("pyg_data.pt", weights_only=False)': lambda device: _loading(
         _pyg_data(device), _trusting

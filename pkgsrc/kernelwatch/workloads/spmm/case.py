@@ -65,7 +65,7 @@ class SpmmCase(ScriptedCase):
 
         if verifying:
             error_reading = step.verify_training(expected).reading(torch.float32)
-            if problem.published:
+            if problem.published and request.wanted(FORWARD_BACKWARD.error.name):
                 error_reading = error_reading.with_details(total=step.reproduce(problem.published))
             yield FORWARD_BACKWARD.error.name, error_reading
         if meters.wants_memory(FORWARD_BACKWARD):
