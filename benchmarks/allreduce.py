@@ -14,5 +14,5 @@ class AllReduce(StandardSuite):
     param_names = ("device", "ranks", "shape", "dtype")
     params = (devices.NAMES, case.RANKS, list(rank.SHAPES), rank.DTYPES)
     make_case = case.AllReduceCase
-    topic = "all-reduce"
+    topic = "`torch.distributed.all_reduce`"
     has_script = True

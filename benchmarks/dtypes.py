@@ -21,7 +21,7 @@ class Distance(StandardSuite):
     make_case = distance.DistanceCase
     libraries = distance.LIBRARIES
     tracks = distance.DistanceCase.metrics
-    topic = "{dtype} distance by {method}"
+    topic = "`{method}` in {dtype}"
     library_by_value = {**distance.LIBRARIES, "tunedops": "tunedops"}  # noqa: RUF012
     has_script = True
 
@@ -34,7 +34,7 @@ class Clone(StandardSuite):
     rivals = ("dtype",)
     params = (devices.NAMES, list(copies.SHAPES), data.DTYPES)
     make_case = copies.CloneCase
-    topic = "{dtype} clone"
+    topic = "`Tensor.clone` in {dtype}"
     has_script = True
 
 
@@ -47,7 +47,7 @@ class Matmul(StandardSuite):
     params = (devices.NAMES, matmul.SIZES, list(matmul.LIMITS))
     make_case = matmul.MatmulCase
     tracks = matmul.MatmulCase.metrics
-    topic = "{arithmetic} matmul"
+    topic = "`torch.matmul` in {arithmetic}"
     has_script = True
 
 
@@ -59,7 +59,7 @@ class Transfer(StandardSuite):
     rivals = ("dtype", "host_memory")
     params = (["cuda"], copies.TRANSFER_SIZES, data.DTYPES, copies.DIRECTIONS, copies.HOST_MEMORY)
     make_case = copies.TransferCase
-    topic = "a transfer {direction}"
+    topic = "a copy {direction}"
     has_script = True
 
 
@@ -70,5 +70,9 @@ class Ceiling(StandardSuite):
     param_names = ("device", "limit")
     params = (devices.NAMES, ceilings.LIMITS)
     make_case = ceilings.CeilingCase
-    topic = "the ceiling of {limit}"
+    topic = "`torch.matmul` of large matrices in {limit}"
+    topic_by_value = {  # noqa: RUF012
+        "copy": "`Tensor.copy_` of a large tensor",
+        "read": "`Tensor.sum` of a large tensor",
+    }
     has_script = True

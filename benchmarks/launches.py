@@ -14,7 +14,7 @@ class Stream(StandardSuite):
     make_case = StreamCase
     libraries = {"diamond": "cuda.bindings"}  # noqa: RUF012
     tracks = StreamCase.metrics
-    topic = "{work} on a stream"
+    topic = "launching {work} on a stream"
     has_script = True
 
 
@@ -24,4 +24,4 @@ class Graph(Stream):
     version = "1"
     make_case = GraphCase
     tracks = GraphCase.metrics
-    topic = "{work} as a graph"
+    topic = "a CUDA graph of {work}"

@@ -83,7 +83,7 @@ class Import(Suite):
     params = (["cpu"],)
     make_case = case.ImportCase
     tracks = case.ImportCase.metrics
-    topic = "import torch"
+    topic = "`import torch`"
     has_script = True
 
 
@@ -96,7 +96,7 @@ class LibraryImport(Suite):
     libraries = _IMPORTED
     make_case = case.ImportCase
     tracks = case.ImportCase.metrics
-    topic = "import {library}"
+    topic = "`import {library}`"
     library_by_value = _IMPORTED
     has_script = True
 
@@ -122,7 +122,7 @@ class TrainingStep(Suite):
     tracks = steps.StepCase.metrics
     topic = "a training step of {library}'s {model}"
     topic_by_value = {  # noqa: RUF012
-        "PyG-tunedops": "a training step of PyG's {model} after tunedops.accelerate"
+        "PyG-tunedops": "a training step of PyG's {model} after `tunedops.accelerate`"
     }
     library_by_value = {**steps.LIBRARIES, "PyG-tunedops": "tunedops"}  # noqa: RUF012
     has_script = True
@@ -136,4 +136,4 @@ class CompiledStep(TrainingStep):
     make_case = steps.CompiledStepCase
     forks = compiles = True
     tracks = steps.CompiledStepCase.metrics
-    topic = "a training step of {library}'s {model} after torch.compile"
+    topic = "a training step of {library}'s {model} after `torch.compile`"

@@ -19,11 +19,11 @@ class Report(StandardSuite):
     make_case = reports.ReportCase
     topic = "{report}"
     topic_by_value = {  # noqa: RUF012
-        "74167-csr-product": "a CSR product of 20 columns",
-        "109445-backward-cleared": "torch.sparse.mm backward on CSR, gradients cleared",
-        "109445-backward-accumulated": "torch.sparse.mm backward on CSR, gradients not cleared",
-        "68326-long-norm": "the norm of 1e8 floats",
-        "120229-row-norm": "the norm of one-element rows",
-        "120229-row-norm-by-hand": "a row norm by square, sum and root",
+        "74167-csr-product": "`torch.mm` of a CSR matrix and 20 columns",
+        "109445-backward-cleared": "`torch.sparse.mm` on CSR with its backward pass",
+        "109445-backward-accumulated": "`torch.sparse.mm` on CSR with backward passes that add up",
+        "68326-long-norm": "`torch.norm` of 100 million floats",
+        "120229-row-norm": "`torch.norm` of one-element rows",
+        "120229-row-norm-by-hand": "`x.square().sum(1).sqrt()` of one-element rows",
     }
     has_script = True

@@ -33,7 +33,7 @@ class HalfPrecision(Suite):
     libraries = backends.LIBRARIES
     legend = backends.LEGEND
     tracks = half_precision.HubCase.metrics
-    topic = "{backend} in {dtype}, on a hub"
+    topic = "{backend} in {dtype} for a node with 6,500 edges"
     has_script = True
 
 
@@ -46,6 +46,6 @@ class Ablation(Suite):
     params = (devices.NAMES, list(ablation.GRAPHS), list(ablation.VARIANTS))
     make_case = ablation.AblationCase
     tracks = metrics.names(metrics.FORWARD_TIME, metrics.FORWARD_BACKWARD_TIME)
-    topic = "tunedops with {variant}"
+    topic = "`tunedops.spmm` {variant}"
     library = "tunedops"
     has_script = True

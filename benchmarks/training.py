@@ -15,5 +15,5 @@ class Training(StandardSuite):
     make_case = case.TrainingCase
     libraries = layers.LIBRARIES
     legend = layers.LEGEND
-    topic = "{model} training with {backend}"
+    topic = "a training step of {model} with {backend}"
     has_script = True

@@ -22,7 +22,14 @@ from kernelwatch.cli import arguments, project
 from kernelwatch.cli.json_output import fields_by_name, print_json
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import next_steps, published, standing_faults, step_groups, terminal
+from kernelwatch.reporting import (
+    next_steps,
+    published,
+    standing_faults,
+    step_groups,
+    step_sentences,
+    terminal,
+)
 from kernelwatch.reporting.step_groups import StepGroup
 from kernelwatch.reporting.text import case_label, counted, quantity
 from kernelwatch.results import axes, points, provenance_diff, store
@@ -236,7 +243,7 @@ def _step_keys(step: Step) -> dict[str, Any]:
         "retired": step.retired,
         "check": "confirmed" if step.is_direct else "unchecked",
         "paired": bool(judged.after and judged.after.pairing),
-        "note": judged.reason or step_groups.other_differences(step),
+        "note": judged.reason or step_sentences.other_differences(step),
         "operators": step.operators,
         "added": step.added,
         "way_round": step.way_round,

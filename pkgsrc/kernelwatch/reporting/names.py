@@ -1,34 +1,41 @@
-"""What readers are told a case, a metric, a point and a machine are.
+"""What readers are told a case, a metric, a release and a machine are.
 
 The words themselves are declared with the thing: a suite's in `benchmarks/`, a backend's in its own
-file, and a metric's in `measure/metrics.py`.
+file, and a metric's in `measure/metrics.py`. `parameters.py` has those for sizes and other values.
+Only what is said to be marked can hold code, as `markup.py` marks it.
 """
 
 from __future__ import annotations
 
+import functools
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from kernelwatch import suites
 from kernelwatch.measure import libraries
 from kernelwatch.measure.metrics import metric_of
+from kernelwatch.measure.record import DEVICES, DTYPES
+from kernelwatch.reporting import functions, markup
+from kernelwatch.reporting.parameters import GraphShape, backend, graph, graph_shape, parameter
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
 from kernelwatch.results.runs import short
 from kernelwatch.workloads import backend_records
+from kernelwatch.workloads.message_passing.call import BACKWARD_ENDING
+
+__all__ = ["GraphShape", "backend", "graph", "graph_shape", "parameter"]
 
 _SYNONYMS = {  # by a word of a parameter's value, in lower case
     "gcn": "GCNConv GraphConv",
     "graphsage": "SAGEConv",
     **{name.lower(): f"{name}Conv" for name in ("GAT", "GATv2", "GIN", "GINE", "Transformer")},
-    "dropout": "nn.Dropout bernoulli_",
-    "linear": "nn.Linear",
+    "dropout": "bernoulli_",
     "float16": "fp16 half",
     "bfloat16": "bf16",
     "float32": "fp32",
     "float64": "fp64 double",
-    "powerlaw": "power-law",
 }
 _DESIGNS = {  # by a CPU's family and model
     "f23m1": "Zen 1",
@@ -46,52 +53,155 @@ _DESIGNS = {  # by a CPU's family and model
 _MODEL = re.compile(r"\bf\d+m\d+\b")
 
 
-def metric(benchmark: str) -> str:
-    return metric_of(benchmark).label
+@dataclass(frozen=True)
+class CaseWords:
+    """Cases that differ only in their `inputs` are one operation to a reader."""
+
+    operation: str  # marked, such as "`x[index]` with its backward pass"
+    inputs: str  # such as "10,000 nodes, 100,000 edges, 64 features"; may be empty
+    device: str  # "cpu", "cuda", or empty if the case names none
+    library: str  # such as "PyG"; empty for a user's benchmark
+    function: str  # such as "torch.nn.functional.dropout"; empty unless it is one function
+    is_backward: bool
+    traits: frozenset[str]  # its dtypes and layouts, such as "bfloat16" and "csr"
+    search_words: str
+
+    @property
+    def on_device(self) -> str:
+        """Such as " on the CPU", to follow a phrase."""
+        return f" on {device(self.device)}" if self.device else ""
+
+    @property
+    def title(self) -> str:
+        """Marked. It names the operation, the device and the inputs."""
+        title = f"{self.operation}{self.on_device}"
+        return f"{title} ({markup.literal(self.inputs)})" if self.inputs else title
 
 
-def topic_and_rest(benchmark: str, param_names: Sequence[str], params: Params) -> tuple[str, str]:
-    """Such as "DGL's gspmm" and "graph uniform-n5k-e40k-w64".
+def describe(benchmark: str, param_names: Sequence[str], params: Params) -> CaseWords:
+    is_metric = benchmark.rpartition(".")[2].startswith("track_")  # of a case that has several
+    return _describe(suite_of(benchmark) if is_metric else benchmark, tuple(param_names), params)
 
-    Cases that differ only in the rest are reported together.
-    """
-    values, suite_name = points.plain(params), suite_of(benchmark)
-    named = dict(zip(param_names, values, strict=False))
-    on_gpu = " on the GPU" if named.pop("device", None) == "cuda" else ""
-    suite = suites.built_in_suite(suite_name)
-    if not suite or not suite.topic or not _fields(suite.topic) <= named.keys():
-        is_metric = benchmark.rpartition(".")[2].startswith("track_")  # of a case that has several
-        return (suite_name if is_metric else benchmark) + on_gpu, _pairs(named)
-    in_topic = _fields(suite.topic)
-    rest = {key: value for key, value in named.items() if key not in in_topic}
-    if suites.BACKEND in named:
-        label = backend(named[suites.BACKEND])
-        # A bare name of the user's would not tell what is being done.
-        if suite.has_users_backend(values) and suite.topic.startswith("{backend}"):
-            label = f"spmm with {label}"
-        named[suites.BACKEND] = label
-    return suite.topic_for(values).format(**named) + on_gpu, _pairs(rest)
+
+@functools.cache
+def _describe(name: str, param_names: tuple[str, ...], params: Params) -> CaseWords:
+    """`name` is a suite's, or that of a plain asv benchmark."""
+    values = points.plain(params)
+    suite = suites.built_in_suite(name)
+    named = dict(zip(suite.param_names if suite else param_names, values, strict=False))
+    its_device = named.pop("device") if named.get("device") in DEVICES else ""
+    if suite and suite.topic and _fields(suite.topic) <= named.keys():
+        operation = _operation(name, suite, named)
+        in_topic = _fields(suite.topic)
+        inputs = [_input(name, key, named[key]) for key in named if key not in in_topic]
+        module, function = suite.library_for(values), _function(suite, named, operation)
+    else:
+        operation = markup.code(name)
+        inputs = [f"{key} {value}" for key, value in named.items()]
+        module = function = ""
+    text = " ".join([markup.unmarked(operation), *inputs])
+    return CaseWords(
+        operation=operation,
+        inputs=", ".join(inputs),
+        device=its_device,
+        library=libraries.label(module),
+        function=function,
+        is_backward="backward" in markup.unmarked(operation),
+        traits=functions.traits(text),
+        search_words=_search_words(values, module, function),
+    )
 
 
 def _fields(template: str) -> set[str]:
     return {field for _, field, _, _ in string.Formatter().parse(template) if field}
 
 
-def backend(name: str) -> str:
-    record = backend_records.built_in_backends().get(name)
-    return record.label if record else name
+def _operation(name: str, suite: suites.BuiltInSuite, named: Mapping[str, str]) -> str:
+    values = list(named.values())
+    words = {key: markup.literal(parameter(name, key, value)) for key, value in named.items()}
+    if suites.CALL in named:
+        words[suites.CALL] = _call(named[suites.CALL])
+    is_users = suites.BACKEND in named and not _backend_record(named)
+    if is_users and suite.topic.startswith(
+        "{backend}"
+    ):  # its name alone would not say what it does
+        words[suites.BACKEND] = f"the sparse product of {words[suites.BACKEND]}"
+    return suite.topic_for(values).format(**words)
 
 
-def device(name: str) -> str:
-    return "the GPU" if name == "cuda" else "the CPU"
+def _backend_record(named: Mapping[str, str]) -> backend_records.Backend | None:
+    return backend_records.built_in_backends().get(named.get(suites.BACKEND, ""))
+
+
+def _call(name: str) -> str:
+    """A call's name is its code. That may be followed by its backward pass, or by an optimizer."""
+    forward = name.removesuffix(BACKWARD_ENDING)
+    if forward != name:
+        return f"{_call(forward)} with its backward pass"
+    written, joint, optimizer = name.partition(" with ")
+    if not functions.called_by(written):
+        return markup.literal(name)
+    return f"{call_code(written)}{joint}{optimizer}"
+
+
+def call_code(code: str) -> str:
+    """Marked. The workloads call features of few columns `narrow`, which to a reader are `x`."""
+    return markup.code(re.sub(r"(?<=\()narrow(?=,)", "x", code))
+
+
+def _input(suite: str, name: str, value: str) -> str:
+    words = parameter(suite, name, value)
+    if words != value or value in DTYPES:
+        return words
+    return f"{name.replace('_', ' ')} {value}"
+
+
+def _function(suite: suites.BuiltInSuite, named: Mapping[str, str], operation: str) -> str:
+    record = _backend_record(named)
+    if record and suite.topic.startswith("{backend}"):
+        # Other libraries' methods would be taken for a tensor's.
+        return functions.called_by(record.call) if record.library == "torch" else ""
+    first, *_ = markup.parts(operation)
+    return functions.called_by(first.text) if first.is_code else ""
+
+
+def _search_words(values: Sequence[str], module: str, function: str) -> str:
+    """Other names under which a reader may look for a case."""
+    words = [function, *functions.other_names(function)]
+    for value in values:
+        words += [_SYNONYMS.get(part, "") for part in re.split(r"\W+", value.lower())]
+    if module:
+        used = libraries.library_by_module(module)
+        words += [used.label, used.module, used.distribution]
+    return " ".join(dict.fromkeys(filter(None, words)))
+
+
+def metric(benchmark: str) -> str:
+    return metric_of(benchmark).label
+
+
+def benchmark(name: str, param_names: Sequence[str], params: Params) -> str:
+    """Marked, such as "the peak memory of `x[index]` on the CPU (10,000 nodes, …)"."""
+    return f"the {metric(name)} of {describe(name, param_names, params).title}"
+
+
+def topic_and_rest(benchmark: str, param_names: Sequence[str], params: Params) -> tuple[str, str]:
+    """A case's operation and its inputs, without marks."""
+    words = describe(benchmark, param_names, params)
+    on_gpu = words.on_device if words.device == "cuda" else ""
+    return markup.unmarked(words.operation) + on_gpu, words.inputs
+
+
+def search_words(benchmark: str, params: Params) -> str:
+    return describe(benchmark, (), params).search_words
 
 
 def library(benchmark: str, params: Params) -> str:
     """The one that a case uses beside torch, or torch itself."""
-    return libraries.label(_library_module(benchmark, params))
+    return libraries.label(library_module(benchmark, params))
 
 
-def _library_module(benchmark: str, params: Params) -> str:
+def library_module(benchmark: str, params: Params) -> str:
     suite = suites.built_in_suite(suite_of(benchmark))
     return suite.library_for(points.plain(params)) if suite else "torch"
 
@@ -104,45 +214,58 @@ def may_time_numpy(benchmark: str, params: Params) -> bool:
     return "numpy" in libraries.with_needs([suite.library_for(values)])
 
 
-def search_words(benchmark: str, params: Params) -> str:
-    """Other names under which a reader may look for a case."""
-    values = points.plain(params)
-    words = []
-    for value in values:
-        words += [_SYNONYMS[part] for part in re.split(r"\W+", value.lower()) if part in _SYNONYMS]
-    for value in values:
-        words += [f"torch.{method}" for method in re.findall(r"\.(\w+)\(", value)]
-    used = libraries.library_by_module(_library_module(benchmark, params))
-    words.append(used.label)
-    if used.label.lower() != used.distribution:  # as PyG is torch-geometric
-        words.append(f"{used.module} {used.distribution}")
-    return " ".join(dict.fromkeys(words))
-
-
-def _pairs(named: dict[str, str]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in named.items())
+# Releases and commits.
 
 
 def point(name: str) -> str:
-    distribution, _, version = name.rpartition("-")
+    """Such as "PyG 2.8.1" or "commit 2330dab6"."""
+    distribution, _, number = name.rpartition("-")
     if not distribution:
         return f"commit {short(name)}"
-    return f"{libraries.library_by_distribution(distribution).label} {version}"
+    return f"{libraries.library_by_distribution(distribution).label} {number}"
 
 
-def cpu(known: dict[str, str]) -> str:
+def version(name: str) -> str:
+    """Such as "2.8.1" or "2330dab6"."""
+    return point(name).split()[-1]
+
+
+def span(before: str, after: str) -> str:
+    """Such as "torch 2.6.0 and 2.7.1", to follow "between"."""
+    is_one_axis = before.rpartition("-")[0] == after.rpartition("-")[0]
+    return f"{point(before)} and {version(after) if is_one_axis else point(after)}"
+
+
+# Devices and machines. `known` is a machine's hardware, as in its `machine.json`.
+
+
+def device(name: str) -> str:
+    return "the GPU" if name == "cuda" else "the CPU"
+
+
+def _cpu_model(known: Mapping[str, str]) -> str:
     name = known.get("cpu", "a CPU")
     design = _DESIGNS.get("".join(_MODEL.findall(name)))
     name = re.sub(r"\((R|TM)\)| (Processor|CPU)| @.*", "", _MODEL.sub("", name)).strip()
-    cores = f"{known.get('num_cpu', '?')} cores of {name}"
-    return f"{cores} ({design})" if design else cores
+    return f"{name} ({design})" if design else name
 
 
-def hardware(known: dict[str, str]) -> str:
+def cpu(known: Mapping[str, str]) -> str:
+    return f"{known.get('num_cpu', '?')} cores of {_cpu_model(known)}"
+
+
+def processor(device: str, known: Mapping[str, str]) -> str:
+    """What a case on that device runs on."""
+    if device == "cuda":
+        return known.get("gpu", "a GPU")
+    return f"{_cpu_model(known)}, {known.get('num_cpu', '?')} cores"
+
+
+def hardware(known: Mapping[str, str]) -> str:
     gpu = known.get("gpu", "none")
     return cpu(known) if gpu == "none" else f"{cpu(known)} with {gpu}"
 
 
-def machine(name: str, known: dict[str, str]) -> str:
+def machine(name: str, known: Mapping[str, str]) -> str:
     """Its owner's name for it, unless that was made up from its hardware."""
     return hardware(known) if _MODEL.search(name) else name

@@ -6,8 +6,9 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import step_groups
+from kernelwatch.reporting import changes
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.runs import short
 
@@ -30,6 +31,12 @@ def check_of(step: Step, holds: Iterable[str] = ()) -> str:
     return check(step.before.name, step.after.name, options, holds)
 
 
+def run_of(series: Series, point: str) -> str:
+    """For what one release shows by itself, such as a wrong result."""
+    words = ["asv", "run", f"{short(point)}^!", "-b", _pattern(series)]
+    return " ".join(map(_quoted, words))
+
+
 def reproducer_of(step: Step) -> str:
     ends = (short(step.before.name), short(step.after.name))
     words = ["kernelwatch", "reproduce", *ends, "-m", step.series.machine, "-b", pattern_of(step)]
@@ -37,16 +44,20 @@ def reproducer_of(step: Step) -> str:
 
 
 def pattern_of(step: Step) -> str:
-    return "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", step.series.name) + "$"
+    return _pattern(step.series)
+
+
+def _pattern(series: Series) -> str:
+    return "^" + re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", series.name) + "$"
 
 
 def holds_of(step: Step) -> list[str]:
-    return provenance_diff.holds(*step_groups.origins(step), step.series.axis)
+    return provenance_diff.holds(*changes.origins(step), step.series.axis)
 
 
 def telling_apart(step: Step) -> str | None:
     """If other packages changed too, the check in which they do not."""
-    others = provenance_diff.other_packages(*step_groups.origins(step), step.series.axis)
+    others = provenance_diff.other_packages(*changes.origins(step), step.series.axis)
     return check_of(step, holds_of(step)) if others else None
 
 

@@ -25,7 +25,8 @@ def advice(
     proposal = f"On {names.device(way.device)}"
     if setting:
         proposal += f" {setting}"
-    proposal += f", replace `{replacement.original}` with `{replacement.code}`"
+    original, code = names.call_code(replacement.original), names.call_code(replacement.code)
+    proposal += f", replace {original} with {code}"
     if replacement.given:
         proposal += f", where {replacement.given}"
     proposal += f": {_gain(way, unit)}"

@@ -13,7 +13,7 @@ from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import names, remedies, step_groups
+from kernelwatch.reporting import names, remedies
 from kernelwatch.reporting.text import counted, percent, readable_reason, shown, times
 from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
 from kernelwatch.results.quantities import Quantity
@@ -189,7 +189,7 @@ def _new_failures(rows: Sequence[ComparedCase], param_names: _ParamNames) -> lis
     for outcome, reason in sorted(by_reason, key=lambda key: key[0] is not Outcome.WRONG):
         broken = by_reason[outcome, reason]
         # Where an import fails, that is the news, and the other cases only follow.
-        broken.sort(key=lambda row: suite_of(row.benchmark) not in step_groups.IMPORT_SUITES)
+        broken.sort(key=lambda row: "Import" not in row.benchmark)
         operations = [_operation_and_parameters(row, param_names)[0] for row in broken]
         first, *others = dict.fromkeys(operations)
         line = f"{outcome.value}: {first}"

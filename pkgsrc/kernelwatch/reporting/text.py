@@ -21,6 +21,7 @@ _NOTES = {  # by the detail of a reading that calls for each
     "throttled": "the GPU was throttled",
     UNCHECKED: "its result was not checked",
 }
+_NAMES_IN_LOWER_CASE = {"torch", "tunedops"}
 # How stored results say that a result is wrong.
 _NUMBER = r"\d[\d.]*(?:e[-+]\d+)?"
 _OFF_BY = re.compile(
@@ -110,6 +111,19 @@ def listed(items: list[str]) -> str:
     if len(items) < 2:
         return "".join(items)
     return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def capitalised(phrase: str) -> str:
+    """To begin a sentence. Code and names, such as torch.mm or float16, stay as they are."""
+    first_word = phrase.partition(" ")[0].rstrip(":,")
+    if not first_word.isalpha() or first_word in _NAMES_IN_LOWER_CASE:
+        return phrase
+    return phrase[0].upper() + phrase[1:]
+
+
+def full_sentence(phrase: str) -> str:
+    """With a capital and a full stop. An empty one stays empty."""
+    return f"{capitalised(phrase).rstrip('.')}." if phrase else ""
 
 
 def rate(value: float | None, limit: str) -> str:

@@ -1,0 +1,196 @@
+"""What going from one release or commit to another does: one sentence for each cause.
+
+`asv compare` ends with these, and the site can show them for any two releases. The two are taken
+for a history of two points, so that their changes are grouped, ranked and worded as findings are.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelwatch.analysis import explanations
+from kernelwatch.analysis.compatibility_table import CompatibilityTable
+from kernelwatch.analysis.judge import ComparedCase
+from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.analysis.steps import State, Step
+from kernelwatch.analysis.workarounds import ways_round
+from kernelwatch.measure.record import NO_CUDA
+from kernelwatch.reporting import names, remedies, step_groups, step_sentences, told_groups
+from kernelwatch.reporting.changes import Kind
+from kernelwatch.reporting.step_groups import StepGroup
+from kernelwatch.reporting.text import counted, full_sentence
+from kernelwatch.results import trials
+from kernelwatch.results.axes import RELEASES
+from kernelwatch.results.points import Cell, Params, is_minor
+from kernelwatch.results.quantities import SECONDS
+from kernelwatch.results.verdicts import Verdict
+
+ParamNames = Mapping[str, Sequence[str]]  # by benchmark
+
+
+@dataclass(frozen=True)
+class UpgradeChange:
+    """Its sentences are marked, and may be empty."""
+
+    kind: Kind
+    sentence: str  # without a full stop
+    measured: str
+    cause: str
+    advice: str
+    also: str
+    libraries: tuple[str, ...]
+    devices: tuple[str, ...]
+    is_major: bool
+    steps: tuple[Step, ...]  # the quoted one first
+
+
+class QuietLibrary(NamedTuple):
+    """On this device, nothing of it was found to have got worse. The sentence says how surely."""
+
+    library: str
+    device: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class UpgradeAnswer:
+    worse: list[UpgradeChange]  # the worst first
+    better: list[UpgradeChange]
+    quiet_libraries: list[QuietLibrary]
+
+
+def answer(
+    rows: Sequence[ComparedCase],
+    param_names: ParamNames,
+    compatibility: CompatibilityTable | None = None,
+) -> UpgradeAnswer:
+    """`compatibility` says which releases work together. By default it is the published table."""
+    table = compatibility or CompatibilityTable(trials.published())
+    groups = step_groups.group_by_cause(_as_steps(rows, param_names))
+    found = [_change(group, table) for group in groups]
+    worse = [change for change in found if change.kind.is_worse]
+    better = [change for change in found if not change.kind.is_worse]
+    return UpgradeAnswer(worse, better, _quiet_libraries(rows, param_names, worse))
+
+
+def _as_steps(rows: Sequence[ComparedCase], param_names: ParamNames) -> list[Step]:
+    by_case = {(row.benchmark, row.params): row for row in rows}
+
+    def cell_after(benchmark: str, params: Params) -> Cell | None:
+        row = by_case.get((benchmark, params))
+        return row.judged.after if row else None
+
+    steps = []
+    for row in rows:
+        if not row.judged.verdict.is_change:
+            continue
+        series = _as_series(row, param_names)
+        before, after = series.samples
+        step = Step(series, before, after, row.judged, State.PRESENT, as_of=after)
+        if timed := by_case.get((explanations.timed_with(row.benchmark), row.params)):
+            step = dataclasses.replace(step, timed=_as_series(timed, param_names))
+        if row.judged.verdict.is_worse:
+            way = ways_round.best_way_round(row.benchmark, row.params, cell_after)
+            step = dataclasses.replace(step, way_round=way)
+        steps.append(step)
+    return steps
+
+
+def _as_series(row: ComparedCase, param_names: ParamNames) -> Series:
+    """Its axis is torch's even for commits: many may lie between the two, and so many causes."""
+    sides = {"before": row.judged.before, "after": row.judged.after}
+    samples = [
+        Sample(side, side, position, cell)
+        for position, (side, cell) in enumerate(sides.items())
+        if cell
+    ]
+    return Series(
+        benchmark=row.benchmark,
+        params=row.params,
+        version=row.version,
+        unit=row.unit,
+        param_names=list(param_names.get(row.benchmark, ())),
+        machine="",
+        environment="",
+        axis=RELEASES,
+        samples=samples,
+    )
+
+
+def _change(group: StepGroup, table: CompatibilityTable) -> UpgradeChange:
+    lead, kind = group.lead, told_groups.kind(group)
+    advice = remedies.advice(lead.way_round, lead.series.unit) if lead.way_round else ""
+    return UpgradeChange(
+        kind=kind,
+        sentence=told_groups.headline(group, table, along_history=False),
+        measured=full_sentence(step_sentences.measured(lead, machine="")),
+        cause=full_sentence(step_sentences.cause(lead)),
+        advice=full_sentence(advice),
+        also="" if kind is Kind.NOT_IMPORTABLE else full_sentence(step_sentences.also(group.steps)),
+        libraries=told_groups.affected_libraries(group),
+        devices=told_groups.affected_devices(group),
+        is_major=told_groups.is_major(group),
+        steps=tuple(group.steps),
+    )
+
+
+# Silence about a library would be taken for "it is safe".
+
+
+def _quiet_libraries(
+    rows: Iterable[ComparedCase], param_names: ParamNames, worse: Sequence[UpgradeChange]
+) -> list[QuietLibrary]:
+    not_importable = {
+        library for one in worse if one.kind is Kind.NOT_IMPORTABLE for library in one.libraries
+    }
+    stopped_by_an_import = {
+        (step.series.benchmark, step.series.params)
+        for one in worse
+        if one.kind is Kind.NOT_IMPORTABLE
+        for step in one.steps
+    }
+    by_library: dict[tuple[str, str], list[ComparedCase]] = defaultdict(list)
+    for row in rows:
+        words = names.describe(row.benchmark, param_names.get(row.benchmark, ()), row.params)
+        is_told = (
+            words.library in not_importable or (row.benchmark, row.params) in stopped_by_an_import
+        )
+        if words.library and not is_told and not _lacks_a_gpu(row):
+            by_library[words.library, words.device].append(row)
+    return [
+        QuietLibrary(library, device, f"{library}: {_what_is_known(its_rows, device)}.")
+        for (library, device), its_rows in sorted(by_library.items())
+        if not any(row.judged.verdict.is_worse for row in its_rows)
+    ]
+
+
+def _lacks_a_gpu(row: ComparedCase) -> bool:
+    return any(
+        cell and cell.reading.reason == NO_CUDA for cell in (row.judged.before, row.judged.after)
+    )
+
+
+def _what_is_known(rows: Sequence[ComparedCase], device: str) -> str:
+    """Of one library's rows, none of which has got worse."""
+    where = f" on {names.device(device)}" if device else ""
+    compared = [row for row in rows if row.judged.verdict is not Verdict.NOT_COMPARABLE]
+    if not compared:
+        return f"not compared{where}, as nothing was measured alike with both versions"
+    timings = Counter(
+        row.judged.verdict
+        for row in compared
+        if row.unit == SECONDS and not is_minor(row.benchmark)
+    )
+    unclear, total = timings[Verdict.INCONCLUSIVE], timings.total()
+    if total and unclear == total:
+        return f"inconclusive{where}, as its {counted(total, 'timing')} could not rule out a change"
+    text = f"nothing got worse{where} in {counted(len(compared), 'measurement')}"
+    if not total:
+        return f"{text}, but no time was compared"
+    if unclear:
+        return f"{text}, but {unclear:,} of its {total:,} timings could not rule out a change"
+    return text
