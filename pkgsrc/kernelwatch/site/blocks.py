@@ -1,19 +1,14 @@
-"""The parts that a page is made of. templates/blocks.html renders each."""
+"""The parts that a page is made of. templates/blocks.html renders each, and all text as it is."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import ClassVar
 
-from kernelwatch.reporting import names
-from kernelwatch.reporting.text import quantity, shown, times
-from kernelwatch.results.points import Cell
-from kernelwatch.site import links
-from kernelwatch.site.histories import Prefix, Site, Snapshot
-from kernelwatch.site.wrong_backends import name_with_fault, wrong_backends
+from kernelwatch.reporting.text import quantity
 
 
 @dataclass(frozen=True)
@@ -21,9 +16,9 @@ class Entry:
     text: str
     link: str = ""
     aside: str = ""
-    bar: float | None = None  # from 0 to 1
     best: bool = False
-    gap: bool = False
+    gap: bool = False  # it has no number
+    fault: bool = False  # for which the code under test is to blame
 
 
 @dataclass(frozen=True)
@@ -33,6 +28,7 @@ class TableBlock:
     headers: Sequence[str]
     rows: Sequence[Sequence[Entry | str]]
     prose: bool = False  # its cells wrap
+    detail: str = ""  # under the caption
 
 
 @dataclass(frozen=True)
@@ -43,6 +39,7 @@ class Dot:
     link: str = ""
     low: float | None = None
     high: float | None = None
+    apart: bool = False  # it cannot be compared with the dot before, and is not joined to it
 
 
 @dataclass(frozen=True)
@@ -116,7 +113,7 @@ class HistoryChart(Plot):
 
 
 @dataclass(frozen=True)
-class Chart(Plot):
+class CurveChart(Plot):
     """Lines on logarithmic scales."""
 
     kind: ClassVar[str] = "curve"
@@ -154,10 +151,14 @@ class BarChart:
     unit: str
     bars: list[Bar]
     detail: str = ""
+    higher_is_better: bool = False
 
     @property
-    def shortest_first(self) -> list[Bar]:
-        return sorted(self.bars, key=lambda bar: (bar.value is None, bar.value or 0, not bar.best))
+    def best_first(self) -> list[Bar]:
+        """Those without a value come last."""
+        valued = [bar for bar in self.bars if bar.value is not None]
+        valued.sort(key=lambda bar: bar.value or 0, reverse=self.higher_is_better)
+        return valued + [bar for bar in self.bars if bar.value is None]
 
     def share(self, bar: Bar) -> float:
         """Of the longest bar."""
@@ -185,96 +186,43 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Section:
-    kind: ClassVar[str] = "section"
-    title: str
+class Columns:
+    """Side by side, where there is room."""
+
+    kind: ClassVar[str] = "columns"
     blocks: Sequence[Block]
-    folded: bool = False
-
-
-Block = TableBlock | Plot | BarChart | Drawing | Text | Section
 
 
 @dataclass(frozen=True)
-class Page:
+class Fold:
+    """Closed until the reader opens it."""
+
+    kind: ClassVar[str] = "fold"
     title: str
+    blocks: Sequence[Block]
+
+
+Block = TableBlock | Plot | BarChart | Drawing | Text | Columns | Fold
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    label: str  # a word or two, for the page's list of its sections
+    finding: str  # its heading
     lead: str
     blocks: Sequence[Block]
 
 
-def by_device(
-    site: Site,
-    prefix: Prefix,
-    blocks_of: Callable[[Site, Snapshot], list[Block]],
-    where: Callable[[Snapshot], bool] = bool,
-) -> list[Block]:
-    """A section for each machine's devices. Only the first CPU and the first GPU are unfolded."""
-    sections: list[Block] = []
-    seen = set()
-    for one in filter(where, site.snapshots(prefix)):
-        title, blocks = links.snapshot(one), blocks_of(site, one)
-        if one.history.label == one.history.machine:
-            blocks.insert(0, Text(f"Measured on {one.history.machine}."))
-        sections.append(Section(title, blocks, folded=one.device in seen))
-        seen.add(one.device)
-    return sections
+@dataclass(frozen=True)
+class Page:
+    """It opens with its first section, after which the terms are explained."""
 
+    title: str
+    subject: str  # what the page is about, in a line
+    sections: Sequence[Section]
+    terms: Sequence[tuple[str, str]] = ()
 
-def not_measured(what: str, command: str) -> list[Block]:
-    return [Text(f"{what} Measure it with:", command)]
-
-
-def link(snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> str:
-    return links.case_link(snapshot.history, benchmark, snapshot.params(benchmark, key))
-
-
-def entry(site: Site, snapshot: Snapshot, benchmark: str, key: tuple[str, ...]) -> Entry:
-    cell = snapshot.cells(benchmark).get(key)
-    if cell is None:
-        return Entry("not run", gap=True)
-    text = shown(cell, site.definitions[benchmark].unit)
-    return Entry(text, link(snapshot, benchmark, key), gap=cell.value is None)
-
-
-def printed(cell: Cell) -> float:
-    """The number as it is shown, with no floor under it; 0 for a gap."""
-    return 0 if cell.value is None else float(f"{cell.reading.value or 0:.3g}")
-
-
-def doubts(cells: Iterable[Cell]) -> list[str]:
-    """About a ratio of these. A machine's speed may have changed between their runs."""
-    kinds = {bool(cell.pairing) for cell in cells if cell.value is not None}
-    return ["doubtful: only some of these times are paired"] if len(kinds) > 1 else []
-
-
-def side_by_side(site: Site, snapshot: Snapshot, benchmark: str, caption: str) -> list[Block]:
-    """The last parameter across the columns, each against the lowest of its row."""
-    cells = snapshot.cells(benchmark)
-    tried = [key for key, cell in cells.items() if not cell.reading.outcome.skipped]
-    used = {key[-1] for key in tried}
-    columns = list(dict.fromkeys(key[-1] for key in cells if key[-1] in used))
-    rows: list[list[Entry | str]] = []
-    for start in dict.fromkeys(key[:-1] for key in tried):
-        keys = [(*start, column) for column in columns]
-        values = {key: printed(cells[key]) for key in keys if key in cells and printed(cells[key])}
-        least = min(values.values(), default=1)
-        rows.append(["; ".join([" ".join(start), *doubts(cells[key] for key in values)])])
-        for key in keys:
-            found = entry(site, snapshot, benchmark, key)
-            if key in values:
-                best = values[key] == least
-                aside = "" if best else times(values[key] / least)
-                found = Entry(found.text, found.link, aside, least / values[key], best)
-            rows[-1].append(found)
-    if not rows:
-        return []
-    first = " ".join(site.definitions[benchmark].param_names[1:-1])
-    wrong = wrong_backends(site, snapshot)
-    headers = [name_with_fault(name, wrong) for name in columns]
-    found_blocks: list[Block] = [TableBlock(caption, [first, *headers], rows)]
-    if site.definitions[benchmark].unit == "seconds":  # the table of memory would repeat them
-        absent = {key[-1]: cell for key, cell in cells.items() if key[-1] not in columns}
-        for name, cell in absent.items():
-            note = f"Not measured: {names.backend(name)} ({cell.reading.reason})."
-            found_blocks.append(Text(note))
-    return found_blocks
+    @property
+    def finding(self) -> str:
+        return self.sections[0].finding

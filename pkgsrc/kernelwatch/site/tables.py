@@ -1,134 +1,158 @@
-"""One page without scripts: each case across the points of an axis, with every gap explained."""
+"""Every number on one page without scripts: a small table for each case, with its gaps explained.
+
+A table has the case's metrics down, and its releases or commits across, the newest first. So even a
+phone shows each metric's name beside its newest numbers.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 
-from kernelwatch.measure import metrics
-from kernelwatch.project.releases import Releases
-from kernelwatch.reporting import names
-from kernelwatch.reporting.text import point_noun
+from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.text import shown
 from kernelwatch.results import axes, provenance_diff
-from kernelwatch.results.points import Cell, Params, Point, plain
-from kernelwatch.site import rendering
+from kernelwatch.results.points import Cell, Params, is_minor, suite_of
+from kernelwatch.results.quantities import SECONDS
+from kernelwatch.site import figures
+from kernelwatch.site.histories import MachineHistory, Site
 
 _MOST_COMMITS = 12
+_NOT_RUN = "–"
+
+_Cells = dict[str, dict[str, Cell]]  # of one case, by benchmark and by release or commit
 
 
 @dataclass(frozen=True)
-class Definition:
+class Conditions:
+    """Under which one release or commit was measured."""
+
     name: str
-    version: str
-    unit: str
-    param_names: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Column:
-    label: str
     origins: dict[str, str]
-    confounders: list[str]  # since the column before
+    confounders: list[str]  # what else changed since the one before
 
 
 @dataclass(frozen=True)
-class Grid:
-    definition: Definition
-    rows: list[tuple[Params, list[Cell | None]]]
-    skips: Counter[str]  # the reasons of cases that no point could try
+class MetricRow:
+    metric: str
+    texts: list[str]
 
     @property
-    def is_open(self) -> bool:
-        """The page opens with one table unfolded, as an example of the others."""
-        return metrics.metric_of(self.definition.name) is metrics.FORWARD_BACKWARD_MEMORY
-
-    @cached_property
-    def reasons(self) -> list[str]:
-        gaps = (cell for _, row in self.rows for cell in row if cell and cell.value is None)
-        return list(dict.fromkeys(cell.reading.reason for cell in gaps))
-
-    @cached_property
-    def labels(self) -> list[list[tuple[str, int]]]:
-        """For each row, the parameters that start there, and the rows that each spans."""
-        cases = [plain(params) for params, _ in self.rows]
-        found: list[list[tuple[str, int]]] = [[] for _ in cases]
-        if not cases:
-            return found
-        for depth in range(1, len(cases[0]) + 1):
-            at = 0
-            for start, run in itertools.groupby(case[:depth] for case in cases):
-                span = len(list(run))
-                found[at].append((start[-1], span))
-                at += span
-        return found
+    def is_uniform(self) -> bool:
+        """It is then written once."""
+        return len(self.texts) > 2 and len(set(self.texts)) == 1
 
 
 @dataclass(frozen=True)
-class MachineSection:
-    machine: str
-    axis: str
-    columns: list[Column]
-    grids: list[Grid]
+class CaseTable:
+    title: str  # as HTML
+    columns: list[str]
+    rows: list[MetricRow]
+    gaps: list[str]  # each with its columns and its reason
 
 
-def render(
-    stored: Sequence[Point],
-    definitions: Sequence[Definition],
-    rows: Releases,
-    project: str = "kernelwatch",
-    has_our_suites: bool = True,
-) -> str:
-    """`stored` is in the order of the history."""
-    sections = []
-    for machine, axis in itertools.product(
-        sorted({p.machine for p in stored}), [*rows.axes, axes.MAIN]
-    ):
-        series = [
-            p for p in stored if p.machine == machine and axes.axis_name(rows.find(p.id)) == axis
-        ]
-        if axis == axes.MAIN:
-            series = series[-_MOST_COMMITS:]
-        if series:
-            grids = [_grid(definition, series) for definition in definitions]
-            sections.append(
-                MachineSection(
-                    names.machine(machine, series[-1].hardware),
-                    "Latest commits" if axis == axes.MAIN else f"{point_noun(axis)}s",
-                    _columns(series, rows),
-                    [grid for grid in grids if grid.rows or grid.skips],
-                )
-            )
-    shared = {"project": project, "has_our_suites": has_our_suites}
-    return rendering.render("tables.html", file="tables.html", sections=sections, **shared)
+@dataclass(frozen=True)
+class SuiteTables:
+    title: str
+    cases: list[CaseTable]
+    skips: Counter[str]  # the reasons of cases that could never be tried
 
 
-def _columns(series: Sequence[Point], rows: Releases) -> list[Column]:
-    columns = []
-    for before, point in zip([None, *series], series, strict=False):
-        release = rows.find(point.id)
-        moved = (
-            provenance_diff.confounders(before, point, axes.axis_name(release)) if before else []
-        )
-        columns.append(
-            Column(release.name if release else point.id[:8], provenance_diff.origins(point), moved)
-        )
-    return columns
+@dataclass(frozen=True)
+class HistoryTables:
+    title: str
+    left_out: int  # older commits
+    conditions: list[Conditions]
+    suites: list[SuiteTables]
 
 
-def _grid(definition: Definition, series: Sequence[Point]) -> Grid:
-    tables = [point.tables.get(definition.name) for point in series]
-    cells = [
-        table.cells if table and table.version == definition.version else {} for table in tables
-    ]
-    grid = Grid(definition, [], Counter())
-    for params in dict.fromkeys(itertools.chain(*cells)):
-        row = [by_params.get(params) for by_params in cells]
-        readings = [cell.reading for cell in row if cell]
-        if all(reading.outcome.skipped for reading in readings):
-            grid.skips[f"{readings[-1].outcome.value}: {readings[-1].reason}"] += 1
+def sections(site: Site) -> list[HistoryTables]:
+    return [_history_tables(site, history) for history in site.histories]
+
+
+def _history_tables(site: Site, history: MachineHistory) -> HistoryTables:
+    kept = list(history.points)
+    if history.axis == axes.MAIN:
+        kept = kept[-_MOST_COMMITS:]
+    conditions = _conditions(history, kept)
+    headers = {
+        name: names.version(name) + (" †" if conditions[name].confounders else "")
+        for name in reversed(kept)
+    }
+    suites: dict[str, dict[Params, _Cells]] = defaultdict(dict)
+    for name in headers:
+        for benchmark, params, cell in history.points[name].cells():
+            case = suites[suite_of(benchmark)].setdefault(params, {})
+            case.setdefault(benchmark, {})[name] = cell
+    return HistoryTables(
+        history.title,
+        len(history.points) - len(kept),
+        [conditions[name] for name in headers],
+        [_suite_tables(site, suite, suites[suite], headers) for suite in sorted(suites)],
+    )
+
+
+def _conditions(history: MachineHistory, kept: list[str]) -> dict[str, Conditions]:
+    found, before = {}, None
+    for name in kept:
+        point = history.points[name]
+        moved = provenance_diff.confounders(before, point, history.axis) if before else []
+        found[name] = Conditions(names.point(name), provenance_diff.origins(point), moved)
+        before = point
+    return found
+
+
+def _suite_tables(
+    site: Site, suite: str, cases: dict[Params, _Cells], headers: dict[str, str]
+) -> SuiteTables:
+    found = SuiteTables(figures.suite_title(suite), [], Counter())
+    for params, case in cases.items():
+        cells = [cell for by_point in case.values() for cell in by_point.values()]
+        if all(cell.reading.outcome.skipped for cell in cells):
+            found.skips[_gap(cells[0])] += 1
         else:
-            grid.rows.append((params, row))
-    return grid
+            found.cases.append(_case_table(site, params, case, headers))
+    return found
+
+
+def _case_table(site: Site, params: Params, case: _Cells, headers: dict[str, str]) -> CaseTable:
+    """It has the columns in which the case was run. Times come first, and minor metrics last."""
+    columns = [name for name in headers if any(name in cells for cells in case.values())]
+    benchmarks = sorted(case, key=lambda one: (is_minor(one), _unit(site, one) != SECONDS, one))
+    rows = []
+    for benchmark in benchmarks:
+        cells, unit = case[benchmark], _unit(site, benchmark)
+        texts = [shown(cells[name], unit) if name in cells else _NOT_RUN for name in columns]
+        rows.append(MetricRow(names.metric(benchmark), texts))
+    words = names.describe(benchmarks[0], site.definitions[benchmarks[0]].param_names, params)
+    return CaseTable(
+        markup.to_html(words.title), [headers[name] for name in columns], rows, _gaps(case, columns)
+    )
+
+
+def _unit(site: Site, benchmark: str) -> str:
+    return site.definitions[benchmark].unit
+
+
+def _gap(cell: Cell) -> str:
+    return f"{cell.reading.outcome.value}: {figures.reason(cell)}"
+
+
+def _gaps(case: _Cells, columns: list[str]) -> list[str]:
+    """Such as "1.7.1 to 1.11.0, unsupported: …", once for all the metrics that it stopped."""
+    places: dict[str, set[str]] = defaultdict(set)
+    for cells in case.values():
+        for name, cell in cells.items():
+            if cell.value is None:
+                places[_gap(cell)].add(name)
+    return [f"{_spans(found, columns)}, {gap}" for gap, found in places.items()]
+
+
+def _spans(chosen: set[str], columns: list[str]) -> str:
+    spans = []
+    for is_chosen, run in itertools.groupby(reversed(columns), chosen.__contains__):
+        first, *later = map(names.version, run)
+        if is_chosen:
+            spans.append(f"{first} to {later[-1]}" if later else first)
+    return " and ".join(spans)

@@ -1,19 +1,25 @@
-"""What each dtype costs in error and gains in time, its share of the limit, and GPU against CPU."""
+"""What each floating-point type gains in time and costs in accuracy, on a CPU and on a GPU."""
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
-from kernelwatch.reporting.text import listed, rate, times
+from kernelwatch.reporting import names
+from kernelwatch.reporting.text import counted, listed, percent, rate, times
 from kernelwatch.results.points import Cell, plain
-from kernelwatch.site import blocks, links
+from kernelwatch.site import contests, figures
 from kernelwatch.site.blocks import (
     Axis,
+    BarChart,
     Block,
+    Columns,
     Dot,
     Entry,
+    Fold,
     Line,
     Page,
     ScatterChart,
@@ -21,156 +27,343 @@ from kernelwatch.site.blocks import (
     TableBlock,
     Text,
 )
+from kernelwatch.site.contests import Input, Speed, printed
 from kernelwatch.site.histories import Site, Snapshot
+from kernelwatch.workloads.source_files import source_file
 
-_DISTANCE, _MATMUL, _CLONE = "dtypes.Distance", "dtypes.Matmul", "dtypes.Clone"
-_TIME, _ERROR = metrics.TIME.method_name, metrics.RELATIVE_ERROR.method_name
-_KERNELS = [f"{suite}.{_TIME}" for suite in (_MATMUL, _CLONE, _DISTANCE)]
 _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16")
+_DTYPE_PARAMETERS = ("dtype", "arithmetic")
+_TERMS = (
+    ("Right digits", "How far the result agrees with float64's, on the same rounded inputs."),
+    ("tf32", "A mode of NVIDIA's GPUs that multiplies float32 tensors with fewer digits."),
+    figures.TUNEDOPS,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Kernel:
+    suite: str
+    name: str
+    dtype_at: int  # among the parameters after the device
+
+    @property
+    def time(self) -> str:
+        return f"{self.suite}.{metrics.TIME.method_name}"
+
+    @property
+    def error(self) -> str:
+        return f"{self.suite}.{metrics.RELATIVE_ERROR.method_name}"
+
+    def in_dtype(self, key: Input, dtype: str) -> Input:
+        return (*key[: self.dtype_at], dtype, *key[self.dtype_at + 1 :])
+
+
+_MATMUL = _Kernel("dtypes.Matmul", "matrix product", 1)
+_DISTANCE = _Kernel("dtypes.Distance", "distance", 2)
+_CLONE = _Kernel("dtypes.Clone", "clone", 1)
+_TRANSFER = _Kernel("dtypes.Transfer", "transfer", 1)
+_KERNELS = (_MATMUL, _DISTANCE, _CLONE, _TRANSFER)
 
 
 def build(site: Site) -> Page:
-    found = blocks.by_device(site, "dtypes.", _blocks)
-    found[2:2] = _gpu_against_cpu(site)
-    return Page(
-        "Dtypes",
-        "Errors are relative, against float64 on the same rounded inputs. A share is the least time"
-        " that the machine's measured ceilings allow, over the time taken; data that fits in a"
-        " cache can pass 100%.",
-        found or blocks.not_measured("There is no dtype result.", "asv run HEAD -b dtypes"),
-    )
-
-
-def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
-    ceilings = [one for one in derived.ceilings(snapshot.point) if one.device == snapshot.device]
-    rows = [[c.limit, rate(c.measured, c.limit), rate(c.paper, c.limit)] for c in ceilings]
-    shares = derived.shares(snapshot.point)
-    found = [
-        _half_precision(site, snapshot),
-        *_time_against_error(snapshot, _MATMUL, "matmul", fixed=1),
-        *_time_against_error(snapshot, _DISTANCE, "distance", fixed=2),
-        TableBlock("Ceilings", ["limit", "measured", "on paper"], rows),
+    snapshots = site.snapshots("dtypes.")
+    leading = figures.one_for_each_device(snapshots)
+    sections: list[Section | None] = [
+        figures.nothing_measured("No result yet", "asv run HEAD -b dtypes")
     ]
-    if not rows:
-        hint = "Shares of the limit take the ceilings."
-        found += blocks.not_measured(hint, "asv run HEAD -b Ceiling")
-    found += [_shares(site, snapshot, benchmark, shares) for benchmark in _KERNELS]
-    return found
+    if snapshots:
+        sections = [
+            _half_precision(site, leading),
+            _wrong_results(site, leading),
+            _distances(site, leading),
+            _gpu_against_cpu(site, leading),
+            _hardware_limits(snapshots),
+            _every_result(site, snapshots),
+        ]
+    subject = "what float16 and the other floating-point types gain in speed and cost in accuracy"
+    return Page("Dtypes", subject, [one for one in sections if one], _TERMS)
 
 
-def _half_precision(site: Site, snapshot: Snapshot) -> TableBlock:
-    """Of matmul and the distance with p = 2, at every size."""
+def _case(site: Site, kernel: _Kernel, key: Input) -> str:
+    """Without its dtype."""
+    return f"{kernel.name}: {figures.inputs(site, kernel.time, key, _DTYPE_PARAMETERS)}"
+
+
+def _error(snapshot: Snapshot, kernel: _Kernel, key: Input) -> float | None:
+    cell = snapshot.cells(kernel.error).get(key)
+    return cell.reading.value if cell else None
+
+
+def _accuracy(snapshot: Snapshot, kernel: _Kernel, key: Input) -> str:
+    error = _error(snapshot, kernel, key)
+    if error is None:
+        return ""
+    if error == 0:
+        return "exact"
+    most = 16  # that the float64 reference has
+    return counted(min(most, max(0, math.floor(-math.log10(error)))), "right digit")
+
+
+def _best_covered(snapshot: Snapshot, kernel: _Kernel) -> Input | None:
+    """The parameters before the dtype: the largest of the sizes at which most was tried."""
+    cells = snapshot.cells(kernel.time)
+    counts = Counter(key[: kernel.dtype_at] for key in cells)
+    timed = [key[: kernel.dtype_at] for key, cell in cells.items() if cell.value]
+    return max(timed, key=lambda size: (counts[size], float(size[0])), default=None)
+
+
+def _bars(site: Site, snapshot: Snapshot, kernel: _Kernel, size: Input) -> BarChart:
+    """Each dtype, by each method if there are several. float16 stands out."""
+    bars = []
+    for key in snapshot.cells(kernel.time):
+        if key[: kernel.dtype_at] == size:
+            dtype, *method = key[kernel.dtype_at :]
+            name = ", ".join([dtype, *(names.parameter(kernel.suite, "method", m) for m in method)])
+            note = _accuracy(snapshot, kernel, key)
+            bar = figures.bar(site, snapshot, kernel.time, key, name, note)
+            bars.append(dataclasses.replace(bar, best=dtype == "float16" and bar.value is not None))
+    caption = f"On {names.device(snapshot.device)}, a {_case(site, kernel, size)}"
+    return BarChart(caption, "seconds", bars, figures.place(snapshot))
+
+
+# float16 against float32.
+
+
+def _speed(snapshot: Snapshot, kernel: _Kernel, key: Input, dtype: str, wider: str) -> Speed | None:
+    cells = snapshot.cells(kernel.time)
+    own, reference = (cells.get(kernel.in_dtype(key, one)) for one in (dtype, wider))
+    return contests.speed_against(own, reference)
+
+
+def _half_precision(site: Site, leading: list[Snapshot]) -> Section | None:
+    """Of the matrix product, with the GPU first."""
+    sizes = {one: size for one in reversed(leading) if (size := _best_covered(one, _MATMUL))}
+    speeds = {one: _speed(one, _MATMUL, size, "float16", "float32") for one, size in sizes.items()}
+    known = {one: speed for one, speed in speeds.items() if speed}
+    if not known:
+        return None
+    first, *others = known
+    finding = (
+        f"float16 multiplies matrices {known[first].words} than float32"
+        f" on {names.device(first.device)}"
+    )
+    for other in others:
+        finding += f", and {known[other].words} on {names.device(other.device)}"
+    half, single = (_accuracy(first, _MATMUL, (*sizes[first], d)) for d in ("float16", "float32"))
+    lead = []
+    if half and single:
+        lead.append(f"Its result has {half}, where float32's has {single.split()[0]}.")
+    for snapshot in known:
+        brain = _speed(snapshot, _MATMUL, sizes[snapshot], "bfloat16", "float32")
+        if brain and known[snapshot].gain < 1:
+            lead.append(f"On {names.device(snapshot.device)}, bfloat16 is {brain.words} than float32.")
+    lead += [f"{sentence}." for sentence in _what_is_wrong(leading)]
+    charts = [_bars(site, snapshot, _MATMUL, size) for snapshot, size in sizes.items()]
+    return Section("float16", "float16", finding, " ".join(lead), [Columns(charts)])
+
+
+# Wrong results.
+
+
+def _faults(snapshot: Snapshot, kernel: _Kernel) -> dict[Input, Cell]:
+    cells = snapshot.cells(kernel.time).items()
+    return {key: cell for key, cell in cells if cell.value is None and cell.reading.outcome.faulty}
+
+
+def _what_is_wrong(leading: list[Snapshot]) -> list[str]:
+    """A sentence, without its full stop, for each device and kernel that has a fault."""
+    sentences = []
+    for snapshot in leading:
+        for kernel in _KERNELS:
+            dtypes: dict[str, dict[str, None]] = defaultdict(dict)  # by library
+            for key in _faults(snapshot, kernel):
+                library = names.library(kernel.time, snapshot.params(kernel.time, key))
+                dtypes[library][key[kernel.dtype_at]] = None
+            clauses = [
+                f"{library}'s in {listed(list(found))}" for library, found in dtypes.items()
+            ]
+            if clauses:
+                where = f"On {names.device(snapshot.device)}"
+                sentences.append(f"{where}, a {kernel.name} can be wrong: {', and '.join(clauses)}")
+    return sentences
+
+
+def _wrong_results(site: Site, leading: list[Snapshot]) -> Section | None:
+    sentences = _what_is_wrong(leading)
+    if not sentences:
+        return None
+    blocks: list[Block] = []
+    for snapshot in leading:
+        rows: list[list[Entry | str]] = []
+        for kernel in _KERNELS:
+            for key, cell in _faults(snapshot, kernel).items():
+                title = _case(site, kernel, key)
+                rows.append([title, key[kernel.dtype_at], figures.gap_entry(cell)])
+        headers = ["", "dtype", "what happened"]
+        blocks.append(TableBlock("", headers, rows, prose=True, detail=figures.place(snapshot)))
+    blocks.append(_allowed_errors())
+    lead = [
+        *(f"{sentence}." for sentence in sentences[1:]),
+        "Every result is checked against float64 before it is timed. One that is further off than"
+        " its dtype's limit gets no time, here or in the comparisons below.",
+    ]
+    return Section("wrong", "Wrong results", sentences[0], " ".join(lead), blocks)
+
+
+def _allowed_errors() -> TableBlock:
+    """They are read from the workloads' source, since importing those takes torch."""
     rows: list[list[Entry | str]] = []
-    dtypes = ("float16", "float32", "float64")
-    for suite, at in ((_MATMUL, 1), (_DISTANCE, 2)):
-        seconds = snapshot.cells(f"{suite}.{_TIME}")
-        halves = (key for key in seconds if key[at] == "float16" and key[1:at] in ((), ("2",)))
-        for key in sorted(halves, key=lambda key: (key[at + 1 :], float(key[0]))):
-            keys = [(*key[:at], dtype, *key[at + 1 :]) for dtype in dtypes]
-            speeds = [_speed(seconds[key], seconds.get(wider)) for wider in keys[1:]]
-            errors = (blocks.entry(site, snapshot, f"{suite}.{_ERROR}", one) for one in keys)
-            title = f"distance by {key[-1]}" if suite == _DISTANCE else "matmul"
-            rows.append([f"{title}, size {key[0]}", *speeds, *errors])
-    headers = ["", "against float32", "against float64", *(f"error in {d}" for d in dtypes)]
-    return TableBlock("What float16 gains and costs", headers, rows)
+    for kernel, module, name in ((_DISTANCE, "distance", "_LIMITS"), (_MATMUL, "matmul", "LIMITS")):
+        limits = source_file(f"kernelwatch.workloads.dtypes.{module}").declarations[name].value()
+        cells = [_as_limit(limits[dtype]) if dtype in limits else "" for dtype in _DTYPES]
+        rows.append([kernel.name, *cells])
+    return TableBlock("The limits: how far off a result may be", ["", *_DTYPES], rows)
 
 
-def _speed(half: Cell, wider: Cell | None) -> Entry:
-    if not wider:
-        return Entry("not run", gap=True)
-    if gap := next((cell for cell in (half, wider) if not blocks.printed(cell)), None):
-        return Entry(gap.reading.outcome.value, gap=True)
-    gain = blocks.printed(wider) / blocks.printed(half)
-    return Entry(f"{times(gain)} faster" if gain >= 1 else f"{times(1 / gain)} slower")
+def _as_limit(share: float) -> str:
+    return percent(share) if share >= 1e-5 else f"1 part in {1 / share:,.0f}"
 
 
-def _time_against_error(snapshot: Snapshot, suite: str, title: str, fixed: int) -> list[Block]:
-    """At the largest of the sizes with the most numbers. The dtype follows `fixed` keys."""
-    seconds, errors = snapshot.cells(f"{suite}.{_TIME}"), snapshot.cells(f"{suite}.{_ERROR}")
-    counts = Counter(key[:fixed] for key, cell in seconds.items() if cell.value and key in errors)
-    if not counts:
-        return []
-    size = max(counts, key=lambda key: (counts[key], float(key[0])))
-    lines, undrawn = defaultdict(list), []
-    for key, cell in seconds.items():
-        if key[:fixed] != size:
+# Distances.
+
+
+def _distances(site: Site, leading: list[Snapshot]) -> Section | None:
+    sizes = {one: size for one in leading if (size := _best_covered(one, _DISTANCE))}
+    if not sizes:
+        return None
+    bars = [_bars(site, snapshot, _DISTANCE, size) for snapshot, size in sizes.items()]
+    lead = (
+        "A distance, the norm of a − b, does little arithmetic for each number that it reads, so"
+        " a narrower dtype gains by having fewer bytes. float16 is highlighted."
+    )
+    trade_offs = [block for one in leading for block in _time_against_error(site, one)]
+    blocks = [Columns(bars), Fold("Time against error", trade_offs)]
+    return Section("distance", "Distances", "The distance between two vectors", lead, blocks)
+
+
+def _time_against_error(site: Site, snapshot: Snapshot) -> list[Block]:
+    blocks: list[Block] = []
+    for kernel in (_MATMUL, _DISTANCE):
+        size = _best_covered(snapshot, kernel)
+        if not size:
             continue
-        error = errors[key].reading.value if key in errors else None
-        if cell.value and error:
-            link = blocks.link(snapshot, f"{suite}.{_TIME}", key)
-            lines[key[fixed]].append(Dot(error, cell.value, " ".join(key[fixed + 1 :]), link))
-        else:
-            if not cell.value:
-                why = cell.reading.outcome.value
-            elif error is None:
-                why = "its error was not measured"
+        dots, undrawn = defaultdict(list), []
+        for key, cell in snapshot.cells(kernel.time).items():
+            if key[: kernel.dtype_at] != size:
+                continue
+            name, error = ", ".join(key[kernel.dtype_at :]), _error(snapshot, kernel, key)
+            if cell.value and error:
+                link = figures.history_link(snapshot, kernel.time, key)
+                dots[key[kernel.dtype_at]].append(Dot(error, cell.value, name, link))
             else:
-                why = "it is exact"
-            undrawn.append(f"{' by '.join(key[fixed:])} ({why})")
-    chart = ScatterChart(
-        f"Time against error: {title}, size {', p = '.join(size)}",
-        Axis("relative error"),
-        Axis("time", "seconds"),
-        [Line(name, lines[name], at) for at, name in enumerate(_DTYPES) if name in lines],
-    )
-    found: list[Block] = []
-    if lines:
-        found.append(chart)
-    if undrawn:
-        found.append(Text(f"Not in the chart of {title}: {listed(undrawn)}."))
-    return found
+                undrawn.append(f"{name} ({_why_undrawn(cell, error)})")
+        lines = [Line(name, dots[name], at) for at, name in enumerate(_DTYPES) if name in dots]
+        caption = f"On {names.device(snapshot.device)}, a {_case(site, kernel, size)}"
+        if lines:
+            x, y = Axis("relative error"), Axis("time", "seconds")
+            blocks.append(ScatterChart(caption, x, y, lines, detail=figures.place(snapshot)))
+        if undrawn:
+            blocks.append(Text(f"Not drawn for the {kernel.name}: {'; '.join(undrawn)}."))
+    return blocks
 
 
-def _shares(
-    site: Site, snapshot: Snapshot, benchmark: str, every: list[derived.Share]
-) -> TableBlock:
-    shares = {plain(one.params): one.share for one in every if one.benchmark == benchmark}
-    grid: dict[str, dict[str, Entry]] = defaultdict(dict)
-    for key in snapshot.cells(benchmark):
-        found = blocks.entry(site, snapshot, benchmark, key)
-        share = shares.get((snapshot.device, *key))
-        if share is not None:
-            text = f"{share:.0%}" if share >= 0.01 else "<1%"
-            found = Entry(found.text, found.link, text, min(share, 1))
-        (dtype,) = set(key) & set(_DTYPES)
-        grid[" ".join(part for part in key if part != dtype)][dtype] = found
-    present = {dtype for row in grid.values() for dtype in row}
-    columns = [dtype for dtype in _DTYPES if dtype in present]
+def _why_undrawn(cell: Cell, error: float | None) -> str:
+    if not cell.value:
+        return cell.reading.outcome.value
+    return "its error was not measured" if error is None else "it is exact"
+
+
+# The GPU against the CPU.
+
+
+def _gpu_against_cpu(site: Site, leading: list[Snapshot]) -> Section | None:
+    """Whatever both have tried, whether or not it gave a number."""
+    if len(leading) < 2:
+        return None
+    cpu, gpu = leading
     rows: list[list[Entry | str]] = []
-    for case, row in grid.items():
-        rows.append([case, *(row.get(dtype, Entry("not run", gap=True)) for dtype in columns)])
-    others = site.definitions[benchmark].param_names[1:] if grid else []
-    return TableBlock(
-        f"{benchmark.split('.')[1]}: time, and share of the limit",
-        [", ".join(name for name in others if name not in ("dtype", "arithmetic")), *columns],
-        rows,
+    gains = []
+    for kernel in _KERNELS:
+        on_cpu, on_gpu = cpu.cells(kernel.time), gpu.cells(kernel.time)
+        for key in (key for key in on_gpu if key in on_cpu):
+            gain = _gain(on_cpu[key], on_gpu[key])
+            over_numpy = _gain(on_cpu.get((*key[:-1], "numpy")), on_gpu[key])
+            if gain:
+                gains.append(gain)
+            entries = [figures.entry(site, one, kernel.time, key) for one in leading]
+            ratios = [times(ratio) if ratio else "" for ratio in (gain, over_numpy)]
+            rows.append([_case(site, kernel, key), key[kernel.dtype_at], *entries, *ratios])
+    if not rows:
+        return None
+    finding = "Nothing has a time on both the GPU and the CPU"
+    if gains:
+        least, most = times(min(gains)), times(max(gains))
+        extent = least if least == most else f"{least} to {most}"
+        finding = f"On the same work, the GPU is {extent} as fast as the CPU"
+    lead = [
+        f"The GPU is {figures.place(gpu)}. The CPU is {figures.place(cpu)}.",
+        "Copying the data to the GPU is not counted.",
+    ]
+    if len(gains) < len(rows):
+        lead.append(
+            f"{len(rows) - len(gains)} of these {len(rows)} have no ratio, as one device gave no"
+            " right result; the table says why."
+        )
+    lead.append("Sizes that only one of them ran are under “Every result”.")
+    headers = ["", "dtype", "CPU", "GPU", "the GPU's gain", "over NumPy on the CPU"]
+    table = TableBlock("", headers, rows)
+    return Section("gpu-against-cpu", "GPU against CPU", finding, " ".join(lead), [table])
+
+
+def _gain(on_cpu: Cell | None, on_gpu: Cell) -> float | None:
+    if not on_cpu or not printed(on_cpu) or not printed(on_gpu):
+        return None
+    return printed(on_cpu) / printed(on_gpu)
+
+
+# The hardware's limits, and all the numbers.
+
+
+def _hardware_limits(snapshots: list[Snapshot]) -> Section:
+    folds: list[Block] = []
+    for snapshot in snapshots:
+        rows = [
+            [figures.limit_name(one.limit), *(rate(r, one.limit) for r in (one.measured, one.paper))]
+            for one in derived.ceilings(snapshot.point)
+            if one.device == snapshot.device
+        ]
+        if rows:
+            table = TableBlock("", ["", "measured", "by the maker's data sheet"], rows)
+            folds.append(Fold(figures.place(snapshot), [table]))
+    if not folds:
+        folds.append(Text("They have not been measured. To do so, run:", "asv run HEAD -b Ceiling"))
+    lead = "The highest rates that each device reached through torch, in moving and in multiplying."
+    return Section("limits", "Hardware limits", "What the hardware can do at best", lead, folds)
+
+
+def _every_result(site: Site, snapshots: list[Snapshot]) -> Section:
+    folds = [Fold(figures.place(one), [_results(site, one)]) for one in snapshots]
+    lead = (
+        "Under each time are its right digits, and its share of the speed that the hardware's limits"
+        " allow. Data that fits in a cache can pass 100%."
     )
+    return Section("all", "Every result", "Every result, on every machine", lead, folds)
 
 
-def _gpu_against_cpu(site: Site) -> list[Block]:
-    first = {one.device: one for one in reversed(site.snapshots("dtypes."))}
-    if len(first) < 2:
-        return []
-    cpu, gpu = first["cpu"], first["cuda"]
+def _results(site: Site, snapshot: Snapshot) -> TableBlock:
+    shares = {(one.benchmark, plain(one.params)): one.share for one in derived.shares(snapshot.point)}
+    tried = [(kernel, key) for kernel in _KERNELS for key in snapshot.cells(kernel.time)]
+    dtypes = [one for one in _DTYPES if any(key[k.dtype_at] == one for k, key in tried)]
     rows: list[list[Entry | str]] = []
-    for benchmark in _KERNELS:
-        on_cpu = cpu.cells(benchmark)
-        for key, cell in gpu.cells(benchmark).items():
-            slow = on_cpu[key].value if key in on_cpu else None
-            if cell.value and slow:
-                rows.append(
-                    [
-                        " ".join([benchmark.split(".")[1].lower(), *key]),
-                        *(blocks.entry(site, one, benchmark, key) for one in (cpu, gpu)),
-                        times(slow / cell.value),
-                        _over_numpy(cpu, benchmark, key, cell.value),
-                    ]
-                )
-    note = f"{links.snapshot(gpu)}, against {links.snapshot(cpu)}. Transfers are not counted."
-    table = TableBlock("", ["case", "CPU", "GPU", "the GPU's gain", "over NumPy"], rows)
-    return [Section("GPU against CPU", [Text(note), table])]
-
-
-def _over_numpy(cpu: Snapshot, benchmark: str, key: tuple[str, ...], seconds: float) -> str:
-    cell = cpu.cells(benchmark).get((*key[:-1], "numpy"))
-    return times(cell.value / seconds) if cell and cell.value else ""
+    for kernel, case in dict.fromkeys((k, k.in_dtype(key, "float16")) for k, key in tried):
+        row: list[Entry | str] = [_case(site, kernel, case)]
+        for dtype in dtypes:
+            key = kernel.in_dtype(case, dtype)
+            remarks = [_accuracy(snapshot, kernel, key)]
+            if share := shares.get((kernel.time, (snapshot.device, *key))):
+                remarks.append(f"{percent(share)} of the limit")
+            aside = "; ".join(filter(None, remarks))
+            row.append(figures.entry(site, snapshot, kernel.time, key, aside))
+        speeds = [_speed(snapshot, kernel, case, "float16", one) for one in ("float32", "float64")]
+        rows.append([*row, *(speed.words if speed else "" for speed in speeds)])
+    return TableBlock("", ["", *dtypes, "float16 against float32", "float16 against float64"], rows)

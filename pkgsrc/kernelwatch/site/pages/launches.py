@@ -1,86 +1,244 @@
-"""CUDA graphs against streams: the gain, the break-even point, and the captured diamond."""
+"""What a CUDA graph gains over launching each kernel on a stream, and when it has paid off."""
 
 from __future__ import annotations
 
+import dataclasses
 import graphlib
 import re
 from collections import defaultdict
 
 from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
+from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, quantity, times
-from kernelwatch.site import blocks
-from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Drawing, Entry, Line, Page, TableBlock
+from kernelwatch.site import contests, figures
+from kernelwatch.site.blocks import (
+    Axis,
+    BarChart,
+    Block,
+    Columns,
+    CurveChart,
+    Dot,
+    Drawing,
+    Entry,
+    Fold,
+    HistoryChart,
+    Line,
+    Mark,
+    Page,
+    Section,
+    TableBlock,
+)
+from kernelwatch.site.contests import Speed
+from kernelwatch.site.figures import Timeline, Trace
 from kernelwatch.site.histories import Site, Snapshot
 
-_MODES = {
-    "stream": f"launches.Stream.{metrics.TIME.method_name}",
-    "graph": f"launches.Graph.{metrics.TIME.method_name}",
-}
+
+@dataclasses.dataclass(frozen=True)
+class _Mode:
+    name: str
+    benchmark: str
+    style: int
+
+
+_STREAM = _Mode("stream", f"launches.Stream.{metrics.TIME.method_name}", 1)
+_GRAPH = _Mode("CUDA graph", f"launches.Graph.{metrics.TIME.method_name}", 0)
+_MODES = (_STREAM, _GRAPH)
 _EXAMPLE = "chain-k100-n8"
+_TINY_CHAIN = re.compile(r"chain-k(\d+)-n8")
+_TIME_AXIS = Axis("time from the launch until the work is done", "seconds")
+_MOST_HISTORIES_OPEN = 4
 _COLUMN, _ROW, _NODE_HEIGHT = 110, 64, 28
+_TERMS = (
+    ("Stream", "The usual way: Python launches each kernel, a function on the GPU, one by one."),
+    ("CUDA graph", "The same launches, recorded once and then replayed by a single call."),
+    figures.TUNEDOPS,
+)
 
 
 def build(site: Site) -> Page:
-    missing = blocks.not_measured("Launches need a GPU.", "asv run HEAD -b launches")
-    return Page(
-        "Graphs against streams",
-        "The same work, launched kernel by kernel on streams or replayed as a CUDA graph."
-        " chain-k100-n8 is 100 dependent kernels on 8 floats; a fan-out's are independent.",
-        blocks.by_device(site, "launches.", _blocks) or missing,
+    snapshots = site.snapshots((_STREAM.benchmark, _GRAPH.benchmark))
+    timelines = _timelines(site)
+    sections: list[Section | None] = [
+        figures.nothing_measured(
+            "CUDA graphs have not been measured here",
+            "asv run HEAD -b launches",
+            "These benchmarks need a machine with an NVIDIA GPU.",
+        )
+    ]
+    if snapshots:
+        sections = [
+            _gain(site, snapshots[0], timelines),
+            _break_even(snapshots[0]),
+            _history(timelines),
+            _every_workload(site, snapshots),
+        ]
+    subject = "replaying work as a CUDA graph, against launching each kernel on a stream"
+    return Page("Launches", subject, [one for one in sections if one], _TERMS)
+
+
+def _works(snapshot: Snapshot) -> list[str]:
+    return list(dict.fromkeys(key[0] for mode in _MODES for key in snapshot.cells(mode.benchmark)))
+
+
+def _in_words(work: str) -> str:
+    return names.parameter("launches.Graph", "work", work)
+
+
+def _speed(snapshot: Snapshot, work: str) -> Speed | None:
+    """Of the CUDA graph against the stream."""
+    stream, graph = (snapshot.cells(mode.benchmark).get((work,)) for mode in _MODES)
+    return contests.speed_against(graph, stream)
+
+
+# The gain.
+
+
+def _gain(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Section:
+    speeds = {work: speed for work in _works(snapshot) if (speed := _speed(snapshot, work))}
+    work = _EXAMPLE if _EXAMPLE in speeds else next(iter(speeds), _works(snapshot)[0])
+    charts: list[Block] = [_by_kernels(snapshot) or _bars(site, snapshot, work)]
+    if timelines:
+        charts.append(_history_chart(timelines[0]))
+    if not speeds:
+        finding = "No work has been timed both on a stream and as a CUDA graph"
+        return Section("gain", "The gain", finding, "", [Columns(charts)])
+    finding = f"A CUDA graph runs {_in_words(work)} {speeds[work].words} than a stream"
+    lead = ["It saves the time that Python and the driver take to launch each kernel."]
+    if speeds[work].gain <= 1:
+        lead = []
+    if len(speeds) > 1:
+        least, *_, most = sorted(speeds.values(), key=lambda speed: speed.gain)
+        lead.append(
+            f"Over the {len(speeds)} workloads measured, it ranges from {least.words}"
+            f" to {most.words}."
+        )
+    if not speeds[work].is_judged:
+        lead.append("The two ways were timed one after the other, so the ratios are approximate.")
+    if timelines:
+        lead.append(f"{timelines[0].finding}.")
+    return Section("gain", "The gain", finding, " ".join(lead), [Columns(charts)])
+
+
+def _bars(site: Site, snapshot: Snapshot, work: str) -> BarChart:
+    bars = [figures.bar(site, snapshot, mode.benchmark, (work,), mode.name) for mode in _MODES]
+    return BarChart(f"The time of {_in_words(work)}", "seconds", bars, figures.place(snapshot))
+
+
+def _by_kernels(snapshot: Snapshot) -> CurveChart | None:
+    """None unless chains of several lengths were timed."""
+    lines = []
+    for mode in _MODES:
+        dots = []
+        for key, cell in snapshot.cells(mode.benchmark).items():
+            if match := _TINY_CHAIN.fullmatch(key[0]):
+                failure = cell.reading.outcome.value if cell.value is None else ""
+                link = figures.history_link(snapshot, mode.benchmark, key)
+                dots.append(Dot(int(match[1]), cell.value, failure, link))
+        lines.append(Line(mode.name, sorted(dots, key=lambda dot: dot.x), mode.style))
+    if any(len(line.dots) < 2 for line in lines):
+        return None
+    caption = "Chains of tiny kernels, by their length"
+    return CurveChart(caption, Axis("kernels"), _TIME_AXIS, lines, detail=figures.place(snapshot))
+
+
+def _break_even(snapshot: Snapshot) -> Section | None:
+    evens = {one.work: one for one in derived.break_evens(snapshot.point)}
+    even = evens.get(_EXAMPLE) or next(iter(evens.values()), None)
+    if not even:
+        return None
+    last = 10 * max(even.replays or 10, 10)
+    counts = [10**power for power in range(len(str(last)))]
+    counts = sorted({*counts, *(lead * count for count in counts[:-1] for lead in (2, 3, 5))})
+    totals = {
+        _STREAM: [Dot(n, n * even.stream_seconds) for n in counts],
+        _GRAPH: [Dot(n, even.setup_seconds + n * even.graph_seconds) for n in counts],
+    }
+    finding, marks = "Making the CUDA graph never pays off", []
+    if even.replays:
+        finding = f"Making the CUDA graph pays off after {counted(even.replays, 'replay')}"
+        marks = [Mark(even.replays, f"paid off after {even.replays:,}")]
+    chart = CurveChart(
+        "The total time, worked out from the time of one run",
+        Axis("runs"),
+        Axis("total time, with the making of the CUDA graph", "seconds"),
+        [Line(mode.name, dots, mode.style) for mode, dots in totals.items()],
+        marks,
+        detail=figures.place(snapshot),
     )
+    lead = (
+        f"For {_in_words(even.work)}, making it takes {quantity(even.setup_seconds, 'seconds')},"
+        f" once. A run then takes {quantity(even.graph_seconds, 'seconds')}, against"
+        f" {quantity(even.stream_seconds, 'seconds')} on a stream."
+    )
+    return Section("break-even", "When it pays off", finding, lead, [chart])
 
 
-def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
+# Across versions and commits.
+
+
+def _timelines(site: Site) -> list[Timeline]:
+    """One for each piece of work that a machine has timed at several releases or commits."""
+    found = []
+    for history in site.histories:
+        snapshots = (Snapshot(history, name, "cuda") for name in history.points)
+        for work in dict.fromkeys(work for one in snapshots for work in _works(one)):
+            traces = [Trace(mode.name, mode.benchmark, (work,), mode.style) for mode in _MODES]
+            timeline = Timeline(site, history, "cuda", traces)
+            if len(timeline.snapshots) > 1:
+                found.append(timeline)
+    return sorted(found, key=lambda one: (one.traces[0].key != (_EXAMPLE,), -len(one.snapshots)))
+
+
+def _history_chart(timeline: Timeline) -> HistoryChart:
+    (work,) = timeline.traces[0].key
+    return timeline.chart(f"Across {timeline.extent}: {_in_words(work)}", _TIME_AXIS)
+
+
+def _history(timelines: list[Timeline]) -> Section | None:
+    """The first chart is in the page's opening."""
+    if len(timelines) < 2:
+        return None
+    others = sorted(timelines[1:], key=lambda one: -one.steps[0][1].size if one.steps else 0)
+    charts = [_history_chart(timeline) for timeline in others]
+    blocks = [
+        Columns(charts[:_MOST_HISTORIES_OPEN]),
+        Fold("The other workloads", [Columns([chart]) for chart in charts[_MOST_HISTORIES_OPEN:]]),
+    ]
+    lead = " ".join(dict.fromkeys(f"{one.finding}." for one in others[:_MOST_HISTORIES_OPEN]))
+    return Section("history", "History", "Other work, across versions and commits", lead, blocks)
+
+
+# All the numbers.
+
+
+def _every_workload(site: Site, snapshots: list[Snapshot]) -> Section:
+    blocks: list[Block] = [Fold(figures.place(one), [_table(site, one)]) for one in snapshots]
+    drawings = (derived.diamond_dot(one.point) for one in snapshots)
+    if dot := next(filter(None, drawings), None):
+        blocks.append(Fold("What a CUDA graph looks like", [drawing(dot)]))
+    lead = (
+        "In a chain, each kernel needs the result of the one before. In a fan-out they are"
+        " independent. The diamond is one kernel, three side by side, one more, and a function on"
+        " the CPU."
+    )
+    return Section("all", "Every workload", "Every workload, on every machine", lead, blocks)
+
+
+def _table(site: Site, snapshot: Snapshot) -> TableBlock:
     evens = {one.work: one for one in derived.break_evens(snapshot.point)}
     rows: list[list[Entry | str]] = []
-    for (work,) in dict.fromkeys(key for name in _MODES.values() for key in snapshot.cells(name)):
-        rows.append([work, *(blocks.entry(site, snapshot, b, (work,)) for b in _MODES.values())])
-        if one := evens.get(work):
-            pays = counted(one.replays, "replay") if one.replays else "never"
-            gain = times(one.stream_seconds / one.graph_seconds)
-            rows[-1] += [gain, quantity(one.setup_seconds, "seconds"), pays]
-        else:
-            rows[-1] += [Entry("unknown", gap=True)] * 3
-    headers = ["work", *_MODES, "the graph's gain", "making the graph", "pays off after"]
-    example = evens.get(_EXAMPLE) or next(iter(evens.values()), None)
-    dot = derived.diamond_dot(snapshot.point)
-    found = _by_kernels(snapshot)
-    if example:
-        found.append(_break_even(example))
-    found.append(TableBlock("Time from the launch until the work is done", headers, rows))
-    if dot:
-        found.append(drawing(dot))
-    return found
-
-
-def _by_kernels(snapshot: Snapshot) -> list[Block]:
-    lines = defaultdict(list)
-    for mode, benchmark in _MODES.items():
-        for key, cell in snapshot.cells(benchmark).items():
-            match = re.fullmatch(r"(\w+)-k(\d+)-n8", key[0])
-            if match and cell.value:
-                link = blocks.link(snapshot, benchmark, key)
-                lines[f"{match[1]}, {mode}"].append(Dot(int(match[2]), cell.value, link=link))
-    found = [Line(name, dots, style) for style, (name, dots) in enumerate(lines.items())]
-    caption = "Time against the number of tiny kernels"
-    return [Chart(caption, Axis("kernels"), Axis("time", "seconds"), found)] if found else []
-
-
-def _break_even(one: derived.BreakEven) -> Chart:
-    last = 10 * max(one.replays or 10, 10)
-    counts = sorted({round(last ** (step / 8)) for step in range(9)})
-    lines = [
-        Line("stream", [Dot(n, n * one.stream_seconds) for n in counts], 0),
-        Line("graph", [Dot(n, one.setup_seconds + n * one.graph_seconds) for n in counts], 1),
-    ]
-    return Chart(
-        f"Break-even of {one.work}, computed from the table below",
-        Axis("launches"),
-        Axis("total time", "seconds"),
-        lines,
-        marks=[blocks.Mark(one.replays, f"paid off after {one.replays}")] if one.replays else [],
-    )
+    for work in _works(snapshot):
+        speed = _speed(snapshot, work)
+        setup = pays_off = figures.gap_entry(None)
+        if even := evens.get(work):
+            setup = Entry(quantity(even.setup_seconds, "seconds"))
+            pays_off = Entry(counted(even.replays, "replay") if even.replays else "never")
+        stream = figures.entry(site, snapshot, _STREAM.benchmark, (work,))
+        graph = figures.entry(site, snapshot, _GRAPH.benchmark, (work,), speed.words if speed else "")
+        rows.append([_in_words(work), stream, graph, setup, pays_off])
+    headers = ["", "stream", "CUDA graph", "making the CUDA graph", "pays off after"]
+    return TableBlock("", headers, rows)
 
 
 def drawing(dot: str) -> Drawing:
@@ -104,7 +262,7 @@ def drawing(dot: str) -> Drawing:
     }
     half = _NODE_HEIGHT // 2
     return Drawing(
-        "The diamond, as the driver captured it",
+        "The diamond as a CUDA graph, as the driver captured it",
         (width, _ROW * len(rows)),
         [(*places[node], label) for node, label in labels.items()],
         [(places[a][0], places[a][1] + half, places[b][0], places[b][1] - half) for a, b in edges],

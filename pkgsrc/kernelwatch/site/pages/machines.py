@@ -1,20 +1,39 @@
-"""The same cases across hardware, and for what each machine costs and draws."""
+"""Which machine is the fastest, the best for the money, and the best for the watt.
+
+Two machines cannot take turns, so the judge has no verdict on them. They are ranked only where they
+ran the same software, and those that lie within the threshold for a time share first place.
+"""
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
-from kernelwatch.measure.metrics import metric_of
 from kernelwatch.project import costs
-from kernelwatch.reporting import names
-from kernelwatch.reporting.text import digits, rate, times
+from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.text import capitalised, counted, digits, listed, rate, shown, times
 from kernelwatch.results import provenance_diff
-from kernelwatch.results.points import Cell, suite_of
+from kernelwatch.results.points import Cell, Params, suite_of
 from kernelwatch.results.provenance_diff import Origin
-from kernelwatch.site import blocks, links
-from kernelwatch.site.blocks import Block, Entry, Page, Section, TableBlock, Text
+from kernelwatch.results.quantities import SECONDS, Thresholds
+from kernelwatch.site import figures
+from kernelwatch.site.blocks import (
+    Bar,
+    BarChart,
+    Block,
+    Columns,
+    Entry,
+    Fold,
+    Page,
+    Section,
+    TableBlock,
+    Text,
+)
+from kernelwatch.site.contests import printed
 from kernelwatch.site.histories import Site, Snapshot
 
 _EXAMPLE = """price_unit = "USD/h"
@@ -23,65 +42,103 @@ _EXAMPLE = """price_unit = "USD/h"
 name = "{}"
 price = 0.5
 watts = 200"""
-_LEAD = f"spmm.Spmm.{metrics.FORWARD_BACKWARD_TIME.method_name}"
-_PART_OF_THE_LEAD = f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}"
+_PART_OF_ANOTHER = f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}"
+_TERMS = (
+    ("A typical call", "The geometric mean of the benchmarks that all of these machines ran."),
+    figures.TUNEDOPS,
+)
+
+_Times = dict[Snapshot, float]  # in seconds
+
+
+@dataclass(frozen=True)
+class Race:
+    """One benchmark on the machines that have tried it."""
+
+    benchmark: str
+    params: Params  # on one of them
+    cells: dict[Snapshot, Cell]
+    times: _Times  # of the machines that can be ranked against each other
+    unranked: dict[Snapshot, str]  # why not, of the others that have a number
+
+
+@dataclass(frozen=True)
+class _Merit:
+    """Calls a second, for each unit of what a machine costs or draws."""
+
+    title: str
+    unit: str
+    spent: dict[Snapshot, float]  # of the machines for which it is known
+
+    def rates(self, found: _Times) -> dict[Snapshot, float]:
+        return {one: 1 / found[one] / self.spent[one] for one in found if one in self.spent}
+
+    def leaders(self, found: _Times) -> list[Snapshot]:
+        """A machine that has no rival leads nothing."""
+        rates = self.rates(found)
+        if len(rates) < 2:
+            return []
+        least = max(rates.values()) / Thresholds().factor(SECONDS)
+        return [one for one in rates if rates[one] >= least]
+
+    def text(self, calls: float) -> str:
+        return f"{digits(calls, 3)} calls/s per {self.unit}"
+
+
+@dataclass(frozen=True)
+class _Merits:
+    speed: _Merit
+    for_cost: list[_Merit]  # those that any machine has a figure for
+
+    @property
+    def every(self) -> list[_Merit]:
+        return [self.speed, *self.for_cost]
 
 
 def build(site: Site) -> Page:
-    columns = _columns(site)
-    titles = [f"{chr(ord('A') + at)}: {links.snapshot(one)}" for at, one in enumerate(columns)]
-    supplied = [site.costs.cost_of(one.history.machine, one.device) for one in columns]
-    rows = [
-        [
-            title,
-            one.history.machine,
-            one.history.hardware.get("ram", ""),
-            f"{cost.price:g} {site.costs.price_unit}" if cost.price else "not given",
-            f"{cost.watts:g} W" if cost.watts else "not given",
+    machines = compared_machines(site)
+    sections = [figures.nothing_measured("No machine has any result yet", "asv run HEAD")]
+    if machines:
+        found, merits = races(site, machines), _merits(site, machines)
+        sections = [
+            _ranking(machines, found, merits),
+            _descriptions(site, machines, merits),
+            _every_benchmark(site, machines, found, merits),
         ]
-        for title, one, cost in zip(titles, columns, supplied, strict=True)
+    return Page("Machines", "the same benchmarks on different hardware", sections, _TERMS)
+
+
+def _merits(site: Site, machines: list[Snapshot]) -> _Merits:
+    given = {one: site.costs.cost_of(one.history.machine, one.device) for one in machines}
+    prices = {one: cost.price for one, cost in given.items() if cost.price}
+    watts = {one: cost.watts for one, cost in given.items() if cost.watts}
+    for_cost = [
+        _Merit("the best for the money", site.costs.price_unit, prices),
+        _Merit("the best for the watt", "W", watts),
     ]
-    found: list[Block] = [
-        TableBlock("", ["", "machine", "memory", "price", "power"], rows, prose=True)
-    ]
-    if columns and not any(cost.price or cost.watts for cost in supplied):
-        hint = f"For speed per unit of price and per watt, give yours in {costs.FILE_NAME}:"
-        example = Text(hint, _EXAMPLE.format(columns[0].history.machine))
-        found.append(Section("Speed for price and power", [example], folded=True))
-    known = {machine for machine, _ in site.costs.entries} - {c.history.machine for c in columns}
-    found += [
-        Text(f"{costs.FILE_NAME} names {name}, which has no results.") for name in sorted(known)
-    ]
-    for benchmark, definition in sorted(
-        site.definitions.items(), key=lambda item: item[0] != _LEAD
-    ):
-        if definition.unit != "seconds" or not _is_compared(benchmark):
-            continue
-        table = _table(site, benchmark, columns, titles)
-        if table.rows:
-            title = f"{suite_of(benchmark)}: {names.metric(benchmark)}"
-            found.append(Section(title, [table], folded=benchmark != _LEAD))
-    rates = _ceilings(columns, titles)
-    if rates.rows:
-        found.append(Section("Bandwidth and matmul rates", [rates], folded=True))
-    return Page(
-        "Machines",
-        "Each machine is shown at the point that it shares with the most others. ★ marks the"
-        " fastest of those that ran the same software with the same settings of the allocator. In a"
-        " row without one, no two did, and the times do not compare the hardware alone.",
-        found,
-    )
+    speed = _Merit("the fastest", "machine", dict.fromkeys(machines, 1))
+    return _Merits(speed, [merit for merit in for_cost if merit.spent])
 
 
-def _is_compared(benchmark: str) -> bool:
-    """Whether it times a whole call that is the same work on every device."""
-    metric = metric_of(benchmark)
-    if metric.is_minor or metric.is_preparation or metric.needs_gpu or metric.is_launching:
-        return False
-    return benchmark != _PART_OF_THE_LEAD and suite_of(benchmark) != "dtypes.Ceiling"
+def _name(machine: Snapshot) -> str:
+    return figures.hardware(machine.history, machine.device)
 
 
-def _columns(site: Site) -> list[Snapshot]:
+def _short_name(machine: Snapshot) -> str:
+    """Equal cards on different hosts have the same."""
+    history = machine.history
+    if history.label != history.machine:
+        return names.processor(machine.device, history.hardware).partition(",")[0]
+    if history.hardware.get("gpu", "none") == "none":
+        return history.machine
+    return f"{names.device(machine.device)} of {history.machine}"
+
+
+# What can be compared.
+
+
+def compared_machines(site: Site) -> list[Snapshot]:
+    """Each machine's devices, at the release or commit that they share with the most others."""
     sizes = {}
     for one in site.all_snapshots():
         if numbers := one.numbers(""):
@@ -97,77 +154,249 @@ def _columns(site: Site) -> list[Snapshot]:
     return sorted(best.values(), key=lambda one: (one.device, one.history.machine))
 
 
-def _table(site: Site, benchmark: str, columns: list[Snapshot], titles: list[str]) -> TableBlock:
-    found = [one.cells(benchmark) for one in columns]
-    rows: list[list[Entry | str]] = []
-    for key in dict.fromkeys(key for cells in found for key in cells):
-        numbers = {at: cells[key] for at, cells in enumerate(found) if key in cells}
-        numbers = {at: cell for at, cell in numbers.items() if blocks.printed(cell)}
-        if len(numbers) < min(2, len(columns)):
+def races(site: Site, machines: list[Snapshot]) -> list[Race]:
+    """Of what two machines have tried, or of everything if there is only one."""
+    found = []
+    for benchmark, definition in site.definitions.items():
+        if definition.unit != SECONDS or not _is_compared(benchmark):
             continue
-        software = {at: _software(benchmark, key, cell) for at, cell in numbers.items()}
-        ranked = _alike(numbers, software, columns) if len(columns) > 1 else list(numbers)
-        least = min((blocks.printed(numbers[at]) for at in ranked), default=1)
-        rows.append([" ".join(key)])
-        for at, one in enumerate(columns):
-            entry = blocks.entry(site, one, benchmark, key)
-            if at in ranked:
-                value = blocks.printed(numbers[at])
-                best = value == least
-                asides = _for_cost(site, one, value)
-                if not best:
-                    asides.insert(0, times(value / least))
-                entry = Entry(entry.text, entry.link, "; ".join(asides), least / value, best)
-            elif at in numbers and ranked:
-                is_same = software[at] == software[ranked[0]]
-                why = "other allocator settings" if is_same else "other software"
-                entry = Entry(entry.text, entry.link, why)
-            rows[-1].append(entry)
-    return TableBlock("", ["case", *titles], rows)
+        for key in dict.fromkeys(key for one in machines for key in one.cells(benchmark)):
+            cells = {m: m.cells(benchmark)[key] for m in machines if key in m.cells(benchmark)}
+            if len(cells) >= min(2, len(machines)):
+                params = (repr(next(iter(cells)).device), *map(repr, key))
+                found.append(_race(benchmark, params, cells))
+    return found
 
 
-def _alike(
-    cells: dict[int, Cell], software: dict[int, Origin], columns: list[Snapshot]
-) -> list[int]:
-    """The most columns that ran the same software, with the same allocator settings on a CPU."""
-    methods = {at: cell.reading.method for at, cell in cells.items() if columns[at].device == "cpu"}
+def _is_compared(benchmark: str) -> bool:
+    """Whether it times a whole call that is the same work on every device."""
+    metric = metrics.metric_of(benchmark)
+    if metric.is_minor or metric.is_preparation or metric.needs_gpu or metric.is_launching:
+        return False
+    return benchmark != _PART_OF_ANOTHER and suite_of(benchmark) != "dtypes.Ceiling"
+
+
+def _race(benchmark: str, params: Params, cells: dict[Snapshot, Cell]) -> Race:
+    timed = {machine: cell for machine, cell in cells.items() if printed(cell)}
+    software = {machine: _software(benchmark, params, cell) for machine, cell in timed.items()}
+    alike = _most_alike(timed, software)
+    unranked = {}
+    for machine in timed.keys() - set(alike):
+        is_same = software[machine] == software[alike[0]]
+        unranked[machine] = "other allocator settings" if is_same else "other software"
+    return Race(benchmark, params, cells, {one: printed(timed[one]) for one in alike}, unranked)
+
+
+def _most_alike(cells: dict[Snapshot, Cell], software: dict[Snapshot, Origin]) -> list[Snapshot]:
+    """The most machines that ran the same software, with the same allocator settings on a CPU."""
+    methods = {one: cell.reading.method for one, cell in cells.items() if one.device == "cpu"}
     groups = defaultdict(list)
     for method in dict.fromkeys(methods.values() or [None]):
-        for at in cells:
-            if methods.get(at, method) == method:
-                groups[*software[at].items(), method].append(at)
-    largest = max(groups.values(), key=len)
-    return largest if len(largest) > 1 else []
+        for one in cells:
+            if methods.get(one, method) == method:
+                groups[*software[one].items(), method].append(one)
+    return max(groups.values(), key=len, default=[])
 
 
-def _software(benchmark: str, key: tuple[str, ...], cell: Cell) -> Origin:
+def _software(benchmark: str, params: Params, cell: Cell) -> Origin:
     found = provenance_diff.software(cell.reading.provenance)
-    if not names.may_time_numpy(benchmark, tuple(map(repr, key))):
+    if not names.may_time_numpy(benchmark, params):
         found.pop("numpy", None)
     return found
 
 
-def _ceilings(columns: list[Snapshot], titles: list[str]) -> TableBlock:
-    measured = []
-    for one in columns:
-        ceilings = derived.ceilings(one.point)
-        measured.append({c.limit: c.measured for c in ceilings if c.device == one.device})
-    rows: list[list[Entry | str]] = []
-    for limit in dict.fromkeys(limit for rates in measured for limit in rates):
-        values = [rates.get(limit) for rates in measured]
-        best = max(filter(None, values), default=1.0)
-        entries = (
-            Entry(rate(value, limit), bar=value / best) if value else Entry("not run", gap=True)
-            for value in values
-        )
-        rows.append([limit, *entries])
-    return TableBlock("", ["limit", *titles], rows)
+# The ranking.
 
 
-def _for_cost(site: Site, snapshot: Snapshot, seconds: float) -> list[str]:
-    cost = site.costs.cost_of(snapshot.history.machine, snapshot.device)
-    return [
-        f"{digits(1 / seconds / figure, 3)} calls/s per {unit}"
-        for figure, unit in ((cost.price, site.costs.price_unit), (cost.watts, "W"))
-        if figure
+def _ranking(machines: list[Snapshot], found: list[Race], merits: _Merits) -> Section:
+    """Over the benchmarks on which the most machines can be ranked together."""
+    by_field = defaultdict(list)
+    for race in found:
+        if race.times:
+            by_field[tuple(race.times)].append(race)
+    field = max(by_field, key=lambda some: (len(some), len(by_field[some])), default=())
+    if len(field) < 2:
+        return _no_ranking(machines)
+    shared = by_field[field]
+    typical = {
+        one: float(f"{statistics.geometric_mean(race.times[one] for race in shared):.3g}")
+        for one in field
+    }
+    charts = [_time_chart(machines, shared, typical, merits.speed)]
+    charts += [_merit_chart(typical, merit) for merit in merits.for_cost if merit.rates(typical)]
+    lead = [
+        f"That is for a typical call of the {counted(len(shared), 'benchmark')} that"
+        f" {len(field)} machines ran with the same software.",
+        *_spread(shared, typical),
     ]
+    if not merits.for_cost:
+        lead.append("No prices are given, so this says nothing of the best for the money.")
+    finding = _who_leads(typical, merits)
+    return Section("ranking", "Ranking", finding, " ".join(lead), [Columns(charts)])
+
+
+def _no_ranking(machines: list[Snapshot]) -> Section:
+    if len(machines) == 1:
+        finding = f"Only one machine has been measured: {_name(machines[0])}"
+    else:
+        finding = f"No two of the {len(machines)} machines ran a benchmark with the same software"
+    hint = Text("To compare machines, measure the same commit on each:", "asv run HEAD")
+    return Section("ranking", "Ranking", finding, "", [hint])
+
+
+def _who_leads(typical: _Times, merits: _Merits) -> str:
+    titles = defaultdict(list)
+    for merit in merits.every:
+        if leaders := tuple(dict.fromkeys(map(_short_name, merit.leaders(typical)))):
+            titles[leaders].append(merit.title)
+    clauses = []
+    for leaders, won in titles.items():
+        verb = "is" if len(leaders) == 1 else "tie for"
+        clauses.append(f"{listed(list(leaders))} {verb} {listed(won)}")
+    finding = "; ".join(clauses)
+    fastest = {_short_name(one) for one in merits.speed.leaders(typical)}
+    beaten = [one for one in typical if _short_name(one) not in fastest]
+    if beaten and list(titles.values()) == [[merits.speed.title]]:
+        nearest = min(beaten, key=typical.__getitem__)
+        margin = times(typical[nearest] / min(typical.values()))
+        finding += f", {margin} faster than {_short_name(nearest)}"
+    return finding
+
+
+def _spread(shared: list[Race], typical: _Times) -> list[str]:
+    first, *_, last = sorted(typical, key=typical.__getitem__)
+    ratios = sorted(race.times[last] / race.times[first] for race in shared)
+    if times(ratios[0]) == times(ratios[-1]):
+        return []
+    return [
+        f"It depends on the work: the last of them takes from {times(ratios[0])} to"
+        f" {times(ratios[-1])} as long as the first."
+    ]
+
+
+def _time_chart(
+    machines: list[Snapshot], shared: list[Race], typical: _Times, speed: _Merit
+) -> BarChart:
+    leaders, least = speed.leaders(typical), min(typical.values())
+    bars = []
+    for one in machines:
+        if one in typical:
+            note = times(typical[one] / least) if typical[one] > least else ""
+            bars.append(Bar(_name(one), typical[one], note, best=one in leaders))
+        else:
+            reasons = (race.unranked[one] for race in shared if one in race.unranked)
+            why = next(reasons, "it has no time for these benchmarks")
+            bars.append(Bar(_name(one), None, f"not ranked: {why}"))
+    points = listed(list(dict.fromkeys(names.point(one.name) for one in typical)))
+    return BarChart("The time of a typical call", SECONDS, bars, f"Shorter is better · {points}")
+
+
+def _merit_chart(typical: _Times, merit: _Merit) -> BarChart:
+    rates, leaders = merit.rates(typical), merit.leaders(typical)
+    bars = []
+    for one in typical:
+        if one in rates:
+            note = f"at {merit.spent[one]:g} {merit.unit}"
+            text = digits(rates[one], 3)
+            bars.append(Bar(_name(one), rates[one], note, best=one in leaders, text=text))
+        else:
+            bars.append(Bar(_name(one), None, f"not given in {costs.FILE_NAME}"))
+    caption = f"{capitalised(merit.title)}: calls a second per {merit.unit}"
+    return BarChart(caption, "", bars, "Longer is better", higher_is_better=True)
+
+
+# The machines themselves.
+
+
+def _descriptions(site: Site, machines: list[Snapshot], merits: _Merits) -> Section:
+    rows: list[list[Entry | str]] = []
+    for one in machines:
+        row = [_name(one), one.history.hardware.get("ram", ""), names.point(one.name)]
+        for merit in merits.for_cost:
+            row.append(f"{merit.spent[one]:g}" if one in merit.spent else "not given")
+        rows.append([*row])
+    headers = ["", "memory", "compared at", *(merit.unit for merit in merits.for_cost)]
+    blocks: list[Block] = [TableBlock("", headers, rows)]
+    priced = {machine for machine, _ in site.costs.entries}
+    for name in sorted(priced - {one.history.machine for one in machines}):
+        blocks.append(Text(f"{costs.FILE_NAME} names {name}, which has no results."))
+    if limits := _hardware_limits(machines):
+        blocks.append(Fold("What each can do at best", [limits]))
+    hint = f"To find the best for the money and for the watt, put yours in {costs.FILE_NAME}:"
+    folders = "\n".join(dict.fromkeys(one.history.machine for one in machines))
+    pricing = [
+        Text(hint, _EXAMPLE.format(machines[0].history.machine)),
+        Text("A machine's name there is that of its folder in results/:", folders),
+    ]
+    blocks.append(Fold("How to give prices and power", pricing))
+    return Section("hardware", "The machines", "The machines", "", blocks)
+
+
+def _hardware_limits(machines: list[Snapshot]) -> TableBlock | None:
+    measured = {}
+    for one in machines:
+        ceilings = derived.ceilings(one.point)
+        measured[one] = {c.limit: c.measured for c in ceilings if c.device == one.device}
+    limits = list(dict.fromkeys(limit for rates in measured.values() for limit in rates))
+    rows: list[list[Entry | str]] = []
+    for one, rates in measured.items():
+        row: list[Entry | str] = [_name(one)]
+        for limit in limits:
+            row.append(rate(rates[limit], limit) if limit in rates else figures.gap_entry(None))
+        rows.append(row)
+    return TableBlock("", ["", *map(figures.limit_name, limits)], rows) if limits else None
+
+
+# Each benchmark.
+
+
+def _every_benchmark(
+    site: Site, machines: list[Snapshot], found: list[Race], merits: _Merits
+) -> Section:
+    by_benchmark = defaultdict(list)
+    for race in found:
+        by_benchmark[race.benchmark].append(race)
+    folds = [
+        Fold(f"{figures.suite_title(benchmark)} ({len(some)})", [_table(site, some, merits)])
+        for benchmark, some in by_benchmark.items()
+    ]
+    lead = (
+        "Machines are ranked only where they ran the same software, with the same settings of the"
+        " allocator. What only one of them has run is in the tables of all the numbers."
+    )
+    return Section("all", "Every benchmark", "Every benchmark", lead, folds)
+
+
+def _table(site: Site, some: Sequence[Race], merits: _Merits) -> TableBlock:
+    columns = [one for one in merits.speed.spent if any(one in race.cells for race in some)]
+    short = [_short_name(one) for one in columns]
+    headers = [
+        name if short.count(name) == 1 else _name(one)
+        for one, name in zip(columns, short, strict=True)
+    ]
+    rows: list[list[Entry | str]] = []
+    for race in some:
+        words = names.describe(
+            race.benchmark, site.definitions[race.benchmark].param_names, race.params
+        )
+        title = Entry(markup.unmarked(words.operation), aside=words.inputs)
+        rows.append([title, *(_entry(race, machine, merits) for machine in columns)])
+    return TableBlock("", ["", *headers], rows)
+
+
+def _entry(race: Race, machine: Snapshot, merits: _Merits) -> Entry:
+    cell = race.cells.get(machine)
+    if not cell or cell.value is None:
+        return Entry(figures.gap_entry(cell).text, gap=True)
+    text = shown(cell, SECONDS)
+    if machine not in race.times:
+        return Entry(text, aside=race.unranked.get(machine, ""))
+    won = [merit.title for merit in merits.every if machine in merit.leaders(race.times)]
+    remarks = [listed(won)] if won else []
+    least = min(race.times.values())
+    if race.times[machine] > least:
+        remarks.insert(0, times(race.times[machine] / least))
+    for merit in merits.for_cost:
+        if calls := merit.rates(race.times).get(machine):
+            remarks.append(merit.text(calls))
+    return Entry(text, aside="; ".join(remarks), best=bool(won))

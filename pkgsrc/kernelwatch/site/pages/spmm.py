@@ -1,116 +1,263 @@
-"""The backends side by side, their laws of memory, training steps, and the ablation."""
+"""Which way of multiplying by a sparse matrix is fastest and leanest, and how that has changed."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections import defaultdict
+from collections import Counter
 
 from kernelwatch.measure import metrics
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import shown
-from kernelwatch.site import blocks, graph_names, links
-from kernelwatch.site.blocks import Axis, Block, Chart, Dot, Entry, Line, Page, Section, TableBlock
-from kernelwatch.site.graph_names import Shape
-from kernelwatch.site.histories import Site, Snapshot
-from kernelwatch.site.pages import winners
+from kernelwatch.reporting.text import listed, quantity
+from kernelwatch.results import axes
+from kernelwatch.site import contests, figures
+from kernelwatch.site.blocks import (
+    Axis,
+    BarChart,
+    Block,
+    Columns,
+    Entry,
+    Fold,
+    Page,
+    Section,
+    TableBlock,
+    Text,
+)
+from kernelwatch.site.figures import Rivals, Timeline, Trace
+from kernelwatch.site.histories import MachineHistory, Site, Snapshot
+from kernelwatch.site.pages import memory_growth, winners
+from kernelwatch.site.pages.winners import INFERENCE_TIME, MEMORY, STEP_MEMORY, STEP_TIME, TIME
+from kernelwatch.site.wrong_backends import wrong_backends
 
-_MEMORY = f"spmm.Spmm.{metrics.FORWARD_BACKWARD_MEMORY.method_name}"
-_TABLES = {
-    f"spmm.Spmm.{metrics.FORWARD_BACKWARD_TIME.method_name}": "Time, forward and backward",
-    f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}": "Time, forward alone",
-    _MEMORY: "Peak memory, forward and backward",
-    f"training.Training.{metrics.TIME.method_name}": "A whole training step",
+# Where a chart has room for only a few lines, it takes these. Each has its colour in the history.
+_FAMILIAR = {
+    "torch_coo": 1,
+    "torch_csr": 2,
+    "pyg_edge_index": 5,
+    "torch_sparse_tensor": 3,
+    "dgl": 4,
+    "tunedops": 0,
 }
-_ABLATION = [
-    f"spmm.Ablation.{metrics.FORWARD_TIME.method_name}",
-    f"spmm.Ablation.{metrics.FORWARD_BACKWARD_TIME.method_name}",
-]
+_SPARE_STYLES = (6, 7)
+_TRAINING = {TIME: "Time", MEMORY: "Peak memory"}
+_EVERY_METRIC = {
+    TIME: "Time, forward and backward",
+    MEMORY: "Peak memory, forward and backward",
+    INFERENCE_TIME: "Time, forward alone",
+}
+_WHOLE_STEP = {STEP_TIME: "Time of a training step", STEP_MEMORY: "Peak memory of a training step"}
+_ABLATION = {
+    f"spmm.Ablation.{metrics.FORWARD_TIME.method_name}": "forward",
+    f"spmm.Ablation.{metrics.FORWARD_BACKWARD_TIME.method_name}": "forward and backward",
+}
+_ALL_TECHNIQUES = "everything"
+_TERMS = (
+    ("Backend", "A way to compute the product: a function of torch, PyG, DGL or another library."),
+    figures.TUNEDOPS,
+    ("COO and CSR", "torch's sparse layouts: a list of coordinates, and compressed rows."),
+)
 
 
 def build(site: Site) -> Page:
-    found = blocks.by_device(site, winners.SUITES, _blocks)
-    ablations = [
-        Section(f"Ablation of tunedops: {links.snapshot(one)}", _ablation(one), folded=at > 1)
-        for at, one in enumerate(site.snapshots("spmm.Ablation"))
+    snapshots = site.snapshots(winners.SUITES)
+    leading = figures.one_for_each_device(snapshots)
+    growth = memory_growth.section(snapshots, list(_FAMILIAR))
+    sections = [
+        growth,
+        _speed(site, leading),
+        _reference_graphs(site, leading),
+        _history(site),
+        _best_for_each_kind(site),
+        _every_graph(site, snapshots),
+        _ablation(site),
     ]
-    return Page(
-        "Sparse × dense",
-        "A @ Y in float32. ★ marks the lowest of a row, and a longer bar is better."
-        " uniform-n5k-e40k-w64 has 5,000 nodes and 40,000 edges, at width 64."
-        " Each number leads to its history.",
-        [
-            *(found or blocks.not_measured("There is no spmm result.", "asv run HEAD -b spmm")),
-            *(
-                ablations
-                or blocks.not_measured(
-                    "There is no ablation.", "KERNELWATCH_PRESET=full asv run HEAD -b Ablation"
-                )
-            ),
-        ],
+    if not growth:
+        missing = "How memory grows has not been measured" if snapshots else "No result yet"
+        sections.append(figures.nothing_measured(missing, "asv run HEAD -b spmm"))
+    subject = "A @ Y, by which a graph neural network sums each node's neighbours"
+    return Page("Sparse × dense", subject, [one for one in sections if one], _TERMS)
+
+
+# The backends as bars.
+
+
+def _bars(
+    site: Site, snapshot: Snapshot, shared: contests.Input, captions: dict[str, str]
+) -> list[BarChart]:
+    """A chart for each of these benchmarks that was run. Each lists the others' backends too."""
+    rivals = Rivals(site, snapshot, shared, names.backend, wrong_backends(site, snapshot))
+    tried = {
+        benchmark: [key[-1] for key in snapshot.cells(benchmark) if key[:-1] == shared]
+        for benchmark in captions
+    }
+    backends = [backend for some in tried.values() for backend in some]
+    return [rivals.bars(name, captions[name], backends) for name in captions if tried[name]]
+
+
+def _time_and_memory(site: Site, snapshot: Snapshot, graph: str) -> Columns:
+    where = f"on {names.device(snapshot.device)}: {names.graph(graph)}"
+    captions = {benchmark: f"{title} {where}" for benchmark, title in _TRAINING.items()}
+    return Columns(_bars(site, snapshot, (graph,), captions))
+
+
+def _speed(site: Site, leading: list[Snapshot]) -> Section | None:
+    graphs = {one: graph for one in leading if (graph := winners.best_covered_graph(one))}
+    if not graphs:
+        return None
+    finding, *others = (winners.who_is_fastest(site, *pair) for pair in graphs.items())
+    lead = [
+        *(f"{sentence}." for sentence in others),
+        "The bars show a forward and a backward pass in float32, and shorter is better.",
+    ]
+    if "tunedops" in "".join([finding, *others]):
+        lead.append("tunedops is our own library.")
+    charts = [_time_and_memory(site, *pair) for pair in graphs.items()]
+    return Section("speed", "Speed", finding, " ".join(lead), charts)
+
+
+def _reference_graphs(site: Site, leading: list[Snapshot]) -> Section | None:
+    """The one with the most edges is open."""
+    graphs = {one: found for one in leading if (found := _reference_graphs_of(one))}
+    if not graphs:
+        return None
+    blocks: list[Block] = [_time_and_memory(site, one, found[0]) for one, found in graphs.items()]
+    for snapshot, (_, *sparser) in graphs.items():
+        for graph in sparser:
+            title = f"{names.graph(graph)}, on {names.device(snapshot.device)}"
+            blocks.append(Fold(title, [_time_and_memory(site, snapshot, graph)]))
+    lead = [
+        f"{winners.who_is_fastest(site, snapshot, graph)}."
+        for snapshot, (graph, *_) in graphs.items()
+        if contests.Contest(snapshot, TIME, [(graph,)]).figures
+    ]
+    snapshot, (graph, *_) = next(iter(graphs.items()))
+    peaks = contests.Contest(snapshot, MEMORY, [(graph,)]).figures.values()
+    least, most = quantity(min(peaks), "bytes"), quantity(max(peaks), "bytes")
+    extent = least if least == most else f"from {least} to {most}"
+    label = f"At {winners.REFERENCE_NODES:,} nodes"
+    finding = f"{label}, the same product takes {extent} on {names.device(snapshot.device)}"
+    return Section("large", label, finding, " ".join(lead), blocks)
+
+
+def _reference_graphs_of(snapshot: Snapshot) -> list[str]:
+    """Those whose memory was measured, with the most edges first."""
+    edges = {}
+    for (graph, _), cell in snapshot.cells(MEMORY).items():
+        shape = names.graph_shape(graph)
+        if contests.printed(cell) and shape and shape.nodes == winners.REFERENCE_NODES:
+            edges[graph] = shape.edges
+    return sorted(edges, key=lambda graph: -edges[graph])
+
+
+def _every_graph(site: Site, snapshots: list[Snapshot]) -> Section | None:
+    folds = []
+    for snapshot in snapshots:
+        inner = []
+        for captions in (_EVERY_METRIC, _WHOLE_STEP):
+            tried = {key[:-1]: name for name in captions for key in snapshot.cells(name)}
+            for shared, benchmark in tried.items():
+                title = figures.inputs(site, benchmark, shared)
+                if captions is _WHOLE_STEP:
+                    title = f"A whole training step: {title}"
+                inner.append(Fold(title, [Columns(_bars(site, snapshot, shared, captions))]))
+        folds.append(Fold(figures.place(snapshot), inner))
+    if not folds:
+        return None
+    lead = "An underlined number leads to its history."
+    return Section("all", "Every graph", "Every graph, on every machine", lead, folds)
+
+
+def _best_for_each_kind(site: Site) -> Section | None:
+    tables = winners.blocks(site)
+    if not tables:
+        return None
+    lead = (
+        f"A large graph has {winners.LARGE_GRAPH_NODES:,} nodes or more. In a power-law graph a few"
+        " nodes have most of the edges, and in a uniform one all have about as many. A backend that"
+        " gives a wrong result in any dtype on that device cannot win."
     )
+    return Section("best", "Best backend", "The best backend for each kind of graph", lead, tables)
 
 
-def _blocks(site: Site, snapshot: Snapshot) -> list[Block]:
-    first, *others = (blocks.side_by_side(site, snapshot, *table) for table in _TABLES.items())
-    charts = [chart for swept in ("nodes", "edges") for chart in _sweeps(snapshot, swept)]
-    tables = [table[0] for table in others if table]
-    hint = "Memory against nodes and edges takes the sweeps."
-    return [*first, *(charts or blocks.not_measured(hint, "asv run HEAD -b spmm")), *tables]
+# Their history.
 
 
-def _sweeps(snapshot: Snapshot, swept: str) -> list[Block]:
-    """A chart for each three or more graphs that differ in this alone."""
-    cells = snapshot.cells(_MEMORY)
-    groups: dict[Shape, dict[str, int]] = defaultdict(dict)
-    for graph, _ in cells:
-        if shape := graph_names.shape_of(graph):
-            groups[dataclasses.replace(shape, **{swept: 0})][graph] = getattr(shape, swept)  # type: ignore[arg-type]
-    backends = sorted({backend for _, backend in cells})
-    charts: list[Block] = []
-    for shape, sizes in groups.items():
-        lines = []
-        for style, backend in enumerate(backends):
-            if dots := _memory_dots(snapshot, backend, sizes):
-                lines.append(Line(names.backend(backend), dots, style))
-        fixed = f"{shape.edges:,} edges" if swept == "nodes" else f"{shape.nodes:,} nodes"
-        caption = f"Memory against {swept}: {shape.family}, {fixed}, width {shape.width}"
-        if len(sizes) >= 3 and lines:
-            charts.append(Chart(caption, Axis(swept), Axis("peak memory", "bytes"), lines))
-    return charts
+def _history(site: Site) -> Section | None:
+    """Of the graph that has the most numbers, on the machine that has timed it most often."""
+    counts: Counter[tuple[MachineHistory, str, str]] = Counter()
+    for one in site.all_snapshots():
+        if one.history.axis in (axes.RELEASES, axes.MAIN) and len(one.history.points) > 1:
+            timed = (key[0] for key, cell in one.cells(TIME).items() if cell.value)
+            counts.update((one.history, one.device, graph) for graph in timed)
+    for (history, device, graph), _ in counts.most_common():
+        styles, others = _backends_to_draw(history, device, graph)
+        timelines = {}
+        for benchmark in _TRAINING:
+            traces = [Trace(names.backend(b), benchmark, (graph, b), styles[b]) for b in styles]
+            timelines[benchmark] = Timeline(site, history, device, traces)
+        if len(timelines[TIME].snapshots) > 1:
+            return _history_section(timelines, graph, others)
+    return None
 
 
-def _memory_dots(snapshot: Snapshot, backend: str, sizes: dict[str, int]) -> list[Dot]:
-    """`sizes` has each graph's place on the horizontal axis."""
-    dots = []
-    for graph in sorted(sizes, key=lambda graph: sizes[graph]):
-        cell = snapshot.cells(_MEMORY).get((graph, backend))
-        if not cell or cell.reading.outcome.skipped:
-            continue
-        failure = cell.reading.outcome.value if cell.value is None else ""
-        link = blocks.link(snapshot, _MEMORY, (graph, backend))
-        dots.append(Dot(sizes[graph], cell.reading.value, failure, link))
-    return dots
+def _backends_to_draw(
+    history: MachineHistory, device: str, graph: str
+) -> tuple[dict[str, int], list[str]]:
+    """Each with its colour, and then those for which there is no room."""
+    timed: dict[str, None] = {}
+    for name in history.points:
+        for key, cell in Snapshot(history, name, device).cells(TIME).items():
+            if key[0] == graph and cell.value:
+                timed[key[1]] = None
+    styles = {backend: style for backend, style in _FAMILIAR.items() if backend in timed}
+    others = [backend for backend in timed if backend not in styles]
+    for style in _SPARE_STYLES:
+        if others and len(styles) < len(_FAMILIAR):
+            styles[others.pop(0)] = style
+    return styles, others
 
 
-def _ablation(snapshot: Snapshot) -> list[Block]:
-    found = {benchmark: snapshot.cells(benchmark) for benchmark in _ABLATION}
-    keys = [key for cells in found.values() for key in cells]
-    graphs = dict.fromkeys(key[0] for key in keys)
-    variants = dict.fromkeys(key[1] for key in keys)
+def _history_section(timelines: dict[str, Timeline], graph: str, others: list[str]) -> Section:
+    time, memory = timelines[TIME], timelines[MEMORY]
+    where = f"on {names.device(time.device)}: {names.graph(graph)}"
+    blocks: list[Block] = [time.chart(f"Time {where}", Axis("forward and backward", "seconds"))]
+    if len(memory.snapshots) > 1:
+        chart = memory.chart(f"Peak memory {where}", Axis("forward and backward", "bytes"))
+        blocks.append(Fold("The history of their memory", [chart]))
+    if others:
+        left_out = listed([names.backend(backend) for backend in others])
+        blocks.append(Text(f"Not drawn: {left_out}. Their bars' numbers lead to their histories."))
+    lead = f"The chart spans {time.extent}. A line starts with the first that can run its backend."
+    return Section("history", "History", time.finding, lead, blocks)
 
-    def slowdown(benchmark: str, graph: str, variant: str) -> Entry:
-        cell, whole = (found[benchmark].get((graph, name)) for name in (variant, "everything"))
-        if not cell or not cell.value or not whole or not whole.value:
-            return Entry(cell.reading.outcome.value if cell and whole else "not run", gap=True)
-        link = blocks.link(snapshot, benchmark, (graph, variant))
-        aside = "; ".join([shown(cell, "seconds"), *blocks.doubts([cell, whole])])
-        return Entry(f"{cell.value / whole.value:.2f}×", link, aside)
 
-    columns = [(benchmark, graph) for graph in graphs for benchmark in _ABLATION]
-    headers = [f"{graph}, {names.metric(benchmark)}" for benchmark, graph in columns]
-    rows: list[list[Entry | str]] = []
-    for variant in variants:
-        entries = [slowdown(benchmark, graph, variant) for benchmark, graph in columns]
-        rows.append([variant.replace("_", " "), *entries])
-    caption = "Time with one technique off, over the time with all on"
-    return [TableBlock(caption, ["variant", *headers], rows)]
+# What each technique of tunedops contributes.
+
+
+def _ablation(site: Site) -> Section | None:
+    folds = [
+        Fold(figures.place(snapshot), _ablation_tables(site, snapshot))
+        for snapshot in site.snapshots("spmm.Ablation")
+    ]
+    if not folds:
+        return None
+    lead = "One technique at a time is switched off, and the time is compared with all of them on."
+    return Section("ablation", "Inside tunedops", "Where tunedops gets its speed", lead, folds)
+
+
+def _ablation_tables(site: Site, snapshot: Snapshot) -> list[Block]:
+    keys = dict.fromkeys(key for benchmark in _ABLATION for key in snapshot.cells(benchmark))
+    rows: dict[str, list[list[Entry | str]]] = {}
+    for graph, variant in keys:
+        entries = [_without_technique(site, snapshot, name, graph, variant) for name in _ABLATION]
+        title = names.parameter("spmm.Ablation", "variant", variant)
+        rows.setdefault(graph, []).append([title, *entries])
+    headers = ["", *_ABLATION.values()]
+    return [TableBlock(names.graph(graph), headers, found) for graph, found in rows.items()]
+
+
+def _without_technique(
+    site: Site, snapshot: Snapshot, benchmark: str, graph: str, variant: str
+) -> Entry:
+    cells = snapshot.cells(benchmark)
+    speed = contests.speed_against(cells.get((graph, variant)), cells.get((graph, _ALL_TECHNIQUES)))
+    aside = speed.words if speed and variant != _ALL_TECHNIQUES else ""
+    return figures.entry(site, snapshot, benchmark, (graph, variant), aside)

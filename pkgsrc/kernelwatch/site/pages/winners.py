@@ -1,63 +1,124 @@
-"""The front page's answer to "which backend should I use?", for each kind of graph.
-
-The backend with the lowest figure wins, and shares first place with every one that the judge does
-not find worse. Two backends that were not timed side by side have no verdict between them, and the
-page says so. One that gives a wrong result anywhere on that device cannot win.
-"""
+"""The answer to "which backend should I use?": in a sentence, and for each kind of graph."""
 
 from __future__ import annotations
 
-import statistics
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.analysis import ranking, rivals
 from kernelwatch.measure import metrics
 from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import listed, times
-from kernelwatch.results.points import Cell
-from kernelwatch.results.quantities import SECONDS, Thresholds
+from kernelwatch.reporting.text import listed
 from kernelwatch.results.verdicts import Verdict
-from kernelwatch.site import graph_names
-from kernelwatch.site.blocks import Block, Entry, TableBlock, Text, by_device, doubts, printed
+from kernelwatch.site import figures
+from kernelwatch.site.blocks import Block, Entry, Fold, TableBlock, Text
+from kernelwatch.site.contests import Contest, Faults, Input, Podium, podium_of
 from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.wrong_backends import name_with_fault, wrong_backends
 
 _SPMM, _TRAINING = SUITES = ("spmm.Spmm", "training.Training")
+INFERENCE_TIME = f"{_SPMM}.{metrics.FORWARD_TIME.method_name}"
+TIME = f"{_SPMM}.{metrics.FORWARD_BACKWARD_TIME.method_name}"
+MEMORY = f"{_SPMM}.{metrics.FORWARD_BACKWARD_MEMORY.method_name}"
+STEP_TIME = f"{_TRAINING}.{metrics.TIME.method_name}"
+STEP_MEMORY = f"{_TRAINING}.{metrics.PEAK_MEMORY.method_name}"
+
+LARGE_GRAPH_NODES = 50_000
+REFERENCE_NODES = 60_000  # of the graphs whose results are checked against published values
 _MOST_WINNERS_NAMED = 4
 _MOST_LOSERS_NAMED = 3
-_LARGE_GRAPH_NODES = 50_000
 
-_INFERENCE_TIME = f"{_SPMM}.{metrics.FORWARD_TIME.method_name}"
-_STEP_TIME = f"{_TRAINING}.{metrics.TIME.method_name}"
 # The benchmark under each heading.
 _SPMM_COLUMNS = {
-    "fastest inference": _INFERENCE_TIME,
-    "fastest training": f"{_SPMM}.{metrics.FORWARD_BACKWARD_TIME.method_name}",
-    "least memory in training": f"{_SPMM}.{metrics.FORWARD_BACKWARD_MEMORY.method_name}",
+    "fastest inference": INFERENCE_TIME,
+    "fastest training": TIME,
+    "least memory in training": MEMORY,
 }
-_TRAINING_COLUMNS = {
-    "fastest": _STEP_TIME,
-    "least memory": f"{_TRAINING}.{metrics.PEAK_MEMORY.method_name}",
-}
-_TRAINING_GRAPHS = {
-    "synthetic-small": "a small graph with wide features",
-    "synthetic-batched": "a batch of small graphs",
-    "synthetic-large": "a large graph with communities",
-}
+_TRAINING_COLUMNS = {"fastest": STEP_TIME, "least memory": STEP_MEMORY}
 
-_Input = tuple[str, ...]  # a case's parameters between the device and the backend
-_Faults = Mapping[str, str]  # by backend, such as "wrong in float16"
 _Rows = dict[str, list[Entry]]  # by their titles
+
+
+# In a sentence.
+
+
+@dataclass(frozen=True)
+class Advice:
+    device: str
+    sentence: str
+    link: str
+
+
+def advice(site: Site) -> list[Advice]:
+    """For the CPU and for the GPU, where backends have been timed against each other."""
+    found = []
+    for snapshot in figures.one_for_each_device(site.snapshots(SUITES)):
+        graph = best_covered_graph(snapshot)
+        if graph and len(Contest(snapshot, TIME, [(graph,)]).figures) > 1:
+            sentence = f"{who_is_fastest(site, snapshot, graph)} ({names.graph(graph)})."
+            found.append(Advice(snapshot.device, figures.owning_up(sentence), "spmm.html#speed"))
+    return found
+
+
+def best_covered_graph(snapshot: Snapshot) -> str | None:
+    """The largest of those on which the most backends were timed. The reference graphs come last.
+
+    They have a section of their own.
+    """
+    counts = Counter(key[0] for key, cell in snapshot.cells(TIME).items() if cell.value)
+
+    def merit(graph: str) -> tuple[int, bool, int]:
+        shape = names.graph_shape(graph)
+        if not shape:
+            return counts[graph], True, 0
+        return counts[graph], shape.nodes != REFERENCE_NODES, shape.edges
+
+    return max(counts, key=merit, default=None)
+
+
+def who_is_fastest(site: Site, snapshot: Snapshot, graph: str) -> str:
+    """Forward and backward. It has no full stop."""
+    contest, wrong = Contest(snapshot, TIME, [(graph,)]), wrong_backends(site, snapshot)
+    where = f"On {names.device(snapshot.device)}"
+    podium = podium_of(contest, wrong)
+    if not podium:
+        return f"{where}, no backend that always gives the right result has been timed"
+    best = names.backend(podium.best)
+    if len(contest.figures) == 1:
+        return f"{where}, only {best} has been timed"
+    if not podium.has_a_verdict:
+        return f"{where}, {best} has the lowest time, but the backends were {contest.not_alike}"
+    fastest = "the fastest"
+    if podium.passed_over:
+        fastest += " of the backends that are never wrong"
+    elif podium.unjudged:
+        fastest += " of the backends that were timed side by side"
+    if len(podium.winners) > _MOST_WINNERS_NAMED:
+        return f"{where}, {len(podium.winners)} backends tie for {fastest}"
+    if len(podium.winners) > 1:
+        return f"{where}, {_backends_in_words(podium.winners)} tie for {fastest}"
+    if podium.passed_over:
+        return f"{where}, {best} is {fastest}"
+    margin = contest.times_the(podium.best, podium.beaten[0])
+    return f"{where}, {best} is {fastest}, {margin} faster than the next"
 
 
 # The tables.
 
 
 def blocks(site: Site) -> list[Block]:
-    return by_device(site, SUITES, _tables, where=_has_rivals)
+    """Those of the first CPU and the first GPU are open."""
+    with_rivals = list(filter(_has_rivals, site.snapshots(SUITES)))
+    leading = figures.one_for_each_device(with_rivals)
+    found: list[Block] = []
+    for snapshot in leading:
+        on_its_device = [one for one in with_rivals if one.device == snapshot.device]
+        found += _tables(site, on_its_device)
+    for snapshot in with_rivals:
+        if snapshot not in leading:
+            found.append(Fold(figures.place(snapshot), _tables(site, [snapshot])))
+    return found
 
 
 def _has_rivals(snapshot: Snapshot) -> bool:
@@ -67,12 +128,14 @@ def _has_rivals(snapshot: Snapshot) -> bool:
     return len(backends) > 1
 
 
-def _tables(site: Site, snapshot: Snapshot) -> list[Block]:
+def _tables(site: Site, sources: list[Snapshot]) -> list[Block]:
+    """Of the first of these, with the rows that only the others ran."""
+    where = f"on {names.device(sources[0].device)}"
     found: list[Block] = [
-        _table(site, snapshot, ["spmm on", *_SPMM_COLUMNS], _spmm_rows),
-        _table(site, snapshot, ["a training step of", *_TRAINING_COLUMNS], _training_rows),
+        _table(site, sources, f"The sparse product {where}", _SPMM_COLUMNS, _spmm_rows),
+        _table(site, sources, f"A whole training step {where}", _TRAINING_COLUMNS, _training_rows),
     ]
-    if any(cell.reading.method == HEAP_KEPT for cell in snapshot.cells(_INFERENCE_TIME).values()):
+    if any(cell.reading.method == HEAP_KEPT for cell in sources[0].cells(INFERENCE_TIME).values()):
         note = "These times leave out page faults: glibc's malloc kept the memory that was freed."
         found.append(Text(note))
     return found
@@ -80,26 +143,21 @@ def _tables(site: Site, snapshot: Snapshot) -> list[Block]:
 
 def _table(
     site: Site,
-    snapshot: Snapshot,
-    headers: list[str],
-    rows_in: Callable[[Snapshot, _Faults], _Rows],
+    sources: list[Snapshot],
+    caption: str,
+    columns: dict[str, str],
+    rows_in: Callable[[Snapshot, Faults], _Rows],
 ) -> TableBlock:
     rows: dict[str, list[Entry | str]] = {}
-    for source in _sources(site, snapshot):
-        where = "" if source.history is snapshot.history else f"on {source.history.label}"
+    for source in sources:
+        where = "" if source is sources[0] else f"on {source.history.label}"
         for title, entries in rows_in(source, wrong_backends(site, source)).items():
             rows.setdefault(title, [Entry(title, aside=where), *entries])
-    return TableBlock("", headers, list(rows.values()), prose=True)
+    detail = figures.place(sources[0])
+    return TableBlock(caption, ["", *columns], list(rows.values()), prose=True, detail=detail)
 
 
-def _sources(site: Site, snapshot: Snapshot) -> list[Snapshot]:
-    """A device's first section, which is the open one, also has the rows that only others ran."""
-    on_its_device = [one for one in site.snapshots(SUITES) if one.device == snapshot.device]
-    with_rivals = list(filter(_has_rivals, on_its_device))
-    return with_rivals if with_rivals[0].history is snapshot.history else [snapshot]
-
-
-def _spmm_rows(snapshot: Snapshot, wrong: _Faults) -> _Rows:
+def _spmm_rows(snapshot: Snapshot, wrong: Faults) -> _Rows:
     graphs = [key[0] for benchmark in _SPMM_COLUMNS.values() for key in snapshot.cells(benchmark)]
     inputs_by_kind = defaultdict(list)
     for graph in dict.fromkeys(graphs):
@@ -112,17 +170,17 @@ def _spmm_rows(snapshot: Snapshot, wrong: _Faults) -> _Rows:
 
 def _kind_of_graph(graph: str) -> str:
     """A user's own graph is a kind by itself."""
-    shape = graph_names.shape_of(graph)
+    shape = names.graph_shape(graph)
     if not shape:
         return graph
-    size = "large" if shape.nodes >= _LARGE_GRAPH_NODES else "small"
+    size = "large" if shape.nodes >= LARGE_GRAPH_NODES else "small"
     return f"{size} {shape.family} graphs"
 
 
-def _training_rows(snapshot: Snapshot, wrong: _Faults) -> _Rows:
+def _training_rows(snapshot: Snapshot, wrong: Faults) -> _Rows:
     rows = {}
-    for model, graph in dict.fromkeys(key[:2] for key in snapshot.cells(_STEP_TIME)):
-        title = f"{model.upper()} on {_TRAINING_GRAPHS.get(graph, graph)}"
+    for model, graph in dict.fromkeys(key[:2] for key in snapshot.cells(STEP_TIME)):
+        title = f"{model.upper()} on {names.graph(graph)}"
         rows[title] = [
             winner(snapshot, benchmark, [(model, graph)], wrong)
             for benchmark in _TRAINING_COLUMNS.values()
@@ -133,102 +191,23 @@ def _training_rows(snapshot: Snapshot, wrong: _Faults) -> _Rows:
 # One entry.
 
 
-class _Contest:
-    """The backends that were tried on some inputs, over the inputs that all of them were tried on.
-
-    A backend's figure is its geometric mean over those. One that fails on any has no figure.
-    """
-
-    def __init__(self, snapshot: Snapshot, benchmark: str, inputs: Sequence[_Input]) -> None:
-        tried = {
-            key: cell
-            for key, cell in snapshot.cells(benchmark).items()
-            if key[:-1] in inputs and not cell.reading.outcome.skipped
-        }
-        self.unit = metrics.metric_of(benchmark).unit
-        self.backends = list(dict.fromkeys(key[-1] for key in tried))
-        self.tried_inputs = {key[:-1] for key in tried}
-        self.shared_inputs = [
-            one for one in inputs if all((*one, backend) in tried for backend in self.backends)
-        ]
-        self.cells: dict[str, list[Cell]] = {}
-        self.figures: dict[str, float] = {}
-        for backend in self.backends:
-            self.cells[backend] = [tried[*one, backend] for one in self.shared_inputs]
-            values = [printed(cell) for cell in self.cells[backend]]
-            if values and all(values):
-                self.figures[backend] = statistics.geometric_mean(values)
-
-    def lowest_first(self) -> list[str]:
-        return sorted(self.figures, key=lambda backend: (self.figures[backend], backend))
-
-    def compare(self, best: str, other: str) -> rivals.RivalJudgement:
-        first, second = self.cells[best], self.cells[other]
-        return rivals.compare_rivals_overall(first, second, self.unit, Thresholds())
-
-    def times_the(self, best: str, other: str) -> str:
-        return times(self.figures[other] / self.figures[best])
-
-
-@dataclass(frozen=True)
-class _Podium:
-    """Each list has the lowest figure first."""
-
-    winners: list[str]  # the best, and those that the judge does not find worse
-    passed_over: list[str]  # they would be among those, were they not wrong elsewhere
-    beaten: list[str]
-    unjudged: list[str]  # they cannot be compared with the best
-
-    @property
-    def best(self) -> str:
-        return self.winners[0]
-
-    @property
-    def has_a_verdict(self) -> bool:
-        """False if the best has rivals, and cannot be compared with any of them."""
-        return len(self.winners) > 1 or bool(self.passed_over or self.beaten) or not self.unjudged
-
-
-def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[_Input], wrong: _Faults) -> Entry:
+def winner(snapshot: Snapshot, benchmark: str, keys: Sequence[Input], wrong: Faults) -> Entry:
     """`keys` are the inputs over which the backends are ranked."""
-    contest = _Contest(snapshot, benchmark, keys)
+    contest = Contest(snapshot, benchmark, keys)
     if not contest.figures:
         return Entry("not compared", gap=True)
-    if all(backend in wrong for backend in contest.figures):
+    podium = podium_of(contest, wrong)
+    if not podium:
         faulty = [name_with_fault(backend, wrong) for backend in contest.lowest_first()]
         return Entry("none", aside=listed(faulty), gap=True)
-    podium = _podium(contest, wrong)
     if not podium.has_a_verdict:
         remarks = [_why_no_verdict(contest, podium), *_remarks_on_evidence(contest)]
         return Entry("no verdict", aside="; ".join(remarks), gap=True)
     remarks = [*_remarks_on_rivals(contest, podium, wrong), *_remarks_on_evidence(contest)]
-    return Entry(_winners_in_words(contest, podium), aside="; ".join(remarks))
+    return Entry(_winners_in_words(contest, podium), aside="; ".join(remarks), best=True)
 
 
-def _podium(contest: _Contest, wrong: _Faults) -> _Podium:
-    backends = contest.lowest_first()
-    eligible = [backend for backend in backends if backend not in wrong]
-    standings = ranking.ranked(eligible, contest.figures.__getitem__, contest.compare)
-    best = standings[0].contender
-    by_backend = {standing.contender: standing for standing in standings}
-    podium = _Podium(winners=[], passed_over=[], beaten=[], unjudged=[])
-    for backend in backends:
-        if backend in wrong:
-            standing = ranking.Standing(backend, contest.compare(best, backend))
-        else:
-            standing = by_backend[backend]
-        if standing.shares_first_place and backend in wrong:
-            podium.passed_over.append(backend)
-        elif standing.shares_first_place:
-            podium.winners.append(backend)
-        elif standing.against_best and standing.against_best.verdict is Verdict.SLOWER:
-            podium.beaten.append(backend)
-        else:
-            podium.unjudged.append(backend)
-    return podium
-
-
-def _winners_in_words(contest: _Contest, podium: _Podium) -> str:
+def _winners_in_words(contest: Contest, podium: Podium) -> str:
     """A wide tie is told by the few that are not in it."""
     others = [backend for backend in contest.backends if backend not in podium.winners]
     is_wide = len(podium.winners) > max(_MOST_WINNERS_NAMED, len(others))
@@ -241,17 +220,13 @@ def _backends_in_words(backends: Sequence[str]) -> str:
     return listed([names.backend(backend) for backend in backends])
 
 
-def _not_alike(contest: _Contest) -> str:
-    return "not timed side by side" if contest.unit == SECONDS else "not measured in the same way"
-
-
-def _why_no_verdict(contest: _Contest, podium: _Podium) -> str:
+def _why_no_verdict(contest: Contest, podium: Podium) -> str:
     return (
-        f"{names.backend(podium.best)} has the lowest figure, but they were {_not_alike(contest)}"
+        f"{names.backend(podium.best)} has the lowest figure, but they were {contest.not_alike}"
     )
 
 
-def _remarks_on_rivals(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
+def _remarks_on_rivals(contest: Contest, podium: Podium, wrong: Faults) -> list[str]:
     """Of the beaten and the unjudged, those who come nearer to the best are told first."""
     remarks = [
         *_remarks_on_a_tie(contest, podium),
@@ -265,7 +240,7 @@ def _remarks_on_rivals(contest: _Contest, podium: _Podium, wrong: _Faults) -> li
     return remarks + on_beaten + on_unjudged
 
 
-def _remarks_on_a_tie(contest: _Contest, podium: _Podium) -> list[str]:
+def _remarks_on_a_tie(contest: Contest, podium: Podium) -> list[str]:
     """Noisy times can lie far apart and still tie, which the reader should know."""
     best, *others = podium.winners
     if not others:
@@ -275,7 +250,7 @@ def _remarks_on_a_tie(contest: _Contest, podium: _Podium) -> list[str]:
     return [f"too close to call for the noise, at up to {contest.times_the(best, others[-1])}"]
 
 
-def _remarks_on_beaten(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
+def _remarks_on_beaten(contest: Contest, podium: Podium, wrong: Faults) -> list[str]:
     if not podium.beaten:
         return []
     nearest, *rest = podium.beaten
@@ -288,17 +263,17 @@ def _remarks_on_beaten(contest: _Contest, podium: _Podium, wrong: _Faults) -> li
     return remarks
 
 
-def _remarks_on_unjudged(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
+def _remarks_on_unjudged(contest: Contest, podium: Podium, wrong: Faults) -> list[str]:
     if not podium.unjudged:
         return []
     nearest, *rest = podium.unjudged
     named = f"{name_with_fault(nearest, wrong)}, at {contest.times_the(podium.best, nearest)}"
     if rest:
         named += f", and {len(rest)} more"
-    return [f"{_not_alike(contest)}, so without a verdict: {named}"]
+    return [f"{contest.not_alike}, so without a verdict: {named}"]
 
 
-def _remarks_on_passed_over(contest: _Contest, podium: _Podium, wrong: _Faults) -> list[str]:
+def _remarks_on_passed_over(contest: Contest, podium: Podium, wrong: Faults) -> list[str]:
     """Backends of which the same is to be said share a remark."""
     backends_by_remark = defaultdict(list)
     for backend in podium.passed_over:
@@ -311,11 +286,11 @@ def _remarks_on_passed_over(contest: _Contest, podium: _Podium, wrong: _Faults) 
     return [f"{why}: {_backends_in_words(found)}" for why, found in backends_by_remark.items()]
 
 
-def _remarks_on_evidence(contest: _Contest) -> list[str]:
+def _remarks_on_evidence(contest: Contest) -> list[str]:
     remarks = []
     if len(contest.figures) <= 2:
         remarks.append("no other has a number")
     shared, tried = len(contest.shared_inputs), len(contest.tried_inputs)
     if shared < tried:
         remarks.append(f"on the {shared} of {tried} graphs that all were run on")
-    return remarks + doubts(cell for cells in contest.cells.values() for cell in cells)
+    return remarks + contest.doubts

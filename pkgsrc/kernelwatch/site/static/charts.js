@@ -382,14 +382,14 @@ const Charts = (() => {
     ];
   }
 
-  // A failure breaks the line.
+  // A failure breaks the line, and so does a dot that stands apart.
   function pathThrough(dots, frame) {
-    const step = (dot, at) => `${dots[at - 1]?.y == null ? "M" : "L"}${frame.x(dot.x)} ${frame.y(dot.y)}`;
+    const step = (dot, at) => `${dot.apart || dots[at - 1]?.y == null ? "M" : "L"}${frame.x(dot.x)} ${frame.y(dot.y)}`;
     return dots.map((dot, at) => (dot.y == null ? "" : step(dot, at))).join("");
   }
 
   function drawLine(chart, line, frame) {
-    const isAlone = (at) => line.dots[at - 1]?.y == null && line.dots[at + 1]?.y == null;
+    const isAlone = (at) => line.dots[at].apart || (line.dots[at - 1]?.y == null && line.dots[at + 1]?.y == null);
     const radius = { history: chart.small ? 2 : 3, curve: 3.5, scatter: 5 }[chart.kind];
     const draw = (dot, at) => {
       if (dot.y == null || (line.dots.length > MOST_DOTS_SHOWN && !isAlone(at))) return null;

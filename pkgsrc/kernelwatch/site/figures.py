@@ -1,0 +1,289 @@
+"""Makes the topic pages' bars, histories and table entries from the stored numbers."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelwatch.analysis import derived
+from kernelwatch.analysis.steps import Step
+from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.text import point_noun, readable_reason, shown, times
+from kernelwatch.results import axes
+from kernelwatch.results.points import Cell, plain, suite_of
+from kernelwatch.site import links
+from kernelwatch.site.blocks import (
+    Axis,
+    Bar,
+    BarChart,
+    Dot,
+    Entry,
+    HistoryChart,
+    Line,
+    Mark,
+    Section,
+    Text,
+    Tone,
+)
+from kernelwatch.site.contests import Contest, Faults, Input, Podium, podium_of
+from kernelwatch.site.histories import MachineHistory, Site, Snapshot
+
+TUNEDOPS = (
+    "tunedops",
+    "Our own library of kernels, which comes with kernelwatch. It is measured and checked in the"
+    " same way as the others.",
+)
+NOT_MEASURED = "not measured"
+_MOST_STEPS_MARKED = 2
+
+
+# Words.
+
+
+def owning_up(sentences: str) -> str:
+    """Whoever reads that tunedops wins should know whose it is."""
+    return f"{sentences} tunedops is our own library." if "tunedops" in sentences else sentences
+
+
+def hardware(history: MachineHistory, device: str) -> str:
+    """A GPU goes with its host, which sets the time of small work and tells equal cards apart."""
+    name = names.processor(device, history.hardware)
+    if device == "cuda":
+        name += f" with {names.cpu(history.hardware)}"
+    is_named_by_its_owner = history.label == history.machine
+    return f"{history.machine}: {name}" if is_named_by_its_owner else name
+
+
+def place(snapshot: Snapshot) -> str:
+    """Where and with what a figure was measured."""
+    return f"{hardware(snapshot.history, snapshot.device)} · {names.point(snapshot.name)}"
+
+
+def reason(cell: Cell) -> str:
+    """For its having no number."""
+    return markup.unmarked(readable_reason(cell.reading.reason))
+
+
+def inputs(site: Site, benchmark: str, key: Input, leaving_out: Sequence[str] = ()) -> str:
+    """A case's parameters after the device, in the reader's words."""
+    named = zip(site.definitions[benchmark].param_names[1:], key, strict=False)
+    return ", ".join(
+        names.parameter(suite_of(benchmark), name, value)
+        for name, value in named
+        if name not in leaving_out
+    )
+
+
+def limit_name(limit: str) -> str:
+    """Of a `derived.Ceiling`."""
+    return "memory bandwidth" if limit == derived.BANDWIDTH else f"matrix product in {limit}"
+
+
+def nothing_measured(finding: str, command: str, lead: str = "") -> Section:
+    """What a page says while it has no results."""
+    return Section("measure", "Measure it", finding, lead, [Text("To measure it, run:", command)])
+
+
+# One number.
+
+
+def one_for_each_device(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+    """The first on a CPU, and then the first on a GPU."""
+    first: dict[str, Snapshot] = {}
+    for snapshot in snapshots:
+        first.setdefault(snapshot.device, snapshot)
+    return [first[device] for device in sorted(first)]
+
+
+def history_link(snapshot: Snapshot, benchmark: str, key: Input) -> str:
+    """Empty unless the case has two numbers or more, since one dot is no history."""
+    params = snapshot.params(benchmark, key)
+    cells = (point.cell(benchmark, params) for point in snapshot.history.points.values())
+    numbers = [cell for cell in cells if cell and cell.value is not None]
+    return links.case_link(snapshot.history, benchmark, params) if len(numbers) > 1 else ""
+
+
+def gap_entry(cell: Cell | None) -> Entry:
+    if not cell:
+        return Entry(NOT_MEASURED, gap=True)
+    outcome = cell.reading.outcome
+    return Entry(outcome.value, aside=reason(cell), gap=True, fault=outcome.faulty)
+
+
+def entry(site: Site, snapshot: Snapshot, benchmark: str, key: Input, aside: str = "") -> Entry:
+    cell = snapshot.cells(benchmark).get(key)
+    if not cell or cell.value is None:
+        return gap_entry(cell)
+    text = shown(cell, site.definitions[benchmark].unit)
+    return Entry(text, history_link(snapshot, benchmark, key), aside)
+
+
+# Bars.
+
+
+def bar(
+    site: Site, snapshot: Snapshot, benchmark: str, key: Input, name: str, note: str = ""
+) -> Bar:
+    cell = snapshot.cells(benchmark).get(key)
+    if not cell:
+        return Bar(name, None, NOT_MEASURED)
+    if cell.value is None:
+        outcome = cell.reading.outcome
+        if outcome.faulty:
+            return Bar(name, None, reason(cell), warning=outcome.value)
+        return Bar(name, None, outcome.value)
+    link = history_link(snapshot, benchmark, key)
+    text = shown(cell, site.definitions[benchmark].unit)
+    return Bar(name, cell.reading.value, note, link, text=text)
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """The values of a benchmark's last parameter, on one input."""
+
+    site: Site
+    snapshot: Snapshot
+    shared: Input
+    name_of: Callable[[str], str]
+    wrong: Faults
+
+    def bars(self, benchmark: str, caption: str, expected: Iterable[str] = ()) -> BarChart:
+        """Each against the best. Those that are `expected` are listed even if they were not run."""
+        contest = Contest(self.snapshot, benchmark, [self.shared])
+        podium = podium_of(contest, self.wrong)
+        is_decided = podium is not None and podium.has_a_verdict and len(contest.figures) > 1
+        tried = [key[-1] for key in self.snapshot.cells(benchmark) if key[:-1] == self.shared]
+        bars = []
+        for rival in dict.fromkeys([*tried, *expected]):
+            key, note = (*self.shared, rival), _standing(contest, podium, rival)
+            found = bar(self.site, self.snapshot, benchmark, key, self.name_of(rival), note)
+            is_best = is_decided and podium is not None and rival in podium.winners
+            warning = found.warning or self.wrong.get(rival, "")
+            bars.append(dataclasses.replace(found, best=is_best, warning=warning))
+        remarks = contest.doubts
+        if podium and podium.unjudged:
+            remarks.append(f"no verdict: {contest.not_alike}")
+        return BarChart(caption, contest.unit, bars, " · ".join([place(self.snapshot), *remarks]))
+
+
+def _standing(contest: Contest, podium: Podium | None, rival: str) -> str:
+    if not podium or rival not in contest.figures:
+        return ""
+    if rival in podium.winners:
+        return "tied" if len(podium.winners) > 1 else ""
+    ratio = contest.times_the(podium.best, rival)
+    return f"{ratio}, no verdict" if rival in podium.unjudged and podium.has_a_verdict else ratio
+
+
+# Histories.
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A case that a history chart has a line for."""
+
+    name: str
+    benchmark: str
+    key: Input
+    style: int
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Some cases of one unit, along one machine's releases or commits."""
+
+    site: Site
+    history: MachineHistory
+    device: str
+    traces: Sequence[Trace]
+
+    @cached_property
+    def snapshots(self) -> list[Snapshot]:
+        """Those at which any of the cases was tried."""
+        everything = (Snapshot(self.history, name, self.device) for name in self.history.points)
+        return [one for one in everything if any(self._tried(one, t) for t in self.traces)]
+
+    @cached_property
+    def steps(self) -> list[tuple[Trace, Step]]:
+        """The changes of size that the judge has found, the largest first."""
+        traces = {(one.benchmark, (self.device, *one.key)): one for one in self.traces}
+        found = []
+        for step in self.site.steps:
+            if step.judged.ratio and self.history.holds(step.series):
+                trace = traces.get((step.series.benchmark, plain(step.series.params)))
+                if trace:
+                    found.append((trace, step))
+        return sorted(found, key=lambda pair: -pair[1].size)
+
+    @property
+    def extent(self) -> str:
+        """Such as "21 torch releases"."""
+        return f"{len(self.snapshots)} {point_noun(self.history.axis)}s"
+
+    @property
+    def finding(self) -> str:
+        """It has no full stop."""
+        if self.steps:
+            trace, step = self.steps[0]
+            when = names.span(step.before.name, step.after.name)
+            return f"The largest change, between {when}: {trace.name}, {_change(step)}"
+        cells = (self._tried(one, trace) for one in self.snapshots for trace in self.traces)
+        if not any(cell and cell.pairing for cell in cells):
+            return f"The {self.extent} were not timed side by side, so they cannot be compared"
+        return f"Across {self.extent}, no change in time stands out from the noise"
+
+    def chart(self, caption: str, y: Axis) -> HistoryChart:
+        points = [one.name for one in self.snapshots]
+        lines = [Line(t.name, self._dots(t), t.style, dashed=t.dashed) for t in self.traces]
+        marks: dict[str, Mark] = {}
+        for trace, step in self.steps:
+            tone = Tone.WORSE if step.judged.verdict.is_worse else Tone.BETTER
+            end, start = points.index(step.after.name), points.index(step.before.name)
+            mark = Mark(end, f"{trace.name}: {_change(step)}", tone, start)
+            marks.setdefault(trace.name, mark)
+        on_commits = self.history.axis == axes.MAIN
+        return HistoryChart(
+            caption,
+            [names.version(name) for name in points],
+            y,
+            [line for line in lines if line.dots],
+            list(marks.values())[:_MOST_STEPS_MARKED],
+            x=Axis(point_noun(self.history.axis)),
+            tick_prefix=names.point(points[0]).removesuffix(names.version(points[0])),
+            tick_notes=[self.site.subjects.get(name, "") for name in points] if on_commits else [],
+            detail=hardware(self.history, self.device),
+        )
+
+    @staticmethod
+    def _tried(snapshot: Snapshot, trace: Trace) -> Cell | None:
+        cell = snapshot.cells(trace.benchmark).get(trace.key)
+        return cell if cell and not cell.reading.outcome.skipped else None
+
+    def _dots(self, trace: Trace) -> list[Dot]:
+        """The line starts where the case could first be tried."""
+        changes = {step.after.name: _change(step) for one, step in self.steps if one is trace}
+        dots: list[Dot] = []
+        way_before = None
+        for at, snapshot in enumerate(self.snapshots):
+            cell = snapshot.cells(trace.benchmark).get(trace.key)
+            if not cell or (cell.reading.outcome.skipped and not dots):
+                continue
+            link = history_link(snapshot, trace.benchmark, trace.key)
+            if cell.value is None:
+                dots.append(Dot(at, None, cell.reading.outcome.value, link))
+                continue
+            apart = way_before not in (None, cell.way_measured)
+            note = "measured in another way" if apart else changes.get(snapshot.name, "")
+            low, high = cell.quartiles or (None, None)
+            dots.append(Dot(at, cell.value, note, link, low, high, apart))
+            way_before = cell.way_measured
+        return dots
+
+
+def _change(step: Step) -> str:
+    """Such as "17× faster"."""
+    ratio = step.judged.ratio or 1
+    return f"{times(max(ratio, 1 / ratio))} {step.judged.verdict.word(step.series.unit)}"
