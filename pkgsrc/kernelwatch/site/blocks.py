@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import ClassVar
 
 from kernelwatch.reporting.text import quantity
+
+_LONGEST_NAME_BESIDE_A_BAR = 12
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([kMG]?B|[mµn]?s|cores)\b)")
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,7 @@ class Bar:
     note: str = ""
     link: str = ""
     best: bool = False
-    warning: str = ""  # such as "wrong in float16"
+    warning: str = ""  # such as "wrong in float16"; a footnote if the bar has a value
     text: str = ""  # in place of the value in the chart's unit
 
 
@@ -151,6 +155,7 @@ class BarChart:
     unit: str
     bars: list[Bar]
     detail: str = ""
+    remark: str = ""  # under the bars
     higher_is_better: bool = False
 
     @property
@@ -159,6 +164,23 @@ class BarChart:
         valued = [bar for bar in self.bars if bar.value is not None]
         valued.sort(key=lambda bar: bar.value or 0, reverse=self.higher_is_better)
         return valued + [bar for bar in self.bars if bar.value is None]
+
+    @property
+    def has_long_names(self) -> bool:
+        """On a phone, they then stand above their bars."""
+        return any(len(bar.name) > _LONGEST_NAME_BESIDE_A_BAR for bar in self.bars)
+
+    @property
+    def footnotes(self) -> dict[str, str]:
+        """The mark of each warning."""
+        warnings = (bar.warning for bar in self.best_first if bar.warning and bar.value is not None)
+        return {text: "*" * count for count, text in enumerate(dict.fromkeys(warnings), 1)}
+
+    @property
+    def label_length(self) -> int:
+        """In characters, of what follows the longest bar, for which it leaves room."""
+        longest = max(self.bars, key=lambda bar: bar.value or 0)
+        return len(f"{self.text(longest)} {longest.note}")
 
     def share(self, bar: Bar) -> float:
         """Of the longest bar."""
@@ -212,6 +234,11 @@ class Section:
     finding: str  # its heading
     lead: str
     blocks: Sequence[Block]
+
+    @property
+    def heading(self) -> str:
+        """The finding, with no break of the line between a number and its unit."""
+        return _BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", self.finding)
 
 
 @dataclass(frozen=True)

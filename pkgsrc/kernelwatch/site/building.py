@@ -36,11 +36,7 @@ def files_of(site: Site) -> dict[str, bytes]:
         page(name, name)
     downloads = {f"data/{exports.csv_name(history)}": history for history in site.histories}
     page("data.html", "data.html", downloads=downloads)
-    stored = [point for history in site.histories for point in history.points.values()]
-    definitions = list(site.definitions.values())
-    texts["tables.html"] = tables.render(
-        stored, definitions, site.rows, site.project, site.has_our_suites
-    )
+    page("tables.html", "tables.html", sections=tables.sections(site))
 
     texts[published.FILE] = published.to_json(site.stories)
     everything = exports.everything(site)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,8 @@ from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting import markup, names
 from kernelwatch.reporting.text import point_noun, readable_reason, shown, times
 from kernelwatch.results import axes
-from kernelwatch.results.points import Cell, plain, suite_of
+from kernelwatch.results.points import Cell, module_of, plain, suite_of
+from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
 from kernelwatch.site.blocks import (
     Axis,
@@ -37,6 +38,35 @@ TUNEDOPS = (
 )
 NOT_MEASURED = "not measured"
 _MOST_STEPS_MARKED = 2
+_SUITE_TITLES = {
+    "allreduce.AllReduce": "All-reduce",
+    "calls": "Calls that real models make",
+    "dtypes.Ceiling": "The hardware's limits",
+    "dtypes.Clone": "Cloning a tensor",
+    "dtypes.Distance": "Distances between vectors",
+    "dtypes.Matmul": "Matrix products",
+    "dtypes.Transfer": "Transfers to and from the GPU",
+    "launches.Graph": "Work as a CUDA graph",
+    "launches.Stream": "Work on a stream",
+    "message_passing.CompiledStep": "Compiled training steps",
+    "message_passing.Dense": "Dense operations",
+    "message_passing.Gather": "Gathering",
+    "message_passing.Import": "Importing torch",
+    "message_passing.Int32": "Indexing with int32",
+    "message_passing.Layers": "Layers of graph networks",
+    "message_passing.LibraryImport": "Importing libraries",
+    "message_passing.Loading": "Loading and sampling graphs",
+    "message_passing.Preparation": "Preparing graphs",
+    "message_passing.Scatter": "Scattering",
+    "message_passing.Sparse": "Sparse operations",
+    "message_passing.TrainingStep": "Training steps in PyG and DGL",
+    "reports.Report": "Publicly reported faults",
+    "spmm.Ablation": "tunedops with one technique off",
+    "spmm.HalfPrecision": "Sparse × dense in half precision",
+    "spmm.Spmm": "Sparse × dense",
+    "training.Training": "Training steps, by backend",
+    "whole_steps.WholeStep": "Training steps with data loading",
+}
 
 
 # Words.
@@ -47,11 +77,16 @@ def owning_up(sentences: str) -> str:
     return f"{sentences} tunedops is our own library." if "tunedops" in sentences else sentences
 
 
+def cpu_model(history: MachineHistory) -> str:
+    """Without the count of its cores."""
+    return names.processor("cpu", history.hardware).rpartition(",")[0]
+
+
 def hardware(history: MachineHistory, device: str) -> str:
     """A GPU goes with its host, which sets the time of small work and tells equal cards apart."""
     name = names.processor(device, history.hardware)
     if device == "cuda":
-        name += f" with {names.cpu(history.hardware)}"
+        name += f" on {cpu_model(history)}"
     is_named_by_its_owner = history.label == history.machine
     return f"{history.machine}: {name}" if is_named_by_its_owner else name
 
@@ -74,6 +109,11 @@ def inputs(site: Site, benchmark: str, key: Input, leaving_out: Sequence[str] = 
         for name, value in named
         if name not in leaving_out
     )
+
+
+def suite_title(suite: str) -> str:
+    """A user's suite keeps its own name."""
+    return _SUITE_TITLES.get(suite) or _SUITE_TITLES.get(module_of(suite), suite)
 
 
 def limit_name(limit: str) -> str:
@@ -141,15 +181,14 @@ def bar(
 
 @dataclass(frozen=True)
 class Rivals:
-    """The values of a benchmark's last parameter, on one input."""
+    """The backends on one input."""
 
     site: Site
     snapshot: Snapshot
     shared: Input
-    name_of: Callable[[str], str]
     wrong: Faults
 
-    def bars(self, benchmark: str, caption: str, expected: Iterable[str] = ()) -> BarChart:
+    def bars(self, benchmark: str, caption: str, expected: Iterable[str]) -> BarChart:
         """Each against the best. Those that are `expected` are listed even if they were not run."""
         contest = Contest(self.snapshot, benchmark, [self.shared])
         podium = podium_of(contest, self.wrong)
@@ -158,23 +197,29 @@ class Rivals:
         bars = []
         for rival in dict.fromkeys([*tried, *expected]):
             key, note = (*self.shared, rival), _standing(contest, podium, rival)
-            found = bar(self.site, self.snapshot, benchmark, key, self.name_of(rival), note)
+            found = bar(self.site, self.snapshot, benchmark, key, names.backend(rival), note)
             is_best = is_decided and podium is not None and rival in podium.winners
-            warning = found.warning or self.wrong.get(rival, "")
+            warning = found.warning if found.value is None else self.wrong.get(rival, "")
             bars.append(dataclasses.replace(found, best=is_best, warning=warning))
         remarks = contest.doubts
         if podium and podium.unjudged:
-            remarks.append(f"no verdict: {contest.not_alike}")
-        return BarChart(caption, contest.unit, bars, " · ".join([place(self.snapshot), *remarks]))
+            remarks.insert(0, f"≈ no verdict, as these and the best were {contest.not_alike}")
+        detail = f"{inputs(self.site, benchmark, self.shared)}\n{place(self.snapshot)}"
+        return BarChart(caption, contest.unit, bars, detail, "; ".join(remarks))
 
 
 def _standing(contest: Contest, podium: Podium | None, rival: str) -> str:
     if not podium or rival not in contest.figures:
         return ""
-    if rival in podium.winners:
-        return "tied" if len(podium.winners) > 1 else ""
+    if rival == podium.best:
+        return ""
     ratio = contest.times_the(podium.best, rival)
-    return f"{ratio}, no verdict" if rival in podium.unjudged and podium.has_a_verdict else ratio
+    if rival in podium.unjudged:
+        return f"≈ {ratio}"
+    verdict = contest.compare(podium.best, rival).verdict
+    if verdict is Verdict.SAME:
+        return "tied"
+    return f"{ratio}, within the noise" if verdict is Verdict.INCONCLUSIVE else ratio
 
 
 # Histories.
@@ -189,6 +234,7 @@ class Trace:
     key: Input
     style: int
     dashed: bool = False
+    subject: str = ""  # at the start of a sentence, where its name would not do
 
 
 @dataclass(frozen=True)
@@ -225,36 +271,39 @@ class Timeline:
 
     @property
     def finding(self) -> str:
-        """It has no full stop."""
+        """Of times: their largest change, if any. It has no full stop."""
         if self.steps:
             trace, step = self.steps[0]
             when = names.span(step.before.name, step.after.name)
-            return f"The largest change, between {when}: {trace.name}, {_change(step)}"
+            return f"{trace.subject or trace.name} became {_change(step)} between {when}"
         cells = (self._tried(one, trace) for one in self.snapshots for trace in self.traces)
         if not any(cell and cell.pairing for cell in cells):
             return f"The {self.extent} were not timed side by side, so they cannot be compared"
         return f"Across {self.extent}, no change in time stands out from the noise"
 
-    def chart(self, caption: str, y: Axis) -> HistoryChart:
+    def chart(self, caption: str, y: Axis, inputs: str = "") -> HistoryChart:
         points = [one.name for one in self.snapshots]
         lines = [Line(t.name, self._dots(t), t.style, dashed=t.dashed) for t in self.traces]
-        marks: dict[str, Mark] = {}
+        marks: dict[int, Mark] = {}
         for trace, step in self.steps:
             tone = Tone.WORSE if step.judged.verdict.is_worse else Tone.BETTER
             end, start = points.index(step.after.name), points.index(step.before.name)
             mark = Mark(end, f"{trace.name}: {_change(step)}", tone, start)
-            marks.setdefault(trace.name, mark)
+            marks.setdefault(end, mark)
         on_commits = self.history.axis == axes.MAIN
+        where = hardware(self.history, self.device)
+        if any(dot.low for line in lines for dot in line.dots):
+            where += "\nPale bars span the middle half of the timings"
         return HistoryChart(
             caption,
             [names.version(name) for name in points],
             y,
             [line for line in lines if line.dots],
             list(marks.values())[:_MOST_STEPS_MARKED],
-            x=Axis(point_noun(self.history.axis)),
+            x=Axis(f"commit of {self.site.project}" if on_commits else point_noun(self.history.axis)),
             tick_prefix=names.point(points[0]).removesuffix(names.version(points[0])),
             tick_notes=[self.site.subjects.get(name, "") for name in points] if on_commits else [],
-            detail=hardware(self.history, self.device),
+            detail=" · ".join(filter(None, [inputs, where])),
         )
 
     @staticmethod

@@ -20,11 +20,18 @@ from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params, Point, is_minor, plain
 from kernelwatch.results.quantities import Thresholds
-from kernelwatch.site.tables import Definition
 
 Prefix = str | tuple[str, ...]  # of benchmarks' names; any of several
 
 _THRESHOLDS = Thresholds()
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    version: str
+    unit: str
+    param_names: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)

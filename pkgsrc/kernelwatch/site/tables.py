@@ -9,9 +9,10 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernelwatch.reporting import markup, names
-from kernelwatch.reporting.text import shown
+from kernelwatch.reporting.text import capitalised, shown
 from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, is_minor, suite_of
 from kernelwatch.results.quantities import SECONDS
@@ -22,6 +23,12 @@ _MOST_COMMITS = 12
 _NOT_RUN = "–"
 
 _Cells = dict[str, dict[str, Cell]]  # of one case, by benchmark and by release or commit
+
+
+
+class _Case(NamedTuple):
+    title: str  # marked
+    params: Params
 
 
 @dataclass(frozen=True)
@@ -80,13 +87,16 @@ def _history_tables(site: Site, history: MachineHistory) -> HistoryTables:
         name: names.version(name) + (" †" if conditions[name].confounders else "")
         for name in reversed(kept)
     }
-    suites: dict[str, dict[Params, _Cells]] = defaultdict(dict)
+    series: dict[tuple[str, Params], dict[str, Cell]] = defaultdict(dict)
     for name in headers:
         for benchmark, params, cell in history.points[name].cells():
-            case = suites[suite_of(benchmark)].setdefault(params, {})
-            case.setdefault(benchmark, {})[name] = cell
+            series[benchmark, params][name] = cell
+    suites: dict[str, dict[_Case, _Cells]] = defaultdict(dict)
+    for (benchmark, params), cells in series.items():
+        title = names.describe(benchmark, site.definitions[benchmark].param_names, params).title
+        suites[suite_of(benchmark)].setdefault(_Case(title, params), {})[benchmark] = cells
     return HistoryTables(
-        history.title,
+        capitalised(history.title),
         len(history.points) - len(kept),
         [conditions[name] for name in headers],
         [_suite_tables(site, suite, suites[suite], headers) for suite in sorted(suites)],
@@ -104,19 +114,19 @@ def _conditions(history: MachineHistory, kept: list[str]) -> dict[str, Condition
 
 
 def _suite_tables(
-    site: Site, suite: str, cases: dict[Params, _Cells], headers: dict[str, str]
+    site: Site, suite: str, cases: dict[_Case, _Cells], headers: dict[str, str]
 ) -> SuiteTables:
     found = SuiteTables(figures.suite_title(suite), [], Counter())
-    for params, case in cases.items():
+    for (title, _), case in cases.items():
         cells = [cell for by_point in case.values() for cell in by_point.values()]
         if all(cell.reading.outcome.skipped for cell in cells):
             found.skips[_gap(cells[0])] += 1
         else:
-            found.cases.append(_case_table(site, params, case, headers))
+            found.cases.append(_case_table(site, title, case, headers))
     return found
 
 
-def _case_table(site: Site, params: Params, case: _Cells, headers: dict[str, str]) -> CaseTable:
+def _case_table(site: Site, title: str, case: _Cells, headers: dict[str, str]) -> CaseTable:
     """It has the columns in which the case was run. Times come first, and minor metrics last."""
     columns = [name for name in headers if any(name in cells for cells in case.values())]
     benchmarks = sorted(case, key=lambda one: (is_minor(one), _unit(site, one) != SECONDS, one))
@@ -125,9 +135,8 @@ def _case_table(site: Site, params: Params, case: _Cells, headers: dict[str, str
         cells, unit = case[benchmark], _unit(site, benchmark)
         texts = [shown(cells[name], unit) if name in cells else _NOT_RUN for name in columns]
         rows.append(MetricRow(names.metric(benchmark), texts))
-    words = names.describe(benchmarks[0], site.definitions[benchmarks[0]].param_names, params)
     return CaseTable(
-        markup.to_html(words.title), [headers[name] for name in columns], rows, _gaps(case, columns)
+        markup.to_html(title), [headers[name] for name in columns], rows, _gaps(case, columns)
     )
 
 

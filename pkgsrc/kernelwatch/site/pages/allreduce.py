@@ -45,8 +45,16 @@ def _tensor(key: Input) -> str:
     return f"{quantity(_bytes(key), 'bytes')} of {key[2]}"
 
 
+def _summing(key: Input) -> str:
+    return f"Summing {_tensor(key)} over {key[0]} processes"
+
+
 def _label(key: Input) -> str:
     return f"{_tensor(key)}, {key[0]} processes"
+
+
+def _trace(key: Input, style: int, dashed: bool) -> Trace:
+    return Trace(_label(key), _TIME, key, style, dashed, subject=_summing(key))
 
 
 def _timelines(site: Site) -> list[Timeline]:
@@ -58,7 +66,7 @@ def _timelines(site: Site) -> list[Timeline]:
             keys = sorted({key for one in snapshots for key in one.cells(_TIME)})
             tensors = sorted({key[1:] for key in keys})
             traces = [
-                Trace(_label(key), _TIME, key, tensors.index(key[1:]), key[0] != keys[0][0])
+                _trace(key, tensors.index(key[1:]), dashed=key[0] != keys[0][0])
                 for key in keys
             ]
             timeline = Timeline(site, history, device, traces)
@@ -78,7 +86,7 @@ def _opening(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Secti
     alike = [key for key in times if (key[0], key[2]) == (largest[0], largest[2])]
     smallest = min(alike, key=_bytes)
     finding = (
-        f"Summing {_tensor(largest)} over {largest[0]} processes takes"
+        f"{_summing(largest)} takes"
         f" {quantity(times[largest], 'seconds')} on {names.device(snapshot.device)}"
     )
     if smallest != largest:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 
 from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
+from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, listed, percent, rate, times
 from kernelwatch.results.points import Cell, plain
@@ -33,6 +34,7 @@ from kernelwatch.workloads.source_files import source_file
 
 _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16")
 _DTYPE_PARAMETERS = ("dtype", "arithmetic")
+_WRONG = (Outcome.WRONG, Outcome.OVERFLOW)
 _TERMS = (
     ("Right digits", "How far the result agrees with float64's, on the same rounded inputs."),
     ("tf32", "A mode of NVIDIA's GPUs that multiplies float32 tensors with fewer digits."),
@@ -44,6 +46,7 @@ _TERMS = (
 class _Kernel:
     suite: str
     name: str
+    in_a_sentence: str
     dtype_at: int  # among the parameters after the device
 
     @property
@@ -58,10 +61,10 @@ class _Kernel:
         return (*key[: self.dtype_at], dtype, *key[self.dtype_at + 1 :])
 
 
-_MATMUL = _Kernel("dtypes.Matmul", "matrix product", 1)
-_DISTANCE = _Kernel("dtypes.Distance", "distance", 2)
-_CLONE = _Kernel("dtypes.Clone", "clone", 1)
-_TRANSFER = _Kernel("dtypes.Transfer", "transfer", 1)
+_MATMUL = _Kernel("dtypes.Matmul", "product", "a matrix product", 1)
+_DISTANCE = _Kernel("dtypes.Distance", "distance", "the distance between two vectors", 2)
+_CLONE = _Kernel("dtypes.Clone", "clone", "a clone", 1)
+_TRANSFER = _Kernel("dtypes.Transfer", "transfer", "a transfer", 1)
 _KERNELS = (_MATMUL, _DISTANCE, _CLONE, _TRANSFER)
 
 
@@ -81,12 +84,12 @@ def build(site: Site) -> Page:
             _every_result(site, snapshots),
         ]
     subject = "what float16 and the other floating-point types gain in speed and cost in accuracy"
-    return Page("Dtypes", subject, [one for one in sections if one], _TERMS)
+    return Page("Precision", subject, [one for one in sections if one], _TERMS)
 
 
 def _case(site: Site, kernel: _Kernel, key: Input) -> str:
     """Without its dtype."""
-    return f"{kernel.name}: {figures.inputs(site, kernel.time, key, _DTYPE_PARAMETERS)}"
+    return f"{kernel.name} of {figures.inputs(site, kernel.time, key, _DTYPE_PARAMETERS)}"
 
 
 def _error(snapshot: Snapshot, kernel: _Kernel, key: Input) -> float | None:
@@ -122,7 +125,7 @@ def _bars(site: Site, snapshot: Snapshot, kernel: _Kernel, size: Input) -> BarCh
             note = _accuracy(snapshot, kernel, key)
             bar = figures.bar(site, snapshot, kernel.time, key, name, note)
             bars.append(dataclasses.replace(bar, best=dtype == "float16" and bar.value is not None))
-    caption = f"On {names.device(snapshot.device)}, a {_case(site, kernel, size)}"
+    caption = f"On {names.device(snapshot.device)}, {_case(site, kernel, size)}"
     return BarChart(caption, "seconds", bars, figures.place(snapshot))
 
 
@@ -141,7 +144,7 @@ def _half_precision(site: Site, leading: list[Snapshot]) -> Section | None:
     speeds = {one: _speed(one, _MATMUL, size, "float16", "float32") for one, size in sizes.items()}
     known = {one: speed for one, speed in speeds.items() if speed}
     if not known:
-        return None
+        return _one_matmul(site, sizes)
     first, *others = known
     finding = (
         f"float16 multiplies matrices {known[first].words} than float32"
@@ -152,14 +155,26 @@ def _half_precision(site: Site, leading: list[Snapshot]) -> Section | None:
     half, single = (_accuracy(first, _MATMUL, (*sizes[first], d)) for d in ("float16", "float32"))
     lead = []
     if half and single:
-        lead.append(f"Its result has {half}, where float32's has {single.split()[0]}.")
+        lead.append(f"float16's result has {half}, where float32's has {single.split()[0]}.")
     for snapshot in known:
-        brain = _speed(snapshot, _MATMUL, sizes[snapshot], "bfloat16", "float32")
-        if brain and known[snapshot].gain < 1:
-            lead.append(f"On {names.device(snapshot.device)}, bfloat16 is {brain.words} than float32.")
+        other_half = _speed(snapshot, _MATMUL, sizes[snapshot], "bfloat16", "float32")
+        if other_half and known[snapshot].gain < 1:
+            where = names.device(snapshot.device)
+            lead.append(f"bfloat16 is {other_half.words} than float32 on {where}.")
     lead += [f"{sentence}." for sentence in _what_is_wrong(leading)]
     charts = [_bars(site, snapshot, _MATMUL, size) for snapshot, size in sizes.items()]
     return Section("float16", "float16", finding, " ".join(lead), [Columns(charts)])
+
+
+def _one_matmul(site: Site, sizes: dict[Snapshot, Input]) -> Section | None:
+    """While float16 and float32 do not both have a time."""
+    if not sizes:
+        return None
+    charts = [_bars(site, snapshot, _MATMUL, size) for snapshot, size in sizes.items()]
+    fastest, device = charts[0].best_first[0], next(iter(sizes)).device
+    finding = f"A matrix product in {fastest.name} takes {fastest.text} on {names.device(device)}"
+    lead = "float16 cannot be compared with float32 here, as they do not both have a time."
+    return Section("float16", "float16", finding, lead, [Columns(charts)])
 
 
 # Wrong results.
@@ -167,7 +182,7 @@ def _half_precision(site: Site, leading: list[Snapshot]) -> Section | None:
 
 def _faults(snapshot: Snapshot, kernel: _Kernel) -> dict[Input, Cell]:
     cells = snapshot.cells(kernel.time).items()
-    return {key: cell for key, cell in cells if cell.value is None and cell.reading.outcome.faulty}
+    return {key: cell for key, cell in cells if cell.reading.outcome in _WRONG}
 
 
 def _what_is_wrong(leading: list[Snapshot]) -> list[str]:
@@ -184,7 +199,7 @@ def _what_is_wrong(leading: list[Snapshot]) -> list[str]:
             ]
             if clauses:
                 where = f"On {names.device(snapshot.device)}"
-                sentences.append(f"{where}, a {kernel.name} can be wrong: {', and '.join(clauses)}")
+                sentences.append(f"{where}, {kernel.in_a_sentence} can come out wrong: {', and '.join(clauses)}")
     return sentences
 
 
@@ -200,7 +215,7 @@ def _wrong_results(site: Site, leading: list[Snapshot]) -> Section | None:
                 title = _case(site, kernel, key)
                 rows.append([title, key[kernel.dtype_at], figures.gap_entry(cell)])
         headers = ["", "dtype", "what happened"]
-        blocks.append(TableBlock("", headers, rows, prose=True, detail=figures.place(snapshot)))
+        blocks.append(TableBlock("", headers, rows, detail=figures.place(snapshot)))
     blocks.append(_allowed_errors())
     lead = [
         *(f"{sentence}." for sentence in sentences[1:]),
@@ -216,7 +231,7 @@ def _allowed_errors() -> TableBlock:
     for kernel, module, name in ((_DISTANCE, "distance", "_LIMITS"), (_MATMUL, "matmul", "LIMITS")):
         limits = source_file(f"kernelwatch.workloads.dtypes.{module}").declarations[name].value()
         cells = [_as_limit(limits[dtype]) if dtype in limits else "" for dtype in _DTYPES]
-        rows.append([kernel.name, *cells])
+        rows.append([kernel.in_a_sentence, *cells])
     return TableBlock("The limits: how far off a result may be", ["", *_DTYPES], rows)
 
 
@@ -234,11 +249,24 @@ def _distances(site: Site, leading: list[Snapshot]) -> Section | None:
     bars = [_bars(site, snapshot, _DISTANCE, size) for snapshot, size in sizes.items()]
     lead = (
         "A distance, the norm of a − b, does little arithmetic for each number that it reads, so"
-        " a narrower dtype gains by having fewer bytes. float16 is highlighted."
+        " a smaller dtype gains by having fewer bytes. float16 is highlighted."
     )
     trade_offs = [block for one in leading for block in _time_against_error(site, one)]
     blocks = [Columns(bars), Fold("Time against error", trade_offs)]
-    return Section("distance", "Distances", "The distance between two vectors", lead, blocks)
+    finding = _gain_on_a_distance(sizes) or "The distance between two vectors"
+    return Section("distance", "Distances", finding, lead, blocks)
+
+
+def _gain_on_a_distance(sizes: dict[Snapshot, Input]) -> str | None:
+    """Of the first method that has both times, on the GPU if there is one."""
+    for snapshot, size in reversed(sizes.items()):
+        for key in snapshot.cells(_DISTANCE.time):
+            speed = _speed(snapshot, _DISTANCE, key, "float16", "float32")
+            if speed and key[: _DISTANCE.dtype_at] == size:
+                method = names.parameter(_DISTANCE.suite, "method", key[-1])
+                where = names.device(snapshot.device)
+                return f"{method} is {speed.words} in float16 than in float32 on {where}"
+    return None
 
 
 def _time_against_error(site: Site, snapshot: Snapshot) -> list[Block]:
@@ -258,7 +286,7 @@ def _time_against_error(site: Site, snapshot: Snapshot) -> list[Block]:
             else:
                 undrawn.append(f"{name} ({_why_undrawn(cell, error)})")
         lines = [Line(name, dots[name], at) for at, name in enumerate(_DTYPES) if name in dots]
-        caption = f"On {names.device(snapshot.device)}, a {_case(site, kernel, size)}"
+        caption = f"On {names.device(snapshot.device)}, {_case(site, kernel, size)}"
         if lines:
             x, y = Axis("relative error"), Axis("time", "seconds")
             blocks.append(ScatterChart(caption, x, y, lines, detail=figures.place(snapshot)))
@@ -301,17 +329,16 @@ def _gpu_against_cpu(site: Site, leading: list[Snapshot]) -> Section | None:
         extent = least if least == most else f"{least} to {most}"
         finding = f"On the same work, the GPU is {extent} as fast as the CPU"
     lead = [
-        f"The GPU is {figures.place(gpu)}. The CPU is {figures.place(cpu)}.",
-        "Copying the data to the GPU is not counted.",
-    ]
+        "Copying the data to the GPU is not counted."]
     if len(gains) < len(rows):
         lead.append(
-            f"{len(rows) - len(gains)} of these {len(rows)} have no ratio, as one device gave no"
-            " right result; the table says why."
+            f"{len(rows) - len(gains)} of these {len(rows)} have no ratio, since a device's result"
+            " was wrong or missing. The table says which, and by how much."
         )
     lead.append("Sizes that only one of them ran are under “Every result”.")
     headers = ["", "dtype", "CPU", "GPU", "the GPU's gain", "over NumPy on the CPU"]
-    table = TableBlock("", headers, rows)
+    detail = f"GPU: {figures.place(gpu)}. CPU: {figures.place(cpu)}"
+    table = TableBlock("", headers, rows, detail=detail)
     return Section("gpu-against-cpu", "GPU against CPU", finding, " ".join(lead), [table])
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import counted, quantity, times
+from kernelwatch.reporting.text import counted, quantity
 from kernelwatch.site import contests, figures
 from kernelwatch.site.blocks import (
     Axis,
@@ -39,10 +39,11 @@ class _Mode:
     name: str
     benchmark: str
     style: int
+    subject: str
 
 
-_STREAM = _Mode("stream", f"launches.Stream.{metrics.TIME.method_name}", 1)
-_GRAPH = _Mode("CUDA graph", f"launches.Graph.{metrics.TIME.method_name}", 0)
+_STREAM = _Mode("stream", f"launches.Stream.{metrics.TIME.method_name}", 1, "The stream")
+_GRAPH = _Mode("CUDA graph", f"launches.Graph.{metrics.TIME.method_name}", 0, "The CUDA graph")
 _MODES = (_STREAM, _GRAPH)
 _EXAMPLE = "chain-k100-n8"
 _TINY_CHAIN = re.compile(r"chain-k(\d+)-n8")
@@ -73,8 +74,8 @@ def build(site: Site) -> Page:
             _history(timelines),
             _every_workload(site, snapshots),
         ]
-    subject = "replaying work as a CUDA graph, against launching each kernel on a stream"
-    return Page("Launches", subject, [one for one in sections if one], _TERMS)
+    subject = "replaying recorded work on a GPU, against launching each kernel on a stream"
+    return Page("CUDA graphs", subject, [one for one in sections if one], _TERMS)
 
 
 def _works(snapshot: Snapshot) -> list[str]:
@@ -83,6 +84,11 @@ def _works(snapshot: Snapshot) -> list[str]:
 
 def _in_words(work: str) -> str:
     return names.parameter("launches.Graph", "work", work)
+
+
+def _in_brief(work: str) -> str:
+    match = _TINY_CHAIN.fullmatch(work)
+    return f"{int(match[1]):,} tiny kernels" if match else _in_words(work)
 
 
 def _speed(snapshot: Snapshot, work: str) -> Speed | None:
@@ -103,10 +109,8 @@ def _gain(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Section:
     if not speeds:
         finding = "No work has been timed both on a stream and as a CUDA graph"
         return Section("gain", "The gain", finding, "", [Columns(charts)])
-    finding = f"A CUDA graph runs {_in_words(work)} {speeds[work].words} than a stream"
-    lead = ["It saves the time that Python and the driver take to launch each kernel."]
-    if speeds[work].gain <= 1:
-        lead = []
+    finding = f"A CUDA graph runs {_in_brief(work)} {speeds[work].words} than launching each on a stream"
+    lead = ["A CUDA graph spares Python and the driver the work of launching each kernel."]
     if len(speeds) > 1:
         least, *_, most = sorted(speeds.values(), key=lambda speed: speed.gain)
         lead.append(
@@ -167,7 +171,7 @@ def _break_even(snapshot: Snapshot) -> Section | None:
         detail=figures.place(snapshot),
     )
     lead = (
-        f"For {_in_words(even.work)}, making it takes {quantity(even.setup_seconds, 'seconds')},"
+        f"For {_in_brief(even.work)}, making it takes {quantity(even.setup_seconds, 'seconds')},"
         f" once. A run then takes {quantity(even.graph_seconds, 'seconds')}, against"
         f" {quantity(even.stream_seconds, 'seconds')} on a stream."
     )
@@ -183,7 +187,10 @@ def _timelines(site: Site) -> list[Timeline]:
     for history in site.histories:
         snapshots = (Snapshot(history, name, "cuda") for name in history.points)
         for work in dict.fromkeys(work for one in snapshots for work in _works(one)):
-            traces = [Trace(mode.name, mode.benchmark, (work,), mode.style) for mode in _MODES]
+            traces = [
+                Trace(mode.name, mode.benchmark, (work,), mode.style, subject=mode.subject)
+                for mode in _MODES
+            ]
             timeline = Timeline(site, history, "cuda", traces)
             if len(timeline.snapshots) > 1:
                 found.append(timeline)
@@ -192,7 +199,7 @@ def _timelines(site: Site) -> list[Timeline]:
 
 def _history_chart(timeline: Timeline) -> HistoryChart:
     (work,) = timeline.traces[0].key
-    return timeline.chart(f"Across {timeline.extent}: {_in_words(work)}", _TIME_AXIS)
+    return timeline.chart(f"Across {timeline.extent}: {_in_brief(work)}", _TIME_AXIS)
 
 
 def _history(timelines: list[Timeline]) -> Section | None:
@@ -218,9 +225,9 @@ def _every_workload(site: Site, snapshots: list[Snapshot]) -> Section:
     if dot := next(filter(None, drawings), None):
         blocks.append(Fold("What a CUDA graph looks like", [drawing(dot)]))
     lead = (
-        "In a chain, each kernel needs the result of the one before. In a fan-out they are"
-        " independent. The diamond is one kernel, three side by side, one more, and a function on"
-        " the CPU."
+        "In a chain, each kernel needs the result of the one before. Independent kernels run on"
+        " several streams. Those that fork and join are one kernel, three side by side, and one more,"
+        " and then a function runs on the CPU."
     )
     return Section("all", "Every workload", "Every workload, on every machine", lead, blocks)
 
@@ -262,7 +269,7 @@ def drawing(dot: str) -> Drawing:
     }
     half = _NODE_HEIGHT // 2
     return Drawing(
-        "The diamond as a CUDA graph, as the driver captured it",
+        "The kernels that fork and join, as the driver captured them",
         (width, _ROW * len(rows)),
         [(*places[node], label) for node, label in labels.items()],
         [(places[a][0], places[a][1] + half, places[b][0], places[b][1] - half) for a, b in edges],

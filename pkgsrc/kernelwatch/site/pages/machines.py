@@ -128,7 +128,7 @@ def _short_name(machine: Snapshot) -> str:
     """Equal cards on different hosts have the same."""
     history = machine.history
     if history.label != history.machine:
-        return names.processor(machine.device, history.hardware).partition(",")[0]
+        return names.processor(machine.device, history.hardware).replace(", ", " with ")
     if history.hardware.get("gpu", "none") == "none":
         return history.machine
     return f"{names.device(machine.device)} of {history.machine}"
@@ -183,7 +183,7 @@ def _race(benchmark: str, params: Params, cells: dict[Snapshot, Cell]) -> Race:
     unranked = {}
     for machine in timed.keys() - set(alike):
         is_same = software[machine] == software[alike[0]]
-        unranked[machine] = "other allocator settings" if is_same else "other software"
+        unranked[machine] = "with other allocator settings" if is_same else "with other software"
     return Race(benchmark, params, cells, {one: printed(timed[one]) for one in alike}, unranked)
 
 
@@ -224,8 +224,10 @@ def _ranking(machines: list[Snapshot], found: list[Race], merits: _Merits) -> Se
     }
     charts = [_time_chart(machines, shared, typical, merits.speed)]
     charts += [_merit_chart(typical, merit) for merit in merits.for_cost if merit.rates(typical)]
+    if by_work := _by_kind_of_work(shared, typical):
+        charts.append(by_work)
     lead = [
-        f"That is for a typical call of the {counted(len(shared), 'benchmark')} that"
+        f"That is for a typical call, over the {counted(len(shared), 'benchmark')} that"
         f" {len(field)} machines ran with the same software.",
         *_spread(shared, typical),
     ]
@@ -263,32 +265,59 @@ def _who_leads(typical: _Times, merits: _Merits) -> str:
     return finding
 
 
-def _spread(shared: list[Race], typical: _Times) -> list[str]:
+def _first_and_last(typical: _Times) -> tuple[Snapshot, Snapshot]:
     first, *_, last = sorted(typical, key=typical.__getitem__)
-    ratios = sorted(race.times[last] / race.times[first] for race in shared)
-    if times(ratios[0]) == times(ratios[-1]):
+    return first, last
+
+
+def _as_speed(gain: float) -> str:
+    return f"{times(gain)} faster" if gain >= 1 else f"{times(1 / gain)} slower"
+
+
+def _spread(shared: list[Race], typical: _Times) -> list[str]:
+    first, last = _first_and_last(typical)
+    gains = [race.times[last] / race.times[first] for race in shared]
+    least, most = _as_speed(min(gains)), _as_speed(max(gains))
+    if least == most:
         return []
-    return [
-        f"It depends on the work: the last of them takes from {times(ratios[0])} to"
-        f" {times(ratios[-1])} as long as the first."
-    ]
+    return [f"It depends on the work: the first is from {least} to {most} than the last."]
+
+
+def _by_kind_of_work(shared: list[Race], typical: _Times) -> BarChart | None:
+    first, last = _first_and_last(typical)
+    gains = defaultdict(list)
+    for race in shared:
+        gains[_kind_of_work(race)].append(race.times[last] / race.times[first])
+    if len(gains) < 2:
+        return None
+    bars = []
+    for kind, some in gains.items():
+        gain = statistics.geometric_mean(some)
+        bars.append(Bar(kind, gain, text=_as_speed(gain)))
+    detail = f"{_short_name(first)}, against {_short_name(last)}"
+    return BarChart("The lead, by kind of work", "", bars, detail, higher_is_better=True)
+
+
+def _kind_of_work(race: Race) -> str:
+    return figures.suite_title(suite_of(race.benchmark))
 
 
 def _time_chart(
     machines: list[Snapshot], shared: list[Race], typical: _Times, speed: _Merit
 ) -> BarChart:
     leaders, least = speed.leaders(typical), min(typical.values())
-    bars = []
+    bars, unranked = [], []
     for one in machines:
         if one in typical:
             note = times(typical[one] / least) if typical[one] > least else ""
             bars.append(Bar(_name(one), typical[one], note, best=one in leaders))
         else:
             reasons = (race.unranked[one] for race in shared if one in race.unranked)
-            why = next(reasons, "it has no time for these benchmarks")
-            bars.append(Bar(_name(one), None, f"not ranked: {why}"))
+            unranked.append(f"{_name(one)}, which ran {next(reasons, 'other benchmarks')}")
     points = listed(list(dict.fromkeys(names.point(one.name) for one in typical)))
-    return BarChart("The time of a typical call", SECONDS, bars, f"Shorter is better · {points}")
+    remark = f"Not ranked: {'; '.join(unranked)}." if unranked else ""
+    detail = f"Shorter is better · {points}"
+    return BarChart("The time of a typical call", SECONDS, bars, detail, remark)
 
 
 def _merit_chart(typical: _Times, merit: _Merit) -> BarChart:
@@ -353,16 +382,16 @@ def _hardware_limits(machines: list[Snapshot]) -> TableBlock | None:
 def _every_benchmark(
     site: Site, machines: list[Snapshot], found: list[Race], merits: _Merits
 ) -> Section:
-    by_benchmark = defaultdict(list)
+    by_title = defaultdict(list)
     for race in found:
-        by_benchmark[race.benchmark].append(race)
+        by_title[_kind_of_work(race)].append(race)
     folds = [
-        Fold(f"{figures.suite_title(benchmark)} ({len(some)})", [_table(site, some, merits)])
-        for benchmark, some in by_benchmark.items()
+        Fold(f"{title} ({len(some)})", [_table(site, some, merits)])
+        for title, some in by_title.items()
     ]
     lead = (
         "Machines are ranked only where they ran the same software, with the same settings of the"
-        " allocator. What only one of them has run is in the tables of all the numbers."
+        " allocator. What only one of them has run is under Benchmarks."
     )
     return Section("all", "Every benchmark", "Every benchmark", lead, folds)
 
@@ -379,7 +408,10 @@ def _table(site: Site, some: Sequence[Race], merits: _Merits) -> TableBlock:
         words = names.describe(
             race.benchmark, site.definitions[race.benchmark].param_names, race.params
         )
-        title = Entry(markup.unmarked(words.operation), aside=words.inputs)
+        details = [words.inputs]
+        if metrics.metric_of(race.benchmark) is not metrics.TIME:
+            details.append(names.metric(race.benchmark))
+        title = Entry(markup.unmarked(words.operation), aside="; ".join(filter(None, details)))
         rows.append([title, *(_entry(race, machine, merits) for machine in columns)])
     return TableBlock("", ["", *headers], rows)
 

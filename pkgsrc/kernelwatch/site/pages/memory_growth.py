@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from kernelwatch.reporting import names
+from kernelwatch.reporting.parameters import GraphShape
 from kernelwatch.reporting.text import listed, quantity
 from kernelwatch.site import figures
 from kernelwatch.site.blocks import Axis, Columns, CurveChart, Dot, Line, Section
@@ -39,7 +40,7 @@ class _Sweep:
 
     swept: str  # "nodes" or "edges"
     sizes: dict[str, int]  # by graph, the smallest first
-    shape: names.GraphShape  # of any of them
+    shape: GraphShape  # of any of them
 
     @property
     def held_fixed(self) -> str:
@@ -52,7 +53,7 @@ class Growth:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.peaks: dict[str, dict[str, float]] = defaultdict(dict)  # by backend and graph
-        self.shapes: dict[str, names.GraphShape] = {}
+        self.shapes: dict[str, GraphShape] = {}
         for (graph, backend), cell in snapshot.cells(MEMORY).items():
             if shape := names.graph_shape(graph):
                 self.shapes[graph] = shape
@@ -113,7 +114,7 @@ class Growth:
         return [law for law in Law if law is not Law.BETWEEN and self.backends[law]]
 
 
-def _bytes_of_result(shape: names.GraphShape) -> int:
+def _bytes_of_result(shape: GraphShape) -> int:
     """The product, and the gradients of the features and of the edges' weights."""
     return _FLOAT32 * (2 * shape.nodes * shape.features + shape.edges)
 

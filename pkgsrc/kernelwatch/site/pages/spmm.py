@@ -37,6 +37,7 @@ _FAMILIAR = {
     "tunedops": 0,
 }
 _SPARE_STYLES = (6, 7)
+_REFERENCE_NODES = 60_000  # of the graphs whose results are checked against published values
 _TRAINING = {TIME: "Time", MEMORY: "Peak memory"}
 _EVERY_METRIC = {
     TIME: "Time, forward and backward",
@@ -63,8 +64,8 @@ def build(site: Site) -> Page:
     sections = [
         growth,
         _speed(site, leading),
-        _reference_graphs(site, leading),
         _history(site),
+        _reference_graphs(site, leading),
         _best_for_each_kind(site),
         _every_graph(site, snapshots),
         _ablation(site),
@@ -83,7 +84,7 @@ def _bars(
     site: Site, snapshot: Snapshot, shared: contests.Input, captions: dict[str, str]
 ) -> list[BarChart]:
     """A chart for each of these benchmarks that was run. Each lists the others' backends too."""
-    rivals = Rivals(site, snapshot, shared, names.backend, wrong_backends(site, snapshot))
+    rivals = Rivals(site, snapshot, shared, wrong_backends(site, snapshot))
     tried = {
         benchmark: [key[-1] for key in snapshot.cells(benchmark) if key[:-1] == shared]
         for benchmark in captions
@@ -93,7 +94,7 @@ def _bars(
 
 
 def _time_and_memory(site: Site, snapshot: Snapshot, graph: str) -> Columns:
-    where = f"on {names.device(snapshot.device)}: {names.graph(graph)}"
+    where = f"on {names.device(snapshot.device)}"
     captions = {benchmark: f"{title} {where}" for benchmark, title in _TRAINING.items()}
     return Columns(_bars(site, snapshot, (graph,), captions))
 
@@ -132,8 +133,8 @@ def _reference_graphs(site: Site, leading: list[Snapshot]) -> Section | None:
     peaks = contests.Contest(snapshot, MEMORY, [(graph,)]).figures.values()
     least, most = quantity(min(peaks), "bytes"), quantity(max(peaks), "bytes")
     extent = least if least == most else f"from {least} to {most}"
-    label = f"At {winners.REFERENCE_NODES:,} nodes"
-    finding = f"{label}, the same product takes {extent} on {names.device(snapshot.device)}"
+    label = f"At {_REFERENCE_NODES:,} nodes"
+    finding = f"{label}, the same product takes {extent} of memory on {names.device(snapshot.device)}"
     return Section("large", label, finding, " ".join(lead), blocks)
 
 
@@ -142,7 +143,7 @@ def _reference_graphs_of(snapshot: Snapshot) -> list[str]:
     edges = {}
     for (graph, _), cell in snapshot.cells(MEMORY).items():
         shape = names.graph_shape(graph)
-        if contests.printed(cell) and shape and shape.nodes == winners.REFERENCE_NODES:
+        if contests.printed(cell) and shape and shape.nodes == _REFERENCE_NODES:
             edges[graph] = shape.edges
     return sorted(edges, key=lambda graph: -edges[graph])
 
@@ -217,15 +218,19 @@ def _backends_to_draw(
 
 def _history_section(timelines: dict[str, Timeline], graph: str, others: list[str]) -> Section:
     time, memory = timelines[TIME], timelines[MEMORY]
-    where = f"on {names.device(time.device)}: {names.graph(graph)}"
-    blocks: list[Block] = [time.chart(f"Time {where}", Axis("forward and backward", "seconds"))]
+    where, size = f"on {names.device(time.device)}, across {time.extent}", names.graph(graph)
+    blocks: list[Block] = [
+        time.chart(f"Time {where}", Axis("forward and backward", "seconds"), size)
+    ]
     if len(memory.snapshots) > 1:
-        chart = memory.chart(f"Peak memory {where}", Axis("forward and backward", "bytes"))
+        chart = memory.chart(f"Peak memory {where}", Axis("forward and backward", "bytes"), size)
         blocks.append(Fold("The history of their memory", [chart]))
     if others:
         left_out = listed([names.backend(backend) for backend in others])
-        blocks.append(Text(f"Not drawn: {left_out}. Their bars' numbers lead to their histories."))
-    lead = f"The chart spans {time.extent}. A line starts with the first that can run its backend."
+        blocks.append(Text(f"Not drawn: {left_out}. A number in the bars leads to its backend's history."))
+    lead = "A line starts where its backend could first be run."
+    if time.steps:
+        lead = f"That is the largest change in this chart. {lead}"
     return Section("history", "History", time.finding, lead, blocks)
 
 

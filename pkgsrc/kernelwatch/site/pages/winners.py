@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -25,7 +25,6 @@ STEP_TIME = f"{_TRAINING}.{metrics.TIME.method_name}"
 STEP_MEMORY = f"{_TRAINING}.{metrics.PEAK_MEMORY.method_name}"
 
 LARGE_GRAPH_NODES = 50_000
-REFERENCE_NODES = 60_000  # of the graphs whose results are checked against published values
 _MOST_WINNERS_NAMED = 4
 _MOST_LOSERS_NAMED = 3
 
@@ -62,46 +61,49 @@ def advice(site: Site) -> list[Advice]:
 
 
 def best_covered_graph(snapshot: Snapshot) -> str | None:
-    """The largest of those on which the most backends were timed. The reference graphs come last.
+    """The one on which the most backends have a verdict, or else a time, and then the largest."""
 
-    They have a section of their own.
-    """
-    counts = Counter(key[0] for key, cell in snapshot.cells(TIME).items() if cell.value)
+    def merit(graph: str) -> tuple[int, int, int]:
+        contest = Contest(snapshot, TIME, [(graph,)])
+        podium, shape = podium_of(contest, {}), names.graph_shape(graph)
+        judged = len(contest.figures) - len(podium.unjudged) if podium else 0
+        return judged, len(contest.figures), shape.edges if shape else 0
 
-    def merit(graph: str) -> tuple[int, bool, int]:
-        shape = names.graph_shape(graph)
-        if not shape:
-            return counts[graph], True, 0
-        return counts[graph], shape.nodes != REFERENCE_NODES, shape.edges
-
-    return max(counts, key=merit, default=None)
+    timed = dict.fromkeys(key[0] for key, cell in snapshot.cells(TIME).items() if cell.value)
+    return max(timed, key=merit, default=None)
 
 
 def who_is_fastest(site: Site, snapshot: Snapshot, graph: str) -> str:
     """Forward and backward. It has no full stop."""
-    contest, wrong = Contest(snapshot, TIME, [(graph,)]), wrong_backends(site, snapshot)
+    contest = Contest(snapshot, TIME, [(graph,)])
+    podium = podium_of(contest, wrong_backends(site, snapshot))
     where = f"On {names.device(snapshot.device)}"
-    podium = podium_of(contest, wrong)
     if not podium:
         return f"{where}, no backend that always gives the right result has been timed"
-    best = names.backend(podium.best)
     if len(contest.figures) == 1:
-        return f"{where}, only {best} has been timed"
+        return f"{where}, only {names.backend(podium.best)} has been timed"
+    if podium.best != contest.lowest_first()[0]:
+        where += ", of the backends that are never wrong"
+    return f"{where}, {_lead_of_the_best(contest, podium)}"
+
+
+def _lead_of_the_best(contest: Contest, podium: Podium) -> str:
+    best, tied = names.backend(podium.best), podium.winners[1:]
     if not podium.has_a_verdict:
-        return f"{where}, {best} has the lowest time, but the backends were {contest.not_alike}"
-    fastest = "the fastest"
-    if podium.passed_over:
-        fastest += " of the backends that are never wrong"
-    elif podium.unjudged:
-        fastest += " of the backends that were timed side by side"
-    if len(podium.winners) > _MOST_WINNERS_NAMED:
-        return f"{where}, {len(podium.winners)} backends tie for {fastest}"
-    if len(podium.winners) > 1:
-        return f"{where}, {_backends_in_words(podium.winners)} tie for {fastest}"
-    if podium.passed_over:
-        return f"{where}, {best} is {fastest}"
-    margin = contest.times_the(podium.best, podium.beaten[0])
-    return f"{where}, {best} is {fastest}, {margin} faster than the next"
+        return f"{best} has the lowest time, but the backends were {contest.not_alike}"
+    if tied:
+        others = _backends_in_words(tied) if len(tied) <= _MOST_LOSERS_NAMED else f"{len(tied)} others"
+        if all(contest.compare(podium.best, one).verdict is Verdict.SAME for one in tied):
+            return f"{best} ties with {others} for the lowest time"
+        return f"{best} has the lowest time, but is within the noise of {others}"
+    told = f"{best} has the lowest time" if podium.unjudged else f"{best} is the fastest"
+    if not podium.beaten:
+        return told
+    nearest = podium.beaten[0]
+    margin = f"{contest.times_the(podium.best, nearest)} faster than {names.backend(nearest)}"
+    if any(contest.figures[one] < contest.figures[nearest] for one in podium.unjudged):
+        margin += ", the nearest that was timed side by side with it"
+    return f"{told}, {margin}"
 
 
 # The tables.

@@ -192,7 +192,7 @@ const Charts = (() => {
         nameless.push(run);
       } else {
         run.row = shelf.put(Math.min(from, left), Math.max(to, left + widthOf(words)));
-        run.name = { words, left, row: run.row };
+        run.name = { words, left, right: left + widthOf(words), row: run.row, isBefore: left < to };
       }
     }
     for (const { name } of nameless) name.row = shelf.put(name.left, name.right);
@@ -218,7 +218,8 @@ const Charts = (() => {
       const d = `M${frame.x(dot.x) - 3.5} ${frame.failureY(row) - 3.5}l7 7m0-7l-7 7`;
       return shape("path", { class: "gap-mark", d });
     };
-    const label = name.words && text(name.words, name.left, frame.failureY(name.row) + 4, "gap-name");
+    const [x, anchor] = name.isBefore ? [name.right, "end"] : [name.left, "start"];
+    const label = name.words && text(name.words, x, frame.failureY(name.row) + 4, "gap-name", anchor);
     return shape("g", { class: frame.hasOneLine ? "failing" : colourOf(line) }, dots.map(cross), label);
   }
 
@@ -237,7 +238,7 @@ const Charts = (() => {
 
   function lineNames(chart, width) {
     if (chart.kind === "scatter" || chart.small || chart.lines.length < 2) return [];
-    const room = Math.min(230, 0.32 * width);
+    const room = Math.min(260, (width < 420 ? 0.38 : 0.32) * width);
     return chart.lines.flatMap((line) => {
       const end = line.dots.findLast((dot) => dot.y != null);
       if (!end) return [];
@@ -345,7 +346,7 @@ const Charts = (() => {
     frame.failureY = (row) => frame.top - 12 - ROW * row;
 
     const namesHeight = names.reduce((sum, name) => sum + name.height, 0);
-    const usual = chart.small ? Math.max(40, 102 - frame.top) : Math.min(280, Math.max(190, 0.44 * width));
+    const usual = chart.small ? Math.max(40, 102 - frame.top) : Math.min(290, Math.max(190, 0.48 * width));
     frame.bottom = frame.top + Math.max(usual, namesHeight);
     frame.height = frame.bottom + (chart.small ? 18 : 24) + (chart.x?.label && !chart.small ? 18 : 0);
     frame.y = (value) => frame.bottom - vertical.share(value) * (frame.bottom - frame.top);
