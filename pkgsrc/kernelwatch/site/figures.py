@@ -38,14 +38,20 @@ TUNEDOPS = (
 )
 NOT_MEASURED = "not measured"
 _MOST_STEPS_MARKED = 2
-_SUITE_TITLES = {
+_SUITE_TITLES = {  # by suite, or by module
     "allreduce.AllReduce": "All-reduce",
     "calls": "Calls that real models make",
+    "checkpoints": "Saving and loading checkpoints",
+    "compiled_memory": "Memory under torch.compile",
     "dtypes.Ceiling": "The hardware's limits",
     "dtypes.Clone": "Cloning a tensor",
     "dtypes.Distance": "Distances between vectors",
     "dtypes.Matmul": "Matrix products",
     "dtypes.Transfer": "Transfers to and from the GPU",
+    "graph_preparation.NumPy": "Preparing graphs with NumPy",
+    "graph_preparation.SciPy": "Preparing graphs with SciPy",
+    "graph_preparation.Torch": "Converting graphs with torch",
+    "inference": "Inference",
     "launches.Graph": "Work as a CUDA graph",
     "launches.Stream": "Work on a stream",
     "message_passing.CompiledStep": "Compiled training steps",
@@ -60,6 +66,7 @@ _SUITE_TITLES = {
     "message_passing.Scatter": "Scattering",
     "message_passing.Sparse": "Sparse operations",
     "message_passing.TrainingStep": "Training steps in PyG and DGL",
+    "own_layers": "Layers that users write",
     "reports.Report": "Publicly reported faults",
     "spmm.Ablation": "tunedops with one technique off",
     "spmm.HalfPrecision": "Sparse × dense in half precision",
@@ -212,7 +219,8 @@ def _standing(contest: Contest, podium: Podium | None, rival: str) -> str:
     if not podium or rival not in contest.figures:
         return ""
     if rival == podium.best:
-        return ""
+        verdicts = (contest.compare(rival, other).verdict for other in podium.winners[1:])
+        return "tied" if Verdict.SAME in verdicts else ""
     ratio = contest.times_the(podium.best, rival)
     if rival in podium.unjudged:
         return f"≈ {ratio}"
@@ -284,12 +292,13 @@ class Timeline:
     def chart(self, caption: str, y: Axis, inputs: str = "") -> HistoryChart:
         points = [one.name for one in self.snapshots]
         lines = [Line(t.name, self._dots(t), t.style, dashed=t.dashed) for t in self.traces]
-        marks: dict[int, Mark] = {}
+        marks: dict[Trace, Mark] = {}  # the largest step of each
         for trace, step in self.steps:
             tone = Tone.WORSE if step.judged.verdict.is_worse else Tone.BETTER
             end, start = points.index(step.after.name), points.index(step.before.name)
             mark = Mark(end, f"{trace.name}: {_change(step)}", tone, start)
-            marks.setdefault(end, mark)
+            if all(other.x != end for other in marks.values()):
+                marks.setdefault(trace, mark)
         on_commits = self.history.axis == axes.MAIN
         where = hardware(self.history, self.device)
         if any(dot.low for line in lines for dot in line.dots):
@@ -300,7 +309,9 @@ class Timeline:
             y,
             [line for line in lines if line.dots],
             list(marks.values())[:_MOST_STEPS_MARKED],
-            x=Axis(f"commit of {self.site.project}" if on_commits else point_noun(self.history.axis)),
+            x=Axis(
+                f"commit of {self.site.project}" if on_commits else point_noun(self.history.axis)
+            ),
             tick_prefix=names.point(points[0]).removesuffix(names.version(points[0])),
             tick_notes=[self.site.subjects.get(name, "") for name in points] if on_commits else [],
             detail=" · ".join(filter(None, [inputs, where])),

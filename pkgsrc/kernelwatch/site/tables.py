@@ -25,7 +25,6 @@ _NOT_RUN = "–"
 _Cells = dict[str, dict[str, Cell]]  # of one case, by benchmark and by release or commit
 
 
-
 class _Case(NamedTuple):
     title: str  # marked
     params: Params

@@ -66,8 +66,7 @@ def _timelines(site: Site) -> list[Timeline]:
             keys = sorted({key for one in snapshots for key in one.cells(_TIME)})
             tensors = sorted({key[1:] for key in keys})
             traces = [
-                _trace(key, tensors.index(key[1:]), dashed=key[0] != keys[0][0])
-                for key in keys
+                _trace(key, tensors.index(key[1:]), dashed=key[0] != keys[0][0]) for key in keys
             ]
             timeline = Timeline(site, history, device, traces)
             if len(timeline.snapshots) > 1:

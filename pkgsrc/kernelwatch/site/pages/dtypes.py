@@ -61,7 +61,7 @@ class _Kernel:
         return (*key[: self.dtype_at], dtype, *key[self.dtype_at + 1 :])
 
 
-_MATMUL = _Kernel("dtypes.Matmul", "product", "a matrix product", 1)
+_MATMUL = _Kernel("dtypes.Matmul", "product", "a product", 1)
 _DISTANCE = _Kernel("dtypes.Distance", "distance", "the distance between two vectors", 2)
 _CLONE = _Kernel("dtypes.Clone", "clone", "a clone", 1)
 _TRANSFER = _Kernel("dtypes.Transfer", "transfer", "a transfer", 1)
@@ -161,7 +161,7 @@ def _half_precision(site: Site, leading: list[Snapshot]) -> Section | None:
         if other_half and known[snapshot].gain < 1:
             where = names.device(snapshot.device)
             lead.append(f"bfloat16 is {other_half.words} than float32 on {where}.")
-    lead += [f"{sentence}." for sentence in _what_is_wrong(leading)]
+    lead += [f"{sentence}." for sentence in _what_is_wrong(site, leading)]
     charts = [_bars(site, snapshot, _MATMUL, size) for snapshot, size in sizes.items()]
     return Section("float16", "float16", finding, " ".join(lead), [Columns(charts)])
 
@@ -185,26 +185,32 @@ def _faults(snapshot: Snapshot, kernel: _Kernel) -> dict[Input, Cell]:
     return {key: cell for key, cell in cells if cell.reading.outcome in _WRONG}
 
 
-def _what_is_wrong(leading: list[Snapshot]) -> list[str]:
+def _what_is_wrong(site: Site, leading: list[Snapshot]) -> list[str]:
     """A sentence, without its full stop, for each device and kernel that has a fault."""
-    sentences = []
-    for snapshot in leading:
-        for kernel in _KERNELS:
-            dtypes: dict[str, dict[str, None]] = defaultdict(dict)  # by library
-            for key in _faults(snapshot, kernel):
-                library = names.library(kernel.time, snapshot.params(kernel.time, key))
-                dtypes[library][key[kernel.dtype_at]] = None
-            clauses = [
-                f"{library}'s in {listed(list(found))}" for library, found in dtypes.items()
-            ]
-            if clauses:
-                where = f"On {names.device(snapshot.device)}"
-                sentences.append(f"{where}, {kernel.in_a_sentence} can come out wrong: {', and '.join(clauses)}")
-    return sentences
+    return [
+        _fault_sentence(site, snapshot, kernel)
+        for snapshot in leading
+        for kernel in _KERNELS
+        if _faults(snapshot, kernel)
+    ]
+
+
+def _fault_sentence(site: Site, snapshot: Snapshot, kernel: _Kernel) -> str:
+    sizes: dict[str, None] = {}
+    dtypes: dict[str, dict[str, None]] = defaultdict(dict)  # by library
+    for key in _faults(snapshot, kernel):
+        library = names.library(kernel.time, snapshot.params(kernel.time, key))
+        dtypes[library][key[kernel.dtype_at]] = None
+        sizes[figures.inputs(site, kernel.time, key[:1])] = None
+    whose = ", and ".join(f"{name}'s in {listed(list(found))}" for name, found in dtypes.items())
+    return (
+        f"On {names.device(snapshot.device)}, {kernel.in_a_sentence} of {listed(list(sizes))}"
+        f" can come out wrong: {whose}"
+    )
 
 
 def _wrong_results(site: Site, leading: list[Snapshot]) -> Section | None:
-    sentences = _what_is_wrong(leading)
+    sentences = _what_is_wrong(site, leading)
     if not sentences:
         return None
     blocks: list[Block] = []
@@ -231,7 +237,7 @@ def _allowed_errors() -> TableBlock:
     for kernel, module, name in ((_DISTANCE, "distance", "_LIMITS"), (_MATMUL, "matmul", "LIMITS")):
         limits = source_file(f"kernelwatch.workloads.dtypes.{module}").declarations[name].value()
         cells = [_as_limit(limits[dtype]) if dtype in limits else "" for dtype in _DTYPES]
-        rows.append([kernel.in_a_sentence, *cells])
+        rows.append([figures.suite_title(kernel.suite), *cells])
     return TableBlock("The limits: how far off a result may be", ["", *_DTYPES], rows)
 
 
@@ -258,11 +264,11 @@ def _distances(site: Site, leading: list[Snapshot]) -> Section | None:
 
 
 def _gain_on_a_distance(sizes: dict[Snapshot, Input]) -> str | None:
-    """Of the first method that has both times, on the GPU if there is one."""
+    """Of the first method whose two times have a verdict, on the GPU if there is one."""
     for snapshot, size in reversed(sizes.items()):
         for key in snapshot.cells(_DISTANCE.time):
             speed = _speed(snapshot, _DISTANCE, key, "float16", "float32")
-            if speed and key[: _DISTANCE.dtype_at] == size:
+            if speed and speed.is_judged and key[: _DISTANCE.dtype_at] == size:
                 method = names.parameter(_DISTANCE.suite, "method", key[-1])
                 where = names.device(snapshot.device)
                 return f"{method} is {speed.words} in float16 than in float32 on {where}"
@@ -328,8 +334,7 @@ def _gpu_against_cpu(site: Site, leading: list[Snapshot]) -> Section | None:
         least, most = times(min(gains)), times(max(gains))
         extent = least if least == most else f"{least} to {most}"
         finding = f"On the same work, the GPU is {extent} as fast as the CPU"
-    lead = [
-        "Copying the data to the GPU is not counted."]
+    lead = ["Copying the data to the GPU is not counted."]
     if len(gains) < len(rows):
         lead.append(
             f"{len(rows) - len(gains)} of these {len(rows)} have no ratio, since a device's result"
@@ -355,7 +360,10 @@ def _hardware_limits(snapshots: list[Snapshot]) -> Section:
     folds: list[Block] = []
     for snapshot in snapshots:
         rows = [
-            [figures.limit_name(one.limit), *(rate(r, one.limit) for r in (one.measured, one.paper))]
+            [
+                figures.limit_name(one.limit),
+                *(rate(r, one.limit) for r in (one.measured, one.paper)),
+            ]
             for one in derived.ceilings(snapshot.point)
             if one.device == snapshot.device
         ]
@@ -378,7 +386,9 @@ def _every_result(site: Site, snapshots: list[Snapshot]) -> Section:
 
 
 def _results(site: Site, snapshot: Snapshot) -> TableBlock:
-    shares = {(one.benchmark, plain(one.params)): one.share for one in derived.shares(snapshot.point)}
+    shares = {
+        (one.benchmark, plain(one.params)): one.share for one in derived.shares(snapshot.point)
+    }
     tried = [(kernel, key) for kernel in _KERNELS for key in snapshot.cells(kernel.time)]
     dtypes = [one for one in _DTYPES if any(key[k.dtype_at] == one for k, key in tried)]
     rows: list[list[Entry | str]] = []

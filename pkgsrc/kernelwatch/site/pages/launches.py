@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import graphlib
 import re
-from collections import defaultdict
 
 from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
@@ -47,7 +46,7 @@ _GRAPH = _Mode("CUDA graph", f"launches.Graph.{metrics.TIME.method_name}", 0, "T
 _MODES = (_STREAM, _GRAPH)
 _EXAMPLE = "chain-k100-n8"
 _TINY_CHAIN = re.compile(r"chain-k(\d+)-n8")
-_TIME_AXIS = Axis("time from the launch until the work is done", "seconds")
+_TIME_AXIS = Axis("time until the work is done", "seconds")
 _MOST_HISTORIES_OPEN = 4
 _COLUMN, _ROW, _NODE_HEIGHT = 110, 64, 28
 _TERMS = (
@@ -109,12 +108,14 @@ def _gain(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Section:
     if not speeds:
         finding = "No work has been timed both on a stream and as a CUDA graph"
         return Section("gain", "The gain", finding, "", [Columns(charts)])
-    finding = f"A CUDA graph runs {_in_brief(work)} {speeds[work].words} than launching each on a stream"
-    lead = ["A CUDA graph spares Python and the driver the work of launching each kernel."]
+    finding = (
+        f"A CUDA graph runs {_in_brief(work)} {speeds[work].words} than launching each on a stream"
+    )
+    lead = ["It spares Python and the driver the work of launching each kernel."]
     if len(speeds) > 1:
         least, *_, most = sorted(speeds.values(), key=lambda speed: speed.gain)
         lead.append(
-            f"Over the {len(speeds)} workloads measured, it ranges from {least.words}"
+            f"Over the {len(speeds)} workloads measured, the gain ranges from {least.words}"
             f" to {most.words}."
         )
     if not speeds[work].is_judged:
@@ -163,9 +164,9 @@ def _break_even(snapshot: Snapshot) -> Section | None:
         finding = f"Making the CUDA graph pays off after {counted(even.replays, 'replay')}"
         marks = [Mark(even.replays, f"paid off after {even.replays:,}")]
     chart = CurveChart(
-        "The total time, worked out from the time of one run",
+        "The total time with its making, worked out from the time of one run",
         Axis("runs"),
-        Axis("total time, with the making of the CUDA graph", "seconds"),
+        Axis("total time", "seconds"),
         [Line(mode.name, dots, mode.style) for mode, dots in totals.items()],
         marks,
         detail=figures.place(snapshot),
@@ -242,7 +243,9 @@ def _table(site: Site, snapshot: Snapshot) -> TableBlock:
             setup = Entry(quantity(even.setup_seconds, "seconds"))
             pays_off = Entry(counted(even.replays, "replay") if even.replays else "never")
         stream = figures.entry(site, snapshot, _STREAM.benchmark, (work,))
-        graph = figures.entry(site, snapshot, _GRAPH.benchmark, (work,), speed.words if speed else "")
+        graph = figures.entry(
+            site, snapshot, _GRAPH.benchmark, (work,), speed.words if speed else ""
+        )
         rows.append([_in_words(work), stream, graph, setup, pays_off])
     headers = ["", "stream", "CUDA graph", "making the CUDA graph", "pays off after"]
     return TableBlock("", headers, rows)

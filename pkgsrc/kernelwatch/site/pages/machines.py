@@ -232,7 +232,7 @@ def _ranking(machines: list[Snapshot], found: list[Race], merits: _Merits) -> Se
         *_spread(shared, typical),
     ]
     if not merits.for_cost:
-        lead.append("No prices are given, so this says nothing of the best for the money.")
+        lead.append("No prices are given, so none is named the best for the money.")
     finding = _who_leads(typical, merits)
     return Section("ranking", "Ranking", finding, " ".join(lead), [Columns(charts)])
 
@@ -254,7 +254,7 @@ def _who_leads(typical: _Times, merits: _Merits) -> str:
     clauses = []
     for leaders, won in titles.items():
         verb = "is" if len(leaders) == 1 else "tie for"
-        clauses.append(f"{listed(list(leaders))} {verb} {listed(won)}")
+        clauses.append(f"{listed(list(leaders))} {verb} {_in_one_phrase(won)}")
     finding = "; ".join(clauses)
     fastest = {_short_name(one) for one in merits.speed.leaders(typical)}
     beaten = [one for one in typical if _short_name(one) not in fastest]
@@ -263,6 +263,10 @@ def _who_leads(typical: _Times, merits: _Merits) -> str:
         margin = times(typical[nearest] / min(typical.values()))
         finding += f", {margin} faster than {_short_name(nearest)}"
     return finding
+
+
+def _in_one_phrase(titles: list[str]) -> str:
+    return listed(titles).replace("money and the best", "money and")
 
 
 def _first_and_last(typical: _Times) -> tuple[Snapshot, Snapshot]:
@@ -280,7 +284,7 @@ def _spread(shared: list[Race], typical: _Times) -> list[str]:
     least, most = _as_speed(min(gains)), _as_speed(max(gains))
     if least == most:
         return []
-    return [f"It depends on the work: the first is from {least} to {most} than the last."]
+    return [f"It depends on the work: the leader is from {least} to {most} than the slowest."]
 
 
 def _by_kind_of_work(shared: list[Race], typical: _Times) -> BarChart | None:
@@ -424,7 +428,7 @@ def _entry(race: Race, machine: Snapshot, merits: _Merits) -> Entry:
     if machine not in race.times:
         return Entry(text, aside=race.unranked.get(machine, ""))
     won = [merit.title for merit in merits.every if machine in merit.leaders(race.times)]
-    remarks = [listed(won)] if won else []
+    remarks = [_in_one_phrase(won)] if won else []
     least = min(race.times.values())
     if race.times[machine] > least:
         remarks.insert(0, times(race.times[machine] / least))

@@ -134,7 +134,7 @@ def _reference_graphs(site: Site, leading: list[Snapshot]) -> Section | None:
     least, most = quantity(min(peaks), "bytes"), quantity(max(peaks), "bytes")
     extent = least if least == most else f"from {least} to {most}"
     label = f"At {_REFERENCE_NODES:,} nodes"
-    finding = f"{label}, the same product takes {extent} of memory on {names.device(snapshot.device)}"
+    finding = f"{label}, one product takes {extent} of memory on {names.device(snapshot.device)}"
     return Section("large", label, finding, " ".join(lead), blocks)
 
 
@@ -227,7 +227,9 @@ def _history_section(timelines: dict[str, Timeline], graph: str, others: list[st
         blocks.append(Fold("The history of their memory", [chart]))
     if others:
         left_out = listed([names.backend(backend) for backend in others])
-        blocks.append(Text(f"Not drawn: {left_out}. A number in the bars leads to its backend's history."))
+        blocks.append(
+            Text(f"Not drawn: {left_out}. A number in the bars leads to its backend's history.")
+        )
     lead = "A line starts where its backend could first be run."
     if time.steps:
         lead = f"That is the largest change in this chart. {lead}"

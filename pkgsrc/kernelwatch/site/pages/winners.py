@@ -82,17 +82,21 @@ def who_is_fastest(site: Site, snapshot: Snapshot, graph: str) -> str:
         return f"{where}, no backend that always gives the right result has been timed"
     if len(contest.figures) == 1:
         return f"{where}, only {names.backend(podium.best)} has been timed"
-    if podium.best != contest.lowest_first()[0]:
+    if contest.figures[podium.best] > min(contest.figures.values()):
         where += ", of the backends that are never wrong"
     return f"{where}, {_lead_of_the_best(contest, podium)}"
 
 
 def _lead_of_the_best(contest: Contest, podium: Podium) -> str:
-    best, tied = names.backend(podium.best), podium.winners[1:]
+    """A backend that is wrong elsewhere cannot win, but its tie with the winner is still told."""
+    best, lowest = names.backend(podium.best), contest.figures[podium.best]
     if not podium.has_a_verdict:
         return f"{best} has the lowest time, but the backends were {contest.not_alike}"
+    tied = podium.winners[1:] + [b for b in podium.passed_over if contest.figures[b] >= lowest]
     if tied:
-        others = _backends_in_words(tied) if len(tied) <= _MOST_LOSERS_NAMED else f"{len(tied)} others"
+        others = _backends_in_words(tied)
+        if len(tied) > _MOST_LOSERS_NAMED:
+            others = f"{len(tied)} others"
         if all(contest.compare(podium.best, one).verdict is Verdict.SAME for one in tied):
             return f"{best} ties with {others} for the lowest time"
         return f"{best} has the lowest time, but is within the noise of {others}"
@@ -223,9 +227,7 @@ def _backends_in_words(backends: Sequence[str]) -> str:
 
 
 def _why_no_verdict(contest: Contest, podium: Podium) -> str:
-    return (
-        f"{names.backend(podium.best)} has the lowest figure, but they were {contest.not_alike}"
-    )
+    return f"{names.backend(podium.best)} has the lowest figure, but they were {contest.not_alike}"
 
 
 def _remarks_on_rivals(contest: Contest, podium: Podium, wrong: Faults) -> list[str]:

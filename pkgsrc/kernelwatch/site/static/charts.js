@@ -179,7 +179,7 @@ const Charts = (() => {
   function shelveFailures(chart, frame) {
     const shelf = new Shelf();
     const runs = chart.lines.flatMap((line) => runsOfFailures(line).map((dots) => ({ line, dots })));
-    const nameless = [];
+    const namedAbove = [];
     for (const run of runs) {
       const [from, to] = [frame.x(run.dots[0].x) - 8, frame.x(run.dots.at(-1).x) + 8];
       const reason = run.dots[0].note || "failed";
@@ -189,13 +189,13 @@ const Charts = (() => {
       if (left === undefined) {
         run.row = shelf.put(from, to);
         run.name = centredAt((from + to) / 2, words, frame.width);
-        nameless.push(run);
+        namedAbove.push(run);
       } else {
         run.row = shelf.put(Math.min(from, left), Math.max(to, left + widthOf(words)));
         run.name = { words, left, right: left + widthOf(words), row: run.row, isBefore: left < to };
       }
     }
-    for (const { name } of nameless) name.row = shelf.put(name.left, name.right);
+    for (const { name } of namedAbove) name.row = shelf.put(name.left, name.right);
     return { runs, rows: shelf.rows.length };
   }
 
@@ -355,7 +355,10 @@ const Charts = (() => {
   }
 
   function drawAxes(chart, frame) {
-    const title = (axis, scale) => shortened(scale.isLog ? `${axis.label} (log scale)` : axis.label, frame.width);
+    const title = (axis, scale) => {
+      const ending = scale.isLog ? " (log scale)" : "";
+      return shortened(axis.label, 1.1 * frame.width - widthOf(ending)) + ending; // it is not bold
+    };
     const shelf = new Shelf();
     const below = (tick) => {
       const name = centredAt(frame.x(tick), tickName(chart, tick), frame.width);
@@ -391,7 +394,8 @@ const Charts = (() => {
 
   function drawLine(chart, line, frame) {
     const isAlone = (at) => line.dots[at].apart || (line.dots[at - 1]?.y == null && line.dots[at + 1]?.y == null);
-    const radius = { history: chart.small ? 2 : 3, curve: 3.5, scatter: 5 }[chart.kind];
+    const isCrowded = frame.right - frame.left < 12 * line.dots.length;
+    const radius = { history: chart.small || isCrowded ? 2 : 3, curve: 3.5, scatter: 5 }[chart.kind];
     const draw = (dot, at) => {
       if (dot.y == null || (line.dots.length > MOST_DOTS_SHOWN && !isAlone(at))) return null;
       const x = frame.x(dot.x);
