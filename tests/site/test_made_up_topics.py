@@ -19,7 +19,8 @@ from kernelwatch.site.pages import dtypes, launches, machines, spmm, winners
 from kernelwatch.site.wrong_backends import wrong_backends
 from kernelwatch.system import files
 
-MARKUP = "<img src=x onerror=\"document.title='ran'\"></script>"
+MARKUP = "<img src=x onerror=document.title=/ran/></script>"
+PRECISE = paired(1, rounds=64)
 
 
 def site_of_rivals(folder, series):
@@ -147,8 +148,12 @@ def quoted(*values):
     ("times", "wrong", "told"),
     [
         ({"a": 1, "b": 2}, "", "On the CPU, a is the fastest, 2× faster than b"),
-        ({"a": 1, "b": 1, "c": 2}, "", "On the CPU, a ties with b for the lowest time"),
-        ({"a": 1, "b": 1.001, "c": 2}, "b", "On the CPU, a ties with b for the lowest time"),
+        ({"a": PRECISE, "b": PRECISE}, "", "On the CPU, a ties with b for the lowest time"),
+        (
+            {"a": 1, "b": 1.02, "c": 2},
+            "b",
+            "On the CPU, a has the lowest time, but is within the noise of b",
+        ),
         (
             {"a": 1, "b": 2, "c": 6},
             "a",
@@ -213,6 +218,20 @@ def test_how_memory_grows_is_read_off_the_measurements(tmp_path):
     by_nodes, by_edges = blocks_in(opening, CurveChart)
     assert [dot.x for dot in by_nodes.lines[0].dots] == [2500, 5000, 10_000]
     assert [line.name for line in by_edges.lines] == list(LAWS)
+
+
+def test_the_backends_share_one_history_which_names_those_that_it_leaves_out(tmp_path):
+    series = {(TIME, "g", name): [1, 1, 1] for name in "abc"}
+    series[TIME, "g", "torch_csr"] = ["unsupported", 4, 1, "crashed"]
+    history = section(spmm.build(site_of(tmp_path, series)), "history")
+    chart, note = history.blocks
+    assert [line.name for line in chart.lines] == ["torch.sparse.mm on CSR", "a", "b"]
+    assert [(dot.x, dot.note) for dot in chart.lines[0].dots] == [
+        (1, ""),
+        (2, "4× faster"),
+        (3, "crashed"),
+    ]
+    assert note.text.startswith("Not drawn: c.")
 
 
 def test_out_of_memory_is_marked_and_named(tmp_path, browser):

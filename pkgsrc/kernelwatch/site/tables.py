@@ -14,7 +14,7 @@ from typing import NamedTuple
 from kernelwatch.reporting import markup, names
 from kernelwatch.reporting.text import capitalised, shown
 from kernelwatch.results import axes, provenance_diff
-from kernelwatch.results.points import Cell, Params, is_minor, suite_of
+from kernelwatch.results.points import Cell, Params, Point, is_minor, suite_of
 from kernelwatch.results.quantities import SECONDS
 from kernelwatch.site import figures
 from kernelwatch.site.histories import MachineHistory, Site
@@ -103,10 +103,13 @@ def _history_tables(site: Site, history: MachineHistory) -> HistoryTables:
 
 
 def _conditions(history: MachineHistory, kept: list[str]) -> dict[str, Conditions]:
-    found, before = {}, None
+    found = {}
+    before: Point | None = None
     for name in kept:
         point = history.points[name]
-        moved = provenance_diff.confounders(before, point, history.axis) if before else []
+        moved: list[str] = []
+        if before:
+            moved = provenance_diff.confounders(before, point, history.axis)
         found[name] = Conditions(names.point(name), provenance_diff.origins(point), moved)
         before = point
     return found

@@ -258,7 +258,7 @@ def _distances(site: Site, leading: list[Snapshot]) -> Section | None:
         " a smaller dtype gains by having fewer bytes. float16 is highlighted."
     )
     trade_offs = [block for one in leading for block in _time_against_error(site, one)]
-    blocks = [Columns(bars), Fold("Time against error", trade_offs)]
+    blocks: list[Block] = [Columns(bars), Fold("Time against error", trade_offs)]
     finding = _gain_on_a_distance(sizes) or "The distance between two vectors"
     return Section("distance", "Distances", finding, lead, blocks)
 
@@ -379,8 +379,8 @@ def _hardware_limits(snapshots: list[Snapshot]) -> Section:
 def _every_result(site: Site, snapshots: list[Snapshot]) -> Section:
     folds = [Fold(figures.place(one), [_results(site, one)]) for one in snapshots]
     lead = (
-        "Under each time are its right digits, and its share of the speed that the hardware's limits"
-        " allow. Data that fits in a cache can pass 100%."
+        "Under each time are its right digits, and its share of the speed that the hardware's"
+        " limits allow. Data that fits in a cache can pass 100%."
     )
     return Section("all", "Every result", "Every result, on every machine", lead, folds)
 

@@ -209,7 +209,7 @@ def _history(timelines: list[Timeline]) -> Section | None:
         return None
     others = sorted(timelines[1:], key=lambda one: -one.steps[0][1].size if one.steps else 0)
     charts = [_history_chart(timeline) for timeline in others]
-    blocks = [
+    blocks: list[Block] = [
         Columns(charts[:_MOST_HISTORIES_OPEN]),
         Fold("The other workloads", [Columns([chart]) for chart in charts[_MOST_HISTORIES_OPEN:]]),
     ]
@@ -227,8 +227,8 @@ def _every_workload(site: Site, snapshots: list[Snapshot]) -> Section:
         blocks.append(Fold("What a CUDA graph looks like", [drawing(dot)]))
     lead = (
         "In a chain, each kernel needs the result of the one before. Independent kernels run on"
-        " several streams. Those that fork and join are one kernel, three side by side, and one more,"
-        " and then a function runs on the CPU."
+        " several streams. Those that fork and join are one kernel, three side by side, and one"
+        " more, and then a function runs on the CPU."
     )
     return Section("all", "Every workload", "Every workload, on every machine", lead, blocks)
 

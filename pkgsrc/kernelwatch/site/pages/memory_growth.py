@@ -1,4 +1,4 @@
-"""How each spmm backend's memory grows, read off graphs that differ in their nodes or edges alone."""
+"""How each spmm backend's memory grows, read off graphs that differ in nodes or edges alone."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _told(growth: Growth, law: Law) -> str:
 
 
 def _worst_case(growth: Growth, law: Law) -> list[str]:
-    """What it comes to on the graph where it is highest, beside the least that any backend needs."""
+    """What it comes to where it is highest, beside the least that any backend needs there."""
     peaks = growth.peaks[growth.backends[law][0]]
     graph = max(peaks, key=peaks.__getitem__)
     least = min(found[graph] for found in growth.peaks.values() if graph in found)
@@ -155,7 +155,7 @@ def _worst_case(growth: Growth, law: Law) -> list[str]:
 
 
 def _chart(growth: Growth, sweep: _Sweep, familiar: Sequence[str]) -> CurveChart:
-    """A few lines for each law, which has its colour. Its name is given where the chart shows it."""
+    """A few lines for each law, in its colour. A law is named on the chart that shows it."""
     shown_here = {"nodes": Law.NODES_SQUARED, "edges": Law.FEATURES_OF_EDGES}[sweep.swept]
     lines = []
     for law in Law:

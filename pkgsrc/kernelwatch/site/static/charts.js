@@ -333,7 +333,7 @@ const Charts = (() => {
     const names = lineNames(chart, width);
     const labelWidths = vertical.ticks.map((tick) => widthOf(quantity(tick, chart.y.unit)));
     const left = chart.small ? 0 : Math.max(12, ...labelWidths) + 8;
-    const right = width - (names.length ? Math.max(...names.map((name) => name.width)) + 17 : 0);
+    const right = width - (names.length ? Math.max(...names.map((name) => name.width)) + 21 : 0);
     const horizontal = horizontalScale(chart, right - left);
     const frame = { width, left, right, vertical, horizontal, names, hasOneLine: chart.lines.length === 1 };
     frame.x = (value) => left + horizontal.share(value) * (right - left);
