@@ -20,7 +20,6 @@ from kernelwatch.site.wrong_backends import wrong_backends
 from kernelwatch.system import files
 
 MARKUP = "<img src=x onerror=document.title=/ran/></script>"
-PRECISE = paired(1, rounds=64)
 
 
 def site_of_rivals(folder, series):
@@ -148,7 +147,11 @@ def quoted(*values):
     ("times", "wrong", "told"),
     [
         ({"a": 1, "b": 2}, "", "On the CPU, a is the fastest, 2× faster than b"),
-        ({"a": PRECISE, "b": PRECISE}, "", "On the CPU, a ties with b for the lowest time"),
+        (
+            {"a": 1, "b": 1.02},
+            "",
+            "On the CPU, a has the lowest time, but is within the noise of b",
+        ),
         (
             {"a": 1, "b": 1.02, "c": 2},
             "b",

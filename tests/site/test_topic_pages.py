@@ -17,8 +17,8 @@ from kernelwatch.site.pages import allreduce, dtypes, launches, machines, spmm, 
 
 SCALES = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1, "B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 PRIVATE_WORDS = re.compile(
-    r"n[\d.]+k-e\d|(?<!floating-)\b(points?|cases?|ceilings?|narrow)\b|on a hub|torch_(composed|coo|csr)"
-    r"|\bf\d+m\d+\b|`|\de\+\d+×|\b[A-Z]\w+\(text=|-k\d+-n\d"
+    r"n[\d.]+k-e\d|(?<!floating-)\b(points?|cases?|ceilings?|narrow)\b|on a hub"
+    r"|torch_(composed|coo|csr)|\bf\d+m\d+\b|`|\de\+\d+×|\b[A-Z]\w+\(text=|-k\d+-n\d"
 )
 on_both_histories = pytest.mark.parametrize("root", ["frozen", "committed"], indirect=True)
 

@@ -1,4 +1,4 @@
-"""Where a case's page is, and what the pages call a device at a point."""
+"""Where a case's page is."""
 
 from __future__ import annotations
 
@@ -6,18 +6,9 @@ import re
 from urllib.parse import urlencode
 
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting.names import cpu, point
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
-from kernelwatch.site.histories import MachineHistory, Snapshot
-
-
-def snapshot(one: Snapshot) -> str:
-    """A GPU goes with its host, which sets the time of small work and tells equal cards apart."""
-    hardware = one.history.hardware
-    if one.device == "cuda":
-        return f"GPU, {hardware.get('gpu', 'unknown')} on {cpu(hardware)}: {point(one.name)}"
-    return f"CPU, {cpu(hardware)}: {point(one.name)}"
+from kernelwatch.site.histories import MachineHistory
 
 
 def case_link(

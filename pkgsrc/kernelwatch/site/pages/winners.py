@@ -97,8 +97,6 @@ def _lead_of_the_best(contest: Contest, podium: Podium) -> str:
         others = _backends_in_words(tied)
         if len(tied) > _MOST_LOSERS_NAMED:
             others = f"{len(tied)} others"
-        if all(contest.compare(podium.best, one).verdict is Verdict.SAME for one in tied):
-            return f"{best} ties with {others} for the lowest time"
         return f"{best} has the lowest time, but is within the noise of {others}"
     told = f"{best} has the lowest time" if podium.unjudged else f"{best} is the fastest"
     if not podium.beaten:

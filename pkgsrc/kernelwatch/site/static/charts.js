@@ -571,14 +571,6 @@ const Charts = (() => {
     return container;
   }
 
-  // An address may name a part of the page that is folded away.
-  function unfoldTarget() {
-    const target = document.querySelector(".topic :target");
-    if (!target) return;
-    for (let fold = target.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
-    target.scrollIntoView();
-  }
-
   function start() {
     for (const data of document.querySelectorAll("figure.chart > script")) {
       draw(data.parentElement, JSON.parse(data.textContent));
@@ -587,7 +579,5 @@ const Charts = (() => {
 
   if (document.readyState === "loading") addEventListener("DOMContentLoaded", start);
   else start();
-  addEventListener("load", unfoldTarget);
-  addEventListener("hashchange", unfoldTarget);
   return { draw, quantity };
 })();
