@@ -26,14 +26,14 @@ from asv.console import log
 from asv.environment import get_environments
 from asv.repo import NoSuchNameError, get_repo
 
-from kernelwatch.analysis import history, judge
+from kernelwatch.analysis import compatibility_table, history, judge
 from kernelwatch.analysis.history import FittedHistory, PointPair
 from kernelwatch.analysis.judge import ComparedCase
 from kernelwatch.asv_plugin import running
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.project import asv_conf
-from kernelwatch.reporting import next_steps, summaries, terminal
+from kernelwatch.reporting import names, next_steps, summaries, terminal
 from kernelwatch.reporting.text import case_label, ratio
 from kernelwatch.results import axes, provenance_diff, store
 from kernelwatch.results.points import Cell, Params, Point, case_name
@@ -74,6 +74,11 @@ class _MachineComparison:
     def rows(self) -> list[ComparedCase]:
         return [one.row for one in self.labelled]
 
+    @property
+    def machine_label(self) -> str:
+        point = self.pairs[0].before
+        return names.machine(point.machine, point.hardware)
+
 
 @dataclass(frozen=True)
 class _TableOptions:
@@ -108,9 +113,10 @@ def compare(stock: Callable[..., Any], conf: Any, hash_1: str, hash_2: str, **op
     shown = comparisons.pop(_machine_to_show(comparisons, _lengths_by_machine(fitted)))
     _print_comparison(shown, conf, _table_options(options))
     if comparisons:
-        others = {machine: comparison.rows for machine, comparison in comparisons.items()}
+        others = {comparison.machine_label: comparison.rows for comparison in comparisons.values()}
         lines = summaries.other_machines_summary(shown.rows, others, _param_names(conf))
-        hint = f"To see another machine's results, add --machine and its name: {', '.join(others)}"
+        choices = " or ".join(f"--machine {machine}" for machine in comparisons)
+        hint = f"To see another machine's results, add {choices}"
         terminal.print_lines([*lines, hint])
 
 
@@ -138,7 +144,7 @@ def find(stock: Callable[..., Any], conf: Any, range_spec: str, *more: Any, **op
         newest_first = get_repo(conf).get_hashes_from_range(range_spec)
         lines = list(_changes_in_words(newest_first[::-1]))
         terminal.print_lines(
-            lines or ["No change between the measured points is beyond the noise."]
+            lines or ["No change between the measured versions is beyond the noise."]
         )
     return status
 
@@ -153,13 +159,13 @@ def _cases_of_this_command() -> set[tuple[str, Params]]:
 
 def _changes_in_words(oldest_first: Sequence[str]) -> Iterator[str]:
     """Between neighbours, of those of these ids that the search has measured."""
-    names = {id: one.name for (_, id), one in running.current.measured.items()}
+    measured = {id: one.name for (_, id), one in running.current.measured.items()}
     points = {point.id: point for point in _points_of_this_command()}
     cases = _cases_of_this_command()
-    for before, after in itertools.pairwise(id for id in oldest_first if id in names):
+    for before, after in itertools.pairwise(id for id in oldest_first if id in measured):
         for row in judge.compare_points(points[before], points[after], Thresholds()):
             if row.judged.verdict.is_change and (row.benchmark, row.params) in cases:
-                yield f"{names[before]} → {names[after]}: {_change_in_words(row)}"
+                yield f"{measured[before]} → {measured[after]}: {_change_in_words(row)}"
 
 
 def _change_in_words(row: ComparedCase) -> str:
@@ -311,8 +317,9 @@ def _print_comparison(comparison: _MachineComparison, conf: Any, options: _Table
     old_release, new_release = repo.releases.find(before.id), repo.releases.find(after.id)
     old = old_release.name if old_release else before.id[:8]
     new = new_release.name if new_release else after.id[:8]
-    title = f"{old} → {new} on {before.machine}"
-    summary = summaries.comparison_summary(comparison.rows, _param_names(conf), title)
+    title = f"{names.point(old)} → {names.point(new)} on {comparison.machine_label}"
+    table = compatibility_table.load_with_published(Path(conf.results_dir), repo.releases)
+    summary = summaries.comparison_summary(comparison.rows, _param_names(conf), title, table)
     axis = axes.between(old_release, new_release)
     terminal.print_lines(["", *summary, *_what_else_changed(comparison.rows, old, new, axis)])
 

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelwatch.analysis import derived, history, series, steps
-from kernelwatch.analysis.best_values import BestValues, CurrentAndBest, Mark
+from kernelwatch.analysis.best_values import BestValues
+from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.cli import arguments, project
@@ -23,27 +24,33 @@ from kernelwatch.cli.json_output import fields_by_name, print_json
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
 from kernelwatch.reporting import (
+    changes,
+    findings,
+    markup,
+    names,
     next_steps,
     published,
-    standing_faults,
-    step_groups,
+    regression_list,
+    step_ranks,
     step_sentences,
     terminal,
 )
-from kernelwatch.reporting.step_groups import StepGroup
-from kernelwatch.reporting.text import case_label, counted, quantity
-from kernelwatch.results import axes, points, provenance_diff, store
+from kernelwatch.reporting.findings import Finding
+from kernelwatch.reporting.step_sentences import MachineLabels
+from kernelwatch.reporting.text import counted
+from kernelwatch.results import axes, provenance_diff, store, trials
 from kernelwatch.results.points import Point
-from kernelwatch.results.runs import short
 from kernelwatch.system import commands
 
-_MARK_TITLES = ("current", "best on this device", "best on any device")
-_TITLE_WIDTH = 21
+_MOST_PUBLISHED = 10  # that are shown without --top
 _BEFORE_ANY_RELEASE, _AFTER_ANY_RELEASE = "0", "998"
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
     parser = add("regressions", help="list what got worse in the stored results, the worst first")
+    parser.add_argument(
+        "words", nargs="*", metavar="WORD", help="show only the findings that have all these words"
+    )
     parser.add_argument(
         "--results",
         type=Path,
@@ -53,10 +60,13 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     arguments.add_selection(parser)
     parser.add_argument("-m", "--machine", help="default: every machine")
     parser.add_argument(
-        "--from", dest="first", metavar="POINT", help="only changes after this commit or release"
+        "--from", dest="first", metavar="VERSION", help="only changes after this commit or release"
     )
     parser.add_argument(
-        "--to", dest="last", metavar="POINT", help="ignore all results after this commit or release"
+        "--to",
+        dest="last",
+        metavar="VERSION",
+        help="ignore all results after this commit or release",
     )
     arguments.add_thresholds(parser)
     parser.add_argument(
@@ -65,8 +75,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     parser.add_argument(
         "--top",
         type=arguments.count,
-        default=20,
-        help="how many regressions to show; 0 for all (default: 20)",
+        help="show this many in full, or all with 0 (default: an overview of one screen)",
     )
     parser.add_argument("--json", action="store_true", help="print all of them, as JSON")
     parser.set_defaults(run=_run)
@@ -77,37 +86,48 @@ def _run(options: Namespace) -> None:
     if not options.results and not project.find_root():
         _print_published(options)
         return
-    whole_history = _read_series(options.results)
-    _check_machine(options.machine, whole_history)
-    in_range = _between_from_and_to(whole_history, options)
+    stored = _read(options.results)
+    _check_machine(options.machine, stored.series)
+    in_range = _between_from_and_to(stored.series, options)
     chosen = _chosen_series(in_range, options)
-    best = BestValues(in_range)
+    best, labels = BestValues(in_range), stored.machine_labels
     if options.best:
-        _print_best_values(chosen, best, as_json=options.json)
+        if options.words:
+            raise UserError("--best lists no findings to search. Choose its benchmarks with -b.")
+        _print_best_values(chosen, best, labels, as_json=options.json)
         return
 
     wanted = set(chosen)
     every_step = steps.find(in_range, arguments.thresholds(options))
-    found = [step for step in every_step if step.series in wanted]
-    causes = step_groups.group_by_cause(
-        [step for step in found if step.judged.verdict.is_worse], whole_history
-    )
+    its_steps = [step for step in every_step if step.series in wanted]
+    found = [
+        finding
+        for finding in findings.find_all(
+            stored.series, its_steps, labels, stored.compatibility, selected=chosen
+        )
+        if finding.kind.is_worse and finding.matches(" ".join(options.words))
+    ]
+    if options.first:  # what has been there from the start came with no upgrade
+        found = [finding for finding in found if finding.lead]
     if options.json:
-        print_json(_json_rows(causes, best))
-        return
-    shown = causes[: options.top or None]
-    for number, cause in enumerate(shown, 1):
-        print(_cause_in_words(number, cause, best))
-    if not options.first:  # these have been there from the start
-        _print_standing_faults(chosen, found)
-    print(_totals(causes, chosen) + _note_on_top(len(shown), len(causes)))
+        print_json(_json_rows(found, best))
+    elif options.words and not found:
+        terminal.print_lines([f"No regression was found for: {' '.join(options.words)}"])
+    else:
+        terminal.print_lines(_lines(found, chosen, best, labels, options.top))
 
 
 # Reading and choosing.
 
 
-def _read_series(results: Path | None) -> list[Series]:
-    """Of that folder by date, or else of this repository in the order of its commits."""
+class _StoredHistory(NamedTuple):
+    series: list[Series]
+    machine_labels: MachineLabels
+    compatibility: CompatibilityTable
+
+
+def _read(results: Path | None) -> _StoredHistory:
+    """That folder by date, or else this repository in the order of its commits."""
     place_of: axes.Placer
     if results:
         place_of, stored = axes.by_date, history.all_points(results)
@@ -123,7 +143,9 @@ def _read_series(results: Path | None) -> list[Series]:
             f"{results} holds no asv results. It should have a folder for each machine, as"
             " `asv run` makes them."
         )
-    return found
+    labels = {point.machine: names.machine(point.machine, point.hardware) for point in stored}
+    table = CompatibilityTable([*trials.published(), *trials.read(results)])
+    return _StoredHistory(found, labels, table)
 
 
 def _without_broken_builds(stored: Sequence[Point]) -> list[Point]:
@@ -199,8 +221,8 @@ def _range_end(name: str, everything: Sequence[Series], options: Namespace) -> _
 # As JSON.
 
 
-def _json_rows(causes: Sequence[StepGroup], best: BestValues) -> list[dict[str, Any]]:
-    numbers = {step: number for number, cause in enumerate(causes, 1) for step in cause.steps}
+def _json_rows(found: Sequence[Finding], best: BestValues) -> list[dict[str, Any]]:
+    numbers = {step: number for number, finding in enumerate(found, 1) for step in finding.steps}
     return [
         {
             **_series_keys(step.series),
@@ -208,7 +230,7 @@ def _json_rows(causes: Sequence[StepGroup], best: BestValues) -> list[dict[str, 
             **fields_by_name(best.for_series(step.series)),
             "cause": numbers[step],
         }
-        for step in sorted(numbers, key=step_groups.rank)
+        for step in sorted(numbers, key=step_ranks.rank)
     ]
 
 
@@ -227,7 +249,7 @@ def _step_keys(step: Step) -> dict[str, Any]:
     judged, remains = step.judged, derived.what_remains(step)
     value_before, value_after = judged.values
     is_fixed = step.state is State.UNDONE
-    was, now = step_groups.origins(step)
+    was, now = changes.origins(step)
     other_packages = provenance_diff.other_packages(was, now, step.series.axis)
     return {
         "kind": step.kind,
@@ -243,7 +265,7 @@ def _step_keys(step: Step) -> dict[str, Any]:
         "retired": step.retired,
         "check": "confirmed" if step.is_direct else "unchecked",
         "paired": bool(judged.after and judged.after.pairing),
-        "note": judged.reason or step_sentences.other_differences(step),
+        "note": judged.reason or markup.unmarked(step_sentences.other_differences(step)),
         "operators": step.operators,
         "added": step.added,
         "way_round": step.way_round,
@@ -256,85 +278,29 @@ def _step_keys(step: Step) -> dict[str, Any]:
 # In words.
 
 
-def _cause_in_words(number: int, cause: StepGroup, best: BestValues) -> str:
-    lead = cause.steps[0]
-    lines = [
-        f"{number}. {step_groups.headline(lead)}",
-        *step_groups.sentences(lead, cause, cause.steps),
-    ]
-    lines.append(_titled("benchmark", _benchmark_in_words(lead.series)))
-    for machine, step in step_groups.by_machine(cause).items():
-        lines.append(_titled("seen on", f"{machine}: {step_groups.in_brief(step)}"))
-    lines += map(_titled, _MARK_TITLES, _marks_in_words(best.for_series(lead.series), lead.series))
-    if command := next_steps.telling_apart(lead):
-        lines.append(f"To rule out the other packages that changed, run: {command}")
-    return "\n   ".join(map(terminal.printable, lines)) + "\n"
+def _lines(
+    found: Sequence[Finding],
+    chosen: Sequence[Series],
+    best: BestValues,
+    labels: MachineLabels,
+    top: int | None,
+) -> list[str]:
+    totals = regression_list.totals(found, chosen)
+    if top is None and len(found) > regression_list.MOST_IN_FULL:
+        return [*regression_list.overview(found), totals, *regression_list.how_to_see_more(found)]
+    shown = found[: top or None]
+    left_out = regression_list.note_on_top(len(shown), len(found))
+    return [*regression_list.in_full(shown, best, labels), totals, *left_out]
 
 
-def _titled(title: str, text: str) -> str:
-    return f"{title}:".ljust(_TITLE_WIDTH) + text
-
-
-def _benchmark_in_words(one: Series) -> str:
-    label = case_label(one.benchmark, one.params)
-    return label if points.is_ours(one.environment) else f"{label} ({one.environment})"
-
-
-def _marks_in_words(marks: CurrentAndBest, one: Series) -> list[str]:
-    """In the order of `_MARK_TITLES`."""
-    in_order = (marks.current, marks.best_here, marks.best_anywhere)
-    return [_mark_in_words(mark, one.unit) for mark in in_order]
-
-
-def _mark_in_words(mark: Mark | None, unit: str) -> str:
-    if mark is None:
-        return "none"
-    value = mark.outcome if mark.value is None else quantity(mark.value, unit)
-    words = f"{value} at {short(mark.point)}"
-    is_a_commit = short(mark.point) != mark.point
-    if is_a_commit and mark.torch:
-        words += f" with torch {mark.torch}"
-    words += f" on {mark.device}"
-    if mark.sdk:
-        words += f", SDK {mark.sdk}"
-    return words
-
-
-def _print_standing_faults(chosen: Sequence[Series], found: Sequence[Step]) -> None:
-    faults = standing_faults.faults_by_sentence(chosen, found)
-    if faults:
-        lines = [f"  {text} Seen on {fault.series.machine}." for text, fault in faults.items()]
-        terminal.print_lines([f"{standing_faults.TITLE}:", *lines, ""])
-
-
-def _totals(causes: Sequence[StepGroup], chosen: Sequence[Series]) -> str:
-    not_fixed = [cause for cause in causes if cause.steps[0].stands]
-    comparable = [one for one in chosen if len(one.samples) > 1]
-    return (
-        f"{counted(len(causes), 'regression')}, {len(not_fixed)} not fixed, among"
-        f" {counted(len(comparable), 'figure')} measured at two or more commits or releases."
-    )
-
-
-def _note_on_top(shown: int, total: int) -> str:
-    if shown >= total:
-        return ""
-    first = "The first is" if shown == 1 else f"The first {shown} are"
-    return f" {first} shown; --top 0 shows all."
-
-
-# `--best`.
-
-
-def _print_best_values(chosen: Sequence[Series], best: BestValues, *, as_json: bool) -> None:
+def _print_best_values(
+    chosen: Sequence[Series], best: BestValues, labels: MachineLabels, *, as_json: bool
+) -> None:
     if as_json:
         print_json([_series_keys(one) | fields_by_name(best.for_series(one)) for one in chosen])
         return
-    rows = [
-        [case_label(one.benchmark, one.params), *_marks_in_words(best.for_series(one), one)]
-        for one in chosen
-    ]
-    terminal.print_table("", ["benchmark", *_MARK_TITLES], rows)
+    rows = [regression_list.best_row(one, best, labels) for one in chosen]
+    terminal.print_table("", ["benchmark", *regression_list.BEST_TITLES], rows)
 
 
 # Outside a history.
@@ -352,16 +318,18 @@ def _print_published(options: Namespace) -> None:
         entry
         for entry in published.entries()
         if arguments.selected(options, f"{entry.text} {entry.operator}")
+        and all(word.lower() in f"{entry.text} {entry.operator}".lower() for word in options.words)
     ]
     if options.first or options.last:
         found = [entry for entry in found if published.spans(entry, first, last)]
     if options.json:
         print_json(found)
         return
-    shown = found[: options.top or None]
+    top = _MOST_PUBLISHED if options.top is None else options.top
+    shown = found[: top or None]
     lines = [f"{number}. {entry.text}" for number, entry in enumerate(shown, 1)]
     total = f"{counted(len(found), 'large regression')} in kernelwatch's own history of torch."
-    terminal.print_lines([*lines, total + _note_on_top(len(shown), len(found))])
+    terminal.print_lines([*lines, total, *regression_list.note_on_top(len(shown), len(found))])
 
 
 def _torch_version(name: str) -> str:

@@ -98,8 +98,8 @@ def markdown(histories: Sequence[Coverage], missing: Mapping[str, list[str]]) ->
     headers = [
         "machine",
         "versions",
-        "cases run in all of them",
-        "cases run in only some",
+        "benchmarks run in all of them",
+        "benchmarks run in only some",
         "timings that can be compared",
     ]
     lines = [_table_line(headers), "|---" * len(headers) + "|"]

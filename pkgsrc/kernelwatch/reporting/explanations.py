@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from kernelwatch.measure.calls.sources import short_name
+from kernelwatch.reporting import markup
 from kernelwatch.reporting.checks import causes, words
 from kernelwatch.reporting.checks.causes import NAMED_SHARE
 from kernelwatch.reporting.text import quantity
@@ -15,7 +16,7 @@ from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Check, Comparison
 
 _ROUNDING = 0.05  # of the change; a part this close to the whole is all of it
-_MOST_OF_IT = 0.5
+_MOST_OF_IT, _NEARLY_ALL = 0.5, 0.8
 
 
 def explanation(case: Comparison) -> str:
@@ -84,16 +85,17 @@ def sentence(
         text = _sentence_on_time(leading, operators[0], added)
     else:
         text = _sentence_on_memory(leading, noun)
-    # An operator that took another's place has not cost all of its time.
+    # An operator that took another's place has not cost all that it takes.
     opposite = min(operators, key=lambda one: one.added(unit) / added)
-    word = "less" if added > 0 else "more"
-    excess = sum(one.added(unit) for one in leading) - added
     if leading and opposite.name != OUTSIDE and opposite.added(unit) / added <= -NAMED_SHARE:
-        size = quantity(abs(opposite.added(unit)), unit)
-        text += f"; {opposite.name}{_calls(opposite, ',')} takes {size} {word}"
-    elif Quantity.from_unit(unit) is Quantity.TIME and excess / added >= _ROUNDING:
-        text += f"; the rest of the {noun} takes {quantity(abs(excess), unit)} {word}"
+        text += f"; the change would be larger, but {_counterweight(opposite, unit)}"
     return f"{text}."
+
+
+def _counterweight(one: OperatorChange, unit: str) -> str:
+    verb = "takes" if Quantity.from_unit(unit) is Quantity.TIME else "allocates"
+    direction = "more" if one.added(unit) > 0 else "less"
+    return f"{one.name}{_calls(one, ',')} {verb} {quantity(abs(one.added(unit)), unit)} {direction}"
 
 
 def share_of_operators(operators: Sequence[OperatorChange], unit: str, added: float) -> float:
@@ -109,15 +111,17 @@ def _is_of_torch(one: OperatorChange) -> bool:
 
 def sentence_of_lines(lines: Sequence[LineChange], added: float) -> str:
     """Empty if no line has a large part of the change."""
-    parts = []
-    for one in _by_function(lines)[:2]:
-        share = (one.after - one.before) / added if added else 0
-        if share < NAMED_SHARE:
-            continue
-        # The lines are sampled, so their figures are rough.
-        size = "nearly all" if share > 0.8 else f"about {round(10 * share) * 10}%"
-        parts.append(f"{size} is {_place_of(one)}")
-    return f"Of {_whole(added)}, {', and '.join(parts)}." if parts else ""
+    if not added:
+        return ""
+    shares = {one: (one.after - one.before) / added for one in _by_function(lines)[:2]}
+    # The lines are sampled, so their figures are rough.
+    tenths = {one: round(10 * share) for one, share in shares.items() if share >= NAMED_SHARE}
+    if not tenths:
+        return ""
+    if sum(tenths.values()) > 10 or max(shares.values()) > _NEARLY_ALL:
+        return f"Of {_whole(added)}, nearly all is {', and '.join(map(_place_of, tenths))}."
+    parts = [f"about {10 * count}% is {_place_of(one)}" for one, count in tenths.items()]
+    return f"Of {_whole(added)}, {', and '.join(parts)}."
 
 
 def _place_of(one: LineChange) -> str:
@@ -127,9 +131,9 @@ def _place_of(one: LineChange) -> str:
         )
     names = [short_name(name) for name in (one.innermost, one.callee) if name]
     if one.written:
-        names.append(f"`{one.written}`")
+        names.append(markup.code(one.written))
     if one.function.isidentifier():  # and no `<module>` or `<lambda>`
-        names.append(f"`{one.function}`")
+        names.append(markup.code(one.function))
     return f"in {', called by '.join(names)} ({one.line})" if names else f"at {one.line}"
 
 
@@ -155,19 +159,23 @@ def _sentence_on_time(leading: list[OperatorChange], largest: OperatorChange, ad
     whole = _whole(added)
     if not leading:
         return f"No one operator has a quarter of {whole}; the largest part is {_where(largest)}"
-    parts = []
-    for one in leading:
-        own = abs(one.added("seconds"))
-        size = "all of it" if abs(own / abs(added) - 1) < _ROUNDING else quantity(own, "seconds")
-        parts.append(f"{size} is {_where(one)}{_calls(one)}")
+    # Where other work has moved the other way, or the profiles are off, the parts come to more
+    # than the whole. They then explain all of it, and their own sizes would be no shares of it.
+    if sum(one.added("seconds") for one in leading) / added > 1 - _ROUNDING:
+        places = [f"{_where(one)}{_calls(one)}" for one in leading]
+        return f"Of {whole}, all of it is {', and '.join(places)}"
+    parts = [
+        f"{quantity(abs(one.added('seconds')), 'seconds')} is {_where(one)}{_calls(one)}"
+        for one in leading
+    ]
     return f"Of {whole}, {', and '.join(parts)}"
 
 
 def _sentence_on_memory(leading: list[OperatorChange], noun: str) -> str:
     if not leading:
         return (
-            "No operator of torch's allocates that much more or less, so tensors live for another"
-            " span, or another library allocates it"
+            "No operator of torch allocates the difference, so either tensors are freed at another"
+            " time, or another library allocates it"
         )
     return ", and ".join(
         f"{_named(one)}{_calls(one, ',')} allocates {quantity(one.after.memory, 'bytes')}"

@@ -130,17 +130,20 @@ def find_all(
     steps: Iterable[Step],
     machine_labels: MachineLabels | None = None,
     compatibility: CompatibilityTable | None = None,
+    selected: Iterable[Series] | None = None,
 ) -> list[Finding]:
     """What hurts most comes first, and changes for the better come last.
 
     `compatibility` says which releases work together. By default it is the published table.
+    If `steps` are those of only some `selected` series, only their older faults are told, too.
     """
     steps, labels = list(steps), machine_labels or {}
     table = compatibility or CompatibilityTable(trials.published())
     found = [
         _of_group(group, labels, table) for group in step_groups.group_by_cause(steps, everything)
     ]
-    found += [_of_faults(alike, labels) for alike in standing_faults.grouped(everything, steps)]
+    faults = standing_faults.grouped(everything if selected is None else selected, steps)
+    found += [_of_faults(alike, labels) for alike in faults]
     found.sort(key=lambda finding: (not finding.kind.is_worse, finding.tier))
     return _with_distinct_ids(found)
 

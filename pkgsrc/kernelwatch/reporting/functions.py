@@ -12,14 +12,11 @@ _FULL_PREFIXES = {
     "F": "torch.nn.functional",
     "nn": "torch.nn",
     "np": "numpy",
+    "sp": "scipy.sparse",
     "Tensor": "torch.Tensor",
 }
 _PACKAGES = ("torch", "numpy", "scipy", "dgl", "tunedops", "torch_geometric", "torch_sparse")
-_OPERATORS = {
-    "[": "torch.Tensor.__getitem__",
-    " @ ": "torch.matmul",
-    " + ": "torch.add",
-}
+_OPERATORS = {" @ ": "matmul", " + ": "add", "[": "__getitem__"}
 _TRAITS = re.compile(
     r"(?<![a-z0-9])(bfloat16|float16|float64|tf32|int32|coo|csr|csc|bsr|bsc)(?![a-z0-9])"
 )
@@ -45,26 +42,24 @@ _FAMILIES = {
 _FAMILY_PATTERNS = {family: re.compile(pattern) for family, pattern in _FAMILIES.items()}
 
 
-def called_by(code: str) -> str:
+def called_by(code: str, library: str = "torch") -> str:
     """The full name of the first function in it, such as "torch.nn.functional.dropout".
 
-    A method is taken for a tensor's. The name is empty where the code calls nothing.
+    A method or an operator is put down to the module `library`, and in torch to a tensor. The name
+    is empty where the code calls nothing.
     """
-    if match := re.search(r"[A-Za-z_][\w.]*(?=\()", code) or re.fullmatch(r"\w+(\.\w+)+", code):
-        return _full_name(match[0])
-    for sign, function in _OPERATORS.items():
-        if sign in code:
-            return function
-    return ""
-
-
-def _full_name(written: str) -> str:
-    first, _, rest = written.partition(".")
+    owner = "torch.Tensor" if library == "torch" else library
+    match = re.search(r"[A-Za-z_][\w.]*(?=\()", code) or re.fullmatch(r"\w+(\.\w+)+", code)
+    if not match:
+        method = next((name for sign, name in _OPERATORS.items() if sign in code), None)
+        return f"{owner}.{method}" if method else ""
+    first, _, rest = match[0].partition(".")
     if first in _FULL_PREFIXES and rest:
         return f"{_FULL_PREFIXES[first]}.{rest}"
-    if first in _PACKAGES or first[0].isupper() or not rest:
-        return written
-    return f"torch.Tensor.{written.rpartition('.')[2]}"
+    is_a_method = rest or code[: match.start()].endswith(".")
+    if first in _PACKAGES or first[0].isupper() or not is_a_method:
+        return match[0]
+    return f"{owner}.{match[0].rpartition('.')[2]}"
 
 
 def base_name(function: str) -> str:

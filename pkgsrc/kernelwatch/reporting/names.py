@@ -88,16 +88,19 @@ def _describe(name: str, param_names: tuple[str, ...], params: Params) -> CaseWo
     """`name` is a suite's, or that of a plain asv benchmark."""
     values = points.plain(params)
     suite = suites.built_in_suite(name)
-    named = dict(zip(suite.param_names if suite else param_names, values, strict=False))
-    its_device = named.pop("device") if named.get("device") in DEVICES else ""
+    if suite and len(suite.param_names) == len(values):
+        param_names = tuple(suite.param_names)
+    named = dict(zip(param_names, values, strict=False))
+    its_device = named["device"] if named.get("device") in DEVICES else ""
+    others = [key for key in named if key != "device" or not its_device]
     if suite and suite.topic and _fields(suite.topic) <= named.keys():
         operation = _operation(name, suite, named)
         in_topic = _fields(suite.topic)
-        inputs = [_input(name, key, named[key]) for key in named if key not in in_topic]
+        inputs = [_input(name, key, named[key]) for key in others if key not in in_topic]
         module, function = suite.library_for(values), _function(suite, named, operation)
     else:
         operation = markup.code(name)
-        inputs = [f"{key} {value}" for key, value in named.items()]
+        inputs = [f"{key} {named[key]}" for key in others]
         module = function = ""
     text = " ".join([markup.unmarked(operation), *inputs])
     return CaseWords(
@@ -139,7 +142,7 @@ def _call(name: str) -> str:
     if forward != name:
         return f"{_call(forward)} with its backward pass"
     written, joint, optimizer = name.partition(" with ")
-    if not functions.called_by(written):
+    if re.fullmatch(r"[\w ]+", written):  # as "HeteroConv of SAGEConv"
         return markup.literal(name)
     return f"{call_code(written)}{joint}{optimizer}"
 
@@ -157,12 +160,14 @@ def _input(suite: str, name: str, value: str) -> str:
 
 
 def _function(suite: suites.BuiltInSuite, named: Mapping[str, str], operation: str) -> str:
+    module = suite.library_for(list(named.values()))
     record = _backend_record(named)
     if record and suite.topic.startswith("{backend}"):
-        # Other libraries' methods would be taken for a tensor's.
-        return functions.called_by(record.call) if record.library == "torch" else ""
+        return functions.called_by(record.call) if module == "torch" else ""
+    if suites.CALL in named:
+        return functions.called_by(named[suites.CALL], module)
     first, *_ = markup.parts(operation)
-    return functions.called_by(first.text) if first.is_code else ""
+    return functions.called_by(first.text, module) if first.is_code else ""
 
 
 def _search_words(values: Sequence[str], module: str, function: str) -> str:

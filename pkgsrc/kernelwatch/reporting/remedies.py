@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from kernelwatch.analysis.workarounds.replacements import Replacement
 from kernelwatch.analysis.workarounds.ways_round import Drawback, LaterGain, WayRound
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import times
@@ -36,6 +37,12 @@ def advice(
     if later and not later.factor:
         sentences.append(f"With {names.point(later.point)}, the replacement shows no gain")
     return ". ".join(sentences)
+
+
+def in_brief(replacement: Replacement) -> str:
+    """Without the gain, to follow a sentence that names the call and its device."""
+    proposal = f"Write this instead: {names.call_code(replacement.code)}"
+    return f"{proposal}, where {replacement.given}" if replacement.given else proposal
 
 
 def _gain(way: WayRound, unit: str) -> str:

@@ -253,6 +253,8 @@ def _family_of(step: Step) -> str:
     if "int32" in words.traits and effect_of(step.judged):
         return "calls with int32 indices"
     family, operator = functions.family(words.function), operator_of(step)
+    if words.library in ("NumPy", "SciPy"):  # whose kernels are not torch's
+        return ""
     if not family or (operator and functions.family(operator) != family):
         return ""
     family = _on_layout(family, words)

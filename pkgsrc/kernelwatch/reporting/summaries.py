@@ -8,28 +8,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.analysis.judge import ComparedCase, Judgement
-from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import names, remedies
-from kernelwatch.reporting.text import counted, percent, readable_reason, shown, times
+from kernelwatch.reporting import changes, names, shortlists, upgrades
+from kernelwatch.reporting.text import counted, percent, readable_reason, shown
+from kernelwatch.reporting.upgrades import ParamNames, UpgradeChange
 from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
-from kernelwatch.results.quantities import Quantity
+from kernelwatch.results.quantities import SCREENED_STEP, SECONDS
 from kernelwatch.results.verdicts import Verdict
 
-# How many operations are listed for each kind of change.
-_MOST_LISTED = {
-    (Verdict.SLOWER, Quantity.TIME): 5,
-    (Verdict.SLOWER, Quantity.MEMORY): 2,
-    (Verdict.SLOWER, Quantity.ERROR): 1,
-    (Verdict.SLOWER, Quantity.OTHER): 2,
-    (Verdict.FASTER, Quantity.TIME): 2,
-    (Verdict.FASTER, Quantity.MEMORY): 1,
-    (Verdict.FASTER, Quantity.OTHER): 1,
-}
-_MOST_FAILURES = 2
+_MOST_BETTER = 2
 _MOST_REASONS = 4  # why measurements could not be compared
 _TALLY_WORDS = {  # in the order in which they are counted up
     Verdict.BROKEN: "broken",
@@ -47,8 +38,6 @@ _HOST_BOUND = (
     f" `{metrics.DEVICE_TIME.name}`."
 )
 
-_ParamNames = Mapping[str, Sequence[str]]  # by benchmark
-
 
 class CaseResult(NamedTuple):
     """One metric of one case, at one release or commit."""
@@ -59,48 +48,102 @@ class CaseResult(NamedTuple):
 
 
 def comparison_summary(
-    rows: Sequence[ComparedCase], param_names: _ParamNames, title: str
+    rows: Sequence[ComparedCase],
+    param_names: ParamNames,
+    title: str,
+    compatibility: CompatibilityTable | None = None,
 ) -> list[str]:
-    """The counts, then what broke and what changed most, then how far the rest can be trusted."""
-    lines = [f"{title}: {_tally(rows)}."]
-    lines += _section("No longer working", _new_failures(rows, param_names))
-    lines += _section(
-        "Largest changes for the worse", _largest_changes(rows, Verdict.SLOWER, param_names)
-    )
-    lines += _section(
-        "Largest changes for the better", _largest_changes(rows, Verdict.FASTER, param_names)
-    )
+    """What got worse and what better, each cause once, and then how far the rest is known."""
+    answer = upgrades.answer(rows, param_names, compatibility)
+    lines = [f"{title}: {_verdict(answer, rows)}."]
+    lines += _worse_lines(answer.worse)
+    lines += _section("Better", _better_lines(answer.better))
+    lines += _section("Libraries", [one.sentence for one in answer.quiet_libraries])
+    screened = [row for row in rows if upgrades.shows_nothing_in_a_screen(row)]
+    others = [row for row in rows if not upgrades.shows_nothing_in_a_screen(row)]
+    lines.append(f"Measurements: {_tally(others)}.")
+    if screened:
+        lines.append(
+            f"Another {counted(len(screened), 'timing')} could show only changes of"
+            f" {SCREENED_STEP}× or more, and showed none."
+        )
     if not_compared := _not_compared(rows):
         lines.append(not_compared)
     lines += _cautions(_compared_results(rows))
-    if precision := noise_sentence(row.judged for row in rows if _is_main_time(row)):
+    if precision := noise_sentence(row.judged for row in others if _is_main_time(row)):
         lines.append(precision)
     return lines
+
+
+def _verdict(answer: upgrades.UpgradeAnswer, rows: Sequence[ComparedCase]) -> str:
+    if all(row.judged.verdict is Verdict.NOT_COMPARABLE for row in rows):
+        return "nothing could be compared"
+    if not answer.worse:
+        return "nothing was found to be worse"
+    return f"{counted(len(answer.worse), 'change')} for the worse"
+
+
+def _worse_lines(worse: Sequence[UpgradeChange]) -> list[str]:
+    lines = []
+    by_heading = shortlists.positions_by_heading([change.kind for change in worse])
+    for heading, positions in by_heading.items():
+        told = [line for position in positions for line in _change_lines(worse[position])]
+        lines += _section(heading, told)
+    if left_out := len(worse) - sum(map(len, by_heading.values())):
+        lines.append(
+            f"The table marks the other {left_out:,} with + or !, and `kernelwatch regressions`"
+            " explains them."
+        )
+    return lines
+
+
+def _better_lines(better: Sequence[UpgradeChange]) -> list[str]:
+    lines = [_change_lines(change)[0] for change in better[:_MOST_BETTER]]
+    if left_out := len(better[_MOST_BETTER:]):
+        lines.append(f"The table marks {left_out:,} more with - or *.")
+    return lines
+
+
+def _change_lines(change: UpgradeChange) -> list[str]:
+    lead = change.steps[0]
+    line = change.sentence
+    if lead.judged.before and lead.judged.after and None not in lead.judged.values:
+        old, new = (
+            shown(cell, lead.series.unit) for cell in (lead.judged.before, lead.judged.after)
+        )
+        line += f" ({old} → {new})"
+    details = [change.cause] if change.kind.is_failure else []
+    if change.advice:
+        details.append(change.advice)
+    return [f"{line}.", *_indented(details)]
 
 
 def other_machines_summary(
     rows: Sequence[ComparedCase],
     others: Mapping[str, Sequence[ComparedCase]],
-    param_names: _ParamNames,
+    param_names: ParamNames,
 ) -> list[str]:
-    """A slowdown can belong to one kind of CPU, and the reader's may be of that kind."""
+    """A slowdown can belong to one kind of CPU, and the reader's may be of that kind.
 
-    def operation(row: ComparedCase) -> str:
-        return _operation_and_parameters(row, param_names)[0]
+    `others` are by a reader's name for each machine.
+    """
 
-    slower_here = {operation(row) for row in _slowdowns(rows)}
-    machine_of_largest, largest = "", None
-    for machine, its_rows in others.items():
-        for row in _slowdowns(its_rows):
-            is_larger = largest is None or _factor(row) > _factor(largest)
-            if is_larger and operation(row) not in slower_here:
-                machine_of_largest, largest = machine, row
-    if largest is None:
-        return []
-    return [
-        f"On another machine, {operation(largest)} is {times(_factor(largest))} slower, which this"
-        f" one does not show. That is {machine_of_largest}."
+    def words(row: ComparedCase) -> names.CaseWords:
+        return names.describe(row.benchmark, param_names.get(row.benchmark, ()), row.params)
+
+    slower_here = {(words(row).operation, words(row).device) for row in _slowdowns(rows)}
+    only_there = [
+        (machine, row)
+        for machine, its_rows in others.items()
+        for row in _slowdowns(its_rows)
+        if (words(row).operation, words(row).device) not in slower_here
     ]
+    if not only_there:
+        return []
+    machine, row = max(only_there, key=lambda pair: pair[1].judged.ratio or math.inf)
+    subject = changes.subject(row.benchmark, param_names.get(row.benchmark, ()), row.params)
+    happened = changes.predicate(row.judged, row.benchmark, row.unit)
+    return [f"On {machine}, but not here, {subject} {happened}{words(row).on_device}."]
 
 
 def noise_sentence(judged: Iterable[Judgement]) -> str:
@@ -113,7 +156,7 @@ def noise_sentence(judged: Iterable[Judgement]) -> str:
     noisiest = percent(_quantile(factors, 0.9) - 1)
     sentence = f"Where no change in time was found, noise could hide one of about {typical}"
     if noisiest != typical:
-        sentence += f", and of {noisiest} or more in the noisiest tenth of the cases"
+        sentence += f", and of {noisiest} or more in the noisiest tenth of the timings"
     return f"{sentence}."
 
 
@@ -152,21 +195,11 @@ def _quantile(ordered: list[float], share: float) -> float:
 
 
 def _is_main_time(row: ComparedCase) -> bool:
-    return row.unit == "seconds" and not is_minor(row.benchmark)
+    return row.unit == SECONDS and not is_minor(row.benchmark)
 
 
 def _slowdowns(rows: Iterable[ComparedCase]) -> list[ComparedCase]:
     return [row for row in rows if _is_main_time(row) and row.judged.verdict is Verdict.SLOWER]
-
-
-def _factor(row: ComparedCase) -> float:
-    """By which it changed, in either direction. Without a ratio, it counts as the largest."""
-    ratio = row.judged.ratio
-    return max(ratio, 1 / ratio) if ratio else math.inf
-
-
-def _operation_and_parameters(row: ComparedCase, param_names: _ParamNames) -> tuple[str, str]:
-    return names.topic_and_rest(row.benchmark, param_names.get(row.benchmark, ()), row.params)
 
 
 def _tally(rows: Sequence[ComparedCase]) -> str:
@@ -176,30 +209,6 @@ def _tally(rows: Sequence[ComparedCase]) -> str:
         if counts[verdict] or verdict in (Verdict.SLOWER, Verdict.FASTER):
             parts.append(f"{counts[verdict]:,} {word}")
     return ", ".join(parts)
-
-
-def _new_failures(rows: Sequence[ComparedCase], param_names: _ParamNames) -> list[str]:
-    """A line for each reason. Wrong results come first, since nothing else warns of them."""
-    by_reason: dict[tuple[Outcome, str], list[ComparedCase]] = defaultdict(list)
-    for row in rows:
-        if row.judged.verdict is Verdict.BROKEN and row.judged.after:
-            reading = row.judged.after.reading
-            by_reason[reading.outcome, reading.reason].append(row)
-    lines = []
-    for outcome, reason in sorted(by_reason, key=lambda key: key[0] is not Outcome.WRONG):
-        broken = by_reason[outcome, reason]
-        # Where an import fails, that is the news, and the other cases only follow.
-        broken.sort(key=lambda row: "Import" not in row.benchmark)
-        operations = [_operation_and_parameters(row, param_names)[0] for row in broken]
-        first, *others = dict.fromkeys(operations)
-        line = f"{outcome.value}: {first}"
-        if others:
-            line += f", and {counted(len(others), 'more operation')}"
-        lines.append(f"{line} ({readable_reason(reason)})")
-    if len(lines) <= _MOST_FAILURES:
-        return lines
-    more = counted(len(lines) - _MOST_FAILURES, "more kind")
-    return [*lines[:_MOST_FAILURES], f"and {more} of failure, marked with ! in the table"]
 
 
 def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
@@ -212,63 +221,19 @@ def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
     lines = []
     for reason, cases in cases_by_reason.items():
         first, *others = dict.fromkeys(cases)
-        more = f", and {counted(len(others), 'more case')}" if others else ""
+        more = f", and {counted(len(others), 'more benchmark')}" if others else ""
         lines.append(f"{reason} ({first}{more})")
     return lines
 
 
 def _case_name(result: CaseResult) -> str:
     """Without a built-in metric: a case that fails takes all of those with it."""
+    words = names.describe(result.benchmark, (), result.params)
+    if words.library:
+        return words.title
     is_built_in = bool(metric_of(result.benchmark).unit)
     name = suite_of(result.benchmark) if is_built_in else result.benchmark
     return " ".join([name, *plain(result.params)])
-
-
-def _largest_changes(
-    rows: Sequence[ComparedCase], verdict: Verdict, param_names: _ParamNames
-) -> list[str]:
-    """One case of each operation, with a workaround if one was measured."""
-    changed = [row for row in rows if row.judged.verdict is verdict]
-    changed.sort(key=lambda row: (is_minor(row.benchmark), -_factor(row)))
-    cells_after = {(row.benchmark, row.params): row.judged.after for row in rows}
-
-    def cell_after(benchmark: str, params: Params) -> Cell | None:
-        return cells_after.get((benchmark, params))
-
-    lines = []
-    for quantity in Quantity:
-        by_operation: dict[str, list[ComparedCase]] = defaultdict(list)
-        for row in changed:
-            if Quantity.from_unit(row.unit) is quantity:
-                operation, _ = _operation_and_parameters(row, param_names)
-                by_operation[operation].append(row)
-        most = _MOST_LISTED.get((verdict, quantity), 0)
-        for largest, *others in list(by_operation.values())[:most]:
-            line = _change_line(largest, param_names)
-            if others:
-                line += f", and {len(others)} more of its measurements"
-            lines.append(line)
-            way = ways_round.best_way_round(largest.benchmark, largest.params, cell_after)
-            if way and verdict.is_worse:
-                lines.append(f"  {remedies.advice(way, largest.unit)}")
-    return lines
-
-
-def _change_line(row: ComparedCase, param_names: _ParamNames) -> str:
-    """Such as "2× slower: x[index] (time, size small: 1 ms → 2 ms)"."""
-    judged = row.judged
-    if judged.reason:
-        change = judged.reason
-    elif judged.ratio:
-        change = f"{times(_factor(row))} {judged.verdict.word(row.unit)}"
-    else:
-        change = judged.verdict.word(row.unit)
-    operation, parameters = _operation_and_parameters(row, param_names)
-    measured = metric_of(row.benchmark).label
-    if parameters:
-        measured += f", {parameters}"
-    values = " → ".join(shown(cell, row.unit) for cell in (judged.before, judged.after) if cell)
-    return f"{change}: {operation} ({measured}: {values})"
 
 
 def _not_compared(rows: Sequence[ComparedCase]) -> str:

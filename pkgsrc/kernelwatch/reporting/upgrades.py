@@ -7,7 +7,7 @@ for a history of two points, so that their changes are grouped, ranked and worde
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,11 +22,11 @@ from kernelwatch.measure.record import NO_CUDA
 from kernelwatch.reporting import names, remedies, step_groups, step_sentences, told_groups
 from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.step_groups import StepGroup
-from kernelwatch.reporting.text import counted, full_sentence
+from kernelwatch.reporting.text import counted, full_sentence, listed
 from kernelwatch.results import trials
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.points import Cell, Params, is_minor
-from kernelwatch.results.quantities import SECONDS
+from kernelwatch.results.quantities import SCREENED_STEP, SECONDS
 from kernelwatch.results.verdicts import Verdict
 
 ParamNames = Mapping[str, Sequence[str]]  # by benchmark
@@ -168,6 +168,17 @@ def _quiet_libraries(
     ]
 
 
+def shows_nothing_in_a_screen(row: ComparedCase) -> bool:
+    """Such a time is inconclusive by design, and not for its noise."""
+    judged = row.judged
+    if row.unit != SECONDS or judged.verdict is not Verdict.INCONCLUSIVE:
+        return False
+    if not judged.interval or not judged.ratio:
+        return False
+    is_screened = any(cell and cell.is_screened for cell in (judged.before, judged.after))
+    return is_screened and 1 / SCREENED_STEP < judged.ratio < SCREENED_STEP
+
+
 def _lacks_a_gpu(row: ComparedCase) -> bool:
     return any(
         cell and cell.reading.reason == NO_CUDA for cell in (row.judged.before, row.judged.after)
@@ -180,17 +191,17 @@ def _what_is_known(rows: Sequence[ComparedCase], device: str) -> str:
     compared = [row for row in rows if row.judged.verdict is not Verdict.NOT_COMPARABLE]
     if not compared:
         return f"not compared{where}, as nothing was measured alike with both versions"
-    timings = Counter(
-        row.judged.verdict
-        for row in compared
-        if row.unit == SECONDS and not is_minor(row.benchmark)
-    )
-    unclear, total = timings[Verdict.INCONCLUSIVE], timings.total()
-    if total and unclear == total:
-        return f"inconclusive{where}, as its {counted(total, 'timing')} could not rule out a change"
+    timings = [row for row in compared if row.unit == SECONDS and not is_minor(row.benchmark)]
+    inconclusive = [row for row in timings if row.judged.verdict is Verdict.INCONCLUSIVE]
+    noisy = [row for row in inconclusive if not shows_nothing_in_a_screen(row)]
+    if timings and len(noisy) == len(timings):
+        return f"inconclusive{where}, as every timing was too noisy to tell"
     text = f"nothing got worse{where} in {counted(len(compared), 'measurement')}"
-    if not total:
+    if not timings:
         return f"{text}, but no time was compared"
-    if unclear:
-        return f"{text}, but {unclear:,} of its {total:,} timings could not rule out a change"
-    return text
+    limits = []
+    if noisy:
+        limits.append(f"{len(noisy):,} of its {len(timings):,} timings were too noisy to tell")
+    if screened := len(inconclusive) - len(noisy):
+        limits.append(f"{screened:,} could show only changes of {SCREENED_STEP}× or more")
+    return f"{text}, but {listed(limits)}" if limits else text

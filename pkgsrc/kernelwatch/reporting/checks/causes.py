@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernelwatch.measure.calls.sources import short_name
-from kernelwatch.reporting.text import listed, quantity
+from kernelwatch.reporting.text import listed, quantity, times
 from kernelwatch.results.causes import (
     CallChange,
     Deviation,
@@ -58,13 +58,32 @@ def gpu(change: GpuChange, added: float) -> str:
     first, *others = change.kernels
     # A kernel often takes another's place.
     opposite = [one for one in others if -one.added / first.added >= _COUNTERPART]
-    return f"{text} Of the kernels, {', and '.join(map(_kernel, [first, *opposite[:1]]))}."
+    told = [first, *opposite[:1]]
+    # Kernels run while the host works, so they can lose more time than the step does.
+    exceeds_the_step = abs(sum(one.added for one in told)) > abs(added)
+    phrases = map(_kernel_in_proportion if exceeds_the_step else _kernel, told)
+    return f"{text} Of the kernels, {', and '.join(phrases)}."
+
+
+def _kernel_name(kernel: KernelChange) -> str:
+    if len(kernel.name) > _LONGEST_NAME:
+        return f"{kernel.name[:_LONGEST_NAME]}…"
+    return kernel.name
+
+
+def _kernel_in_proportion(kernel: KernelChange) -> str:
+    name = _kernel_name(kernel)
+    if not kernel.before:
+        return f"{name} is new"
+    if not kernel.after:
+        return f"{name} no longer runs"
+    if kernel.added > 0:
+        return f"{name} is {times(kernel.after / kernel.before)} slower"
+    return f"{name} is {times(kernel.before / kernel.after)} faster"
 
 
 def _kernel(kernel: KernelChange) -> str:
-    name, size = kernel.name, quantity(abs(kernel.added), "seconds")
-    if len(name) > _LONGEST_NAME:
-        name = f"{name[:_LONGEST_NAME]}…"
+    name, size = _kernel_name(kernel), quantity(abs(kernel.added), "seconds")
     if not kernel.before:
         return f"{name} is new and takes {size}"
     if not kernel.after:

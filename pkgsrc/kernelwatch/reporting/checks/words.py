@@ -84,7 +84,7 @@ def any_of(points: Sequence[str]) -> str:
 
 def remedy(check: Check) -> str:
     budget = f"--budget {check.needed_budget:.0f}" if check.needed_budget else "a larger --budget"
-    other_way = "" if check.extent else ", or choose fewer cases with -b"
+    other_way = "" if check.extent else ", or choose fewer benchmarks with -b"
     return f"{budget[0].upper() + budget[1:]} should settle that{other_way}."
 
 
