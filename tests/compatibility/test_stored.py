@@ -21,7 +21,7 @@ from kernelwatch.results import asv_files, format1, runs, store
 
 CASE = "'cpu', 4096.*'training'"
 FORMAT_1 = ("d216736", "982f8ae")
-RELEASES = (*FORMAT_1, "853e830")
+RELEASES = (*FORMAT_1, "853e830", "9bd1c8d")
 
 
 def opened(folder, release):
