@@ -84,15 +84,23 @@ def _cell_for(
         pairing=pairing,
         profiles=profiles,
         growth=_median_growth(rounds) if long_run else 1.0,
+        is_screened=measurement.is_screened,
     )
 
 
 def _unpaired_cell(measurement: Measurement, profiles: tuple[RingProfile, ...]) -> Cell:
-    values = [statistics.median(turns) for side in measurement.sides for turns in side.rounds]
+    sides = measurement.trusted_sides()
+    values = [statistics.median(turns) for side in sides for turns in side.rounds]
     median = statistics.median(values)
     reading = _joint_reading(measurement, median, one_sample=measurement.is_one_sample)
-    value = _at_least_the_floor(median, reading)
-    return Cell(value, reading, tuple(values), measurement.method, profiles=profiles)
+    return Cell(
+        value=_at_least_the_floor(median, reading),
+        reading=reading,
+        values=tuple(values),
+        way_measured=measurement.method,
+        profiles=profiles,
+        is_screened=measurement.is_screened,
+    )
 
 
 def _at_least_the_floor(value: float, reading: Reading) -> float:

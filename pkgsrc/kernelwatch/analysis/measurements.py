@@ -18,7 +18,7 @@ from kernelwatch.measure.record import LONG_RUN, PROFILE, Outcome, Reading
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import RingProfile
 from kernelwatch.results.quantities import Quantity
-from kernelwatch.results.runs import Ring, Samples, StoredSide
+from kernelwatch.results.runs import Ring, Samples, Stage, StoredSide
 
 _SIDES_TO_AGREE_WITH = 3  # the newest of a measurement, since each may list only some versions
 
@@ -42,6 +42,16 @@ class Measurement:
         provenance = side.reading.provenance
         recent = self.sides[-_SIDES_TO_AGREE_WITH:]
         return all(provenance_diff.agree(own.reading.provenance, provenance) for own in recent)
+
+    @property
+    def is_screened(self) -> bool:
+        """No fresh process has measured it."""
+        return all(ring.stage is Stage.SCREEN for ring in self.rings)
+
+    def trusted_sides(self) -> list[StoredSide]:
+        """A screen's reading counts only until a fresh process has given one."""
+        both = zip(self.rings, self.sides, strict=True)
+        return [side for ring, side in both if ring.stage is not Stage.SCREEN] or self.sides
 
     def distinct_rounds(self) -> Sequence[Samples]:
         return without_repeats([side.rounds for side in self.sides])

@@ -122,6 +122,9 @@ class Network:
     def bare_ratio(self, before: Node, after: Node) -> float:
         return ratios.bounded_exp(self._log(after) - self._log(before))
 
+    def is_confirmed(self, before: Node, after: Node) -> bool:
+        return True
+
     def ratio(self, before: Node, after: Node, risk: float) -> RatioInterval:
         block = self._block_with(before)
         if block and block is self._block_with(after):

@@ -10,23 +10,26 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kernelwatch.analysis import network, ratios
 from kernelwatch.analysis.measurements import Measurement, PairedRing, is_long_run, without_repeats
 from kernelwatch.analysis.network import AnyEdge, Edge, Network, Node
 from kernelwatch.analysis.ratios import Estimate
+from kernelwatch.analysis.screened_fits import FreshRounds, ScreenedFit
 from kernelwatch.results.points import BaselineId, Pairing, RivalRounds
-from kernelwatch.results.runs import Ring, Samples, StoredSide
+from kernelwatch.results.runs import Ring, Samples, Stage, StoredSide
 
 # Rivals take their first rounds together. Further ones go only to the cases that need them.
 _ROUNDS_SHARED_BY_RIVALS = 3
 _FEWEST_GROWTHS = 3  # in a round, for it to say anything of growth
 
 _RoundPair = tuple[Samples, Samples]  # the turns of two sides in one round
+_AnyFit = TypeVar("_AnyFit", bound=Network | ScreenedFit)
 
 
 class _Scale(NamedTuple):
@@ -41,11 +44,11 @@ class CaseFit:
     """All the networks of one case."""
 
     def __init__(self, rings: Sequence[PairedRing]) -> None:
-        networks = _largest_networks_first(_time_edges(rings))
+        networks = _fits_of_times(rings)
         self._ranks = {fit: rank for rank, fit in enumerate(networks, 1)}
         self._networks = _by_node(networks)
         self._growths = _by_node(_largest_networks_first(_growth_edges(rings)))
-        self._scales: dict[Network, _Scale] = {}
+        self._scales: dict[Network | ScreenedFit, _Scale] = {}
         for ring, nodes in sorted(rings, key=_unfitness_as_a_scale):
             fit = self._networks.get(nodes[0])
             if fit and fit not in self._scales:
@@ -78,11 +81,38 @@ class CaseFit:
         )
 
 
+def _fits_of_times(rings: Sequence[PairedRing]) -> Sequence[Network | ScreenedFit]:
+    networks = _largest_networks_first(_time_edges(rings))
+    if not any(paired.ring.stage for paired in rings):
+        return networks
+    fresh = _fresh_rounds([paired for paired in rings if paired.ring.stage is not Stage.SCREEN])
+    return [ScreenedFit(whole, fresh) for whole in networks]
+
+
+def _fresh_rounds(rings: Sequence[PairedRing]) -> FreshRounds:
+    rounds: dict[Node, list[Sequence[Samples]]] = defaultdict(list)
+    pairs: dict[tuple[Node, Node], None] = {}
+    for ring, nodes in rings:
+        points = []
+        for node, side in zip(nodes, ring.sides, strict=True):
+            rounds[node].append(side.rounds)
+            if not side.is_baseline:
+                points.append(node)
+        pairs.update(dict.fromkeys(itertools.combinations(points, 2)))
+    outside_a_screen = [paired for paired in rings if not paired.ring.stage]
+    return FreshRounds(
+        networks=_by_node(_largest_networks_first(_time_edges(rings))),
+        counts={node: len(without_repeats(by_ring)) for node, by_ring in rounds.items()},
+        pairs=list(pairs),
+        checked=_by_node(_largest_networks_first(_time_edges(outside_a_screen))),
+    )
+
+
 def _largest_networks_first(edges: list[AnyEdge]) -> list[Network]:
     return [Network(part) for part in sorted(network.connected(edges), key=len, reverse=True)]
 
 
-def _by_node(networks: Iterable[Network]) -> dict[Node, Network]:
+def _by_node(networks: Iterable[_AnyFit]) -> dict[Node, _AnyFit]:
     return {node: fit for fit in networks for node in fit.nodes}
 
 

@@ -209,18 +209,23 @@ def judged_pairs(
 ) -> Iterator[JudgedPair]:
     """Each number against those before it, back to the first that tells anything about it.
 
-    The engine confirms the changes among these, so that it confirms what will be listed.
+    The engine confirms the changes among these, so that it confirms what will be listed. What only
+    a screen has seen is no step, and nothing is compared across it.
     """
     after_a_change: set[int] = set()
     for later in range(1, len(numbers)):
         inconclusive = 0
         for earlier in reversed(range(later)):
             before, after = numbers[earlier], numbers[later]
+            if before.is_screened or after.is_screened:
+                break
             if unit == SECONDS and not before.way_measured and not after.way_measured:
                 break  # neither took turns, and a long history of such times would take long
             judged = judge.compare(before, after, benchmark, unit, thresholds)
             if judged.verdict is Verdict.NOT_COMPARABLE:
                 continue
+            if not _is_confirmed(judged):
+                break
             yield JudgedPair(earlier, later, judged)
             if judged.verdict is not Verdict.INCONCLUSIVE:
                 if judged.verdict.is_change:
@@ -230,6 +235,12 @@ def judged_pairs(
             # Looking back across a change would find that change a second time.
             if earlier in after_a_change or inconclusive > _MOST_SKIPPED:
                 break
+
+
+def _is_confirmed(judged: Judgement) -> bool:
+    old = judged.before.pairing if judged.before else None
+    new = judged.after.pairing if judged.after else None
+    return not old or not new or old.fit.is_confirmed(old.node, new.node)
 
 
 class _Change(NamedTuple):

@@ -59,12 +59,12 @@ def selected_cases(
 
 
 def cases_for_release(cases: list[Case], release: Release | None) -> list[Case]:
-    """At a library's release, only the cases that may use that library. Elsewhere, all."""
-    if not release or not release.overlay:
+    """At a release, only the cases that may use its library. At a commit, all."""
+    if not release:
         return cases
     kept = [case for case in cases if case.may_use(release.module)]
     if not kept:
-        raise UserError(f"None of the selected cases uses {release.overlay.library.label}.")
+        raise UserError(f"None of the selected cases uses {libraries.label(release.module)}.")
     return kept
 
 
@@ -125,6 +125,13 @@ class _GridPoint:
             return False
         return suite.library_for(points.plain(self.params)) == "tunedops"
 
+    @property
+    def uses_torch(self) -> bool:
+        suite = suites.built_in_suite(self.definition.suite)
+        if not suite or self.definition.kind is not CaseKind.BUILT_IN:
+            return True
+        return libraries.library_by_module(suite.library).uses_torch
+
     def equivalents(self, value: str) -> Sequence[str]:
         """The values that are this one's rivals, with itself; empty if it has none."""
         return next((group for group in self.definition.equivalents if value in group), ())
@@ -161,6 +168,8 @@ def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
         compiles=definition.compiles,
         rivalry=_rivalry(point),
         session=_session(point, preloaded) if may_share_a_process else (),
+        screen=_screen(point, preloaded) if _can_be_screened(definition, uses, settings) else (),
+        uses_torch=point.uses_torch,
         imports_itself=settings.spawns,
         time_limit=_time_limit(definition, settings),
     )
@@ -206,14 +215,34 @@ def _rivalry(point: _GridPoint) -> tuple[str, ...]:
 
 
 def _session(point: _GridPoint, preloaded: Sequence[str]) -> tuple[str, ...]:
-    """Rivals are in a ring together, so no process can serve two: this has what parts them."""
-    key = [point.definition.suite, *preloaded]
+    return (point.definition.suite, *preloaded, *_place_among_rivals(point))
+
+
+def _can_be_screened(
+    definition: BenchmarkDefinition, uses: Sequence[str], settings: _CaseSettings
+) -> bool:
+    """Users' code may leave anything behind in its process."""
+    is_ours = definition.kind is CaseKind.BUILT_IN and libraries.ANY not in uses
+    needs_its_own_process = definition.forks or definition.compiles or settings.spawns
+    return definition.screened and is_ours and not needs_its_own_process
+
+
+def _screen(point: _GridPoint, preloaded: Sequence[str]) -> tuple[str, ...]:
+    """All the suites of a module share their processes, and so does the first of any rivals."""
+    module, device = points.module_of(point.definition.name), point.values.get("device", "")
+    places = [place for place in _place_among_rivals(point) if place != "0"]
+    return ("screen", module, device, *preloaded, *places)
+
+
+def _place_among_rivals(point: _GridPoint) -> list[str]:
+    """Rivals are in a ring together, so no process can serve two: this is what parts them."""
+    key = []
     for name, value in point.values.items():
         if name in point.definition.rivals:
             key.append(value)
         if group := point.equivalents(value):
             key.append(str(group.index(value)))
-    return tuple(key)
+    return key
 
 
 def _time_limit(definition: BenchmarkDefinition, settings: _CaseSettings) -> float | None:

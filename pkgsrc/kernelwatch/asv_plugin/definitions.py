@@ -41,6 +41,7 @@ class BenchmarkDefinition:
     equivalents: Sequence[Sequence[str]]
     compiles: bool
     forks: bool
+    screened: bool
 
     @classmethod
     def from_asv(cls, entry: Mapping[str, Any]) -> BenchmarkDefinition:
@@ -65,6 +66,7 @@ class BenchmarkDefinition:
             equivalents=declared.get("equivalents", ()),
             compiles=bool(entry.get("compiles")),
             forks=bool(declared.get("forks")),
+            screened=bool(declared.get("screened")),
         )
 
     @property

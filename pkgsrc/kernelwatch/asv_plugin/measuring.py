@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import itertools
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ from kernelwatch.project import baselines, command_entries, manifest, releases, 
 from kernelwatch.reporting import progress
 from kernelwatch.results import machines, runs, store
 from kernelwatch.results.points import Params, Point, suite_of
-from kernelwatch.results.runs import Ring, Run
+from kernelwatch.results.runs import Ring, Run, Stage
 from kernelwatch.system import commands, files
 
 _FEW_TIMES = 30  # if -b has picked no more, they are measured more closely
@@ -122,6 +123,7 @@ class Measurer:
 
     def measure(self, points: Sequence[PointToMeasure]) -> Iterator[Batch]:
         """The newest point comes first. An interruption ends it, once that ring is stored."""
+        points = self._with_screened_neighbours(points)
         dates = {point.id: point.date for point in points}
         for ring in self._planned_rings(points):
             if batch := self._measure_ring(ring, dates):
@@ -154,6 +156,32 @@ class Measurer:
         stored = store.read(self._results, self._setup["params"]["machine"])
         in_order = store.in_order([*stored, *self.runs])
         return [run for run in in_order if run.environment == self._setup["env_name"]]
+
+    def _with_screened_neighbours(self, points: Sequence[PointToMeasure]) -> list[PointToMeasure]:
+        """A screen confirms only the changes within a ring, so a release's neighbours join it."""
+        found = list(points)
+        screened = list(dict.fromkeys(case for one in points for case in one.cases if case.screen))
+        if not screened or self._options.quick or not self._has_stacks:
+            return found
+        known, rows = self._known_runs(), releases.load(self._env.project)
+        dates = _dates_of_screened_points(known, screened)
+        new = [point.id for point in points]
+        for axis in self._axes(new, known):
+            ids = [id for id in axis if rows.find(id) and (id in new or id in dates)]
+            for older, newer in itertools.pairwise(ids):
+                present = [point.id for point in found]
+                if newer in new and older not in present:
+                    neighbour, place = older, present.index(newer) + 1
+                elif older in new and newer not in present:
+                    neighbour, place = newer, present.index(older)
+                else:
+                    continue
+                found.insert(place, PointToMeasure(neighbour, dates[neighbour], screened))
+                commands.announce(
+                    f"{self.short_name(neighbour)} is measured too, so that a change beside it in"
+                    " the screened suites can be confirmed"
+                )
+        return found
 
     def _planned_rings(self, points: Sequence[PointToMeasure]) -> Iterator[_PlannedRing]:
         """Each ring's stacks are made when it is asked for."""
@@ -188,7 +216,7 @@ class Measurer:
         selection = {}
         for point in points:
             try:
-                cases = cases_for_release(point.cases, rows.find(point.id))
+                cases = _worth_trying(cases_for_release(point.cases, rows.find(point.id)))
                 if any(case.is_command for case in cases):
                     self._require_results_of_its_own(point.id)
                 if followed_commands.needs_stack(self._env.project, point.id, cases):
@@ -300,7 +328,11 @@ class Measurer:
             plan = dataclasses.replace(plan, fewest=fixed, most=fixed)
         factor = self._options.rounds
         return dataclasses.replace(
-            plan, fewest=factor * plan.fewest, most=factor * plan.most, quick=self._options.quick
+            plan,
+            fewest=factor * plan.fewest,
+            most=factor * plan.most,
+            screening_rounds=factor * needs.SCREENING_ROUNDS,
+            quick=self._options.quick,
         )
 
     def _baselines(self) -> Baselines:
@@ -387,6 +419,24 @@ def _commits_with_the_same_code(project: Path, points: Sequence[PointToMeasure])
         else:
             measured[work] = point.id
     return same
+
+
+def _worth_trying(cases: list[Case]) -> list[Case]:
+    """Without a GPU, screened suites would store thousands of times that there is none."""
+    if hardware.detect().gpu:
+        return cases
+    return [case for case in cases if not (case.screen and case.needs_cuda)] or cases
+
+
+def _dates_of_screened_points(known: Sequence[Run], cases: Sequence[Case]) -> dict[str, int]:
+    """Of those at which any of these cases' benchmarks has been screened."""
+    benchmarks = {target.benchmark for case in cases for target in case.targets}
+    dates = {}
+    for run in known:
+        for ring in run.rings:
+            if ring.stage is Stage.SCREEN and ring.benchmark in benchmarks:
+                dates.update({id: run.dates[id] for id in ring.points})
+    return dates
 
 
 def _count_times(selection: _Selection) -> int:

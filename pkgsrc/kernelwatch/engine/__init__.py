@@ -10,6 +10,7 @@ From the top down:
 
     schedule.py      the loop: verify each case on each side, then take rounds while any is needed
     needs.py         when to stop, with neighbours.py, which asks the judge
+    screening.py     the same for suites of many small cases, which share their processes
     baselines.py     which further sides join a ring, to connect it to earlier runs
     orders.py        what each process is asked to do
     fitting.py       how many processes fit the memory together

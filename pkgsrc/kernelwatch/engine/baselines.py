@@ -49,9 +49,12 @@ class Baselines:
         if any(side not in numbers for side in baselines):
             return None  # its first round will show whether it is enough
 
+        working = [numbers[side] for side in baselines]
+        if working and _have_no_other_baseline(stored, working):
+            return None  # the usual case, which needs no fit
         method = next(iter(numbers.values())).method
         earlier = _stored_baselines(stored, target, method)
-        candidates = _unconnected(earlier, [numbers[side] for side in baselines])
+        candidates = _unconnected(earlier, working)
         if baselines:
             candidates = candidates[:1]
         else:
@@ -81,6 +84,11 @@ def _latest_numbers(progress: CaseProgress, target: Target) -> dict[Side, Readin
             if reading.value is not None:
                 numbers[side] = reading
     return numbers
+
+
+def _have_no_other_baseline(stored: Sequence[Ring], working: Sequence[Reading]) -> bool:
+    earlier = {side.fingerprint for ring in stored for side in ring.sides if side.is_baseline}
+    return not earlier or earlier <= {case_progress.fingerprint(reading) for reading in working}
 
 
 def _stored_baselines(stored: Sequence[Ring], target: Target, method: str) -> list[_StoredBaseline]:

@@ -17,9 +17,9 @@ from enum import Enum
 
 from kernelwatch.engine.cases import Case, CaseKind, Side, Target
 from kernelwatch.engine.passes import Report
-from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
+from kernelwatch.measure.record import NO_CUDA, PROFILE, Outcome, Reading
 from kernelwatch.results import provenance_diff, runs
-from kernelwatch.results.runs import Ring
+from kernelwatch.results.runs import Ring, Stage
 
 RoundReadings = dict[Side, Reading]
 
@@ -27,6 +27,7 @@ RoundReadings = dict[Side, Reading]
 _BUSY = "busy"  # other work disturbed it
 _SERIES = "series"  # a mark that all times which shared their turns have
 _RIVALS = "rivals"  # the number of cases in its ring
+_STAGE = "stage"  # its part in a screen
 _THROTTLED = "throttled"  # a GPU lowered its clock; stored with the side, if any round has it
 
 _MOST_CRASHES = 2  # after which a side leaves. Any other failure would only come again
@@ -72,12 +73,14 @@ class _RingKey:
     sides: tuple[Side, ...]
     is_busy: bool
     methods: tuple[str, ...]
+    stage: Stage | None
 
 
 @dataclass(eq=False)
 class CaseProgress:
     case: Case
     wanted: dict[Side, tuple[Target, ...]]  # the points in their order, and then the baselines
+    is_screened: bool = False
     # Each round's readings, failures included. For what takes no turns, each run alone is a round.
     rounds: dict[Target, list[RoundReadings]] = field(default_factory=lambda: defaultdict(list))
     # How many of those are only a further ring of the round before, as a user's command can have.
@@ -155,6 +158,18 @@ class CaseProgress:
                 count += 1
         return count
 
+    def rounds_in(self, stage: Stage, target: Target, *sides: Side) -> list[RoundReadings]:
+        """Those of one stage of a screen that count, and in which all of these gave a number."""
+        fewest_sides = self._fewest_sides(target)
+        found = []
+        for one_round in self.rounds[target]:
+            if not all(side in one_round and one_round[side].value is not None for side in sides):
+                continue
+            is_of_stage = one_round[sides[0]].details.get(_STAGE) is stage
+            if is_of_stage and len(_working_sides(one_round)) >= fewest_sides:
+                found.append(one_round)
+        return found
+
     def _fewest_sides(self, target: Target) -> int:
         """For a round to count. A time means nothing without another beside it."""
         return 2 if self.takes_turns(target) else 1
@@ -181,7 +196,7 @@ class CaseProgress:
             if _ignores_the_library(self.case, side, report):
                 del self.wanted[side]
         for target in self.targets:
-            one_round = {}
+            by_stage: dict[Stage | None, RoundReadings] = defaultdict(dict)
             for side, report in reports.items():
                 reading = report.readings.get(target.benchmark)
                 if reading is None or side not in self.wanted:
@@ -189,18 +204,25 @@ class CaseProgress:
                 if target.is_time and reading.value is not None:
                     self.verified[target, side] = reading
                 else:
-                    one_round[side] = reading
-            if one_round:
-                self.rounds[target].append(one_round)
+                    stage = self._stage_alone(report)
+                    by_stage[stage][side] = _with_stage(reading, stage)
+            self.rounds[target] += by_stage.values()
 
-    def record_round(self, reports: Mapping[Side, Report], seconds: float, cases: int) -> None:
+    def _stage_alone(self, report: Report) -> Stage | None:
+        if not self.is_screened:
+            return None
+        return Stage.SCREEN if report.was_shared else Stage.CONFIRMATION
+
+    def record_round(
+        self, reports: Mapping[Side, Report], seconds: float, cases: int, stage: Stage | None
+    ) -> None:
         """`cases` is the number of cases in the ring: this one and its rivals."""
         for target in self.targets:
             if not any(target.benchmark in report.readings for report in reports.values()):
                 continue
             live = self.live_sides(target)
             one_round = {
-                side: _with_rivals(report.readings[target.benchmark], cases)
+                side: _with_stage(_with_rivals(report.readings[target.benchmark], cases), stage)
                 for side, report in reports.items()
                 if side in live
             }
@@ -257,7 +279,8 @@ class CaseProgress:
                 continue
             is_busy = any(one_round[side].details.get(_BUSY) for side in sides)
             methods = tuple(one_round[side].method for side in sides)
-            grouped[_RingKey(sides, is_busy, methods)].append(one_round)
+            stage = one_round[sides[0]].details.get(_STAGE)
+            grouped[_RingKey(sides, is_busy, methods, stage)].append(one_round)
         return grouped
 
     def _ring_from_rounds(self, target: Target, key: _RingKey, rounds: list[RoundReadings]) -> Ring:
@@ -268,10 +291,12 @@ class CaseProgress:
         details = rounds[0][key.sides[0]].details
         rival_group = (details[_SERIES], details[_RIVALS]) if _RIVALS in details else None
         ring = self._ring(target, *stored_sides)
-        return dataclasses.replace(ring, busy=key.is_busy, rival_group=rival_group)
+        return dataclasses.replace(ring, busy=key.is_busy, rival_group=rival_group, stage=key.stage)
 
     def _lone_ring(self, target: Target, side: Side, reading: Reading) -> Ring:
-        return self._ring(target, runs.side_of(side.name, [reading]))
+        details = {name: value for name, value in reading.details.items() if name != _STAGE}
+        stored = runs.side_of(side.name, [dataclasses.replace(reading, details=details)])
+        return self._ring(target, stored)
 
     def _ring(self, target: Target, *sides: runs.StoredSide) -> Ring:
         return Ring(target.benchmark, self.case.params, target.version, target.unit, sides)
@@ -319,10 +344,16 @@ def _with_rivals(reading: Reading, cases: int) -> Reading:
     return reading
 
 
+def _with_stage(reading: Reading, stage: Stage | None) -> Reading:
+    return reading.with_details(**{_STAGE: stage}) if stage else reading
+
+
 def _stored_details(verified: Reading, readings: list[Reading]) -> dict[str, object]:
     details = {**verified.details, **readings[0].details}
-    for name in (_BUSY, _SERIES, _RIVALS):
+    for name in (_BUSY, _SERIES, _RIVALS, _STAGE):
         details.pop(name, None)
+    if PROFILE in readings[-1].details:  # a screen takes one in its last round
+        details[PROFILE] = readings[-1].details[PROFILE]
     if any(reading.details.get(_THROTTLED) for reading in readings):
         details[_THROTTLED] = True
     return details

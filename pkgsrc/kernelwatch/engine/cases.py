@@ -6,6 +6,7 @@ functions that a side's own interpreter is to call, and never holds the workload
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,6 +36,14 @@ class Side:
     def by_name(cls, name: str, *, is_baseline: bool = False) -> Side:
         """For a user's command, which no worker runs. Its launch has the interpreter."""
         return cls(name, Path(), {}, is_baseline)
+
+    def without_spinning(self) -> Side:
+        """For untimed work beside other sides, from which OpenMP's idle threads take the cores.
+
+        OpenMP reads the variable when it is loaded, so this side has workers of its own.
+        """
+        env = {**self.env, "OMP_WAIT_POLICY": "PASSIVE"}
+        return dataclasses.replace(self, name=f"{self.name}, untimed", env=env, forked_from=None)
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,9 @@ class Case:
     compiles: bool = False  # in a side's first process; the later ones find the result cached
     rivalry: tuple[str, ...] = ()  # if not empty, equal for cases that share a ring
     session: tuple[str, ...] = ()  # if not empty, equal for cases that one process may serve
+    # If not empty, the case can be screened, and this is equal for those that then share a process.
+    screen: tuple[str, ...] = ()
+    uses_torch: bool = True  # or else only NumPy or SciPy does its work
     imports_itself: bool = False  # it inherits no import, as with asv's launch method `spawn`
     time_limit: float | None = None  # seconds, in place of `settings.time_limit()`
 
@@ -133,4 +145,6 @@ class Case:
         return self.needs_cuda or not (self.names_cpu or self.kind is CaseKind.BUILT_IN)
 
     def may_use(self, module: str) -> bool:
-        return module == "torch" or module in self.uses or libraries.ANY in self.uses
+        if module == "torch":
+            return self.uses_torch
+        return module in self.uses or libraries.ANY in self.uses

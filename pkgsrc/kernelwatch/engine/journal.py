@@ -31,7 +31,7 @@ class _JournalLine:
     reports: list[Report]
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps(self, default=vars)
 
     @classmethod
     def from_json(cls, text: bytes) -> _JournalLine:

@@ -6,6 +6,7 @@ twice gives the same answer. There is one for each purpose:
 - `HistoryCriterion`, for `asv run`, wants every time known closely enough to show a later step.
 - `BudgetCriterion`, for `check`, wants a verdict for every time, until its seconds are spent.
 - `RankingCriterion`, for `advise`, wants every side told from the fastest, or shown to equal it.
+- `ScreeningCriterion`, in `screening.py`, takes the place of the first for screened cases.
 
 docs/timing.md has the figures.
 """
@@ -24,7 +25,7 @@ from kernelwatch.engine.case_progress import CaseProgress, Sighting, SuspectedCh
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.neighbours import JudgedNeighbours, Neighbourhood
 from kernelwatch.results.quantities import Quantity, Thresholds
-from kernelwatch.results.runs import Params, Ring
+from kernelwatch.results.runs import Params, Ring, Stage
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Verdict
 
 _CONFIRMING_ROUNDS = 3  # further ones, by other workers, once a time looks changed
@@ -48,6 +49,9 @@ class RoundPlan:
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # no rounds at all: each time is one sample
     replaces_workers: bool = True  # now and then; a history or a budget needs it to confirm changes
+    screening_rounds: int = (
+        0  # of a case that can be screened; with none it is measured as any other
+    )
 
     def for_case(self, case: Case) -> RoundPlan:
         """A GPU's rounds cost little to set up, so they are short and many."""
@@ -62,6 +66,7 @@ class RoundPlan:
         )
 
 
+SCREENING_ROUNDS = 2  # in `asv run`
 # For a few cases that are picked with -b.
 CHOSEN = RoundPlan(fewest=5, most=30, series_seconds=0.25, reach=1.06, seconds=20)
 # For a user's command, whose every round starts it anew. Its entry gives the seconds.
@@ -101,6 +106,9 @@ class Need:
     # Changes that only the present workers have seen. They ask for no round yet: the schedule notes
     # each sighting and replaces the workers, and asked again, the criterion then wants rounds.
     unconfirmed: Mapping[SuspectedChange, Sighting] = field(default_factory=dict)
+    # Of a screened time: the kind of its next round, and whether to profile the call after that.
+    stage: Stage | None = None
+    wants_profiles: bool = False
 
     @classmethod
     def owed_to(cls, sides: Sequence[Side]) -> Need:
@@ -132,6 +140,11 @@ class Criterion(ABC):
             return Need.owed_to(not_run)
         if self._plan.quick or not live:
             return Need()
+        return self._need_after_running_alone(progress, target, live)
+
+    def _need_after_running_alone(
+        self, progress: CaseProgress, target: Target, live: Sequence[Side]
+    ) -> Need:
         if not target.is_time:
             return self._further_need(progress, target)
         if not progress.takes_turns(target) or len(live) < 2:
@@ -204,7 +217,7 @@ class _NeighbourCriterion(Criterion):
             return self._need_for_readings(target, verdict, sides, rounds)
         if verdict.is_change:
             change = SuspectedChange(target, pair.before, pair.after)
-            return _need_to_confirm(progress, change, sides, rounds)
+            return need_to_confirm(progress, change, sides, rounds, further=_CONFIRMING_ROUNDS)
         if verdict is Verdict.SAME:
             return Need()
         return self._need_while_inconclusive(progress, target, pair.judged, sides)
@@ -321,13 +334,18 @@ def _sides_that_sharpen(pair: JudgedNeighbours, live: Sequence[Side]) -> list[Si
     return sides
 
 
-def _need_to_confirm(
-    progress: CaseProgress, change: SuspectedChange, sides: Sequence[Side], rounds: int
+def need_to_confirm(
+    progress: CaseProgress,
+    change: SuspectedChange,
+    sides: Sequence[Side],
+    rounds: int,
+    *,
+    further: int,
 ) -> Need:
     """A worker's memory layout can fake a change, so only rounds of later workers confirm one."""
     sighting = progress.sightings.get(change)
     if sighting is None or sighting.worker_generation == progress.worker_generation:
         return Need(unconfirmed={change: Sighting(progress.worker_generation, rounds)})
-    if rounds < sighting.rounds + _CONFIRMING_ROUNDS:
+    if rounds < sighting.rounds + further:
         return Need.owed_to(sides)
     return Need()

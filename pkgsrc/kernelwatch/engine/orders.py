@@ -13,8 +13,11 @@ from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.needs import Need, RoundPlan
 from kernelwatch.engine.passes import Order
 from kernelwatch.measure.serving.request import Request
+from kernelwatch.results.runs import Stage
 
 _USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
+# Of each side's turns in a round. The first gives the fewest turns whose scatter can be measured.
+_SERIES_SECONDS_BY_STAGE = {Stage.SCREEN: 0.002, Stage.CONFIRMATION: 0.01}
 
 CaseNeeds = Mapping[Target, Need]
 CProfileFile = Callable[[Side, Case], str | None]  # where to save Python's profile, if at all
@@ -29,6 +32,9 @@ def orders_alone(
         targets = _targets_to_run_alone(progress, needs, side)
         if side.is_baseline or not targets:
             continue
+        if progress.is_screened:
+            orders.append(_screened_order_alone(progress, side, targets))
+            continue
         request = Request(
             verifies=True,
             one_sample=True,
@@ -38,6 +44,19 @@ def orders_alone(
         )
         orders.append(Order(side, progress.case, targets, request))
     return orders
+
+
+def _screened_order_alone(progress: CaseProgress, side: Side, targets: tuple[Target, ...]) -> Order:
+    """Only a case's first pass is in a shared process."""
+    is_first = progress.seconds_alone is None
+    request = Request(
+        verifies=not all(progress.has_run(target, side) for target in targets),
+        one_sample=True,
+        keeps_heap=progress.keeps_heap,
+        is_shared=is_first,
+    )
+    stage = Stage.SCREEN if is_first else Stage.CONFIRMATION
+    return Order(side, progress.case, targets, request, stage=stage)
 
 
 def _targets_to_run_alone(
@@ -56,6 +75,8 @@ def orders_in_turns(
 ) -> list[Order]:
     """One round. All sides are asked for the same times, so that they begin each together."""
     targets = tuple(target for target in needs if progress.takes_turns(target))
+    stage = _earliest_stage(needs[target] for target in targets)
+    targets = tuple(target for target in targets if needs[target].stage is stage)
     sides = []
     for side in progress.wanted:
         is_needed = any(side in needs[target].sides for target in targets)
@@ -68,9 +89,23 @@ def orders_in_turns(
         heap_bytes = 0  # a first call is to pay for its pages
     else:
         heap_bytes = progress.usual_heap_bytes
-    request = Request(keeps_heap=progress.keeps_heap)
-    seconds = _series_seconds(progress, targets, plan.for_case(progress.case))
-    return [Order(side, progress.case, targets, request, heap_bytes, seconds) for side in sides]
+    request = Request(
+        keeps_heap=progress.keeps_heap,
+        is_shared=stage is Stage.SCREEN,
+        profiles=any(needs[target].wants_profiles for target in targets),
+    )
+    if stage:
+        seconds = _SERIES_SECONDS_BY_STAGE[stage]
+    else:
+        seconds = _series_seconds(progress, targets, plan.for_case(progress.case))
+    case = progress.case
+    return [Order(side, case, targets, request, heap_bytes, seconds, stage) for side in sides]
+
+
+def _earliest_stage(needs: Iterable[Need]) -> Stage | None:
+    """None for a case that is not screened."""
+    stages = {need.stage for need in needs}
+    return next((stage for stage in Stage if stage in stages), None)
 
 
 def _series_seconds(progress: CaseProgress, targets: Iterable[Target], plan: RoundPlan) -> float:

@@ -141,6 +141,7 @@ class Process:
 
     def command(self, name: str, *arguments: object) -> None:
         self.send(name, str(self._log), *arguments)
+        self.signal(signal.SIGCONT)  # a screen's process is stopped between its cases
 
     def send(self, *message: object) -> None:
         with contextlib.suppress(OSError):  # `receive` tells that it has ended

@@ -4,13 +4,15 @@ It works in *sweeps*. Each visits every case that still needs something. In the 
 runs alone on each side, which verifies its result. In each later one it takes one round. A case's
 rounds are thus spread over the whole run, so that a busy minute spoils one round of many cases and
 not all the rounds of one. After each visit the criterion (`needs.py`) says what the case needs now,
-and the schedule ends when none needs anything.
+and the schedule ends when none needs anything. A screened case goes the same way, by a criterion of
+its own (`screening.py`).
 """
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,13 +25,15 @@ from kernelwatch.engine.fitting import RingOrders
 from kernelwatch.engine.journal import Journal, Measure
 from kernelwatch.engine.needs import Criterion, Need, RoundPlan, Stored, usual_criterion
 from kernelwatch.engine.orders import CaseNeeds, CProfileFile, orders_alone, orders_in_turns
-from kernelwatch.engine.passes import Order, Passes, Report, started_together
+from kernelwatch.engine.passes import Order, Passes, Report, process_for, started_together
+from kernelwatch.engine.screening import ScreeningCriterion
 from kernelwatch.engine.workers import CaseOnSide
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
 from kernelwatch.results.runs import Ring
 
 _ROUNDS_OF_WORKERS = 3  # before they are replaced; more where rounds are quicker than imports
+_SECONDS_BETWEEN_ESTIMATES = 0.25  # each looks at every case, which takes longer than some visits
 
 Progress = Callable[[float, float], None]  # is told the seconds spent, and those that are left
 _NeedsByCase = dict[CaseProgress, CaseNeeds]
@@ -55,11 +59,15 @@ class Schedule:
         self._baselines = baselines
         self._stored = stored or Stored()
         self._criterion = criterion or usual_criterion(plan, self._stored)
+        self._screening = ScreeningCriterion(plan, self._stored)
         self._journal = journal
         self._cprofile_file = cprofile_file
         self._clock = clock
 
         self.cases = progress_for_each_case(selection)
+        if plan.screening_rounds and not plan.quick:
+            for progress in self.cases:
+                progress.is_screened = bool(progress.case.screen)
         if baselines and not plan.quick:
             for progress in self.cases:
                 progress.wanted[baselines.configured] = tuple(progress.targets_in_turns)
@@ -70,6 +78,7 @@ class Schedule:
         self._shuffler = random.Random(0)  # a resumed run must make the same orders
         self._start = 0.0
         self._on_progress: Progress = lambda spent, left: None
+        self._last_estimate = -math.inf  # by the clock
         # For the present workers: how long they took to start, and how long they have measured.
         self._import_seconds = 0.0
         self._measuring_seconds = 0.0
@@ -97,6 +106,7 @@ class Schedule:
                 self._replace_workers()
                 chosen = self._chosen_for(sweep)
             if not chosen:
+                self._tell_progress()
                 return
             self._start_workers(chosen, with_baselines=sweep == 0)
             self._sweep(chosen)
@@ -108,11 +118,12 @@ class Schedule:
     def _reassess(self, progress: CaseProgress) -> None:
         """Ask the criterion anew. A time can open again, but any other settled target stays so."""
         is_first_look = progress not in self._open
+        criterion = self._screening if progress.is_screened else self._criterion
         open_needs = {}
         for target in progress.targets:
             was_open = is_first_look or target in self._open[progress]
             if was_open or progress.takes_turns(target):
-                need = self._criterion.need(progress, target)
+                need = criterion.need(progress, target)
                 progress.sightings.update(need.unconfirmed)
                 if need.is_open:
                     open_needs[target] = need
@@ -160,6 +171,10 @@ class Schedule:
         wanted = []
         for progress, needs in chosen.items():
             if not self._can_run(progress.case):
+                continue
+            if progress.is_screened and progress.seconds_alone is None:
+                orders = orders_alone(progress, needs, self._plan, self._cprofile_file)
+                wanted += [process_for(order, in_turns=False) for order in orders]
                 continue
             for side, targets in progress.wanted.items():
                 is_needed = any(side in need.sides for need in needs.values())
@@ -217,6 +232,8 @@ class Schedule:
         for progress, needs in rivals.items():
             if orders := orders_alone(progress, needs, self._plan, self._cprofile_file):
                 self._run_alone(progress, orders)
+            if progress.is_screened and progress not in visited_before:
+                self._finish_running_alone(progress)
         in_turns = {}
         for progress in visited_before:
             if orders := orders_in_turns(progress, rivals[progress], self._plan, self._shuffler):
@@ -226,7 +243,17 @@ class Schedule:
             self._add_baselines(ring)
         for progress in rivals:
             self._reassess(progress)
-        self._tell_progress()
+        if self._clock() >= self._last_estimate + _SECONDS_BETWEEN_ESTIMATES:
+            self._tell_progress()
+
+    def _finish_running_alone(self, progress: CaseProgress) -> None:
+        """A screen has workers of their own for this, which later sweeps would start anew."""
+        while True:
+            self._reassess(progress)
+            orders = orders_alone(progress, self._open[progress], self._plan, self._cprofile_file)
+            if not orders:
+                return
+            self._run_alone(progress, orders)
 
     def _run_alone(self, progress: CaseProgress, orders: list[Order]) -> None:
         start = self._clock()
@@ -266,7 +293,8 @@ class Schedule:
         for progress, orders in ring.items():
             own = {order.side: reports[order] for order in orders}
             if not fitting.may_have_been_crowded(progress, own):
-                progress.record_round(own, seconds_an_order * len(orders), cases=len(ring))
+                seconds = seconds_an_order * len(orders)
+                progress.record_round(own, seconds, cases=len(ring), stage=orders[0].stage)
             elif len(ring) > 1:
                 progress.separation = Separation.FROM_RIVALS
             else:
@@ -306,7 +334,8 @@ class Schedule:
         return measure(orders)
 
     def _tell_progress(self, rest_of_pass: float = 0) -> None:
-        spent = self._clock() - self._start
+        self._last_estimate = self._clock()
+        spent = self._last_estimate - self._start
         to_measure = {
             progress: needs
             for progress, needs in self._open.items()

@@ -61,6 +61,8 @@ def _rounds_left(progress: CaseProgress, needs: CaseNeeds, plan: RoundPlan) -> f
     taken = [len(progress.rounds[target]) for target in needs if progress.takes_turns(target)]
     if plan.quick or not taken:
         return 0
+    if progress.is_screened:
+        return max(plan.screening_rounds - max(taken), 1)
     return max(plan.fewest - max(taken), 0) + _FURTHER_ROUNDS
 
 

@@ -6,7 +6,7 @@ root is a bare interpreter. Each other worker is a fork of its parent that has t
 worker that has taken all of its steps, and so sees no library that it does not name.
 
 Starting CUDA takes seconds too, and no fork can inherit it. So on a GPU, a process that has served
-one case is kept as a *session* for the next case of its suite.
+one case is kept as a *session* for the next case of its suite. A screen keeps sessions on a CPU too.
 
 A process's memory layout changes its speed, and forks share their worker's layout. That is why the
 schedule closes all the workers between rounds now and then. They start again when next needed.
@@ -15,6 +15,7 @@ schedule closes all the workers between rounds now and then. They start again wh
 from __future__ import annotations
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ _TIDY_GPU = StackFunction.with_arguments(f"{_PREPARING}:tidy_gpu")
 class CaseOnSide(NamedTuple):
     side: Side
     case: Case
+    session: tuple[str, ...] = ()  # that may serve it; empty for a process of its own
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,13 @@ class Workers:
         self._scratch = scratch
         self._folders: dict[Side, Path] = {}  # each outlasts its workers, with what they compiled
         self._tree: dict[_Lineage, _Worker | FailedStart] = {}
-        self._sessions: dict[tuple[Side, tuple[str, ...]], Process] = {}  # by `Case.session`
+        self._sessions: dict[tuple[Side, tuple[str, ...]], Process] = {}  # by `Order.session`
         self._roots: list[Process] = []
         self._forks: list[Process] = []
 
     def prepare(self, wanted: Iterable[CaseOnSide]) -> None:
         """Start the workers that these lack. Those of one depth import at the same time."""
-        lineages = [_lineage_for(side, case) for side, case in wanted]
+        lineages = list({_lineage_for(side, case): None for side, case, _ in wanted})
         deepest = max((len(lineage.steps) for lineage in lineages), default=0)
         for depth in range(deepest + 1):
             level = [one.ancestor(depth) for one in lineages if len(one.steps) >= depth]
@@ -132,8 +134,9 @@ class Workers:
         self.prepare(wanted)
         found: list[Process | FailedStart] = []
         starting_cuda = {}
-        for side, case in wanted:
-            session = None if unused else self._take_session(side, case)
+        for one in wanted:
+            side, case, _ = one
+            session = None if unused else self._take_session(one)
             process = session or self._new_process(side, case)
             found.append(process)
             if case.session and isinstance(process, Process):
@@ -141,8 +144,8 @@ class Workers:
         prepare_together(starting_cuda)
         return found
 
-    def _take_session(self, side: Side, case: Case) -> Process | None:
-        session = self._sessions.pop((side, case.session), None)
+    def _take_session(self, wanted: CaseOnSide) -> Process | None:
+        session = self._sessions.pop((wanted.side, wanted.session), None)
         return session if session and session.is_alive else None
 
     def _new_process(
@@ -180,16 +183,22 @@ class Workers:
         worker = self._tree[lineage]
         return isinstance(worker, _Worker) and worker.started_cuda
 
-    def release(self, process: Process, side: Side, case: Case, *, is_sound: bool) -> float:
+    def release(self, process: Process, wanted: CaseOnSide, *, is_sound: bool) -> float:
         """End it, or keep it as a session. Return the share of the GPU's memory that it took."""
         gpu_share = None
-        if case.session and process.is_alive:
+        if wanted.case.session and process.is_alive:
             gpu_share = _tidy_gpu(process)
-        if gpu_share is not None and is_sound and (side, case.session) not in self._sessions:
-            self._sessions[side, case.session] = process
+            is_sound = is_sound and gpu_share is not None
+        key = (wanted.side, wanted.session)
+        if wanted.session and is_sound and process.is_alive and key not in self._sessions:
+            self._sessions[key] = process
         else:
             self._end(process)
         return gpu_share or 0.0
+
+    def end_session(self, wanted: CaseOnSide) -> None:
+        if session := self._sessions.pop((wanted.side, wanted.session), None):
+            self._end(session)
 
     def end_sessions(self) -> None:
         sessions = list(self._sessions.values())
@@ -231,13 +240,17 @@ def _lineage_for(side: Side, case: Case) -> _Lineage:
 
 
 def _steps_for(case: Case) -> tuple[StackFunction, ...]:
+    return (*_import_steps(case.preloaded), case.load)
+
+
+@functools.cache
+def _import_steps(preloaded: tuple[str, ...]) -> tuple[StackFunction, ...]:
     """The most widely shared step comes first."""
     steps = [_IMPORT_TORCH]
-    if "torch_geometric" in case.preloaded or libraries.OPTIMIZER_IMPORT in case.preloaded:
+    if "torch_geometric" in preloaded or libraries.OPTIMIZER_IMPORT in preloaded:
         # Both import torch's compiler, which is slow to import.
         steps.append(_import_step([libraries.OPTIMIZER_IMPORT], hides_helpers=False))
-    steps.append(_import_step(case.preloaded, hides_helpers=True))
-    steps.append(case.load)
+    steps.append(_import_step(preloaded, hides_helpers=True))
     return tuple(steps)
 
 

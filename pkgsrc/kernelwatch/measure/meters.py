@@ -94,7 +94,7 @@ def _steady_time(device: Device, call: Call) -> Reading:
         reading = long_runs.mean_time(seconds, cores=device.cores)
     else:
         reading = interleaved.time_in_turns(seconds, device.sample_seconds, cores=device.cores)
-    if isinstance(device, Cuda):
+    if isinstance(device, Cuda) and not request.current().is_shared:
         calls = math.ceil(_LOAD_SECONDS / min(reading.samples))
         reading = reading.with_details(**gpu.clock_under(call, calls))
     return reading

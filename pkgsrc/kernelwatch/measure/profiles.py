@@ -39,7 +39,8 @@ def attached(reading: Reading, device: Device, call: Call, *, is_stored: bool = 
         if explains or not seconds:  # the reading may be of memory
             seconds = device.seconds(call)
         calls = max(1, min(_MOST_CALLS, int(_SESSION_SECONDS / seconds)))
-        count = 3 if explains or seconds < _SLOW_SECONDS else 1
+        is_cheap = seconds < _SLOW_SECONDS and not asked.is_shared
+        count = 3 if explains or is_cheap else 1
         sessions = [_profiled(device, call, calls) for _ in range(count)]
     except RuntimeError:  # the code under test may run a profiler of its own
         return reading

@@ -121,7 +121,7 @@ def encode(header: dict[str, Any], rows: dict[str, Row], held: Sequence[Run] = (
         "results": results,
         "kernelwatch": ours,
     }
-    return json.dumps(data).encode() + b"\n"
+    return json.dumps(data, separators=(",", ":")).encode() + b"\n"
 
 
 def row_of(table: Table, earlier: Row, *, with_samples: bool = False) -> Row:

@@ -40,13 +40,16 @@ class RatioInterval(NamedTuple):
 
 
 class Fit(Protocol):
-    """The times of one case that rings connect. `analysis/network.py` has the one kind."""
+    """The times of one case that rings connect. See `analysis/network.py`."""
 
     def ratio(self, before: Hashable, after: Hashable, risk: float) -> RatioInterval:
         """`risk` is the probability that the interval misses the true ratio."""
 
     def bare_ratio(self, before: Hashable, after: Hashable) -> float:
         """Without its interval, which is most of the work."""
+
+    def is_confirmed(self, before: Hashable, after: Hashable) -> bool:
+        """Whether their ratio comes from enough fresh processes, and not from a screen."""
 
 
 class BaselineId(NamedTuple):

@@ -20,6 +20,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ FORMAT = 2
 RUN, CHECK, REMOVAL = "run", "check", "rm"  # the commands that write a run
 LAST_DATE = 1e14  # in milliseconds
 _LARGEST = 1e100  # its square, and its ratio to its inverse, are still numbers
+PLAIN_SUFFIX, COMPRESSED_SUFFIX = ".run", ".run.gz"
 _FILE_NAME = re.compile(r"(?P<time>\d{8}T\d{6}Z)-(?P<digest>[0-9a-f]{12})")
 _FULL_HASH = re.compile(r"[0-9a-f]{40,}")
 
@@ -45,6 +47,13 @@ class OtherFormat(UserError):
 
     def __init__(self) -> None:
         super().__init__("its format is not one that this kernelwatch knows; upgrade it")
+
+
+class Stage(StrEnum):
+    """The part that a ring has in the screening of its case. See `engine/screening.py`."""
+
+    SCREEN = "screen"  # its processes served other cases too
+    CONFIRMATION = "confirmation"  # by fresh processes, of what the screen saw
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,7 @@ class Ring:
     busy: bool = False  # other work disturbed these rounds
     stated: Stated | None = None
     rival_group: tuple[int, int] | None = None  # as stored; see `rival_mark` and `rival_count`
+    stage: Stage | None = None  # None if it is no part of a screen
 
     @property
     def rival_mark(self) -> int | None:
@@ -241,6 +251,8 @@ def _encode_ring(ring: Ring, provenances: list[Provenance]) -> _Json:
         data["stated"] = vars(ring.stated)
     if ring.rival_group:
         data["company"] = ring.rival_group
+    if ring.stage:
+        data["stage"] = ring.stage.value
     return data
 
 
@@ -280,9 +292,10 @@ def decode_file(content: bytes, name: str) -> Run:
     # Line ends and indentation may have changed, as git on Windows or a formatter changes them.
     digest = _digest(_compact_json(data))
     if named["digest"] != digest:
+        suffix = COMPRESSED_SUFFIX if name.endswith(COMPRESSED_SUFFIX) else PLAIN_SUFFIX
         raise UserError(
             "it was edited after it was stored, so the checksum in its name no longer fits. Restore"
-            f" it from git, or to keep the edit, rename it to {named['time']}-{digest}.run"
+            f" it from git, or to keep the edit, rename it to {named['time']}-{digest}{suffix}"
         )
     return run
 
@@ -326,6 +339,7 @@ class _RingDecoder:
             busy=data.get("busy", False),
             stated=Stated(**data["stated"]) if "stated" in data else None,
             rival_group=(int(mark), int(rival_count)) if rival_count else None,
+            stage=Stage(data["stage"]) if "stage" in data else None,
         )
 
     def _side(self, data: _Json) -> StoredSide:

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import gzip
 import itertools
 import json
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -22,6 +24,7 @@ from kernelwatch.results.runs import OtherFormat, Run
 from kernelwatch.system import commands, files
 
 DEFINITIONS_FILE = "benchmarks.json"
+_LARGEST_PLAIN_RUN = 250_000  # bytes. A larger one is compressed, to about a tenth
 
 
 class Damaged(UserError):
@@ -74,8 +77,22 @@ def evidence(
 
 def _names_any(path: Path, ids: Collection[str]) -> bool:
     """Searching a file's bytes takes a hundredth of the time that decoding it does."""
-    content = path.read_bytes()
+    try:
+        content = content_of(path)
+    except Damaged:
+        return True  # so that it is read, and named
     return any(id.encode(errors="replace") in content for id in ids)
+
+
+def content_of(path: Path) -> bytes:
+    """Of any of the files that `paths` gives, once it is decompressed."""
+    content = path.read_bytes()
+    if not path.name.endswith(runs.COMPRESSED_SUFFIX):
+        return content
+    try:
+        return gzip.decompress(content)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Damaged(path, error) from None
 
 
 @without_collecting()
@@ -110,7 +127,8 @@ def paths(results: Path, machine: str | None = None) -> Iterator[Path]:
     for folder in _machine_folders(results, machine):
         yield from asv_files.paths(folder)
         yield from format1.check_files(folder)
-        yield from sorted(folder.glob("runs/*.run"))
+        for suffix in (runs.PLAIN_SUFFIX, runs.COMPRESSED_SUFFIX):
+            yield from sorted(folder.glob(f"runs/*{suffix}"))
 
 
 def _machine_folders(results: Path, machine: str | None) -> list[Path]:
@@ -122,8 +140,9 @@ def _machine_folders(results: Path, machine: str | None) -> list[Path]:
 def runs_in(path: Path) -> list[Run]:
     """Where git has left a conflict in the file, those of both branches."""
     found: list[Run] = []
+    branches = conflict_markers.sides(content_of(path))
     try:
-        for content in conflict_markers.sides(path.read_bytes()):
+        for content in branches:
             found += _decoded(content, path)
     except (RecursionError, ValueError, UserError) as error:
         raise Damaged(path, error) from None
@@ -131,7 +150,7 @@ def runs_in(path: Path) -> list[Run]:
 
 
 def _decoded(content: bytes, path: Path) -> list[Run]:
-    if path.suffix == ".run":
+    if path.name.endswith((runs.PLAIN_SUFFIX, runs.COMPRESSED_SUFFIX)):
         return [runs.decode_file(content, path.name)]
     if path.suffix == ".json":
         return asv_files.runs_in(json.loads(content))
@@ -160,10 +179,15 @@ def definitions(results: Path) -> dict[str, Any]:
 def add(run: Run, results: Path) -> bool:
     """Returns whether it is new. No stored run is ever changed."""
     machines.register(run.hardware, results)
-    path = runs.path_of(run, results)
-    if path.exists():
+    plain = runs.path_of(run, results)
+    compressed = plain.with_suffix(runs.COMPRESSED_SUFFIX)
+    if plain.exists() or compressed.exists():
         return False
-    files.write_atomically(path, runs.to_bytes(run))
+    content = runs.to_bytes(run)
+    if len(content) <= _LARGEST_PLAIN_RUN:
+        files.write_atomically(plain, content)
+    else:
+        files.write_atomically(compressed, gzip.compress(content, compresslevel=6, mtime=0))
     return True
 
 

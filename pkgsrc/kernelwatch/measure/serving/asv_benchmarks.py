@@ -6,6 +6,7 @@ This is the one use of asv-runner's internals that must run there. `asv_plugin/p
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import importlib
 import json
@@ -43,7 +44,10 @@ def load(folder: str, module: str | None) -> None:
 def make_case(folder: str, name: str, attributes: dict[str, Any]) -> Measurable:
     _aux.set_cpu_affinity_from_params(attributes)
     attributes.pop("cpu_affinity", None)
-    benchmark = discovery.get_benchmark_from_name(folder, name, extra_params=attributes)
+    whole_name, _, grid_index = name.partition("-")
+    benchmark = _benchmark_named(folder, whole_name, json.dumps(attributes))
+    if grid_index:
+        benchmark.set_param_idx(int(grid_index))
     os.chdir(tempfile.mkdtemp(dir=_HOME))
     if benchmark.setup_cache_key is not None:
         benchmark.set_cache(_setup_cache(benchmark))
@@ -52,6 +56,12 @@ def make_case(folder: str, name: str, attributes: dict[str, Any]) -> Measurable:
     _set_up(benchmark)
     case: Measurable = benchmark.func.__self__.case
     return case
+
+
+@functools.lru_cache(maxsize=None)
+def _benchmark_named(folder: str, name: str, attributes: str) -> Any:
+    """asv-runner reads its source and its whole grid, which takes longer than a small case."""
+    return discovery.get_benchmark_from_name(folder, name, extra_params=json.loads(attributes))
 
 
 def _set_up(benchmark: Any) -> None:

@@ -46,6 +46,7 @@ def tidy_gpu() -> float:
 
     if not torch.cuda.is_initialized():
         return 0
+    torch.cuda.synchronize()  # raises if the last case has left the GPU unusable
     card = torch.cuda.get_device_properties(torch.cuda.current_device())
     share = torch.cuda.max_memory_reserved() / card.total_memory
     gc.collect()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 import os
@@ -20,6 +19,7 @@ class Request:
     verifies: bool = False  # compare the result with its reference, whatever the metrics
     one_sample: bool = False  # a time is wanted only to show that the call runs
     in_turns: bool = False  # the engine hands out the turns
+    is_shared: bool = False  # the process serves hundreds of small cases, and spends little on each
     keeps_heap: bool = False  # freed memory is never given back to the kernel
     is_users_code: bool = False  # its time is that of a long run, and its workers count
     profiles: bool = False  # add a short profile to each steady time
@@ -28,7 +28,7 @@ class Request:
     cprofile_file: str | None = None  # in which to save Python's profile of a plain benchmark
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps(vars(self))
 
     def make_current(self) -> None:
         os.environ[_VARIABLE] = self.to_json()

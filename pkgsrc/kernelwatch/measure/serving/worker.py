@@ -10,7 +10,6 @@ The worker answers `["done", result]`. While it measures, it also sends each `"r
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import gc
 import importlib
 import os
@@ -104,7 +103,10 @@ def _measure(function: str, arguments: list[Any], request_json: str) -> dict[str
         Path("/proc/self/oom_score_adj").write_text("1000")
     if asked.keeps_heap:
         heap.keep()
-    heap.shuffle()
+    if asked.is_shared:
+        gc.collect()  # or the case would freeze what the one before it has left
+    else:
+        heap.shuffle()
     return _report(lambda: _resolve(function)(*arguments))
 
 
@@ -119,7 +121,7 @@ def _report(make: Callable[[], Measurable]) -> dict[str, Any]:
         case = make()
         missing = set(filter(request.wanted, metric_names_for(case)))
         for metric, reading in case.measure():
-            host.tell("reading", metric, dataclasses.asdict(reading))
+            host.tell("reading", metric, vars(reading))
             missing.discard(metric)
             if not missing:
                 break

@@ -1,0 +1,120 @@
+"""The times of a case that was screened, and which of their ratios may be called a change.
+
+A screen measures many cases in one process, whose state can fake a difference. It is built to find
+steps of `SCREENED_STEP`, and has fresh processes confirm each (see `engine/screening.py`). So:
+
+- Points that fresh processes have compared keep exactly that ratio. The screen only places them
+  among the other points.
+- Any ratio that is not a confirmed step gets an interval that reaches at least to such a step,
+  either way. The judge then finds no change in it, and no report rules out more than the screen has.
+- What a check has compared is known as closely as ever.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelwatch.analysis import ratios
+from kernelwatch.analysis.network import Network, Node
+from kernelwatch.results.points import RatioInterval
+from kernelwatch.results.quantities import SCREENED_STEP, Thresholds
+
+ROUNDS_THAT_CONFIRM = 3  # of fresh processes
+
+
+@dataclass(frozen=True)
+class FreshRounds:
+    """What fresh processes have measured of one case."""
+
+    networks: Mapping[Node, Network]
+    counts: Mapping[Node, int]  # of the rounds
+    pairs: Sequence[tuple[Node, Node]]  # the points that took turns with each other
+    checked: Mapping[Node, Network]  # of the rings that were no part of a screen
+
+
+class ScreenedFit:
+    """`whole` is fitted to all rounds, of either kind of process."""
+
+    def __init__(self, whole: Network, fresh: FreshRounds) -> None:
+        self.nodes = whole.nodes
+        self._whole = whole
+        self._fresh = fresh
+        self._logs: dict[Node, float] = {}
+
+    def bare_ratio(self, before: Node, after: Node) -> float:
+        return ratios.bounded_exp(self._log(after) - self._log(before))
+
+    def ratio(self, before: Node, after: Node, risk: float) -> RatioInterval:
+        found = self._measured_ratio(before, after, risk)
+        if _common_network(self._fresh.checked, before, after):
+            return found
+        if _is_as_large_as_a_step(found.ratio):
+            if self.is_confirmed(before, after) or self._lie_across_a_step(before, after):
+                return found
+        low, high = min(found.low, 1 / SCREENED_STEP), max(found.high, SCREENED_STEP)
+        return RatioInterval(low, found.ratio, high)
+
+    def is_confirmed(self, before: Node, after: Node) -> bool:
+        if _common_network(self._fresh.checked, before, after):
+            return True
+        if not _common_network(self._fresh.networks, before, after):
+            return False
+        return min(self._fresh.counts[before], self._fresh.counts[after]) >= ROUNDS_THAT_CONFIRM
+
+    def _measured_ratio(self, before: Node, after: Node, risk: float) -> RatioInterval:
+        if fresh := _common_network(self._fresh.networks, before, after):
+            return fresh.ratio(before, after, risk)
+        low, of_the_whole, high = self._whole.ratio(before, after, risk)
+        ratio = self.bare_ratio(before, after)
+        return RatioInterval(low * ratio / of_the_whole, ratio, high * ratio / of_the_whole)
+
+    def _log(self, node: Node) -> float:
+        """Of its ratio to the first node."""
+        if node not in self._logs:
+            if fresh := self._fresh.networks.get(node):
+                self._place(fresh)
+            else:
+                self._logs[node] = self._log_in_the_whole(node)
+        return self._logs[node]
+
+    def _place(self, fresh: Network) -> None:
+        """Its nodes keep their ratios, and on average lie where the whole has them."""
+        own = {node: math.log(fresh.bare_ratio(fresh.nodes[0], node)) for node in fresh.nodes}
+        shift = statistics.fmean([self._log_in_the_whole(node) - log for node, log in own.items()])
+        for node, log in own.items():
+            self._logs[node] = log + shift
+
+    def _log_in_the_whole(self, node: Node) -> float:
+        return math.log(self._whole.bare_ratio(self.nodes[0], node))
+
+    def _lie_across_a_step(self, before: Node, after: Node) -> bool:
+        """Whether a confirmed step leads from the level of the one to that of the other.
+
+        That is how two releases that lie far apart can differ: by the steps between them.
+        """
+        low, high = sorted((self._log(before), self._log(after)))
+        return any(low < middle < high for middle in self._middles_of_steps)
+
+    @cached_property
+    def _middles_of_steps(self) -> list[float]:
+        middles = []
+        for before, after in self._fresh.pairs:
+            if before not in self.nodes or not self.is_confirmed(before, after):
+                continue
+            low, ratio, high = self._measured_ratio(before, after, Thresholds.risk)
+            if _is_as_large_as_a_step(ratio) and not low <= 1 <= high:
+                middles.append((self._log(before) + self._log(after)) / 2)
+        return middles
+
+
+def _is_as_large_as_a_step(ratio: float) -> bool:
+    return not 1 / SCREENED_STEP < ratio < SCREENED_STEP
+
+
+def _common_network(networks: Mapping[Node, Network], one: Node, other: Node) -> Network | None:
+    network = networks.get(one)
+    return network if network is networks.get(other) else None
