@@ -30,8 +30,10 @@ def _parser() -> argparse.ArgumentParser:
         help="by which the last commit slows tunedops (on a CPU, its forward pass alone)",
     )
 
-    steps = add("steps", help="fresh checks of steps drawn from this machine's history")
-    steps.add_argument("--count", type=int, default=30)
+    steps = add("steps", help="fresh checks of changes drawn from this machine's history")
+    steps.add_argument("-b", "--bench", action="append", default=[], help="draw among these cases")
+    steps.add_argument("--regressions", action="store_true", help="draw no improvement")
+    steps.add_argument("--count", type=int, default=20)
     steps.add_argument("--seed", type=int, default=0)
 
     explain = add("explain", help="whether `check --explain` names a planted operator first")
@@ -73,7 +75,10 @@ def main() -> None:
                     loaded=options.loaded,
                 )
             case "steps":
-                listed_steps.run(project.root(), options.count, options.seed)
+                listed = listed_steps.listed(
+                    project.root(), options.bench, only_worse=options.regressions
+                )
+                listed_steps.check_some(project.root(), listed, options.count, options.seed)
             case "explain":
                 operators.run(scratch, options.budget)
             case "kills":

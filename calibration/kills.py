@@ -18,7 +18,7 @@ from pathlib import Path
 from calibration import programs, stand_ins
 from kernelwatch.analysis.history import all_points
 from kernelwatch.project import new_history
-from kernelwatch.results import bundles, runs
+from kernelwatch.results import bundles, runs, store
 
 # Quick cases and a stand-in for torch, so that most moments fall on kernelwatch's own work.
 _CASES = 12
@@ -89,8 +89,9 @@ class ScratchHistory:
         """Every result. Raises if any file is not whole."""
         for path in self._results.rglob("*.json"):
             json.loads(path.read_bytes())
-        for path in self._results.rglob("*.run"):
-            runs.decode(json.loads(path.read_bytes()))
+        for path in self._results.glob("*/runs/*.run*"):
+            if path.name.endswith((runs.PLAIN_SUFFIX, runs.COMPRESSED_SUFFIX)):
+                runs.decode(json.loads(store.content_of(path)))
         values = {}
         for point in all_points(self._results):
             for _, params, cell in point.cells():

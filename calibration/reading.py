@@ -96,7 +96,7 @@ def make_long(project: Path, target: Path) -> None:
     for copy in range(_FURTHER_COPIES):
         new_ids = {id: _new_commit(target) for id in ids}
         for path in originals:
-            _copy_file(path, path.with_stem(f"{path.stem}-{copy}"), new_ids)
+            _copy_file(path, path.with_name(path.name.replace(".", f"-{copy}.", 1)), new_ids)
 
 
 def _clone(project: Path, target: Path) -> Path:
@@ -113,7 +113,8 @@ def _new_commit(root: Path) -> str:
 
 def _copy_file(source: Path, target: Path, new_names: Mapping[str, str]) -> None:
     """A run is named by its new content."""
-    content = source.read_bytes()
+    content = store.content_of(source)
+    target = target.with_name(target.name.removesuffix(".gz"))
     for old, new in new_names.items():
         content = content.replace(f'"{old}"'.encode(), f'"{new}"'.encode())
     if target.suffix == ".run":

@@ -12,6 +12,7 @@ from unittest import mock
 
 from kernelwatch.engine import passes
 from kernelwatch.engine.cases import Case, CaseKind, Side, StackFunction, Target
+from kernelwatch.engine.workers import CaseOnSide
 from kernelwatch.measure import meters
 from kernelwatch.measure.record import metric_names_for
 from kernelwatch.measure.serving.request import Request
@@ -46,7 +47,7 @@ def order(case, side=SIDE, request=None, **env):
 
 def measure(case, request=None, **env):
     env = {"KERNELWATCH_ONE_SAMPLE": "1", **env}
-    opened().workers.prepare([(SIDE, order(case).case)])  # before the variables are set
+    opened().workers.prepare([CaseOnSide(SIDE, order(case).case)])  # before any variable is set
     with mock.patch.dict(os.environ, env):  # the limits are the host's
         return opened().alone([order(case, request=request, **env)])[0].readings
 

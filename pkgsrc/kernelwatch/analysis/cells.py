@@ -116,7 +116,7 @@ def _median_growth(rounds: Sequence[Samples]) -> float:
 def _joint_reading(measurement: Measurement, value: float, *, one_sample: bool) -> Reading:
     """It has the details of all of its sides, the newest winning."""
     details = {}
-    for side in measurement.sides:
+    for side in measurement.trusted_sides():
         details.update(side.reading.details)
     if RANKS in details:
         details[RANKS] = [share * value for share in _shares_of_ranks(measurement)]

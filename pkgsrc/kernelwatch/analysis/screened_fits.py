@@ -6,7 +6,7 @@ steps of `SCREENED_STEP`, and has fresh processes confirm each (see `engine/scre
 - Points that fresh processes have compared keep exactly that ratio. The screen only places them
   among the other points.
 - Any ratio that is not a confirmed step gets an interval that reaches at least to such a step,
-  either way. The judge then finds no change in it, and no report rules out more than the screen has.
+  either way. So the judge finds no change in it, and no report claims more than the screen can.
 - What a check has compared is known as closely as ever.
 """
 
@@ -52,9 +52,8 @@ class ScreenedFit:
         found = self._measured_ratio(before, after, risk)
         if _common_network(self._fresh.checked, before, after):
             return found
-        if _is_as_large_as_a_step(found.ratio):
-            if self.is_confirmed(before, after) or self._lie_across_a_step(before, after):
-                return found
+        if _is_as_large_as_a_step(found.ratio) and self._have_a_step_between(before, after):
+            return found
         low, high = min(found.low, 1 / SCREENED_STEP), max(found.high, SCREENED_STEP)
         return RatioInterval(low, found.ratio, high)
 
@@ -91,11 +90,12 @@ class ScreenedFit:
     def _log_in_the_whole(self, node: Node) -> float:
         return math.log(self._whole.bare_ratio(self.nodes[0], node))
 
-    def _lie_across_a_step(self, before: Node, after: Node) -> bool:
-        """Whether a confirmed step leads from the level of the one to that of the other.
-
-        That is how two releases that lie far apart can differ: by the steps between them.
+    def _have_a_step_between(self, before: Node, after: Node) -> bool:
+        """Releases that lie far apart never met in fresh processes. For those, some confirmed step
+        must lead from the level of the one to that of the other.
         """
+        if self.is_confirmed(before, after):
+            return True
         low, high = sorted((self._log(before), self._log(after)))
         return any(low < middle < high for middle in self._middles_of_steps)
 

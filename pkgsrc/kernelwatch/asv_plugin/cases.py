@@ -228,10 +228,10 @@ def _can_be_screened(
 
 
 def _screen(point: _GridPoint, preloaded: Sequence[str]) -> tuple[str, ...]:
-    """All the suites of a module share their processes, and so does the first of any rivals."""
-    module, device = points.module_of(point.definition.name), point.values.get("device", "")
+    """The first of any rivals shares its process with the cases that have none."""
+    device = point.values.get("device", "")
     places = [place for place in _place_among_rivals(point) if place != "0"]
-    return ("screen", module, device, *preloaded, *places)
+    return ("screen", point.definition.suite, device, *preloaded, *places)
 
 
 def _place_among_rivals(point: _GridPoint) -> list[str]:

@@ -56,6 +56,7 @@ _SPLIT_TABLES = {
     "Benchmarks that are not comparable:": (Verdict.NOT_COMPARABLE,),
 }
 _ONE_TABLE = {"All benchmarks:": tuple(Verdict)}
+_LONG_TABLE = 200  # rows
 
 
 class _LabelledRow(NamedTuple):
@@ -342,6 +343,8 @@ def _print_tables(labelled: list[_LabelledRow], headers: list[str], options: _Ta
         listed.sort(key=_worst_first)
     else:
         listed.sort(key=lambda one: one.label)
+    if options.sort == "default" and len(listed) > _LONG_TABLE:
+        listed.sort(key=_changes_last)
     columns = ["Change", *headers, "Ratio", "Benchmark (Parameter)"]
     tables = _SPLIT_TABLES if options.split else _ONE_TABLE
     for title, verdicts in tables.items():
@@ -359,6 +362,12 @@ def _is_listed(row: ComparedCase, options: _TableOptions) -> bool:
     if options.only_changed:
         return verdict.is_change and verdict is not Verdict.FIXED
     return verdict.is_change or _has_two_numbers(row)
+
+
+def _changes_last(labelled: _LabelledRow) -> tuple[bool, bool]:
+    """Only the end of a long table stays on the screen."""
+    verdict = labelled.row.judged.verdict
+    return verdict.is_change, verdict.is_worse
 
 
 def _worst_first(labelled: _LabelledRow) -> tuple[bool, float]:

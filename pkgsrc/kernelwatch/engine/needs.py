@@ -49,9 +49,7 @@ class RoundPlan:
     thresholds: Thresholds = field(default_factory=Thresholds)
     quick: bool = False  # no rounds at all: each time is one sample
     replaces_workers: bool = True  # now and then; a history or a budget needs it to confirm changes
-    screening_rounds: int = (
-        0  # of a case that can be screened; with none it is measured as any other
-    )
+    screening_rounds: int = 0  # with none, a case that could be screened is measured as any other
 
     def for_case(self, case: Case) -> RoundPlan:
         """A GPU's rounds cost little to set up, so they are short and many."""

@@ -279,7 +279,7 @@ class Passes:
 
 
 def _failed_when_shared(reports: Sequence[Report]) -> list[int]:
-    """Their positions. One that never got a process, as after a failed import, is not among them."""
+    """Their positions."""
     return [at for at, report in enumerate(reports) if report.was_shared and report.has_failure]
 
 

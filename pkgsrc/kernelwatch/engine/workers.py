@@ -6,7 +6,7 @@ root is a bare interpreter. Each other worker is a fork of its parent that has t
 worker that has taken all of its steps, and so sees no library that it does not name.
 
 Starting CUDA takes seconds too, and no fork can inherit it. So on a GPU, a process that has served
-one case is kept as a *session* for the next case of its suite. A screen keeps sessions on a CPU too.
+one case is kept as a *session* for the next case of its suite. A screen does so on a CPU too.
 
 A process's memory layout changes its speed, and forks share their worker's layout. That is why the
 schedule closes all the workers between rounds now and then. They start again when next needed.
@@ -81,7 +81,7 @@ class Workers:
 
     def prepare(self, wanted: Iterable[CaseOnSide]) -> None:
         """Start the workers that these lack. Those of one depth import at the same time."""
-        lineages = list({_lineage_for(side, case): None for side, case, _ in wanted})
+        lineages = list(dict.fromkeys(_lineage_for(one.side, one.case) for one in wanted))
         deepest = max((len(lineage.steps) for lineage in lineages), default=0)
         for depth in range(deepest + 1):
             level = [one.ancestor(depth) for one in lineages if len(one.steps) >= depth]
