@@ -20,8 +20,8 @@ from kernelwatch.jobs import advice
 from kernelwatch.jobs.advice import Advice, BackendAdvice
 from kernelwatch.measure import hardware, settings
 from kernelwatch.measure.record import DEVICES, DTYPES, Outcome
-from kernelwatch.reporting import terminal
-from kernelwatch.reporting.text import digits, listed, quantity
+from kernelwatch.reporting import names, terminal
+from kernelwatch.reporting.text import digits, listed, quantity, readable_reason, times
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.system import commands, machine_lock
 from kernelwatch.workloads.advice.job import LAYERS, Job
@@ -118,9 +118,17 @@ def _print_json(found: Advice, graph: _GraphSummary, options: Namespace) -> None
 
 
 def print_advice(found: Advice, job: Job) -> None:
+    """The answer and its code come first, and then the figures behind it."""
     ranked = [backend for backend in found.backends if backend.seconds]
+    if ranked:
+        print(terminal.wrapped(_recommendation(ranked, job)))
+        print()
+        for line in ranked[0].usage.splitlines():
+            print(f"    {line}".rstrip())
+        print()
+    print(_title(found, job), flush=True)
     terminal.print_table(
-        _title(found, job),
+        "",
         ("backend", "time", "× the best", "peak memory", "error", "preparation", "of bandwidth"),
         [_row(backend, ranked[0]) for backend in ranked],
     )
@@ -128,22 +136,16 @@ def print_advice(found: Advice, job: Job) -> None:
         confidence = 1 - advice.PLAN.thresholds.risk
         print(f"In brackets: the {confidence:.1%} confidence interval.")
     terminal.print_lines(_failure(backend) for backend in found.backends if not backend.seconds)
-    if ranked:
-        print()
-        print(terminal.wrapped(_recommendation(ranked, job)))
-        print()
-        for line in ranked[0].usage.splitlines():
-            print(f"    {line}".rstrip())
 
 
 def _title(found: Advice, job: Job) -> str:
     work = "Training" if job.training else "Inference"
     if job.layer:
-        work += f" of {job.layer}"
+        work += f" of a {job.layer} layer"
     elif job.training and job.fixed_weights:
-        work += " with fixed weights"
-    torch = found.provenance.get("torch")
-    return f"{work} at width {job.width}, in {job.dtype}, on {job.device}; torch {torch}"
+        work += " with fixed edge weights"
+    device, torch = names.device(job.device), found.provenance.get("torch")
+    return f"{work} on {device}, with {job.width} features in {job.dtype}, and torch {torch}:"
 
 
 def _row(backend: BackendAdvice, best: BackendAdvice) -> list[str]:
@@ -158,7 +160,7 @@ def _row(backend: BackendAdvice, best: BackendAdvice) -> list[str]:
     elif backend is not best:
         ratio = f"about {digits(backend.seconds / best.seconds, 2)}"
     return [
-        backend.backend,
+        _label(backend),
         time,
         ratio,
         _quantity_or_blank(backend.memory, "bytes"),
@@ -173,22 +175,35 @@ def _quantity_or_blank(value: float | None, unit: str) -> str:
 
 
 def _failure(backend: BackendAdvice) -> str:
-    line = f"{backend.backend}: {backend.outcome.value}: {backend.reason}"
+    line = f"{_label(backend)}: {backend.outcome.value}: {readable_reason(backend.reason)}"
     if backend.outcome is Outcome.TIMED_OUT:
         line += "; --timeout gives it longer"
     return line
 
 
 def _recommendation(ranked: Sequence[BackendAdvice], job: Job) -> str:
-    sentences = [f"Use {ranked[0].backend}."]
-    tied = [backend for backend in ranked if backend.ties_with_winner]
-    if same := [one.backend for one in tied if one.verdict is Verdict.SAME]:
+    best, *others = ranked
+    assert best.seconds
+    work = "A forward and backward pass" if job.training else "A forward pass"
+    speed = f"{work} takes {quantity(best.seconds, 'seconds')} on {names.device(job.device)}"
+    tied = [backend for backend in others if backend.ties_with_winner]
+    if others and others[0].seconds and not tied:
+        lead = times(others[0].seconds / best.seconds)
+        speed += f", and {lead} as long with the next best, {_label(others[0])}"
+    sentences = [f"Use {_label(best)}.", f"{speed}."]
+    if same := [_label(one) for one in tied if one.verdict is Verdict.SAME]:
         margin = advice.PLAN.thresholds.time
         sentences.append(f"As fast, to within {margin:.0%}: {listed(same)}.")
-    if unclear := [one.backend for one in tied if one.verdict is not Verdict.SAME]:
+    if unclear := [_label(one) for one in tied if one.verdict is not Verdict.SAME]:
         sentences.append(f"The timings vary too much to tell it from {listed(unclear)}.")
     if job.layer:
-        sentences.append("With PyG's layer, x and edge_index:")
+        sentences.append("Given PyG's `layer`, `x` and `edge_index`, write:")
     else:
-        sentences.append("With tensors rows, cols, values and dense, and a shape:")
+        sentences.append(
+            "Given the tensors `rows`, `cols`, `values` and `dense`, and a `shape`, write:"
+        )
     return " ".join(sentences)
+
+
+def _label(backend: BackendAdvice) -> str:
+    return names.backend(backend.backend)

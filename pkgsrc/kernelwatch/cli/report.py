@@ -9,48 +9,25 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from kernelwatch.analysis import derived
 from kernelwatch.cli import arguments, project
 from kernelwatch.cli.json_output import print_json
 from kernelwatch.errors import UserError
-from kernelwatch.measure.metrics import metric_of
-from kernelwatch.reporting import terminal
-from kernelwatch.reporting.text import quantity, rate, times
+from kernelwatch.reporting import hardware_report, names
+from kernelwatch.reporting.hardware_report import MachineReport
 from kernelwatch.results import store
-from kernelwatch.results.points import Params, Point, case_name, plain, suite_of
-from kernelwatch.results.quantities import SECONDS
-from kernelwatch.results.verdicts import Verdict
-
-_AGAINST_THE_FASTEST = {
-    None: "lowest time",
-    Verdict.SLOWER: "slower",
-    Verdict.SAME: "as fast",
-    Verdict.FASTER: "too close to call",  # side by side it was ahead, though its figure is not
-    Verdict.INCONCLUSIVE: "too close to call",
-    Verdict.NOT_COMPARABLE: "none: not timed side by side",
-}
-
-
-@dataclass(frozen=True)
-class _MachineReport:
-    """Its fields are the keys of `--json`."""
-
-    machine: str
-    ceilings: list[derived.Ceiling]
-    shares: list[derived.Share]
-    break_even: list[derived.BreakEven]
-    ranks: list[derived.Ranks]
-    implementations: list[derived.Implementation]
+from kernelwatch.results.points import Point, case_name
 
 
 def register(add: Callable[..., ArgumentParser]) -> None:
     parser = add(
         "report", help="show how near the hardware's limits each benchmark is, and related figures"
     )
-    parser.add_argument("point", help="a release, such as torch-2.13.0, or a commit")
+    parser.add_argument(
+        "point", metavar="VERSION", help="a release, such as torch-2.13.0, or a commit"
+    )
     parser.add_argument("-m", "--machine", help="default: every machine that has measured it")
     parser.add_argument(
         "-b",
@@ -80,12 +57,10 @@ def _run(options: Namespace) -> None:
     if options.json:
         print_json(reports)
         return
-    for report in reports:
-        _print_ceilings(report)
-        _print_shares(report)
-        _print_break_evens(report)
-        _print_implementations(report)
-        _print_ranks(report)
+    param_names = {name: entry.get("param_names", []) for name, entry in definitions.items()}
+    for point, report in zip(points, reports, strict=True):
+        machine = names.machine(point.machine, point.hardware)
+        hardware_report.show(report, machine, param_names)
 
 
 def _drawing(points: Sequence[Point], name: str) -> str:
@@ -98,13 +73,13 @@ def _drawing(points: Sequence[Point], name: str) -> str:
     )
 
 
-def _report(point: Point, pattern: str, definitions: Mapping[str, Any]) -> _MachineReport:
+def _report(point: Point, pattern: str, definitions: Mapping[str, Any]) -> MachineReport:
     shares = [
         share
         for share in derived.shares(point)
         if re.search(pattern, case_name(share.benchmark, share.params))
     ]
-    return _MachineReport(
+    return MachineReport(
         machine=point.machine,
         ceilings=derived.ceilings(point),
         shares=shares,
@@ -112,88 +87,3 @@ def _report(point: Point, pattern: str, definitions: Mapping[str, Any]) -> _Mach
         ranks=derived.ranks(point),
         implementations=derived.implementations(point, definitions),
     )
-
-
-def _print_ceilings(report: _MachineReport) -> None:
-    terminal.print_table(
-        f"The hardware's limits on {report.machine}",
-        ["device", "limit", "measured", "on paper"],
-        [
-            [one.device, one.limit, rate(one.measured, one.limit), rate(one.paper, one.limit)]
-            for one in report.ceilings
-        ],
-    )
-
-
-def _print_shares(report: _MachineReport) -> None:
-    terminal.print_table(
-        f"How near each benchmark comes to those limits on {report.machine}",
-        ["benchmark", "case", "time", "data moved", "arithmetic", "reaches", "of the limit"],
-        map(_share_row, report.shares),
-    )
-
-
-def _share_row(share: derived.Share) -> list[str]:
-    return [
-        f"{suite_of(share.benchmark)} {metric_of(share.benchmark).name}",
-        _case(share.params),
-        _time(share.seconds),
-        rate(share.bytes_per_second, derived.BANDWIDTH),
-        rate(share.operations_per_second, "") if share.operations_per_second else "",
-        "" if share.share is None else f"{share.share:.0%}",
-        share.bound or "",
-    ]
-
-
-def _print_break_evens(report: _MachineReport) -> None:
-    terminal.print_table(
-        f"When a CUDA graph pays off on {report.machine}",
-        ["work", "without a graph", "as a graph", "making the graph", "replays to pay off"],
-        [
-            [
-                one.work,
-                _time(one.stream_seconds),
-                _time(one.graph_seconds),
-                _time(one.setup_seconds),
-                str(one.replays or "never"),
-            ]
-            for one in report.break_even
-        ],
-    )
-
-
-def _print_implementations(report: _MachineReport) -> None:
-    terminal.print_table(
-        f"Implementations on {report.machine}",
-        ["operator", "case", "implementation", "time", "over the lowest", "verdict"],
-        [
-            [
-                suite_of(one.benchmark),
-                _case(one.params),
-                one.name,
-                _time(one.seconds),
-                times(one.over_fastest),
-                _AGAINST_THE_FASTEST[one.verdict],
-            ]
-            for one in report.implementations
-        ],
-    )
-
-
-def _print_ranks(report: _MachineReport) -> None:
-    terminal.print_table(
-        f"All-reduce on {report.machine}",
-        ["case", "slowest rank of each call", "each rank"],
-        [
-            [_case(one.params), _time(one.slowest), ", ".join(map(_time, one.each))]
-            for one in report.ranks
-        ],
-    )
-
-
-def _case(params: Params) -> str:
-    return " ".join(plain(params))
-
-
-def _time(seconds: float) -> str:
-    return quantity(seconds, SECONDS)

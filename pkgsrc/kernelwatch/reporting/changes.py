@@ -28,7 +28,7 @@ class Kind(StrEnum):
     NOT_IMPORTABLE = "cannot be imported"
     WRONG = "wrong result"
     ERROR = "error"
-    CHANGED = "changed behaviour"  # for an awkward input, such as NaN or an empty tensor
+    CHANGED = "changed result"  # for an awkward input, such as NaN or an empty tensor
     LEAK = "memory leak"
     SLOWER = "slower"
     MORE_MEMORY = "more memory"
@@ -36,6 +36,7 @@ class Kind(StrEnum):
     HIGHER = "higher"
     REPAIRED = "repaired"
     SUPPORTED = "newly supported"
+    ACCEPTED = "now accepted"  # an awkward input that used to be refused
     FASTER = "faster"
     LESS_MEMORY = "less memory"
     MORE_ACCURATE = "more accurate"
@@ -53,6 +54,7 @@ class Kind(StrEnum):
 _FOR_THE_BETTER = {
     Kind.REPAIRED,
     Kind.SUPPORTED,
+    Kind.ACCEPTED,
     Kind.FASTER,
     Kind.LESS_MEMORY,
     Kind.MORE_ACCURATE,

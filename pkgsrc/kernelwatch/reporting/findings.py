@@ -44,7 +44,7 @@ _WORDS_FOR_KIND = {  # by which a reader may search for it, besides its own
     Kind.NOT_IMPORTABLE: "import error fails failure broken breaks crashes incompatible",
     Kind.WRONG: "incorrect results bug silent",
     Kind.ERROR: "fails failure broken breaks crashes exception",
-    Kind.CHANGED: "behavior different result",
+    Kind.CHANGED: "behaviour behavior different",
     Kind.LEAK: "leaks grows",
     Kind.SLOWER: "slowdown time speed performance",
     Kind.MORE_MEMORY: "ram oom",
@@ -89,6 +89,7 @@ class Finding:
     ratio: float | None = None
     ratio_today: float | None = None  # also against `before`
     advice: str = ""
+    advice_without_code: str = ""  # to follow `replacement`, where that is shown by itself
     replacement: Replacement | None = None
     elsewhere: str = ""
     other_changes: str = ""
@@ -203,13 +204,18 @@ def _with_advice(finding: Finding, group: StepGroup, labels: MachineLabels) -> F
     step = step_sentences.step_with_a_way_round(group.steps)
     if not step or not step.way_round:
         return finding
-    advice = full_sentence(step_sentences.advice(step, group.lead, group.measured, labels))
+    advice = step_sentences.advice(step, group.lead, group.measured, labels)
     stored = step.way_round.replacement
     original, code = (
         markup.unmarked(names.call_code(one)) for one in (stored.original, stored.code)
     )
     replacement = dataclasses.replace(stored, original=original, code=code)
-    return dataclasses.replace(finding, advice=advice, replacement=replacement)
+    return dataclasses.replace(
+        finding,
+        advice=full_sentence(advice.whole),
+        advice_without_code=advice.without_code,
+        replacement=replacement,
+    )
 
 
 def _of_faults(alike: Sequence[Fault], labels: MachineLabels) -> Finding:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from kernelwatch.analysis.workarounds.replacements import Replacement
 from kernelwatch.analysis.workarounds.ways_round import Drawback, LaterGain, WayRound
 from kernelwatch.reporting import names
-from kernelwatch.reporting.text import times
+from kernelwatch.reporting.text import capitalised, times
 
 
 def advice(
@@ -23,20 +23,43 @@ def advice(
     where the replacement is slower, and `later` is what it gains in the newest affected release.
     """
     replacement = way.replacement
-    proposal = f"On {names.device(way.device)}"
-    if setting:
-        proposal += f" {setting}"
     original, code = names.call_code(replacement.original), names.call_code(replacement.code)
-    proposal += f", replace {original} with {code}"
+    proposal = f"{capitalised(_where(way, setting))}, replace {original} with {code}"
     if replacement.given:
         proposal += f", where {replacement.given}"
-    proposal += f": {_gain(way, unit)}"
-    if later and later.factor:
-        proposal += f", and {times(later.factor)} with {names.point(later.point)}"
-    sentences = [proposal, *(_loss(way, drawback) for drawback in drawbacks)]
+    gain = f"{proposal}: {_gain(way, unit)}{_gain_later(later)}"
+    return ". ".join([gain, *_cautions(way, drawbacks, later)])
+
+
+def outcome(
+    way: WayRound,
+    unit: str,
+    setting: str = "",
+    drawbacks: Iterable[Drawback] = (),
+    later: LaterGain | None = None,
+) -> str:
+    """As `advice`, to follow the two pieces of code where a page shows them. It has a full stop."""
+    sentences = [f"{capitalised(_gain(way, unit))} {_where(way, setting)}{_gain_later(later)}"]
+    if way.replacement.given:
+        sentences.append(f"It assumes that {way.replacement.given}")
+    return ". ".join([*sentences, *_cautions(way, drawbacks, later)]) + "."
+
+
+def _where(way: WayRound, setting: str) -> str:
+    return f"on {names.device(way.device)} {setting}".rstrip()
+
+
+def _gain_later(later: LaterGain | None) -> str:
+    if not later or not later.factor:
+        return ""
+    return f", and {times(later.factor)} with {names.point(later.point)}"
+
+
+def _cautions(way: WayRound, drawbacks: Iterable[Drawback], later: LaterGain | None) -> list[str]:
+    sentences = [_loss(way, drawback) for drawback in drawbacks]
     if later and not later.factor:
         sentences.append(f"With {names.point(later.point)}, the replacement shows no gain")
-    return ". ".join(sentences)
+    return sentences
 
 
 def in_brief(replacement: Replacement) -> str:

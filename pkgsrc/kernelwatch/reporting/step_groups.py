@@ -328,7 +328,7 @@ def state(step: Step) -> str:
 
 def way_round(lead: Step, story: StepGroup) -> str:
     step = step_sentences.step_with_a_way_round(story.steps)
-    return step_sentences.advice(step, lead, story.measured, {}) if step else ""
+    return step_sentences.advice(step, lead, story.measured, {}).whole if step else ""
 
 
 def sentences(lead: Step, story: StepGroup, *_: object) -> list[str]:

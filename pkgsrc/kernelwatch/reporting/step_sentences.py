@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from kernelwatch.analysis import derived
 from kernelwatch.analysis.series import Series
@@ -122,7 +123,14 @@ def step_with_a_way_round(steps: Sequence[Step]) -> Step | None:
     return None
 
 
-def advice(step: Step, lead: Step, history: Collection[Series], labels: MachineLabels) -> str:
+class AdviceInWords(NamedTuple):
+    whole: str
+    without_code: str  # with its full stop
+
+
+def advice(
+    step: Step, lead: Step, history: Collection[Series], labels: MachineLabels
+) -> AdviceInWords:
     """The way round that `step` has, with its gain today and where it loses."""
     way, series = step.way_round, step.series
     assert way
@@ -133,7 +141,10 @@ def advice(step: Step, lead: Step, history: Collection[Series], labels: MachineL
     later = None
     if step.stands and step.as_of.id != step.after.id:
         later = ways_round.later_gain(way, series, step.as_of, history)
-    return remedies.advice(way, series.unit, setting, drawbacks, later)
+    return AdviceInWords(
+        remedies.advice(way, series.unit, setting, drawbacks, later),
+        remedies.outcome(way, series.unit, setting, drawbacks, later),
+    )
 
 
 def by_operation(steps: Iterable[Step]) -> dict[str, Step]:
