@@ -4,7 +4,7 @@ import pytest
 from support import fresh
 from support.cases import Misbehaving
 
-from kernelwatch.engine import processes
+from kernelwatch.engine import passes, processes
 from kernelwatch.engine.cases import StackFunction
 from kernelwatch.measure.record import NoNumber
 
@@ -65,7 +65,8 @@ def test_limits_hold_for_a_process_that_is_never_silent(worker, seconds, memory,
 
 def test_an_import_that_hangs_times_out(monkeypatch):
     order = fresh.order(Misbehaving("forget"))
-    fresh.opened().workers.prepare([(fresh.SIDE, order.case)])  # torch is imported in good time
+    # So that torch is imported in good time.
+    fresh.opened().workers.prepare([passes.process_for(order, in_turns=False)])
     monkeypatch.setattr(processes, "_PREPARING_SECONDS", 0)
     monkeypatch.setenv("KERNELWATCH_TIMEOUT", "1")
     hang = StackFunction.with_arguments(

@@ -168,7 +168,7 @@ def _case_without_targets(point: _GridPoint, settings: _CaseSettings) -> Case:
         compiles=definition.compiles,
         rivalry=_rivalry(point),
         session=_session(point, preloaded) if may_share_a_process else (),
-        screen=_screen(point, preloaded) if _can_be_screened(definition, uses, settings) else (),
+        screen=_screen(point, preloaded) if _can_be_screened(point, uses, settings) else (),
         uses_torch=point.uses_torch,
         imports_itself=settings.spawns,
         time_limit=_time_limit(definition, settings),
@@ -218,12 +218,12 @@ def _session(point: _GridPoint, preloaded: Sequence[str]) -> tuple[str, ...]:
     return (point.definition.suite, *preloaded, *_place_among_rivals(point))
 
 
-def _can_be_screened(
-    definition: BenchmarkDefinition, uses: Sequence[str], settings: _CaseSettings
-) -> bool:
+def _can_be_screened(point: _GridPoint, uses: Sequence[str], settings: _CaseSettings) -> bool:
     """Users' code may leave anything behind in its process."""
+    definition = point.definition
+    forks_on_a_gpu = definition.forks and point.values.get("device") == "cuda"
     is_ours = definition.kind is CaseKind.BUILT_IN and libraries.ANY not in uses
-    needs_its_own_process = definition.forks or definition.compiles or settings.spawns
+    needs_its_own_process = forks_on_a_gpu or definition.compiles or settings.spawns
     return definition.screened and is_ours and not needs_its_own_process
 
 
