@@ -22,7 +22,8 @@ class AddFiles(BuildHookInterface):
             if suite.name != "__init__.py":
                 included[str(suite)] = f"kernelwatch/suites/{suite.name}"
         workflows = (f".github/workflows/{name}.yml" for name in ("check", "releases"))
-        for name in ("asv.conf.json", "releases.toml", "html/data/findings.json", *workflows):
+        findings = ("html/data/findings.json", "results/compatibility.jsonl")
+        for name in ("asv.conf.json", "releases.toml", *findings, *workflows):
             included[str(root / name)] = f"kernelwatch/project/starter/{name}"
 
         self._scratch = tempfile.TemporaryDirectory()

@@ -50,6 +50,7 @@ SOURCES = {
     "reports": [*_HARNESS, "workloads/reports.py", "workloads/checked_calls.py"],
     "allreduce": [*_HARNESS, "workloads/allreduce/*.py"],
     "whole_steps": [*_HARNESS, "workloads/whole_steps/*.py"],
+    "calls": [*_HARNESS, "workloads/recorded/*.py"],
 }
 # Users' operators have versions of their own, which cannot follow a change here. In their place,
 # raise `_HARNESS` in measure/provenance.py.

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelwatch.analysis import awkward_values
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import LONG_TURNS, NO_CUDA, Outcome
 from kernelwatch.results.points import HELD, Cell, Params, Point, RatioInterval, is_unobtainable
@@ -29,6 +30,8 @@ _WIDEST = 4  # the factor between the ends of an interval that still says someth
 UNPAIRED = "timed alone, with nothing to cancel the machine's drift"
 UNCONNECTED = "never timed side by side, or against the same baseline"
 OTHER_METHOD = "it was measured in two ways"
+OTHER_INPUTS = "the two sides drew other inputs from the same seed"
+DOES_NOT_RUN = "the call does not run on both sides"
 OTHER_VERSION = "the benchmark's version differs"
 
 
@@ -94,6 +97,8 @@ def compare(
 ) -> Judgement:
     if not before or not after:
         return Judgement(Verdict.NOT_COMPARABLE, before, after, reason="not run")
+    if Quantity.from_unit(unit) is Quantity.BEHAVIOUR:
+        return _compare_behaviours(before, after)
     if before.value is None or after.value is None:
         return _compare_outcomes(before, after, benchmark)
     # A point that was measured in several ways is compared in the best way that both have.
@@ -113,6 +118,23 @@ def verdict_of_interval(low: float, ratio: float, high: float, factor: float) ->
     if 1 / factor <= low and high <= factor:
         return Verdict.SAME
     return Verdict.INCONCLUSIVE
+
+
+# What a call answers to awkward values.
+
+
+def _compare_behaviours(before: Cell, after: Cell) -> Judgement:
+    """A call that stops or begins to work at all is told of by its time."""
+    if before.value is None or after.value is None:
+        return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=DOES_NOT_RUN)
+    if not awkward_values.had_same_inputs(before, after):
+        return Judgement(Verdict.NOT_COMPARABLE, before, after, reason=OTHER_INPUTS)
+    changes = awkward_values.changes(before, after)
+    if not changes:
+        return Judgement(Verdict.SAME, before, after)
+    gravest = changes[0]
+    verdict = Verdict.FASTER if gravest.is_repair else Verdict.SLOWER
+    return Judgement(verdict, before, after, reason=gravest.in_words)
 
 
 # Where a side has no number.

@@ -23,9 +23,10 @@ class Error:
     mean_squared: float
     worst: float  # the largest difference over the largest expected magnitude
     power: float = 1.0  # the mean square of the expected values
+    floor: float = 0.0  # for a call whose noise lies above the floor of its dtype
 
     def reading(self, dtype: torch.dtype) -> Reading:
-        return Reading(self.relative, floor=FLOORS.get(dtype, 0.0))
+        return Reading(self.relative, floor=max(FLOORS.get(dtype, 0.0), self.floor))
 
     def readings(self, dtype: torch.dtype) -> Iterator[tuple[str, Reading]]:
         relative = self.reading(dtype)

@@ -31,6 +31,7 @@ _UNSUPPORTED = re.compile(
     r"not implemented for|Could not run '|is not implemented|not yet supported for torch.compile"
     r"|Expected dtype int64 for index|expected scalar type Long but found Int"
 )
+_GPU_FAULT = re.compile(r"device-side assert|illegal (memory|instruction)|misaligned|launch fail")
 _NO_KERNELS = re.compile(
     r"no kernel image is available|invalid device function|ARCH_MISMATCH|NoBinaryForGpu"
 )
@@ -86,7 +87,7 @@ def _in_a_fork(ask: Callable[[], str]) -> str:
 def silence_notices() -> None:
     """Some releases print these once in every process, and so for every case."""
     for start in (
-        "Sparse CSR tensor support is in beta",
+        "Sparse (CSR|CSC|BSR|BSC) tensor support is in beta",
         "Sparse invariant checks are implicitly",
         "CUDA initialization: Found no NVIDIA driver",
     ):
@@ -221,6 +222,18 @@ def defers_instantiation() -> bool:
 def l2_bytes() -> int:
     # Before torch 2.2 the size is not exposed; no GPU that those releases run on has more.
     return int(getattr(torch.cuda.get_device_properties(0), "L2_cache_size", 96 * 2**20))
+
+
+@contextlib.contextmanager
+def refusals_as_unsupported() -> Iterator[None]:
+    """Around a call that some releases take. The others refuse it in too many wordings to list."""
+    try:
+        yield
+    except Exception as error:
+        failure = explain(error)
+        if failure.outcome is not Outcome.CRASHED or _GPU_FAULT.search(str(error)):
+            raise
+        raise NoNumber(Outcome.UNSUPPORTED, failure.reason) from None
 
 
 def explain(error: BaseException) -> NoNumber:

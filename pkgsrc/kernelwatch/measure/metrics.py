@@ -49,8 +49,8 @@ TIME = _declare("time", "seconds", "time")
 FIRST_CALL_TIME = _declare(
     "first_call_time", "seconds", "first call time", is_first_call=True, is_minor=True
 )
-DEVICE_TIME = _declare("device_time", "seconds", "device time", needs_gpu=True, timed_by=TIME)
-HOST_TIME = _declare("host_time", "seconds", "host time", is_launching=True)
+DEVICE_TIME = _declare("device_time", "seconds", "GPU time", needs_gpu=True, timed_by=TIME)
+HOST_TIME = _declare("host_time", "seconds", "launch time on the CPU", is_launching=True)
 PEAK_MEMORY = _declare("peak_memory", "bytes", "peak memory", timed_by=TIME)
 HELD_MEMORY = _declare("held_memory", "bytes", "held memory", is_leak=True, timed_by=TIME)
 RELATIVE_ERROR = _declare("relative_error", "relative error", "relative error")
@@ -62,16 +62,18 @@ INPUT_ROUNDING_ERROR = _declare(
 )
 
 # Of a sparse product.
-PREPARE_TIME = _declare("prepare_time", "seconds", "prepare time", is_preparation=True)
+PREPARE_TIME = _declare(
+    "prepare_time", "seconds", "time to prepare the matrix", is_preparation=True
+)
 FORWARD_TIME = _declare("forward_time", "seconds", "forward time")
 FORWARD_BACKWARD_TIME = _declare("forward_backward_time", "seconds", "forward+backward time")
 FORWARD_DEVICE_TIME = _declare(
-    "forward_device_time", "seconds", "forward device time", needs_gpu=True, timed_by=FORWARD_TIME
+    "forward_device_time", "seconds", "forward GPU time", needs_gpu=True, timed_by=FORWARD_TIME
 )
 FORWARD_BACKWARD_DEVICE_TIME = _declare(
     "forward_backward_device_time",
     "seconds",
-    "forward+backward device time",
+    "forward+backward GPU time",
     needs_gpu=True,
     timed_by=FORWARD_BACKWARD_TIME,
 )
@@ -85,12 +87,15 @@ FORWARD_BACKWARD_ERROR = _declare(
 )
 
 # Of a CUDA graph.
-DEFINITION_TIME = _declare("definition_time", "seconds", "definition time")
-INSTANTIATION_TIME = _declare("instantiation_time", "seconds", "instantiation time")
-GRAPH_MEMORY = _declare("graph_memory", "bytes", "graph memory")
+DEFINITION_TIME = _declare("definition_time", "seconds", "time to capture the CUDA graph")
+INSTANTIATION_TIME = _declare("instantiation_time", "seconds", "time to instantiate the CUDA graph")
+GRAPH_MEMORY = _declare("graph_memory", "bytes", "CUDA graph memory")
 
 # Of a compiled model.
 GRAPH_BREAKS = _declare("graph_breaks", "breaks", "graph breaks")
+
+# Of a recorded call. Its reading's details are judged, and not its number.
+AWKWARD_VALUES = _declare("awkward_values", "refusals", "answer to awkward values")
 
 # What most cases yield.
 STANDARD = (

@@ -1,4 +1,4 @@
-"""What a user adds to a history without code in kernelwatch: `graphs.toml` and `backends/`."""
+"""What a user adds to a history without code in kernelwatch: its graphs, backends and calls."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import re
 import shutil
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,12 @@ from typing import Any
 from kernelwatch.errors import UserError
 from kernelwatch.graphfiles.options import ADJACENCY, Options
 from kernelwatch.measure import libraries, settings
+from kernelwatch.measure.calls.notation import BadRow
+from kernelwatch.measure.calls.records import RecordedCall
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.system import files
 from kernelwatch.workloads import backend_records
+from kernelwatch.workloads.recorded import table
 
 GRAPHS, BACKENDS = "graphs.toml", "backends"
 FORMAT = 1
@@ -43,7 +46,20 @@ class OwnGraph:
 def environment(project: Path) -> dict[str, str]:
     """How a stack's processes are told of them."""
     listing = json.dumps([dataclasses.asdict(graph) for graph in graphs(project)])
-    return {settings.OWN_GRAPHS: listing, settings.OWN_BACKENDS: backends(project)}
+    return {
+        settings.OWN_GRAPHS: listing,
+        settings.OWN_BACKENDS: backends(project),
+        table.VARIABLE: str(project.absolute() / table.FILE_NAME) if calls(project) else "",
+    }
+
+
+def calls(project: Path) -> Sequence[RecordedCall]:
+    """The rows of its table, if it has one."""
+    path = project / table.FILE_NAME
+    try:
+        return table.read(path) if path.exists() else ()
+    except (BadRow, OSError, UnicodeError) as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def backends(project: Path) -> str:
@@ -136,6 +152,8 @@ def pack(project: Path, destination: Path) -> None:
         shutil.copytree(
             folder, destination / BACKENDS, ignore=shutil.ignore_patterns("__pycache__")
         )
+    if calls(project):
+        shutil.copy(project / table.FILE_NAME, destination)
     (destination / _PACKED).parent.mkdir()
     listing = []
     for graph in graphs(project):

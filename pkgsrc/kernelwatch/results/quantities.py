@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kernelwatch.errors import UserError
+from kernelwatch.measure.metrics import AWKWARD_VALUES
 
 SECONDS, BYTES = "seconds", "bytes"
 SCREENED_STEP = 1.3  # the smallest change of a time that a screen looks for, and that it lists
@@ -21,6 +22,7 @@ class Quantity(StrEnum):
     TIME = "time"
     MEMORY = "memory"
     ERROR = "error"
+    BEHAVIOUR = "behaviour"  # what a call answers to awkward values; it has no ratio
     OTHER = "other"  # a plain `track_` benchmark; as noisy as a time, for all we know
 
     @staticmethod
@@ -33,12 +35,14 @@ class Quantity(StrEnum):
             return Quantity.TIME
         if unit == BYTES:
             return Quantity.MEMORY
+        if unit == AWKWARD_VALUES.unit:
+            return Quantity.BEHAVIOUR
         return Quantity.OTHER
 
     @property
     def repeatable(self) -> bool:
         """A second measurement gives all but the same number."""
-        return self in (Quantity.MEMORY, Quantity.ERROR)
+        return self in (Quantity.MEMORY, Quantity.ERROR, Quantity.BEHAVIOUR)
 
     @property
     def floor(self) -> float:

@@ -19,7 +19,10 @@ MUST_RULE_OUT = 1.25
 
 
 class Verdict(StrEnum):
-    """In the order of a report. For memory and error, `slower` is more and `faster` is less."""
+    """In the order of a report.
+
+    `slower` and `faster` stand for worse and better in any quantity, and `word` says it rightly.
+    """
 
     BROKEN = "broken"
     SLOWER = "slower"
@@ -46,6 +49,8 @@ _WORDS = {
     (Quantity.MEMORY, Verdict.FASTER): "less memory",
     (Quantity.ERROR, Verdict.SLOWER): "less accurate",
     (Quantity.ERROR, Verdict.FASTER): "more accurate",
+    (Quantity.BEHAVIOUR, Verdict.SLOWER): "changed result",
+    (Quantity.BEHAVIOUR, Verdict.FASTER): "now accepted",
     (Quantity.OTHER, Verdict.SLOWER): "higher",
     (Quantity.OTHER, Verdict.FASTER): "lower",
 }

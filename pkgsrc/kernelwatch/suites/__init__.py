@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from kernelwatch.workloads import backend_records
-from kernelwatch.workloads.message_passing import calls
+from kernelwatch.workloads.message_passing.calls import CALLS
 from kernelwatch.workloads.source_files import Declaration, SourceFile
 
 FOLDER = Path(__file__).resolve().parent
@@ -54,7 +54,7 @@ class BuiltInSuite:
         """The modules that a case's backend or call declares."""
         if backend := self._backend(values):
             return backend.libraries
-        call = calls.CALLS.get(self._value(CALL, values))
+        call = CALLS.get(self._value(CALL, values))
         return call.libraries.split() if call else ()
 
     def has_users_backend(self, values: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 import pickletools
@@ -13,6 +14,8 @@ from typing import Any, Callable, Mapping, Sequence
 import torch
 
 from kernelwatch.measure.calls.records import (
+    BLOCK_LAYOUTS,
+    LAYOUTS,
     Argument,
     ArrayArgument,
     IntegerValues,
@@ -20,6 +23,7 @@ from kernelwatch.measure.calls.records import (
     MaskValues,
     NormalValues,
     NumbersArgument,
+    PositiveDefiniteValues,
     Recipe,
     RecordedCall,
     SavedFileArgument,
@@ -31,12 +35,14 @@ from kernelwatch.measure.calls.records import (
 )
 
 _LONGEST_SHAPE = 8  # a longer list of numbers is data
-_MOST_ITEMS = 16
+MOST_ITEMS = 16
+_WIDEST_PERMUTATION = 10**7  # distinct integers are made up by shuffling their whole range
 _SAMPLE = 4096  # elements from which the spread of floats is told
 _TAKES_DATA = re.compile(r"\.(tensor|as_tensor|new_tensor|array|asarray)$")
 _DEVICE = re.compile(r"(cpu|cuda)(:\d+)?")
 _EQUATION = re.compile(r"[a-zA-Z., ]*(->[a-zA-Z. ]*)?")
-_SPARSE_LAYOUTS = {"torch.sparse_coo": "coo", "torch.sparse_csr": "csr", "torch.sparse_csc": "csc"}
+_SPARSE_LAYOUTS = {f"torch.sparse_{layout}": layout for layout in LAYOUTS}
+_NEEDS_REGULAR_MATRIX = re.compile(r"cholesky|\.inv|solve|logdet|\.det$")
 _PLAIN_GLOBALS = re.compile(r"torch |torch\._utils |torch\._tensor |collections ")
 # torch's methods have these words in the documentation of their namesakes.
 _MODES = {"sum", "prod", "mean", "amax", "amin", "add", "multiply", "floor", "trunc", "none", "fro"}
@@ -83,7 +89,7 @@ class _Describer:
     def _described(self, value: Any) -> Argument:
         numpy = sys.modules.get("numpy")
         if isinstance(value, torch.Tensor):
-            return _tensor(value)
+            return self._suited(_tensor(value))
         if numpy and type(value) is numpy.ndarray:
             return _array(value)
         value = _plain_number(value)
@@ -94,6 +100,14 @@ class _Describer:
         source = self._literal(value)
         return LiteralArgument(source) if source else UnknownArgument(type(value).__name__)
 
+    def _suited(self, tensor: Argument) -> Argument:
+        """A square matrix that is to be factorised cannot have just any values."""
+        if not isinstance(tensor, TensorArgument) or not _NEEDS_REGULAR_MATRIX.search(self._name):
+            return tensor
+        if len(tensor.shape) < 2 or tensor.shape[-1] != tensor.shape[-2]:
+            return tensor
+        return dataclasses.replace(tensor, strides=None, values=PositiveDefiniteValues())
+
     def _sequence(self, items: Sequence[Any]) -> Argument:
         """Numbers are kept only where they may be a shape, or a setting such as Adam's betas."""
         plain = [_plain_number(item) for item in items]
@@ -103,7 +117,7 @@ class _Describer:
         holds_data = bool(numbers) and (takes_data or is_list_of_floats)
         if numbers and len(numbers) == len(items) and (holds_data or len(items) > _LONGEST_SHAPE):
             return NumbersArgument(len(items), _recipe(torch.tensor(numbers, device="cpu")))
-        if holds_data or len(items) > _MOST_ITEMS:
+        if holds_data or len(items) > MOST_ITEMS:
             return UnknownArgument(type(items).__name__)
         return SequenceArgument(tuple(map(self.argument, items)), isinstance(items, tuple))
 
@@ -162,7 +176,13 @@ def _tensor(tensor: torch.Tensor) -> Argument:
     layout = _SPARSE_LAYOUTS.get(str(tensor.layout))
     if layout is None or len(shape) != 2:
         return UnknownArgument(str(tensor.layout))
-    return SparseArgument(shape, layout, tensor._nnz(), dtype, device, requires_grad)
+    block = 1
+    if layout in BLOCK_LAYOUTS:
+        block, width = tensor.detach().values().shape[1:]
+        if block != width:
+            return UnknownArgument(f"{tensor.layout} with oblong blocks")
+    entries, is_coalesced = tensor._nnz() * block**2, layout != "coo" or tensor.is_coalesced()
+    return SparseArgument(shape, layout, entries, dtype, device, requires_grad, block, is_coalesced)
 
 
 def _array(array: Any) -> Argument:
@@ -189,6 +209,15 @@ def _integers(flat: Any) -> IntegerValues:
     return IntegerValues(int(flat.min()), int(flat.max()), is_sorted)
 
 
+def _indices(flat: torch.Tensor) -> IntegerValues:
+    """Where they say what is overwritten, it matters that none occurs twice."""
+    found = _integers(flat)
+    may_be_distinct = 1 < len(flat) <= found.high + 1 - found.low <= _WIDEST_PERMUTATION
+    if may_be_distinct and not found.is_sorted and len(flat.unique()) == len(flat):
+        return dataclasses.replace(found, is_distinct=True)
+    return found
+
+
 def _recipe(tensor: torch.Tensor) -> Recipe:
     values = tensor.detach()
     for dimension, stride in enumerate(values.stride()):
@@ -201,7 +230,7 @@ def _recipe(tensor: torch.Tensor) -> Recipe:
         return MaskValues(_rough(int(values.sum()) / len(values)))
     if not values.is_floating_point():
         # torch cannot compare its wider unsigned integers.
-        return _integers(values if values.is_signed() else values.long())
+        return _indices(values if values.is_signed() else values.long())
     sample = values[:: _sampling_step(len(values))].double()
     sample = sample[torch.isfinite(sample)]
     if not len(sample):

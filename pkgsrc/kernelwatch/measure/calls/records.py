@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Iterator, Union
+from dataclasses import dataclass, field, replace
+from typing import Callable, Iterator, Union
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class IntegerValues:
     low: int
     high: int  # which occurs too
     is_sorted: bool = False
+    is_distinct: bool = False  # none occurs twice, as in a permutation
     kind: str = field(default="integers", init=False)
 
 
@@ -37,7 +38,14 @@ class MaskValues:
     kind: str = field(default="mask", init=False)
 
 
-Recipe = Union[NormalValues, UniformValues, IntegerValues, MaskValues]
+@dataclass(frozen=True)
+class PositiveDefiniteValues:
+    """Of square matrices. They are symmetric, and far from singular."""
+
+    kind: str = field(default="positive definite", init=False)
+
+
+Recipe = Union[NormalValues, UniformValues, IntegerValues, MaskValues, PositiveDefiniteValues]
 
 
 @dataclass(frozen=True)
@@ -54,11 +62,13 @@ class TensorArgument:
 @dataclass(frozen=True)
 class SparseArgument:
     shape: tuple[int, ...]
-    layout: str  # "coo", "csr" or "csc"
+    layout: str  # one of LAYOUTS
     entries: int
     dtype: str
     device: str
     requires_grad: bool
+    block: int = 1  # the entries come in squares of this side
+    is_coalesced: bool = True
     kind: str = field(default="sparse tensor", init=False)
 
 
@@ -122,10 +132,15 @@ Argument = Union[
     UnknownArgument,
 ]
 SHAPED = (TensorArgument, SparseArgument, ArrayArgument)
+TENSORS = (TensorArgument, SparseArgument)
+BLOCK_LAYOUTS = ("bsr", "bsc")
+LAYOUTS = ("coo", "csr", "csc", *BLOCK_LAYOUTS)
 
 
 @dataclass(frozen=True)
 class RecordedCall:
+    """An optimizer's step, as "torch.optim.Adam.step", has the arguments of its constructor."""
+
     function: str  # as it is imported, as "torch.nn.functional.dropout" or "torch.Tensor.gather"
     line: str  # of the user's own code, as "train.py:19"
     arguments: tuple[Argument, ...]
@@ -142,6 +157,38 @@ class RecordedCall:
             else:
                 yield one
 
+    def tensors(self) -> list[TensorArgument | SparseArgument]:
+        return [one for one in self.leaves() if isinstance(one, TENSORS)]
+
+    def with_leaves(self, change: Callable[[Argument], Argument]) -> RecordedCall:
+        def changed(one: Argument) -> Argument:
+            if isinstance(one, SequenceArgument):
+                return replace(one, items=tuple(map(changed, one.items)))
+            return change(one)
+
+        options = {key: changed(one) for key, one in self.options.items()}
+        return replace(self, arguments=tuple(map(changed, self.arguments)), options=options)
+
+    def without_gradients(self) -> RecordedCall:
+        def detached(one: Argument) -> Argument:
+            return replace(one, requires_grad=False) if isinstance(one, TENSORS) else one
+
+        return self.with_leaves(detached)
+
+    @property
+    def has_gradients(self) -> bool:
+        return any(one.requires_grad for one in self.tensors())
+
+    @property
+    def bare_name(self) -> str:
+        """The same for a function, its method and its form in place, as "scatter_add"."""
+        name = self.function.rpartition(".")[2]
+        return name if name.startswith("__") else name.rstrip("_")
+
+    @property
+    def is_optimizer_step(self) -> bool:
+        return self.function.startswith("torch.optim.") and self.function.endswith(".step")
+
     def literals(self) -> list[str]:
         return [one.source for one in self.leaves() if isinstance(one, LiteralArgument)]
 
@@ -153,10 +200,7 @@ class RecordedCall:
     def device(self) -> str:
         if "'cuda'" in self.literals() or self.function == "torch.Tensor.cuda":
             return "cuda"
-        tensors = [
-            one for one in self.leaves() if isinstance(one, (TensorArgument, SparseArgument))
-        ]
-        return next((one.device for one in tensors if one.device != "cpu"), "cpu")
+        return next((one.device for one in self.tensors() if one.device != "cpu"), "cpu")
 
 
 def changes_first_argument(function: str) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import math
+import re
 from dataclasses import dataclass
 
 from kernelwatch.measure.calls.records import (
+    BLOCK_LAYOUTS,
     Argument,
     ArrayArgument,
     IntegerValues,
@@ -14,6 +16,7 @@ from kernelwatch.measure.calls.records import (
     MaskValues,
     NormalValues,
     NumbersArgument,
+    PositiveDefiniteValues,
     Recipe,
     RecordedCall,
     SavedFileArgument,
@@ -26,6 +29,11 @@ from kernelwatch.measure.calls.records import (
 
 _METHOD = "torch.Tensor."
 _FUNCTIONAL = "torch.nn.functional."
+# Other calls in place, such as `mul_`, would lead to infinities or to slow, tiny numbers.
+_SAFE_TO_REPEAT = re.compile(
+    r"(add|addc(mul|div)|sub|copy|zero|clamp\w*|relu|\w*(fill|uniform|normal)\w*|bernoulli"
+    r"|exponential|index_(add|copy|put)|scatter(_add)?|__(setitem|iadd|isub)__)"
+)
 
 
 class CannotBeMadeUp(Exception):
@@ -35,8 +43,10 @@ class CannotBeMadeUp(Exception):
 @dataclass(frozen=True)
 class CallSource:
     imports: tuple[str, ...]
-    statements: tuple[str, ...]
+    statements: tuple[str, ...]  # that make up the arguments
+    preparation: tuple[str, ...]  # further ones, that draw nothing and make what the call needs
     expression: str
+    arguments: tuple[str, ...]  # of the function, with a method's tensor first and the options last
     tensors: tuple[str, ...]  # the names that the statements give to tensors
     with_gradients: tuple[str, ...]  # those among them that require one
 
@@ -60,9 +70,22 @@ def call_source(call: RecordedCall) -> CallSource:
     words = [writer.expression(one) for one in call.arguments]
     options = [f"{key}={writer.expression(one)}" for key, one in call.options.items()]
     is_in_place = changes_first_argument(call.function) or "inplace=True" in options
-    if is_in_place and words and words[0] in writer.with_gradients:
-        words[0] += ".clone()"  # autograd lets no leaf be changed
-    if call.function == f"{_METHOD}__getitem__":
+    if is_in_place and words and words[0] in writer.tensors:
+        is_leaf = words[0] in writer.with_gradients  # which autograd lets nothing change
+        if is_leaf or not _SAFE_TO_REPEAT.fullmatch(call.bare_name):
+            words[0] += ".clone()"
+    preparation = []
+    if words and (call.is_optimizer_step or call.bare_name.startswith("clip_grad")):
+        preparation.append(f"parameters = {words[0]}")
+        preparation.append("for one in parameters: one.grad = one.detach().flip(-1)")
+        words[0] = "parameters"
+    if call.is_optimizer_step:
+        writer.imports.add("import torch")
+        constructor = call.function.rpartition(".")[0]
+        preparation.append(f"optimizer = {constructor}({', '.join([*words, *options])})")
+        preparation.append("optimizer.step()")  # the first one makes its state
+        expression = "(optimizer.step(), parameters)[1]"
+    elif call.function == f"{_METHOD}__getitem__":
         expression = f"{words[0]}[{words[1]}]"
     elif call.function == f"{_METHOD}__setitem__":  # which returns nothing itself
         expression = f"((changed := {words[0]}).__setitem__({words[1]}, {words[2]}), changed)[1]"
@@ -75,7 +98,9 @@ def call_source(call: RecordedCall) -> CallSource:
     return CallSource(
         tuple(sorted(writer.imports)),
         (*sorted(writer.seeds), *writer.statements),
+        tuple(preparation),
         expression,
+        (*words, *options),
         tuple(writer.tensors),
         tuple(writer.with_gradients),
     )
@@ -148,12 +173,25 @@ class _Writer:
         return self._assigned(noun, source)
 
     def _sparse(self, matrix: SparseArgument) -> str:
-        sides = ", ".join(f"torch.randint({size}, ({matrix.entries},))" for size in matrix.shape)
+        side = matrix.block
+        blocks = matrix.entries // side**2
+        sides = ", ".join(f"torch.randint({size // side}, ({blocks},))" for size in matrix.shape)
         places = self._assigned("places", f"torch.stack([{sides}])")
-        source = f"torch.sparse_coo_tensor({places}, torch.rand({matrix.entries}), {matrix.shape})"
-        source += f".coalesce(){_conversion('float32', matrix.dtype, matrix.device)}"
-        if matrix.layout != "coo":
+        if side > 1:
+            square = f"torch.ones({side}, {side}).nonzero().T[:, None]"
+            places = self._assigned(
+                "places", f"({side} * {places}[..., None] + {square}).flatten(1)"
+            )
+        values = f"torch.rand({blocks * side**2})"
+        source = f"torch.sparse_coo_tensor({places}, {values}, {matrix.shape})"
+        if matrix.is_coalesced:
+            source += ".coalesce()"
+        source += _conversion("float32", matrix.dtype, "cpu")
+        if matrix.layout in BLOCK_LAYOUTS:
+            source += f".to_sparse_{matrix.layout}(({side}, {side}))"
+        elif matrix.layout != "coo":
             source += f".to_sparse_{matrix.layout}()"
+        source += _conversion(matrix.dtype, matrix.dtype, matrix.device)
         return self._tensor("matrix", source, matrix.requires_grad)
 
     def _saved_file(self, file: SavedFileArgument) -> str:
@@ -175,7 +213,7 @@ def _noun(values: Recipe) -> str:
 
 def _dense(tensor: TensorArgument) -> str:
     shape, view = tensor.shape, ""
-    if tensor.strides is not None:
+    if tensor.strides is not None and not isinstance(tensor.values, PositiveDefiniteValues):
         compact = tuple(size if stride else 1 for size, stride in zip(shape, tensor.strides))
         if _is_contiguous(compact, tensor.strides):
             shape, view = compact, f".expand({tensor.shape})"
@@ -203,9 +241,15 @@ def _torch_values(values: Recipe, shape: tuple[int, ...]) -> tuple[str, str]:
         return f"torch.empty({shape}).uniform_({values.low:g}, {values.high:g})", "float32"
     if isinstance(values, MaskValues):
         return f"(torch.rand({shape}) < {values.share:g})", "bool"
+    if isinstance(values, PositiveDefiniteValues):  # since its diagonal outweighs the rest
+        half = f"torch.rand({shape}) / {2 * shape[-1]}"
+        return f"((half := {half}) + half.transpose(-1, -2) + torch.eye({shape[-1]}))", "float32"
     if values.is_sorted:  # both ends occur, as a vector of offsets needs it
         ends = f"{values.low}, {values.high}, {math.prod(shape)}"
         return f"torch.linspace({ends}, dtype=torch.float64).round().view({shape})", "float64"
+    if values.is_distinct:
+        chosen = f"torch.randperm({values.high + 1 - values.low})[:{math.prod(shape)}]"
+        return f"({chosen} + {values.low}).view({shape})", "int64"
     return f"torch.randint({values.low}, {values.high + 1}, {shape})", "int64"
 
 
@@ -225,6 +269,8 @@ def _numpy_values(values: Recipe, shape: tuple[int, ...]) -> str:
         return f"rng.uniform({values.low:g}, {values.high:g}, {shape})"
     if isinstance(values, MaskValues):
         return f"(rng.uniform(size={shape}) < {values.share:g})"
+    if isinstance(values, PositiveDefiniteValues):
+        raise CannotBeMadeUp("positive definite array")
     if values.is_sorted:
         ends = f"{values.low}, {values.high}, {math.prod(shape)}"
         return f"np.linspace({ends}).round().astype(int).reshape({shape})"

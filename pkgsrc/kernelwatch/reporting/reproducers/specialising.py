@@ -14,10 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelwatch.measure import metrics
+from kernelwatch.measure.calls.notation import BadRow
 from kernelwatch.measure.metrics import Metric
+from kernelwatch.measure.record import DEVICES
 from kernelwatch.workloads import backend_records
 from kernelwatch.workloads.message_passing import call as call_module
 from kernelwatch.workloads.message_passing import calls
+from kernelwatch.workloads.recorded import programs
 from kernelwatch.workloads.source_files import (
     Declaration,
     ForeignImport,
@@ -278,6 +281,22 @@ class Specialiser(ast.NodeTransformer):
         file = SourceFile(call_module.__name__, calls.CALLS[name].source(size))
         return self._name_for(file.declarations["prepare"], "prepare")
 
+    def recorded_call(self, arguments: list[ast.expr]) -> ast.expr:
+        return self._of_recorded_call(arguments, "prepare")
+
+    def recorded_inputs(self, arguments: list[ast.expr]) -> ast.expr:
+        return self._of_recorded_call(arguments, "inputs_and_caller")
+
+    def _of_recorded_call(self, arguments: list[ast.expr], function: str) -> ast.expr:
+        name, device = map(self._constant, arguments)
+        if device not in DEVICES:
+            raise NoScript(f"{device!r} is no device")
+        try:
+            file = SourceFile(programs.__name__, programs.program(str(name), device))
+        except BadRow as error:
+            raise NoScript(str(error)) from None
+        return self._name_for(file.declarations[function], function)
+
 
 # By the function whose calls a script has in a plainer form.
 REWRITES: dict[str, Callable[[Specialiser, list[ast.expr]], ast.expr]] = {
@@ -293,6 +312,8 @@ REWRITES: dict[str, Callable[[Specialiser, list[ast.expr]], ast.expr]] = {
     f"{_WORKLOADS}.dtypes.ceilings._as_ceiling": Specialiser.first_argument,
     f"{_WORKLOADS}.message_passing.case.load_call": Specialiser.message_passing_call,
     f"{_WORKLOADS}.message_passing.models.require_accelerate": Specialiser.tunedops,
+    f"{_WORKLOADS}.recorded.case.load_checked_call": Specialiser.recorded_call,
+    f"{_WORKLOADS}.recorded.case.load_inputs_and_caller": Specialiser.recorded_inputs,
     f"{backend_records.LAYERS_PACKAGE}.load": Specialiser.layer_backend,
     f"{backend_records.SPMM_PACKAGE}.load": Specialiser.spmm_backend,
 }
