@@ -13,7 +13,7 @@ concurrency: releases
 jobs:
   measure:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 165
     permissions:
       contents: write
     steps:
@@ -40,10 +40,19 @@ jobs:
             .venv/bin/kernelwatch stacks remove --keep-pinned
           done
           .venv/bin/asv compare "$NAME^" "$NAME" --only-changed | sed 's/^/    /' >>"$GITHUB_STEP_SUMMARY"
+      # It prints a line for each pair that it has stored. The next run tries those that are left.
+      - id: pairs
+        run: |
+          tried=$(timeout --signal=INT 45m .venv/bin/kernelwatch releases --try-pairs) ||
+            echo "::warning::Some libraries could not be tried with some releases of torch."
+          if [ -n "$tried" ]; then
+            echo "$tried"
+            echo "tried=yes" >>"$GITHUB_OUTPUT"
+          fi
       # Someone may push meanwhile, and html/ must be made from all that the branch then has.
-      - if: steps.newest.outputs.name
+      - if: steps.newest.outputs.name || steps.pairs.outputs.tried
         env:
-          NAME: ${{ steps.newest.outputs.name }}
+          NAME: ${{ steps.newest.outputs.name || 'what works with what' }}
         run: |
           git config user.name 'github-actions[bot]'
           git config user.email '41898282+github-actions[bot]@users.noreply.github.com'

@@ -64,7 +64,8 @@ def _is_untried(table: CompatibilityTable, pair: Pair) -> bool:
 
 def _narrowed(pairs: list[Pair], names: Sequence[str], listed: CompatibilityTable) -> list[Pair]:
     """To the named releases of torch, if there are any, and to the named libraries' likewise."""
-    torches, others = set(), set()
+    torches: set[str] = set()
+    others: set[tuple[str, str]] = set()  # each a library and its version
     for name in names:
         if name in listed.versions:
             others.update((name, version) for version in listed.versions[name])

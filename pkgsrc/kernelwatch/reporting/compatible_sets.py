@@ -131,9 +131,11 @@ def _outcome_lines(oldest_first: Sequence[PairTrial], *, of_torches: bool) -> li
         newest = trials[0]
         line = f"{', '.join(versions)}: {newest.outcome}"
         if newest.outcome is PairOutcome.WORKS and newest.needs:
-            line += f", if you also install {' '.join(_joined_by_package(newest.needs))}"
+            line += f", if you also install {', '.join(_joined_by_package(newest.needs))}"
         lines.append(line)
-        if newest.reason:
+        if len({trial.reason for trial in trials}) > 1:
+            lines.append(f"    as with {versions[0]}: {newest.reason}")
+        elif newest.reason:
             lines.append(f"    {newest.reason}")
     return lines
 
@@ -150,11 +152,10 @@ def _method(found: CompatibleSet) -> str:
     tried = [trial for trial in found.trials if trial.outcome is not PairOutcome.NOT_TRIED]
     if tried:
         places = sorted({f"Python {trial.python} on {trial.platform}" for trial in tried})
-        sentences.append(
-            f"Each library was tried by itself beside torch, with {' or '.join(places)}: an import,"
-            " and one step on the CPU whose gradients were checked. Releases that are not listed"
-            " were not tried."
-        )
+        sentences += [
+            f"Each library was tried by itself beside torch, with {' or '.join(places)}.",
+            "A trial is an import and one checked step on the CPU. No other releases were tried.",
+        ]
     if len(tried) < len(found.trials):
         sentences.append(f"To try the rest: kernelwatch releases --try-pairs {found.release}")
     return "\n".join(sentences)

@@ -1,8 +1,15 @@
-"""Failures that many meet after an upgrade, by their messages, each with its cure."""
+"""Failures that many meet after an upgrade, each with its cure."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+
+from kernelwatch.analysis.compatibility_table import CompatibilityTable
+from kernelwatch.measure import libraries
+from kernelwatch.reporting import compatible_sets
+from kernelwatch.results import trials
+from kernelwatch.results.trials import PairOutcome
 
 _CURES = {
     r"Weights only load failed": (
@@ -35,3 +42,19 @@ _CURES = {
 def cure(failure: str) -> str:
     """Empty for a failure that is none of them."""
     return next((text for pattern, text in _CURES.items() if re.search(pattern, failure)), "")
+
+
+def failed_import(callee: str, provenance: Mapping[str, str]) -> str:
+    """Which releases would work, if a side with these versions is known to fail at this import.
+
+    `callee` is like "import torch_geometric".
+    """
+    module = callee.removeprefix("import ").partition(".")[0]
+    if not callee.startswith("import ") or not {"torch", module} <= provenance.keys():
+        return ""
+    torch, version = (provenance[name].partition("+")[0] for name in ("torch", module))
+    table = CompatibilityTable(trials.published())
+    trial = table.trial(torch, libraries.library_by_module(module).distribution, version)
+    if trial.outcome is not PairOutcome.NOT_IMPORTABLE:
+        return ""
+    return compatible_sets.ways_out(table, trial)
