@@ -48,8 +48,12 @@ class Answer:
 
 
 def check(folder, *arguments, kernel="", **env):
+    return kernelwatch(folder, "check", *arguments, kernel=kernel, **env)
+
+
+def kernelwatch(folder, *arguments, kernel="", **env):
     done = subprocess.run(
-        [*kernels.prefix(kernel), BIN / "kernelwatch", "check", *map(str, arguments)],
+        [*kernels.prefix(kernel), BIN / "kernelwatch", *map(str, arguments)],
         cwd=folder,
         env={**os.environ, **env},
         capture_output=True,

@@ -5,7 +5,6 @@ fixed memory and runs no Python, so a value that goes stale shows there too.
 """
 
 import collections
-import contextlib
 import copy
 import dataclasses
 import importlib
@@ -26,9 +25,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support.tapes import TapeRecorder
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data, HeteroData
@@ -42,45 +40,6 @@ from tunedops.batches.overflow import Guard
 from tunedops.batches.steps import CapturedStep
 
 WIDTH = 6
-
-
-class Tape(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, _, args=(), kwargs=None):
-        result = operator(*args, **(kwargs or {}))
-        if not operator.is_view and operator.namespace != "profiler":
-            memory = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, result)
-            self.calls.append((operator, args, kwargs or {}, memory))
-        return result
-
-    def replay(self):
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            for operator, args, kwargs, memory in self.calls:
-                results = tree_leaves(operator(*args, **kwargs))
-                for old, new in zip(tree_leaves(memory), results, strict=True):
-                    if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
-                        old.data.copy_(new)
-
-
-class TapeRecorder:
-    device_type = "cpu"
-
-    def random_state_kept(self, device):
-        return torch.random.fork_rng([])
-
-    def aside(self, device):
-        return contextlib.nullcontext()
-
-    def other_streams(self, device):
-        return contextlib.nullcontext
-
-    def record(self, work, device):
-        with Tape() as tape:
-            work()
-        return tape.replay
 
 
 @pytest.fixture(autouse=True)

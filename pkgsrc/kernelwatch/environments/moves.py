@@ -1,4 +1,4 @@
-"""What a side takes over from another one, in a bisection between two environments.
+"""What a side takes over from another one, in a bisection, or what `tune` changes in it.
 
 `watcher/startup/_kernelwatch_moves.py` carries it out in each of the side's processes.
 """
@@ -21,6 +21,7 @@ class Moves:
     hidden_modules: list[str] = field(default_factory=list)
     variables: dict[str, str | None] = field(default_factory=dict)  # None to unset one
     statements: list[str] = field(default_factory=list)  # to run once torch is imported
+    model_statements: list[str] = field(default_factory=list)  # about `model`, the first one called
 
     def applied_to(self, env: dict[str, str]) -> dict[str, str]:
         """The variables of a process that has `startup_folder` first on its PYTHONPATH."""

@@ -177,6 +177,20 @@ def uncompiled(function: Callable[..., Any]) -> Any:
     return torch.compiler.disable(function) if version() >= (2, 1) else function
 
 
+def is_under_autocast() -> bool:
+    if version() >= (2, 4):
+        return torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
+    on_cpu = version() >= (1, 10) and torch.is_autocast_cpu_enabled()  # type: ignore[no-untyped-call, unused-ignore]
+    return on_cpu or torch.is_autocast_enabled()
+
+
+def cpu_has_bfloat16() -> bool:
+    """Without such instructions it is emulated, which is slower than float32."""
+    if version() < (2, 0) or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call, unused-ignore]
+        return False
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def is_host_event(event: Any) -> bool:
     """A kernel is listed by itself too, beside the operator that launched it."""
     return str(getattr(event, "device_type", "CPU")).endswith("CPU")

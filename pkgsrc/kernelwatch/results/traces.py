@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import bisect
 import collections
+import dataclasses
 from dataclasses import dataclass, field
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.measure.calls.records import RecordedCall
 from kernelwatch.watcher.messages import (
     WARM_UP,
     CallProfile,
+    CallSite,
     CodePlace,
     Draw,
     GpuProfile,
@@ -20,6 +23,7 @@ from kernelwatch.watcher.messages import (
     Origin,
     StepKind,
 )
+from kernelwatch.watcher.surveys.facts import ScriptFacts
 
 
 class EndKind(Enum):
@@ -84,6 +88,10 @@ class Trace:
     trace_file: str = ""
     logged_calls: list[LoggedCall] = field(default_factory=list)  # of the first rank
     captured_call: RecordedCall | None = None
+    facts: ScriptFacts | None = None
+    gpu_waits: dict[CallSite, float] = field(default_factory=dict)
+    synchronised_places: dict[CodePlace, float] = field(default_factory=dict)
+    stderr_file: Path | None = None  # it lasts as long as the sandbox
 
     @property
     def position(self) -> int:
@@ -104,6 +112,19 @@ class Trace:
 
     def seconds_between(self, start: int, end: int) -> float:
         return max(self.clock_at(end) - self.clock_at(start), 1e-9)
+
+    def warm_from(self, step: int) -> Trace:
+        """Its times alone, as if its start-up had lasted until that step, and it had not ended."""
+        skipped = step - WARM_UP
+        later = [position for position in self.positions if step < position <= self.steps]
+        return dataclasses.replace(
+            self,
+            steps=self.steps - skipped,
+            positions=[0, WARM_UP, *(position - skipped for position in later)],
+            clocks=[0.0, *map(self.clock_at, [step, *later])],
+            validations=[one - skipped for one in self.validations if one >= step],
+            ending=None,
+        )
 
     def memory_at(self, position: int) -> MemoryMark:
         """The first mark that covers it, or else the last."""

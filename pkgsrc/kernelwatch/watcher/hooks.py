@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Iterator, TypeVar
 
 import torch
 
 from kernelwatch.measure.calls.describing import has_values
-from kernelwatch.watcher import turns
+from kernelwatch.watcher import captured_steps, turns
 from kernelwatch.watcher.calls.interception import has_compiled, is_capturing
+from kernelwatch.watcher.compiling import is_compiling
 from kernelwatch.watcher.messages import AfterImport, StepKind
 
 _FIRST_CALLS = 4
@@ -26,17 +28,18 @@ def _untraced(method: _Method) -> _Method:
 
 
 def install(
-    folder: str, copy_root: str, after_import: AfterImport, on_first_call: Callable[[], None]
+    folder: str, copy_root: str, after_import: AfterImport, on_first_call: Callable[[Any], None]
 ) -> None:
     global installed
     installed = Hooks(turns.Watcher(folder, copy_root), on_first_call)
     after_import("torch._dynamo", installed.hide_from_compiler)
+    after_import(captured_steps.MODULE, installed.make_way_for_capture)
     installed.watcher.watch_calls(after_import)
 
 
 class Hooks:
     def __init__(
-        self, watcher: turns.Watcher, on_first_call: Callable[[], None] = lambda: None
+        self, watcher: turns.Watcher, on_first_call: Callable[[Any], None] = lambda model: None
     ) -> None:
         self.watcher = watcher
         self._on_first_call = on_first_call  # of a model, by when its libraries are set up
@@ -48,6 +51,9 @@ class Hooks:
         self._stepping: list[int] = []  # the ids of optimizers, of which one may wrap another
         self._stepped: list[int] = []  # the optimizer that counts, and those that stepped after it
         self._captured_a_step = False
+        self._captured_loss: torch.Tensor | None = None  # which each replay of that step fills
+        self._is_rehearsing = False
+        self._steps_put_off: int | None = None  # during a call of a captured step
         torch.nn.Module.__call__ = self._watched_call  # type: ignore[method-assign]
         self._watch_backward("backward", first_argument="tensors")
         self._watch_backward("grad", first_argument="outputs")
@@ -63,6 +69,38 @@ class Hooks:
         for name in _UNTRACED_METHODS:
             setattr(self, name, dynamo.disable(getattr(self, name)))
 
+    def make_way_for_capture(self, steps: Any) -> None:
+        for name in _UNTRACED_METHODS:
+            setattr(self, name, captured_steps.unobserved(getattr(self, name)))
+        captured_steps.follow(steps, self._putting_off_steps, self._rehearsing)
+
+    @contextlib.contextmanager
+    def _putting_off_steps(self) -> Iterator[None]:
+        """A step ends with its call, so the recording after the second is part of the start-up."""
+        self._steps_put_off = 0
+        try:
+            yield
+        finally:
+            steps, self._steps_put_off = self._steps_put_off, None
+        if steps:
+            self.watcher.step(StepKind.OPTIMIZER, steps)
+
+    @contextlib.contextmanager
+    def _rehearsing(self) -> Iterator[None]:
+        self._is_rehearsing = True
+        try:
+            yield
+        finally:
+            self._is_rehearsing = False
+
+    def _count_optimizers_step(self) -> None:
+        if self._is_rehearsing:
+            return
+        if self._steps_put_off is None:
+            self.watcher.step(StepKind.OPTIMIZER)
+        else:
+            self._steps_put_off += 1
+
     def stop_watching_modules(self) -> None:
         if torch.nn.Module.__call__ is self._watched_call:
             torch.nn.Module.__call__ = self._stock_call  # type: ignore[method-assign]
@@ -72,7 +110,7 @@ class Hooks:
 
         @functools.wraps(stock)
         def call(module: Any, /, *arguments: Any, **options: Any) -> Any:
-            if _is_compiling() or self._in_module or not self._before_module(module):
+            if is_compiling() or self._in_module or not self._before_module(module):
                 return stock(module, *arguments, **options)
             try:
                 output = stock(module, *arguments, **options)
@@ -92,7 +130,7 @@ class Hooks:
         self._in_module = True
         self._calls += 1
         if self._calls == 1:
-            self._on_first_call()
+            self._on_first_call(module)
         # `torch.compile` must find the stock call. Each change of the class takes 40 µs, so this
         # ends after the first calls unless they have compiled something.
         if self._calls <= _FIRST_CALLS or has_compiled():
@@ -107,7 +145,7 @@ class Hooks:
 
     @_untraced
     def _after_module(self, module: Any, output: Any) -> None:
-        if not is_capturing():
+        if not is_capturing() and not self._is_rehearsing:
             self.watcher.recorder.note_output(module, output)
             self.watcher.step(StepKind.MODULE)
 
@@ -117,7 +155,7 @@ class Hooks:
         @functools.wraps(stock)
         def differentiate(*arguments: Any, **options: Any) -> Any:
             losses = arguments[0] if arguments else options.get(first_argument)
-            if _is_compiling() or not self._before_backward(losses):
+            if is_compiling() or not self._before_backward(losses):
                 return stock(*arguments, **options)
             try:
                 returned = stock(*arguments, **options)
@@ -132,7 +170,12 @@ class Hooks:
     def _before_backward(self, losses: Any) -> bool:
         """Return whether it is training's own, and no part of a model or of another pass."""
         loss = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
-        if self._in_backward or self._in_module or is_capturing() or not has_values(loss):
+        if self._in_backward or self._in_module or not has_values(loss):
+            return False
+        if is_capturing():
+            self._captured_loss = loss.detach()
+            return False
+        if self._is_rehearsing:
             return False
         self._in_backward = True
         self.stop_watching_modules()
@@ -191,14 +234,14 @@ class Hooks:
         if is_capturing():
             self._captured_a_step = True
         else:
-            self.watcher.step(StepKind.OPTIMIZER)
+            self._count_optimizers_step()
 
     def _watch_validations(self) -> None:
         stock = torch.nn.Module.train
 
         @functools.wraps(stock)
         def train(module: Any, mode: bool = True) -> Any:
-            if not mode and module.training and not _is_compiling():
+            if not mode and module.training and not is_compiling():
                 self.watcher.note_validation()
             return stock(module, mode)
 
@@ -212,20 +255,13 @@ class Hooks:
         def capture_end(graph: Any) -> None:
             stock_end(graph)
             graph.kernelwatch_is_a_step, self._captured_a_step = self._captured_a_step, False
+            graph.kernelwatch_loss, self._captured_loss = self._captured_loss, None
 
         def replay(graph: Any) -> None:
             stock_replay(graph)
-            if getattr(graph, "kernelwatch_is_a_step", False):
-                self.watcher.step(StepKind.OPTIMIZER)
+            if getattr(graph, "kernelwatch_is_a_step", False) and not self._is_rehearsing:
+                if graph.kernelwatch_loss is not None:
+                    self.watcher.recorder.note_loss(graph.kernelwatch_loss)
+                self._count_optimizers_step()
 
         graphs.capture_end, graphs.replay = capture_end, replay
-
-
-def _never() -> bool:
-    """In place of a question that an old release of torch cannot answer."""
-    return False
-
-
-_is_compiling: Callable[[], bool] = getattr(
-    getattr(torch, "compiler", None), "is_compiling", _never
-)

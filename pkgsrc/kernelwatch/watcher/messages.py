@@ -9,6 +9,7 @@ from enum import Enum, IntEnum
 from typing import Any, Callable, Iterator, NamedTuple
 
 from kernelwatch.measure.calls.records import RecordedCall
+from kernelwatch.watcher.surveys.facts import Phase, ScriptFacts
 
 FOLDER_VARIABLE = "KERNELWATCH_WATCHER"  # the folder with the socket and the files below
 PATH_VARIABLE = "KERNELWATCH_WATCHER_PATH"  # what must be on `sys.path`, whatever PYTHONPATH says
@@ -52,12 +53,15 @@ class Setup:
     counts_call_memory: bool = False  # of a `bench_` function
     logged_steps: range = range(0)  # whose calls' numbers are wanted; the start-up is step 1
     wanted_call: WantedCall | None = None
+    surveys: bool = False  # what the script is made of, and where its steps go
 
 
 class Profiling(Enum):
     OPERATORS = "operators"
     CALLS = "calls"  # to which each operator belongs; it slows Python too much for a step's shares
     LEAKS = "leaks"  # the same, for the memory that stays
+    GPU_WAITS = "GPU waits"  # the lines that wait for the GPU
+    SYNCHRONISED = "synchronised"  # where the time goes if each call waits for the GPU
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,7 @@ class CodePlace(NamedTuple):
     written: str = ""  # in place of a callee: the call as the line has it, as "adj.tocoo"
     innermost: str = ""  # the function of another library that the callee was in
     awaits_loader: bool = False  # whose workers have no batch ready
+    phase: Phase | None = None  # in a survey
 
 
 class CallSite(NamedTuple):
@@ -231,6 +236,9 @@ class TurnReport:
     logged_calls: list[LoggedCall] = field(default_factory=list)
     captured_call: RecordedCall | None = None
     trace_file: str = ""
+    facts: ScriptFacts | None = None
+    gpu_waits: dict[CallSite, float] = field(default_factory=dict)  # how many in a step
+    synchronised_places: dict[CodePlace, float] = field(default_factory=dict)  # seconds
 
 
 @contextlib.contextmanager

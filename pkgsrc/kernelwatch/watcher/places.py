@@ -11,12 +11,16 @@ import itertools
 import sys
 import time
 from types import FrameType
+from typing import Callable
 
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher import naming
 from kernelwatch.watcher.messages import CodePlace
+from kernelwatch.watcher.surveys.facts import Phase
 
 _INTERVALS = (0.013, 0.023, 0.017, 0.029, 0.011, 0.021)  # seconds; uneven, unlike a script's rhythm
+_CLOSER = 5  # times as many looks, where they are the result and not only a hint
+_SHORT_SWITCH_SECONDS = 2e-4
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _ELSEWHERE = CodePlace("", "", "", "")
 
@@ -24,7 +28,15 @@ _ELSEWHERE = CodePlace("", "", "", "")
 class Sampler:
     """Of the thread that makes it."""
 
-    def __init__(self, files: UsersFiles) -> None:
+    def __init__(
+        self, files: UsersFiles, phase_at: Callable[[FrameType | None], Phase] | None = None
+    ) -> None:
+        """With `phase_at` it looks closely, which slows the command a little."""
+        self._phase_at, self._intervals = phase_at, list(_INTERVALS)
+        if phase_at:
+            self._intervals = [interval / _CLOSER for interval in _INTERVALS]
+            # Or else a look would wait for the next call of torch, and never find plain Python.
+            sys.setswitchinterval(_SHORT_SWITCH_SECONDS)
         self._files, self._thread = files, _thread.get_ident()
         self._seconds: dict[CodePlace, float] = collections.defaultdict(float)
         self._since: float | None = None  # None during a pause
@@ -40,7 +52,7 @@ class Sampler:
         return dict(taken)
 
     def _keep_looking(self) -> None:
-        for interval in itertools.cycle(_INTERVALS):
+        for interval in itertools.cycle(self._intervals):
             time.sleep(interval)
             since, now = self._since, time.monotonic()
             if since is None:
@@ -51,6 +63,7 @@ class Sampler:
 
     def _place(self) -> CodePlace:
         frame: FrameType | None = sys._current_frames().get(self._thread)
+        phase = self._phase_at(frame) if self._phase_at else None
         of_libraries: list[FrameType] = []  # the outermost first
         while frame and not self._files.line(frame):
             module = frame.f_globals.get("__name__", "")
@@ -72,6 +85,7 @@ class Sampler:
             written="" if callee else written,
             innermost=naming.innermost_entry(of_libraries),
             awaits_loader=any(map(_awaits_workers, of_libraries)),
+            phase=phase,
         )
 
 

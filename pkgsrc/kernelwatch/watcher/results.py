@@ -122,7 +122,7 @@ class Recorder:
         if not has_values(tensor):
             return
         self._note_precision(summaries.PRECISIONS.get(tensor.dtype, Precision.FLOAT64))
-        if tensor.is_cuda and _matmul_allows_tf32():
+        if tensor.is_cuda and matmul_allows_tf32():
             self._note_tf32()
         kind, ended = self._position()
         summary = summaries.summarise(tensor)
@@ -172,7 +172,7 @@ class Recorder:
         return names
 
 
-def _matmul_allows_tf32() -> bool:
+def matmul_allows_tf32() -> bool:
     """From torch 2.9 the older switch raises an error once the newer one has been used."""
     matmul = torch.backends.cuda.matmul
     if hasattr(matmul, "fp32_precision"):

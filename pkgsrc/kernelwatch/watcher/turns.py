@@ -12,6 +12,7 @@ import threading
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
@@ -22,11 +23,18 @@ from kernelwatch.watcher.messages import (
     WARM_UP,
     AfterImport,
     Hello,
+    Profiling,
     Setup,
     StepKind,
     TurnOrder,
     TurnReport,
 )
+from kernelwatch.watcher.surveys import gpu_turns
+from kernelwatch.watcher.surveys.survey import Survey
+
+
+class _TurnProfiler(Protocol):
+    def finish(self, report: TurnReport, steps: int) -> None: ...
 
 
 class Watcher:
@@ -36,6 +44,7 @@ class Watcher:
         self._files = UsersFiles(self.setup.users_folders, copy_root)
         self._gauges, self._origins = gauges.Gauges(), origins.Origins(self._files)
         self._line: Connection | None = None
+        self._survey: Survey | None = None
         self._reset()
         self._draws = draws.DrawLog(self._files) if self.setup.records_draws else None
         self._send(Hello(time.monotonic()))
@@ -53,7 +62,7 @@ class Watcher:
         self.report = TurnReport()
         self.recorder = results.Recorder(lambda: (self._kind, self._count))
         self._sampler: places.Sampler | None = None
-        self._profiler: profiling.Profiler | None = None
+        self._profiler: _TurnProfiler | None = None
         self._last_step_end = 0.0
         self._has_ended = False
         self._call_log: numbers.CallLog | None = None
@@ -68,6 +77,8 @@ class Watcher:
             interception.listen(self._call_log.hear)
         if self.setup.wanted_call:
             self._capture = capture.CallCapture(self._files, self.setup.wanted_call, after_import)
+        if self.setup.surveys:
+            self._survey = Survey(self._files, after_import)
 
     def _running_step(self) -> int:
         """Steps of a lower kind than the highest that may come belong to its first."""
@@ -79,6 +90,8 @@ class Watcher:
 
     def step(self, kind: StepKind, number: int = 1) -> None:
         """So many steps have ended. At the end of a turn, this returns only in the next one."""
+        if self._survey and kind is StepKind.BACKWARD:
+            self._survey.note_backward()
         if kind < self._kind or kind not in self.setup.kinds:
             return
         if kind > self._kind:
@@ -86,6 +99,8 @@ class Watcher:
                 return
             self._count_anew(kind)
         self._count += number
+        if self._survey:
+            self._survey.note_step(self._count)
         if self._count >= self.order.until:
             self._end_turn()
             return
@@ -123,13 +138,22 @@ class Watcher:
     def _begin_turn(self) -> None:
         self._last_step_end = 0.0
         self._profiler = None
-        if self.order.profiling:
+        if self.order.profiling is Profiling.GPU_WAITS:
+            self._profiler = gpu_turns.WaitCounter(self._files, self._count)
+        elif self.order.profiling is Profiling.SYNCHRONISED:
+            self._profiler = gpu_turns.SynchronisedSampler(self._own_sampler())
+        elif self.order.profiling:
             self._profiler = profiling.Profiler(self.order, self._count, self._files, self.folder)
         elif self._count >= WARM_UP:
-            self._sampler = self._sampler or places.Sampler(self._files)
-            self._sampler.resume()
+            self._own_sampler().resume()
             if self._draws and self._kind >= StepKind.BACKWARD:
                 self._draws.stop()
+
+    def _own_sampler(self) -> places.Sampler:
+        if not self._sampler:
+            phase_at = self._survey.phase_at if self._survey else None
+            self._sampler = places.Sampler(self._files, phase_at)
+        return self._sampler
 
     def _say_goodbye(self) -> None:
         has_stepped = self._kind is not StepKind.NONE
@@ -156,6 +180,7 @@ class Watcher:
         report.draws = self._draws.take() if self._draws else []
         report.logged_calls = self._call_log.take() if self._call_log else []
         report.captured_call = self._capture.call if self._capture else None
+        report.facts = self._survey.facts() if self._survey else None
         order: TurnOrder = self._send(report).recv()
         return order
 

@@ -58,6 +58,10 @@ _IMPURE_IN_TORCH = (
     "torch.utils.tensorboard",
 )
 
+# The code of functions that only look on, as a benchmarking tool's hooks do. They and all that they
+# call are no part of a step. Such a tool adds its own.
+ONLOOKERS: set[CodeType] = set()
+
 
 class Reads:
     """It grows with each run that it follows."""
@@ -68,11 +72,11 @@ class Reads:
         self.libraries_names: set[str] = set()
         self.globals: list[tuple[dict[str, Any], str]] = []
         self.impurity: str | None = None  # of the latest run
-        self._import: FrameType | None = None  # that is under way
+        self._skipped: FrameType | None = None  # an import or an onlooker that is under way
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
-        self.impurity = self._import = None
+        self.impurity = self._skipped = None
         draws = _states_of_generators()
         # Hooks of the backward pass would run in a thread that is not followed.
         with torch.autograd.set_multithreading_enabled(False):
@@ -85,11 +89,11 @@ class Reads:
             self.impurity = "it draws random numbers from Python or NumPy, and not from torch"
 
     def _note(self, frame: FrameType, event: str, called: Any) -> None:
-        if self._import is not None:  # its code runs once, and is no part of the step
-            if event == "return" and frame is self._import:
-                self._import = None
-        elif event == "call" and _is_import(frame):
-            self._import = frame
+        if self._skipped is not None:
+            if event == "return" and frame is self._skipped:
+                self._skipped = None
+        elif event == "call" and (_is_import(frame) or frame.f_code in ONLOOKERS):
+            self._skipped = frame
         elif event == "call":
             if frame.f_code not in self.codes and not is_own_frame(frame):
                 self._note_code(frame)
@@ -125,6 +129,7 @@ class Reads:
 
 
 def _is_import(frame: FrameType) -> bool:
+    """Its code runs once, and is no part of the step."""
     is_named_so = frame.f_code.co_name == "_find_and_load"
     return is_named_so and frame.f_globals is vars(sys.modules["importlib._bootstrap"])
 

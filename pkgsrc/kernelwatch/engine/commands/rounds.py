@@ -4,7 +4,8 @@ A shared machine's speed changes within a second, so turns are short. The first 
 it has not survived beside the others.
 
 A check compares each side with the first, and ends a round when its budget or that side ends. In a
-history the sides are *equals*: each goes to the round's goal, whatever becomes of the others.
+history and in `tune` the sides are *equals*: each goes to the round's goal, whatever becomes of the
+others.
 """
 
 from __future__ import annotations
@@ -57,6 +58,7 @@ class Goal:
     # A side whose steps have taken this long goes no further, once it has a few.
     most_seconds: float = math.inf
     most_seconds_of_lower_kinds: float = math.inf
+    waypoint: int = 0  # a position at which a turn ends, so that the clock is read there
 
     def is_reached_by(self, run: CommandRun) -> bool:
         seconds = run.trace.seconds_between(WARM_UP, run.steps) if run.steps >= FEW_STEPS else 0
@@ -91,6 +93,7 @@ class Stage:
     saves_traces: bool = False
     lengths_may_differ: bool = False  # as the user has varied something
     are_equals: bool = False
+    patience: float = _START_SECONDS  # for a start, and for a turn of equals
 
 
 class LiveRound:
@@ -213,7 +216,7 @@ class LiveRound:
             run = CommandRun(self._stage.sandbox, self._stage.launches[side], self._setup)
             self._runs[side], self.traces[side] = run, run.trace
         runs = [self._runs[side] for side in sides]
-        limit = settings.time_limit(_START_SECONDS)
+        limit = settings.time_limit(self._stage.patience)
         for run in finish_turns(runs, limit, self._stage.tick):
             run.give_up(limit)
         self._starts.append(time.monotonic() - began)
@@ -265,6 +268,8 @@ class LiveRound:
         target = leader.steps + _steps_of_turn(going)
         if kind >= goal.kind and leader.steps < goal.position:
             target = min(target, goal.position)
+        if leader.steps < goal.waypoint:
+            target = min(target, goal.waypoint)
         if self._stage.are_equals:
             self._advance_each(going, target)
         elif not self._advance_within_budget(going, target, goal):
@@ -284,7 +289,7 @@ class LiveRound:
             self._finished_step_seconds = 0.0
 
     def _advance_each(self, runs: Sequence[CommandRun], target: int) -> None:
-        patience = settings.time_limit(_START_SECONDS)
+        patience = settings.time_limit(self._stage.patience)
         for run in runs:
             if not self._advance(run, target, patience):
                 run.give_up(patience)

@@ -64,8 +64,8 @@ class _Process:
 
 class CommandRun:
     def __init__(self, sandbox: Sandbox, launch: Launch, setup: Setup) -> None:
-        self.trace = Trace()
         self.folder = sandbox.new_folder()
+        self.trace = Trace(stderr_file=self.folder / "stderr")
         self.has_workers = False  # processes that work beside those that take the steps
         self._files = UsersFiles(setup.users_folders)
         self._processes: list[_Process] = []
@@ -272,6 +272,9 @@ class CommandRun:
         if report.gpu_profile:
             trace.gpu_profiles.append(report.gpu_profile)
         trace.trace_file = report.trace_file or trace.trace_file
+        trace.facts = report.facts or trace.facts
+        trace.gpu_waits |= report.gpu_waits
+        trace.synchronised_places |= report.synchronised_places
         trace.call_memory = report.call_memory or trace.call_memory
         if report.ended_at is None:
             self._in_use = report.bytes_in_use

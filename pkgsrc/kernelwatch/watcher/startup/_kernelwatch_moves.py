@@ -1,5 +1,7 @@
 """Gives a process some packages and variables of another environment, for a bisection.
 
+It also runs the lines of a remedy for which `tune` has found no place in the user's files.
+
 Neither environment is changed: a borrowed package is imported from where it lies. Like the rest of
 this folder, this runs before the user's code, and so imports as little as it can.
 """
@@ -51,6 +53,12 @@ def set_switches(torch: Any) -> None:
     """Each is the line that the report tells the user to type."""
     for statement in _MOVES.get("statements", ()):
         exec(statement, {"torch": torch})
+
+
+def change_model(torch: Any, model: Any) -> None:
+    """Just before its first call."""
+    for statement in _MOVES.get("model_statements", ()):
+        exec(statement, {"torch": torch, "model": model})
 
 
 if _MOVES:

@@ -70,11 +70,13 @@ def _watch(torch: Any) -> None:
         path = os.path.join(_FOLDER, f"crash-{time.time_ns()}.fatal")
         faulthandler.enable(os.open(path, os.O_WRONLY | os.O_CREAT), all_threads=False)
     torch.manual_seed(_seed())
-    # A bisection's switches are set twice, since a library that is imported later may set them too.
     _kernelwatch_moves.set_switches(torch)
-    hooks.install(
-        _FOLDER, _COPY_ROOT, _after_import, lambda: _kernelwatch_moves.set_switches(torch)
-    )
+
+    def before_first_call(model: Any) -> None:
+        _kernelwatch_moves.set_switches(torch)  # again, as a library may have set them since
+        _kernelwatch_moves.change_model(torch, model)
+
+    hooks.install(_FOLDER, _COPY_ROOT, _after_import, before_first_call)
 
 
 def _restore_path() -> None:

@@ -1,0 +1,222 @@
+"""Following a script's first steps closely, to learn what it is made of."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import sys
+from types import FrameType
+from typing import Any, Sequence
+
+import torch
+
+from kernelwatch.measure import compat
+from kernelwatch.measure.users_code.files import UsersFiles
+from kernelwatch.watcher import draws, results
+from kernelwatch.watcher.calls import interception
+from kernelwatch.watcher.compiling import is_compiling
+from kernelwatch.watcher.messages import WARM_UP, AfterImport
+from kernelwatch.watcher.surveys import loops, variables
+from kernelwatch.watcher.surveys.constructions import Constructions
+from kernelwatch.watcher.surveys.facts import (
+    DeviceFacts,
+    ModelFacts,
+    Phase,
+    ScriptFacts,
+    SparseMatrix,
+    StepLines,
+    Variable,
+)
+from kernelwatch.watcher.surveys.phases import Phases
+
+_MESSAGE_PASSING = "torch_geometric.nn.conv.message_passing"
+_FIRST_WITH_TF32 = (8, 0)  # the compute capability; it has bfloat16 too
+
+
+class Survey:
+    """It describes the script during the last step of the start-up, whose stack it then has."""
+
+    def __init__(self, files: UsersFiles, after_import: AfterImport) -> None:
+        self._files = files
+        self._constructions = Constructions(files)
+        after_import(_MESSAGE_PASSING, self._constructions.follow_graph_layers)
+        self._hook: Any = None
+        self._facts: ScriptFacts | None = None
+        self._phases: Phases | None = None
+        self._first_random_state = 0
+        self._first_matrices: list[Any] = []
+        self._called: dict[torch.nn.Module, bool] = {}  # and whether with gradients
+        self._forward_lines: dict[FrameType, set[int]] = {}
+        self._backward_lines: dict[FrameType, int] = {}
+        self._uses_autocast = False
+        self._follow_modules()
+
+    def facts(self) -> ScriptFacts | None:
+        """As they stand now. None during the start-up."""
+        if self._facts is None:
+            return None
+        return dataclasses.replace(
+            self._facts,
+            draws_random_numbers=draws.random_state() != self._first_random_state,
+            loaders=self._constructions.loaders(),
+            cacheable_layers=self._constructions.cacheable_layers(),
+        )
+
+    def phase_at(self, innermost: FrameType | None) -> Phase:
+        return self._phases.phase_at(innermost) if self._phases else Phase.OTHER
+
+    def note_backward(self) -> None:
+        if self._hook:
+            self._backward_lines = self._lines_by_frame()
+
+    def note_step(self, count: int) -> None:
+        """`count` begins anew with each higher kind of step, and so does the survey."""
+        if count == 1:
+            self._follow_modules()
+            self._first_random_state = draws.random_state()
+            self._first_matrices = [value for _, value in self._named() if _is_coo(value)]
+            self._forget_calls()
+        elif count == WARM_UP:
+            self._hook.remove()
+            self._hook = None
+            self._describe()
+            self._forget_calls()
+
+    def _follow_modules(self) -> None:
+        if not self._hook:
+            self._hook = torch.nn.modules.module.register_module_forward_pre_hook(self._note_call)
+
+    def _forget_calls(self) -> None:
+        self._called, self._forward_lines, self._backward_lines = {}, {}, {}
+        self._uses_autocast = False
+
+    def _note_call(self, module: torch.nn.Module, _: Any) -> None:
+        if is_compiling() or next(module.parameters(), None) is None:
+            return
+        self._called[module] = self._called.get(module, False) or torch.is_grad_enabled()
+        self._uses_autocast = self._uses_autocast or compat.is_under_autocast()
+        for frame, line in self._lines_by_frame().items():
+            self._forward_lines.setdefault(frame, set()).add(line)
+
+    def _lines_by_frame(self) -> dict[FrameType, int]:
+        """Of the user's part of the stack, the outermost first."""
+        return {frame: frame.f_lineno for frame in self._files.frames(sys._getframe())}
+
+    def _named(self) -> list[tuple[Variable, Any]]:
+        return variables.named_objects(self._files, list(self._lines_by_frame()))
+
+    def _describe(self) -> None:
+        outermost, named = _outermost(list(self._called)), self._named()
+        trained = [module for module in outermost if self._called[module] and _learns(module)]
+        is_compiled = interception.has_compiled()
+        self._phases = Phases(trained, may_add_hooks=not is_compiled)
+        if not is_compiled:
+            self._constructions.watch_graphs()
+        of_loop = variables.loop_frame(list(self._lines_by_frame()))
+        self._facts = ScriptFacts(
+            torch_version=str(torch.__version__),
+            device=_device_facts(trained or outermost),
+            threads=torch.get_num_threads(),
+            has_tunedops=importlib.util.find_spec("tunedops") is not None,
+            is_distributed=torch.distributed.is_available() and torch.distributed.is_initialized(),
+            is_compiled=is_compiled,
+            uses_autocast=self._uses_autocast,
+            draws_random_numbers=False,
+            expected_steps=loops.expected_steps(_whole_stack()),
+            loop=variables.source_line(self._files, of_loop) if of_loop else None,
+            step_lines=self._step_lines(),
+            models=_models(outermost, named),
+            optimizers=self._constructions.optimizers(),
+            loaders=(),
+            cacheable_layers=(),
+            sparse_matrices=self._sparse_matrices(named),
+        )
+
+    def _step_lines(self) -> StepLines | None:
+        for frame, optimizer in reversed(self._lines_by_frame().items()):
+            backward = self._backward_lines.get(frame)
+            if backward is None:
+                continue
+            earlier = [line for line in self._forward_lines.get(frame, ()) if line <= backward]
+            if not earlier or optimizer < backward:
+                return None
+            path = variables.source_line(self._files, frame).path
+            return StepLines(path, min(earlier), backward, optimizer)
+        return None
+
+    def _sparse_matrices(self, named: Sequence[tuple[Variable, Any]]) -> tuple[SparseMatrix, ...]:
+        lasting = {id(matrix) for matrix in self._first_matrices}
+        found: dict[int, SparseMatrix] = {}
+        for variable, value in named:
+            if id(value) in lasting and not value.requires_grad:
+                found.setdefault(id(value), SparseMatrix(variable, tuple(value.shape)))
+        self._first_matrices = []
+        return tuple(found.values())
+
+
+def _whole_stack() -> list[FrameType]:
+    """Without the watcher's frames, whose loops are not training's."""
+    stack, frame = [], sys._getframe().f_back
+    while frame:
+        if not frame.f_globals.get("__name__", "").startswith("kernelwatch."):
+            stack.append(frame)
+        frame = frame.f_back
+    return stack
+
+
+def _is_coo(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.sparse_coo
+
+
+def _learns(module: torch.nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
+
+
+def _outermost(modules: Sequence[torch.nn.Module]) -> list[torch.nn.Module]:
+    inner = {part for module in modules for part in module.modules() if part is not module}
+    return [module for module in modules if module not in inner]
+
+
+def _models(
+    called: Sequence[torch.nn.Module], named: Sequence[tuple[Variable, Any]]
+) -> tuple[ModelFacts, ...]:
+    """A model is the largest named module around a called one, which may have no name itself."""
+    names: dict[torch.nn.Module, Variable] = {}
+    for variable, value in named:
+        if isinstance(value, torch.nn.Module) and not set(called).isdisjoint(value.modules()):
+            names.setdefault(value, variable)
+    found = []
+    for model in _outermost(list(dict.fromkeys([*names, *called]))):
+        graph_layers = [part for part in model.modules() if _is_plain_graph_layer(part)]
+        networks = [
+            path
+            for path, part in model.named_modules()
+            if part in called and (part is model or next(part.children(), None) is not None)
+        ]
+        drops = any(_drop_rate(layer) > 0 for layer in graph_layers)
+        found.append(ModelFacts(names.get(model), tuple(networks), bool(graph_layers), drops))
+    return tuple(found)
+
+
+def _is_plain_graph_layer(module: torch.nn.Module) -> bool:
+    pyg = sys.modules.get(_MESSAGE_PASSING)
+    is_served = any(kind.__module__.startswith("tunedops") for kind in type(module).__mro__)
+    return pyg is not None and isinstance(module, pyg.MessagePassing) and not is_served
+
+
+def _drop_rate(layer: torch.nn.Module) -> float:
+    rate = getattr(layer, "dropout", 0.0)
+    return rate if isinstance(rate, float) else 0.0
+
+
+def _device_facts(modules: Sequence[torch.nn.Module]) -> DeviceFacts:
+    devices = [parameter.device for module in modules for parameter in module.parameters()]
+    gpu = next((device for device in devices if device.type == "cuda"), None)
+    if gpu is None and not devices and torch.cuda.is_initialized():
+        gpu = torch.device("cuda", torch.cuda.current_device())
+    if gpu is None:
+        return DeviceFacts("cpu", "", 0, False, compat.cpu_has_bfloat16())
+    card = torch.cuda.get_device_properties(gpu)
+    is_recent = (card.major, card.minor) >= _FIRST_WITH_TF32
+    could_use_tf32 = is_recent and not results.matmul_allows_tf32()
+    return DeviceFacts(str(gpu), card.name, card.total_memory, could_use_tf32, is_recent)
