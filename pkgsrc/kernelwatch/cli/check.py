@@ -9,11 +9,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelwatch.cli import accept, any_check, arguments, project
-from kernelwatch.containment.sandbox import Permissions
+from kernelwatch.cli import accept, any_check, arguments, own_commands, project
 from kernelwatch.engine.commands import command_lines
 from kernelwatch.engine.commands.budgets import Limits
-from kernelwatch.environments import interpreter
 from kernelwatch.errors import UserError
 from kernelwatch.jobs.commands import checking as command_checking
 from kernelwatch.jobs.commands import reproducing, variations
@@ -59,11 +57,7 @@ def register(add: Callable[..., ArgumentParser]) -> None:
     check.add_argument(
         "--no-save", action="store_true", help="judge by its own rounds alone, and store none"
     )
-    check.add_argument(
-        "--python",
-        type=_interpreter,
-        help="the interpreter or environment in which commits run (default: the active one)",
-    )
+    own_commands.add_python(check, "the interpreter or environment in which commits run")
     _add_options_of_commands(check)
     check.set_defaults(run=_check)
     accept.register(add)
@@ -86,22 +80,7 @@ def _add_options_of_commands(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="write the call that is to blame as a script for a bug report, and try it",
     )
-    add("--network", action="store_true", help="let it reach the network")
-    add(
-        "--writable",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="PATH",
-        help="let it really change this file or folder; may be repeated",
-    )
-    add("--unprotected", action="store_true", help="run it even where no file can be protected")
-
-
-def _interpreter(text: str) -> str:
-    if python := interpreter.named(text):
-        return str(python)
-    raise ArgumentTypeError(f"{text!r} is neither a Python interpreter nor an environment")
+    own_commands.add_permissions(add)
 
 
 def _pin(text: str) -> Overlay:
@@ -164,7 +143,7 @@ def _check_command(root: Path, options: Namespace) -> int:
         command,
         thresholds,
         Limits(options.budget, options.to_end),
-        Permissions(tuple(options.writable), options.network, options.unprotected),
+        own_commands.permissions(options),
         values=values,
         patterns=options.bench,
         holds=options.hold,

@@ -17,6 +17,7 @@ from kernelwatch.cli.errors import exit_status
 # The subcommands of each module, in the order of `--help`.
 _COMMANDS_BY_MODULE = {
     "check": ["check", "accept"],
+    "tune": ["tune"],
     "regressions": ["regressions"],
     "reproduce": ["reproduce"],
     "graphs": ["inspect"],
@@ -33,15 +34,14 @@ _COMMANDS_BY_MODULE = {
     "merge_driver": ["merge-driver"],
     "migrate": ["migrate"],
 }
+_TAKE_A_COMMAND_LINE = ("check", "tune", "init")  # the user's own, after `--`
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     command = words[0] if words else ""
     program = None
-    if (
-        command in ("check", "init") and "--" in words
-    ):  # what follows is the user's own command line
+    if command in _TAKE_A_COMMAND_LINE and "--" in words:
         separator = words.index("--")
         words, program = words[:separator], words[separator + 1 :]
     options = _parser_for(command).parse_args(words, argparse.Namespace(program=program))

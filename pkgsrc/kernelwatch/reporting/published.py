@@ -35,6 +35,8 @@ class PublishedFinding:
     fixed_in: str | None
     text: str
     device: str | None = None  # of its case, if that names one
+    original: str = ""  # the call that its way round replaces, if it has one
+    replacement: str = ""
 
 
 def to_json(told: Iterable[StepGroup]) -> str:

@@ -46,7 +46,8 @@ class _Number:
     new: list[Observation]  # empty if the later side lacks it
 
 
-def compare(rounds: Sequence[Round]) -> Agreed:
+def compare(rounds: Sequence[Round], meant: Precision = Precision.FLOAT64) -> Agreed:
+    """`meant` is a precision to which the later side has been lowered on purpose."""
     ordered = longest_first(rounds)
     longest = ordered[0]
     was_ever_bad = any(one.before.first_bad_loss for one in rounds)
@@ -55,7 +56,7 @@ def compare(rounds: Sequence[Round]) -> Agreed:
         note = f"the loss is NaN or infinite from step {bad_step:,}, on the later side alone"
         return Agreed(Agreement.WRONG, note, bad_step)
     by_process = [_numbers(ordered, process) for process in sorted(longest.before.observations)]
-    found = [_compare_process(numbers, longest.kind, rounds) for numbers in by_process]
+    found = [_compare_process(numbers, longest.kind, rounds, meant) for numbers in by_process]
     gravest_first = [Agreement.WRONG, Agreement.DIFFERENT, Agreement.RANDOM, Agreement.EQUAL]
     for agreement in gravest_first:
         for one in found:
@@ -63,6 +64,22 @@ def compare(rounds: Sequence[Round]) -> Agreed:
                 return _unless_lost(one, longest)
     nothing = "it calls no module, runs no backward pass, and returns no numbers"
     return found[0] if found else Agreed(Agreement.NOT_COMPARED, nothing)
+
+
+def deviation(rounds: Sequence[Round]) -> float | None:
+    """The largest relative distance of a loss, or without losses of an output. None for neither."""
+    ordered = longest_first(rounds)
+    numbers = [
+        number
+        for process in ordered[0].before.observations
+        for number in _numbers(ordered, process)
+        if number.new and _size(number.old[0].summary)
+    ]
+    for subject in (Subject.LOSS, Subject.OUTPUT):
+        pairs = [(one.old[0], one.new[0]) for one in numbers if one.old[0].subject is subject]
+        if pairs:
+            return max(_distance(a.summary, b.summary) / _size(a.summary) for a, b in pairs)
+    return None
 
 
 def value_tolerance(precision: Precision) -> float:
@@ -135,11 +152,13 @@ def _renamed_gradients(
     return renamed
 
 
-def _compare_process(numbers: list[_Number], kind: StepKind, rounds: Sequence[Round]) -> Agreed:
+def _compare_process(
+    numbers: list[_Number], kind: StepKind, rounds: Sequence[Round], meant: Precision
+) -> Agreed:
     if reshaped := next(filter(_is_reshaped_parameter, numbers), None):
         return Agreed(Agreement.DIFFERENT, _difference(reshaped, kind))
     compared: list[Observation] = []
-    for number, allowed in zip(numbers, _allowed_distances(numbers), strict=True):
+    for number, allowed in zip(numbers, _allowed_distances(numbers, meant), strict=True):
         first = number.old[0]
         if _is_unrepeatable(number):
             if compared and first.subject is not Subject.OUTPUT:
@@ -157,13 +176,13 @@ def _compare_process(numbers: list[_Number], kind: StepKind, rounds: Sequence[Ro
     return Agreed(Agreement.EQUAL, _listing(compared, kind))
 
 
-def _allowed_distances(numbers: Sequence[_Number]) -> Iterator[float]:
+def _allowed_distances(numbers: Sequence[_Number], meant: Precision) -> Iterator[float]:
     """Absolute ones. The noise that the earlier side has shown so far is carried on."""
     gradients = [one.old[0].summary for one in numbers if one.old[0].subject is Subject.GRADIENT]
     largest = max((_size(one) / math.sqrt(_elements(one)) for one in gradients), default=0)
     # A model may hand out in float32 what it has computed in less, which only its loss reveals.
     precision = max((one.old[0].precision for one in numbers), default=Precision.FLOAT32)
-    of_values, of_gradients = _TOLERANCES[precision]
+    of_values, of_gradients = _TOLERANCES[max(precision, meant)]
     losses: list[TensorSummary] = []
     relative_noise = 0.0
     for number in numbers:

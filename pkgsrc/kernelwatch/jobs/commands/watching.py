@@ -32,7 +32,7 @@ from kernelwatch.watcher.messages import Setup, StepKind
 
 Progress = Callable[[str, int, int], None]  # a sentence, the seconds spent, and the most in all
 
-_STEP_KINDS = (StepKind.MODULE, StepKind.BACKWARD, StepKind.OPTIMIZER)
+STEP_KINDS = (StepKind.MODULE, StepKind.BACKWARD, StepKind.OPTIMIZER)
 _STEADY_TIMES = (Figure.STEP, Figure.WHOLE, Figure.CALL)
 
 
@@ -64,7 +64,7 @@ class CommandWatch:
         self._first_seen_at: dict[tuple[int, Figure | None], int] = {}  # a side's worse figures
         self.setup = Setup(
             options.users_folders,
-            (StepKind.FUNCTION,) if function else _STEP_KINDS,
+            (StepKind.FUNCTION,) if function else STEP_KINDS,
             counts_call_memory=Figure.CALL_PEAK in figures or Figure.CALL_LEAK in figures,
         )
         self.schedule = CommandSchedule(

@@ -1,0 +1,220 @@
+"""Which sets of remedies are tried, and which one is the best.
+
+Remedies do not add up. One that saves a millisecond is lost in a slow step, and doubles the speed
+once another has made that step fast. So there are three stages:
+
+1. Each remedy is tried by itself.
+2. Those that helped form a set. It is tried beside its neighbours, which have one remedy more or
+   one fewer, and the single remedies get a second round.
+3. The most promising sets take fresh rounds, until one is confirmed by the rule of a check. The
+   rounds by which they were chosen do not count, since the fastest of many has had some luck.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from kernelwatch.analysis.commands.measured import ROUNDS_TO_CONFIRM
+from kernelwatch.analysis.tuning import effects
+from kernelwatch.analysis.tuning.records import Caveat, TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.windows import Window
+from kernelwatch.jobs.tuning import sides
+from kernelwatch.jobs.tuning.trials import Trials
+from kernelwatch.remedies.remedy import Remedy, RemedySet, Slot
+from kernelwatch.remedies.sources.edits import ConflictingEdits
+
+_WORTH_A_LINE = 1.03  # the gain for which a remedy joins a set
+_HOPELESS = 0.6  # a speed-up by itself, under which no other remedy will make it useful
+_OUT_OF_THE_RACE = 1.15  # behind the leader, after a fresh round
+_MOST_FRESH_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class SearchTerms:
+    allowed: Collection[Caveat]
+    run_steps: int | None
+    short_window: Window
+    long_window: Window  # for the last stage
+    deadline: float  # by `time.monotonic`
+
+
+@dataclass(frozen=True)
+class BestSet:
+    remedies: RemedySet
+    outcome: TriedSet  # of its fresh rounds
+
+
+class Search:
+    def __init__(
+        self,
+        trials: Trials,
+        remedies: Sequence[Remedy],
+        terms: SearchTerms,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._trials, self._remedies, self._terms, self._tell = trials, remedies, terms, tell
+        self.singles = {remedy: self._with(frozenset(), remedy) for remedy in remedies}
+
+    def best(self) -> BestSet | None:
+        if not self._remedies:
+            return None
+        self._tell("trying each remedy")
+        self._trials.take_round(list(self.singles.values()), self._terms.short_window)
+        self._tell("combining remedies")
+        start = self._union_of_helpers()
+        self._try_neighbours(start)
+        self._tell("confirming the best set")
+        return self._confirmed(self._finalists(start))
+
+    # The second stage.
+
+    def _union_of_helpers(self) -> RemedySet:
+        """For each slot, the remedy that did best."""
+        gains = {remedy: self._gain(single) for remedy, single in self.singles.items()}
+        union: RemedySet = frozenset()
+        for remedy in sorted(gains, key=gains.__getitem__, reverse=True):
+            is_free = all(member.slot is not remedy.slot for member in union)
+            if is_free and gains[remedy] >= _WORTH_A_LINE:
+                union = self._with(union, remedy)
+        return union
+
+    def _try_neighbours(self, start: RemedySet) -> None:
+        """As many as leave time for the last stage, the more useful first."""
+        window, wanted = self._terms.short_window, [start]
+        doubted = [one for one in self.singles.values() if self._deserves_second_round(one)]
+        doubted.sort(key=self._gain, reverse=True)
+        if start:
+            wanted += [self._with(start, remedy) for remedy in self._outsiders(start)]
+        wanted += [one for one in doubted if self._gain(one) >= _WORTH_A_LINE]
+        wanted += [start - {remedy} for remedy in sorted(start, key=self._gain_alone)]
+        wanted += doubted
+        reserved = ROUNDS_TO_CONFIRM * self._trials.seconds_for([start], self._terms.long_window)
+        chosen: list[RemedySet] = []
+        for remedies in filter(None, dict.fromkeys(wanted)):
+            seconds = self._trials.seconds_for([*chosen, remedies], window)
+            if remedies == start or seconds + reserved < self._seconds_left():
+                chosen.append(remedies)
+        self._trials.take_round(chosen, window)
+
+    def _deserves_second_round(self, single: RemedySet) -> bool:
+        """Other results may be the script's own, if it does not repeat itself."""
+        effect = self._trials.outcome(single).effect
+        return effect not in (TuningEffect.FAILED, TuningEffect.SLOWER)
+
+    def _outsiders(self, start: RemedySet) -> list[Remedy]:
+        """Those that could still help, though they did not alone, or less than their rival."""
+        found = []
+        for remedy, single in self.singles.items():
+            outcome = self._trials.outcome(single)
+            # A compiler may fail on the code that another remedy takes away.
+            may_be_mended = remedy.compiles and any(one.slot is Slot.LAYERS for one in start)
+            is_sound = self._may_be_advised(outcome) and (outcome.speedup or 0) > _HOPELESS
+            is_mendable = may_be_mended and outcome.effect is TuningEffect.FAILED
+            if remedy not in start and (is_sound or is_mendable):
+                found.append(remedy)
+        return sorted(found, key=self._gain_alone, reverse=True)
+
+    # The last stage.
+
+    def _finalists(self, start: RemedySet) -> list[RemedySet]:
+        """The set that all useful changes lead to, the fastest so far, and the best single one."""
+        fastest = max(self._trials.tried_sets(), key=self._merit)
+        best_single = max(self.singles.values(), key=self._merit)
+        finalists = [one for one in (fastest, best_single) if self._gain(one) >= _WORTH_A_LINE]
+        if finalists and self._gain(start):
+            finalists.insert(0, self._with_useful_changes(start))
+        leader = self._gain(fastest)
+        # A far slower set is wanted only if the others fail, which their second round has not.
+        is_safe = self._trials.rounds_of(fastest) > 1 or fastest != best_single
+        if is_safe and self._gain(best_single) * _OUT_OF_THE_RACE < leader:
+            finalists = [one for one in finalists if one != best_single]
+        return list(filter(None, dict.fromkeys(finalists)))
+
+    def _with_useful_changes(self, start: RemedySet) -> RemedySet:
+        """Of the removals only the best is made, since two remedies may stand in for each other."""
+        gain = self._gain(start)
+        changed = start
+        needless = [one for one in start if self._gain(start - {one}) * _WORTH_A_LINE > gain]
+        if needless:
+            changed -= {max(needless, key=lambda one: self._gain(start - {one}))}
+        gains = {one: self._gain(self._with(start, one)) for one in set(self._remedies) - start}
+        for remedy in sorted(gains, key=lambda one: (gains[one], one.name)):
+            if gains[remedy] >= gain * _WORTH_A_LINE:
+                changed = self._with(changed, remedy)  # a better rival comes later, and replaces it
+        return changed
+
+    def _confirmed(self, finalists: Sequence[RemedySet]) -> BestSet | None:
+        first_fresh = {remedies: self._trials.rounds_of(remedies) for remedies in finalists}
+        racing, window = list(finalists), self._terms.long_window
+        for number in range(1, _MOST_FRESH_ROUNDS + 1):
+            is_owed = number <= ROUNDS_TO_CONFIRM
+            if not racing or not (is_owed or self._has_time_for(racing)):
+                break
+            self._trials.take_round(racing, window)
+            fresh = {one: self._trials.outcome(one, first_fresh[one]) for one in racing}
+            racing = _still_racing({one: fresh[one] for one in racing if self._is_fit(fresh[one])})
+            if racing and fresh[racing[0]].effect is TuningEffect.FASTER:
+                return BestSet(racing[0], fresh[racing[0]])
+            if not self._has_time_for(racing):
+                racing = racing[:1]
+        return None
+
+    def _is_fit(self, outcome: TriedSet) -> bool:
+        return self._may_be_advised(outcome) and (outcome.speedup or 0) > 1
+
+    def _has_time_for(self, sets: Sequence[RemedySet]) -> bool:
+        return self._trials.seconds_for(sets, self._terms.long_window) < self._seconds_left()
+
+    # What is known of a set.
+
+    def _may_be_advised(self, outcome: TriedSet) -> bool:
+        if not outcome.works or not set(outcome.caveats) <= set(self._terms.allowed):
+            return False
+        # One round has only a cold start, which says little of what each later run will pay.
+        is_start_known = outcome.first_start_up is None or outcome.rounds > 1
+        return not (
+            is_start_known and effects.costs_more_than_it_saves(outcome, self._terms.run_steps)
+        )
+
+    def _gain(self, remedies: RemedySet) -> float:
+        """Its speed-up so far. It is 0 if that is unknown, or if it may not be advised."""
+        if not remedies:
+            return 1.0
+        if not self._trials.rounds_of(remedies):
+            return 0.0
+        outcome = self._trials.outcome(remedies)
+        return (outcome.speedup or 0.0) if self._may_be_advised(outcome) else 0.0
+
+    def _gain_alone(self, remedy: Remedy) -> float:
+        return self._gain(self.singles[remedy])
+
+    def _merit(self, remedies: RemedySet) -> float:
+        return _merit(self._gain(remedies), remedies)
+
+    def _with(self, remedies: RemedySet, added: Remedy) -> RemedySet:
+        """It takes the place of its rival, and brings its companions. It stays out if it cannot."""
+        joining = {added, *(one for one in self._remedies if one.name in added.companions)}
+        slots = {remedy.slot for remedy in joining}
+        joined = frozenset(one for one in remedies if one.slot not in slots) | joining
+        try:
+            sides.changed_script(joined)
+        except ConflictingEdits:
+            return remedies
+        return joined
+
+    def _seconds_left(self) -> float:
+        return self._terms.deadline - time.monotonic()
+
+
+def _merit(gain: float, remedies: RemedySet) -> float:
+    """Each remedy must earn its place."""
+    return gain / _WORTH_A_LINE ** len(remedies)
+
+
+def _still_racing(outcomes: dict[RemedySet, TriedSet]) -> list[RemedySet]:
+    """The leader first."""
+    merits = {one: _merit(outcome.speedup or 0, one) for one, outcome in outcomes.items()}
+    ranked = sorted(merits, key=merits.__getitem__, reverse=True)
+    return [one for one in ranked if merits[one] * _OUT_OF_THE_RACE > merits[ranked[0]]]

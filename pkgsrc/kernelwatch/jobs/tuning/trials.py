@@ -1,0 +1,185 @@
+"""Rounds in which sets of remedies take turns with the script as it is, and what came of each."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelwatch.analysis.commands import ends
+from kernelwatch.analysis.commands.ends import FailureKind
+from kernelwatch.analysis.tuning import effects
+from kernelwatch.analysis.tuning.effects import Expectations, TimedRound
+from kernelwatch.analysis.tuning.records import TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.windows import Window
+from kernelwatch.containment.sandbox import Sandbox
+from kernelwatch.engine.commands.rounds import (
+    Crowded,
+    Goal,
+    KindsDiffer,
+    LiveRound,
+    Stage,
+    Togetherness,
+)
+from kernelwatch.errors import UserError
+from kernelwatch.jobs.tuning.sides import RemedySides
+from kernelwatch.redaction import redacted
+from kernelwatch.remedies.remedy import Randomness, RemedySet, in_order
+from kernelwatch.reporting import command_words
+from kernelwatch.reporting.text import duration
+from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.traces import EndKind, Round, Trace
+from kernelwatch.watcher.messages import Setup, StepKind
+
+_HOPELESS = 3  # times the seconds of the script as it is, after which a side need go no further
+
+
+@dataclass(frozen=True)
+class TrialConditions:
+    sandbox: Sandbox
+    sides: RemedySides
+    setup: Setup
+    kind: StepKind  # of the script's steps
+    step_seconds: float
+    start_seconds: float
+    cores: int
+    most_sides: int  # that fit into memory together
+    patience: float  # seconds, for a start or a turn
+    thresholds: Thresholds
+
+
+class Trials:
+    def __init__(self, conditions: TrialConditions, tick: Callable[[], None]) -> None:
+        self._conditions, self._tick = conditions, tick
+        self._rounds: dict[RemedySet, list[TimedRound]] = collections.defaultdict(list)
+        self._are_apart = False
+
+    def take_round(self, sets: Sequence[RemedySet], window: Window) -> None:
+        """Each in a fresh process, in as few rings as the memory allows."""
+        sets = list(dict.fromkeys(sets))
+        per_ring = max(self._conditions.most_sides - 1, 1)
+        for start in range(0, len(sets), per_ring):
+            ring = sets[start : start + per_ring]
+            as_it_is, *traces = self._traces(ring, window)
+            if as_it_is.ending and not as_it_is.ending.is_clean:
+                raise UserError(f"The command fails as it is. It {command_words.failure(as_it_is)}")
+            for remedies, trace in zip(ring, traces, strict=True):
+                is_cold = not self._rounds[remedies]
+                one = Round(as_it_is, trace, is_start_timed=False)
+                self._rounds[remedies].append(TimedRound(one, window.warm_up, is_cold))
+
+    def rounds_of(self, remedies: RemedySet) -> int:
+        return len(self._rounds.get(remedies, ()))
+
+    def tried_sets(self) -> list[RemedySet]:
+        return list(self._rounds)
+
+    def outcome(self, remedies: RemedySet, since_round: int = 0) -> TriedSet:
+        """By its rounds from that one on, counted from 0."""
+        timed, ordered = self._rounds[remedies][since_round:], in_order(remedies)
+        names, labels = [one.name for one in ordered], [one.label for one in ordered]
+        tried = TriedSet(names, labels, TuningEffect.UNCONFIRMED, len(timed))
+        if failure := _failure([one.round for one in timed]):
+            return dataclasses.replace(tried, effect=TuningEffect.FAILED, note=failure)
+        tried = dataclasses.replace(tried, note=_refusal(remedies, timed[0].round.after))
+        return effects.with_effect(
+            tried, timed, _expectations(remedies), self._conditions.thresholds
+        )
+
+    def seconds_for(self, sets: Sequence[RemedySet], window: Window) -> float:
+        """That a round of these is likely to take."""
+        conditions = self._conditions
+        starts = [conditions.start_seconds, *map(self._start_seconds, sets)]
+        of_starts = max(starts) if self._start_together(len(starts)) else sum(starts)
+        return of_starts + len(starts) * window.last_step * conditions.step_seconds
+
+    def _start_seconds(self, remedies: RemedySet) -> float:
+        """By the slowest start so far with one of its remedies. A new set compiles anew."""
+        if self.rounds_of(remedies) > 1:
+            return self._conditions.start_seconds + self._rounds[remedies][-1].added_start_up
+        added = [0.0]
+        for other, timed in self._rounds.items():
+            if any(remedy.compiles for remedy in other & remedies):
+                cold = timed[0].added_start_up
+                added.append(cold / 3 if self.rounds_of(remedies) else cold)
+        return self._conditions.start_seconds + max(added)
+
+    def _start_together(self, sides: int) -> bool:
+        """Only where each has a core, so that the starts can still be timed."""
+        return sides <= self._conditions.cores
+
+    def _traces(self, ring: Sequence[RemedySet], window: Window) -> list[Trace]:
+        """The first is that of the script as it is."""
+        conditions = self._conditions
+        launches = [conditions.sides.as_it_is, *map(conditions.sides.launch, ring)]
+        stage = Stage(
+            conditions.sandbox,
+            launches,
+            lambda: math.inf,
+            self._tick,
+            are_equals=True,
+            patience=conditions.patience,
+        )
+        compiles = any(remedy.compiles for remedy in itertools.chain(*ring))
+        longest = _HOPELESS * window.last_step * conditions.step_seconds + 1
+        goal = Goal(
+            window.last_step,
+            conditions.kind,
+            most_seconds=conditions.patience if compiles else longest,
+            waypoint=window.warm_up,
+        )
+        while True:
+            live = LiveRound(stage, range(len(launches)), conditions.setup, self._how_near(stage))
+            try:
+                live.play(goal)
+                return list(live.traces.values())
+            except Crowded:
+                self._are_apart = True
+            except KindsDiffer:  # `_failure` tells of the side whose steps are of another kind
+                return list(live.traces.values())
+            finally:
+                live.close()
+
+    def _how_near(self, stage: Stage) -> Togetherness:
+        if self._are_apart:
+            return Togetherness.APART
+        if self._start_together(len(stage.launches)):
+            return Togetherness.START_TOGETHER
+        return Togetherness.START_IN_TURN
+
+
+def _expectations(remedies: RemedySet) -> Expectations:
+    kinds = {remedy.randomness for remedy in remedies}
+    return Expectations(
+        lowers_to=max((one.lowers_to for one in remedies if one.lowers_to), default=None),
+        may_spread_draws_otherwise=Randomness.SPREAD_OTHERWISE in kinds,
+        draws_otherwise_later=Randomness.DIFFERS_LATER in kinds,
+    )
+
+
+def _failure(rounds: Sequence[Round]) -> str:
+    """In one line, without the frames, whose numbers are those of the edited copies."""
+    fault = ends.first_fault(rounds, may_end_early=True)
+    if fault is None:
+        has_other_steps = any(one.after.kind != one.before.kind for one in rounds)
+        return "its steps could not be told" if has_other_steps else ""
+    ending = fault.round.after.ending
+    if fault.fault is FailureKind.LATER_ENDS_EARLY or ending is None:
+        return "it ends early"
+    if ending.kind is EndKind.STALLED:
+        return f"it took no step for {duration(ending.waited)}. A larger --budget waits longer"
+    text = ending.exception or command_words.failure(fault.round.after)
+    return redacted(text.strip().partition("\n")[0])
+
+
+def _refusal(remedies: RemedySet, trace: Trace) -> str:
+    """Why a remedy has done nothing, if it has said so."""
+    patterns = [remedy.refusal for remedy in remedies if remedy.refusal]
+    if not patterns or not trace.stderr_file:
+        return ""
+    found = re.search("|".join(patterns), trace.stderr_file.read_text(errors="replace"))
+    return redacted(f"not in effect, because {found[found.lastindex or 0]}") if found else ""

@@ -1,0 +1,50 @@
+"""The whole step as one CUDA graph, by `tunedops.capture`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernelwatch.analysis.tuning.records import NotTried
+from kernelwatch.remedies.changes import FileChange
+from kernelwatch.remedies.remedy import Offer, Randomness, Remedy, Slot
+from kernelwatch.remedies.script import Script
+from kernelwatch.remedies.sources.edits import Extraction
+from kernelwatch.remedies.sources.steps import StepBlock
+
+_LABEL = "the step as a CUDA graph"
+
+
+def offers(script: Script) -> Iterator[Offer]:
+    facts = script.facts
+    if not script.gpu_waits_for_host or facts.is_distributed or not script.has_torch("2.6"):
+        return
+    if not script.step or not facts.optimizers:
+        reason = "no block of your own code has the forward pass, `backward` and `step` in a row"
+        yield NotTried(_LABEL, reason)
+        return
+    pads_dropout = script.batches_vary and script.has_dropout
+    yield Remedy(
+        "cuda-graph",
+        _LABEL,
+        Slot.LAUNCH,
+        [FileChange(script.step.file, as_captured_function(script.step), ("tunedops",))],
+        randomness=Randomness.SPREAD_OTHERWISE if pads_dropout else Randomness.SAME,
+        companions=("accelerate",),
+        refusal=r"tunedops runs this step plainly, because (.+)",
+    )
+
+
+def as_captured_function(step: StepBlock) -> Extraction:
+    statements = step.work_on_tensors
+    name = "captured_step"
+    while name in step.file.text:
+        name += "_"
+    signature = f"{name}({', '.join(step.inputs_of(statements))})"
+    outputs = ", ".join(step.outputs_of(statements))
+    return Extraction(
+        statements,
+        header=f"@tunedops.capture\ndef {signature}:",
+        footer=f"return {outputs}" if outputs else "",
+        call=f"{outputs} = {signature}" if outputs else signature,
+        call_at=step.statements[step.forward],
+    )

@@ -1,0 +1,1 @@
+"""The answer of `kernelwatch tune`: `step.py` tells where a step goes, and `advice.py` the rest."""

@@ -1,0 +1,202 @@
+"""What each remedy did, the best set, and the lines to change, as they are printed."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from tabulate import tabulate
+
+from kernelwatch.analysis.tuning import effects
+from kernelwatch.analysis.tuning.records import (
+    Caveat,
+    TriedSet,
+    TuningAdvice,
+    TuningEffect,
+    TuningReport,
+)
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.text import counted, digits, duration, listed, percent, quantity, times
+
+OPTIONS = {
+    Caveat.LOWER_PRECISION: "--allow-lower-precision",
+    Caveat.OTHER_RANDOM: "--allow-other-random",
+}
+_HEADERS = ("speed-up", "interval", "peak memory", "start-up", "pays after")
+_WIDEST_LABEL = 34
+_LONGEST_NOTE = 180
+_LEAST_START_UP = 0.5  # seconds; less is lost in the noise of a start
+_LOOKS_FASTER = 1.05
+_HUNK = re.compile(r"@@ -(\d+)(,0)?.*")
+
+
+def remedies_text(report: TuningReport) -> str:
+    singles = [one for one in report.tried if one.is_single]
+    timed = [one for one in singles if one.works and one.effect is not TuningEffect.SLOWER]
+    timed.sort(key=lambda one: -(one.speedup or 0))
+    parts = [_table("each remedy by itself", [one for one in timed if not one.caveats])]
+    parts.append(_table("with other numbers as well", [one for one in timed if one.caveats]))
+    sentences = [_caveat(one, report.allowed) for one in timed if one.caveats]
+    sentences += [f"{_label(one)}: {_shortened(one.note)}." for one in timed if one.note]
+    sentences += [_harm(one) for one in singles if one not in timed]
+    sentences += [f"{one.label} was not tried: {one.reason}." for one in report.not_tried]
+    parts.append("\n".join(map(terminal.wrapped, sentences)))
+    return "\n".join(filter(None, parts))
+
+
+def best_text(report: TuningReport, patch_file: Path | None) -> str:
+    if not report.best or not report.advice:
+        return terminal.wrapped(_why_nothing(report))
+    parts = [terminal.wrapped(_best_sentence(report.best, report))]
+    advice = report.advice
+    if advice.short_patch:
+        parts.append(_diff(advice.short_patch))
+    for pasted in advice.to_paste:
+        parts += [f"{pasted.where}:", textwrap.indent(pasted.lines, "    ")]
+    parts += map(terminal.wrapped, [*advice.conditions, *_next_steps(advice, patch_file)])
+    return "\n".join(parts)
+
+
+def _label(tried: TriedSet) -> str:
+    return " + ".join(tried.labels)
+
+
+def _table(title: str, tried: Sequence[TriedSet]) -> str:
+    if not tried:
+        return ""
+    widths = [_WIDEST_LABEL, *(None for _ in _HEADERS)]
+    rows = [_row(one) for one in tried]
+    headers = (title, *_HEADERS)
+    return str(tabulate(rows, headers, "plain", disable_numparse=True, maxcolwidths=widths))
+
+
+def _row(tried: TriedSet) -> list[str]:
+    interval = "one round"
+    if tried.interval:
+        interval = " to ".join(times(end).removesuffix("×") for end in tried.interval)
+    has_start_up = (tried.start_up or 0) >= _LEAST_START_UP
+    if (tried.speedup or 0) < _LOOKS_FASTER:
+        pays = "-"
+    elif has_start_up:
+        pays = f"{digits(tried.pays_after or 1, 2)} steps"
+    else:
+        pays = "at once"
+    return [
+        _label(tried),
+        times(tried.speedup or 1),
+        interval,
+        quantity(tried.peak_memory or 0, "bytes"),
+        f"+{duration(tried.start_up or 0)}" if has_start_up else "same",
+        pays,
+    ]
+
+
+def _caveat(tried: TriedSet, allowed: Sequence[Caveat]) -> str:
+    sentence = f"{_label(tried)} has {listed([caveat.value for caveat in tried.caveats])}"
+    if tried.deviation:
+        sentence += f", and moves the first losses by up to {percent(tried.deviation)}"
+    missing = [OPTIONS[caveat] for caveat in tried.caveats if caveat not in allowed]
+    if missing and (tried.speedup or 0) >= 1:
+        return f"{sentence}. It can join the best set with {' '.join(missing)}."
+    return f"{sentence}."
+
+
+def _harm(tried: TriedSet) -> str:
+    if tried.effect is TuningEffect.FAILED:
+        return f"{_label(tried)} fails: {_shortened(tried.note)}."
+    if tried.effect is TuningEffect.OTHER_RESULTS:
+        return f"{_label(tried)} changes the results: {_shortened(tried.note)}."
+    return f"{_label(tried)} makes a step {times(1 / (tried.speedup or 1))} slower."
+
+
+def _shortened(note: str) -> str:
+    return textwrap.shorten(note, _LONGEST_NOTE, placeholder=" …").removesuffix(".")
+
+
+def _best_sentence(best: TriedSet, report: TuningReport) -> str:
+    assert best.speedup and best.interval and best.seconds
+    low, high = (times(end).removesuffix("×") for end in best.interval)
+    before, after = (
+        quantity(one, "seconds") for one in (best.seconds * best.speedup, best.seconds)
+    )
+    sentences = [
+        f"Best: {listed(best.labels)}. A step is {times(best.speedup)} as fast ({low} to {high}):"
+        f" {after} in place of {before}, in {counted(best.rounds, 'fresh start')}.",
+        f"The peak memory is {quantity(best.peak_memory or 0, 'bytes')}.",
+    ]
+    if (best.start_up or 0) >= _LEAST_START_UP:
+        sentences.append(_start_up(best, report))
+    if not best.results_were_compared:
+        sentences.append(
+            "The results could not be compared, as the script does not repeat its own."
+        )
+    elif best.caveats:
+        sentences.append(_caveat(best, report.allowed).replace(_label(best), "It", 1))
+    else:
+        sentences.append("The results are equal within rounding.")
+    return " ".join(sentences)
+
+
+def _start_up(best: TriedSet, report: TuningReport) -> str:
+    start_up = best.start_up or 0
+    sentence = f"Each run starts {duration(start_up)} later"
+    sharing = [one for one in report.tried if set(one.remedies) <= set(best.remedies)]
+    first = max((one.first_start_up or 0 for one in sharing), default=0)
+    if first > 2 * start_up + _LEAST_START_UP:
+        sentence += f" (the first, which compiles, {duration(first)})"
+    sentence += f", which has paid after {digits(best.pays_after or 1, 2)} steps"
+    if report.breakdown.run_steps:
+        sentence += f"; this run has up to {report.breakdown.run_steps:,}"
+    return f"{sentence}."
+
+
+def _why_nothing(report: TuningReport) -> str:
+    if not report.tried:
+        return "Nothing helps: none of kernelwatch's remedies applies to this script."
+    open_to_user = [one for one in report.tried if set(one.caveats) <= set(report.allowed)]
+    fastest = max(open_to_user, key=lambda one: one.speedup or 0, default=None)
+    if fastest is None or (fastest.speedup or 0) < _LOOKS_FASTER:
+        return "Nothing helps: no remedy that keeps the results makes a step 5% faster."
+    looked = f"{_label(fastest)} looked {times(fastest.speedup or 1)} as fast"
+    run_steps = report.breakdown.run_steps
+    if effects.costs_more_than_it_saves(fastest, run_steps):
+        return (
+            f"Nothing helps a run of {run_steps:,} steps. {looked}, but its start-up has paid only"
+            f" after {digits(fastest.pays_after or 1, 2)}."
+        )
+    return f"Nothing was shown to help. {looked}, and a larger --budget may confirm that."
+
+
+def _diff(patch: bytes) -> str:
+    """A unified diff without context, with each change under its file and line."""
+    shown, file = [], ""
+    lines = patch.decode(errors="replace").replace("\r", "").split("\n")
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        if line.startswith("+++ b/") and following.startswith("@@ "):
+            file = line.removeprefix("+++ b/").rstrip("\t")
+        elif hunk := _HUNK.fullmatch(line):
+            shown.append(f"{file}, {'after line' if hunk[2] else 'line'} {hunk[1]}:")
+        elif (
+            line.startswith(("+", "-")) and not following.startswith("+++ b/") and line[1:].strip()
+        ):
+            shown.append(f"  {line[0]} {line[1:].expandtabs(4)}")
+    return "\n".join(map(terminal.printable, shown))
+
+
+def _next_steps(advice: TuningAdvice, patch_file: Path | None) -> list[str]:
+    steps = []
+    if advice.lacks_tunedops:
+        steps.append(
+            "Your environment lacks tunedops. In a clone of kernelwatch, `pip install"
+            " ./pkgsrc/tunedops` adds it."
+        )
+    if advice.patch and patch_file:
+        folder = "" if advice.patch_folder == "." else f" -d {shlex.quote(advice.patch_folder)}"
+        command = f"patch -p1{folder} --binary < {shlex.quote(str(patch_file))}"
+        steps.append(f"To make these changes, run: {command}")
+    elif advice.patch:
+        steps.append("Your files are unchanged. `--patch FILE` writes these changes as a patch.")
+    return steps
