@@ -211,9 +211,13 @@ def test_how_memory_grows_is_read_off_the_measurements(tmp_path):
         for name, law in LAWS.items()
     }
     opening = spmm.build(site_of(tmp_path, series)).sections[0]
-    assert opening.finding == "With dense, memory grows with the square of the number of nodes"
     assert (
-        "At 10,000 nodes and 40,000 edges, that is 405 MB, where 5.28 MB would do." in opening.lead
+        opening.finding
+        == "With dense, training memory grows with the square of the number of nodes"
+    )
+    assert (
+        "At 10,000 nodes and 40,000 edges, that is 405 MB on the CPU, where 5.28 MB would do."
+        in opening.lead
     )
     assert "With gathering, memory grows with edges × features" in opening.lead
     assert "With lean, memory grows only with the result" in opening.lead

@@ -1,7 +1,9 @@
 """What the pages of spmm, dtypes, launches, all-reduce and machines say of real runs."""
 
+import dataclasses
 import html
 import json
+import random
 import re
 import urllib.parse
 
@@ -10,8 +12,9 @@ from support.browser import visit
 from support.projects import ROOT
 from support.topics import PAGES, blocks_in, section, write_topics
 
+from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.reporting import names
-from kernelwatch.results.points import plain
+from kernelwatch.results.points import Cell, plain
 from kernelwatch.site.blocks import BarChart, Fold, HistoryChart, ScatterChart, TableBlock
 from kernelwatch.site.pages import allreduce, dtypes, launches, machines, spmm, winners
 
@@ -134,6 +137,40 @@ def test_a_chart_of_dtypes_draws_only_errors_that_were_measured(site):
     charts = blocks_in(dtypes.build(site), ScatterChart)
     drawn = {dot.x for chart in charts for line in chart.lines for dot in line.dots}
     assert drawn and drawn <= measured
+
+
+def thinned_out(site, draw):
+    """As a run that was cut short, or one in which much failed, would leave it."""
+    kept, failing = draw.choice([0.05, 0.3, 0.9]), draw.choice([0, 0.5])
+
+    def thinner(table):
+        cells = {}
+        for params, cell in table.cells.items():
+            if draw.random() < kept:
+                outcome = draw.choice([one for one in Outcome if one is not Outcome.OK])
+                failure = Cell(None, Reading(outcome=outcome, reason="because"))
+                cells[params] = failure if draw.random() < failing else cell
+        return dataclasses.replace(table, cells=cells)
+
+    histories = []
+    for history in draw.sample(site.histories, draw.randint(1, 4)):
+        points = {}
+        for name, point in history.points.items():
+            if name in ("torch-2.11.0", "torch-2.13.0") or not points:
+                tables = {benchmark: thinner(table) for benchmark, table in point.tables.items()}
+                points[name] = dataclasses.replace(point, tables=tables)
+        histories.append(dataclasses.replace(history, points=points))
+    return dataclasses.replace(site, histories=histories, steps=[])
+
+
+@on_both_histories
+def test_any_part_of_the_results_gives_every_page_a_finding(site, tmp_path):
+    draw = random.Random(0)
+    for _ in range(12):
+        write_topics(thinned_out(site, draw), tmp_path)
+        for name in PAGES:
+            text = (tmp_path / f"{name}.html").read_text()
+            assert re.search(r"<h1>\S+ [^<]+</h1>", text) and not re.search(r"\b(None|nan)\b", text)
 
 
 def test_the_fastest_backend_is_told_with_its_margin_or_its_tie(site):

@@ -33,6 +33,7 @@ class TableBlock:
     rows: Sequence[Sequence[Entry | str]]
     prose: bool = False  # its cells wrap
     detail: str = ""  # under the caption
+    asides_behind: str = ""  # if set, the reader opens each entry's aside by these words
 
 
 @dataclass(frozen=True)

@@ -338,8 +338,9 @@ def _gpu_against_cpu(site: Site, leading: list[Snapshot]) -> Section | None:
     if len(gains) < len(rows):
         lead.append(
             f"{len(rows) - len(gains)} of these {len(rows)} have no ratio, since a device's result"
-            " was wrong or missing. The table says which, and by how much."
+            " was wrong or missing."
         )
+        lead += [f"{sentence}." for sentence in _what_is_wrong(site, leading)]
     lead.append("Sizes that only one of them ran are under “Every result”.")
     headers = ["", "dtype", "CPU", "GPU", "the GPU's gain", "over NumPy on the CPU"]
     detail = f"GPU: {figures.place(gpu)}. CPU: {figures.place(cpu)}"

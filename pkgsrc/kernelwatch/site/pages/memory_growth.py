@@ -10,9 +10,9 @@ from enum import Enum
 
 from kernelwatch.reporting import names
 from kernelwatch.reporting.parameters import GraphShape
-from kernelwatch.reporting.text import listed, quantity
+from kernelwatch.reporting.text import counted, listed, quantity
 from kernelwatch.site import figures
-from kernelwatch.site.blocks import Axis, Columns, CurveChart, Dot, Line, Section
+from kernelwatch.site.blocks import Axis, Block, Columns, CurveChart, Dot, Line, Section, Text
 from kernelwatch.site.histories import Snapshot
 from kernelwatch.site.pages.winners import MEMORY
 
@@ -28,7 +28,7 @@ class Law(Enum):
     NODES_SQUARED = "grows with nodes²"
     FEATURES_OF_EDGES = "grows with edges × features"
     BETWEEN = ""
-    RESULT = "only the result"
+    RESULT = "only with the result"
 
 
 _STYLES = {Law.NODES_SQUARED: 1, Law.FEATURES_OF_EDGES: 5, Law.RESULT: 0}
@@ -129,13 +129,17 @@ def section(snapshots: Sequence[Snapshot], familiar: Sequence[str]) -> Section |
     worst, *others = growth.laws
     sentences = [*_worst_case(growth, worst), *(f"{_told(growth, law)}." for law in others)]
     lead = figures.owning_up(" ".join(sentences))
-    return Section("memory", "Memory", _told(growth, worst), lead, [Columns(charts)])
+    blocks: list[Block] = [Columns(charts)]
+    drawn = {line.name for chart in charts for line in chart.lines}
+    if left_out := len(growth.peaks) - len(drawn):
+        blocks.append(Text(f"The bars below also have {counted(left_out, 'other backend')}."))
+    return Section("memory", "Memory", _told(growth, worst), lead, blocks)
 
 
 def _told(growth: Growth, law: Law) -> str:
     backends = listed([names.backend(backend) for backend in growth.backends[law]])
     if law is Law.NODES_SQUARED:
-        return f"With {backends}, memory grows with the square of the number of nodes"
+        return f"With {backends}, training memory grows with the square of the number of nodes"
     if law is Law.FEATURES_OF_EDGES:
         return f"With {backends}, memory grows with edges × features, as in a gather and scatter"
     return f"With {backends}, memory grows only with the result and its gradients"
@@ -148,7 +152,7 @@ def _worst_case(growth: Growth, law: Law) -> list[str]:
     least = min(found[graph] for found in growth.peaks.values() if graph in found)
     shape = growth.shapes[graph]
     told = f"At {shape.nodes:,} nodes and {shape.edges:,} edges, that is"
-    told += f" {quantity(peaks[graph], 'bytes')}"
+    told += f" {quantity(peaks[graph], 'bytes')} on {names.device(growth.snapshot.device)}"
     if least * _MOST_OVER_THE_RESULT < peaks[graph]:
         told += f", where {quantity(least, 'bytes')} would do"
     return [f"{told}."]

@@ -52,6 +52,7 @@ _ABLATION = {
 _ALL_TECHNIQUES = "everything"
 _TERMS = (
     ("Backend", "A way to compute the product: a function of torch, PyG, DGL or another library."),
+    ("Training", "A forward and a backward pass, with gradients for features and edge weights."),
     figures.TUNEDOPS,
     ("COO and CSR", "torch's sparse layouts: a list of coordinates, and compressed rows."),
 )
@@ -171,9 +172,10 @@ def _best_for_each_kind(site: Site) -> Section | None:
     if not tables:
         return None
     lead = (
-        f"A large graph has {winners.LARGE_GRAPH_NODES:,} nodes or more. In a power-law graph a few"
-        " nodes have most of the edges, and in a uniform one all have about as many. A backend that"
-        " gives a wrong result in any dtype on that device cannot win."
+        "Where several are named, the measurements cannot part them. A large graph has"
+        f" {winners.LARGE_GRAPH_NODES:,} nodes or more. In a power-law graph a few nodes have most"
+        " of the edges, and in a uniform one all have about as many. A backend that gives a wrong"
+        " result in any dtype on that device cannot win."
     )
     return Section("best", "Best backend", "The best backend for each kind of graph", lead, tables)
 

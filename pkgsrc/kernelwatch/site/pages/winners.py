@@ -157,8 +157,14 @@ def _table(
         where = "" if source is sources[0] else f"on {source.history.label}"
         for title, entries in rows_in(source, wrong_backends(site, source)).items():
             rows.setdefault(title, [Entry(title, aside=where), *entries])
-    detail = figures.place(sources[0])
-    return TableBlock(caption, ["", *columns], list(rows.values()), prose=True, detail=detail)
+    return TableBlock(
+        caption,
+        ["", *columns],
+        list(rows.values()),
+        prose=True,
+        detail=figures.place(sources[0]),
+        asides_behind="how sure, and by how much",
+    )
 
 
 def _spmm_rows(snapshot: Snapshot, wrong: Faults) -> _Rows:
