@@ -36,8 +36,9 @@ TUNEDOPS = (
     "Our own library of kernels, which comes with kernelwatch. It is measured and checked in the"
     " same way as the others.",
 )
-NOT_MEASURED = "not measured"
+_NOT_MEASURED = "not measured"
 _MOST_STEPS_MARKED = 2
+_WITHIN_THE_NOISE = "(?)"
 _SUITE_TITLES = {  # by suite, or by module
     "allreduce.AllReduce": "All-reduce",
     "calls": "Calls that real models make",
@@ -154,7 +155,7 @@ def history_link(snapshot: Snapshot, benchmark: str, key: Input) -> str:
 
 def gap_entry(cell: Cell | None) -> Entry:
     if not cell:
-        return Entry(NOT_MEASURED, gap=True)
+        return Entry(_NOT_MEASURED, gap=True)
     outcome = cell.reading.outcome
     return Entry(outcome.value, aside=reason(cell), gap=True, fault=outcome.faulty)
 
@@ -175,7 +176,7 @@ def bar(
 ) -> Bar:
     cell = snapshot.cells(benchmark).get(key)
     if not cell:
-        return Bar(name, None, NOT_MEASURED)
+        return Bar(name, None, _NOT_MEASURED)
     if cell.value is None:
         outcome = cell.reading.outcome
         if outcome.faulty:
@@ -211,6 +212,8 @@ class Rivals:
         remarks = contest.doubts
         if podium and podium.unjudged:
             remarks.insert(0, f"≈ no verdict, as these and the best were {contest.not_alike}")
+        if any(one.note.endswith(_WITHIN_THE_NOISE) for one in bars):
+            remarks.append(f"{_WITHIN_THE_NOISE} too noisy to tell from the best")
         detail = f"{inputs(self.site, benchmark, self.shared)}\n{place(self.snapshot)}"
         return BarChart(caption, contest.unit, bars, detail, "; ".join(remarks))
 
@@ -227,7 +230,7 @@ def _standing(contest: Contest, podium: Podium | None, rival: str) -> str:
     verdict = contest.compare(podium.best, rival).verdict
     if verdict is Verdict.SAME:
         return "tied"
-    return f"{ratio}, within the noise" if verdict is Verdict.INCONCLUSIVE else ratio
+    return f"{ratio} {_WITHIN_THE_NOISE}" if verdict is Verdict.INCONCLUSIVE else ratio
 
 
 # Histories.

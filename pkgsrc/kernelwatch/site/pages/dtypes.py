@@ -225,8 +225,8 @@ def _wrong_results(site: Site, leading: list[Snapshot]) -> Section | None:
     blocks.append(_allowed_errors())
     lead = [
         *(f"{sentence}." for sentence in sentences[1:]),
-        "Every result is checked against float64 before it is timed. One that is further off than"
-        " its dtype's limit gets no time, here or in the comparisons below.",
+        "Every result is checked against float64. One that is further off than its dtype's limit"
+        " gets no time in the comparisons below.",
     ]
     return Section("wrong", "Wrong results", sentences[0], " ".join(lead), blocks)
 

@@ -115,8 +115,7 @@ def _gain(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Section:
     if len(speeds) > 1:
         least, *_, most = sorted(speeds.values(), key=lambda speed: speed.gain)
         lead.append(
-            f"Over the {len(speeds)} workloads measured, the gain ranges from {least.words}"
-            f" to {most.words}."
+            f"Over the {len(speeds)} workloads measured, it is from {least.words} to {most.words}."
         )
     if not speeds[work].is_judged:
         lead.append("The two ways were timed one after the other, so the ratios are approximate.")

@@ -172,7 +172,8 @@ def _best_for_each_kind(site: Site) -> Section | None:
     if not tables:
         return None
     lead = (
-        "Where several are named, the measurements cannot part them. A large graph has"
+        "Where several are named, the measurements cannot part them. A winner has beaten only the"
+        " backends that were timed side by side with it, which may be few. A large graph has"
         f" {winners.LARGE_GRAPH_NODES:,} nodes or more. In a power-law graph a few nodes have most"
         " of the edges, and in a uniform one all have about as many. A backend that gives a wrong"
         " result in any dtype on that device cannot win."
