@@ -114,7 +114,9 @@ def text(found: CompatibleSet) -> str:
     else:
         lines = _outcome_lines(found.trials, of_torches=True)
         paragraphs.append(f"{release} with each release of torch:\n{_indented(lines)}")
-    paragraphs.append(_method(found))
+    paragraphs.append(method(found.trials))
+    if any(trial.outcome is PairOutcome.NOT_TRIED for trial in found.trials):
+        paragraphs.append(f"To try the rest: kernelwatch releases --try-pairs {found.release}")
     return "\n\n".join(filter(None, paragraphs))
 
 
@@ -125,7 +127,7 @@ def _indented(lines: Sequence[str]) -> str:
 def _outcome_lines(oldest_first: Sequence[PairTrial], *, of_torches: bool) -> list[str]:
     """The newest first. Neighbours that fare alike share a line, with the newest one's error."""
     lines = []
-    for _, alike in itertools.groupby(reversed(oldest_first), key=_fate):
+    for _, alike in itertools.groupby(reversed(oldest_first), key=fate):
         trials = list(alike)
         versions = [trial.pair.torch if of_torches else trial.pair.version for trial in trials]
         newest = trials[0]
@@ -140,22 +142,20 @@ def _outcome_lines(oldest_first: Sequence[PairTrial], *, of_torches: bool) -> li
     return lines
 
 
-def _fate(trial: PairTrial) -> tuple[PairOutcome, str, tuple[str, ...]]:
-    """Errors that differ only in the versions that they name are the same."""
+def fate(trial: PairTrial) -> tuple[PairOutcome, str, tuple[str, ...]]:
+    """Equal for trials that fare alike, also where their errors name their own versions."""
     pair = trial.pair
     reason = trial.reason.replace(pair.torch, "").replace(pair.version, "")
     return trial.outcome, reason, trial.needs if trial.outcome is PairOutcome.WORKS else ()
 
 
-def _method(found: CompatibleSet) -> str:
-    sentences = []
-    tried = [trial for trial in found.trials if trial.outcome is not PairOutcome.NOT_TRIED]
-    if tried:
-        places = sorted({f"Python {trial.python} on {trial.platform}" for trial in tried})
-        sentences += [
-            f"Each library was tried by itself beside torch, with {' or '.join(places)}.",
-            "A trial is an import and one checked step on the CPU. No other releases were tried.",
-        ]
-    if len(tried) < len(found.trials):
-        sentences.append(f"To try the rest: kernelwatch releases --try-pairs {found.release}")
-    return "\n".join(sentences)
+def method(trials: Sequence[PairTrial]) -> str:
+    """How and where these were tried, with a sentence on each line. Empty if none was."""
+    tried = [trial for trial in trials if trial.outcome is not PairOutcome.NOT_TRIED]
+    if not tried:
+        return ""
+    places = sorted({f"Python {trial.python} on {trial.platform}" for trial in tried})
+    return (
+        f"Each library was tried by itself beside torch, with {' or '.join(places)}.\n"
+        "A trial is an import and one checked step on the CPU. No other releases were tried."
+    )
