@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -9,7 +10,8 @@ from kernelwatch.analysis import explanations
 from kernelwatch.measure import devices, profiles
 from kernelwatch.measure.record import Reading
 from kernelwatch.measure.serving import request
-from kernelwatch.reporting.explanations import sentence
+from kernelwatch.reporting.explanations import sentence, sentence_of_lines
+from kernelwatch.results.operators import LineChange, OperatorChange, Usage
 
 
 def profile(outside=0.0, others=0, **operators):
@@ -27,8 +29,8 @@ def told(before, after, values, unit="seconds"):
     ("after", "text"),
     [
         (
-            profile(0.04, put=[1, 0.86, 0], mm=[2, 0.1, 0]),
-            "Of the 4 ms added, 3.8 ms is in put, called as often as before.",
+            profile(0.08, put=[1, 0.82, 0], mm=[2, 0.1, 0]),
+            "Of the 4 ms added, 3.6 ms is in put, called as often as before.",
         ),
         (
             profile(put=[9, 0.9, 0], mm=[2, 0.1, 0]),
@@ -51,20 +53,33 @@ def test_a_slowdown_is_told(after, text):
 def test_an_operator_that_went_is_named_but_one_that_was_only_cut_off_is_not_called_new():
     old, new = profile(slow=[1, 1, 0]), profile(quick=[1, 1, 0])
     assert told(old, new, (4e-3, 2e-3)) == (
-        "Of the 2 ms saved, 4 ms is in slow, which is no longer called;"
-        " quick, which is new, takes 2 ms more."
+        "Of the 2 ms saved, all of it is in slow, which is no longer called;"
+        " the change would be larger, but quick, which is new, takes 2 ms more."
     )
     assert "new" not in told(
         profile(others=3, mm=[1, 1, 0]), profile(mm=[1, 0.2, 0], sort=[1, 0.8, 0]), (1, 5)
     )
 
 
-def test_a_part_that_exceeds_the_whole_is_accounted_for():
+def test_a_part_that_exceeds_the_whole_is_all_of_it():
     old, new = profile(0.75, put=[1, 0.25, 0]), profile(0.2, put=[1, 0.8, 0])
     assert told(old, new, (4e-3, 5e-3)) == (
-        "Of the 1 ms added, 3 ms is in put, called as often as before;"
-        " the rest of the call takes 2 ms less."
+        "Of the 1 ms added, all of it is in put, called as often as before."
     )
+
+
+@given(st.lists(st.integers(-300, 300), min_size=1, max_size=4), st.sampled_from([1, -1]))
+def test_the_shares_that_are_told_never_exceed_the_whole(parts, sign):
+    """The whole is 100 s, and the parts need not add up to it, as profiles do not."""
+    parts = [sign * part for part in sorted(parts, reverse=True)]
+    operators = [OperatorChange("op", Usage(1, 400, 0), Usage(1, 400 + one, 0)) for one in parts]
+    text = sentence(operators, "seconds", sign * 100)
+    shares = [int(seconds) for seconds in re.findall(r"(\d+) s is ", text)]
+    assert sum(shares) + 100 * text.count("all of it") <= 100
+    lines = [LineChange(f"a.py:{at}", f"f{at}", "", 400, 400 + one) for at, one in enumerate(parts)]
+    text = sentence_of_lines(lines, sign * 100)
+    shares = [int(percent) for percent in re.findall(r"about (\d+)%", text)]
+    assert sum(shares) + 100 * text.count("nearly all") <= 100
 
 
 def test_memory_names_who_allocates_or_says_that_none_does():

@@ -91,8 +91,8 @@ def test_one_commit_is_told_once(regressions):
     series = {("env", f"s.time_{n}"): [1] * 6 + [2 + n] * 6 for n in range(10)}
     text = regressions(series | {("env", "s.time_other"): [1] * 3 + [1.5] * 9})
     assert (
-        text.startswith("1. The time of s.time_9 rose 11×")
-        and "9 more cases moved with it" in text
+        text.startswith("1. `s.time_9` became 11× slower")
+        and "and 6 other operations" in text
         and "2 regressions, 2 not fixed" in text
     )
 

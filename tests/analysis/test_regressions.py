@@ -181,7 +181,8 @@ def test_one_cause_is_told_once_with_the_machines_that_saw_it(tmp_path, capsys):
         store(tmp_path, [value], machine="other", start=at)
     assert main(["regressions", "--results", str(tmp_path)]) == 0
     text = capsys.readouterr().out
-    assert "1 regression," in text and "box: 2× between" in text and "other: 3× between" in text
+    assert "1 regression," in text and "rose 2× on the CPU between" in text
+    assert "on box." in text and "Also seen on other: 3× between" in text
 
 
 @pytest.mark.parametrize("arguments", [[], ["-m", "nowhere"], ["-b", "nothing"]])

@@ -53,7 +53,7 @@ def test_only_the_cases_that_use_it_are_measured_and_compared(project):
     }
     assert measured == {("mine.Uses.track_peak_memory", version) for version in ("7.0.0", "7.1.0")}
     output = project.run("asv", "compare", "dgl-7.0.0", "dgl==7.1.0")
-    assert "3× more memory" in output and "Also changed" not in output
+    assert "rose 3×" in output and "Also changed" not in output
     for options in ([], ["--results", "results"]):
         (found,) = json.loads(project.run("kernelwatch", "regressions", "--json", *options))
         assert (found["axis"], found["after"], found["tell_apart"]) == ("dgl", "dgl-7.1.0", None)

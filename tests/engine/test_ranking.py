@@ -71,7 +71,7 @@ def test_the_answer_has_intervals_ties_and_those_that_took_no_turns(capsys, monk
     low, high = backends[2].interval
     assert f"2.00 ({low:.2f} to {high:.2f})" in printed
     assert "broken: wrong result: 37% off" in printed
-    assert "Use best. As fast, to within 5%: twin." in printed
+    assert printed.startswith("Use best. ") and "As fast, to within 5%: twin." in printed
 
 
 def test_asking_a_criterion_changes_nothing():

@@ -65,7 +65,8 @@ def test_a_kernel_that_takes_anothers_place():
         KernelChange("a", 1, 1),
     )
     change = GpuChange(GpuUse(0.4, Limit.HOST), GpuUse(0.95, Limit.DEVICE), kernels)
-    assert causes.gpu(change, 2e-3) == (
+    assert causes.gpu(change, 2e-3).endswith("kernels, fp32 is new, and tf32 no longer runs.")
+    assert causes.gpu(change, 3e-3) == (
         "The GPU is the limit, where it was the host: kernels run for 95% of a step, against 40%"
         " before. Of the kernels, fp32 is new and takes 4 ms, and tf32, which took 1 ms, no longer"
         " runs."
