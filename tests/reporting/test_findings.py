@@ -1,76 +1,65 @@
-"""Ways round a regression, faults that are no step, and what a user's check is told of them."""
+"""How a history's changes are grouped, ranked and told."""
 
-import dataclasses
-import json
+import random
 
 import pytest
-from support.results import gap, paired, points_of, run_of
+from support.findings import DROPOUT, MASK, History, case, dropout, profiled, recorded
+from support.results import gap, paired
 
-from kernelwatch.analysis import judge, series, steps
-from kernelwatch.cli.main import main
+from kernelwatch.measure.calls.behaviours import Behaviours, Raised, ResultPart, Returned
 from kernelwatch.measure.record import Reading
-from kernelwatch.reporting import published, standing_faults, step_groups, summaries
-from kernelwatch.results import axes
-from kernelwatch.results.operators import OperatorChange, Usage
-from kernelwatch.results.quantities import Thresholds
+from kernelwatch.reporting import findings, regression_list
+from kernelwatch.reporting.changes import Kind
 from kernelwatch.results.runs import StoredSide
-from kernelwatch.results.verdicts import Comparison, Verdict
-
-TIME = "message_passing.{}.track_time"
-DROPOUT, MASK = "F.dropout(x, 0.5)", "x * (torch.rand_like(x) > 0.5) / 0.5"
-NAMES = ["device", "call", "size"]
+from kernelwatch.results.trials import Pair, PairOutcome, PairTrial
 
 
-def case(call, suite="Dense", benchmark=TIME, device="cpu"):
-    return benchmark.format(suite), (repr(device), repr(call), "'small'")
+def changed(factors, seconds=1e-3):
+    """Of two releases, with the factor by which each of these rows is slower in the second."""
+    before = {recorded(row): paired(seconds) for row in factors}
+    return History(before, {recorded(row): paired(seconds * by) for row, by in factors.items()})
 
 
-def profiled(seconds):
-    def sides(id):
-        baseline, own = paired(seconds)(id)
-        profile = {"operators": {"aten::bernoulli_": [1, 1, 0]}, "others": 0, "outside": 0}
-        return baseline, dataclasses.replace(own, reading=Reading(details={"profile": profile}))
-
-    return sides
+def operations(finding):
+    return [one.operation for one in finding.affected]
 
 
-def history(*results, unit="seconds", together=True):
-    """Of torch 2.0, 2.1, and so on."""
-    runs = [run_of(one, f"torch-2.{at}", unit=unit, date=at) for at, one in enumerate(results)]
-    for at, run in enumerate(runs if together else ()):
-        rings = tuple(dataclasses.replace(ring, rival_group=(7, 2)) for ring in run.rings)
-        runs[at] = dataclasses.replace(run, rings=rings)
-    points = list(points_of(*runs).values())
-    known = {name: {"param_names": NAMES} for point in points for name in point.tables}
-    found = series.collect(
-        points, lambda point: axes.Place(axes.RELEASES, point.header["date"], point.id), known
+def test_a_regression_is_told_with_its_size_cause_fate_and_way_round():
+    (found,) = dropout().worse
+    assert found.id == "dropout-slower-torch-2.1"
+    assert found.headline == (
+        "`F.dropout(x, 0.5)` became 12× slower on the CPU between torch 2.0 and 2.1"
     )
-    return points, found, step_groups.group_by_cause(steps.find(found, Thresholds()), found)
+    assert found.sentences == [
+        "Fixed in torch 2.3.",
+        "On the CPU with torch 2.1, replace `F.dropout(x, p, training)` with `x *"
+        ' (torch.rand_like(x) > p) / (1 - p) if training and p < 1 and x.device.type == "cpu" else'
+        " F.dropout(x, p, training)`: that is 2.4× faster.",
+        "Of the 11 ms added, all of it is in aten::bernoulli_, called as often as before.",
+        "It went from 1 ms to 12 ms with size small, on box.",
+    ]
+    assert found.advice_without_code == "That is 2.4× faster on the CPU with torch 2.1."
+    assert (found.kind, found.libraries, found.devices) == (Kind.SLOWER, ("torch",), ("cpu",))
+    assert (found.before, found.after, found.fixed_in) == ("torch-2.0", "torch-2.1", "torch-2.3")
 
 
-def dropout(slow=0.012, mask=0.005, **options):
-    before = {case(DROPOUT): profiled(0.001), case(MASK): paired(mask)}
-    after = {**before, case(DROPOUT): profiled(slow)}
-    return history(before, after, after, before, **options)
+@pytest.mark.parametrize(
+    ("query", "is_found"),
+    [
+        ("dropout slow", True),
+        ("torch.nn.functional.dropout", True),
+        ("nn.Dropout CPU 2.1", True),
+        ("bernoulli", True),
+        ("dropout wrong", False),
+        ("dropout gpu", False),
+    ],
+)
+def test_a_search_takes_a_readers_words(query, is_found):
+    (found,) = dropout().worse
+    assert found.matches(query) == is_found
 
 
-def test_a_regression_names_the_equivalent_call_that_is_faster():
-    points, _, told = dropout()
-    (story,) = (one for one in told if one.steps[0].judged.verdict.is_worse)
-    way = (
-        "replace `F.dropout(x, p, training)` with `x * (torch.rand_like(x) > p) / (1 - p) if"
-        ' training and p < 1 and x.device.type == "cpu" else F.dropout(x, p, training)`: that is'
-        " 2.4× faster"
-    )
-    said = step_groups.sentences(story.steps[0], story, story.steps)
-    assert f"On the CPU with torch 2.1, {way}." in said
-    rows = list(judge.compare_points(*points[:2], Thresholds()))
-    assert f"    On the CPU, {way}" in summaries.comparison_summary(rows, {}, "")
-
-
-def advice_for(told, call):
-    (story,) = (one for one in told if one.steps[0].series.params == case(call)[1])
-    return step_groups.way_round(story.steps[0], story)
+# Ways round.
 
 
 def test_advice_says_on_which_device_it_loses_and_when_it_has_stopped_helping():
@@ -81,59 +70,75 @@ def test_advice_says_on_which_device_it_loses_and_when_it_has_stopped_helping():
         on_gpu = {old: paired(1), new: paired(new_on_gpu)}
         return on_cpu | {case(k, "Gather", device="cuda"): v for k, v in on_gpu.items()}
 
-    *_, told = history(release(1, 1, 3), release(2, 1, 2.9), release(2, 2, 2.9))
-    assert advice_for(told, old).endswith(
+    history = History(release(1, 1, 3), release(2, 1, 2.9), release(2, 2, 2.9))
+    (found,) = (one for one in history.worse if one.title == f"`{old}`")
+    assert found.advice.endswith(
         "that is 2× faster. Keep the original on the GPU, where the replacement is 3× slower with"
-        " torch 2.0. With torch 2.2, the replacement shows no gain"
+        " torch 2.0. With torch 2.2, the replacement shows no gain."
     )
 
 
 def test_a_replacement_for_the_cpu_is_not_advised_on_a_gpu():
     slow, mask = (case(call, device="cuda") for call in (DROPOUT, MASK))
-    *_, (story,) = history(*({slow: paired(time), mask: paired(1)} for time in (1, 9)))
-    assert story.steps[0].way_round is None
+    (found,) = History(*({slow: paired(time), mask: paired(1)} for time in (1, 9))).findings
+    assert "slower on the GPU" in found.headline and not found.advice
 
 
 @pytest.mark.parametrize("options", [{"together": False}, {"mask": 0.011}, {"mask": 0.02}])
 def test_a_call_that_took_no_turns_with_it_or_is_hardly_faster_is_no_way_round(options):
-    *_, told = dropout(**options)
-    assert told and not any(step.way_round for story in told for step in story.steps)
+    (found,) = dropout(**options).worse
+    assert found.replacement is None
+
+
+# Failures.
 
 
 def test_an_error_that_became_a_wrong_result_outranks_every_slowdown():
-    narrow, wide = case("x.gather(0, int32_index)", "Int32"), case("x.gather(0, index)", "Gather")
-    *_, (first, _) = history(
-        {narrow: gap("unsupported"), wide: paired(1), case(DROPOUT): paired(0.001)},
-        {narrow: gap("wrong result"), wide: paired(1), case(DROPOUT): paired(1)},
+    short, long = case("x.gather(0, int32_index)", "Int32"), case("x.gather(0, index)", "Gather")
+    built_on_it = case("SimpleConv()(narrow, int32_edge_index).backward(grad)", "Int32")
+    refused, wrong = gap("unsupported"), gap("wrong result")
+    first, _ = History(
+        {built_on_it: refused, short: refused, long: paired(1), case(DROPOUT): paired(0.001)},
+        {built_on_it: wrong, short: wrong, long: paired(1), case(DROPOUT): paired(1)},
+    ).findings
+    assert first.headline == (
+        "`x.gather(0, int32_index)` began to give a wrong result on the CPU between torch 2.0 and"
+        " 2.1, along with other calls with int32 indices"
     )
-    assert "began to give a wrong result between torch 2.0 and" in step_groups.headline(
-        first.steps[0]
-    )
-    assert step_groups.way_round(first.steps[0], first) == (
+    assert first.advice == (
         "On the CPU with torch 2.1, replace `x.gather(0, int32_index)` with"
-        " `x.gather(0, int32_index.long())`: that gives the right result"
+        " `x.gather(0, int32_index.long())`: that gives the right result."
     )
+    assert first.matches("gather wrong")
 
 
 def test_a_wrong_result_is_told_once_whether_or_not_a_step_led_to_it():
-    once, after_a_crash, stepped, mended = map(case, "abcd")
+    once, after_a_crash, stepped, mended = (case(f"{name}(x)") for name in "abcd")
     wrong = gap("wrong result", "it is off")
-    _, found, told = history(
+    history = History(
         {after_a_crash: gap("crashed"), stepped: paired(1), mended: wrong},
         {once: wrong, after_a_crash: wrong, stepped: wrong, mended: paired(1)},
     )
-    assert list(
-        standing_faults.faults_by_sentence(found, [s for story in told for s in story.steps])
-    ) == [f"Wrong result of {call} at size small, in torch 2.1: it is off." for call in "ab"]
-
-
-def test_a_repair_puts_the_old_error_before_the_arrow():
-    outcomes = (gap("crashed", "no kernel"), paired(1), paired(1))
-    *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
-    assert step_groups.sentences(story.steps[0], story, story.steps) == [
-        "At size small: crashed in 2.0 (no kernel) → works in 2.1 (1 s).",
-        "Still works in torch 2.2.",
+    assert [one.headline for one in history.worse] == [
+        "`c(x)` began to give a wrong result on the CPU between torch 2.0 and 2.1",
+        "`a(x)` gives a wrong result on the CPU, in torch 2.1",
+        "`b(x)` gives a wrong result on the CPU, in torch 2.1",
     ]
+
+
+def test_a_repair_names_the_old_error():
+    outcomes = (gap("crashed", "no `kernel`"), paired(1), paired(1))
+    (found,) = History(*({case(DROPOUT): one} for one in outcomes)).findings
+    assert found.sentences[:2] == [
+        "Still works in torch 2.2.",
+        "Before, the error was `` no `kernel` ``.",
+    ]
+
+
+def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs():
+    outcomes = (paired(1), gap("wrong result"), gap("wrong result"), gap("crashed"))
+    (found,) = History(*({case(DROPOUT): one} for one in outcomes)).findings
+    assert found.today == "Still present in torch 2.2; it does not run in later releases."
 
 
 def test_a_leak_that_every_release_has_is_a_finding():
@@ -141,74 +146,168 @@ def test_a_leak_that_every_release_has_is_a_finding():
         reading = Reading(floor=5e4, calls=3, method="counted allocations")
         return lambda id: (StoredSide(id, reading, ((count,),)),)
 
-    leaks, tidy = (case(call, benchmark="message_passing.{}.track_held_memory") for call in "ab")
-    _, found, told = history(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes")
-    assert not told and list(standing_faults.faults_by_sentence(found, [])) == [
-        "Memory leak in a at size small, from torch 2.0 to 2.2: it holds 1 MB more with each call."
-    ]
+    leaks, tidy = (case(call, metric="held_memory") for call in ("a(x)", "b(x)"))
+    (found,) = History(*[{leaks: held(3e6), tidy: held(900)}] * 3, unit="bytes").findings
+    assert found.headline == "`a(x)` leaks memory on the CPU, from torch 2.0 to 2.2"
+    assert found.cause == "It holds 1 MB more with each call."
 
 
-@pytest.mark.parametrize(
-    ("operator", "before", "after", "is_known"),
-    [
-        ("aten::bernoulli_", "1.13.1+cu117", "2.2+cpu", True),
-        ("aten::bernoulli_", "2.0", "2.1", True),
-        ("aten::bernoulli_", "2.1", "2.2", False),
-        ("aten::bernoulli_", "2.0", "2.3", False),
-        ("aten::bernoulli_", "2.0", "2.0", False),
-        ("aten::bernoulli_", "", "2.1", False),
-        ("aten::mm", "2.0", "2.1", False),
-    ],
-)
-def test_a_check_is_told_what_the_history_knows_of_its_operator(
-    tmp_path, monkeypatch, operator, before, after, is_known
-):
-    (path := tmp_path / "file").write_text(published.to_json(dropout()[2]))
-    assert [entry["fixed_in"] for entry in json.loads(path.read_text())] == ["2.3"]
-    monkeypatch.setattr(published.new_history, "shipped", lambda name: path)
-    change = OperatorChange(operator, Usage(1, 1, 0), Usage(1, 2, 0))
-    slower = Comparison("step", (), "1", "seconds", Verdict.SLOWER, 4, operators=(change,))
-    text = published.matching(slower, before, after)
-    assert ("Fixed in torch 2.3" in text and "2.4× faster" in text) == is_known
-    assert ("2.0 and 2.1, on the CPU." in text) == is_known
-    assert not published.matching(dataclasses.replace(slower, params=("'cuda'",)), before, after)
+def spmm(backend, metric="forward_time"):
+    return f"spmm.Spmm.track_{metric}", ("'cpu'", "'uniform-n5k-e40k-w64'", repr(backend))
 
 
-def test_a_wrong_result_is_not_said_to_be_present_where_the_case_no_longer_runs():
-    outcomes = (paired(1), gap("wrong result"), gap("wrong result"), gap("crashed"))
-    *_, (story,) = history(*({case(DROPOUT): one} for one in outcomes))
-    state = step_groups.state(story.steps[0])
-    assert state == "Still present in torch 2.2; it does not run in later releases"
+def broken_imports(**after):
+    """PyG and torch-sparse work with torch 2.0. `after` is what the crashed processes imported."""
+    before = {
+        spmm("pyg"): paired(1, torch="2.0+cpu", torch_geometric="2.8.1"),
+        spmm("torch_sparse_spmm"): paired(1, torch="2.0+cpu", torch_sparse="0.6.18", scipy="1.0"),
+        case("global_max_pool(x, batch)"): paired(1, torch="2.0+cpu", torch_geometric="2.8.1"),
+    }
+    return before, dict.fromkeys(before, gap("crashed", "no jit", torch="2.1+cpu", **after))
 
 
-def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, monkeypatch, capsys):
-    (tmp_path / "file").write_text(published.to_json(dropout()[2]))
-    monkeypatch.setattr(published.new_history, "shipped", lambda name: tmp_path / "file")
-    monkeypatch.chdir(tmp_path)
-    assert main(["regressions", "--from", "2.0", "--to", "2.2", "-b", "bernoulli"]) == 0
-    assert "1. The time of F.dropout(x, 0.5) rose 12×" in capsys.readouterr().out
-
-
-def test_a_summary_names_what_broke_and_how_much_noise_could_hide():
-    crash, wrong = gap("crashed", "no jit"), gap("wrong result", "it is off")
-    library = "message_passing.LibraryImport.track_time", ("'cpu'", "'dgl'")
-    before = dict.fromkeys([case("a"), case("b"), library, case("c"), case("d")], paired(1))
-    after = {**before, case("a"): crash, case("b"): crash, library: crash, case("c"): wrong}
-    points, *_ = history(before | {case("e"): gap("unsupported")}, after | {case("e"): crash})
-    rows = list(judge.compare_points(*points, Thresholds()))
-    names = {TIME.format("Dense"): NAMES, library[0]: ["device", "library"]}
-    assert summaries.comparison_summary(rows, names, "old → new")[:5] == [
-        "old → new: 4 broken, 0 worse, 0 better, 1 same.",
-        "No longer working:",
-        "  wrong result: c (it is off)",
-        "  crashed: import dgl, and 2 more operations (no jit)",
-        "1 could not be compared: crashed on one side and unsupported on the other (1).",
-    ]
-    unchanged = [
-        judge.Judgement(Verdict.SAME, None, None, 1, (1 / reach, reach))
-        for reach in (1.01, 1.02, 1.6)
-    ]
-    assert summaries.noise_sentence(unchanged) == (
-        "Where no change in time was found, noise could hide one of about 2%, and of 60% or more in"
-        " the noisiest tenth of the cases."
+def test_a_failed_import_is_told_once_by_its_cause():
+    tried = PairTrial(Pair("2.1", "torch-geometric", "2.8.1"), PairOutcome.NOT_IMPORTABLE)
+    (found,) = History(*broken_imports(), trials=[tried]).findings
+    assert found.headline == (
+        "PyG 2.8.1 and torch-sparse cannot be imported with torch 2.1; the newest torch that works"
+        " is 2.0"
     )
+    assert (found.cause, found.also) == ("The error is `no jit`.", "")
+    assert found.libraries == ("PyG", "torch-sparse") and len(found.affected) == 3
+
+
+def test_a_crash_after_the_import_is_no_failed_import():
+    (found,) = History(*broken_imports(torch_geometric="2.8.1", torch_sparse="0.6.18")).findings
+    assert found.kind is Kind.ERROR and "stopped working" in found.headline
+
+
+def test_a_changed_answer_to_an_awkward_input_is_told_without_numbers():
+    def answers(to_an_empty_tensor):
+        details = Behaviours((1.0, 1.0), {"empty": to_an_empty_tensor}).as_details()
+        return lambda id: (StoredSide(id, Reading(details=details), ((0,),)),)
+
+    rows = ["F.softmax(f32[8, 8], dim=1)", "F.log_softmax(f32[8, 8], dim=1)"]
+    cases = [recorded(row, "AwkwardValues", "awkward_values") for row in rows]
+    returns = answers(Returned((ResultPart("result", "float32", (0, 8), None),)))
+    raises = answers(Raised("IndexError", "it is empty"))
+    releases = (dict.fromkeys(cases, one) for one in (returns, raises, returns))
+    worse, better = History(*releases, unit="refusals").findings
+    assert worse.headline == (
+        "`F.log_softmax` changed how it handles an empty tensor on the CPU between torch 2.0 and"
+        " 2.1, along with other softmax functions"
+    )
+    assert worse.sentences == [
+        "Undone in torch 2.2.",
+        "It now gives an IndexError (it is empty) for an empty tensor, where it gave a result of"
+        " shape [0, 8].",
+        "Seen with the arguments float32 [8, 8], dim=1, on box.",
+        "Also affected: `F.softmax`.",
+    ]
+    assert (worse.kind, better.kind) == (Kind.CHANGED, Kind.ACCEPTED)
+    assert "began to accept an empty tensor" in better.headline
+
+
+# Grouping.
+
+
+def test_a_functions_forms_and_a_family_are_each_told_once():
+    products, gather, adam, in_float32 = changed(
+        {
+            "torch.mm(bf16[64, 64], bf16[64, 64])": 9,
+            "torch.bmm(bf16[2, 64, 64], bf16[2, 64, 64])": 8,
+            "F.linear(bf16[64, 64], bf16[64, 64]) with backward": 7,
+            "f32[64, 8].gather(0, i64[64, 8](below=64))": 6,
+            "torch.gather(f32[64, 8], 0, i64[64, 8](below=64)) with backward": 5,
+            "torch.optim.Adam([f32[8, 8]]).step()": 4,
+            "torch.mv(f32[64, 64], f32[64])": 3,
+        }
+    ).findings
+    assert products.headline == (
+        "`torch.mm` in bfloat16 became 9× slower on the CPU between torch 2.0 and 2.1, along with"
+        " other matrix products in bfloat16"
+    )
+    assert products.matches("torch.nn.functional.linear bf16") and len(products.affected) == 3
+    assert operations(gather) == ["`Tensor.gather`", "`torch.gather` with its backward pass"]
+    assert (adam.id, operations(in_float32)) == ("adam-slower-torch-2.1", ["`torch.mv`"])
+
+
+def test_profiles_join_what_is_built_on_a_function_and_part_what_only_shares_its_name():
+    operators = {
+        case("x.index_add_(0, index, src)"): "aten::index_add_",
+        case("global_add_pool(x, batch)"): "aten::index_add_",
+        case("x[index]"): "aten::index",
+        case("x[1:]"): "aten::slice",
+    }
+    history = History(
+        *({key: profiled(time, operators[key]) for key in operators} for time in (1, 2))
+    )
+    assert sorted(len(one.affected) for one in history.findings) == [1, 1, 2]
+
+
+def test_preparing_a_matrix_is_not_told_as_its_product():
+    cases = (spmm("torch_csr"), spmm("torch_csr", "prepare_time"))
+    product, preparation = History(
+        *(dict.fromkeys(cases, paired(time)) for time in (1, 2))
+    ).findings
+    assert product.headline.startswith("The forward pass of torch.sparse.mm on CSR became 2× ")
+    assert preparation.headline.startswith("Preparing the matrix for torch.sparse.mm on CSR became")
+    assert product.id != preparation.id
+
+
+@pytest.mark.parametrize(("alone", "causes"), [(3, 1), (1.2, 2)])
+def test_a_librarys_change_is_not_told_again_for_the_torch_that_came_with_it(alone, causes):
+    def release(seconds, torch, pyg):
+        return {spmm("pyg"): paired(seconds, torch=torch, torch_geometric=pyg)}
+
+    history = History(
+        release(1, "2.0", "2.3"),
+        release(3, "2.1", "2.5"),
+        release(1, "2.9", "2.3"),
+        release(alone, "2.9", "2.4"),
+        names=["torch-2.0", "torch-2.1", "torch-geometric-2.3", "torch-geometric-2.4"],
+    )
+    assert len(history.findings) == causes
+    assert history.findings[-1].headline.endswith("between PyG 2.3 and 2.4")
+
+
+# Ranking.
+
+
+def test_everyday_calls_come_before_rare_forms_and_microseconds():
+    tiny = [recorded(row) for row in ("f32[8].unsqueeze(0)", "f32[8].detach()", "f32[8].view(8)")]
+    everyday, rare = recorded("F.gelu(f32[64, 64])"), recorded("f64[64, 64].cumsum(0)")
+    before = {**dict.fromkeys(tiny, paired(1e-6)), everyday: paired(1e-3), rare: paired(1e-3)}
+    after = {**dict.fromkeys(tiny, paired(2.8e-6)), everyday: paired(1.8e-3), rare: paired(2.2e-3)}
+    first, second, overhead = History(before, after).findings
+    assert (first.title, second.title) == ("`F.gelu`", "`Tensor.cumsum` in float64")
+    assert first.is_major and not overhead.is_major
+    assert overhead.headline.endswith("along with other small calls") and len(overhead.steps) == 3
+
+
+def test_each_step_is_told_once_and_under_the_same_id_in_any_order():
+    draw = random.Random(0)
+    rows = [
+        f"{dtype}[8, 8].{name}(){ending}"
+        for name in ("sin", "cos", "sum", "exp", "t")
+        for dtype in ("f32", "bf16")
+        for ending in ("", " with backward")
+    ]
+    history = History(
+        *({recorded(row): paired(draw.choice([1, 2, 5])) for row in rows} for _ in range(4))
+    )
+    told = [step for one in history.findings for step in one.steps]
+    assert len(told) == len(history.steps) and set(told) == set(history.steps)
+    ids = {one.id: one.headline for one in history.findings}
+    assert len(ids) == len(history.findings)
+    shuffled = draw.sample(history.steps, len(history.steps))
+    again = findings.find_all(history.series, shuffled, compatibility=history.table)
+    assert {one.id: one.headline for one in again} == ids
+
+
+def test_many_wrong_results_leave_room_for_the_worst_slowdown_on_one_screen():
+    wrong = [case(f"f{number}(x)") for number in range(40)]
+    before = dict.fromkeys([*wrong, case(DROPOUT)], paired(1))
+    after = {**dict.fromkeys(wrong, gap("wrong result")), case(DROPOUT): paired(9)}
+    lines = regression_list.overview(History(before, after).worse)
+    assert len(lines) < 30 and "`F.dropout(x, 0.5)` became 9× slower" in "".join(lines)

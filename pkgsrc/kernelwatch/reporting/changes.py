@@ -14,7 +14,7 @@ from kernelwatch.analysis.steps import Step
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import names
+from kernelwatch.reporting import behaviours, names
 from kernelwatch.reporting.effects import Effect, effect_of
 from kernelwatch.reporting.names import CaseWords
 from kernelwatch.reporting.text import times
@@ -109,6 +109,8 @@ def subject(benchmark: str, param_names: Sequence[str], params: Params) -> str:
     """What a benchmark's number is of, such as "preparing the matrix for DGL's gspmm". Marked."""
     label = names.metric(benchmark)
     operation = names.describe(benchmark, param_names, params).operation
+    if metric_of(benchmark) is metrics.AWKWARD_VALUES:
+        return operation
     if template := _TIMED_WORK.get(label) or _FIGURES.get(label):
         return template.format(operation)
     return f"the {label} of {operation}"
@@ -138,7 +140,7 @@ def figure(judged: Judgement, unit: str) -> str:
     """A change in a few words, such as "17× slower" or "wrong result"."""
     if effect := effect_of(judged):
         return _KIND_BY_EFFECT[effect].value
-    if judged.reason:
+    if judged.reason and not behaviours.applies_to(unit):
         return judged.reason
     return f"{factor(judged)} {judged.verdict.word(unit)}".strip()
 
@@ -151,6 +153,8 @@ def predicate(judged: Judgement, benchmark: str, unit: str) -> str:
         return "stopped giving a wrong result" if was_wrong else "stopped failing"
     if effect:
         return effect.value
+    if behaviours.applies_to(unit):
+        return behaviours.predicate(judged)
     if judged.reason:  # as in "holds 2 MB more with each call"
         return f"now {judged.reason}"
     if Quantity.from_unit(unit) is Quantity.TIME and names.metric(benchmark) in _TIMED_WORK:

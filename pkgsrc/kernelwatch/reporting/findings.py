@@ -162,7 +162,7 @@ def _of_group(group: StepGroup, labels: MachineLabels, table: CompatibilityTable
     machine = step_sentences.machine_label(lead.series.machine, labels)
     operators = {step_groups.operator_of(step) or "" for step in group.steps}
     cause = full_sentence(step_sentences.cause(lead))
-    error = cause if kind.is_failure else ""
+    error = cause if kind.is_failure or kind is Kind.CHANGED else ""
     finding = Finding(
         id=id,
         kind=kind,

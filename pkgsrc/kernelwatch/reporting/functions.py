@@ -37,6 +37,13 @@ _FAMILIES = {
     "max poolings": r"(adaptive_)?max_pool[123]d.*",
     "average poolings": r"(adaptive_)?avg_pool[123]d.*",
     "scatter functions": r"scatter(_add|_reduce)?|global_(mean|max|add)_pool",
+    "sums and means": r"(nan)?(sum|mean)",
+    "variances": r"(var|std)(_mean)?",
+    "minima and maxima": r"(a|arg)?(min|max)|aminmax",
+    "exponentials and logarithms": r"exp(2|m1)?|log(2|10|1p)?",
+    "trigonometric functions": r"a?(sin|cos|tan)h?|atan2",
+    "comparisons": r"eq|ne|lt|le|gt|ge",
+    "normal random numbers": r"randn(_like)?|normal",
     "sorting functions": r"(arg|m)?sort|unique2?",
 }
 _FAMILY_PATTERNS = {family: re.compile(pattern) for family, pattern in _FAMILIES.items()}
@@ -64,11 +71,14 @@ def called_by(code: str, library: str = "torch") -> str:
 
 def base_name(function: str) -> str:
     """It is "gather" for torch.gather, Tensor.gather and the operator aten::gather alike."""
-    return re.split(r"\.|::", function)[-1].strip("_").lower()
+    name = function.removesuffix(".step")  # an optimizer goes by its class
+    return re.split(r"\.|::", name)[-1].strip("_").lower()
 
 
 def family(function: str) -> str:
     """Such as "matrix products", of a function or an operator. Empty for most."""
+    if function.startswith(("torch.optim.", "Optimizer.step#")):
+        return "optimizers"
     name = base_name(function)
     for label, pattern in _FAMILY_PATTERNS.items():
         if pattern.fullmatch(name):
@@ -86,6 +96,8 @@ def other_names(function: str) -> list[str]:
     owner, _, name = function.rpartition(".")
     if name == "__getitem__":
         return ["indexing"]
+    if name == "step":
+        return ["optimizer"]
     if owner == "torch.Tensor":
         return [f"torch.{name}"]
     if owner == "torch":

@@ -17,7 +17,7 @@ from kernelwatch import suites
 from kernelwatch.measure import libraries
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import DEVICES, DTYPES
-from kernelwatch.reporting import functions, markup
+from kernelwatch.reporting import functions, markup, recorded_calls
 from kernelwatch.reporting.parameters import GraphShape, backend, graph, graph_shape, parameter
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
@@ -27,7 +27,7 @@ from kernelwatch.workloads.message_passing.call import BACKWARD_ENDING
 
 __all__ = ["GraphShape", "backend", "graph", "graph_shape", "parameter"]
 
-_SYNONYMS = {  # by a word of a parameter's value, in lower case
+_SYNONYMS = {  # by a word of a case's name, in lower case
     "gcn": "GCNConv GraphConv",
     "graphsage": "SAGEConv",
     **{name.lower(): f"{name}Conv" for name in ("GAT", "GATv2", "GIN", "GINE", "Transformer")},
@@ -63,6 +63,7 @@ class CaseWords:
     library: str  # such as "PyG"; empty for a user's benchmark
     function: str  # such as "torch.nn.functional.dropout"; empty unless it is one function
     is_backward: bool
+    is_rewriting: bool  # it is measured only to be advised in place of another call
     traits: frozenset[str]  # its dtypes and layouts, such as "bfloat16" and "csr"
     search_words: str
 
@@ -93,7 +94,11 @@ def _describe(name: str, param_names: tuple[str, ...], params: Params) -> CaseWo
     named = dict(zip(param_names, values, strict=False))
     its_device = named["device"] if named.get("device") in DEVICES else ""
     others = [key for key in named if key != "device" or not its_device]
-    if suite and suite.topic and _fields(suite.topic) <= named.keys():
+    form = recorded_calls.form_of(name, values)
+    if form:
+        operation, inputs = recorded_calls.operation(form), [recorded_calls.inputs(form)]
+        module, function = "torch", "" if form.written_as else form.call.function
+    elif suite and suite.topic and _fields(suite.topic) <= named.keys():
         operation = _operation(name, suite, named)
         in_topic = _fields(suite.topic)
         inputs = [_input(name, key, named[key]) for key in others if key not in in_topic]
@@ -110,8 +115,9 @@ def _describe(name: str, param_names: tuple[str, ...], params: Params) -> CaseWo
         library=libraries.label(module),
         function=function,
         is_backward="backward" in markup.unmarked(operation),
+        is_rewriting=bool(form and form.written_as),
         traits=functions.traits(text),
-        search_words=_search_words(values, module, function),
+        search_words=_search_words(text, module, function),
     )
 
 
@@ -170,11 +176,10 @@ def _function(suite: suites.BuiltInSuite, named: Mapping[str, str], operation: s
     return functions.called_by(first.text, module) if first.is_code else ""
 
 
-def _search_words(values: Sequence[str], module: str, function: str) -> str:
+def _search_words(text: str, module: str, function: str) -> str:
     """Other names under which a reader may look for a case."""
     words = [function, *functions.other_names(function)]
-    for value in values:
-        words += [_SYNONYMS.get(part, "") for part in re.split(r"\W+", value.lower())]
+    words += [_SYNONYMS.get(part, "") for part in re.split(r"\W+", text.lower())]
     if module:
         used = libraries.library_by_module(module)
         words += [used.label, used.module, used.distribution]

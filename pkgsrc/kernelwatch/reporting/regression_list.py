@@ -8,6 +8,7 @@ from kernelwatch.analysis.best_values import BestValues, Mark
 from kernelwatch.analysis.series import Series
 from kernelwatch.measure.record import DEVICES
 from kernelwatch.reporting import markup, names, remedies, shortlists, terminal
+from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.findings import Finding
 from kernelwatch.reporting.step_sentences import MachineLabels
 from kernelwatch.reporting.text import counted, quantity
@@ -49,7 +50,7 @@ def in_full(found: Sequence[Finding], best: BestValues, labels: MachineLabels) -
 
 
 def _best_lines(finding: Finding, best: BestValues, labels: MachineLabels) -> list[str]:
-    if finding.kind.is_failure:
+    if finding.kind.is_failure or finding.kind is Kind.CHANGED:
         return []
     cells = best_cells(finding.series, best, labels)
     return [

@@ -20,7 +20,7 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure import libraries
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import changes, functions, names, step_sentences
+from kernelwatch.reporting import behaviours, changes, functions, names, step_sentences
 from kernelwatch.reporting.changes import Kind, origins
 from kernelwatch.reporting.effects import effect_of
 from kernelwatch.reporting.step_ranks import (
@@ -114,9 +114,20 @@ def group_by_cause(steps: Iterable[Step], measured: Collection[Series] = ()) -> 
         members.sort(key=ranks.__getitem__)
         if members[0].is_wrong or members[0].before.is_wrong:
             members.sort(key=_distance_from_the_fault)
+        members = _with_narrowest_sighting_first(members)
         members += [follower for step in members for follower in followers.get(step, [])]
         groups.append(StepGroup(members, ranks[members[0]], measured))
     return sorted(groups, key=lambda group: group.rank)
+
+
+def _with_narrowest_sighting_first(steps: list[Step]) -> list[Step]:
+    """Of the machines that saw the first step's case change alike, one may know best when."""
+    first = steps[0]
+    alike = [
+        step for step in steps if (step.series.name, step.state) == (first.series.name, first.state)
+    ]
+    lead = min(alike, key=points_spanned)
+    return [lead, *(step for step in steps if step is not lead)]
 
 
 def _gathered(steps: Iterable[Step]) -> list[list[Step]]:
@@ -125,8 +136,9 @@ def _gathered(steps: Iterable[Step]) -> list[list[Step]]:
     So a machine that has measured fewer releases joins the group that lies within its wider step.
     """
 
-    def order(step: Step) -> tuple[bool, int, bool, float]:
-        return is_overhead(step), points_spanned(step), not operator_of(step), -step.size
+    def order(step: Step) -> tuple[object, ...]:
+        is_unexplained, ties = not operator_of(step), (step.series.key, step.after.position)
+        return is_overhead(step), points_spanned(step), is_unexplained, -step.size, ties
 
     groups: list[_OpenGroup] = []
     by_cause: dict[_Cause, list[_OpenGroup]] = defaultdict(list)
@@ -173,6 +185,8 @@ def _possible_causes(step: Step) -> list[_Cause]:
     if series.axis == MAIN:
         return [_Cause(MAIN, kind, _Suspect.COMMIT)]
     causes = []
+    if behaviours.applies_to(series.unit):
+        return _causes_of_a_behaviour(step)
     if message := error_message(step):
         causes.append(_Cause(series.axis, kind, _Suspect.ERROR, message))
     suspects = {
@@ -186,6 +200,16 @@ def _possible_causes(step: Step) -> list[_Cause]:
     for suspect, name in suspects.items():
         if name:
             causes.append(_Cause(series.axis, kind, suspect, name, device, is_preparation))
+    return causes
+
+
+def _causes_of_a_behaviour(step: Step) -> list[_Cause]:
+    """A family has one cause only where its members have changed for the same input."""
+    axis, kind = step.series.axis, changes.kind_of(step)
+    causes = [_Cause(axis, kind, _Suspect.FUNCTION, _function_of(step))]
+    if family := _family_of(step):
+        name = f"{family}, for {behaviours.awkward_input(step.judged)}"
+        causes.append(_Cause(axis, kind, _Suspect.FAMILY, name))
     return causes
 
 
@@ -240,6 +264,8 @@ def _on_layout(name: str, words: names.CaseWords) -> str:
 def _function_of(step: Step) -> str:
     """The same for all its forms: any dtype or size, as a method, in place, and backward."""
     words = changes.case_words(step.series)
+    if words.is_rewriting:
+        return words.operation.removesuffix(" with its backward pass")
     if not words.function:
         return words.operation
     if not words.function.startswith("torch."):

@@ -23,7 +23,11 @@ from kernelwatch.results.quantities import Quantity
 # Sizes are logarithms of a ratio, as `Step.size` is.
 _LARGE, _SLIGHT = math.log(1.5), math.log(1.25)
 # A case that begins to work has no ratio, and is ranked as a change of this size.
-_SIZES_WITHOUT_A_RATIO = {Kind.SUPPORTED: math.log(1.2), Kind.REPAIRED: math.log(20)}
+_SIZES_WITHOUT_A_RATIO = {
+    Kind.SUPPORTED: math.log(1.2),
+    Kind.ACCEPTED: math.log(1.2),
+    Kind.REPAIRED: math.log(20),
+}
 # Less than this, added to a call, is a fixed overhead that real sizes would not notice. That
 # holds up to a factor, beyond which a call's work itself has more likely changed.
 _OVERHEAD = {Quantity.TIME: 10e-6, Quantity.MEMORY: 250e3}  # seconds, and bytes
@@ -41,7 +45,7 @@ _WEIGHT_OF_OLDEST_RELEASE = 0.4  # which few are still upgrading from; the newes
 
 
 class Tier(IntEnum):
-    """The worst first. All down to MODERATE are still present, unless their name says otherwise."""
+    """The worst first. All down to SLIGHT are still present, unless their name says otherwise."""
 
     NOT_IMPORTABLE = auto()
     WRONG = auto()
@@ -51,10 +55,11 @@ class Tier(IntEnum):
     ALWAYS_FAULTY = auto()  # no upgrade brought it, and none avoids it
     CHANGED_BEHAVIOUR = auto()
     MODERATE = auto()
-    OVER = auto()  # it is fixed, or no longer measured
     SLIGHT = auto()
+    OVER = auto()  # it is fixed, or no longer measured
     OVERHEAD = auto()
     SLIGHT_AND_OVER = auto()
+    OF_A_REWRITING = auto()  # which no user runs before it has been advised
 
 
 class StepRank(NamedTuple):
@@ -92,6 +97,8 @@ def rank(step: Step) -> StepRank:
 
 def _tier(step: Step, size: float, weighted: float) -> Tier:
     kind = changes.kind_of(step)
+    if changes.case_words(step.series).is_rewriting:
+        return Tier.OF_A_REWRITING
     is_over = not step.stands or step.retired
     if kind is Kind.WRONG and step.state is State.UNDONE and _was_fixed_recently(step):
         return Tier.RECENTLY_FIXED_WRONG
@@ -163,7 +170,7 @@ def is_overhead(step: Step) -> bool:
 
 
 def is_slight(step: Step) -> bool:
-    return step.size < _SLIGHT or changes.kind_of(step) is Kind.SUPPORTED
+    return step.size < _SLIGHT or changes.kind_of(step) in (Kind.SUPPORTED, Kind.ACCEPTED)
 
 
 def is_slight_today(step: Step) -> bool:

@@ -10,7 +10,7 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.reporting import changes, explanations, markup, names, remedies
+from kernelwatch.reporting import behaviours, changes, explanations, markup, names, remedies
 from kernelwatch.reporting.effects import effect_of
 from kernelwatch.reporting.text import counted, listed, readable_reason, shown
 from kernelwatch.results import provenance_diff
@@ -40,7 +40,7 @@ def circumstances(series: Series, machine: str) -> str:
 def measured(step: Step, machine: str) -> str:
     """The two numbers, and on what they were measured."""
     judged, where = step.judged, circumstances(step.series, machine)
-    if effect_of(judged):
+    if effect_of(judged) or behaviours.applies_to(step.series.unit):
         return f"Seen{where}" if where else ""
     assert judged.before and judged.after
     old, new = (shown(cell, step.series.unit) for cell in (judged.before, judged.after))
@@ -51,6 +51,8 @@ def cause(step: Step) -> str:
     """The operator behind a number's change, or else the failure."""
     judged = step.judged
     assert judged.before and judged.after
+    if behaviours.applies_to(step.series.unit):
+        return behaviours.in_full(judged)
     if judged.verdict is Verdict.FIXED:
         return f"Before, {failure(judged.before.reading, verb='was')}"
     if judged.verdict is not Verdict.BROKEN:
@@ -75,7 +77,8 @@ def failure(reading: Reading, verb: str = "is") -> str:
 def state(step: Step) -> str:
     """What has become of the change since."""
     if step.state is State.UNDONE:
-        verb = "Fixed" if step.judged.verdict.is_worse else "Undone"
+        was_a_fault = step.judged.verdict.is_worse and not behaviours.applies_to(step.series.unit)
+        verb = "Fixed" if was_a_fault else "Undone"
         return f"{verb} in {names.point(step.as_of.name)}"
     if step.state is State.FLIPS:
         return "It has since switched back and forth between these values, and is now as before"
@@ -99,7 +102,7 @@ def state(step: Step) -> str:
 def _last_seen(step: Step) -> str:
     """The newest point that shows the change, and its size there."""
     point, verdict = names.point(step.as_of.name), step.judged.verdict
-    if verdict is Verdict.FIXED:
+    if verdict is Verdict.FIXED or changes.kind_of(step) is changes.Kind.ACCEPTED:
         return f"Still works in {point}"
     if verdict.is_worse:
         still = f"Still present in {point}"

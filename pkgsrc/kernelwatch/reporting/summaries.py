@@ -13,7 +13,7 @@ from kernelwatch.analysis.judge import ComparedCase, Judgement
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import changes, names, shortlists, upgrades
+from kernelwatch.reporting import behaviours, changes, names, shortlists, upgrades
 from kernelwatch.reporting.text import counted, percent, readable_reason, shown
 from kernelwatch.reporting.upgrades import ParamNames, UpgradeChange
 from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
@@ -107,12 +107,12 @@ def _better_lines(better: Sequence[UpgradeChange]) -> list[str]:
 def _change_lines(change: UpgradeChange) -> list[str]:
     lead = change.steps[0]
     line = change.sentence
-    if lead.judged.before and lead.judged.after and None not in lead.judged.values:
-        old, new = (
-            shown(cell, lead.series.unit) for cell in (lead.judged.before, lead.judged.after)
-        )
-        line += f" ({old} → {new})"
-    details = [change.cause] if change.kind.is_failure else []
+    judged, unit = lead.judged, lead.series.unit
+    details = []
+    if None in judged.values or behaviours.applies_to(unit):
+        details.append(change.cause)
+    elif judged.before and judged.after:
+        line += f" ({shown(judged.before, unit)} → {shown(judged.after, unit)})"
     if change.advice:
         details.append(change.advice)
     return [f"{line}.", *_indented(details)]

@@ -1,0 +1,51 @@
+"""What a user's check is told of kernelwatch's own history."""
+
+import dataclasses
+import json
+
+import pytest
+from support.findings import dropout
+
+from kernelwatch.cli.main import main
+from kernelwatch.reporting import published, step_groups
+from kernelwatch.results.operators import OperatorChange, Usage
+from kernelwatch.results.verdicts import Comparison, Verdict
+
+
+def published_dropout():
+    history = dropout()
+    return published.to_json(step_groups.group_by_cause(history.steps, history.series))
+
+
+@pytest.mark.parametrize(
+    ("operator", "before", "after", "is_known"),
+    [
+        ("aten::bernoulli_", "1.13.1+cu117", "2.2+cpu", True),
+        ("aten::bernoulli_", "2.0", "2.1", True),
+        ("aten::bernoulli_", "2.1", "2.2", False),
+        ("aten::bernoulli_", "2.0", "2.3", False),
+        ("aten::bernoulli_", "2.0", "2.0", False),
+        ("aten::bernoulli_", "", "2.1", False),
+        ("aten::mm", "2.0", "2.1", False),
+    ],
+)
+def test_a_check_is_told_what_the_history_knows_of_its_operator(
+    tmp_path, monkeypatch, operator, before, after, is_known
+):
+    (path := tmp_path / "file").write_text(published_dropout())
+    assert [entry["fixed_in"] for entry in json.loads(path.read_text())] == ["2.3"]
+    monkeypatch.setattr(published.new_history, "shipped", lambda name: path)
+    change = OperatorChange(operator, Usage(1, 1, 0), Usage(1, 2, 0))
+    slower = Comparison("step", (), "1", "seconds", Verdict.SLOWER, 4, operators=(change,))
+    text = published.matching(slower, before, after)
+    assert ("Fixed in torch 2.3" in text and "2.4× faster" in text) == is_known
+    assert ("2.0 and 2.1, on the CPU." in text) == is_known
+    assert not published.matching(dataclasses.replace(slower, params=("'cuda'",)), before, after)
+
+
+def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").write_text(published_dropout())
+    monkeypatch.setattr(published.new_history, "shipped", lambda name: tmp_path / "file")
+    monkeypatch.chdir(tmp_path)
+    assert main(["regressions", "--from", "2.0", "--to", "2.2", "-b", "bernoulli"]) == 0
+    assert "1. The time of F.dropout(x, 0.5) rose 12×" in capsys.readouterr().out
