@@ -39,6 +39,7 @@ _MOST_SKIPPED = 2  # points that are too noisy to be told from either side of a 
 _FEWEST_STEPS_TO_FLIP = 4
 _RETIRED_POINTS, _RETIRED_SHARE = 3, 0.1  # of its axis must lie after a series' last point
 _SIZE_WITHOUT_END = math.log(2)  # the least size of a leak, or of a time that keeps growing
+_SIZE_OF_A_BEHAVIOUR = math.log(1.5)  # an answer to awkward values ranks below a large slowdown
 _WEIGHT_OF_ERROR = 0.15  # so a doubled error matters about as much as a tenth more time
 _OPPOSITE = {Verdict.SLOWER: Verdict.FASTER, Verdict.FASTER: Verdict.SLOWER}
 _KINDS = {Verdict.BROKEN: "failure", Verdict.FIXED: "repair", Verdict.FASTER: "fall"}
@@ -92,6 +93,8 @@ class Step:
     @property
     def size(self) -> float:
         """For ranking steps of any unit. One without a ratio, such as a failure, is the largest."""
+        if Quantity.from_unit(self.series.unit) is Quantity.BEHAVIOUR:
+            return _SIZE_OF_A_BEHAVIOUR
         if not self.judged.ratio:
             return math.inf
         size, unit = abs(math.log(self.judged.ratio)), self.series.unit

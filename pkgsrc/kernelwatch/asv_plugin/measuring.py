@@ -198,6 +198,7 @@ class Measurer:
             list(by_id),
             lambda id: self._stack_for(id, by_id[id].cases),
             kept=self._stack_for("HEAD", every_case),
+            is_all_screened=all(case.screen for case in every_case),
         )
         for ids in rings:
             waiting -= set(ids)

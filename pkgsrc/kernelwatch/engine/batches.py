@@ -17,6 +17,7 @@ from kernelwatch.measure import hardware
 from kernelwatch.system import commands
 
 _MOST_POINTS = 6
+_MOST_SCREENED_POINTS = 9  # their turns are short, so more of them still lie close together
 _BYTES_A_POINT = 1.5e9  # of memory, for its workers
 _SPARE_GB = 1  # of the disk, which stays free
 
@@ -64,10 +65,12 @@ def rings_of_points(
     stack_for: Callable[[str], Stack | None],
     kept: Stack | None,
     free_gb: Callable[[], float] | None = None,
+    *,
+    is_all_screened: bool = False,
 ) -> Iterator[list[str]]:
     """The caller makes a ring's stacks before it asks for the next ring, which may remove them."""
     room = Room(map(stack_for, points), kept, free_gb)
-    most = _most_points_in_memory()
+    most = min(_MOST_SCREENED_POINTS if is_all_screened else _MOST_POINTS, _points_in_memory())
     done = 0  # the points before this one have been in a ring
     start = 0  # of the next ring
     while done < len(points):
@@ -84,9 +87,9 @@ def rings_of_points(
         start = done - 1 if len(ring) > 1 else done
 
 
-def _most_points_in_memory() -> int:
+def _points_in_memory() -> int:
     beside_the_baseline = int(hardware.available_memory() / _BYTES_A_POINT) - 1
-    return max(min(_MOST_POINTS, beside_the_baseline), 1)
+    return max(beside_the_baseline, 1)
 
 
 def _even_ring_size(points_left: int, most: int) -> int:

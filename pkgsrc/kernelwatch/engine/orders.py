@@ -17,7 +17,7 @@ from kernelwatch.results.runs import Stage
 
 _USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
 # Of each side's turns in a round. The first gives the fewest turns whose scatter can be measured.
-_SERIES_SECONDS_BY_STAGE = {Stage.SCREEN: 0.002, Stage.CONFIRMATION: 0.01}
+_SERIES_SECONDS_BY_STAGE = {Stage.SCREEN: 0.001, Stage.CONFIRMATION: 0.01}
 
 CaseNeeds = Mapping[Target, Need]
 CProfileFile = Callable[[Side, Case], str | None]  # where to save Python's profile, if at all

@@ -30,6 +30,7 @@ from kernelwatch.engine.screening import ScreeningCriterion
 from kernelwatch.engine.workers import CaseOnSide
 from kernelwatch.measure import hardware
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
+from kernelwatch.results.points import suite_of
 from kernelwatch.results.runs import Ring
 
 _ROUNDS_OF_WORKERS = 3  # before they are replaced; more where rounds are quicker than imports
@@ -194,6 +195,8 @@ class Schedule:
         fewest = self._plan.fewest
         if not self._plan.replaces_workers:
             return False
+        if sweep == 0 and any(one.is_screened and not one.case.needs_cuda for one in self.cases):
+            return True  # those for untimed work are not needed again
         if sweep < fewest:
             return fewest > 2 and sweep == fewest // 2  # so that these rounds have two sets
         if sweep == fewest:
@@ -220,7 +223,11 @@ class Schedule:
 
     def _sweep(self, chosen: _NeedsByCase) -> None:
         start = self._clock()
+        screened_suite = None
         for rivals in _grouped_by_rivalry(chosen):
+            earlier_suite, screened_suite = screened_suite, _screened_suite(next(iter(rivals)))
+            if earlier_suite and earlier_suite != screened_suite:
+                self._passes.workers.end_sessions()  # which would fill the memory
             if _is_anything_owed(rivals) or not self._is_over_budget():
                 self._visit(rivals)
         self._passes.workers.end_sessions()
@@ -354,6 +361,10 @@ def _grouped_by_rivalry(chosen: _NeedsByCase) -> list[_NeedsByCase]:
     for progress, needs in chosen.items():
         groups.setdefault(progress.case.rivalry or progress, {})[progress] = needs
     return list(groups.values())
+
+
+def _screened_suite(progress: CaseProgress) -> str | None:
+    return suite_of(progress.case.targets[0].benchmark) if progress.is_screened else None
 
 
 def _is_anything_owed(chosen: _NeedsByCase) -> bool:

@@ -125,6 +125,7 @@ def _serve_counts(line: Connection, path: str) -> None:
     host.die_with_parent()
     if host.connection:
         host.connection.close()  # or the host would not notice its parent's death at once
+    gc.disable()  # some calls make a million records, none of which is in a cycle
     so_far = Path(f"{path}.so-far")
     while True:
         skipped = line.recv()

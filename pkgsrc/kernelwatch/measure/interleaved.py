@@ -29,6 +29,7 @@ SERIES_SECONDS = 0.25  # of work by each process, unless the host is in a hurry
 SLOW_SECONDS = 0.01  # such a call needs none before it to take the caches back
 _FEWEST_TURNS, _MOST_TURNS = 8, 48  # slow calls get fewer still
 _DELAYED_SHARE = 0.1
+_SHARED_BATCH = 0.4  # of the usual one's length, since a screen looks only for large changes
 
 _Sample = TypeVar("_Sample")
 
@@ -102,6 +103,8 @@ def time_in_turns(
     """`seconds(n)` makes n calls and returns the time of one. Quick calls are batched."""
     if request.one_sample():
         return time_reading([seconds(1)])
+    if request.current().is_shared:
+        batch_seconds *= _SHARED_BATCH
     is_kept = request.current().keeps_heap
     quickest = seconds(1) if is_kept else heap.settle(lambda: seconds(1))
     batch = 1

@@ -131,7 +131,9 @@ def _report(make: Callable[[], Measurable]) -> dict[str, Any]:
         if failure.outcome is Outcome.CRASHED:
             traceback.print_exc()
     host.tell("origin", provenance.collect(in_any_case=request.wanted(request.PLAIN)))
-    grown = hardware.proc_bytes("/proc/self/status", "VmHWM") - resident
+    # A shared process may have had its peak in an earlier case.
+    highest = "VmRSS" if request.current().is_shared else "VmHWM"
+    grown = max(hardware.proc_bytes("/proc/self/status", highest) - resident, 0)
     # What a case allocates and never touches takes no memory.
     return {"end": end, "bytes": grown, "heap_bytes": min(heap.end() - heap_end, grown)}
 
