@@ -26,7 +26,7 @@ from kernelwatch.asv_plugin.publishing import explorer
 from kernelwatch.asv_plugin.publishing.explorer_data import Explorer, GraphLine
 from kernelwatch.errors import UserError
 from kernelwatch.project import asv_conf, costs
-from kernelwatch.results import axes, store
+from kernelwatch.results import axes, store, trials
 from kernelwatch.results.points import Point
 
 _Pages = dict[str, bytes]  # by their path in the site
@@ -53,7 +53,9 @@ def publish(stock: Callable[..., Any], conf: Any, range_spec: Any = None, **opti
     prices = costs.load(repo.project)
     definitions = store.definitions(results)
     points = _points_to_publish(repo, results, range_spec)
-    site = histories.gather(repo.project, points, definitions, conf.project, prices)
+    site = histories.gather(
+        repo.project, points, definitions, conf.project, prices, trials.read(results)
+    )
     revisions = repo.get_revisions({point.id for point in points})
     data = Explorer(points, site.series, site.steps, definitions, revisions)
     with (

@@ -4,46 +4,87 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from kernelwatch.reporting import published, standing_faults
-from kernelwatch.site import exports, rendering, scripts, tables
-from kernelwatch.site.histories import Site
-from kernelwatch.site.pages import allreduce, dtypes, front, launches, machines, spmm
+from kernelwatch.reporting import published
+from kernelwatch.site import exports, navigation, rendering, tables
+from kernelwatch.site.data import cases, findings, scripts, series, upgrades, wall
+from kernelwatch.site.histories import MachineHistory, Site
+from kernelwatch.site.pages import (
+    allreduce,
+    compatibility,
+    dtypes,
+    finding_list,
+    front,
+    launches,
+    machines,
+    reports,
+    spmm,
+    totals,
+    winners,
+)
 
 _STATIC = Path(__file__).with_name("static")
+_TOPICS = {
+    "spmm.html": spmm.build,
+    "dtypes.html": dtypes.build,
+    "launches.html": launches.build,
+    "allreduce.html": allreduce.build,
+    "machines.html": machines.build,
+}
 
 
 def files_of(site: Site) -> dict[str, bytes]:
+    everything = exports.to_json(exports.everything(site))
+    texts = {
+        **_pages(site),
+        **_scripts_of_data(site),
+        published.FILE: published.to_json(site.stories),
+        "data/results.json": everything,
+    }
+    return {
+        **{name: text.encode(errors="replace") for name, text in texts.items()},
+        "data/results.json.gz": exports.compressed(everything),
+        **{name: exports.to_csv(site, history) for name, history in _downloads(site).items()},
+        **{f"static/{path.name}": path.read_bytes() for path in sorted(_STATIC.iterdir())},
+    }
+
+
+def _pages(site: Site) -> dict[str, str]:
     texts = {}
+    frame = {"project": site.project, "navigation": navigation.build(site)}
 
-    shared = {"project": site.project, "has_our_suites": site.has_our_suites}
-    modules = (spmm, dtypes, launches, allreduce, machines) if site.has_our_suites else ()
+    def page(file: str, template: str = "", **values: object) -> None:
+        texts[file] = rendering.render(template or file, file=file, **frame, **values)
 
-    def page(file: str, template: str, **values: object) -> None:
-        texts[file] = rendering.render(template, file=file, **shared, **values)
-
-    found = front.build(site)
     page(
         "index.html",
         "front.html",
-        front=found,
-        headlines=front.HEADLINES,
-        faults_title=standing_faults.TITLE,
+        front=front.build(site),
+        is_about_upgrades=site.is_about_upgrades,
+        backends=winners.advice(site) if site.has_our_suites else [],
     )
-    page("findings.html", "findings.html", front=found)
-    for module in modules:
-        page(f"{module.__name__.rpartition('.')[2]}.html", "page.html", page=module.build(site))
-    for name in ("upgrade.html", "cases.html", "explorer.html"):
-        page(name, name)
-    downloads = {f"data/{exports.csv_name(history)}": history for history in site.histories}
-    page("data.html", "data.html", downloads=downloads)
-    page("tables.html", "tables.html", sections=tables.sections(site))
+    page("findings.html", page=finding_list.build(site))
+    page("finding.html")
+    page("upgrade.html")
+    page("cases.html", totals=totals.of_operations(site))
+    page("data.html", totals=totals.of_measurements(site), downloads=_downloads(site))
+    page("tables.html", sections=tables.sections(site))
+    page("explorer.html")
+    if site.compatibility.has_trials:
+        page("compatibility.html", page=compatibility.build(site.compatibility))
+    if public_reports := reports.build(site):
+        page("reports.html", page=public_reports)
+    if site.has_our_suites:
+        for file, build in _TOPICS.items():
+            page(file, "page.html", page=build(site))
+    return texts
 
-    texts[published.FILE] = published.to_json(site.stories)
-    everything = exports.everything(site)
-    texts["data/results.json"] = exports.to_json(everything)
-    texts |= scripts.case_scripts(site, everything) | scripts.upgrade_scripts(site)
-    return {
-        **{name: text.encode(errors="replace") for name, text in texts.items()},
-        **{name: exports.to_csv(site, history) for name, history in downloads.items()},
-        **{f"static/{path.name}": path.read_bytes() for path in sorted(_STATIC.iterdir())},
-    }
+
+def _scripts_of_data(site: Site) -> dict[str, str]:
+    data_by_name: dict[str, object] = {"site": series.site_data(site)}
+    for module in (cases, findings, upgrades, wall):
+        data_by_name |= module.data_by_name(site)
+    return scripts.as_files(data_by_name)
+
+
+def _downloads(site: Site) -> dict[str, MachineHistory]:
+    return {f"data/{exports.csv_name(history)}": history for history in site.histories}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import datetime
+import gzip
 import io
 import json
 import re
@@ -35,6 +36,14 @@ class Numbering:
 
 def to_json(data: object) -> str:
     return json.dumps(data, separators=(",", ":"), allow_nan=False)
+
+
+def compressed(text: str) -> bytes:
+    """Without a date, so that the same text gives the same bytes."""
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as file:
+        file.write(text.encode(errors="replace"))
+    return packed.getvalue()
 
 
 def cells_of(history: MachineHistory) -> _Cells:

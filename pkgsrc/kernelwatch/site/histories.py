@@ -10,16 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.analysis import judge, series, steps
+from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.costs import Costs
-from kernelwatch.reporting import names, step_groups, summaries
+from kernelwatch.reporting import findings, names, step_groups, summaries
+from kernelwatch.reporting.findings import Finding
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params, Point, is_minor, plain
 from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.trials import PairTrial
 
 Prefix = str | tuple[str, ...]  # of benchmarks' names; any of several
 
@@ -49,6 +52,15 @@ class MachineHistory:
     @property
     def label(self) -> str:
         return names.machine(self.machine, self.hardware)
+
+    @property
+    def subject(self) -> str:
+        """What its points are versions of, such as "PyG" or "commit"."""
+        return names.point(next(iter(self.points))).rpartition(" ")[0]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.points)}
 
     @property
     def on_releases(self) -> bool:
@@ -113,6 +125,7 @@ class Site:
     steps: list[Step]
     costs: Costs
     subjects: dict[str, str] = field(default_factory=dict)  # of the commits, by hash
+    compatibility: CompatibilityTable = field(default_factory=lambda: CompatibilityTable([]))
 
     @property
     def has_our_suites(self) -> bool:
@@ -123,6 +136,53 @@ class Site:
     @cached_property
     def stories(self) -> list[step_groups.StepGroup]:
         return step_groups.group_by_cause(self.steps, self.series)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        labels = {history.machine: history.label for history in self.histories}
+        table = self.compatibility if self.compatibility.has_trials else None
+        return findings.find_all(self.series, self.steps, labels, table)
+
+    @cached_property
+    def finding_by_step(self) -> dict[Step, Finding]:
+        return {step: finding for finding in self.findings for step in finding.steps}
+
+    @cached_property
+    def release_histories(self) -> dict[str, list[MachineHistory]]:
+        """By axis, torch's first: those that can compare two releases."""
+        found: dict[str, list[MachineHistory]] = {}
+        for history in self.histories:
+            if history.axis != axes.MAIN and len(history.points) > 1:
+                found.setdefault(history.axis, []).append(history)
+        return found
+
+    @property
+    def is_about_upgrades(self) -> bool:
+        """Otherwise it is a project's own history, which is about its commits."""
+        if axes.RELEASES not in self.release_histories:
+            return False
+        has_commits = any(one.axis == axes.MAIN and len(one.points) > 1 for one in self.histories)
+        return self.has_our_suites or not has_commits
+
+    @property
+    def main_history(self) -> MachineHistory:
+        """The one that the front page is about. There must be one."""
+        if self.is_about_upgrades:
+            return self.histories[0]
+
+        def merit(history: MachineHistory) -> tuple[bool, bool, int]:
+            return len(history.points) > 1, history.axis == axes.MAIN, len(history.points)
+
+        return max(self.histories, key=merit)
+
+    def history_of(self, one: Series) -> MachineHistory:
+        return next(history for history in self.histories if history.holds(one))
+
+    def series_in(self, history: MachineHistory) -> list[Series]:
+        return list(filter(history.holds, self.series))
+
+    def steps_in(self, history: MachineHistory) -> list[Step]:
+        return [step for step in self.steps if history.holds(step.series)]
 
     def compare(self, one: Series, before: Cell | None, after: Cell | None) -> Judgement:
         return judge.compare(before, after, one.benchmark, one.unit, _THRESHOLDS)
@@ -139,11 +199,8 @@ class Site:
             return "No time here took turns, so none has a verdict."
         return summaries.noise_sentence(judged)
 
-    def topic_and_rest(self, benchmark: str, params: Params) -> tuple[str, str]:
-        return names.topic_and_rest(benchmark, self.definitions[benchmark].param_names, params)
-
-    def named(self, benchmark: str, params: Params) -> dict[str, str]:
-        return dict(zip(self.definitions[benchmark].param_names, plain(params), strict=False))
+    def words_for(self, benchmark: str, params: Params) -> names.CaseWords:
+        return names.describe(benchmark, self.definitions[benchmark].param_names, params)
 
     def all_snapshots(self) -> Iterator[Snapshot]:
         """Releases before commits, and the newest first."""
@@ -178,7 +235,12 @@ def _in_turns_with_rivals(cells: list[Cell]) -> int:
 
 
 def gather(
-    project: Path, stored: Sequence[Point], known: dict[str, Any], title: str, costs: Costs
+    project: Path,
+    stored: Sequence[Point],
+    known: dict[str, Any],
+    title: str,
+    costs: Costs,
+    trials: Sequence[PairTrial] = (),
 ) -> Site:
     rows = releases.load(project)
     definitions = {
@@ -196,5 +258,13 @@ def gather(
     everything = series.collect(built, place_of, known)
     found_steps = steps.find(everything, Thresholds())
     return Site(
-        title, rows, definitions, histories, everything, found_steps, costs, vcs.subjects(project)
+        title,
+        rows,
+        definitions,
+        histories,
+        everything,
+        found_steps,
+        costs,
+        vcs.subjects(project),
+        CompatibilityTable(trials, rows),
     )

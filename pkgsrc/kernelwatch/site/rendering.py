@@ -3,28 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from functools import cache
 
 import jinja2
-from markupsafe import Markup
 
+from kernelwatch.reporting import markup
 from kernelwatch.reporting.text import shown
-
-_CODE = re.compile(r"`([^`]+)`")
-
-
-def prose(sentence: str) -> Markup:
-    """What stands in backticks is set as code. All of it stays text."""
-    html = Markup()
-    for position, part in enumerate(_CODE.split(sentence)):
-        is_code = position % 2 == 1
-        html += Markup("<code>{}</code>").format(part) if is_code else part
-    return html
-
-
-def without_backticks(sentence: str) -> str:
-    return _CODE.sub(r"\1", sentence)
 
 
 @cache
@@ -37,7 +21,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(shown=shown, asdict=dataclasses.asdict)
-    environment.filters.update(prose=prose, without_backticks=without_backticks)
+    environment.filters.update(prose=markup.to_html)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 

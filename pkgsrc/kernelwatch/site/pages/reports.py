@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kernelwatch.analysis.judge import compare
 from kernelwatch.measure import metrics
-from kernelwatch.reporting.text import listed, quantity, times
+from kernelwatch.reporting.text import counted, listed, quantity, times
+from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.points import Params
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
-from kernelwatch.site.blocks import Block, Entry, TableBlock
+from kernelwatch.site.data import series
+from kernelwatch.site.data.scripts import Json
 from kernelwatch.site.histories import MachineHistory, Site
 
 _TIME = f"reports.Report.{metrics.TIME.method_name}"
@@ -32,20 +34,53 @@ class _PublicReport:
     answer: Callable[[Site, MachineHistory], _Answer]
 
 
-def blocks(site: Site, histories: Sequence[MachineHistory]) -> list[Block]:
-    """Each is judged on the machine with the most releases of those that settle it."""
-    rows: list[list[Entry | str]] = []
-    for report in _REPORTS:
-        lengths = {one: len(_values(one, report.benchmark, report.case)) for one in histories}
-        having = sorted((one for one in histories if lengths[one]), key=lambda one: -lengths[one])
-        if not having:
-            continue
-        settling = [one for one in having if report.answer(site, one)[0] != "unknown"]
-        history = settling[0] if settling else having[0]
-        answer, why = report.answer(site, history)
-        link = links.case_link(history, report.benchmark, _params(report.case))
-        rows.append([f"pytorch#{report.issue}", report.claim, Entry(answer, link, why)])
-    return [TableBlock("", ["report", "claim", "reproduces?"], rows, prose=True)] if rows else []
+@dataclass(frozen=True)
+class ReportStatus:
+    issue: int
+    claim: str
+    answer: str  # yes, no or unknown
+    why: str
+    machine: str
+    link: str
+    chart: Json  # the address of its series
+
+
+@dataclass(frozen=True)
+class ReportsPage:
+    headline: str
+    reports: list[ReportStatus]  # those that reproduce come first
+    chart: Json  # of the report whose benchmark has changed most
+
+
+def build(site: Site) -> ReportsPage | None:
+    found = [status for report in _REPORTS if (status := _status(site, report))]
+    if not found:
+        return None
+    found.sort(key=lambda status: status.answer != "yes")
+    confirmed = sum(status.answer == "yes" for status in found)
+    reported = counted(len(found), "fault")
+    verb = "reproduces" if confirmed == 1 else "reproduce"
+    headline = f"Of {reported} that users reported to PyTorch, {confirmed} {verb}"
+    charts = [status.chart for status in found]
+    sized = sorted((step for step in site.steps if step.judged.ratio), key=lambda step: -step.size)
+    changed = (series.address_of(site, step.series) for step in sized)
+    chart = next((address for address in changed if address in charts), charts[0])
+    return ReportsPage(headline, found, chart)
+
+
+def _status(site: Site, report: _PublicReport) -> ReportStatus | None:
+    """It is judged on the machine with the most releases of those that settle it."""
+    histories = site.release_histories.get(RELEASES, [])
+    lengths = {one: len(_values(one, report.benchmark, report.case)) for one in histories}
+    having = sorted((one for one in histories if lengths[one]), key=lambda one: -lengths[one])
+    if not having:
+        return None
+    settling = [one for one in having if report.answer(site, one)[0] != "unknown"]
+    history = settling[0] if settling else having[0]
+    answer, why = report.answer(site, history)
+    case = (report.benchmark, _params(report.case))
+    link, chart = links.case_link(history, *case), series.address(site, history, *case)
+    return ReportStatus(report.issue, report.claim, answer, why, history.label, link, chart)
 
 
 def _params(case: str) -> Params:
@@ -61,7 +96,9 @@ def _where(values: dict[str, float], limit: float, size: Callable[[float], str])
     bad = [name.removeprefix("torch-") for name, value in values.items() if value > limit]
     good = [name.removeprefix("torch-") for name, value in values.items() if value <= limit]
     if not bad:
-        return ("no", f"in none of {listed(good)}") if good else ("unknown", "it was not measured")
+        if not good:
+            return "unknown", "it was not measured"
+        return "no", f"in no release from {good[0]} to {good[-1]}"
     worst = f"up to {size(max(values.values()))}"
     if list(values)[len(bad) - 1].endswith(bad[-1]):  # the first so many
         since = f"; gone from {good[0]} on" if good else ""
@@ -94,8 +131,8 @@ def _leak_report(gradient: str) -> _PublicReport:
         return _where(_values(history, _HELD, case), _LEAK, lambda v: quantity(v, "bytes"))
 
     claim = (
-        "Memory grows over backward passes through sparse.mm on a CSR parameter, with its gradient"
-        f" {gradient}"
+        "Memory grows over backward passes through `torch.sparse.mm` on a CSR parameter, with its"
+        f" gradient {gradient}"
     )
     return _PublicReport(109445, claim, _HELD, case, answer)
 
@@ -121,7 +158,11 @@ _REPORTS = [
     _leak_report("cleared"),
     _leak_report("accumulated"),
     _PublicReport(
-        68326, "The norm of 1e8 float32 values is 7% off", _ERROR, "68326-long-norm", _wrong_norm
+        68326,
+        "The norm of 100 million float32 values is 7% off",
+        _ERROR,
+        "68326-long-norm",
+        _wrong_norm,
     ),
     _PublicReport(
         120229,

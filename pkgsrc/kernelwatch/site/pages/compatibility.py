@@ -1,0 +1,138 @@
+"""What works with what: each release of a library, across the releases of torch."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+
+from kernelwatch.analysis.compatibility_table import CompatibilityTable
+from kernelwatch.reporting import compatible_sets, names
+from kernelwatch.reporting.checks import known_breaks
+from kernelwatch.reporting.text import listed
+from kernelwatch.results.trials import PairOutcome, PairTrial
+
+_LETTERS_IN_A_COLUMN = 7
+
+
+@dataclass(frozen=True)
+class Band:
+    """Neighbouring releases of torch with which a library's release fares alike."""
+
+    outcome: PairOutcome
+    torches: list[str]
+    needs: tuple[str, ...]
+    reason: int | None  # its position among the page's
+
+    @property
+    def span(self) -> str:
+        return _span(self.torches)
+
+    @property
+    def text(self) -> str:
+        return f"{self.outcome}, with {', '.join(self.needs)}" if self.needs else self.outcome
+
+    @property
+    def short_text(self) -> str:
+        """As much as fits into its columns."""
+        if len(self.text) <= _LETTERS_IN_A_COLUMN * len(self.torches):
+            return self.text
+        if self.outcome is PairOutcome.NOT_TRIED:
+            return "?"
+        return "fails" if self.outcome.is_failure else self.outcome
+
+
+@dataclass(frozen=True)
+class LibraryRow:
+    release: str
+    starts_library: bool
+    bands: list[Band]
+
+
+@dataclass(frozen=True)
+class FailureReason:
+    outcome: PairOutcome
+    error: str  # of the newest pair that has it
+    cure: str
+    pairs: list[str] = field(default_factory=list)  # such as "PyG 2.8.1 with torch 2.16.0"
+
+
+@dataclass(frozen=True)
+class CompatibilityPage:
+    headline: str
+    lead: str
+    torches: list[str]
+    rows: list[LibraryRow]
+    reasons: list[FailureReason]
+    commands: dict[str, list[str]]  # by torch, the newest first
+    method: str
+
+
+def build(table: CompatibilityTable) -> CompatibilityPage:
+    rows = []
+    reasons: dict[tuple[object, ...], FailureReason] = {}
+    every_trial = []
+    for library, versions in table.versions.items():
+        for version in reversed(versions):
+            trials = table.trials_of_release(library, version)
+            every_trial += trials
+            runs = itertools.groupby(trials, key=compatible_sets.fate)
+            bands = [_band(list(alike), reasons) for _, alike in runs]
+            rows.append(LibraryRow(_release(trials[0]), version == versions[-1], bands))
+    commands = {
+        torch: compatible_sets.commands(compatible_sets.for_torch(table, torch))
+        for torch in reversed(table.torches)
+    }
+    headline, lead = _finding(table)
+    return CompatibilityPage(
+        headline,
+        lead,
+        table.torches,
+        rows,
+        list(reasons.values()),
+        {torch: lines for torch, lines in commands.items() if lines},
+        compatible_sets.method(every_trial),
+    )
+
+
+def _release(trial: PairTrial) -> str:
+    return names.point(f"{trial.pair.library}-{trial.pair.version}")
+
+
+def _span(torches: list[str]) -> str:
+    return torches[0] if len(torches) == 1 else f"{torches[0]} to {torches[-1]}"
+
+
+def _band(trials: list[PairTrial], reasons: dict[tuple[object, ...], FailureReason]) -> Band:
+    """A failure's reason is added to `reasons`, unless another band has brought it."""
+    newest, torches = trials[-1], [trial.pair.torch for trial in trials]
+    if not newest.outcome.is_failure:
+        return Band(newest.outcome, torches, newest.needs, None)
+    key = (newest.pair.library, *compatible_sets.fate(newest))
+    reason = FailureReason(newest.outcome, newest.reason, known_breaks.cure(newest.reason))
+    reasons.setdefault(key, reason).pairs.append(f"{_release(newest)} with torch {_span(torches)}")
+    return Band(newest.outcome, torches, (), list(reasons).index(key))
+
+
+def _finding(table: CompatibilityTable) -> tuple[str, str]:
+    """Of each library's newest release, with the newest torch that any of them was tried with."""
+    newest = {library: versions[-1] for library, versions in table.versions.items()}
+    for torch in reversed(table.torches):
+        trials = [table.trial(torch, library, version) for library, version in newest.items()]
+        failing = [trial for trial in trials if trial.outcome.is_failure]
+        working = [trial for trial in trials if trial.outcome is PairOutcome.WORKS]
+        if failing:
+            verb = "does" if len(failing) == 1 else "do"
+            releases = listed([_release(trial) for trial in failing])
+            return f"{releases} {verb} not work with torch {torch}", _limits(table, failing)
+        if working:
+            verb = "works" if len(working) == 1 else "work"
+            return f"{listed([_release(trial) for trial in working])} {verb} with torch {torch}", ""
+    return "The newest releases have not been tried together", ""
+
+
+def _limits(table: CompatibilityTable, failing: list[PairTrial]) -> str:
+    limits = []
+    for trial in failing:
+        if torch := table.newest_torch(trial.pair.library, trial.pair.version):
+            limits.append(f"{torch} for {_release(trial)}")
+    return f"The newest torch that works is {listed(limits)}." if limits else ""

@@ -1,0 +1,88 @@
+// The front page's answer: the worst of an upgrade in a few sentences, and the chart of one of them.
+"use strict";
+
+const MOST_TOLD = 4;
+const RELEASES_BEFORE = 4; // that the chart shows before the reader's own
+const MOST_FAILURES_TOLD = 2; // so that they leave room for a slowdown
+
+// Operations that one error stops, or that one finding covers, are told once.
+function causesOf(operations) {
+  const causeOf = ([lead]) => (lead.change.isError && lead.error?.join("")) || lead.finding || lead.key;
+  return groupedBy(operations, causeOf).map(([[lead], ...others]) => ({ lead, others: others.length }));
+}
+
+function mostTelling(causes, room) {
+  const failures = causes.filter(({ lead }) => !lead.change.size);
+  const sized = causes.filter(({ lead }) => lead.change.size && !lead.measurement.minor);
+  return [...failures.slice(0, Math.max(MOST_FAILURES_TOLD, room - sized.length)), ...sized].slice(0, room);
+}
+
+function answerItem(tone, sentence, link, ...details) {
+  return html("li", { class: tone }, html("a", { href: link }, sentence), details);
+}
+
+function causeItem(site, choice, { lead, others }) {
+  const { subject, change, remedy } = lead;
+  const along = others > 0 && `, along with ${counted(others, "other operation")}`;
+  return answerItem(
+    change.tone,
+    [marked(subject), ` ${change.predicate}`, along, "."],
+    rowLink(site, choice, lead),
+    change.isError && lead.error && html("p", {}, marked(lead.error)),
+    remedy && remedyBlock(remedy),
+  );
+}
+
+function breakItem({ statement, waysOut }) {
+  return answerItem("worse", `${statement}.`, "compatibility.html", waysOut && html("p", {}, waysOut));
+}
+
+// Wrong results that no comparison shows, as the earlier release has no right one.
+function alreadyWrongItem(choice, found) {
+  const [first, ...others] = alreadyWrong(found);
+  if (!first) return null;
+  const more = others.length > 0 && `, as ${others.length === 1 ? "does" : "do"} ${others.length} more`;
+  const when = first.before === "w" ? "in both releases" : `in ${choice.to.version}`;
+  return html("li", { id: "already-wrong", class: "aside" }, marked(first.operation.name), ` gives a wrong result ${when}`, more, ".");
+}
+
+// It marks the reader's own upgrade, and begins a little before it.
+function upgradeFigure(choice, { where, from, to, change }) {
+  const note = `${change.figure} from ${choice.from.version} to ${choice.to.version}`;
+  return seriesFigure(where, () => [{ from, at: to, tone: change.tone, note }], { since: from - RELEASES_BEFORE });
+}
+
+async function answer(site, choice) {
+  const found = await compare(site, choice);
+  const rows = beyondBreaks(found);
+  const room = Math.max(2, MOST_TOLD - found.breaks.length);
+  const worse = mostTelling(causesOf(operationsThatGot("worse", rows)), room);
+  const better = mostTelling(causesOf(operationsThatGot("better", rows)), room - worse.length);
+  const told = [...worse, ...better];
+  const drawn = (told.find(({ lead }) => lead.change.size) ?? told[0])?.lead;
+  const sentences = html(
+    "ol",
+    { class: "answer" },
+    found.breaks.map(breakItem),
+    told.map((cause) => causeItem(site, choice, cause)),
+    alreadyWrongItem(choice, found),
+    html("li", { id: "coverage", class: "aside" }, coverageSentences(site, choice, found)),
+  );
+  const everything = html("a", { class: "onward", href: `upgrade.html${fragment(addressOf(choice))}` }, "Everything that this upgrade changes");
+  const ownCode = html("div", { class: "card" }, html("p", {}, "kernelwatch can measure this upgrade on your own training, and on your own hardware:"), ownCodeCommand(choice));
+  const evidence = [drawn ? await orNotice(() => upgradeFigure(choice, drawn)) : ownCode, found.compared.length > 0 && libraryLines(choice, found)];
+  return [
+    html("h2", { id: "verdict" }, verdictSentence(choice, found)),
+    html("div", { class: "columns" }, html("div", {}, sentences, found.compared.length > 0 && everything), html("div", {}, evidence)),
+  ];
+}
+
+const go = route(async (asked) => {
+  const [site, axes] = await Promise.all([load("site"), load("upgrades")]);
+  const choice = choiceFrom(site, axes, asked, (axis) => axis.libraries.slice(0, 1));
+  return [
+    html("form", { class: "choice" }, choiceControls(choice, (choices) => go(choices))),
+    choice.doubts.map((doubt) => notice(doubt)),
+    orderNotice(choice) ?? (await answer(site, choice)),
+  ];
+});
