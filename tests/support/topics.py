@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kernelwatch.site import rendering, tables
 from kernelwatch.site.blocks import Page
+from kernelwatch.site.navigation import Navigation
 from kernelwatch.site.pages import allreduce, dtypes, launches, machines, spmm
 
 PAGES = {
@@ -19,7 +20,7 @@ def write_page(folder, name, template, **values):
     """Gives its address."""
     if not (folder / "static").exists():
         (folder / "static").symlink_to(Path(rendering.__file__).with_name("static"))
-    frame = {"file": f"{name}.html", "project": "made up", "has_our_suites": True}
+    frame = {"file": f"{name}.html", "project": "made up", "navigation": Navigation([], [])}
     (folder / f"{name}.html").write_text(rendering.render(template, **frame, **values))
     return (folder / f"{name}.html").as_uri()
 

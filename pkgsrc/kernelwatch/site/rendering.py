@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from functools import cache
 
 import jinja2
 
 from kernelwatch.reporting import markup
-from kernelwatch.reporting.text import shown
 
 
 @cache
@@ -20,7 +18,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(shown=shown, asdict=dataclasses.asdict)
     environment.filters.update(prose=markup.to_html)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

@@ -80,7 +80,7 @@ def _affected(site: Site, finding: Finding) -> list[Json]:
     return [
         {
             "operation": sentence(one.operation),
-            "figure": one.figure,
+            "figure": series.short_figure(one.step),
             "where": series.address_of(site, one.step.series),
         }
         for one in finding.affected

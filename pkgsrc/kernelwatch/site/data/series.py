@@ -11,6 +11,7 @@ from kernelwatch.reporting import changes, names
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, case_name, suite_of
+from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import exports
 from kernelwatch.site.data.scripts import Json, shard_for, without_empty
 from kernelwatch.site.histories import MachineHistory, Site
@@ -24,10 +25,17 @@ def site_data(site: Site) -> Json:
         "project": site.project,
         "histories": [_history(site, history) for history in site.histories],
         "benchmarks": {
-            name: {"label": names.metric(name), "unit": definition.unit}
-            for name, definition in site.definitions.items()
+            name: _metric(name, definition.unit) for name, definition in site.definitions.items()
         },
     }
+
+
+def _metric(benchmark: str, unit: str) -> Json:
+    return {"label": names.metric(benchmark), "unit": unit, "isBehaviour": _is_behaviour(unit)}
+
+
+def _is_behaviour(unit: str) -> bool:
+    return Quantity.from_unit(unit) is Quantity.BEHAVIOUR
 
 
 def _history(site: Site, history: MachineHistory) -> Json:
@@ -130,12 +138,20 @@ def step_marks(site: Site, history: MachineHistory, steps: Iterable[Step]) -> li
         mark = {
             "from": history.positions[step.before.name],
             "at": history.positions[step.after.name],
-            "figure": changes.figure(step.judged, step.series.unit),
+            "figure": short_figure(step),
+            "sentence": step.judged.reason if _is_behaviour(step.series.unit) else None,
             "tone": tone_of(step),
             "finding": finding.id if finding else None,
         }
         marks.append(without_empty(mark))
     return marks
+
+
+def short_figure(step: Step) -> str:
+    """A change of behaviour would take a whole sentence."""
+    if _is_behaviour(step.series.unit):
+        return changes.kind_of(step).value
+    return changes.figure(step.judged, step.series.unit)
 
 
 def tone_of(step: Step) -> str:

@@ -188,7 +188,7 @@ class _AxisVerdicts:
         """Of its words, which many changes share."""
         kind, judged, one = changes.kind_of(step), step.judged, step.series
         predicate = changes.predicate(judged, one.benchmark, one.unit)
-        figure = changes.figure(judged, one.unit)
+        figure = series.short_figure(step)
         key = (kind, predicate, figure)
         if key not in self._changes:
             ratio = judged.ratio
@@ -278,4 +278,5 @@ def _remedy(site: Site, history: MachineHistory, one: Series, at: Sample) -> tup
     if not way:
         return None
     drawbacks = ways_round.drawbacks(way, one, at.name, site.series_in(history))
-    return way.replacement.code, remedies.outcome(way, one.unit, drawbacks=drawbacks)
+    code = markup.unmarked(names.call_code(way.replacement.code))
+    return code, remedies.outcome(way, one.unit, drawbacks=drawbacks)

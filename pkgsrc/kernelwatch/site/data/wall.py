@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kernelwatch.analysis.series import Sample
 from kernelwatch.analysis.steps import Step
 from kernelwatch.reporting import changes, step_ranks
 from kernelwatch.reporting.changes import Kind
@@ -13,6 +14,7 @@ from kernelwatch.site.data.scripts import Json, sentence
 from kernelwatch.site.exports import Numbering
 from kernelwatch.site.histories import Site
 
+_POINTS_BEFORE = 3
 _DRAWN = (Quantity.TIME, Quantity.MEMORY, Quantity.OTHER)
 _STILL_WORSE, _BETTER, _FIXED = _GROUPS = ("Got worse", "Got better", "Got worse, and was fixed")
 
@@ -60,9 +62,17 @@ def _group_of(step: Step) -> str:
     return _STILL_WORSE if step.stands else _FIXED
 
 
+def _samples_around(step: Step) -> list[Sample]:
+    """A small chart gives its first and its last value, so it begins shortly before the step."""
+    samples = step.series.samples
+    earlier = [one for one in samples if one.position < step.before.position]
+    with_numbers = [one for one in earlier[-_POINTS_BEFORE:] if one.cell.value is not None]
+    return with_numbers + samples[len(earlier) :]
+
+
 def _tile(site: Site, step: Step) -> Json:
     history, words = site.history_of(step.series), changes.case_words(step.series)
-    samples, ways = step.series.samples, Numbering()
+    samples, ways = _samples_around(step), Numbering()
     rows = [{**series.plotted(one.cell), "way": ways(one.cell.way_measured)} for one in samples]
     return {
         "title": sentence(words.operation),

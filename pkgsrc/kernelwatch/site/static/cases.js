@@ -30,12 +30,13 @@ function command(history, series, name, asked) {
   return `KERNELWATCH_PRESET=full asv run ${quoted(range)} -b ${pattern}`;
 }
 
-function summarySentences(history, series, { label, unit }, processor) {
+function summarySentences(history, series, metric, processor) {
   const cells = cellsOf(series);
   const [first, last] = [cells[0], cells.at(-1)].map(({ at }) => `${history.subject} ${history.ticks[at]}`);
   const newest = cells.at(-1);
-  const today = newest.failure ? `has no number (${newest.failure})` : `is ${valueText(newest, unit)}`;
-  const sentences = [`With ${last}, its ${label} ${today} on ${processor}.`];
+  const today = newest.failure ? `has no number (${newest.failure})` : `is ${valueText(newest, metric)}`;
+  const awkward = "It is given NaN, infinities, empty tensors and other awkward inputs, and its answers are compared.";
+  const sentences = [metric.isBehaviour ? awkward : `With ${last}, its ${metric.label} ${today} on ${processor}.`];
   if (cells.length === 1) sentences.push(`This machine has measured it with that ${history.noun} only.`);
   else if (series.steps) sentences.push(`The chart marks ${counted(series.steps.length, "change")} since ${first}.`);
   else if (series.unjudged) sentences.push("Its times were not taken side by side, so they cannot be compared.");
@@ -43,18 +44,18 @@ function summarySentences(history, series, { label, unit }, processor) {
   return sentences.join(" ");
 }
 
-function measurementsTable(history, series, unit, texts, origins) {
+function measurementsTable(history, series, metric, texts, origins) {
   const stepLine = (step) => {
     const text = `${step.figure} since ${history.ticks[step.from]}`;
     return html("div", { class: `step ${step.tone}` }, step.finding ? html("a", { href: `finding.html#${step.finding}` }, text) : text);
   };
   const row = (cell) => {
-    const range = cell.low != null && html("small", {}, [cell.low, cell.high].map((end) => Charts.quantity(end, unit)).join(" to "));
+    const range = cell.low != null && html("small", {}, [cell.low, cell.high].map((end) => Charts.quantity(end, metric.unit)).join(" to "));
     const steps = (series.steps ?? []).filter(({ at }) => at === cell.at);
     const software = html("details", {}, html("summary", {}, "software"), html("small", {}, origins[cell.origin]));
     return [
       [history.ticks[cell.at], html("small", {}, history.notes[cell.at])],
-      [html("b", {}, valueText(cell, unit)), range],
+      [html("b", {}, valueText(cell, metric)), range],
       [steps.map(stepLine), cell.note != null && html("small", {}, texts[cell.note])],
       software,
     ];
@@ -78,7 +79,7 @@ async function showCase(site, index, listing, asked) {
 
   const step = stepInQuestion(history, series, asked);
   const newest = cellsOf(series).at(-1);
-  const news = step ? step.figure : valueText(newest, metric.unit);
+  const news = step ? step.figure : (metric.isBehaviour ? "no change" : valueText(newest, metric));
   const release = `${history.subject} ${history.ticks[(step ?? newest).at]}`;
   const processor = history.processors[own.device];
   const places = holders.map((at) => [`${at}`, site.histories[at].title]);
@@ -96,7 +97,7 @@ async function showCase(site, index, listing, asked) {
     seriesChart(site, { history: place, benchmark }, series, series.steps ?? []),
     html("h2", {}, "The measurements"),
     series.low != null && html("p", { class: "note" }, "Under each time stands the range of the middle half of the processes that measured it."),
-    measurementsTable(history, series, metric.unit, texts, index.origins),
+    measurementsTable(history, series, metric, texts, index.origins),
     html("h2", {}, "Measure it on your machine"),
     html("p", { class: "note" }, "In a clone of this history, with kernelwatch installed as its README says:"),
     html("pre", { id: "command" }, command(history, series, benchmark + listing.name.slice(suite.length), asked)),

@@ -146,10 +146,12 @@ function operationsThatGot(tone, rows) {
   return groupedBy(rows.filter(({ change }) => change.tone === tone), ({ key }) => key);
 }
 
-// Where a library does not work at all, the errors of its operations are no further news.
+// Where a library does not work at all, its errors are no further news, whichever operations they stop.
 function beyondBreaks({ rows, breaks }) {
   const broken = breaks.filter(({ explainsErrors }) => explainsErrors).map(({ library }) => library);
-  return rows.filter(({ operation, change }) => !(change.isError && broken.includes(operation.library)));
+  const failing = rows.filter(({ change }) => change.isError);
+  const explained = new Set(failing.filter(({ operation }) => broken.includes(operation.library)).map(({ error }) => error));
+  return rows.filter(({ change, error }) => !(change.isError && explained.has(error)));
 }
 
 function rowLink(site, choice, row) {

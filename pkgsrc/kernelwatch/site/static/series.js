@@ -8,32 +8,47 @@ function cellsOf(series) {
   return series.at.map((at, row) => ({ at, ...Object.fromEntries(columns.map((column) => [column, entry(column, row)])) }));
 }
 
-function valueText(cell, unit) {
+function valueText(cell, { unit, isBehaviour }) {
   if (!cell) return "not run";
   if (cell.failure) return cell.failure;
+  if (isBehaviour) return "tried";
   return cell.floor ? `under ${Charts.quantity(cell.floor, unit)}` : Charts.quantity(cell.value, unit);
 }
 
 function stepName(step, history) {
-  return `${step.figure} in ${history.ticks[step.at]}`;
+  return `${step.figure} in ${history.subject} ${history.ticks[step.at]}`;
 }
 
 // Numbers that were measured in different ways are not joined.
-function linesOf(series, label, first) {
+function dotsOf(series, first) {
   const cells = cellsOf(series).filter(({ at }) => at >= first);
-  const firstWay = cells.find((cell) => !cell.failure)?.way;
-  const ways = groupedBy(cells, (cell) => (cell.failure ? firstWay : cell.way));
-  const dot = ({ at, value, failure, floor, low, high }) => {
+  return cells.map(({ at, value, failure, floor, low, high, way }, row) => {
     if (failure) return { x: at - first, y: null, note: failure };
-    return { x: at - first, y: floor ?? value, low, high, note: floor && "or less: too small to measure" };
+    const before = cells.slice(0, row).findLast((cell) => !cell.failure);
+    const apart = Boolean(before) && before.way !== way;
+    const notes = [floor && "or less: too small to measure", apart && "measured in another way than the one before"];
+    return { x: at - first, y: floor ?? value, low, high, apart, note: notes.filter(Boolean).join("; ") };
+  });
+}
+
+// What a call answers to awkward inputs has no height. Each band is a stretch without a change.
+function behaviourStrip(history, series) {
+  const steps = [...(series.steps ?? [])].sort((a, b) => a.at - b.at);
+  const stretches = groupedBy(series.at, (at) => steps.findLast((step) => step.at <= at));
+  const band = (own) => {
+    const step = steps.find(({ at }) => at === own[0]);
+    const span = [...new Set([own[0], own.at(-1)])].map((at) => history.ticks[at]).join(" to ");
+    const said = step ? `It ${step.sentence}.` : "As it was when first measured.";
+    return html("li", { class: step?.tone }, html("b", {}, `${history.subject} ${span}`), " ", said);
   };
-  return ways.map((own, style) => ({ name: ways.length > 1 ? `method ${style + 1}` : label, dots: own.map(dot), style }));
+  return html("ol", { class: "stretches" }, stretches.map(band));
 }
 
 // `site` is the data "site". `where` has the `benchmark`, and the position of the `history`.
 function seriesChart(site, where, series, steps, { small = false, since = 0 } = {}) {
   const history = site.histories[where.history];
-  const { label, unit } = site.benchmarks[where.benchmark];
+  const { label, unit, isBehaviour } = site.benchmarks[where.benchmark];
+  if (isBehaviour) return behaviourStrip(history, series);
   const [first, end] = [series.at.find((at) => at >= since), series.at.at(-1) + 1];
   const mark = (step) => ({ x: step.at - first, start: step.from - first, note: step.note ?? stepName(step, history), tone: step.tone });
   return Charts.draw(html("div", { class: "chart" }), {
@@ -43,7 +58,7 @@ function seriesChart(site, where, series, steps, { small = false, since = 0 } = 
     tick_notes: history.notes.slice(first, end),
     x: small ? undefined : { label: history.noun },
     y: { label, unit },
-    lines: linesOf(series, label, first),
+    lines: [{ name: label, dots: dotsOf(series, first) }],
     marks: steps.map(mark),
     small,
   });
@@ -64,7 +79,8 @@ async function loadSeries(where) {
 async function seriesFigure(where, marksAmong, options) {
   const [site, { own, series }] = await Promise.all([load("site"), loadSeries(where)]);
   const history = site.histories[where.history];
-  const title = [`${capitalised(site.benchmarks[where.benchmark].label)} of `, marked(own.operation)];
+  const { label, isBehaviour } = site.benchmarks[where.benchmark];
+  const title = [isBehaviour ? "Awkward inputs to " : `${capitalised(label)} of `, marked(own.operation)];
   const detail = [own.inputs, history.processors[own.device]].filter(Boolean).join(" · ");
   const caption = html("figcaption", {}, title, html("small", {}, detail));
   return html("figure", { class: "chart" }, caption, seriesChart(site, where, series, marksAmong(series.steps ?? []), options));

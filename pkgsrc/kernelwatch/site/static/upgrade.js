@@ -7,13 +7,13 @@ const FIRST_ROWS = 12; // of each kind of change
 async function measurementsOf(site, choice, rows) {
   const line = async (row) => {
     const { own, series } = await loadSeries(row.where);
-    const { label, unit } = site.benchmarks[row.where.benchmark];
+    const metric = site.benchmarks[row.where.benchmark];
     const cells = cellsOf(series);
-    const values = [row.from, row.to].map((end) => valueText(cells.find(({ at }) => at === end), unit));
-    const name = [row.change.size && label, own.inputs].filter(Boolean).join(", ") || label;
+    const values = [row.from, row.to].map((end) => valueText(cells.find(({ at }) => at === end), metric));
+    const name = [row.change.size && metric.label, own.inputs].filter(Boolean).join(", ") || metric.label;
     const link = html("a", { href: caseLink(site, row.where, { from: choice.from.name, at: choice.to.name }) }, name);
     const machine = choice.histories.length > 1 && html("small", {}, site.histories[row.where.history].processors[own.device]);
-    return [[link, machine], ...values, row.change.figure];
+    return [[link, machine], ...values, metric.isBehaviour ? row.change.predicate : row.change.figure];
   };
   const [lead] = rows;
   return [
@@ -44,7 +44,9 @@ function operationRow(site, choice, found, rows, largest) {
 
 function kindSection(site, choice, found, rows) {
   const { kind } = rows[0].change;
-  const byOperation = groupedBy(rows, ({ key }) => key);
+  const isMinor = ({ measurement }) => Number(Boolean(measurement.minor));
+  const largestFirst = [...rows].sort((a, b) => isMinor(a) - isMinor(b) || (b.change.size ?? 0) - (a.change.size ?? 0));
+  const byOperation = groupedBy(largestFirst, ({ key }) => key);
   const largest = Math.max(1, ...byOperation.map(([lead]) => lead.change.size ?? 0));
   const operations = byOperation.map((own) => operationRow(site, choice, found, own, largest));
   // Where one error stops dozens of operations, one of them is enough to begin with.
@@ -55,7 +57,7 @@ function kindSection(site, choice, found, rows) {
   return html(
     "section",
     { "data-kind": kind },
-    html("h3", {}, `${capitalised(kind)} `, html("small", {}, operations.length)),
+    html("h3", {}, `${capitalised(kind)} `, html("small", {}, `(${operations.length})`)),
     operations.slice(0, shown),
     rest.length > 0 && html("details", { class: "rest", "data-key": kind }, summary, rest),
   );
@@ -73,7 +75,7 @@ function column(site, choice, found, tone) {
 
 function namesFold(id, title, entries) {
   const names = entries.map(({ operation }) => html("li", {}, marked(operation.name)));
-  const summary = html("summary", {}, `${title} `, html("small", {}, entries.length));
+  const summary = html("summary", {}, `${title} `, html("small", {}, `(${entries.length})`));
   return entries.length > 0 && html("details", { id, class: "section", "data-key": id }, summary, html("ul", { class: "names" }, names));
 }
 

@@ -5,9 +5,8 @@ const FIRST_TILES = 12;
 const MORE_TILES = 48;
 
 function tile(site, { title, finding, where, series, device }) {
-  const history = site.histories[where.history];
   const chart = seriesChart(site, where, series, series.steps, { small: true });
-  const detail = `${site.benchmarks[where.benchmark].label}${device}, by ${history.noun}`;
+  const detail = `${site.benchmarks[where.benchmark].label}${device}`;
   return html("a", { class: "tile", href: `finding.html#${finding}` }, html("b", {}, marked(title)), html("small", {}, detail), chart);
 }
 
