@@ -115,7 +115,9 @@ assert sys.argv[1] == "plain" or tunedops.captured(step) == "replayed"
 def test_a_check_counts_the_replays_of_a_captured_step_and_compares_their_losses(tmp_path):
     (tmp_path / "train.py").write_text(CAPTURED)
     varied = ["--vary", "way=plain,captured,wrong"]
-    answer = check(tmp_path, *varied, "--budget", 3, "--json", "--", "train.py", "{way}")
+    answer = check(
+        tmp_path, *varied, "--to-end", "--budget", 3, "--json", "--", "train.py", "{way}"
+    )
     captured, wrong = answer.report["checks"]
     assert captured["extent"].startswith("in the whole run of 300 steps"), json.dumps(captured)
     assert captured["results"][0]["agreement"] == "equal within rounding"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,10 +76,12 @@ def step_breakdown(timed: Trace, profiled: Trace, device: str) -> StepBreakdown:
 
 
 def run_steps(trace: Trace) -> int | None:
+    """Of the whole run, by the lengths of its loops. Early stopping can make it shorter."""
     if trace.ending:
         return trace.steps
-    expected = trace.facts.expected_steps if trace.facts else None
-    return expected if expected and expected >= trace.steps else None
+    lengths = trace.facts.loop_lengths if trace.facts else ()
+    expected = math.prod(length or 0 for length in lengths)
+    return expected if expected >= trace.steps else None
 
 
 def gpu_busy(timed: Trace, profiled: Trace) -> float | None:

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from kernelwatch.analysis.commands import memory, results, times
 from kernelwatch.analysis.commands.measured import Measured
 from kernelwatch.analysis.tuning.records import Caveat, TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.timed_rounds import TimedRound
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.traces import Round, Trace
 from kernelwatch.results.verdicts import Agreement, Verdict
-from kernelwatch.watcher.messages import WARM_UP, Precision
+from kernelwatch.watcher.messages import Precision
 
+WARM_SHARE = 1 / 3  # of a start that compiles, which remains once the compiler's cache is full
 _PLAINLY_SLOWER = 1.15  # in a single round; it is then not worth a second
 
 
@@ -28,41 +30,11 @@ class Expectations:
     draws_otherwise_later: bool
 
 
-@dataclass(frozen=True)
-class TimedRound:
-    round: Round
-    warm_up: int
-    is_cold: bool  # the first of a set, which may have filled a compiler's cache
-
-    @property
-    def warm(self) -> Round:
-        """A side that was too slow to get far has a shorter warm-up."""
-        step = self.warm_up if self.round.steps > self.warm_up else self.round.steps // 2
-        before, after = (trace.warm_from(max(step, WARM_UP)) for trace in self.round.sides)
-        return Round(before, after, is_start_timed=False)
-
-    @property
-    def added_start_up(self) -> float:
-        before, after = (self._start_up(trace) for trace in self.round.sides)
-        return max(after - before, 0.0)
-
-    def _start_up(self, trace: Trace) -> float:
-        """From the import of torch to the last step, less what warm steps would have taken."""
-        warm_up = (
-            min(self.warm_up, trace.steps // 2) if trace.steps <= self.warm_up else self.warm_up
-        )
-        a_step = trace.seconds_between(warm_up, trace.steps) / (trace.steps - warm_up)
-        return trace.clock_at(warm_up) - (trace.torch_imported_at or 0) - warm_up * a_step
-
-
-def with_effect(
-    tried: TriedSet, timed: Sequence[TimedRound], expected: Expectations, thresholds: Thresholds
-) -> TriedSet:
+def with_effect(tried: TriedSet, timed: Sequence[TimedRound], thresholds: Thresholds) -> TriedSet:
     """For a set that has run without a failure."""
     rounds = [one.round for one in timed]
-    tried = _with_results(tried, rounds, expected)
     step = times.step_time([one.warm for one in timed], thresholds)
-    if not tried.works or not step.ratio or not step.before or not step.after:
+    if not step.ratio or not step.before or not step.after:
         return tried
     peak = memory.gpu_peak if rounds[0].before.uses_gpu else memory.host_peak
     warm_starts = [one.added_start_up for one in timed if not one.is_cold]
@@ -81,12 +53,21 @@ def with_effect(
     )
 
 
-def costs_more_than_it_saves(tried: TriedSet, run_steps: int | None) -> bool:
-    """In the whole run, by more than a check would put up with at a start."""
-    if run_steps is None or not tried.speedup or not tried.seconds:
-        return False
-    saved = run_steps * tried.seconds * (tried.speedup - 1)
-    return (tried.start_up or 0) - max(saved, 0) > times.START_UP_FLOOR
+def likely_start_up(tried: TriedSet) -> float:
+    """That it adds to each run. If it has only started with empty caches, that is a guess."""
+    is_cold = tried.first_start_up is not None and tried.rounds == 1
+    return (tried.start_up or 0) * (WARM_SHARE if is_cold else 1)
+
+
+def speedup_of_run(tried: TriedSet, run_steps: int | None) -> float:
+    """With its start-up, as far as a check would count that. It is 0 for a set without a time."""
+    if not tried.speedup or not tried.seconds:
+        return 0.0
+    if run_steps is None:
+        return tried.speedup
+    of_steps = run_steps * tried.seconds
+    of_start = max(likely_start_up(tried) - times.START_UP_FLOOR, 0)
+    return of_steps * tried.speedup / (of_steps + of_start)
 
 
 def _effect(step: Measured) -> TuningEffect:
@@ -97,7 +78,13 @@ def _effect(step: Measured) -> TuningEffect:
     return TuningEffect.UNCONFIRMED
 
 
-def _with_results(tried: TriedSet, rounds: Sequence[Round], expected: Expectations) -> TriedSet:
+def with_results(
+    tried: TriedSet, own_rounds: Sequence[Round], as_it_is: Sequence[Trace], expected: Expectations
+) -> TriedSet:
+    """All runs of the script `as_it_is` count, as they show how far its own results vary."""
+    paired = [one.before for one in own_rounds]
+    further = [trace for trace in as_it_is if not any(trace is one for one in paired)]
+    rounds = [*own_rounds, *(dataclasses.replace(own_rounds[0], before=one) for one in further)]
     agreed = results.compare(rounds, expected.lowers_to or Precision.FLOAT64)
     agreement = agreed.agreement
     if agreement is Agreement.DIFFERENT and expected.may_spread_draws_otherwise:

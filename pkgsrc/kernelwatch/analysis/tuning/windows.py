@@ -24,9 +24,13 @@ class Window:
     last_step: int
 
 
-def steps_between_validations(trace: Trace) -> int | None:
-    steps = [0, *trace.validations]
-    return steps[-1] - steps[-2] if trace.validations else None
+def steps_of_an_epoch(trace: Trace) -> int | None:
+    """Those between two validations, or else those of the inner one of several loops."""
+    if trace.validations:
+        *_, earlier, later = [0, *trace.validations]
+        return later - earlier
+    lengths = trace.facts.loop_lengths if trace.facts else ()
+    return lengths[-1] if len(lengths) > 1 else None
 
 
 def window(step_seconds: float, epoch: int | None, run_steps: int | None, seconds: float) -> Window:

@@ -17,9 +17,10 @@ from kernelwatch.jobs.commands.pair_checks import WatchedPair
 from kernelwatch.jobs.commands.watching import CommandWatch
 from kernelwatch.measure.calls.records import RecordedCall
 from kernelwatch.reporting import published
+from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.results.causes import CallChange, FirstDifference
 from kernelwatch.results.traces import Round, Trace
-from kernelwatch.results.verdicts import Check, Comparison, Result, Verdict
+from kernelwatch.results.verdicts import Check, CheckedSide, Comparison, Result, Verdict
 from kernelwatch.watcher.messages import NEVER, WARM_UP, Profiling, Setup, WantedCall
 
 _LEAST_PATIENCE_SECONDS = 60.0
@@ -33,7 +34,7 @@ def with_causes(check: Check, pair: WatchedPair) -> Check:
     looks = closer_looks(pair)
     torches = (check.before.provenance.get("torch", ""), check.after.provenance.get("torch", ""))
     results = [_with_first_difference(one, looks[one.name], torches[1]) for one in check.results]
-    cases = [_with_cause(case, looks[case.owner], torches) for case in check.cases]
+    cases = [_with_cause(case, looks[case.owner], torches, check.after) for case in check.cases]
     return dataclasses.replace(check, cases=cases, results=results)
 
 
@@ -53,12 +54,15 @@ def _with_first_difference(result: Result, look: CloserLook, torch: str) -> Resu
     return dataclasses.replace(result, first_difference=found, known=known)
 
 
-def _with_cause(case: Comparison, look: CloserLook, torches: tuple[str, str]) -> Comparison:
+def _with_cause(
+    case: Comparison, look: CloserLook, torches: tuple[str, str], after: CheckedSide
+) -> Comparison:
     leaks = [comparisons.benchmark_name(case.owner, figure) for figure in _LEAKS]
     if case.benchmark in leaks and case.verdict is Verdict.SLOWER:
         return dataclasses.replace(case, calls=look.leaking_calls())
     if case.verdict is Verdict.BROKEN and (ending := look.later_failure().ending):
-        return dataclasses.replace(case, known=published.failure(ending.callee, *torches))
+        known = known_breaks.failed_import(ending.callee, after.provenance)
+        return dataclasses.replace(case, known=known or published.failure(ending.callee, *torches))
     return case
 
 

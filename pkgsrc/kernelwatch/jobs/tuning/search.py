@@ -27,6 +27,8 @@ from kernelwatch.remedies.sources.edits import ConflictingEdits
 
 _WORTH_A_LINE = 1.03  # the gain for which a remedy joins a set
 _HOPELESS = 0.6  # a speed-up by itself, under which no other remedy will make it useful
+_FAR_AHEAD = 1.5  # of a rival by itself, which it will then not lose to in any set
+_USUAL_COMPILING_SECONDS = 10.0  # with a full cache
 _OUT_OF_THE_RACE = 1.15  # behind the leader, after a fresh round
 _MOST_FRESH_ROUNDS = 6
 
@@ -66,17 +68,25 @@ class Search:
         start = self._union_of_helpers()
         self._try_neighbours(start)
         self._tell("confirming the best set")
-        return self._confirmed(self._finalists(start))
+        finalists = self._finalists(start)
+        if found := self._confirmed(finalists):
+            return found
+        single = max(self.singles.values(), key=self._merit)
+        if single in finalists or self._gain(single) < _WORTH_A_LINE:
+            return None
+        return self._confirmed([single])
 
     # The second stage.
 
     def _union_of_helpers(self) -> RemedySet:
-        """For each slot, the remedy that did best."""
-        gains = {remedy: self._gain(single) for remedy, single in self.singles.items()}
+        """For each slot, the remedy that did best. One that compiles would slow every start of
+        this stage, so it joins only where nothing else has helped.
+        """
+        helpers = [one for one in self._remedies if self._gain_alone(one) >= _WORTH_A_LINE]
+        quick_to_start = [remedy for remedy in helpers if not remedy.compiles]
         union: RemedySet = frozenset()
-        for remedy in sorted(gains, key=gains.__getitem__, reverse=True):
-            is_free = all(member.slot is not remedy.slot for member in union)
-            if is_free and gains[remedy] >= _WORTH_A_LINE:
+        for remedy in sorted(quick_to_start or helpers, key=self._gain_alone, reverse=True):
+            if all(member.slot is not remedy.slot for member in union):
                 union = self._with(union, remedy)
         return union
 
@@ -99,38 +109,44 @@ class Search:
         self._trials.take_round(chosen, window)
 
     def _deserves_second_round(self, single: RemedySet) -> bool:
-        """Other results may be the script's own, if it does not repeat itself."""
+        """Other results may have been chance, in a script that does not repeat its own."""
         effect = self._trials.outcome(single).effect
         return effect not in (TuningEffect.FAILED, TuningEffect.SLOWER)
 
     def _outsiders(self, start: RemedySet) -> list[Remedy]:
         """Those that could still help, though they did not alone, or less than their rival."""
-        found = []
-        for remedy, single in self.singles.items():
-            outcome = self._trials.outcome(single)
-            # A compiler may fail on the code that another remedy takes away.
-            may_be_mended = remedy.compiles and any(one.slot is Slot.LAYERS for one in start)
-            is_sound = self._may_be_advised(outcome) and (outcome.speedup or 0) > _HOPELESS
-            is_mendable = may_be_mended and outcome.effect is TuningEffect.FAILED
-            if remedy not in start and (is_sound or is_mendable):
-                found.append(remedy)
+        found = [one for one in self._remedies if one not in start and self._could_help(one, start)]
         return sorted(found, key=self._gain_alone, reverse=True)
+
+    def _could_help(self, remedy: Remedy, start: RemedySet) -> bool:
+        alone = self._trials.outcome(self.singles[remedy])
+        rival = next((member for member in start if member.slot is remedy.slot), None)
+        if rival and self._gain_alone(rival) > _FAR_AHEAD * (alone.speedup or 1):
+            return False
+        if remedy.compiles and not self._could_pay_for_compiling(alone, start):
+            return False
+        if remedy.compiles and alone.effect is TuningEffect.FAILED:
+            return any(member.slot is Slot.LAYERS for member in start)  # whose code it then skips
+        return self._may_be_advised(alone) and (alone.speedup or 0) > _HOPELESS
+
+    def _could_pay_for_compiling(self, alone: TriedSet, start: RemedySet) -> bool:
+        """Even by halving the step that the best of the other remedies leaves."""
+        if self._terms.run_steps is None:
+            return True
+        step = min(self._trials.outcome(self.singles[member]).seconds or 0 for member in start)
+        start_up = effects.likely_start_up(alone) if alone.works else _USUAL_COMPILING_SECONDS
+        return start_up < self._terms.run_steps * step / 2
 
     # The last stage.
 
     def _finalists(self, start: RemedySet) -> list[RemedySet]:
-        """The set that all useful changes lead to, the fastest so far, and the best single one."""
+        """The set that all useful changes lead to, and the fastest so far."""
         fastest = max(self._trials.tried_sets(), key=self._merit)
-        best_single = max(self.singles.values(), key=self._merit)
-        finalists = [one for one in (fastest, best_single) if self._gain(one) >= _WORTH_A_LINE]
-        if finalists and self._gain(start):
-            finalists.insert(0, self._with_useful_changes(start))
-        leader = self._gain(fastest)
-        # A far slower set is wanted only if the others fail, which their second round has not.
-        is_safe = self._trials.rounds_of(fastest) > 1 or fastest != best_single
-        if is_safe and self._gain(best_single) * _OUT_OF_THE_RACE < leader:
-            finalists = [one for one in finalists if one != best_single]
-        return list(filter(None, dict.fromkeys(finalists)))
+        if self._gain(fastest) < _WORTH_A_LINE:
+            return []
+        if not start or not self._gain(start):
+            return [fastest]
+        return list(filter(None, dict.fromkeys([self._with_useful_changes(start), fastest])))
 
     def _with_useful_changes(self, start: RemedySet) -> RemedySet:
         """Of the removals only the best is made, since two remedies may stand in for each other."""
@@ -154,15 +170,12 @@ class Search:
                 break
             self._trials.take_round(racing, window)
             fresh = {one: self._trials.outcome(one, first_fresh[one]) for one in racing}
-            racing = _still_racing({one: fresh[one] for one in racing if self._is_fit(fresh[one])})
+            racing = _still_racing({one: self._gain_in(fresh[one]) for one in racing})
             if racing and fresh[racing[0]].effect is TuningEffect.FASTER:
                 return BestSet(racing[0], fresh[racing[0]])
             if not self._has_time_for(racing):
                 racing = racing[:1]
         return None
-
-    def _is_fit(self, outcome: TriedSet) -> bool:
-        return self._may_be_advised(outcome) and (outcome.speedup or 0) > 1
 
     def _has_time_for(self, sets: Sequence[RemedySet]) -> bool:
         return self._trials.seconds_for(sets, self._terms.long_window) < self._seconds_left()
@@ -170,22 +183,21 @@ class Search:
     # What is known of a set.
 
     def _may_be_advised(self, outcome: TriedSet) -> bool:
-        if not outcome.works or not set(outcome.caveats) <= set(self._terms.allowed):
-            return False
-        # One round has only a cold start, which says little of what each later run will pay.
-        is_start_known = outcome.first_start_up is None or outcome.rounds > 1
-        return not (
-            is_start_known and effects.costs_more_than_it_saves(outcome, self._terms.run_steps)
-        )
+        return outcome.works and set(outcome.caveats) <= set(self._terms.allowed)
+
+    def _gain_in(self, outcome: TriedSet) -> float:
+        """The speed-up of the whole run, or 0 for a set that may not be advised."""
+        if not self._may_be_advised(outcome):
+            return 0.0
+        return effects.speedup_of_run(outcome, self._terms.run_steps)
 
     def _gain(self, remedies: RemedySet) -> float:
-        """Its speed-up so far. It is 0 if that is unknown, or if it may not be advised."""
+        """By all of its rounds so far, and 0 without any."""
         if not remedies:
             return 1.0
         if not self._trials.rounds_of(remedies):
             return 0.0
-        outcome = self._trials.outcome(remedies)
-        return (outcome.speedup or 0.0) if self._may_be_advised(outcome) else 0.0
+        return self._gain_in(self._trials.outcome(remedies))
 
     def _gain_alone(self, remedy: Remedy) -> float:
         return self._gain(self.singles[remedy])
@@ -213,8 +225,8 @@ def _merit(gain: float, remedies: RemedySet) -> float:
     return gain / _WORTH_A_LINE ** len(remedies)
 
 
-def _still_racing(outcomes: dict[RemedySet, TriedSet]) -> list[RemedySet]:
+def _still_racing(gains: dict[RemedySet, float]) -> list[RemedySet]:
     """The leader first."""
-    merits = {one: _merit(outcome.speedup or 0, one) for one, outcome in outcomes.items()}
+    merits = {remedies: _merit(gain, remedies) for remedies, gain in gains.items() if gain > 1}
     ranked = sorted(merits, key=merits.__getitem__, reverse=True)
     return [one for one in ranked if merits[one] * _OUT_OF_THE_RACE > merits[ranked[0]]]

@@ -19,7 +19,7 @@ from kernelwatch.results.traces import Trace
 from kernelwatch.watcher.messages import WARM_UP, Profiling, Setup
 
 _LEAST_SECONDS = 3.0
-_MOST_SECONDS = 8.0  # for which it waits for a second validation
+_MOST_SECONDS = 8.0  # for which it waits for the end of a second epoch
 _TURN_SECONDS = 0.5
 _PATIENCE_SECONDS = 900.0
 _PROFILED_STEPS = 2
@@ -102,12 +102,13 @@ def _next_target(run: CommandRun) -> int | None:
     seconds = trace.seconds_between(WARM_UP, steps)
     a_step = seconds / (steps - WARM_UP)
     last_step = (1 - _SPARED_SHARE) * (breakdown.run_steps(trace) or math.inf)
-    wanted_seconds = _LEAST_SECONDS if len(trace.validations) > 1 else _MOST_SECONDS
+    epoch = windows.steps_of_an_epoch(trace)
+    wanted_seconds = _LEAST_SECONDS if epoch and steps > 2 * epoch else _MOST_SECONDS
     if seconds < wanted_seconds and steps < last_step:
         further = min(steps, _TURN_SECONDS / a_step, last_step - steps)
         return steps + math.ceil(further)
     # The watched steps begin after the start-up, so they are whole epochs as many steps after one.
-    to_whole_epochs = -(steps - WARM_UP) % (windows.steps_between_validations(trace) or 1)
+    to_whole_epochs = -(steps - WARM_UP) % (epoch or 1)
     if 0 < to_whole_epochs * a_step < _LEAST_SECONDS and steps + to_whole_epochs < last_step:
         return steps + to_whole_epochs
     return None
@@ -117,7 +118,7 @@ def _steps_to_synchronise(timed: Trace) -> int:
     """As many whole epochs as the sampler needs, and a short run has left."""
     a_step = timed.seconds_between(WARM_UP, timed.steps) / (timed.steps - WARM_UP)
     steps = min(_LEAST_SECONDS / 2 / a_step, (breakdown.run_steps(timed) or math.inf) / 10)
-    epoch = windows.steps_between_validations(timed) or 1
+    epoch = windows.steps_of_an_epoch(timed) or 1
     if epoch * a_step > _MOST_SECONDS:
         epoch = 1
     return max(int(steps // epoch), 1) * epoch

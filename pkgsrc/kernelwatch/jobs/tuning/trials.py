@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from kernelwatch.analysis.commands import ends
 from kernelwatch.analysis.commands.ends import FailureKind
 from kernelwatch.analysis.tuning import effects
-from kernelwatch.analysis.tuning.effects import Expectations, TimedRound
+from kernelwatch.analysis.tuning.effects import Expectations
 from kernelwatch.analysis.tuning.records import TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.timed_rounds import TimedRound
 from kernelwatch.analysis.tuning.windows import Window
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.commands.rounds import (
@@ -33,7 +34,7 @@ from kernelwatch.reporting import command_words
 from kernelwatch.reporting.text import duration
 from kernelwatch.results.quantities import Thresholds
 from kernelwatch.results.traces import EndKind, Round, Trace
-from kernelwatch.watcher.messages import Setup, StepKind
+from kernelwatch.watcher.messages import Setup
 
 _HOPELESS = 3  # times the seconds of the script as it is, after which a side need go no further
 
@@ -43,7 +44,7 @@ class TrialConditions:
     sandbox: Sandbox
     sides: RemedySides
     setup: Setup
-    kind: StepKind  # of the script's steps
+    surveyed: Trace  # of the script as it is
     step_seconds: float
     start_seconds: float
     cores: int
@@ -56,6 +57,8 @@ class Trials:
     def __init__(self, conditions: TrialConditions, tick: Callable[[], None]) -> None:
         self._conditions, self._tick = conditions, tick
         self._rounds: dict[RemedySet, list[TimedRound]] = collections.defaultdict(list)
+        self._as_it_is = [conditions.surveyed]
+        self._outcomes: dict[tuple[RemedySet, int], TriedSet] = {}  # until the next round
         self._are_apart = False
 
     def take_round(self, sets: Sequence[RemedySet], window: Window) -> None:
@@ -67,6 +70,8 @@ class Trials:
             as_it_is, *traces = self._traces(ring, window)
             if as_it_is.ending and not as_it_is.ending.is_clean:
                 raise UserError(f"The command fails as it is. It {command_words.failure(as_it_is)}")
+            self._as_it_is.append(as_it_is)
+            self._outcomes.clear()
             for remedies, trace in zip(ring, traces, strict=True):
                 is_cold = not self._rounds[remedies]
                 one = Round(as_it_is, trace, is_start_timed=False)
@@ -79,16 +84,23 @@ class Trials:
         return list(self._rounds)
 
     def outcome(self, remedies: RemedySet, since_round: int = 0) -> TriedSet:
-        """By its rounds from that one on, counted from 0."""
-        timed, ordered = self._rounds[remedies][since_round:], in_order(remedies)
+        """Its time is that of its rounds from that one on, counted from 0."""
+        if (remedies, since_round) not in self._outcomes:
+            self._outcomes[remedies, since_round] = self._judged(remedies, since_round)
+        return self._outcomes[remedies, since_round]
+
+    def _judged(self, remedies: RemedySet, since_round: int) -> TriedSet:
+        rounds, ordered = [one.round for one in self._rounds[remedies]], in_order(remedies)
+        timed = self._rounds[remedies][since_round:]
         names, labels = [one.name for one in ordered], [one.label for one in ordered]
         tried = TriedSet(names, labels, TuningEffect.UNCONFIRMED, len(timed))
-        if failure := _failure([one.round for one in timed]):
+        if failure := _failure(rounds):
             return dataclasses.replace(tried, effect=TuningEffect.FAILED, note=failure)
-        tried = dataclasses.replace(tried, note=_refusal(remedies, timed[0].round.after))
-        return effects.with_effect(
-            tried, timed, _expectations(remedies), self._conditions.thresholds
-        )
+        tried = dataclasses.replace(tried, note=_refusal(remedies, rounds[0].after))
+        tried = effects.with_results(tried, rounds, self._as_it_is, _expectations(remedies))
+        if not tried.works:
+            return tried
+        return effects.with_effect(tried, timed, self._conditions.thresholds)
 
     def seconds_for(self, sets: Sequence[RemedySet], window: Window) -> float:
         """That a round of these is likely to take."""
@@ -105,7 +117,7 @@ class Trials:
         for other, timed in self._rounds.items():
             if any(remedy.compiles for remedy in other & remedies):
                 cold = timed[0].added_start_up
-                added.append(cold / 3 if self.rounds_of(remedies) else cold)
+                added.append(cold * effects.WARM_SHARE if self.rounds_of(remedies) else cold)
         return self._conditions.start_seconds + max(added)
 
     def _start_together(self, sides: int) -> bool:
@@ -128,7 +140,7 @@ class Trials:
         longest = _HOPELESS * window.last_step * conditions.step_seconds + 1
         goal = Goal(
             window.last_step,
-            conditions.kind,
+            conditions.surveyed.kind,
             most_seconds=conditions.patience if compiles else longest,
             waypoint=window.warm_up,
         )

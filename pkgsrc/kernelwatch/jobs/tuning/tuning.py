@@ -151,7 +151,7 @@ class _Tuning:
             self._sandbox,
             RemedySides(self._sandbox, self._launch, has_tunedops=script.facts.has_tunedops),
             self._setup,
-            timed.kind,
+            timed,
             script.breakdown.seconds,
             start_seconds,
             script.cores,
@@ -162,7 +162,7 @@ class _Tuning:
 
     def _terms(self, timed: Trace, script: Script) -> SearchTerms:
         step, budget = script.breakdown, self._request.budget
-        epoch = windows.steps_between_validations(timed)
+        epoch = windows.steps_of_an_epoch(timed)
         return SearchTerms(
             self._request.allowed,
             step.run_steps,

@@ -162,7 +162,7 @@ def _why_nothing(report: TuningReport) -> str:
         return "Nothing helps: no remedy that keeps the results makes a step 5% faster."
     looked = f"{_label(fastest)} looked {times(fastest.speedup or 1)} as fast"
     run_steps = report.breakdown.run_steps
-    if effects.costs_more_than_it_saves(fastest, run_steps):
+    if run_steps and effects.speedup_of_run(fastest, run_steps) < _LOOKS_FASTER:
         return (
             f"Nothing helps a run of {run_steps:,} steps. {looked}, but its start-up has paid only"
             f" after {digits(fastest.pays_after or 1, 2)}."

@@ -118,7 +118,7 @@ class ScriptFacts:
     is_compiled: bool
     uses_autocast: bool
     draws_random_numbers: bool  # in its steps
-    expected_steps: int | None  # of the whole run, if its loops tell
+    loop_lengths: tuple[int | None, ...]  # around a step, the outermost first; None if unknown
     loop: SourceLine | None  # the user's outermost line that training repeats
     step_lines: StepLines | None
     models: tuple[ModelFacts, ...]

@@ -1,4 +1,4 @@
-"""The loops that a running frame is in, and so the number of steps that a run will have."""
+"""The loops that a running frame is in, and how long they are."""
 
 from __future__ import annotations
 
@@ -29,18 +29,16 @@ def enclosing_loops(frame: FrameType) -> list[ast.For | ast.While]:
     return loops
 
 
-def expected_steps(stack: Sequence[FrameType]) -> int | None:
-    """The product of the lengths of all loops on the stack. Early stopping makes a run shorter."""
-    steps = 1
+def loop_lengths(stack: Sequence[FrameType]) -> tuple[int | None, ...]:
+    """Of all loops on the stack, the outermost first. None for one that does not tell."""
+    lengths: list[int | None] = []
     for frame in stack:
         for loop in enclosing_loops(frame):
-            if isinstance(loop, ast.While):
-                return None
             try:
-                steps *= _length(loop.iter, frame)
+                lengths.append(_length(loop.iter, frame) if isinstance(loop, ast.For) else None)
             except _UnknownLength:
-                return None
-    return steps if steps > 1 else None
+                lengths.append(None)
+    return tuple(lengths)
 
 
 @functools.lru_cache(maxsize=None)

@@ -122,7 +122,7 @@ class Survey:
             is_compiled=is_compiled,
             uses_autocast=self._uses_autocast,
             draws_random_numbers=False,
-            expected_steps=loops.expected_steps(_whole_stack()),
+            loop_lengths=loops.loop_lengths(_whole_stack()),
             loop=variables.source_line(self._files, of_loop) if of_loop else None,
             step_lines=self._step_lines(),
             models=_models(outermost, named),
@@ -155,11 +155,12 @@ class Survey:
 
 
 def _whole_stack() -> list[FrameType]:
-    """Without the watcher's frames, whose loops are not training's."""
-    stack, frame = [], sys._getframe().f_back
+    """The outermost first, without the watcher's frames, whose loops are not training's."""
+    stack: list[FrameType] = []
+    frame = sys._getframe().f_back
     while frame:
         if not frame.f_globals.get("__name__", "").startswith("kernelwatch."):
-            stack.append(frame)
+            stack.insert(0, frame)
         frame = frame.f_back
     return stack
 
