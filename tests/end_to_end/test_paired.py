@@ -91,7 +91,7 @@ def test_drift_is_no_step_and_a_fifth_is_one_even_when_the_baseline_moves(histor
     history.visit(slower, 0.7)
     assert history.mark(same, slower) == ("+", "1.20")
     summary = history.run("asv", "compare", same, slower)
-    assert "1.20× slower: plain.time_old" in summary
+    assert "`plain.time_old` became 1.20× slower" in summary
     for options, mark in (("--factor=1.3", " "), ("--factor=1.1", "+"), ("--split", "+")):
         assert f"| {mark}  " in history.run("asv", "compare", same, slower, options)
 

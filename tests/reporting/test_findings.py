@@ -182,6 +182,13 @@ def test_a_crash_after_the_import_is_no_failed_import():
     assert found.kind is Kind.ERROR and "stopped working" in found.headline
 
 
+def test_an_error_that_many_meet_comes_with_its_cure():
+    load = "checkpoints.Checkpoint.track_time", ("'cpu'", repr('torch.load("whole_model.pt")'))
+    refused = gap("crashed", "UnpicklingError: Weights only load failed.")
+    (found,) = History({load: paired(1)}, {load: refused}).findings
+    assert "weights_only=False" in found.advice
+
+
 def test_a_changed_answer_to_an_awkward_input_is_told_without_numbers():
     def answers(to_an_empty_tensor):
         details = Behaviours((1.0, 1.0), {"empty": to_an_empty_tensor}).as_details()

@@ -41,7 +41,7 @@ from kernelwatch.reporting import names, reproducers
 spmm, case = "spmm.Spmm.track_forward_time", ("'cpu'", "'uniform-n5k-e40k-w64'", "'novel'")
 training = "training.Training.track_time", ("'cpu'", "'gcn'", "'synthetic-small'", "'novel_layers'")
 print(json.dumps([
-    names.topic_and_rest(spmm, ("device", "graph", "backend"), case)[0],
+    names.describe(spmm, ("device", "graph", "backend"), case).operation,
     names.library(spmm, case),
     names.library(*training),
     [one.code for one in replacements.replacements_for("torch_coo") if one.measured_as == "novel"],

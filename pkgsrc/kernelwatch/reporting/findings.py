@@ -203,7 +203,8 @@ def _of_group(group: StepGroup, labels: MachineLabels, table: CompatibilityTable
 def _with_advice(finding: Finding, group: StepGroup, labels: MachineLabels) -> Finding:
     step = step_sentences.step_with_a_way_round(group.steps)
     if not step or not step.way_round:
-        return finding
+        cure = step_sentences.known_cure(group.lead)
+        return dataclasses.replace(finding, advice=cure, advice_without_code=cure)
     advice = step_sentences.advice(step, group.lead, group.measured, labels)
     stored = step.way_round.replacement
     original, code = (

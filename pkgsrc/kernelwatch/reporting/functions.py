@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import re
 
-_FULL_PREFIXES = {
+_FULL_PREFIXES = {  # by the name of a module or a variable, as the benchmarks write it
     "F": "torch.nn.functional",
     "nn": "torch.nn",
     "np": "numpy",
     "sp": "scipy.sparse",
+    "csgraph": "scipy.sparse.csgraph",
+    "rng": "numpy.random.Generator",
+    "model": "torch.nn.Module",
+    "optimizer": "torch.optim.Optimizer",
     "Tensor": "torch.Tensor",
 }
-_PACKAGES = ("torch", "numpy", "scipy", "dgl", "tunedops", "torch_geometric", "torch_sparse")
+_PACKAGES = ("torch", "numpy", "scipy", "dgl", "tunedops", "torch_geometric", "copy")
 _OPERATORS = {" @ ": "matmul", " + ": "add", "[": "__getitem__"}
 _TRAITS = re.compile(
     r"(?<![a-z0-9])(bfloat16|float16|float64|tf32|int32|coo|csr|csc|bsr|bsc)(?![a-z0-9])"

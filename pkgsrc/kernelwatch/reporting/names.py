@@ -148,7 +148,7 @@ def _call(name: str) -> str:
     if forward != name:
         return f"{_call(forward)} with its backward pass"
     written, joint, optimizer = name.partition(" with ")
-    if re.fullmatch(r"[\w ]+", written):  # as "HeteroConv of SAGEConv"
+    if re.fullmatch(r"[\w. ]+", written):  # words, as "HeteroConv of SAGEConv"
         return markup.literal(name)
     return f"{call_code(written)}{joint}{optimizer}"
 
@@ -200,10 +200,6 @@ def topic_and_rest(benchmark: str, param_names: Sequence[str], params: Params) -
     words = describe(benchmark, param_names, params)
     on_gpu = words.on_device if words.device == "cuda" else ""
     return markup.unmarked(words.operation) + on_gpu, words.inputs
-
-
-def search_words(benchmark: str, params: Params) -> str:
-    return describe(benchmark, (), params).search_words
 
 
 def library(benchmark: str, params: Params) -> str:

@@ -37,6 +37,7 @@ _BY_PARAMETER = {
         "vector_norm": "torch.linalg.vector_norm",
         "tunedops": "tunedops.distance",
     },
+    "mode": {"training": "training steps", "inference": "inference steps"},
     "model": {
         "gcn": "GCN",
         "gin": "GIN",

@@ -28,7 +28,9 @@ def overview(found: Sequence[Finding]) -> list[str]:
         for finding in (found[position] for position in positions):
             lines += terminal.wrapped(f"- {finding.headline}. {finding.today}").splitlines()
             if finding.replacement:
-                lines.append(f"  {remedies.in_brief(finding.replacement)}.")
+                lines.append(f"  {remedies.in_brief(finding.replacement)}")
+            elif finding.advice:
+                lines.append(f"  {finding.advice}")
         lines.append("")
     return lines
 

@@ -11,10 +11,8 @@ from kernelwatch.analysis import faults
 from kernelwatch.analysis.faults import Fault
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import changes, functions, markup, names, step_sentences
+from kernelwatch.reporting import changes, functions, names, step_sentences
 from kernelwatch.reporting.text import capitalised, quantity
-
-TITLE = "Wrong results and memory leaks that no upgrade is known to have caused"
 
 
 def grouped(everything: Iterable[Series], steps: Iterable[Step]) -> list[list[Fault]]:
@@ -67,8 +65,3 @@ def extent(fault: Fault) -> str:
         return step_sentences.failure(reading)
     held = quantity((reading.value or 0) / (reading.calls or 1), "bytes")
     return f"it holds {held} more with each call"
-
-
-def faults_by_sentence(everything: Iterable[Series], steps: Iterable[Step]) -> dict[str, Fault]:
-    leads = [group[0] for group in grouped(everything, steps)]
-    return {markup.unmarked(f"{headline(one)}: {extent(one)}."): one for one in leads}

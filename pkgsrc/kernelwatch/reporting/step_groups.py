@@ -27,7 +27,6 @@ from kernelwatch.reporting.step_ranks import (
     StepRank,
     is_overhead,
     is_slight,
-    is_slight_today,
     points_spanned,
     rank,
 )
@@ -36,7 +35,7 @@ from kernelwatch.results.axes import MAIN, RELEASES
 from kernelwatch.results.operators import OUTSIDE
 from kernelwatch.results.points import Params
 
-__all__ = ["is_slight", "is_slight_today", "origins", "rank"]
+__all__ = ["is_slight"]
 
 _SHARE_TO_BLAME = 0.5  # of a change must lie in one operator for that to count as its cause
 _SHARE_OF_A_LIBRARY = 0.75  # of a change's size must show with that library alone, to blame it
@@ -326,26 +325,15 @@ def _is_explained_by(step: Step, of_library: Step) -> bool:
 # For the callers that have not yet moved to `findings.py`.
 
 
-def topic_and_rest(step: Step) -> tuple[str, str]:
-    series = step.series
-    return names.topic_and_rest(series.benchmark, series.param_names, series.params)
-
-
-def by_machine(story: StepGroup) -> dict[str, Step]:
-    return step_sentences.by_machine(story.steps)
-
-
 def headline(step: Step) -> str:
-    topic, _ = topic_and_rest(step)
+    topic, _ = names.topic_and_rest(
+        step.series.benchmark, step.series.param_names, step.series.params
+    )
     if effect := effect_of(step.judged):
         return f"{capitalised(topic)} {effect} {changes.when(step)}"
     verb = "rose" if step.judged.verdict.is_worse else "fell"
     size = f"{verb} {changes.factor(step.judged)}".strip()
     return f"The {names.metric(step.series.benchmark)} of {topic} {size} {changes.when(step)}"
-
-
-def in_brief(step: Step) -> str:
-    return f"{changes.factor(step.judged)} {changes.when(step)}".strip()
 
 
 def state(step: Step) -> str:
@@ -355,8 +343,3 @@ def state(step: Step) -> str:
 def way_round(lead: Step, story: StepGroup) -> str:
     step = step_sentences.step_with_a_way_round(story.steps)
     return step_sentences.advice(step, lead, story.measured, {}).whole if step else ""
-
-
-def sentences(lead: Step, story: StepGroup, *_: object) -> list[str]:
-    found = [step_sentences.measured(lead, ""), step_sentences.cause(lead), state(lead)]
-    return [f"{one.rstrip('.')}." for one in [*found, way_round(lead, story)] if one]

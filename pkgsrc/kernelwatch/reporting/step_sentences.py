@@ -11,6 +11,7 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.reporting import behaviours, changes, explanations, markup, names, remedies
+from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.reporting.effects import effect_of
 from kernelwatch.reporting.text import counted, listed, readable_reason, shown
 from kernelwatch.results import provenance_diff
@@ -148,6 +149,13 @@ def advice(
         remedies.advice(way, series.unit, setting, drawbacks, later),
         remedies.outcome(way, series.unit, setting, drawbacks, later),
     )
+
+
+def known_cure(step: Step) -> str:
+    """For an error that many meet after an upgrade. It has its full stop."""
+    if step.judged.verdict is not Verdict.BROKEN:
+        return ""
+    return known_breaks.cure(step.judged.reason)
 
 
 def by_operation(steps: Iterable[Step]) -> dict[str, Step]:

@@ -129,7 +129,7 @@ def _change(group: StepGroup, table: CompatibilityTable) -> UpgradeChange:
         sentence=told_groups.headline(group, table, along_history=False),
         measured=full_sentence(step_sentences.measured(lead, machine="")),
         cause=full_sentence(step_sentences.cause(lead)),
-        advice=full_sentence(advice),
+        advice=full_sentence(advice) or step_sentences.known_cure(lead),
         also="" if kind is Kind.NOT_IMPORTABLE else full_sentence(step_sentences.also(group.steps)),
         libraries=told_groups.affected_libraries(group),
         devices=told_groups.affected_devices(group),
