@@ -46,9 +46,3 @@ def effect_of(judged: Judgement) -> Effect | None:
     if judged.verdict is Verdict.FIXED and judged.before:
         return Effect.SUPPORTED if judged.before.reading.outcome.skipped else Effect.REPAIRED
     return None
-
-
-def label_of(judged: Judgement, unit: str) -> str:
-    """A few words for any verdict, such as "more memory" or "newly supported"."""
-    effect = effect_of(judged)
-    return effect.label if effect else judged.verdict.word(unit)

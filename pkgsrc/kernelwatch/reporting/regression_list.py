@@ -26,13 +26,20 @@ def overview(found: Sequence[Finding]) -> list[str]:
     for heading, positions in by_heading.items():
         lines.append(f"{heading}:")
         for finding in (found[position] for position in positions):
-            lines += terminal.wrapped(f"- {finding.headline}. {finding.today}").splitlines()
+            lines += terminal.wrapped(f"- {_in_brief(finding)}").splitlines()
             if finding.replacement:
                 lines.append(f"  {remedies.in_brief(finding.replacement)}")
             elif finding.advice:
                 lines.append(f"  {finding.advice}")
         lines.append("")
     return lines
+
+
+def _in_brief(finding: Finding) -> str:
+    """A change in the newest release has no later fate to tell."""
+    if finding.lead and finding.after == finding.series.samples[-1].name:
+        return f"{finding.headline}."
+    return f"{finding.headline}. {finding.today}"
 
 
 def how_to_see_more(found: Sequence[Finding]) -> list[str]:
