@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from kernelwatch.analysis import ratios
 from kernelwatch.analysis.least_squares import Difference, LeastSquares, Node
@@ -154,27 +154,23 @@ class Network:
         return self._solved[node]
 
 
-class _WeightedEdge(NamedTuple):
-    before: Node
-    after: Node
-    weight: float
-    variance: float  # raised for the turns that it shares with other edges
-    freedom: float
-    share: float
+# An edge's two nodes, its weight, its variance (raised for the turns that it shares with others),
+# the freedom of that, and its share. A named tuple would double the time that a cached history,
+# which has a hundred thousand of them, takes to load.
+_WeightedEdge = tuple[Node, Node, float, float, float, float]
 
 
 class _SolvedBlock:
     def __init__(self, edges: Sequence[AnyEdge], ground: Node) -> None:
         estimates = [edge.estimate for edge in edges]
         variances = _reconciled_variances(edges, estimates, ground)
-        self._edges = []
+        self._edges: list[_WeightedEdge] = []
         differences = []
         for edge, estimate, own_variance in zip(edges, estimates, variances, strict=True):
             before, after, share = edge.before, edge.after, edge.share
             variance = own_variance / share
             weight = edge_weight(variance, estimate.freedom)
-            weighted = _WeightedEdge(before, after, weight, variance, estimate.freedom, share)
-            self._edges.append(weighted)
+            self._edges.append((before, after, weight, variance, estimate.freedom, share))
             differences.append(Difference(before, after, estimate.log, weight))
         self._ground = ground
         self._fit = LeastSquares(differences, ground)
