@@ -15,6 +15,7 @@ from kernelwatch.asv_plugin import (
     asv_results,
     comparing,
     environment,
+    graphs,
     publisher,
     running,
     selection,
@@ -92,6 +93,11 @@ PATCHES = [
         "the explorer is to show the judge's steps",
     ),
     Patch(
+        "asv.graph:Graph.get_steps",
+        graphs.steps_as_given,
+        "asv goes through all of a graph's cases for each one of them",
+    ),
+    Patch(
         "asv.plugins.regressions:Regressions._process_regression",
         publisher.list_regressions,
         "the explorer is to list the judge's regressions",
@@ -123,6 +129,7 @@ PATCHES = [
 ]
 
 INTERNALS = [
+    Internal("asv.graph:Graph", "scalar_series", "whether it has one list of steps or several"),
     Internal("asv.graph:Graph", "_steps", "where the judge's steps go"),
     Internal("asv.benchmarks:Benchmarks", "_all_benchmarks", "what benchmarks.json holds"),
     Internal("asv.benchmarks:Benchmarks", "_conf", "where benchmarks.json goes"),

@@ -16,8 +16,9 @@ from kernelwatch.measure.serving.request import Request
 from kernelwatch.results.runs import Stage
 
 _USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
-# Of each side's turns in a round. The first gives the fewest turns whose scatter can be measured.
-_SERIES_SECONDS_BY_STAGE = {Stage.SCREEN: 0.001, Stage.CONFIRMATION: 0.01}
+# Of each side's turns in a round of a screened case.
+_SHORTEST_SERIES = 0.001  # which gives the fewest turns whose scatter can be measured
+_SHORT_SERIES = 0.01  # to confirm a change, and on a GPU, whose turns are single calls
 
 CaseNeeds = Mapping[Target, Need]
 CProfileFile = Callable[[Side, Case], str | None]  # where to save Python's profile, if at all
@@ -94,8 +95,10 @@ def orders_in_turns(
         is_shared=stage is Stage.SCREEN,
         profiles=any(needs[target].wants_profiles for target in targets),
     )
-    if stage:
-        seconds = _SERIES_SECONDS_BY_STAGE[stage]
+    if stage is Stage.SCREEN and not progress.case.needs_cuda:
+        seconds = _SHORTEST_SERIES
+    elif stage:
+        seconds = _SHORT_SERIES
     else:
         seconds = _series_seconds(progress, targets, plan.for_case(progress.case))
     case = progress.case

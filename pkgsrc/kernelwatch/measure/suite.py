@@ -60,6 +60,8 @@ class Suite:
                     f' Write track_{name} = metric("{name}", UNIT) instead.'
                 )
             setattr(cls, declared.method_name, metric(declared.name, declared.unit))
+        if cls.screened and getattr(cls, metrics.FIRST_CALL_TIME.method_name, None):
+            raise TypeError(f"{cls.__name__} is screened, so no call of it is a process's first")
         if not hasattr(cls, "params"):
             return
         if not hasattr(cls, "version"):
