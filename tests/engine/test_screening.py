@@ -11,7 +11,7 @@ from support.results import points_of, setup
 
 from kernelwatch.analysis import judge, steps
 from kernelwatch.analysis.rivals import compare_rivals
-from kernelwatch.engine import needs, passes
+from kernelwatch.engine import batches, needs, passes
 from kernelwatch.engine.baselines import Baselines
 from kernelwatch.engine.cases import Case, CaseKind, Side, StackFunction, Target
 from kernelwatch.engine.journal import Journal
@@ -173,6 +173,13 @@ def test_an_interrupted_screen_goes_on_where_it_stopped(tmp_path):
     resumed = Screened({"b": 2}, seed=1)
     run = measured(resumed, "abc", journal=Journal(tmp_path / "journal"))
     assert len(resumed.rings) == len(whole.rings) - 4 and Readings(run).listed() == ["ab", "bc"]
+
+
+@pytest.mark.parametrize(
+    ("new", "measured_too"), [("e", "ed"), ("c", "dcb"), ("db", "edcba"), ("edcba", "edcba")]
+)
+def test_the_neighbours_of_new_releases_join_them(new, measured_too):
+    assert batches.with_neighbours(list(new), ["abcde", "xy"]) == list(measured_too)
 
 
 def test_a_large_run_is_compressed_and_its_damage_is_named(tmp_path, capsys):

@@ -10,7 +10,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import itertools
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -159,28 +158,23 @@ class Measurer:
 
     def _with_screened_neighbours(self, points: Sequence[PointToMeasure]) -> list[PointToMeasure]:
         """A screen confirms only the changes within a ring, so a release's neighbours join it."""
-        found = list(points)
         screened = list(dict.fromkeys(case for one in points for case in one.cases if case.screen))
         if not screened or self._options.quick or not self._has_stacks:
-            return found
+            return list(points)
         known, rows = self._known_runs(), releases.load(self._env.project)
         dates = _dates_of_screened_points(known, screened)
-        new = [point.id for point in points]
-        for axis in self._axes(new, known):
-            ids = [id for id in axis if rows.find(id) and (id in new or id in dates)]
-            for older, newer in itertools.pairwise(ids):
-                present = [point.id for point in found]
-                if newer in new and older not in present:
-                    neighbour, place = older, present.index(newer) + 1
-                elif older in new and newer not in present:
-                    neighbour, place = newer, present.index(older)
-                else:
-                    continue
-                found.insert(place, PointToMeasure(neighbour, dates[neighbour], screened))
+        new = {point.id: point for point in points}
+        axes = []
+        for axis in self._axes(list(new), known):
+            axes.append([id for id in axis if rows.find(id) and (id in new or id in dates)])
+        found = []
+        for id in batches.with_neighbours(list(new), axes):
+            if id not in new:
                 commands.announce(
-                    f"{self.short_name(neighbour)} is measured too, so that a change beside it in"
-                    " the screened suites can be confirmed"
+                    f"{self.short_name(id)} is measured too, so that a change beside it in the"
+                    " screened suites can be confirmed"
                 )
+            found.append(new.get(id) or PointToMeasure(id, dates[id], screened))
         return found
 
     def _planned_rings(self, points: Sequence[PointToMeasure]) -> Iterator[_PlannedRing]:

@@ -7,6 +7,7 @@ that every two neighbours have taken turns with each other.
 
 from __future__ import annotations
 
+import itertools
 import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -85,6 +86,20 @@ def rings_of_points(
         yield ring
         done = start + len(ring)
         start = done - 1 if len(ring) > 1 else done
+
+
+def with_neighbours(points: Sequence[str], axes: Iterable[Sequence[str]]) -> list[str]:
+    """Each with the points beside it on its axis. `points` begin with the newest, and an axis
+    with the oldest.
+    """
+    found = list(points)
+    for axis in axes:
+        for older, newer in itertools.pairwise(axis):
+            if newer in points and older not in found:
+                found.insert(found.index(newer) + 1, older)
+            elif older in points and newer not in found:
+                found.insert(found.index(older), newer)
+    return found
 
 
 def _points_in_memory() -> int:
