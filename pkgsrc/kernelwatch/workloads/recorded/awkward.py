@@ -22,7 +22,7 @@ from typing import Any, Callable, Iterator, Sequence, Tuple
 import torch
 from torch import Tensor
 
-from kernelwatch.measure import compat
+from kernelwatch.measure import compat, heap
 from kernelwatch.measure.calls.behaviours import (
     INPUTS,
     ORDINARY,
@@ -198,6 +198,7 @@ def _serve(load: Loader, kinds: Sequence[str], line: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    heap.keep()
     try:
         for message in _messages(load, kinds):
             line.send(message)
