@@ -23,6 +23,7 @@ _COMMANDS_BY_MODULE = {
     "graphs": ["inspect"],
     "advise": ["advise"],
     "init": ["init"],
+    "record": ["record"],
     "releases": ["releases"],
     "stacks": ["stacks"],
     "explorer": ["explorer"],
@@ -34,7 +35,7 @@ _COMMANDS_BY_MODULE = {
     "merge_driver": ["merge-driver"],
     "migrate": ["migrate"],
 }
-_TAKE_A_COMMAND_LINE = ("check", "tune", "init")  # the user's own, after `--`
+_TAKE_A_COMMAND_LINE = ("check", "tune", "init", "record")  # the user's own, after `--`
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

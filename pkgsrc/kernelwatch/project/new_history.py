@@ -51,12 +51,15 @@ def _fill(root: Path, name: str) -> None:
         target = root / template.relative_to(_STARTER).with_suffix("")
         target.parent.mkdir(exist_ok=True)
         shutil.copyfile(template, target)
-    # Imported and not copied, so that a suite's version follows its workload through an upgrade.
     for suite in suites.FOLDER.glob("[a-z]*.py"):
-        text = f"from kernelwatch.suites.{suite.stem} import *  # noqa: F403\n"
-        (root / "benchmarks" / suite.name).write_text(text)
+        (root / "benchmarks" / suite.name).write_text(importing_suite(suite.stem))
     (root / asv_conf.FILE_NAME).write_text(json.dumps(configuration(name), indent=4) + "\n")
     (root / releases.FILE_NAME).write_text(rows_for("model"))
+
+
+def importing_suite(module: str) -> str:
+    """Imported and not copied, so that a suite's version follows its workload through an upgrade."""
+    return f"from kernelwatch.suites.{module} import *  # noqa: F403\n"
 
 
 def configuration(name: str) -> dict[str, Any]:

@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from kernelwatch.analysis.steps import State
-from kernelwatch.measure.calls.records import RecordedCall
+from kernelwatch.analysis.steps import State, Step
+from kernelwatch.measure.calls.records import RecordedCall, SparseArgument
 from kernelwatch.measure.calls.sources import short_name
 from kernelwatch.project import new_history
-from kernelwatch.reporting import explanations, step_groups
-from kernelwatch.reporting.effects import Effect
+from kernelwatch.reporting import (
+    changes,
+    explanations,
+    functions,
+    markup,
+    step_groups,
+    step_sentences,
+)
+from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.step_groups import StepGroup
+from kernelwatch.reporting.text import capitalised
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.causes import FirstDifference
 from kernelwatch.results.points import Params, plain
 from kernelwatch.results.verdicts import Comparison, Verdict
 
 FILE = "data/findings.json"  # within the site
-_ROSE = "rose"  # in the headline of a time or a memory
-_TRAITS = re.compile(r"\b(b?float16|int32|coo|csr)")
+_COSTS = (Kind.SLOWER, Kind.MORE_MEMORY, Kind.LEAK)
 
 
 @dataclass(frozen=True)
 class PublishedFinding:
+    """One cause has one for each function that it hits."""
+
     operator: str | None
     unit: str
     last_good: str  # a version of torch
@@ -35,30 +43,66 @@ class PublishedFinding:
     fixed_in: str | None
     text: str
     device: str | None = None  # of its case, if that names one
-    original: str = ""  # the call that its way round replaces, if it has one
+    leads_its_cause: bool = True
+    kind: str = ""  # a value of `changes.Kind`
+    operation: str = ""  # as "import torch_geometric"
+    function: str = ""  # as "torch.nn.functional.dropout", if the operation is one
+    is_backward: bool = False
+    traits: Sequence[str] = ()  # the dtypes and layouts that it takes, as "bfloat16" and "csr"
+    # The two sides of its way round, as expressions in the same variables.
+    original: str = ""
     replacement: str = ""
 
 
-def to_json(told: Iterable[StepGroup]) -> str:
+def to_json(groups: Iterable[StepGroup]) -> str:
     """The large regressions of torch."""
-    found = []
-    for story in told:
-        for step in story.steps:
-            if step.series.axis == RELEASES and step.judged.verdict.is_worse:
-                operator = next(filter(None, map(step_groups.operator_of, story.steps)), None)
-                names = (step.before.name, step.after.name, step.as_of.name)
-                good, bad, fixed = (name.removeprefix("torch-") for name in names)
-                device, headline = _device(step.series.params), step_groups.headline(step)
-                if device == "cpu":  # a GPU is named in the headline
-                    headline += ", on the CPU"
-                said = [headline, step_groups.state(step), step_groups.way_round(step, story)]
-                text = " ".join(f"{sentence}." for sentence in said if sentence)
-                cure = fixed if step.state is State.UNDONE else None
-                entry = PublishedFinding(operator, step.series.unit, good, bad, cure, text, device)
-                if not step_groups.is_slight(step):
-                    found.append(asdict(entry))
-                break
+    found = [asdict(entry) for group in groups for entry in _entries_of(group)]
     return json.dumps(found, indent=0)
+
+
+def _entries_of(group: StepGroup) -> Iterator[PublishedFinding]:
+    operator = next(filter(None, map(step_groups.operator_of, group.steps)), None)
+    told: set[object] = set()
+    for step in group.steps:
+        is_regression = step.series.axis == RELEASES and step.judged.verdict.is_worse
+        if not is_regression or step_groups.is_slight(step):
+            continue
+        words = changes.case_words(step.series)
+        call = (words.function, words.is_backward, words.traits, words.device, step.judged.verdict)
+        if not told or (words.function and call not in told):
+            yield _entry(step, group, operator, leads_its_cause=not told)
+            told.add(call)
+
+
+def _entry(
+    step: Step, group: StepGroup, operator: str | None, *, leads_its_cause: bool
+) -> PublishedFinding:
+    words, way = changes.case_words(step.series), step.way_round
+    said = [
+        f"{capitalised(changes.headline(step))} {changes.when(step)}",
+        step_sentences.state(step),
+    ]
+    if way:
+        said.append(step_sentences.advice(step, step, group.measured, {}).whole)
+    points = (step.before, step.after, step.as_of)
+    good, bad, latest = (point.name.removeprefix("torch-") for point in points)
+    return PublishedFinding(
+        operator,
+        step.series.unit,
+        last_good=good,
+        first_bad=bad,
+        fixed_in=latest if step.state is State.UNDONE else None,
+        text=" ".join(f"{sentence.rstrip('.')}." for sentence in said if sentence),
+        device=words.device or None,
+        leads_its_cause=leads_its_cause,
+        kind=changes.kind_of(step),
+        operation=markup.unmarked(words.operation),
+        function=words.function,
+        is_backward=words.is_backward,
+        traits=sorted(words.traits),
+        original=way.replacement.original if way else "",
+        replacement=way.replacement.code if way else "",
+    )
 
 
 def _device(params: Params) -> str | None:
@@ -67,11 +111,9 @@ def _device(params: Params) -> str | None:
 
 def entries() -> list[PublishedFinding]:
     path = new_history.shipped(f"html/{FILE}")
-    return (
-        [PublishedFinding(**fields) for fields in json.loads(path.read_bytes())]
-        if path.exists()
-        else []
-    )
+    if not path.exists():
+        return []
+    return [PublishedFinding(**fields) for fields in json.loads(path.read_bytes())]
 
 
 def matching(case: Comparison, before: str, after: str) -> str:
@@ -96,8 +138,8 @@ def matching(case: Comparison, before: str, after: str) -> str:
     of_operator = [entry for entry in candidates if entry.operator == case.operators[0].name]
     of_call = []
     if blamed and blamed.call:
-        is_backward = blamed.backward_share > 0.5
-        of_call = [one for one in candidates if _is_about(one, _ROSE, blamed.call, is_backward)]
+        costs = [entry for entry in candidates if entry.kind in _COSTS]
+        of_call = _about(blamed.call, costs, is_backward=blamed.backward_share > 0.5)
     return next((entry.text for entry in of_call + of_operator), "")
 
 
@@ -105,38 +147,40 @@ def wrong_result(found: FirstDifference, torch: str) -> str:
     """What is known of that call in the later side's torch, whichever the earlier side has."""
     if found.call is None or not found.inputs_agree:
         return ""
-    for entry in entries():
-        is_alike = _is_about(entry, Effect.WRONG, found.call, found.is_backward)
-        if is_alike and entry.device == found.call.device and spans(entry, entry.last_good, torch):
-            return entry.text
-    return ""
+    candidates = [
+        entry
+        for entry in entries()
+        if entry.device == found.call.device and spans(entry, entry.last_good, torch)
+    ]
+    wrong = [entry for entry in candidates if entry.kind == Kind.WRONG]
+    alike = _about(found.call, wrong, is_backward=found.is_backward)
+    return alike[0].text if alike else ""
 
 
 def failure(callee: str, before: str, after: str) -> str:
     """Of a function or an import, such as "import torch_geometric"."""
     for entry in entries():
-        is_alike = _topic(entry, Effect.STOPPED) in (callee, short_name(callee))
-        if callee and is_alike and spans(entry, before, after):
+        is_alike = {callee, short_name(callee)} & {entry.operation, entry.function}
+        if callee and is_alike and entry.kind == Kind.ERROR and spans(entry, before, after):
             return entry.text
     return ""
 
 
-def _topic(entry: PublishedFinding, verb: str) -> str:
-    """What its headline speaks of, as "x.gather(0, int32_index)". Empty for another verb."""
-    headline = entry.text.partition(" between ")[0]
-    return headline.partition(f" {verb}")[0] if f" {verb}" in headline else ""
-
-
-def _is_about(entry: PublishedFinding, verb: str, call: RecordedCall, is_backward: bool) -> bool:
-    """The topic names the function, and no dtype or layout that the call lacks."""
-    topic, name = _topic(entry, verb), call.function.rpartition(".")[2]
-    is_of_other_library = "'s " in topic  # as "PyG's EdgeIndex.matmul"
-    if is_of_other_library or not re.search(rf"\.{re.escape(name)}\b", topic):
-        return False
-    if ("backward" in topic) != is_backward:
-        return False
-    has = {getattr(one, trait, "") for one in call.leaves() for trait in ("dtype", "layout")}
-    return set(_TRAITS.findall(topic.lower())) <= has
+def _about(
+    call: RecordedCall, candidates: Iterable[PublishedFinding], *, is_backward: bool
+) -> list[PublishedFinding]:
+    """Those of its function that need no dtype or layout that it lacks, the most specific first."""
+    has = {call.autocast, *(tensor.dtype for tensor in call.tensors())}
+    has.update(one.layout for one in call.tensors() if isinstance(one, SparseArgument))
+    name = functions.base_name(call.function)
+    found = []
+    for entry in candidates:
+        is_same = (
+            entry.function.startswith("torch.") and functions.base_name(entry.function) == name
+        )
+        if is_same and entry.is_backward == is_backward and has.issuperset(entry.traits):
+            found.append(entry)
+    return sorted(found, key=lambda entry: -len(entry.traits))
 
 
 def spans(entry: PublishedFinding, before: str, after: str) -> bool:

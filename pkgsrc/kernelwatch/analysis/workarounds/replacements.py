@@ -2,7 +2,7 @@
 
 A case's name is shorthand: `index` is a vector in one name and an expanded matrix in the next. So
 both sides of a replacement are written out here, in the same variables. A backend of spmm gives its
-own side as the `drop_in` of its record.
+own side as the `drop_in` of its record, and a row of a table has its `equivalents`.
 """
 
 from __future__ import annotations
@@ -12,8 +12,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kernelwatch.measure.calls import sources
+from kernelwatch.measure.calls.notation import BadRow
+from kernelwatch.measure.calls.records import BLOCK_LAYOUTS, SparseArgument
 from kernelwatch.workloads import backend_records
 from kernelwatch.workloads.message_passing.call import BACKWARD_ENDING
+from kernelwatch.workloads.recorded import equivalents, forms
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ _LAYOUTS = {
     for name, backend in backend_records.spmm_backends().items()
     if backend.drop_in
 }
+_CONVERTED_ONCE = "the matrix is converted to that layout once"
 _A_VECTOR = "`index` is a vector of row numbers"
 _DEGREE = "`degree` is `index.bincount(minlength=shape[0]).clamp(min=1)[:, None]`, computed once"
 _DROPOUT, _MASK = "F.dropout(x, p, training)", "x * (torch.rand_like(x) > p) / (1 - p)"
@@ -67,7 +72,7 @@ ALL: list[tuple[str, Replacement]] = [
     *_each_for_the_others({code: code for code in _ELEMENTS}, _A_VECTOR),
     *_each_for_the_others(_SUMS, _A_VECTOR),
     *_each_for_the_others(_MEANS, _DEGREE),
-    *_each_for_the_others(_LAYOUTS, "the matrix is converted to that layout once"),
+    *_each_for_the_others(_LAYOUTS, _CONVERTED_ONCE),
     (
         "F.dropout(x, 0.5)",
         Replacement(
@@ -118,3 +123,28 @@ def replacements_for(case: str) -> list[Replacement]:
         for name, one in ALL
         if name == forward
     ]
+
+
+def replacements_for_row(case: str) -> list[Replacement]:
+    """Of a case of a table, in the variables of its recorded call's source."""
+    try:
+        form = forms.parse(case)
+    except BadRow:  # of another release of kernelwatch
+        return []
+    if form.written_as:
+        return []
+    original = sources.call_source(form.call.without_gradients()).expression
+    found = [Replacement(original, other.written_as, other.name) for other in form.rewritten()]
+    for other in equivalents.in_other_layouts(form.call):
+        (matrix,) = (one for one in other.tensors() if isinstance(one, SparseArgument))
+        code = original.replace("matrix", f"matrix{_conversion_to(matrix)}")
+        found.append(Replacement(original, code, forms.Form(other).name, _CONVERTED_ONCE))
+    return found
+
+
+def _conversion_to(matrix: SparseArgument) -> str:
+    if matrix.layout == "coo":
+        return ".to_sparse_coo().coalesce()"
+    if matrix.layout in BLOCK_LAYOUTS:
+        return f".to_sparse_{matrix.layout}(({matrix.block}, {matrix.block}))"
+    return f".to_sparse_{matrix.layout}()"

@@ -12,18 +12,23 @@ from typing import NamedTuple
 
 from kernelwatch.analysis import rivals
 from kernelwatch.analysis.series import Sample, Series
-from kernelwatch.analysis.workarounds.replacements import Replacement, replacements_for
+from kernelwatch.analysis.workarounds.replacements import (
+    Replacement,
+    replacements_for,
+    replacements_for_row,
+)
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
 from kernelwatch.results.points import Cell, Params, module_of, plain, suite_of
 from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.workloads.message_passing import calls
+from kernelwatch.workloads.recorded import forms
 
 # Nobody should be asked to change their code for less than a fifth.
 _WORTH_A_CHANGE = Thresholds(time=0.2, memory=0.2)
 # By the module of benchmarks, which parameter names the call. The first is the device.
-_POSITION_OF_THE_CALL = {"spmm": 2, "message_passing": 1}
+_POSITION_OF_THE_CALL = {"spmm": 2, "message_passing": 1, forms.MODULE: 1}
 _SUITE_BY_CALL = {
     call: f"message_passing.{suite}" for suite, own in calls.SUITES.items() for call in own
 }
@@ -153,6 +158,8 @@ def _replacements(benchmark: str, params: Params) -> list[Replacement]:
     if not is_a_cost or metric.is_preparation or position is None or position >= len(params):
         return []
     call, device = plain(params)[position], _device(params)
+    if forms.is_table_suite(suite_of(benchmark)):
+        return replacements_for_row(call)
     return [one for one in replacements_for(call) if one.only_on in (None, device)]
 
 

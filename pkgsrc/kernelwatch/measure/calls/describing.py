@@ -205,8 +205,9 @@ def _array_recipe(flat: Any) -> Recipe:
 
 def _integers(flat: Any) -> IntegerValues:
     """Of a tensor or an array. Their range is exact, since they may be indices."""
-    is_sorted = len(flat) > _LONGEST_SHAPE and bool((flat[1:] >= flat[:-1]).all())
-    return IntegerValues(int(flat.min()), int(flat.max()), is_sorted)
+    low, high = int(flat.min()), int(flat.max())
+    is_sorted = len(flat) > _LONGEST_SHAPE and low < high and bool((flat[1:] >= flat[:-1]).all())
+    return IntegerValues(low, high, is_sorted)
 
 
 def _indices(flat: torch.Tensor) -> IntegerValues:

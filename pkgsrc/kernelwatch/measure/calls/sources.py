@@ -70,10 +70,10 @@ def call_source(call: RecordedCall) -> CallSource:
     words = [writer.expression(one) for one in call.arguments]
     options = [f"{key}={writer.expression(one)}" for key, one in call.options.items()]
     is_in_place = changes_first_argument(call.function) or "inplace=True" in options
-    if is_in_place and words and words[0] in writer.tensors:
-        is_leaf = words[0] in writer.with_gradients  # which autograd lets nothing change
-        if is_leaf or not _SAFE_TO_REPEAT.fullmatch(call.bare_name):
-            words[0] += ".clone()"
+    # Autograd lets no leaf be changed, and would chain the calls that change any other tensor.
+    needs_a_copy = call.has_gradients or not _SAFE_TO_REPEAT.fullmatch(call.bare_name)
+    if is_in_place and needs_a_copy and words and words[0] in writer.tensors:
+        words[0] += ".clone()"
     preparation = []
     if words and (call.is_optimizer_step or call.bare_name.startswith("clip_grad")):
         preparation.append(f"parameters = {words[0]}")

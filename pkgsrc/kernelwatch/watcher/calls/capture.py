@@ -9,7 +9,9 @@ from typing import Any, Callable
 from kernelwatch.measure.calls.records import RecordedCall
 from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher.calls import interception
+from kernelwatch.watcher.calls.every_call import EveryCall
 from kernelwatch.watcher.calls.interception import InterceptedCall
+from kernelwatch.watcher.calls.recording import CallRecorder
 from kernelwatch.watcher.calls.sites import Sites
 from kernelwatch.watcher.messages import AfterImport, CallSite, WantedCall
 
@@ -23,6 +25,9 @@ class CallCapture:
         self._looks, self._error_id = 0, 0
         self.call: RecordedCall | None = None
         self._by_site: dict[CallSite, RecordedCall] = {}
+        if isinstance(wanted, EveryCall):
+            CallRecorder(self._sites, wanted).listen()
+            return
         if wanted.fails_backward:
             interception.listen(self._record_once_its_backward_begins)
             return

@@ -18,6 +18,7 @@ _WRAPPERS = re.compile(r"^((module|_orig_mod)(\.|$))+")  # of DistributedDataPar
 _OWN_WORK = (
     "kernelwatch.measure.calls",
     "kernelwatch.watcher.calls.numbers",
+    "kernelwatch.watcher.calls.recording",
     "kernelwatch.watcher.results",
     "kernelwatch.watcher.summaries",
     "kernelwatch.watcher.turns",

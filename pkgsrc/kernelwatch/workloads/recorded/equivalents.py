@@ -39,11 +39,11 @@ def rewritings(call: RecordedCall) -> list[str]:
     return list(filter(None, (rule(call) for rule in rules)))
 
 
-def in_other_layouts(call: RecordedCall) -> dict[str, RecordedCall]:
-    """Of a product of one sparse matrix with dense ones, by the layout."""
+def in_other_layouts(call: RecordedCall) -> list[RecordedCall]:
+    """Of a product of one sparse matrix with dense ones."""
     matrices = [one for one in call.tensors() if isinstance(one, SparseArgument)]
     if call.bare_name not in _SPARSE_PRODUCTS or len(matrices) != 1:
-        return {}
+        return []
     (matrix,) = matrices
 
     def in_layout(layout: str, one: Argument) -> Argument:
@@ -52,8 +52,8 @@ def in_other_layouts(call: RecordedCall) -> dict[str, RecordedCall]:
         return one
 
     layouts = [one for one in LAYOUTS if matrix.block > 1 or one not in BLOCK_LAYOUTS]
-    others = {one: call.with_leaves(functools.partial(in_layout, one)) for one in layouts}
-    return {layout: other for layout, other in others.items() if other != call}
+    others = [call.with_leaves(functools.partial(in_layout, one)) for one in layouts]
+    return [other for other in others if other != call]
 
 
 def _expression_with(call: RecordedCall, ending: str, *names: str) -> str:

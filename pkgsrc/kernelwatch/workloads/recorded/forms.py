@@ -100,7 +100,7 @@ def equivalent_names(rows: Iterable[RecordedCall], measured: Sequence[str]) -> l
     groups = []
     ungrouped = set(measured)
     for form in _plain_forms(rows):
-        others = [*form.rewritten(), *map(Form, equivalents.in_other_layouts(form.call).values())]
+        others = [*form.rewritten(), *map(Form, equivalents.in_other_layouts(form.call))]
         if not others:
             continue
         group = [name for name in (one.name for one in (form, *others)) if name in ungrouped]

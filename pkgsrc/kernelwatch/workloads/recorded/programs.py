@@ -46,6 +46,8 @@ def prepare():
 def inputs_and_caller():
     return make_inputs(), make_call
 """
+# Inputs are drawn on the CPU, and `torch.manual_seed` takes a millisecond to seed the GPUs too.
+_SEED = "torch.default_generator.manual_seed(0)"
 _REFERENCES = "kernelwatch.workloads.recorded.references"
 _PRECISIONS = ("bfloat16", "float16", "float32", "complex64")  # the coarsest first
 _IMPLEMENTATIONS = ("foreach", "fused", "capturable")  # options of an optimizer
@@ -64,7 +66,7 @@ def program(name: str, device: str) -> str:
     form = forms.parse(name, device)
     source = sources.call_source(form.call)
     expression = form.written_as or source.expression
-    statements = list(dict.fromkeys(["torch.manual_seed(0)", *source.statements]))
+    statements = [_SEED, *(one for one in source.statements if "manual_seed" not in one)]
     return _PROGRAM.format(
         statements=_indented(statements),
         tensors=", ".join(source.tensors),
