@@ -4,10 +4,13 @@ import dataclasses
 import json
 
 import pytest
-from support.findings import dropout
+from support.findings import History, dropout, recorded
+from support.results import gap, paired
 
 from kernelwatch.cli.main import main
+from kernelwatch.measure.calls import notation
 from kernelwatch.reporting import published, step_groups
+from kernelwatch.results.causes import Deviation, FirstDifference
 from kernelwatch.results.operators import OperatorChange, Usage
 from kernelwatch.results.verdicts import Comparison, Verdict
 
@@ -39,7 +42,7 @@ def test_a_check_is_told_what_the_history_knows_of_its_operator(
     slower = Comparison("step", (), "1", "seconds", Verdict.SLOWER, 4, operators=(change,))
     text = published.matching(slower, before, after)
     assert ("Fixed in torch 2.3" in text and "2.4× faster" in text) == is_known
-    assert ("2.0 and 2.1, on the CPU." in text) == is_known
+    assert ("on the CPU between torch 2.0 and 2.1." in text) == is_known
     assert not published.matching(dataclasses.replace(slower, params=("'cuda'",)), before, after)
 
 
@@ -48,4 +51,25 @@ def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, mo
     monkeypatch.setattr(published.new_history, "shipped", lambda name: tmp_path / "file")
     monkeypatch.chdir(tmp_path)
     assert main(["regressions", "--from", "2.0", "--to", "2.2", "-b", "bernoulli"]) == 0
-    assert "1. The time of F.dropout(x, 0.5) rose 12×" in capsys.readouterr().out
+    assert "1. `F.dropout(x, 0.5)` became 12× slower" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("users_call", "is_known"),
+    [
+        ("torch.cumsum(bf16[9, 3], 0)", True),
+        ("torch.cumsum(f32[9, 3], 0)", False),
+        ("bf16[9].cumprod(0)", False),
+    ],
+)
+def test_a_finding_of_the_table_is_known_by_its_function_and_dtype(
+    tmp_path, monkeypatch, users_call, is_known
+):
+    case = recorded("bf16[2048, 64].cumsum(1)")
+    history = History({case: paired(1e-3)}, {case: gap("wrong result")})
+    groups = step_groups.group_by_cause(history.steps, history.series)
+    (path := tmp_path / "file").write_text(published.to_json(groups))
+    monkeypatch.setattr(published.new_history, "shipped", lambda name: path)
+    call = notation.parse_row(users_call, "cpu")
+    found = FirstDifference(call.function, "", "", False, True, Deviation.VALUES, 1.0, call)
+    assert ("wrong result" in published.wrong_result(found, "2.1")) == is_known

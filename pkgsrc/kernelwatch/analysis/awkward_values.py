@@ -25,6 +25,7 @@ from kernelwatch.results.points import Cell
 # Shares of a result's norm.
 _ROUNDING, _HALF_ROUNDING, _INTEGER_ROUNDING = 0.01, 0.2, 1e-5
 _INPUT_ROUNDING = 1e-3
+_SPREAD = 0.2  # how far a NaN spreads varies by this share with the size of a kernel's blocks
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,10 @@ def _rounding(dtype: str, *, is_half: bool) -> float:
 def _difference_of_values(
     old: ValueSummary, new: ValueSummary, allowed: float, shape: tuple[int, ...]
 ) -> tuple[str, str] | None:
-    has_other_counts = _not_finite(old) != _not_finite(new)
+    counts = list(zip(_counts(old).values(), _counts(new).values(), strict=True))
+    has_other_counts = any(abs(was - now) > _SPREAD * max(was, now) for was, now in counts)
+    if not has_other_counts and any(was != now for was, now in counts):
+        return None  # the finite values are then not the same ones, and cannot be compared
     has_other_norm = abs(old.norm - new.norm) > allowed
     if not (has_other_counts or has_other_norm or abs(old.projection - new.projection) > allowed):
         return None
@@ -140,18 +144,21 @@ def _difference_of_values(
         return f"of {_only_value(old)}", f"of {_only_value(new)}"
     if has_other_counts:
         return f"with {_not_finite(old)}", f"with {_not_finite(new)}"
-    if f"{old.norm:.3g}" != f"{new.norm:.3g}":
-        return f"of norm {old.norm:.3g}", f"of norm {new.norm:.3g}"
-    return "of the same norm", "with other values or in another order"
+    if has_other_norm:
+        return f"of norm {old.norm:.4g}", f"of norm {new.norm:.4g}"
+    return "of about the same norm", "with other values, or in another order,"
 
 
-def _not_finite(values: ValueSummary) -> str:
-    counts = {
+def _counts(values: ValueSummary) -> dict[str, int]:
+    return {
         "NaN": values.nans,
         "inf": values.positive_infinities,
         "-inf": values.negative_infinities,
     }
-    named = [f"{count:,} {name}" for name, count in counts.items() if count]
+
+
+def _not_finite(values: ValueSummary) -> str:
+    named = [f"{count:,} {name}" for name, count in _counts(values).items() if count]
     return " and ".join(named) or "only finite values"
 
 

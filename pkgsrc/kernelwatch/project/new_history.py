@@ -58,7 +58,7 @@ def _fill(root: Path, name: str) -> None:
 
 
 def importing_suite(module: str) -> str:
-    """Imported and not copied, so that a suite's version follows its workload through an upgrade."""
+    """Imported and not copied, so that its version follows its workload through an upgrade."""
     return f"from kernelwatch.suites.{module} import *  # noqa: F403\n"
 
 
