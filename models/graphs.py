@@ -18,8 +18,8 @@ def _prepared(x: Tensor, edge_index: Tensor) -> Tensor:
     edges = utils.k_hop_subgraph(torch.arange(64), 2, edges, num_nodes=NODES)[1]
     edges, weights = utils.get_laplacian(edges, normalization="sym", num_nodes=NODES)
     source, target = utils.negative_sampling(edge_index, NODES)
-    scores: Tensor = (x[source] * x[target]).sum(-1)
-    return scores + (x[edges[0]] * weights[:, None]).mean()
+    messages: Tensor = x[edges[0]] * weights[:, None]
+    return (x[source] * x[target]).sum(-1) + messages.mean()
 
 
 def _layers(x: Tensor, edge_index: Tensor) -> list[Example]:

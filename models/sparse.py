@@ -17,8 +17,8 @@ def _mean_of_neighbours(x: Tensor, matrix: Tensor) -> Tensor:
     return mean
 
 
-def _attention(x: Tensor, pattern: Tensor) -> Tensor:
-    scores = torch.sparse.sampled_addmm(pattern, x.detach(), x.detach().T)
+def _attention(x: Tensor, matrix: Tensor) -> Tensor:
+    scores = torch.sparse.sampled_addmm(matrix, x.detach(), x.detach().T)
     mixed: Tensor = torch.sparse.mm(torch.sparse.softmax(scores.to_sparse_coo(), 1), x)
     return mixed
 

@@ -84,7 +84,11 @@ PRODUCT = 'torch.sparse.mm(f32[8, 8](layout="{}", entries=9), f32[8, 4]) with ba
     ("row", "other", "code"),
     [
         (ATTENTION, forms.parse(ATTENTION).rewritten()[0].name, "x.flatten(0, -4)"),
-        (PRODUCT.format("coo"), PRODUCT.format("csr"), "torch.sparse.mm(matrix.to_sparse_csr(), x)"),
+        (
+            PRODUCT.format("coo"),
+            PRODUCT.format("csr"),
+            "torch.sparse.mm(matrix.to_sparse_csr(), x)",
+        ),
     ],
 )
 def test_an_equivalent_is_advised_only_where_it_was_faster(row, other, code):

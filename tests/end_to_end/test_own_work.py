@@ -60,6 +60,8 @@ def source(tmp_path_factory):
         shutil.copy(ROOT / name, folder)
     (folder / "html/data").mkdir(parents=True)
     shutil.copy(ROOT / "html" / published.FILE, folder / "html/data")
+    (folder / "results").mkdir()
+    shutil.copy(ROOT / "results/compatibility.jsonl", folder / "results")
     project = Project(folder)
     project.git("init", "-q")
     project.commit()

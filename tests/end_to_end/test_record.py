@@ -25,7 +25,8 @@ def test_recorded_calls_are_added_once_and_measured(tmp_path):
     (table := project.path / "calls.txt").write_text("f32[64].exp()  # mine")
 
     def record():
-        return json.loads(project.run("kernelwatch", "record", "--json", "--", "train.py").stdout)
+        printed = project.run("kernelwatch", "record", "--json", "--", "train.py")
+        return json.loads(printed[printed.index("{") :])  # after what it tells of its progress
 
     first = record()
     rows = table.read_text().splitlines()
@@ -54,6 +55,6 @@ def test_recorded_calls_are_added_once_and_measured(tmp_path):
 def test_a_command_that_fails_adds_nothing(tmp_path):
     project = Project.started(tmp_path, [])
     (project.path / "train.py").write_text("raise ValueError('no data')")
-    done = project.run("kernelwatch", "record", "--", "train.py", status=2)
-    assert "ValueError: no data" in done.stderr
+    printed = project.run("kernelwatch", "record", "--", "train.py", status=2)
+    assert "ValueError: no data" in printed
     assert not (project.path / "calls.txt").exists()

@@ -56,7 +56,7 @@ def test_each_layout_holds_the_same_matrix_and_is_described_as_such(layout):
 
 def test_recipes_give_what_calls_need():
     (index,) = made_up("i64[50](between=(3, 60), distinct=True).clone()")
-    assert len(index.unique()) == 50 and 3 <= index.min() and index.max() <= 60
+    assert len(index.unique()) == 50 and index.min() >= 3 and index.max() <= 60
     (offsets,) = made_up("i64[9](below=101, sorted=True).clone()")
     assert (offsets[0], offsets[-1]) == (0, 100) and (offsets.diff() >= 0).all()
     (matrices,) = made_up("f32[3, 20, 20](positive_definite=True).clone()")

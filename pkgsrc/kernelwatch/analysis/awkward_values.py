@@ -43,7 +43,7 @@ class BehaviourChange:
 
 def had_same_inputs(before: Cell, after: Cell) -> bool:
     old, new = before.reading.details["inputs"], after.reading.details["inputs"]
-    return math.dist(old, new) <= _INPUT_ROUNDING * max(old[0], new[0])
+    return math.dist(old, new) <= _INPUT_ROUNDING * math.hypot(*old)
 
 
 def changes(before: Cell, after: Cell) -> list[BehaviourChange]:

@@ -245,7 +245,8 @@ def refusals_as_unsupported() -> Iterator[None]:
         yield
     except Exception as error:
         failure = explain(error)
-        if failure.outcome is not Outcome.CRASHED or _GPU_FAULT.search(str(error)):
+        is_refusal = failure.outcome in (Outcome.CRASHED, Outcome.UNSUPPORTED)
+        if not is_refusal or _GPU_FAULT.search(str(error)):
             raise
         raise NoNumber(Outcome.UNSUPPORTED, failure.reason) from None
 

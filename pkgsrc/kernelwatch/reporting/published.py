@@ -79,7 +79,7 @@ def _entry(
 ) -> PublishedFinding:
     words, way = changes.case_words(step.series), step.way_round
     said = [
-        f"{capitalised(changes.headline(step))} {changes.when(step)}",
+        f"{capitalised(changes.statement(step))} {changes.when(step)}",
         step_sentences.state(step),
     ]
     if way:

@@ -20,7 +20,7 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure import libraries
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import behaviours, changes, functions, names, step_sentences
+from kernelwatch.reporting import behaviours, changes, functions, names
 from kernelwatch.reporting.changes import Kind, origins
 from kernelwatch.reporting.effects import effect_of
 from kernelwatch.reporting.step_ranks import (
@@ -30,7 +30,7 @@ from kernelwatch.reporting.step_ranks import (
     points_spanned,
     rank,
 )
-from kernelwatch.reporting.text import capitalised, listed
+from kernelwatch.reporting.text import listed
 from kernelwatch.results.axes import MAIN, RELEASES
 from kernelwatch.results.operators import OUTSIDE
 from kernelwatch.results.points import Params
@@ -320,26 +320,3 @@ def _is_explained_by(step: Step, of_library: Step) -> bool:
     except InvalidVersion:
         return False
     return old <= last_good and first_bad <= new
-
-
-# For the callers that have not yet moved to `findings.py`.
-
-
-def headline(step: Step) -> str:
-    topic, _ = names.topic_and_rest(
-        step.series.benchmark, step.series.param_names, step.series.params
-    )
-    if effect := effect_of(step.judged):
-        return f"{capitalised(topic)} {effect} {changes.when(step)}"
-    verb = "rose" if step.judged.verdict.is_worse else "fell"
-    size = f"{verb} {changes.factor(step.judged)}".strip()
-    return f"The {names.metric(step.series.benchmark)} of {topic} {size} {changes.when(step)}"
-
-
-def state(step: Step) -> str:
-    return step_sentences.state(step)
-
-
-def way_round(lead: Step, story: StepGroup) -> str:
-    step = step_sentences.step_with_a_way_round(story.steps)
-    return step_sentences.advice(step, lead, story.measured, {}).whole if step else ""

@@ -33,6 +33,7 @@ from kernelwatch.measure.calls.records import (
     UniformValues,
     UnknownArgument,
 )
+from kernelwatch.measure.calls.sources import extent
 
 _LONGEST_SHAPE = 8  # a longer list of numbers is data
 MOST_ITEMS = 16
@@ -172,7 +173,11 @@ def _tensor(tensor: torch.Tensor) -> Argument:
     requires_grad = tensor.requires_grad and torch.is_grad_enabled()
     if tensor.layout == torch.strided:
         strides = None if tensor.is_contiguous() else tuple(tensor.stride())
-        return TensorArgument(shape, strides, dtype, device, requires_grad, _recipe(tensor))
+        values = _recipe(tensor)
+        # The gaps between its elements are filled too, which may take more values than there are.
+        if strides and isinstance(values, IntegerValues) and extent(shape, strides) > values.count:
+            values = dataclasses.replace(values, is_distinct=False)
+        return TensorArgument(shape, strides, dtype, device, requires_grad, values)
     layout = _SPARSE_LAYOUTS.get(str(tensor.layout))
     if layout is None or len(shape) != 2:
         return UnknownArgument(str(tensor.layout))
@@ -213,7 +218,7 @@ def _integers(flat: Any) -> IntegerValues:
 def _indices(flat: torch.Tensor) -> IntegerValues:
     """Where they say what is overwritten, it matters that none occurs twice."""
     found = _integers(flat)
-    may_be_distinct = 1 < len(flat) <= found.high + 1 - found.low <= _WIDEST_PERMUTATION
+    may_be_distinct = 1 < len(flat) <= found.count <= _WIDEST_PERMUTATION
     if may_be_distinct and not found.is_sorted and len(flat.unique()) == len(flat):
         return dataclasses.replace(found, is_distinct=True)
     return found

@@ -31,6 +31,11 @@ class IntegerValues:
     is_distinct: bool = False  # none occurs twice, as in a permutation
     kind: str = field(default="integers", init=False)
 
+    @property
+    def count(self) -> int:
+        """Of the values that can occur."""
+        return self.high + 1 - self.low
+
 
 @dataclass(frozen=True)
 class MaskValues:

@@ -218,7 +218,7 @@ def _dense(tensor: TensorArgument) -> str:
         if _is_contiguous(compact, tensor.strides):
             shape, view = compact, f".expand({tensor.shape})"
         else:
-            shape = (_extent(tensor.shape, tensor.strides),)
+            shape = (extent(tensor.shape, tensor.strides),)
             view = f".as_strided({tensor.shape}, {tensor.strides})"
     source, dtype = _torch_values(tensor.values, shape)
     return source + _conversion(dtype, tensor.dtype, tensor.device) + view
@@ -248,7 +248,7 @@ def _torch_values(values: Recipe, shape: tuple[int, ...]) -> tuple[str, str]:
         ends = f"{values.low}, {values.high}, {math.prod(shape)}"
         return f"torch.linspace({ends}, dtype=torch.float64).round().view({shape})", "float64"
     if values.is_distinct:
-        chosen = f"torch.randperm({values.high + 1 - values.low})[:{math.prod(shape)}]"
+        chosen = f"torch.randperm({values.count})[:{math.prod(shape)}]"
         return f"({chosen} + {values.low}).view({shape})", "int64"
     return f"torch.randint({values.low}, {values.high + 1}, {shape})", "int64"
 
@@ -256,7 +256,7 @@ def _torch_values(values: Recipe, shape: tuple[int, ...]) -> tuple[str, str]:
 def _array(array: ArrayArgument) -> str:
     if array.strides is None:
         return f"{_numpy_values(array.values, array.shape)}.astype({array.dtype!r})"
-    flat = _numpy_values(array.values, (_extent(array.shape, array.strides),))
+    flat = _numpy_values(array.values, (extent(array.shape, array.strides),))
     in_bytes = f"np.multiply({array.strides}, np.dtype({array.dtype!r}).itemsize)"
     typed = f"{flat}.astype({array.dtype!r})"
     return f"np.lib.stride_tricks.as_strided({typed}, {array.shape}, {in_bytes})"
@@ -277,7 +277,7 @@ def _numpy_values(values: Recipe, shape: tuple[int, ...]) -> str:
     return f"rng.randint({values.low}, {values.high + 1}, {shape})"
 
 
-def _extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     """The elements from its first to its last."""
     return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides))
 

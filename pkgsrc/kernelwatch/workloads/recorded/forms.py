@@ -54,10 +54,12 @@ class Form:
         tensors = self.call.tensors()
         if layouts := [one.layout for one in tensors if isinstance(one, SparseArgument)]:
             words.append(f"on {layouts[0].upper()}")
+        dtypes = [one.dtype for one in tensors]
+        leading = [dtype for dtype in dtypes if "float" in dtype] or dtypes
         if self.call.autocast:
             words.append(f"under {self.call.autocast} autocast")
-        elif tensors and tensors[0].dtype != "float32":
-            words.append(f"in {tensors[0].dtype}")
+        elif leading and leading[0] != "float32":
+            words.append(f"in {leading[0]}")
         if self.has_backward:
             words.append("with its backward pass")
         return " ".join(words)

@@ -33,6 +33,7 @@ from kernelwatch.measure.calls.records import (
     TensorArgument,
     UniformValues,
 )
+from kernelwatch.measure.calls.sources import extent
 
 _WORD = re.compile(r"[\w ,.>-]*", re.ASCII)  # a mode, or an equation of einsum
 _CONSTANT_OF_TORCH = re.compile(r"torch\.[a-z]\w*", re.ASCII)  # a dtype, a layout or a format
@@ -165,6 +166,9 @@ class _RowReader:
             )
         else:
             strides, values = _strides(shape, options), _recipe(dtype, shape, options)
+            drawn = extent(shape, strides) if strides else math.prod(shape)
+            if isinstance(values, IntegerValues) and values.is_distinct and drawn > values.count:
+                raise BadRow(f"{drawn} distinct integers need a range of at least as many")
             tensor = TensorArgument(shape, strides, dtype, device, has_gradient, values)
         options.require_none_left(node.value.id)
         return tensor
@@ -197,7 +201,7 @@ def _recipe(dtype: str, shape: tuple[int, ...], options: _TensorOptions) -> Reci
         if len(between) != 2 or not are_numbers or between[0] > between[1]:
             raise BadRow(f"between is the lowest value and the highest, not {between}")
     if not is_differentiable(dtype):
-        return _integers(between or (0, options.take("below", 0) - 1), shape, options)
+        return _integers(between or (0, options.take("below", 0) - 1), options)
     if between:
         return UniformValues(*between)
     if options.take("positive_definite"):
@@ -207,16 +211,11 @@ def _recipe(dtype: str, shape: tuple[int, ...], options: _TensorOptions) -> Reci
     return NormalValues(options.take("mean", 0), options.take("std", 1))
 
 
-def _integers(ends: tuple[Any, ...], shape: tuple[int, ...], options: _TensorOptions) -> Recipe:
+def _integers(ends: tuple[Any, ...], options: _TensorOptions) -> IntegerValues:
     low, high = ends
     if low > high or type(low) is not int or type(high) is not int:
         raise BadRow("integers need a range of whole numbers, as in i64[512](below=64)")
-    values = IntegerValues(
-        low, high, options.take("sorted", False), options.take("distinct", False)
-    )
-    if values.is_distinct and shape and max(shape) > high + 1 - low:
-        raise BadRow(f"there are too few distinct integers from {low} to {high}")
-    return values
+    return IntegerValues(low, high, options.take("sorted", False), options.take("distinct", False))
 
 
 def _strides(shape: tuple[int, ...], options: _TensorOptions) -> tuple[int, ...] | None:
