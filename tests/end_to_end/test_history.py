@@ -114,8 +114,8 @@ def test_a_finding_says_where_its_time_went_and_becomes_a_script(history):
     found = json.loads(history.run("kernelwatch", "regressions", "--json", "-b", "torch_csr"))
     step = max(found, key=lambda one: one["ratio"])
     assert step["operators"][0]["name"] == "outside torch's operators"  # the delay is a sleep
-    page = (history.path / "html/index.html").read_text()
-    assert "Of the 40 ms added, all of it is outside torch&#39;s operators." in page
+    pages = "".join(path.read_text() for path in history.path.glob("html/data/findings-*.js"))
+    assert "Of the 40 ms added, all of it is outside torch's operators." in pages
     script = history.run("kernelwatch", "reproduce", "2.90.1", "2.90.4", "-b", CSR)
     assert (
         re.search(r"#   \S+ ms with torch 2.90.4, ", script)

@@ -17,6 +17,7 @@ from support import reading
 from support.projects import BIN, ROOT, Project
 
 from kernelwatch.project import costs
+from kernelwatch.results import trials
 from kernelwatch.site import histories
 
 
@@ -53,7 +54,9 @@ def publish(tmp_path_factory):
 @functools.cache
 def _gathered(root):
     _, stored, known = reading.stored_in(root)
-    return histories.gather(root, stored, known, "kernelwatch", costs.Costs())
+    return histories.gather(
+        root, stored, known, "kernelwatch", costs.Costs(), trials.read(root / "results")
+    )
 
 
 @pytest.fixture

@@ -7,17 +7,19 @@ import shlex
 import urllib.parse
 
 import pytest
+from packaging.version import Version
+from playwright.sync_api import expect
 from support import reading
-from support.browser import visit
+from support.browser import open_anew, opened, visit, wait_for_data
 
-from kernelwatch.reporting import names
 from kernelwatch.results import points
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.site.links import case_link
-from kernelwatch.site.pages import allreduce, dtypes, front
+from kernelwatch.site.pages import reports
 
 CSR_MEMORY = "spmm.Spmm.track_forward_backward_memory"
 CSR_CASE = ("'cpu'", "'uniform-n10k-e40k-w64'", "'torch_csr'")
+SCREEN = {"width": 1280, "height": 800}
 
 
 @pytest.fixture
@@ -25,10 +27,12 @@ def root(frozen_root):
     return frozen_root
 
 
-def rows_of(blocks):
-    for block in blocks:
-        yield from getattr(block, "rows", ())
-        yield from rows_of(getattr(block, "blocks", ()))
+@pytest.fixture
+def show(browser, published):
+    return lambda address, **options: opened(browser, published, address, **options)
+
+
+# The commands.
 
 
 def test_the_report_of_a_stored_run(root, capsys):
@@ -46,193 +50,6 @@ def test_the_best_times_of_a_metric_are_listed(root):
     assert "forward" in reading.kernelwatch(root, "regressions", "--best", "-b", "forward_time")
 
 
-def test_a_link_opens_its_case_in_short_and_in_full(browser, published, site):
-    history, params = site.histories[1], CSR_CASE  # not the first, which a page falls back on
-    in_full = {"case": points.case_name("spmm.Spmm", params), "machine": history.machine}
-    in_full |= {"axis": RELEASES, "metric": CSR_MEMORY}
-    links = [
-        case_link(history, CSR_MEMORY, params),
-        f"cases.html#{urllib.parse.urlencode(in_full)}",
-    ]
-    for link in links:
-        with visit(browser, published.as_uri()) as page:
-            page.goto(f"{published.as_uri()}/{link}")
-            title = "torch.sparse.mm on CSR, graph uniform-n10k-e40k-w64"
-            assert page.locator("h1").inner_text() == title
-            chosen = page.locator("option:checked").all_inner_texts()
-            assert chosen == ["forward+backward memory", f"releases on {history.label}"]
-
-
-def test_an_upgrade_is_chosen_and_shared(browser, published):
-    base = published.as_uri()
-    with visit(browser, base) as page:
-        page.goto(f"{base}/upgrade.html")
-        page.get_by_label("From").select_option("torch-1.13.1")
-        page.locator("pre", has_text="check torch-1.13.1").wait_for()
-        page.locator("select[name=To]").select_option("torch-2.13.0")
-        page.locator("pre", has_text="check torch-1.13.1 torch-2.13.0").wait_for()
-        shared = page.url
-    with visit(browser, base) as page:
-        page.goto(shared)
-        group = page.locator("[data-effect='less memory'] details", has_text="sparse.mm on CSR")
-        group.locator("summary").click()
-        row = group.locator("tr", has_text="backward memory, graph uniform-n10k-e40k-w64")
-        assert "1.6 GB" in row.inner_text() or "1.61 GB" in row.inner_text()
-        row.get_by_role("link").click()
-        page.locator(".plot .rule").first.wait_for(state="attached")
-        assert "blas MKL" in page.locator("table.history").inner_text()
-        *words, pattern = shlex.split(page.locator("#command").inner_text())
-        assert words[:4] == ["kernelwatch", "check", "torch-1.13.1", "torch-2.13.0"]
-        assert re.search(pattern, points.case_name(CSR_MEMORY, CSR_CASE))
-        page.goto(f"{base}/upgrade.html#from=torch-0.4")
-        page.get_by_text("no results for torch-0.4").wait_for()
-        page.goto(f"{base}/upgrade.html#from=torch-1.11.0&to=torch-2.16.0")  # 1.11 has no PyG
-        page.locator("p", has_text="no number in 1.11.0 either").get_by_text(
-            "PyG's spmm"
-        ).wait_for()
-
-
-@pytest.mark.parametrize(
-    "typed",
-    [
-        *("torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT", "tunedops.accelerate"),
-        *("torch.gather", "nn.Dropout", "fp16", "bf16", "bernoulli", "power-law"),
-    ],
-)
-def test_search_knows_the_names_that_users_type(browser, published, typed):
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{published.as_uri()}/cases.html")
-        everything = page.locator(".cases a").all_inner_texts()
-        page.get_by_label("Search").fill(typed)
-        assert [] != page.locator(".cases a").all_inner_texts() != everything
-
-
-def test_all_reduce_is_shown_by_release(site):
-    by_release = [one for one in allreduce.build(site).blocks if one.title.startswith("By release")]
-    assert max(len(list(rows_of([section]))) for section in by_release) >= 10
-
-
-def test_an_upgrade_names_both_stacks_and_its_reasons_and_keeps_its_releases(
-    browser, published, site
-):
-    base = f"{published.as_uri()}/upgrade.html"
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{base}#from=dgl-1.1.3&to=dgl-2.1.0")
-        stacks = page.locator("#stacks").inner_text()
-        assert "torch 2.2.1" in stacks and "a torch after 2.2.1" in stacks
-        page.goto(f"{base}#from=torch-2.15.0&to=torch-2.16.0")
-        page.locator("[data-effect=broken] summary", has_text="jit").first.wait_for()
-        page.goto(
-            f"{base}#from=torch-2.15.0&to=torch-2.16.0&using=torch-sparse"
-            f"&machine={site.histories[1].machine}"
-        )
-        page.get_by_text("Nothing of torch-sparse was compared").wait_for()
-        page.goto(f"{base}#from=torch-1.13.1&to=torch-2.13.0")
-        page.locator("pre", has_text="torch-1.13.1 torch-2.13.0").wait_for()
-        other = site.histories[1]
-        page.locator("select[name=Machine]").select_option(other.machine)
-        page.locator("#coverage", has_text=other.label).wait_for()
-        assert page.locator("pre").inner_text().endswith("torch-1.13.1 torch-2.13.0")
-
-
-def test_the_upgrade_that_makes_int32_indices_wrong_says_so_first(browser, published):
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{published.as_uri()}/upgrade.html#from=torch-2.7.1&to=torch-2.8.0")
-        assert page.inner_text(".card").startswith("3 operations begin to give a wrong result.")
-        first = page.locator("[data-effect]").first.inner_text()
-        assert first.startswith("Wrong result") and "x.gather(0, int32_index)" in first
-        assert not page.locator("[data-effect=repaired]").count()
-        added = page.locator("[data-effect='newly supported'] summary").all_inner_texts()
-        assert len(added) == 2 and all(text.endswith("its gradient is wrong") for text in added)
-
-
-def test_the_findings_give_todays_sizes_and_advice_that_fits(browser, published):
-    with visit(browser, published.as_uri()) as page:
-
-        def finding(headline):
-            return page.locator("#history-0 li", has_text=headline).locator("p").first.inner_text()
-
-        page.goto(f"{published.as_uri()}/findings.html")
-        dropout = finding("F.dropout(x, 0.5) rose 17×")
-        assert "Still present in torch 2.16.0: 14× slower than in 2.6.0." in dropout
-        assert "On the CPU with torch 2.7.1, replace `F.dropout(x, p, training)`" in dropout
-        assert "on the GPU, where the replacement is 2.1× slower" in dropout
-        assert "1.22× more memory than in" in finding("peak memory of import dgl rose 2.3×")
-        gather = finding("x.gather(0, int32_index) began to give a wrong result")
-        assert "with `x.gather(0, int32_index.long())`: that gives the right result" in gather
-        repair = finding("x.gather(0, int32_index) was repaired")
-        assert re.search(r"wrong result in 2.15.0 \(.*\) → works in 2.16.0 \(1.27 ms\)\.", repair)
-        page.goto(f"{published.as_uri()}/index.html")
-        coo = page.locator(".overview tr", has_text="torch.sparse.mm on COO").first
-        assert coo.locator("[data-head='2.4.1']").inner_text().startswith("▲ 1.6×")
-
-
-def test_what_is_wrong_on_the_gpu_is_told_and_wins_nothing(browser, published):
-    backends = ("pyg_edge_index", "pyg_torch_sparse", "torch_sparse_spmm", "torch_sparse_tensor")
-    wrong = set(map(names.backend, backends))
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{published.as_uri()}/index.html")
-        told = page.locator("#faults li", has_text="H100").all_inner_texts()
-        assert {re.match("Wrong result of (.*) in float16", text)[1] for text in told} == wrong
-        crowned = page.locator(".section", has_text="GPU, NVIDIA").locator("td b")
-        texts = crowned.all_text_contents()
-    assert len(texts) >= 6
-    for text in texts:
-        named = set(re.split(", | and ", text.removeprefix("any but ")))
-        assert wrong <= named if text.startswith("any") else not wrong & named
-
-
-def test_a_librarys_axis_answers_an_upgrade_and_crowns_no_backend(browser, published):
-    base = published.as_uri()
-    with visit(browser, base) as page:
-        page.goto(f"{base}/index.html")
-        assert re.search(r"H100[^:]*: 1 torch release\b", page.inner_text(".lead"))
-        assert not re.search(r"CPU, .*: (PyG|DGL|NumPy) \d", page.text_content("main"))
-        page.goto(f"{base}/upgrade.html#from=dgl-1.0.4&to=dgl-1.1.3")
-        page.locator("[data-effect=faster] summary", has_text="sample_neighbors").first.wait_for()
-
-
-def test_an_upgrade_of_pyg_leads_from_the_cpu_to_the_gpu(browser, published):
-    base = published.as_uri()
-    with visit(browser, base) as page:
-        page.goto(f"{base}/upgrade.html#from=torch-geometric-2.6.1&to=torch-geometric-2.8.1")
-        page.get_by_text("Nothing here says how a GPU fares").wait_for()
-        page.locator("#elsewhere a", has_text="H100").click()
-        page.locator("#coverage", has_text="Compared on the GPU").wait_for()
-
-
-def test_a_wrong_result_is_not_newly_working(browser, published, site):
-    coo = ("'cpu'", "'float16'", "'torch_coo'")
-    assert (
-        site.histories[0].cell("torch-2.5.1", "spmm.HalfPrecision.track_relative_error", coo).value
-    )
-    assert not [step for step in site.steps if (step.series.params, step.kind) == (coo, "repair")]
-    base = published.as_uri()
-    with visit(browser, base) as page:
-        page.goto(f"{base}/upgrade.html#from=torch-geometric-2.4.0&to=torch-geometric-2.8.1")
-        working = page.locator("[data-effect='newly supported']").inner_text()
-        assert "EdgeIndex.matmul" in working and "with torch-sparse in float16" not in working
-
-
-def test_repairs_leave_room_for_speed_ups_and_a_failed_import_leads_its_story(site):
-    listing = front.build(site).stories[0]
-    repairs = [one.lead for one in listing.fixes if one.lead.kind == "repair"]
-    assert [one.lead for one in listing.fixes[: front.HEADLINES] if one.lead in repairs] == [
-        max(repairs, key=lambda lead: lead.after.position)
-    ]
-    of_imports = [
-        one.lead.series.benchmark
-        for one in listing.regressions
-        if any("Import." in s.series.benchmark and s.kind == "failure" for s in one.story.steps)
-    ]
-    assert of_imports and all("Import." in benchmark for benchmark in of_imports)
-
-
-def test_the_public_reports_are_answered(site):
-    (table,) = front.build(site).reports
-    assert [answer.text for *_, answer in table.rows] == ["yes", "no", "yes", "yes", "yes"]
-
-
 def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout(root):
     lines = reading.asv_compare(root, "torch-1.13.1", "torch-2.13.0").splitlines()
     summary = lines[len(lines) - lines[::-1].index("") :]
@@ -240,15 +57,258 @@ def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout(root):
     assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)
 
 
-def test_a_large_power_law_graph_has_a_backend_on_a_cpu_and_on_a_gpu(site):
-    answers = {
-        section.title[:3]: row[1:]
-        for section in front.build(site).winners
-        for row in section.blocks[0].rows
-        if not section.folded and row[0].text.startswith("large power-law")
+# The front page.
+
+
+@pytest.mark.parametrize("screen", [SCREEN, {"width": 390, "height": 844}])
+def test_the_first_screen_has_an_answer_and_a_line_over_time(show, screen):
+    with show("index.html", viewport=screen) as page:
+        assert page.inner_text("#verdict").startswith("From torch 2.5.1 to 2.16.0: ")
+        expect(page.locator("#answer .plot svg:visible")).to_be_in_viewport(ratio=0.5)
+        expect(page.locator("#answer .step-name:visible")).to_contain_text("15× slower")
+
+
+def test_the_answer_has_the_worst_first_with_what_to_type_and_what_was_not_measured(show):
+    with show("index.html#from=2.5.1&to=2.16.0") as page:
+        broken, dropout, *_ = page.locator("#answer li.worse").all()
+        assert broken.inner_text().startswith("import torch_geometric stopped working, along with")
+        assert dropout.inner_text().startswith("F.dropout(x, 0.5) became 15× slower.")
+        assert "torch.rand_like(x) > p" in dropout.locator("pre").inner_text()
+        assert page.inner_text("#coverage").startswith("Not measured on a GPU.")
+        page.get_by_label("PyG", exact=True).click()
+        expect(page.locator("#answer li").first).to_contain_text("F.dropout")
+        page.get_by_label("GPU", exact=True).click()
+        expect(page.locator("#verdict")).to_contain_text("nothing was measured on a GPU")
+        assert not page.locator("#answer li.worse").count()
+        page.go_back()
+        page.locator("#answer li a", has_text="F.dropout").click()
+        expect(page.locator("h1")).to_contain_text("F.dropout(x, 0.5) became 17× slower")
+
+
+def test_a_small_chart_opens_its_finding_and_back_returns_to_it(show):
+    with show("index.html") as page:
+        page.get_by_label("Got better").click()
+        page.get_by_role("button", name="more").click()
+        tile = page.locator(".tile").nth(13)
+        address = tile.get_attribute("href")
+        expect(tile.locator(".step-name")).to_contain_text(" in ")
+        tile.click()
+        page.locator("#command").wait_for()
+        assert page.url.endswith(address)
+        page.go_back()
+        expect(tile).to_have_attribute("href", address)
+        expect(tile).to_be_in_viewport()
+
+
+@pytest.mark.parametrize(
+    ("address", "selector", "text"),
+    [
+        ("index.html#backends", ":target h2", "Which backend"),
+        ("index.html#faults", "#findings li", "wrong result"),
+        ("findings.html#operations", ":target h2", "Every operation that has moved"),
+        (
+            "findings.html#history-1",
+            "[name=history] :checked",
+            "torch releases on 2 cores of Intel",
+        ),
+        ("upgrade.html#from=torch-0.4", ".notice", "There are no results for torch-0.4"),
+        ("upgrade.html#axis=dgl&using=all", "h1", "From DGL"),
+        ("cases.html#case=gone", ".notice", "There are no results for gone"),
+        ("finding.html#gone", "h1", "There is no such finding"),
+    ],
+)
+def test_an_address_leads_to_the_right_place(browser, published, address, selector, text):
+    with visit(browser, published.as_uri(), viewport=SCREEN) as page:
+        page.goto(f"{published.as_uri()}/{address}")
+        found = page.locator(selector).first
+        expect(found).to_contain_text(text)
+        if selector.startswith(":target"):
+            wait_for_data(page)
+            expect(found).to_be_in_viewport()
+
+
+@pytest.mark.parametrize(
+    ("address", "lost"),
+    [
+        ("index.html", "upgrades-releases.js"),
+        ("index.html", "wall.js"),
+        ("cases.html", "cases.js"),
+        ("finding.html#dropout-slower-torch-2.7.1", "findings-*.js"),
+        ("finding.html#dropout-slower-torch-2.7.1", "cases-*.js"),
+    ],
+)
+def test_a_file_that_fails_to_load_is_named(browser, published, address, lost):
+    with browser.new_page() as page:
+        page.route(f"**/data/{lost}", lambda request: request.abort())
+        open_anew(page, f"{published.as_uri()}/{address}")
+        name = lost.replace("*", r"\d+")
+        assert re.match(
+            f"The file data/{name} could not be loaded", page.inner_text("[role=alert]")
+        )
+
+
+# The findings.
+
+
+@pytest.mark.parametrize(
+    ("typed", "headline"),
+    [
+        ("gather wrong", "x.gather(0, int32_index) began to give a wrong result"),
+        ("dropout slow", "F.dropout(x, 0.5) became 17× slower"),
+        ("torch.nn.functional.dropout", "F.dropout(x, 0.5) became 17× slower"),
+    ],
+)
+def test_a_search_finds_its_finding_first_and_back_keeps_it(show, typed, headline):
+    with show("findings.html") as page:
+        page.get_by_label("Search").fill(typed)
+        first = page.locator("#findings a").first
+        first.click()
+        expect(page.locator("h1")).to_contain_text(headline)
+        page.go_back()
+        expect(page.get_by_label("Search")).to_have_value(typed)
+        expect(first).to_contain_text(headline)
+
+
+def has_it_in_2_9(finding):
+    def release(name):
+        return Version(name.removeprefix("torch-"))
+
+    if finding.axis != RELEASES or release(finding.after) > Version("2.9.1"):
+        return False
+    return not finding.fixed_in or release(finding.fixed_in) > Version("2.9.1")
+
+
+def test_each_filter_keeps_exactly_its_findings(show, site):
+    wanted = {
+        ("kind", "more memory"): lambda one: one.kind == "more memory",
+        ("new", "torch-2.8.0"): lambda one: one.before and one.after == "torch-2.8.0",
+        ("present", "torch-2.9.1"): has_it_in_2_9,
+        ("library", "DGL"): lambda one: "DGL" in one.libraries,
+        ("device", "cuda"): lambda one: "cuda" in one.devices,
     }
-    assert set(answers) == {"CPU", "GPU"}
-    assert all("next is" in entry.aside for row in answers.values() for entry in row)
+    with show("findings.html") as page:
+        page.get_by_role("button", name="Show all").click()
+        for (name, value), passes in wanted.items():
+            page.select_option(f"[name={name}]", value)
+            shown = page.locator("#findings a").evaluate_all("links => links.map(a => a.hash)")
+            assert [] != shown == [f"#{one.id}" for one in site.findings if passes(one)]
+            page.select_option(f"[name={name}]", "")
+
+
+def test_a_finding_has_its_chart_cause_size_today_replacement_and_command(show):
+    with show("finding.html#dropout-slower-torch-2.7.1") as page:
+        expect(page.locator(".step-name")).to_have_text("17× slower in torch 2.7.1")
+        assert "Still present in torch 2.16.0: 14× slower than in 2.6.0" in page.inner_text(".lead")
+        assert "torch.rand_like(x) > p" in page.inner_text("#replacement")
+        advice = page.inner_text(".card")
+        assert "on the GPU, where the replacement is 2.1× slower" in advice
+        assert "aten::bernoulli_" in advice
+        assert page.inner_text("#command").startswith("kernelwatch check torch-2.6.0 torch-2.7.1")
+
+
+# An upgrade in full.
+
+
+def test_an_upgrade_is_chosen_and_shared_and_back_keeps_its_open_rows(show, published):
+    with show("upgrade.html") as page:
+        page.select_option("[name=from]", "1.13.1")
+        page.locator("pre", has_text="check torch-1.13.1").wait_for()
+        page.select_option("[name=to]", "2.13.0")
+        page.locator("pre", has_text="check torch-1.13.1 torch-2.13.0").wait_for()
+        open_anew(page, page.url)
+        group = page.locator("[data-kind='less memory'] .change", has_text="sparse.mm on CSR").first
+        group.locator("summary").click()
+        row = group.locator("tr", has_text="backward memory, 10,000 nodes, 40,000 edges").first
+        expect(row).to_contain_text(re.compile(r"1\.61? GB"))
+        row.get_by_role("link").click()
+        page.locator(".plot .step-name").first.wait_for()
+        assert "blas MKL" in page.text_content("table")
+        *words, pattern = shlex.split(page.inner_text("#command"))
+        assert words[:4] == ["kernelwatch", "check", "torch-1.13.1", "torch-2.13.0"]
+        assert re.search(pattern, points.case_name(CSR_MEMORY, CSR_CASE))
+        page.go_back()
+        expect(row).to_be_in_viewport()
+
+
+def test_an_upgrade_names_both_stacks_and_its_reasons(show, published, site):
+    base = f"{published.as_uri()}/upgrade.html"
+    with show("upgrade.html#from=dgl-1.1.3&to=dgl-2.1.0") as page:
+        assert "torch 2.2.1" in page.inner_text("#stacks")
+        assert page.inner_text("#limit") == "The newest torch that works with DGL 2.1.0 is 2.2.1."
+        open_anew(page, f"{base}#from=torch-2.15.0&to=torch-2.16.0")
+        page.locator("[data-kind=error] summary").first.click()
+        page.locator(".measurements", has_text="jit").wait_for()
+        machine = site.histories[1].machine
+        open_anew(page, f"{base}#from=2.15.0&to=2.16.0&using=torch-sparse&machine={machine}")
+        assert "not measured" in page.inner_text("[data-library=torch-sparse] span")
+        open_anew(page, f"{base}#from=torch-1.11.0&to=torch-2.16.0")  # 1.11 has no PyG
+        assert "PyG's spmm" in page.text_content("#failing")
+
+
+def test_the_upgrade_that_makes_int32_indices_wrong_says_so_first(show):
+    with show("upgrade.html#from=torch-2.7.1&to=torch-2.8.0") as page:
+        assert ": 3 operations begin to give a wrong result" in page.inner_text("h1")
+        first = page.locator("[data-kind]").first.inner_text()
+        assert first.startswith("Wrong result") and "x.gather(0, int32_index)" in first
+        assert not page.locator("[data-kind=repaired]").count()
+        added = page.locator("[data-kind='newly supported'] summary").all_inner_texts()
+        assert len(added) == 2 and all("its gradient is wrong" in text for text in added)
+
+
+def test_an_upgrade_of_pyg_leads_from_the_cpu_to_the_gpu(show):
+    with show("upgrade.html#from=torch-geometric-2.6.1&to=torch-geometric-2.8.1") as page:
+        page.get_by_role("link", name="See what changes on a GPU").click()
+        expect(page.locator("#coverage")).to_contain_text("from NVIDIA H100")
+
+
+def test_a_wrong_result_is_not_newly_working(show, site):
+    coo = ("'cpu'", "'float16'", "'torch_coo'")
+    error = site.histories[0].cell("torch-2.5.1", "spmm.HalfPrecision.track_relative_error", coo)
+    assert error.value
+    assert not [step for step in site.steps if (step.series.params, step.kind) == (coo, "repair")]
+    with show("upgrade.html#from=torch-geometric-2.4.0&to=torch-geometric-2.8.1") as page:
+        working = page.text_content("[data-kind='newly supported']")
+        assert "EdgeIndex.matmul" in working and "with torch-sparse in float16" not in working
+
+
+# The benchmarks, the reports and the downloads.
+
+
+def test_a_link_opens_its_case_in_short_and_in_full(show, site):
+    history = site.histories[1]  # not the longest, which a page falls back on
+    in_full = {"case": points.case_name("spmm.Spmm", CSR_CASE), "machine": history.machine}
+    in_full |= {"axis": RELEASES, "metric": CSR_MEMORY}
+    short = case_link(history, CSR_MEMORY, CSR_CASE)
+    for link in (short, f"cases.html#{urllib.parse.urlencode(in_full)}"):
+        with show(link) as page:
+            assert re.match(
+                r"torch.sparse.mm on CSR: \d+× less memory", page.inner_text("#view h1")
+            )
+            chosen = page.locator("option:checked").all_inner_texts()
+            assert chosen == ["forward+backward memory", history.title]
+
+
+def test_the_search_for_a_benchmark_knows_the_names_that_users_type(show):
+    names = ["torch.sparse.mm", "torch-sparse", "SAGEConv", "DGL GAT", "tunedops.accelerate"]
+    names += ["torch.gather", "nn.Dropout", "fp16", "bf16", "bernoulli", "power-law"]
+    with show("cases.html") as page:
+        everything = page.locator(".cases a").all_text_contents()
+        for typed in names:
+            page.get_by_label("Search").fill(typed)
+            assert [] != page.locator(".cases a").all_text_contents() != everything, typed
+        page.get_by_label("Search").fill("sparse")
+        page.locator("#operations summary").nth(1).click()
+        page.locator(".cases a:visible").first.click()
+        page.locator("#command").wait_for()
+        page.go_back()
+        expect(page.get_by_label("Search")).to_have_value("sparse")
+        expect(page.locator("#operations details[open]")).to_have_count(1)
+
+
+def test_the_public_reports_are_answered(site):
+    page = reports.build(site)
+    assert page.headline == "Of 5 faults that users reported to PyTorch, 4 reproduce"
+    assert [one.claim.split()[-1] for one in page.reports if one.answer == "no"] == ["cleared"]
 
 
 def test_downloads_hold_the_stored_numbers(published, site):
@@ -271,18 +331,3 @@ def test_the_reference_cases_that_fit_the_memory_have_their_numbers(site):
         case = ("'cpu'", f"'uniform-n60k-e{edges}-w200'", "'torch_coo'")
         found = site.histories[0].cell("torch-2.13.0", CSR_MEMORY, case).value
         assert found == pytest.approx(4 * 60_000**2, rel=0.02)
-
-
-def test_the_page_of_all_reduce_shows_each_rank(browser, published):
-    with visit(browser, published.as_uri()) as page:
-        page.goto(f"{published.as_uri()}/allreduce.html")
-        table = page.locator("table").first.locator("tbody tr").all()
-        shown = [row.locator("td").all_inner_texts() for row in table]
-    assert shown
-    for slowest, *each in ([float(text.removesuffix(" ms")) for text in row] for row in shown):
-        assert len(each) == 2 and 0.8 * slowest < max(each) <= slowest
-
-
-def test_half_precision_is_shown_at_the_largest_size(site):
-    rows = rows_of(dtypes.build(site).blocks)
-    assert any(row[0].endswith("pairwise_distance, size 1e8") for row in rows)

@@ -1,6 +1,7 @@
 """What holds for the site of any history, and that `html/` is the site of the committed one."""
 
-import json
+import gzip
+import html
 import re
 import shlex
 import subprocess
@@ -9,18 +10,26 @@ from collections import defaultdict
 
 import pytest
 from support import agreement, reading
-from support.browser import served, visit
+from support.browser import open_anew, served, visit
 from support.projects import ROOT
+from support.sites import data_of
 
 from kernelwatch.analysis import derived
-from kernelwatch.reporting.text import times
+from kernelwatch.reporting import markup
 from kernelwatch.results import points
-from kernelwatch.results.axes import MAIN, RELEASES
-from kernelwatch.site import findings
-from kernelwatch.site.links import case_link, upgrade_link
-from kernelwatch.site.pages import allreduce, dtypes, front, machines, spmm
+from kernelwatch.results.axes import RELEASES
+from kernelwatch.site import exports
+from kernelwatch.site.links import case_link
 
-PAGES = "index findings upgrade spmm dtypes launches allreduce machines cases data".split()  # noqa: SIM905
+PAGES = ["index", "findings", "upgrade", "cases", "reports", "data"]
+PAGES += ["spmm", "dtypes", "launches", "allreduce", "machines"]
+PRIVATE_WORDS = re.compile(
+    r"\bf\d+m\d+\b|\de\+\d+×|\bn\d+k-e\d|`|on a hub|torch_composed|undefined\b(?! symbol)|\[object"
+)
+PROSE = """() => {
+    document.querySelectorAll("pre").forEach(command => command.remove());
+    return document.body.innerText;
+}"""
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
 
 
@@ -35,6 +44,10 @@ def committed_root():
 def root(request):
     """The frozen history is sure to have every kind of finding."""
     return request.getfixturevalue(request.param)
+
+
+def pages_of(site):
+    return [*PAGES, "compatibility"] if site.compatibility.has_trials else PAGES
 
 
 def git(*arguments):
@@ -76,131 +89,93 @@ def test_one_machine_can_compare_any_two_releases(site, benchmark, values):
     assert any(minors >= wanted for minors in minors_by_fit.values())
 
 
+def content(path):
+    """Another version of zlib may compress the same text to other bytes."""
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
 def test_the_committed_pages_are_what_the_results_give(as_committed, publish):
     published = publish(ROOT)
     names = [name.removeprefix("html/") for name in git("ls-files", "html")]
     assert {f"{page}.html" for page in PAGES} < set(names)
     assert not [name for name in names if re.search("asv|vendor|jquery|graphs/", name)]
     ours = {str(path.relative_to(published)) for path in published.glob("data/*")}
+    ours.remove("data/results.json")  # only its compressed copy is committed
     stale = [
         name
         for name in sorted({*names, *ours})
-        if name not in names
-        or (published / name).read_bytes() != (ROOT / "html" / name).read_bytes()
+        if name not in names or content(published / name) != content(ROOT / "html" / name)
     ]
     assert not stale, "Run `asv publish`, and commit html/."
-    assert sum((published / name).stat().st_size for name in names) < 20e6
+    assert sum((published / name).stat().st_size for name in names) < 16e6
 
 
 def test_the_manual_says_what_has_been_run(as_committed):
     assert reading.kernelwatch(ROOT, "coverage") in (ROOT / "docs/suites.md").read_text()
 
 
-def test_every_link_leads_to_a_file_or_a_case(published):
-    data = json.loads((published / "data/results.json").read_text())
+def test_every_link_leads_to_a_file_a_case_or_a_finding(published, site):
     cases = {
-        (history["machine"], history["axis"], name, method)
-        for history in data["histories"]
-        for c in history["cases"]
+        (history.machine, history.axis, name)
+        for history in site.histories
+        for benchmark, params in exports.cells_of(history)
         for name in (
-            " ".join([c["suite"], *points.plain(c["params"])]),
-            points.case_name(c["suite"], c["params"]),
+            " ".join([points.suite_of(benchmark), *points.plain(params)]),
+            points.case_name(points.suite_of(benchmark), params),
         )
-        for method in c["metrics"]
     }
-    texts = [(published / f"{page}.html").read_text() for page in [*PAGES, "tables", "explorer"]]
-    links = {link for text in texts for link in re.findall(r'(?:href|src)="([^"]+)"', text)}
-    assert any(link.startswith("cases.html#") for link in links)
-    for link in links - {"data:,"}:
-        path, _, state = link.replace("&amp;", "&").replace("&#39;", "'").partition("#")
-        assert (published / path).is_file() or not path, link
-        if state and path in ("", "findings.html"):
-            assert f'id="{state}"' in "".join(texts), link
-        if path == "cases.html" and state:
+    texts = {f"{name}.html": (published / f"{name}.html").read_text() for name in pages_of(site)}
+    findings = {finding.id for finding in site.findings}
+    links = {
+        (file, html.unescape(link))
+        for file, text in texts.items()
+        for link in re.findall(r'(?:href|src)="((?!data:|https://)[^"]+)"', text)
+    }
+    assert any(link.startswith("cases.html#") for _, link in links)
+    for file, link in links:
+        path, _, state = link.partition("#")
+        assert (published / (path or file)).is_file(), link
+        if path == "finding.html":
+            assert state in findings, link
+        elif path == "cases.html" and state:
             asked = dict(urllib.parse.parse_qsl(state))
-            axis = asked.get("axis", RELEASES)
-            assert (asked["machine"], axis, asked["case"], asked["metric"]) in cases
+            assert (asked["machine"], asked.get("axis", RELEASES), asked["case"]) in cases
+        elif state and "=" not in state:
+            assert f'id="{state}"' in texts[path or file], link
+
+
+def addresses_of(site):
+    """Every page, with one finding and one benchmark."""
+    finding = next(one for one in site.findings if one.ratio)
+    series = finding.series
+    case = case_link(site.history_of(series), series.benchmark, series.params)
+    return [*(f"{name}.html" for name in pages_of(site)), f"finding.html#{finding.id}", case]
 
 
 @pytest.mark.parametrize("from_disk", [True, False])
-def test_pages_draw_and_fit_a_phone_in_the_dark(browser, published, from_disk):
-    with served(published) as address:
-        base = f"{published.as_uri()}/" if from_disk else address
+def test_pages_draw_and_fit_a_phone_in_the_dark(browser, published, site, from_disk):
+    with served(published) as served_at:
+        base = f"{published.as_uri()}/" if from_disk else served_at
         with visit(browser, base, **PHONE if from_disk else {}) as page:
-            for name in PAGES:
-                page.goto(f"{base}{name}.html")
-                for figure in page.locator("figure.chart:visible").all():
-                    figure.locator(".plot svg .line path").first.wait_for(state="attached")
-                assert page.locator("h1").inner_text()
-                assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
-                if from_disk:  # no table hides a digit, a star or a square
-                    hides = "boxes => boxes.some(box => box.scrollWidth > box.clientWidth + 1)"
-                    assert not page.locator(".scroll").evaluate_all(hides), name
+            for address in addresses_of(site):
+                open_anew(page, base + address)
+                if page.locator(".plot:visible").count():
+                    page.locator(".plot:visible svg .dot").first.wait_for(state="attached")
+                assert page.inner_text("h1:visible")
+                assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), address
+                if not address.startswith("machines"):  # it names each for `machines.toml`
+                    assert not PRIVATE_WORDS.findall(page.evaluate(PROSE)), address
             colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
             assert (colour == "rgb(255, 255, 255)") != from_disk
 
 
-def test_the_pages_are_light_and_written_for_people(published):
-    assert (published / "index.html").stat().st_size < 300_000
-    for name in set(PAGES) - {"machines"}:  # which gives each one's name for `machines.toml`
-        text = re.sub(
-            r"(?s)<(pre|script).*?</\1>|<[^>]*>", " ", (published / f"{name}.html").read_text()
-        )
-        assert not re.findall(r"\bf\d+m\d+\b|\de\+\d+×|\b[A-Z]\w+\(text=", text), name
-
-
-def rows_of(blocks):
-    for block in blocks:
-        yield from getattr(block, "rows", ())
-        yield from rows_of(getattr(block, "blocks", ()))
-
-
-def test_a_printed_ratio_is_that_of_the_printed_numbers(site):
-    scales = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1, "B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
-
-    def number(entry):
-        figure, unit = entry.text.lstrip("~").split()[:2]
-        return float(figure) * scales[unit]
-
-    pages = (spmm.build(site), machines.build(site))
-    ranked = [
-        row
-        for page in pages
-        for row in rows_of(page.blocks)
-        if any(getattr(e, "best", 0) for e in row)
-    ]
-    assert ranked
-    for _, *entries in ranked:
-        (least,) = {number(entry) for entry in entries if entry.best}
-        for entry in (entry for entry in entries if entry.aside.endswith("×")):
-            assert float(entry.aside[:-1].replace(",", "")) == pytest.approx(
-                number(entry) / least, rel=0.05
-            )
-
-
-def test_no_two_sections_of_a_page_have_the_same_title(site):
-    pages = [module.build(site).blocks for module in (spmm, dtypes, allreduce)]
-    for blocks in (*pages, front.build(site).winners):
-        titles = [block.title for block in blocks if hasattr(block, "title")]
-        assert len(set(titles)) == len(titles) > 1
-
-
-def test_only_machines_that_ran_the_same_torch_are_ranked(site):
-    benchmark, ranked = "spmm.Spmm.track_forward_backward_time", 0
-    columns = machines._columns(site)
-    for case, *entries in machines._table(site, benchmark, columns, []).rows:
-        barred = [one for one, entry in zip(columns, entries, strict=True) if entry.bar]
-        cells = [one.cells(benchmark)[tuple(case.split())] for one in barred]
-        assert len({cell.reading.provenance["torch"].split("+")[0] for cell in cells}) <= 1
-        ranked += bool(cells)
-    assert ranked
-
-
-def test_a_chart_of_dtypes_draws_only_errors_that_were_measured(site):
-    measured = {s.cell.reading.value for one in site.series for s in one.samples}
-    blocks = [block for section in dtypes.build(site).blocks for block in section.blocks]
-    drawn = {dot.x for one in blocks for line in getattr(one, "lines", ()) for dot in line.dots}
-    assert drawn and drawn <= measured
+def test_the_front_page_loads_little(browser, published):
+    loaded = []
+    with visit(browser, published.as_uri()) as page:
+        page.on("request", lambda request: loaded.append(request.url))
+        open_anew(page, f"{published.as_uri()}/index.html")
+    paths = [published / url.removeprefix(f"{published.as_uri()}/") for url in loaded]
+    assert 50_000 < sum(path.stat().st_size for path in paths) < 2_500_000
 
 
 def test_no_operator_takes_more_than_its_call(site):
@@ -215,42 +190,13 @@ def test_a_step_is_listed_everywhere_or_nowhere(browser, root, published, site):
     agreement.assert_one_answer(root, published, site, browser, compared=2)
 
 
-HEADINGS = {  # on the upgrade page, by the words of a finding's headline
-    "began to give a wrong result": "Wrong result",
-    "stopped working": "Broken",
-    "was repaired": "Repaired",
-    "began to work": "Newly supported",
-}
-DRAWN_ROWS = """() => [...document.querySelectorAll("[data-effect] tbody tr")].map(row => [
-    row.querySelector("a").getAttribute("href").replace(/&from=.*/, ""),
-    row.closest("section").querySelector("h3").textContent.replace(/ \\(\\d+\\)$/, ""),
-    row.lastChild.textContent,
-])"""
-
-
-def test_every_finding_is_drawn_on_the_upgrade_page_with_its_verdict(browser, published, site):
-    upgrades, base = {}, published.as_uri()
-    for history in (one for one in site.histories if one.axis != MAIN):
-        for one in findings.leading_findings(site, history):
-            ends = (one.lead.before.name, one.lead.after.name)
-            upgrades.setdefault((history, *ends), []).append(one)
-    assert upgrades
-    with visit(browser, base) as page:
-        for (history, before, after), found in upgrades.items():
-            page.goto(f"{base}/{upgrade_link(history, before, after)}")
-            page.wait_for_function(
-                "([ends, machine]) => document.querySelector('pre')?.textContent.endsWith(ends)"
-                " && document.querySelector('[name=Machine]').value === machine",
-                arg=[f"{before} {after}", history.machine],
-            )
-            drawn = {link: row for link, *row in page.evaluate(DRAWN_ROWS)}
-            for one in found:
-                series, judged = one.lead.series, one.lead.judged
-                heading, change = drawn[case_link(history, series.benchmark, series.params)]
-                said = [name for words, name in HEADINGS.items() if words in one.headline]
-                assert [heading] == (said or [judged.verdict.word(series.unit).capitalize()])
-                if judged.ratio:
-                    assert change.endswith(f" {times(max(judged.ratio, 1 / judged.ratio))}")
+def test_every_finding_has_a_page_with_its_headline(published, site):
+    shards = data_of(published, "finding-shards")
+    pages = {shard: data_of(published, f"findings-{shard}") for shard in set(shards.values())}
+    assert list(shards) == [finding.id for finding in site.findings]
+    for finding in site.findings:
+        page = pages[shards[finding.id]][finding.id]
+        assert "".join(page["headline"]) == markup.unmarked(finding.headline)
 
 
 def test_no_rank_is_slower_than_the_slowest(site):
@@ -260,20 +206,21 @@ def test_no_rank_is_slower_than_the_slowest(site):
 
 
 def test_one_finding_has_one_figure(browser, published, site):
-    history, base = site.histories[0], published.as_uri()
-    told = [
-        (one, size[1])
-        for one in findings.leading_findings(site, history)
-        if (size := re.search(r"([\d.,]+×) between", one.headline))
-    ]
-    assert told
+    """On its own page, on its benchmark's, and in the upgrade from one of its ends to the other."""
+    told = [one for one in site.findings if one.ratio and one.axis == RELEASES]
+    base = published.as_uri()
     with visit(browser, base) as page:
-        for one, size in told[::5]:
-            page.goto(f"{base}/{one.link}")
-            since = f"{size} since {one.lead.before.name.removeprefix('torch-')}"
+        for one in told[:: len(told) // 5]:
+            open_anew(page, f"{base}/finding.html#{one.id}")
+            page.locator(".step-name", has_text=one.figure).first.wait_for()
+            page.get_by_role("link", name="Every measurement of it").click()
+            since = f"{one.figure} since {one.before.removeprefix('torch-')}"
             page.locator(".step", has_text=since).wait_for()
-            command = shlex.split(page.locator("#command").inner_text())
-            assert command[2:4] == [one.lead.before.name, one.lead.after.name]
+            assert shlex.split(page.inner_text("#command"))[2:4] == [one.before, one.after]
+            ends = f"from={one.before}&to={one.after}&machine={one.series.machine}"
+            open_anew(page, f"{base}/upgrade.html#{ends}")
+            page.locator("details").evaluate_all("folds => folds.forEach(one => one.open = true)")
+            page.locator(".measurements td", has_text=one.figure).first.wait_for()
 
 
 def test_pyg_with_torch_sparse_makes_no_step_against_pyg_without(site):
@@ -290,6 +237,7 @@ def test_the_explorer_is_one_click_away_offline_and_names_releases(browser, publ
         pytest.fail("Run `kernelwatch explorer` first.")
     with served(published) as base, visit(browser, base) as page:
         page.goto(f"{base}index.html")
+        page.locator("nav summary").click()
         page.get_by_role("link", name="asv's explorer").click()
         page.locator(".benchmark-plot canvas").first.wait_for()
         page.get_by_role("link", name="Regressions").click()

@@ -9,14 +9,13 @@ from unittest import mock
 import pytest
 
 from kernelwatch.asv_plugin import comparing
-from kernelwatch.reporting import step_groups
-from kernelwatch.reporting.text import ratio, times
+from kernelwatch.reporting import changes
+from kernelwatch.reporting.text import ratio
 from kernelwatch.results import points
-from kernelwatch.site import findings
-from kernelwatch.site.links import case_link
-from kernelwatch.site.pages import overview
+from kernelwatch.results.quantities import Quantity
 from support import reading
-from support.browser import visit
+from support.browser import opened
+from support.sites import data_of
 
 _MARKS = {"+": "slower", "-": "faster", "!": "broken", "*": "fixed"}
 _KINDS = {"step": "slower", "newest": "slower", "fall": "faster"}
@@ -33,7 +32,9 @@ def assert_one_answer(root, published, site, browser, compared=None):
         for step in site.steps
     }
     expected = {key: (step.judged.verdict, step.judged.ratio) for key, step in steps.items()}
-    assert _on_case_pages(published) == expected
+    assert _in_the_download(published) == expected
+    assert _on_case_pages(published) == {key: _figure(step) for key, step in steps.items()}
+    _assert_same_on_the_wall(published, site, steps)
 
     worse = {key: found for key, found in expected.items() if found[0].is_worse}
     assert _in_regressions(root) == worse
@@ -46,14 +47,27 @@ def assert_one_answer(root, published, site, browser, compared=None):
         spans = {*itertools.pairwise(history.points), *(key[1:] for key in own)}
         drawn = random.Random(0).sample(sorted(spans), len(spans))[:compared]
         _assert_same_in_compare(root, history, own, drawn)
-        if history.on_releases:
-            _assert_same_on_the_front_page(site, history)
         if history.axis != "main" and spans:
-            _assert_same_on_the_upgrade_page(browser, published, site, history, own)
+            _assert_same_on_the_upgrade_page(browser, published, history, own)
     return len(steps)
 
 
 def _on_case_pages(published):
+    histories, found = data_of(published, "site")["histories"], {}
+    for path in published.glob("data/cases-*.js"):
+        for case, own in data_of(published, path.stem)["cases"].items():
+            suite, bracket, arguments = case.partition("(")
+            for place, by_method in own["histories"].items():
+                history = histories[int(place)]
+                for method, series in by_method.items():
+                    name = f"{suite}.{method}{bracket}{arguments}"
+                    for step in series.get("steps", ()):
+                        ends = (history["names"][step[end]] for end in ("from", "at"))
+                        found[history["machine"], name, *ends] = step["figure"]
+    return found
+
+
+def _in_the_download(published):
     found = {}
     for history in json.loads((published / "data/results.json").read_text())["histories"]:
         names = [point["name"] for point in history["points"]]
@@ -107,47 +121,58 @@ def _assert_same_in_compare(root, history, steps, spans):
             assert marked == listed if ends in neighbours else marked.items() >= listed.items()
 
 
-def _assert_same_on_the_front_page(site, history):
-    picture = overview.build(site, history)
-    rows = {r.operation: r.squares for r in picture.leading + picture.others} if picture else {}
-    for lead in (finding.lead for finding in findings.leading_findings(site, history)):
-        square = rows[step_groups.topic_and_rest(lead)[0]][
-            list(history.points).index(lead.after.name) - 1
-        ]
-        sign = {"slower": "▲", "faster": "▼", "broken": "✕", "fixed": "✓"}[lead.judged.verdict]
-        assert sign in " ".join([square.text, *square.asides])
+def _assert_same_on_the_wall(published, site, steps):
+    """Each small chart marks a step, with its figure, and opens the finding that has that step."""
+    for group in data_of(published, "wall"):
+        for tile in group["tiles"]:
+            history, (mark,) = site.histories[tile["where"]["history"]], tile["series"]["steps"]
+            ends = tuple(list(history.points)[mark[end]] for end in ("from", "at"))
+            (finding,) = (one for one in site.findings if one.id == tile["finding"])
+            own = [
+                steps[history.machine, step.series.name, *ends]
+                for step in finding.steps
+                if history.holds(step.series) and (step.before.name, step.after.name) == ends
+            ]
+            assert mark["figure"] in map(_figure, own)
 
 
-def _assert_same_on_the_upgrade_page(browser, published, site, history, steps):
-    pairs = list(itertools.combinations(history.points, 2))
-    neighbours = set(itertools.pairwise(history.points))
-    spans = neighbours | {key[1:] for key in steps}
-    with visit(browser, published.as_uri()) as page:
-        page.goto(
-            f"{published.as_uri()}/upgrade.html#machine={history.machine}&axis={history.axis}"
-        )
-        page.locator("#coverage").wait_for()
-        shown = page.evaluate(
-            """([machine, axis, pairs]) => {
-                const isIt = one => one.machine === machine && one.axis === axis;
-                const { file } = UPGRADES.histories.find(isIt);
-                const changes = [...UPGRADES.worse, ...UPGRADES.better];
-                return dataOf(file).cases.flatMap(found => pairs.flatMap(pair => {
-                    const { effect, figure } = verdictOf(found, pair);
-                    const row = [found.link, pair, effect, figure.slice(2)];
-                    return changes.includes(effect) ? [row] : [];
-                }));
-            }""",
-            [history.machine, history.axis, [pairs.index(span) for span in spans]],
-        )
-    listed = {
-        (
-            case_link(history, step.series.benchmark, step.series.params),
-            pairs.index(key[1:]),
-            step.judged.verdict.word(step.series.unit),
-            times(max(size, 1 / size)) if (size := step.judged.ratio) else "",
-        )
-        for key, step in steps.items()
+def _figure(step):
+    if Quantity.from_unit(step.series.unit) is Quantity.BEHAVIOUR:
+        return changes.kind_of(step).value
+    return changes.figure(step.judged, step.series.unit)
+
+
+def _measurement(step):
+    """The upgrade page tells a failure once for all the metrics of its case."""
+    series = step.series
+    case = points.case_name(points.suite_of(series.benchmark), series.params)
+    return case, "" if step.kind in ("failure", "repair") else series.benchmark
+
+
+_ROWS_OF_UPGRADES = """async ([machine, spans]) => {
+    const [site, axes] = await Promise.all([load("site"), load("upgrades")]);
+    const found = [];
+    for (const [from, to] of spans) {
+        for (const device of ["cpu", "cuda"]) {
+            const asked = new URLSearchParams({ from, to, machine, device, using: "all" });
+            const { rows } = await compare(site, choiceFrom(site, axes, asked, () => []));
+            for (const { where, change } of rows) {
+                const isFailure = /^(wrong result|error|repaired|newly supported)$/.test(change.kind);
+                found.push([from, to, where.case, isFailure ? "" : where.benchmark, change.figure]);
+            }
+        }
     }
-    shown = set(map(tuple, shown))
-    assert listed <= shown and not {row for row in shown - listed if pairs[row[1]] in neighbours}
+    return found;
+}"""
+
+
+def _assert_same_on_the_upgrade_page(browser, published, history, steps):
+    neighbours = set(itertools.pairwise(history.points))
+    spans = sorted(neighbours | {key[1:] for key in steps})
+    with opened(browser, published, "upgrade.html") as page:
+        shown = set(map(tuple, page.evaluate(_ROWS_OF_UPGRADES, [history.machine, spans])))
+    listed = {(*key[1:], *_measurement(step), _figure(step)) for key, step in steps.items()}
+    # Where the metrics of one case fail in different ways, the page has the first.
+    missing = {row for row in listed - shown if row[3] or row[:4] not in {r[:4] for r in shown}}
+    assert not missing
+    assert not {row for row in shown - listed if row[:2] in neighbours}

@@ -43,6 +43,27 @@ def visit(browser, base, **options):
     assert not faults, faults
 
 
+def open_anew(page, address):
+    """It returns when the page has all of its data. A fragment alone would not load it again."""
+    page.goto("about:blank")
+    page.goto(address)
+    wait_for_data(page)
+
+
+def wait_for_data(page):
+    page.wait_for_function(
+        "!document.querySelector('[aria-busy=true], #wall:empty, [data-series]:empty')"
+    )
+
+
+@contextlib.contextmanager
+def opened(browser, folder, address, **options):
+    """A page of the site in that folder, from disk."""
+    with visit(browser, folder.as_uri(), **options) as page:
+        open_anew(page, f"{folder.as_uri()}/{address}")
+        yield page
+
+
 class _Quiet(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass

@@ -1,5 +1,7 @@
 """Sites of made-up histories, whose truth is known."""
 
+import json
+
 from kernelwatch.analysis.history import points_of
 from kernelwatch.project import costs, releases
 from kernelwatch.results import store
@@ -48,6 +50,12 @@ def gather(folder, stored, prices=None):
 def site_of(folder, series, more=(), prices=None):
     define(folder, {TIME: "seconds", MEMORY: "bytes"})
     return gather(folder, [*runs_of(series), *more], prices)
+
+
+def data_of(folder, name):
+    """What the site's script of that name holds."""
+    text = (folder / f"data/{name}.js").read_text()
+    return json.loads(text.removeprefix("loaded(...").removesuffix(");"))[1]
 
 
 def write_pages(site, folder):

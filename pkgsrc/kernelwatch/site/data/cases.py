@@ -62,7 +62,8 @@ class _CaseCollector:
 
     def _listed(self) -> list[Json]:
         """The operations. Those with the gravest findings come first."""
-        steps = self._site.finding_by_step
+        leads = [finding.lead for finding in self._site.findings if finding.lead]
+        steps = [*leads, *self._site.steps]
         changed = dict.fromkeys(changes.case_words(step.series).operation for step in steps)
         others = sorted(self._operations.keys() - changed.keys())
         return [

@@ -21,7 +21,7 @@ function answerItem(tone, sentence, link, ...details) {
   return html("li", { class: tone }, html("a", { href: link }, sentence), details);
 }
 
-function causeItem(site, choice, { lead, others }) {
+function causeItem(site, choice, { lead, others }, figure) {
   const { subject, change, remedy } = lead;
   const along = others > 0 && `, along with ${counted(others, "other operation")}`;
   return answerItem(
@@ -29,6 +29,7 @@ function causeItem(site, choice, { lead, others }) {
     [marked(subject), ` ${change.predicate}`, along, "."],
     rowLink(site, choice, lead),
     change.isError && lead.error && html("p", {}, marked(lead.error)),
+    figure,
     remedy && remedyBlock(remedy),
   );
 }
@@ -47,9 +48,10 @@ function alreadyWrongItem(choice, found) {
 }
 
 // It marks the reader's own upgrade, and begins a little before it.
-function upgradeFigure(choice, { where, from, to, change }) {
+function upgradeFigure(choice, { where, from, to, change }, small) {
   const note = `${change.figure} from ${choice.from.version} to ${choice.to.version}`;
-  return seriesFigure(where, () => [{ from, at: to, tone: change.tone, note }], { since: from - RELEASES_BEFORE });
+  const marks = () => [{ from, at: to, tone: change.tone, note }];
+  return orNotice(() => seriesFigure(where, marks, { since: from - RELEASES_BEFORE, small }));
 }
 
 async function answer(site, choice) {
@@ -60,20 +62,22 @@ async function answer(site, choice) {
   const better = mostTelling(causesOf(operationsThatGot("better", rows)), room - worse.length);
   const told = [...worse, ...better];
   const drawn = (told.find(({ lead }) => lead.change.size) ?? told[0])?.lead;
+  // A phone has no room beside the sentences, so there a small chart stands among them.
+  const [large, small] = drawn ? await Promise.all([false, true].map((isSmall) => upgradeFigure(choice, drawn, isSmall))) : [];
   const sentences = html(
     "ol",
     { class: "answer" },
     found.breaks.map(breakItem),
-    told.map((cause) => causeItem(site, choice, cause)),
+    told.map((cause) => causeItem(site, choice, cause, cause.lead === drawn && small)),
     alreadyWrongItem(choice, found),
     html("li", { id: "coverage", class: "aside" }, coverageSentences(site, choice, found)),
   );
   const everything = html("a", { class: "onward", href: `upgrade.html${fragment(addressOf(choice))}` }, "Everything that this upgrade changes");
   const ownCode = html("div", { class: "card" }, html("p", {}, "kernelwatch can measure this upgrade on your own training, and on your own hardware:"), ownCodeCommand(choice));
-  const evidence = [drawn ? await orNotice(() => upgradeFigure(choice, drawn)) : ownCode, found.compared.length > 0 && libraryLines(choice, found)];
+  const evidence = [large ?? ownCode, found.compared.length > 0 && libraryLines(choice, found)];
   return [
     html("h2", { id: "verdict" }, verdictSentence(choice, found)),
-    html("div", { class: "columns" }, html("div", {}, sentences, found.compared.length > 0 && everything), html("div", {}, evidence)),
+    html("div", { id: "answer", class: "columns" }, html("div", {}, sentences, found.compared.length > 0 && everything), html("div", {}, evidence)),
   ];
 }
 
