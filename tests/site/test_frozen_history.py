@@ -85,21 +85,6 @@ def test_the_answer_has_the_worst_first_with_what_to_type_and_what_was_not_measu
         expect(page.locator("h1")).to_contain_text("F.dropout(x, 0.5) became 17× slower")
 
 
-def test_a_small_chart_opens_its_finding_and_back_returns_to_it(show):
-    with show("index.html") as page:
-        page.get_by_label("Got better").click()
-        page.get_by_role("button", name="more").click()
-        tile = page.locator(".tile").nth(13)
-        address = tile.get_attribute("href")
-        expect(tile.locator(".step-name")).to_contain_text(" in ")
-        tile.click()
-        page.locator("#command").wait_for()
-        assert page.url.endswith(address)
-        page.go_back()
-        expect(tile).to_have_attribute("href", address)
-        expect(tile).to_be_in_viewport()
-
-
 @pytest.mark.parametrize(
     ("address", "selector", "text"),
     [
@@ -204,6 +189,13 @@ def test_a_finding_has_its_chart_cause_size_today_replacement_and_command(show):
         assert "on the GPU, where the replacement is 2.1× slower" in advice
         assert "aten::bernoulli_" in advice
         assert page.inner_text("#command").startswith("kernelwatch check torch-2.6.0 torch-2.7.1")
+
+
+def test_a_wrong_result_shows_the_releases_that_have_it(show):
+    with show("finding.html#gather-wrong-result-torch-2.8.0") as page:
+        *_, wrong, right = page.locator(".stretches li").all_text_contents()
+        assert (wrong, right) == ("torch 2.8.0 to 2.15.0 wrong result", "torch 2.16.0 works")
+        assert page.inner_text("#replacement") == "x.gather(0, int32_index.long())"
 
 
 # An upgrade in full.

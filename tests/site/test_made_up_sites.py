@@ -5,6 +5,7 @@ import dataclasses
 import gzip
 import random
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -213,6 +214,23 @@ def test_the_wall_has_each_operation_once_with_the_step_that_matters(tmp_path):
     assert tiles == {"Got better": ["100× less memory"], "Got worse, and was fixed": ["5× slower"]}
 
 
+def test_a_small_chart_opens_its_finding_and_back_returns_to_it(tmp_path, show):
+    series = {(MEMORY, "g", f"b{at}"): [1e9, 1e7] for at in range(30)}
+    site = site_of(tmp_path, {**series, (MEMORY, "g", "a"): [1e7, 1e9]})
+    with show(site, "index.html") as page:
+        page.get_by_label("Got better").click()
+        page.get_by_role("button", name="more").click()
+        tile = page.locator(".tile").nth(25)
+        address = tile.get_attribute("href")
+        expect(tile.locator(".step-name")).to_have_text("100× less memory in torch 1.9.0")
+        tile.click()
+        page.locator("#command").wait_for()
+        assert page.url.endswith(address)
+        page.go_back()
+        expect(tile).to_have_attribute("href", address)
+        expect(tile).to_be_in_viewport()
+
+
 def test_one_error_has_one_small_chart(tmp_path):
     series = {(TIME, "g", name): [1, 1, "crashed"] for name in "abc"}
     assert tiles_of(site_of(tmp_path, series), tmp_path) == {"Got worse": ["error"]}
@@ -255,7 +273,7 @@ def test_a_changed_answer_to_an_awkward_input_is_shown_without_numbers(tmp_path,
     with show(site, f"finding.html#{site.findings[0].id}") as page:
         before, after = page.locator(".stretches li").all_text_contents()
         assert before.startswith("torch 1.7.1 to 1.9.0") and not page.locator(".plot").count()
-        assert after.startswith("torch 1.11.0 It gives an IndexError (it is empty) for an empty")
+        assert after.startswith("torch 1.11.0 gives an IndexError (it is empty) for an empty")
 
 
 # A project's own history.
@@ -265,7 +283,8 @@ def own_history(folder, times):
     """Of as many commits as there are times."""
     project = Project(folder / "project")
     project.path.mkdir()
-    (project.path / "releases.toml").write_text((ROOT / "releases.toml").read_text())
+    for name in ("releases.toml", "asv.conf.json"):
+        shutil.copy(ROOT / name, project.path)
     project.git("init", "-q", "-b", "main")
     define(folder, {"model.Train.track_time": "seconds"}, [])
     stored = []

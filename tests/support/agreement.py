@@ -157,7 +157,7 @@ _ROWS_OF_UPGRADES = """async ([machine, spans]) => {
             const asked = new URLSearchParams({ from, to, machine, device, using: "all" });
             const { rows } = await compare(site, choiceFrom(site, axes, asked, () => []));
             for (const { where, change } of rows) {
-                const isFailure = /^(wrong result|error|repaired|newly supported)$/.test(change.kind);
+                const isFailure = /wrong|error|repaired|supported/.test(change.kind);
                 found.push([from, to, where.case, isFailure ? "" : where.benchmark, change.figure]);
             }
         }

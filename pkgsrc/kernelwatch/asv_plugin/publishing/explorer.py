@@ -27,7 +27,7 @@ _LINES = ("join('<br/>')", r"join('\n')")
 # For each of asv's files, what to replace. The tests fail if one of these no longer occurs.
 EDITS: dict[str, list[tuple[str, str]]] = {
     "index.html": [
-        (_FIRST_TAB, '<li><a href="index.html">← Findings</a></li>' + _FIRST_TAB),
+        (_FIRST_TAB, '<li><a href="findings.html">← Findings</a></li>' + _FIRST_TAB),
         (
             "</head>",
             '<script src="asv_helpers.js"></script>'

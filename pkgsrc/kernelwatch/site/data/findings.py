@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.findings import Finding
 from kernelwatch.site.data import series
 from kernelwatch.site.data.scripts import Json, Sentence, sentence, shard_for, without_empty
@@ -45,9 +46,12 @@ def _page(site: Site, finding: Finding) -> Json:
         "ends": {"from": finding.before, "at": finding.after},
         "advice": sentence(finding.advice_without_code),
         "outlook": sentence(_outlook(finding)),
+        "hasTable": finding.kind is Kind.NOT_IMPORTABLE and site.compatibility.has_trials,
+        "isOfOutcomes": finding.kind.is_failure or finding.kind in (Kind.REPAIRED, Kind.SUPPORTED),
         "alone": finding.command_without_other_changes,
-        "reproducer": finding.reproducer_command,
     }
+    if finding.kind.is_worse:
+        optional["reproducer"] = finding.reproducer_command
     if replacement := finding.replacement:
         optional["replacement"] = {"original": replacement.original, "code": replacement.code}
     return {
@@ -98,5 +102,5 @@ def _outlook(finding: Finding) -> str:
         return f"Use {fixed_in} or later."
     if not finding.before:
         return "No version is known to be free of it. Check whether your own code is affected."
-    last_good = names.point(finding.before)
-    return f"No way round it has been measured. It was last seen to be absent in {last_good}."
+    last_good = f"The last version that is known to be free of it is {names.point(finding.before)}."
+    return last_good if finding.advice else f"{last_good} No other way round it has been measured."

@@ -23,6 +23,7 @@ def site_data(site: Site) -> Json:
     """What every page with a chart needs."""
     return {
         "project": site.project,
+        "findingDevices": sorted({device for one in site.findings for device in one.devices}),
         "histories": [_history(site, history) for history in site.histories],
         "benchmarks": {
             name: _metric(name, definition.unit) for name, definition in site.definitions.items()

@@ -155,7 +155,10 @@ class _AxisVerdicts:
             return True
         cells = [sample.cell for sample in one.samples_with_numbers()]
         cells.sort(key=lambda cell: cell.value or 0)
-        return len(cells) > 1 and self._site.compare(one, cells[0], cells[-1]).verdict.is_change
+        if len(cells) < 2:
+            return False
+        extremes = self._site.compare(one, cells[0], cells[-1])
+        return extremes.verdict not in (Verdict.SAME, Verdict.INCONCLUSIVE)
 
     def _add_series(
         self, history: MachineHistory, one: Series, failures_told: set[tuple[str, _Ends]]

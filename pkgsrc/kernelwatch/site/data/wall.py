@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from kernelwatch.analysis.series import Sample
-from kernelwatch.analysis.steps import Step
+from kernelwatch.analysis.series import Sample, Series
+from kernelwatch.analysis.steps import State, Step
 from kernelwatch.reporting import changes, step_ranks
 from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.findings import Finding
@@ -37,6 +37,8 @@ def main_steps(site: Site) -> list[Step]:
         return not still_hurts, step_ranks.rank(step)
 
     drawable = [step for step, found in site.finding_by_step.items() if _is_drawable(step, found)]
+    undone_at = {(step.series, step.as_of.id) for step in drawable if step.state is State.UNDONE}
+    drawable = [step for step in drawable if not _only_undoes(step, undone_at)]
     by_operation: dict[tuple[str, str], Step] = {}
     for step in sorted(drawable, key=preference):
         words = changes.case_words(step.series)
@@ -54,6 +56,11 @@ def _is_drawable(step: Step, finding: Finding) -> bool:
         return True
     has_a_line = bool(own.samples_with_numbers())
     return has_a_line and step is finding.lead and finding.kind is not Kind.SUPPORTED
+
+
+def _only_undoes(step: Step, undone_at: set[tuple[Series, str]]) -> bool:
+    """A fall that fixes a rise is no gain of its own."""
+    return not step.judged.verdict.is_worse and (step.series, step.after.id) in undone_at
 
 
 def _group_of(step: Step) -> str:

@@ -51,7 +51,7 @@ function alreadyWrongItem(choice, found) {
 function upgradeFigure(choice, { where, from, to, change }, small) {
   const note = `${change.figure} from ${choice.from.version} to ${choice.to.version}`;
   const marks = () => [{ from, at: to, tone: change.tone, note }];
-  return orNotice(() => seriesFigure(where, marks, { since: from - RELEASES_BEFORE, small }));
+  return orNotice(() => seriesFigure(where, marks, { since: from - RELEASES_BEFORE, small, outcomes: !change.size }));
 }
 
 async function answer(site, choice) {

@@ -213,7 +213,11 @@ function coverageSentences(site, choice, found) {
   if (!choice.measuring.length) return "No machine has measured both of these releases.";
   const hasOther = choice.measuring.some((at) => site.histories[at].devices.includes(other));
   const link = html("a", { href: fragment(addressOf({ ...choice, device: other, machine: "" })) }, `See what changes on a ${DEVICES.get(other)}.`);
-  if (!found.compared.length) return [`No ${DEVICES.get(device)} has run both releases, so this does not say that the upgrade is safe there. `, hasOther && link];
+  if (!found.compared.length) {
+    const name = DEVICES.get(device);
+    const known = site.findingDevices.includes(device) && html("a", { href: `findings.html#device=${device}` }, `See all findings on a ${name}.`);
+    return [html("b", {}, `No ${name} has run both releases,`), " so the upgrade is not known to be safe there. ", hasOther && link, " ", known];
+  }
   const processors = [...new Set(found.histories.map((at) => site.histories[at].processors[device]))];
   const measured = `These figures are from ${listed(processors)}. `;
   return hasOther ? [measured, link] : [html("b", {}, `Not measured on a ${DEVICES.get(other)}. `), measured];

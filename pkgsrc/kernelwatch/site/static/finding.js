@@ -5,8 +5,9 @@ function paragraph(sentence) {
   return sentence && html("p", {}, marked(sentence));
 }
 
-function whatToDo({ replacement, advice, outlook }) {
-  if (!replacement) return [html("h2", {}, "What to do"), paragraph(advice), paragraph(outlook)];
+function whatToDo({ replacement, advice, outlook, hasTable }) {
+  const table = hasTable && html("a", { class: "onward", href: "compatibility.html" }, "What works with what");
+  if (!replacement) return [html("h2", {}, "What to do"), paragraph(advice), paragraph(outlook), table];
   return [
     html("h2", {}, "What to type instead"),
     html("small", {}, "In place of"),
@@ -44,7 +45,7 @@ route(async () => {
   const finding = (await load(`findings-${shards[id]}`))[id];
   const { where } = finding;
   document.title = `${site.project}: ${finding.headline.join("")}`;
-  const figure = await orNotice(() => seriesFigure(where, (steps) => steps.filter(({ at }) => finding.marked.includes(at))));
+  const figure = await orNotice(() => seriesFigure(where, (steps) => steps.filter(({ at }) => finding.marked.includes(at)), { outcomes: finding.isOfOutcomes }));
   const measurements = html("a", { class: "onward", href: caseLink(site, where, finding.ends) }, "Every measurement of it");
   const tags = finding.tags.map(([text, tone]) => [" ", html("span", { class: `tag ${tone}` }, text)]);
   const cause = finding.cause.length > 0 && [html("h2", {}, "The cause"), finding.cause.map(paragraph)];

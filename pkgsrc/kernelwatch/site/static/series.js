@@ -31,25 +31,54 @@ function dotsOf(series, first) {
   });
 }
 
-// What a call answers to awkward inputs has no height. Each band is a stretch without a change.
-function behaviourStrip(history, series) {
-  const steps = [...(series.steps ?? [])].sort((a, b) => a.at - b.at);
-  const stretches = groupedBy(series.at, (at) => steps.findLast((step) => step.at <= at));
-  const band = (own) => {
-    const step = steps.find(({ at }) => at === own[0]);
-    const span = [...new Set([own[0], own.at(-1)])].map((at) => history.ticks[at]).join(" to ");
-    const said = step ? `It ${step.sentence}.` : "As it was when first measured.";
-    return html("li", { class: step?.tone }, html("b", {}, `${history.subject} ${span}`), " ", said);
+// For what has no height: a band along the history, and a line of words for each stretch of it.
+// `stateAt` gives a cell's `words` and its `tone`.
+function stretchesChart(history, series, stateAt) {
+  const stretches = [];
+  for (const cell of cellsOf(series).filter(isInstalled)) {
+    const state = stateAt(cell);
+    if (stretches.at(-1)?.words !== state.words) stretches.push({ ...state, ticks: [] });
+    stretches.at(-1).ticks.push(history.ticks[cell.at]);
+  }
+  const band = ({ tone, ticks }) => ticks.map((tick) => html("i", { class: tone, title: tick }));
+  const line = ({ tone, ticks, words }) => {
+    const span = [...new Set([ticks[0], ticks.at(-1)])].join(" to ");
+    return html("li", { class: tone }, html("b", {}, `${history.subject} ${span}`), " ", html("span", {}, words));
   };
-  return html("ol", { class: "stretches" }, stretches.map(band));
+  const ends = [stretches[0].ticks[0], stretches.at(-1).ticks.at(-1)].map((tick) => html("span", {}, tick));
+  return html(
+    "div",
+    { class: "stretches" },
+    html("div", { class: "cells", "aria-hidden": "true" }, stretches.map(band)),
+    html("div", { class: "ends", "aria-hidden": "true" }, ends),
+    html("ol", {}, stretches.map(line)),
+  );
+}
+
+function isInstalled({ failure }) {
+  return failure !== "not installed";
+}
+
+function outcomeAt({ failure }) {
+  if (!failure) return { words: "works", tone: "better" };
+  return { words: failure, tone: failure === "unsupported" ? "" : "worse" };
+}
+
+function behaviourAt(cell, series) {
+  const step = [...(series.steps ?? [])].sort((a, b) => a.at - b.at).findLast(({ at }) => at <= cell.at);
+  if (cell.failure) return outcomeAt(cell);
+  return step ? { words: step.sentence, tone: step.tone } : { words: "answers as it first did", tone: "" };
 }
 
 // `site` is the data "site". `where` has the `benchmark`, and the position of the `history`.
-function seriesChart(site, where, series, steps, { small = false, since = 0 } = {}) {
+// With `outcomes`, it shows only where the case works.
+function seriesChart(site, where, series, steps, { small = false, since = 0, outcomes = false } = {}) {
   const history = site.histories[where.history];
   const { label, unit, isBehaviour } = site.benchmarks[where.benchmark];
-  if (isBehaviour) return behaviourStrip(history, series);
-  const [first, end] = [series.at.find((at) => at >= since), series.at.at(-1) + 1];
+  if (!cellsOf(series).some(isInstalled)) return notice("Its library was not installed.");
+  if (isBehaviour) return stretchesChart(history, series, (cell) => behaviourAt(cell, series));
+  if (outcomes) return stretchesChart(history, series, outcomeAt);
+  const [first, end] = [cellsOf(series).find((cell) => cell.at >= since && isInstalled(cell)).at, series.at.at(-1) + 1];
   const mark = (step) => ({ x: step.at - first, start: step.from - first, note: step.note ?? stepName(step, history), tone: step.tone });
   return Charts.draw(html("div", { class: "chart" }), {
     kind: "history",
@@ -80,7 +109,9 @@ async function seriesFigure(where, marksAmong, options) {
   const [site, { own, series }] = await Promise.all([load("site"), loadSeries(where)]);
   const history = site.histories[where.history];
   const { label, isBehaviour } = site.benchmarks[where.benchmark];
-  const title = [isBehaviour ? "Awkward inputs to " : `${capitalised(label)} of `, marked(own.operation)];
+  let title = [`${capitalised(label)} of `, marked(own.operation)];
+  if (options?.outcomes) title = ["Where ", marked(own.operation), " works"];
+  if (isBehaviour) title = ["How ", marked(own.operation), " answers awkward inputs"];
   const detail = [own.inputs, history.processors[own.device]].filter(Boolean).join(" · ");
   const caption = html("figcaption", {}, title, html("small", {}, detail));
   return html("figure", { class: "chart" }, caption, seriesChart(site, where, series, marksAmong(series.steps ?? []), options));

@@ -38,7 +38,7 @@ function operationRow(site, choice, found, rows, largest) {
   const { size, figure, tone, kind } = lead.change;
   const bar = size > 0 && html("i", { style: `--share: ${(size / largest).toFixed(3)}` });
   const warning = hasWrongGradient(lead, found) && html("small", {}, " forward only: its gradient is wrong");
-  const summary = html("summary", {}, html("span", {}, marked(lead.subject), warning), html("b", {}, figure), bar);
+  const summary = html("summary", {}, html("span", {}, marked(lead.subject), warning), " ", html("b", {}, figure), bar);
   return html("details", { class: `change ${tone}`, "data-key": `${kind} ${lead.key}`, toggle: open }, summary, content);
 }
 
