@@ -1,6 +1,7 @@
 """A history that follows a real command, from `init` to the site."""
 
 import json
+import re
 import shlex
 import shutil
 import uuid
@@ -91,8 +92,10 @@ def test_a_slowdown_a_crash_and_a_leak_reach_the_site_and_a_later_run_connects(p
 
     project.run("asv", "publish")
     page = (project.path / ".asv/html/findings.html").read_text()
-    assert all(text in page for text in ("time of train rose", "stopped working", "held memory"))
-    assert "may be the cause" not in page
+    assert re.search(r"train</code> became [\d.]+× slower", page)
+    assert "stopped working" in page and "keeps between calls" in page
+    details = [path.read_text() for path in project.path.glob(".asv/html/data/findings-*.js")]
+    assert details and "may be the cause" not in "".join(details)
     for path in [*project.path.glob("results/**/*.*"), *project.path.glob(".asv/html/**/*.*")]:
         for private in (SECRET, "research/", str(project.path.parent)):
             assert path.is_dir() or private.encode() not in path.read_bytes(), path

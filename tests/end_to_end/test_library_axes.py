@@ -61,7 +61,8 @@ def test_only_the_cases_that_use_it_are_measured_and_compared(project):
 
 def test_the_site_and_asvs_graphs_have_the_axis(project):
     assert "Couldn't find" not in project.run("asv", "publish")
-    assert "rose 3× between DGL 7.0.0 and 7.1.0" in (project.path / "html/index.html").read_text()
+    page = (project.path / "html/index.html").read_text()
+    assert "rose 3× on the CPU between DGL 7.0.0 and 7.1.0" in page
     assert {graph["branch"] for graph in project.published("index.json")["graph_param_list"]} == {
         "dgl"
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -137,9 +138,8 @@ def test_the_daily_steps_record_a_new_release_and_survive_a_race(tmp_path):
     pushed = Project(tmp_path / "origin").git("diff", "--name-only", "HEAD~2", "HEAD").splitlines()
     assert {path.partition("/")[0] for path in pushed} == {"html", "releases.toml", "results"}
     assert "rose 4×" in files["GITHUB_STEP_SUMMARY"].read_text()
-    assert (
-        "rose 4× between torch 2.90.0 and 2.91.0" in (runner.path / "html/index.html").read_text()
-    )
+    page = (runner.path / "html/index.html").read_text()
+    assert re.search("rose 4×( on the CPU)? between torch 2.90.0 and 2.91.0", page)
     assert [path.name[:12] for path in (tmp_path / "cache/stacks").iterdir()] in (
         [],
         ["torch-2.89.0"],

@@ -33,7 +33,7 @@ def build(site: Site) -> Navigation:
     """It names no page that would have nothing to show."""
     home = "Upgrading" if site.is_about_upgrades else "History"
     main = [MenuLink("index.html", home), MenuLink("findings.html", "Findings")]
-    more = []
+    more: list[MenuLink] = []
     if site.compatibility.has_trials:
         main.append(MenuLink("compatibility.html", "Compatibility"))
     if site.has_our_suites:
