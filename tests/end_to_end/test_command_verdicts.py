@@ -112,3 +112,16 @@ for _ in range(20): step(0.1 if NEW else 0.02)
     answer = checked(folder, script, "--writable", tmp_path, "-b", "track_time")
     assert answer.status == 1 and "one after the other" in answer.text
     assert "× slower, in the whole run of 20 steps" in answer.text
+
+
+def test_what_is_compiled_once_among_the_first_steps_is_not_taken_for_a_slowdown(folder):
+    script = """
+kernel = os.path.join(os.environ["TUNEDOPS_CACHE"], "late kernel")
+for number in range(40):
+    if NEW and number == 5 and not os.path.exists(kernel):
+        time.sleep(2)
+        open(kernel, "w").close()
+    step(0.005 if NEW else 0.03)
+"""
+    answer = checked(folder, script, "--json", "--budget", 10)
+    assert answer.case("time")["verdict"] == "faster" and answer.case("time")["ratio"] < 0.6

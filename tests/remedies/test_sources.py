@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kernelwatch.remedies.known.capture import as_captured_function
 from kernelwatch.remedies.sources import edits, patches, patterns, steps
 from kernelwatch.remedies.sources.edits import ConflictingEdits, Insertion, Wrapping
-from kernelwatch.remedies.sources.files import SourceFile
+from kernelwatch.remedies.sources.files import ScriptFile
 from kernelwatch.watcher.surveys.facts import StepLines
 
 TRAINING = """\
@@ -52,7 +52,7 @@ def main():
 def source(folder, text, name="train.py"):
     path = folder / name
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return SourceFile(path)
+    return ScriptFile(path)
 
 
 def line_of(file, text):

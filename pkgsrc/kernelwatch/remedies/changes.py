@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from kernelwatch.remedies.sources import edits
 from kernelwatch.remedies.sources.edits import Edit
-from kernelwatch.remedies.sources.files import SourceFile
+from kernelwatch.remedies.sources.files import ScriptFile
 
 
 @dataclass(frozen=True)
 class FileChange:
-    file: SourceFile
+    file: ScriptFile
     edit: Edit
     modules: tuple[str, ...] = ()  # that its code names
 
@@ -33,14 +33,14 @@ Change = FileChange | LinesToPaste
 
 @dataclass(frozen=True)
 class ChangedScript:
-    files: dict[SourceFile, bytes]
+    files: dict[ScriptFile, bytes]
     to_paste: list[LinesToPaste]
     uses_tunedops: bool
 
 
 def combined(changes: Iterable[Change]) -> ChangedScript:
     """Raises ConflictingEdits if two of them replace the same code."""
-    by_file: dict[SourceFile, list[FileChange]] = collections.defaultdict(list)
+    by_file: dict[ScriptFile, list[FileChange]] = collections.defaultdict(list)
     to_paste = []
     for change in dict.fromkeys(changes):
         if isinstance(change, FileChange):

@@ -15,7 +15,7 @@ from kernelwatch.analysis.tuning.records import StepBreakdown
 from kernelwatch.remedies.changes import Change, FileChange, LinesToPaste
 from kernelwatch.remedies.sources import edits, steps
 from kernelwatch.remedies.sources.edits import Insertion
-from kernelwatch.remedies.sources.files import SourceFile
+from kernelwatch.remedies.sources.files import ScriptFile
 from kernelwatch.remedies.sources.steps import StepBlock
 from kernelwatch.watcher.surveys.facts import Construction, ModelFacts, ScriptFacts, SourceLine
 
@@ -44,7 +44,7 @@ class Script:
     cores: int
     ways_round: Sequence[KnownWayRound]  # for its release of torch and its device
     may_draw_otherwise: bool  # as the user has allowed
-    _sources: dict[str, SourceFile | None] = field(default_factory=dict)
+    _sources: dict[str, ScriptFile | None] = field(default_factory=dict)
 
     @property
     def device(self) -> str:
@@ -73,11 +73,11 @@ class Script:
         """That one, or a later one."""
         return Version(self.facts.torch_version).release >= Version(version).release
 
-    def source(self, path: str) -> SourceFile | None:
+    def source(self, path: str) -> ScriptFile | None:
         """None for a notebook, and for a file in a newer Python than kernelwatch's own."""
         if path not in self._sources:
             try:
-                self._sources[path] = SourceFile(Path(path)) if path.endswith(".py") else None
+                self._sources[path] = ScriptFile(Path(path)) if path.endswith(".py") else None
             except (SyntaxError, OSError):
                 self._sources[path] = None
         return self._sources[path]

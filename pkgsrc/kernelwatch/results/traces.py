@@ -72,6 +72,7 @@ class Trace:
     positions: list[int] = field(default_factory=lambda: [0])  # at which its clock was read
     clocks: list[float] = field(default_factory=lambda: [0.0])
     torch_imported_at: float | None = None
+    started_up_on: float | None = None  # the date, by `time.time`, of the end of its start-up
     validations: list[int] = field(default_factory=list)  # the steps after which they began
     memory: list[MemoryMark] = field(default_factory=list)
     call_memory: tuple[float, float, float] | None = None  # a function's peak, leak and floor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from kernelwatch.watcher import messages
 # Of the variables that our own workloads get, those that change nothing in how a command runs.
 _PASSED_ON = (settings.MEMRAY, settings.WATCHED, settings.SUBJECT, settings.TUNEDOPS_TREE)
 _COMPILERS_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_TUNEDOPS_CACHE = "TUNEDOPS_CACHE"
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,13 @@ class Launcher:
         """Empty at first on both sides, and kept so that only a side's first start compiles."""
         folders = {name: self._sandbox.new_folder() for name in _COMPILERS_CACHES}
         env |= {name: str(folder) for name, folder in folders.items()}
-        return list(folders.values())
+        # tunedops' also holds what the user has tuned, so that one begins as a copy of theirs.
+        usual = Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunedops")
+        real, copy = Path(env.get(_TUNEDOPS_CACHE) or usual), self._sandbox.new_folder()
+        if real.is_dir():
+            shutil.copytree(real, copy, dirs_exist_ok=True)
+        env[_TUNEDOPS_CACHE] = str(copy)
+        return [*folders.values(), copy]
 
     def _edits_of_commit(self, side: CommandSide) -> Edits:
         if not self._repository or not side.revision or side.revision == revisions.WORKING_TREE:
@@ -174,6 +182,13 @@ class Launcher:
             " __import__('_kernelwatch_startup'), sys.path.pop())\n"
         )
         return Edits({path: source})
+
+
+def has_compiled_since(launch: Launch, date: float) -> bool:
+    """Whether one of the side's compilers has stored anything since then."""
+    names = (*_COMPILERS_CACHES, _TUNEDOPS_CACHE)
+    stored = (path for name in names for path in Path(launch.env[name]).rglob("*"))
+    return any(path.is_file() and path.stat().st_mtime > date for path in stored)
 
 
 def _bytecode_caches(

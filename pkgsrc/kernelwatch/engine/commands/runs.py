@@ -308,6 +308,8 @@ class CommandRun:
                 trace.positions.append(position)
                 trace.clocks.append(max(clock, trace.clocks[-1]))
         trace.steps = trace.position
+        if trace.steps <= WARM_UP:
+            trace.started_up_on = time.time()
         self._mark_memory()
 
     def _mark_memory(self) -> None:

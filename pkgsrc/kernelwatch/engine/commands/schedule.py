@@ -21,6 +21,7 @@ from kernelwatch.analysis.commands.measured import ROUNDS_TO_CONFIRM
 from kernelwatch.analysis.commands.open_questions import OpenQuestions
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.commands.budgets import ROUNDS_WITH_CHEAP_STARTS, Limits, Spending
+from kernelwatch.engine.commands.launches import has_compiled_since
 from kernelwatch.engine.commands.rounds import (
     Crowded,
     Goal,
@@ -94,6 +95,9 @@ class CommandSchedule:
         try:
             self._play_first()
             questions = self._ask_judge()
+            if questions.open_sides and self._has_compiled_among_steps():
+                self._begin_anew()
+                questions = self._ask_judge()
             while questions.open_sides and self._play_further(questions):
                 questions = self._ask_judge()
             if questions.wants_profiles and self._limits.profiles:
@@ -109,6 +113,22 @@ class CommandSchedule:
 
     def _play_first(self) -> None:
         self._play_new(Goal(self._last_step(), is_enough=self._has_first_share))
+
+    def _has_compiled_among_steps(self) -> bool:
+        """In the first round, with an empty cache. No later run of the user's would pay that."""
+        for side, trace in self._rounds[0].traces.items():
+            launch = self._stage.launches[side]
+            if trace.started_up_on and has_compiled_since(launch, trace.started_up_on):
+                return True
+        return False
+
+    def _begin_anew(self) -> None:
+        """The rounds so far do not count, and so the budget begins anew too."""
+        self._close_last()
+        self._were_crowded = self.are_apart
+        self._rounds.clear()
+        self._sides = list(range(len(self._stage.launches)))
+        self._play_first()
 
     def _play_further(self, questions: OpenQuestions) -> bool:
         """Return False if there is nothing more to do, or no time for it."""
@@ -263,10 +283,7 @@ class CommandSchedule:
             self._play_new(goal)
         except KindsDiffer as difference:
             self._setup = difference.shared_setup(self._setup)
-            live.close()
-            self._rounds.clear()  # their steps were of another kind, so the budget begins anew too
-            self._sides = list(range(len(self._stage.launches)))
-            self._play_first()
+            self._begin_anew()
 
     def _close_last(self) -> None:
         if self._rounds:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-from pathlib import Path
 
 from kernelwatch.containment.plan import Edits
 from kernelwatch.containment.sandbox import Sandbox
@@ -27,14 +26,13 @@ class RemedySides:
 
     def __init__(self, sandbox: Sandbox, as_it_is: Launch, *, has_tunedops: bool) -> None:
         self._sandbox = sandbox
-        kernels = self._copy_of_tunedops_cache()
-        env = {**as_it_is.env, "TUNEDOPS_CACHE": str(kernels)}
+        env = dict(as_it_is.env)
         if not has_tunedops:
             folder = sandbox.new_folder()
             (folder / "tunedops").symlink_to(runtime.package_dir("tunedops"))
             for name in ("PYTHONPATH", messages.PATH_VARIABLE):
                 env[name] += os.pathsep + str(folder)
-        self.as_it_is = dataclasses.replace(as_it_is, env=env, caches=(*as_it_is.caches, kernels))
+        self.as_it_is = dataclasses.replace(as_it_is, env=env)
 
     def launch(self, remedies: RemedySet) -> Launch:
         script, copies = changed_script(remedies), {}
@@ -52,11 +50,3 @@ class RemedySides:
             env=moves.applied_to(env) if script.to_paste else env,
             edits=self.as_it_is.edits | Edits(copies),
         )
-
-    def _copy_of_tunedops_cache(self) -> Path:
-        """In the real one, each start's kernels would be thrown away with its other writes."""
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunedops")
-        real, copy = Path(os.environ.get("TUNEDOPS_CACHE") or usual), self._sandbox.new_folder()
-        if real.is_dir():
-            shutil.copytree(real, copy, dirs_exist_ok=True)
-        return copy

@@ -11,7 +11,7 @@ from kernelwatch.remedies.script import Script
 from kernelwatch.remedies.sources.edits import Extraction
 from kernelwatch.remedies.sources.steps import StepBlock
 
-_LABEL = "the step as a CUDA graph"
+_LABEL = "a CUDA graph"
 
 
 def offers(script: Script) -> Iterator[Offer]:

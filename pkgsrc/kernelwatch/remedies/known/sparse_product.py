@@ -9,7 +9,7 @@ from kernelwatch.remedies.changes import Change, FileChange
 from kernelwatch.remedies.remedy import Offer, Remedy, Slot
 from kernelwatch.remedies.script import Script
 from kernelwatch.remedies.sources import edits
-from kernelwatch.remedies.sources.files import SourceFile, last_name
+from kernelwatch.remedies.sources.files import ScriptFile, last_name
 
 _PRODUCTS = ("spmm", "mm", "matmul")
 
@@ -31,7 +31,7 @@ def offers(script: Script) -> Iterator[Offer]:
         yield Remedy("tunedops-matmul", "tunedops.matmul", Slot.SPARSE_PRODUCT, changes)
 
 
-def _products_at(file: SourceFile, line: int, function: str) -> list[_Product]:
+def _products_at(file: ScriptFile, line: int, function: str) -> list[_Product]:
     """Those that are written as that function are preferred."""
     named: list[_Product] = []
     others: list[_Product] = []

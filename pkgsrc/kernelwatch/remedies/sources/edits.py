@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelwatch.remedies.sources.files import SourceFile, first_line, last_line
+from kernelwatch.remedies.sources.files import ScriptFile, first_line, last_line
 
 _COMMENT = re.compile(r"#.*")
 
@@ -63,7 +63,7 @@ def replaced(node: ast.expr, code: str) -> Substitution:
     return Substitution(Position(node.lineno, node.col_offset), _end(node), code)
 
 
-def with_keywords(file: SourceFile, call: ast.Call, values: Mapping[str, str]) -> list[Edit] | None:
+def with_keywords(file: ScriptFile, call: ast.Call, values: Mapping[str, str]) -> list[Edit] | None:
     """Set or add them. None if the call is written so that its last argument's end is unclear."""
     given = {keyword.arg: keyword.value for keyword in call.keywords}
     edits: list[Edit] = [replaced(given[name], values[name]) for name in values if name in given]
@@ -85,7 +85,7 @@ def with_keywords(file: SourceFile, call: ast.Call, values: Mapping[str, str]) -
     return [*edits, Substitution(end, end, added)]
 
 
-def edited(file: SourceFile, edits: Sequence[Edit], modules: Sequence[str]) -> bytes:
+def edited(file: ScriptFile, edits: Sequence[Edit], modules: Sequence[str]) -> bytes:
     """`modules` are those that the new code names. They are imported if they are not yet."""
     draft = _Draft(file)
     substitutions = [edit for edit in edits if isinstance(edit, Substitution)]
@@ -106,7 +106,7 @@ def edited(file: SourceFile, edits: Sequence[Edit], modules: Sequence[str]) -> b
 class _Draft:
     """For each line of the original, the text that takes its place, and any that goes before."""
 
-    def __init__(self, file: SourceFile) -> None:
+    def __init__(self, file: ScriptFile) -> None:
         self._file = file
         self._newline = "\r\n" if file.lines[0].endswith("\r\n") else "\n"
         self._texts = list(file.lines)

@@ -13,7 +13,7 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-class SourceFile:
+class ScriptFile:
     def __init__(self, path: Path) -> None:
         """Raises SyntaxError if it is no Python that this one can read."""
         self.path, self.original = path, path.read_bytes()

@@ -8,17 +8,17 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernelwatch.remedies.sources.files import SourceFile
+from kernelwatch.remedies.sources.files import ScriptFile
 
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 
 
-def folder_for(edited: Mapping[SourceFile, bytes]) -> Path:
+def folder_for(edited: Mapping[ScriptFile, bytes]) -> Path:
     """In which the patch is applied: the working folder, unless a file lies outside it."""
     return Path(os.path.commonpath([Path.cwd(), *(file.path.parent for file in edited)]))
 
 
-def unified(edited: Mapping[SourceFile, bytes], context_lines: int) -> bytes:
+def unified(edited: Mapping[ScriptFile, bytes], context_lines: int) -> bytes:
     patch, folder = b"", folder_for(edited)
     for file in sorted(edited, key=lambda file: file.path):
         name = os.fsencode(file.path.relative_to(folder))

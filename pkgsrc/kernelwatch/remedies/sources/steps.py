@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.remedies.sources.files import Function, SourceFile, last_line, last_name
+from kernelwatch.remedies.sources.files import Function, ScriptFile, last_line, last_name
 from kernelwatch.watcher.surveys.facts import StepLines
 
 _LEAVE_THE_BLOCK = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await)
@@ -18,7 +18,7 @@ _CHANGED_BY_THE_OPTIMIZER = ("parameters", "named_parameters", "grad", "weight",
 class StepBlock:
     """The block in which the forward pass, the backward pass and the optimizer's step stand."""
 
-    file: SourceFile
+    file: ScriptFile
     statements: Sequence[ast.stmt]
     forward: int  # the places of those three among the statements
     backward: int
@@ -89,7 +89,7 @@ class StepBlock:
         return _stored(one for one in around if isinstance(one, ast.For | ast.While))
 
 
-def step_block(file: SourceFile, lines: StepLines) -> StepBlock | None:
+def step_block(file: ScriptFile, lines: StepLines) -> StepBlock | None:
     """None if the statements cannot be indented or moved without changing what they do."""
     wanted = (lines.forward, lines.backward, lines.optimizer)
     for owner in reversed([file.tree, *file.statements_around(lines.forward)]):
@@ -111,7 +111,7 @@ def _place_of(statements: Sequence[ast.stmt], line: int) -> int | None:
     return None
 
 
-def _can_move(file: SourceFile, statement: ast.stmt) -> bool:
+def _can_move(file: ScriptFile, statement: ast.stmt) -> bool:
     for node in ast.walk(statement):
         is_long_string = isinstance(node, ast.Constant | ast.JoinedStr) and (
             last_line(node) > node.lineno

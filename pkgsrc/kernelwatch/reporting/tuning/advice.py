@@ -25,8 +25,12 @@ OPTIONS = {
     Caveat.LOWER_PRECISION: "--allow-lower-precision",
     Caveat.OTHER_RANDOM: "--allow-other-random",
 }
+_CHANGES = {
+    Caveat.LOWER_PRECISION: "the precision is lower",
+    Caveat.OTHER_RANDOM: "a seed gives other random numbers",
+}
 _HEADERS = ("speed-up", "interval", "peak memory", "start-up", "pays after")
-_WIDEST_LABEL = 34
+_WIDEST_LABEL = 40
 _LONGEST_NOTE = 180
 _LEAST_START_UP = 0.5  # seconds; less is lost in the noise of a start
 _LOOKS_FASTER = 1.05
@@ -37,8 +41,8 @@ def remedies_text(report: TuningReport) -> str:
     singles = [one for one in report.tried if one.is_single]
     timed = [one for one in singles if one.works and one.effect is not TuningEffect.SLOWER]
     timed.sort(key=lambda one: -(one.speedup or 0))
-    parts = [_table("each remedy by itself", [one for one in timed if not one.caveats])]
-    parts.append(_table("with other numbers as well", [one for one in timed if one.caveats]))
+    parts = [_table("remedy", [one for one in timed if not one.caveats])]
+    parts.append(_table("those that change the numbers", [one for one in timed if one.caveats]))
     sentences = [_caveat(one, report.allowed) for one in timed if one.caveats]
     sentences += [f"{_label(one)}: {_shortened(one.note)}." for one in timed if one.note]
     sentences += [_harm(one) for one in singles if one not in timed]
@@ -95,21 +99,26 @@ def _row(tried: TriedSet) -> list[str]:
 
 
 def _caveat(tried: TriedSet, allowed: Sequence[Caveat]) -> str:
-    sentence = f"{_label(tried)} has {listed([caveat.value for caveat in tried.caveats])}"
-    if tried.deviation:
-        sentence += f", and moves the first losses by up to {percent(tried.deviation)}"
+    sentence = f"With {_label(tried)}, {_other_numbers(tried)}."
     missing = [OPTIONS[caveat] for caveat in tried.caveats if caveat not in allowed]
     if missing and (tried.speedup or 0) >= 1:
-        return f"{sentence}. It can join the best set with {' '.join(missing)}."
-    return f"{sentence}."
+        return f"{sentence} To accept that, add {' '.join(missing)}."
+    return sentence
+
+
+def _other_numbers(tried: TriedSet) -> str:
+    changes = [_CHANGES[caveat] for caveat in tried.caveats]
+    if tried.deviation:
+        changes.append(f"the first losses move by up to {percent(tried.deviation)}")
+    return listed(changes)
 
 
 def _harm(tried: TriedSet) -> str:
     if tried.effect is TuningEffect.FAILED:
-        return f"{_label(tried)} fails: {_shortened(tried.note)}."
+        return f"With {_label(tried)}, the script fails: {_shortened(tried.note)}."
     if tried.effect is TuningEffect.OTHER_RESULTS:
-        return f"{_label(tried)} changes the results: {_shortened(tried.note)}."
-    return f"{_label(tried)} makes a step {times(1 / (tried.speedup or 1))} slower."
+        return f"With {_label(tried)}, the results change: {_shortened(tried.note)}."
+    return f"With {_label(tried)}, a step is {times(1 / (tried.speedup or 1))} slower."
 
 
 def _shortened(note: str) -> str:
@@ -125,7 +134,8 @@ def _best_sentence(best: TriedSet, report: TuningReport) -> str:
     sentences = [
         f"Best: {listed(best.labels)}. A step is {times(best.speedup)} as fast ({low} to {high}):"
         f" {after} in place of {before}, in {counted(best.rounds, 'fresh start')}.",
-        f"The peak memory is {quantity(best.peak_memory or 0, 'bytes')}.",
+        f"The peak memory is {quantity(best.peak_memory or 0, 'bytes')} in place of"
+        f" {quantity(report.breakdown.peak_memory, 'bytes')}.",
     ]
     if (best.start_up or 0) >= _LEAST_START_UP:
         sentences.append(_start_up(best, report))
@@ -134,7 +144,7 @@ def _best_sentence(best: TriedSet, report: TuningReport) -> str:
             "The results could not be compared, as the script does not repeat its own."
         )
     elif best.caveats:
-        sentences.append(_caveat(best, report.allowed).replace(_label(best), "It", 1))
+        sentences.append(f"As you have allowed, {_other_numbers(best)}.")
     else:
         sentences.append("The results are equal within rounding.")
     return " ".join(sentences)

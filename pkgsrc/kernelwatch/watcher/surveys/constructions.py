@@ -15,9 +15,11 @@ from kernelwatch.measure.users_code.files import UsersFiles
 from kernelwatch.watcher.surveys import variables
 from kernelwatch.watcher.surveys.facts import (
     CacheableLayer,
+    Caller,
     Construction,
     LoaderFacts,
     OptimizerFacts,
+    SourceLine,
 )
 
 
@@ -30,7 +32,9 @@ class _Made(NamedTuple):
 class _GraphsSeen:
     """A hook that notes whether a layer gets the very same graph, unchanged, in every call."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: UsersFiles) -> None:
+        self._files = files
+        self.callers: set[Caller] = set()
         self._first: list[tuple[Any, int | None]] | None = None
         self._calls = 0
         self._has_changed = False
@@ -39,6 +43,9 @@ class _GraphsSeen:
         given = [*arguments[1:], *(value for name, value in options.items() if name != "x")]
         graph = [(value, _version(value)) for value in given if value is not None]
         self._calls += 1
+        for frame in self._files.frames(sys._getframe()):
+            path, function = frame.f_code.co_filename, frame.f_code.co_name
+            self.callers.add(Caller(function, SourceLine(path, frame.f_lineno)))
         if self._first is None:
             self._first = graph
         elif _identities(graph) != _identities(self._first):
@@ -67,7 +74,7 @@ class Constructions:
         for made in self._layers:
             layer = made.reference()
             if layer is not None and _could_cache(layer):
-                seen = _GraphsSeen()
+                seen = _GraphsSeen(self._files)
                 layer.register_forward_pre_hook(seen, with_kwargs=True)
                 self._graphs_seen.append((made.construction, seen))
 
@@ -93,7 +100,14 @@ class Constructions:
         return tuple(found.values())
 
     def cacheable_layers(self) -> tuple[CacheableLayer, ...]:
-        return tuple(CacheableLayer(made, seen.is_one_graph) for made, seen in self._graphs_seen)
+        found = []
+        for made, seen in self._graphs_seen:
+            callers = frozenset(
+                Caller(function, line._replace(path=self._files.real_path(line.path)))
+                for function, line in seen.callers
+            )
+            found.append(CacheableLayer(made, seen.is_one_graph, callers))
+        return tuple(found)
 
     def _follow(self, base: Any, instances: list[_Made]) -> None:
         initialise = base.__init__

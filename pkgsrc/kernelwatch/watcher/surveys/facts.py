@@ -30,6 +30,13 @@ class Variable(NamedTuple):
     line: SourceLine
 
 
+class Caller(NamedTuple):
+    """One of the user's frames on the way to a call."""
+
+    function: str
+    line: SourceLine
+
+
 class StepLines(NamedTuple):
     """Where one function of the user's calls the model, the backward pass and the optimizer."""
 
@@ -85,6 +92,7 @@ class CacheableLayer:
 
     made: Construction
     has_one_graph: bool  # in all the calls that were seen
+    callers: frozenset[Caller]  # of those calls
 
 
 @dataclass(frozen=True)
