@@ -226,7 +226,10 @@ def load():
 """
 
 
-def test_only_a_case_that_fails_in_a_fresh_process_too_is_blamed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("as_on_a_gpu", [{}, {"needs_cuda": True, "session": ("gpu",)}])
+def test_only_a_case_that_fails_in_a_fresh_process_too_is_blamed(
+    tmp_path, monkeypatch, as_on_a_gpu
+):
     (tmp_path / "cases.py").write_text(CASES)
     monkeypatch.setattr(passes, "_SECONDS_IF_SHARED", 3)
     monkeypatch.setenv("KERNELWATCH_PATIENCE", "0")
@@ -235,10 +238,10 @@ def test_only_a_case_that_fails_in_a_fresh_process_too_is_blamed(tmp_path, monke
     targets = tuple(Target(f"suite.track_{name}", "1", unit, name) for name, unit in units.items())
     names = ["a", "damages", "victim", "dies", "damages again", "hangs if damaged", "last"]
     load = StackFunction.with_arguments("cases:load")
-    cases = []
+    cases, sharing = [], {"screen": ("x",), **as_on_a_gpu}
     for name in names:
         make = StackFunction.with_arguments("cases:Case", name)
-        cases.append(Case(name, (name,), targets, make, load, CaseKind.BUILT_IN, screen=("x",)))
+        cases.append(Case(name, (name,), targets, make, load, CaseKind.BUILT_IN, **sharing))
     point = Side("point", Path(sys.executable), env)
     baseline = dataclasses.replace(point, name="base", is_baseline=True, forked_from=point)
     plan = dataclasses.replace(PLAN, screening_rounds=1, replaces_workers=False)
@@ -249,6 +252,8 @@ def test_only_a_case_that_fails_in_a_fresh_process_too_is_blamed(tmp_path, monke
 
     (found,) = points_of(runs.Run(runs.RUN, 0, setup(), {}, tuple(schedule.rings()))).values()
     assert found.cell("suite.track_time", ("dies",)).reading.outcome is Outcome.CRASHED
+    assert not found.cell("suite.track_peak_memory", ("hangs if damaged",)).is_screened
+    assert found.cell("suite.track_peak_memory", ("last",)).is_screened
     process = {}
     for name in set(names) - {"dies"}:
         assert found.cell("suite.track_time", (name,)).pairing
