@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.results import BENCHMARK, checked, gap, number, paired, points_of, run_of
 
-from kernelwatch.analysis import cells, judge, network, ratios
-from kernelwatch.analysis.network import Edge
+from kernelwatch.analysis import cells, judge, ratios
+from kernelwatch.analysis.fits import network
+from kernelwatch.analysis.fits.network import Edge
 from kernelwatch.analysis.ratios import Estimate
 from kernelwatch.measure.record import LONG_RUN, Reading
 from kernelwatch.results.quantities import Thresholds

@@ -5,7 +5,7 @@ They become one cell in three steps:
 
 1. `measurements.py` groups a point's sides that were measured in the same way.
 2. Each group gets a figure. For a time that took turns with others, it comes from the fit of all
-   the case's ratios in `pairings.py`. For any other number it is the median of the readings.
+   the case's ratios in `fits/`. For any other number it is the median of the readings.
 3. The most trustworthy group leads, and the others are kept beside it. A failure leads only where
    it cannot be an accident.
 """
@@ -18,13 +18,13 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from kernelwatch.analysis import ratios
+from kernelwatch.analysis.fits.pairings import CaseFit
 from kernelwatch.analysis.measurements import (
     FailedTry,
     Measurement,
     SortedSides,
     is_long_run,
 )
-from kernelwatch.analysis.pairings import CaseFit
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.results.points import UNKNOWN_METHOD, Cell, RingProfile
 from kernelwatch.results.quantities import Quantity

@@ -13,12 +13,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from kernelwatch.analysis.network import Node
+from kernelwatch.analysis.fits.network import Node
 from kernelwatch.measure.record import LONG_RUN, PROFILE, Outcome, Reading
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import RingProfile
 from kernelwatch.results.quantities import Quantity
-from kernelwatch.results.runs import Ring, Samples, Stage, StoredSide
+from kernelwatch.results.runs import Ring, Samples, ScreenStage, StoredSide
 
 _SIDES_TO_AGREE_WITH = 3  # the newest of a measurement, since each may list only some versions
 
@@ -46,12 +46,12 @@ class Measurement:
     @property
     def is_screened(self) -> bool:
         """No fresh process has measured it."""
-        return all(ring.stage is Stage.SCREEN for ring in self.rings)
+        return all(ring.stage is ScreenStage.SCREEN for ring in self.rings)
 
     def trusted_sides(self) -> list[StoredSide]:
         """A screen's reading counts only until a fresh process has given one."""
         both = zip(self.rings, self.sides, strict=True)
-        return [side for ring, side in both if ring.stage is not Stage.SCREEN] or self.sides
+        return [side for ring, side in both if ring.stage is not ScreenStage.SCREEN] or self.sides
 
     def distinct_rounds(self) -> Sequence[Samples]:
         return without_repeats([side.rounds for side in self.sides])

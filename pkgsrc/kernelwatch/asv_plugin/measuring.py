@@ -37,7 +37,7 @@ from kernelwatch.project import baselines, command_entries, manifest, releases, 
 from kernelwatch.reporting import progress
 from kernelwatch.results import machines, runs, store
 from kernelwatch.results.points import Params, Point, suite_of
-from kernelwatch.results.runs import Ring, Run, Stage
+from kernelwatch.results.runs import Ring, Run, ScreenStage
 from kernelwatch.system import commands, files
 
 _FEW_TIMES = 30  # if -b has picked no more, they are measured more closely
@@ -429,7 +429,7 @@ def _dates_of_screened_points(known: Sequence[Run], cases: Sequence[Case]) -> di
     dates = {}
     for run in known:
         for ring in run.rings:
-            if ring.stage is Stage.SCREEN and ring.benchmark in benchmarks:
+            if ring.stage is ScreenStage.SCREEN and ring.benchmark in benchmarks:
                 dates.update({id: run.dates[id] for id in ring.points})
     return dates
 

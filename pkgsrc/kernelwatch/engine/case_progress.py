@@ -19,7 +19,7 @@ from kernelwatch.engine.cases import Case, CaseKind, Side, Target
 from kernelwatch.engine.passes import Report
 from kernelwatch.measure.record import NO_CUDA, PROFILE, Outcome, Reading
 from kernelwatch.results import provenance_diff, runs
-from kernelwatch.results.runs import Ring, Stage
+from kernelwatch.results.runs import Ring, ScreenStage
 
 RoundReadings = dict[Side, Reading]
 
@@ -73,7 +73,7 @@ class _RingKey:
     sides: tuple[Side, ...]
     is_busy: bool
     methods: tuple[str, ...]
-    stage: Stage | None
+    stage: ScreenStage | None
 
 
 @dataclass(eq=False)
@@ -158,7 +158,7 @@ class CaseProgress:
                 count += 1
         return count
 
-    def rounds_in(self, stage: Stage, target: Target, *sides: Side) -> list[RoundReadings]:
+    def rounds_in(self, stage: ScreenStage, target: Target, *sides: Side) -> list[RoundReadings]:
         """Those of one stage of a screen that count, and in which all of these gave a number."""
         fewest_sides = self._fewest_sides(target)
         found = []
@@ -196,7 +196,7 @@ class CaseProgress:
             if _ignores_the_library(self.case, side, report):
                 del self.wanted[side]
         for target in self.targets:
-            by_stage: dict[Stage | None, RoundReadings] = defaultdict(dict)
+            by_stage: dict[ScreenStage | None, RoundReadings] = defaultdict(dict)
             for side, report in reports.items():
                 reading = report.readings.get(target.benchmark)
                 if reading is None or side not in self.wanted:
@@ -208,13 +208,13 @@ class CaseProgress:
                     by_stage[stage][side] = _with_stage(reading, stage)
             self.rounds[target] += by_stage.values()
 
-    def _stage_alone(self, report: Report) -> Stage | None:
+    def _stage_alone(self, report: Report) -> ScreenStage | None:
         if not self.is_screened:
             return None
-        return Stage.SCREEN if report.was_shared else Stage.CONFIRMATION
+        return ScreenStage.SCREEN if report.was_shared else ScreenStage.CONFIRMATION
 
     def record_round(
-        self, reports: Mapping[Side, Report], seconds: float, cases: int, stage: Stage | None
+        self, reports: Mapping[Side, Report], seconds: float, cases: int, stage: ScreenStage | None
     ) -> None:
         """`cases` is the number of cases in the ring: this one and its rivals."""
         for target in self.targets:
@@ -344,7 +344,7 @@ def _with_rivals(reading: Reading, cases: int) -> Reading:
     return reading
 
 
-def _with_stage(reading: Reading, stage: Stage | None) -> Reading:
+def _with_stage(reading: Reading, stage: ScreenStage | None) -> Reading:
     return reading.with_details(**{_STAGE: stage}) if stage else reading
 
 

@@ -25,7 +25,7 @@ from kernelwatch.engine.case_progress import CaseProgress, Sighting, SuspectedCh
 from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.neighbours import JudgedNeighbours, Neighbourhood
 from kernelwatch.results.quantities import Quantity, Thresholds
-from kernelwatch.results.runs import Params, Ring, Stage
+from kernelwatch.results.runs import Params, Ring, ScreenStage
 from kernelwatch.results.verdicts import MUST_RULE_OUT, Verdict
 
 _CONFIRMING_ROUNDS = 3  # further ones, by other workers, once a time looks changed
@@ -105,7 +105,7 @@ class Need:
     # each sighting and replaces the workers, and asked again, the criterion then wants rounds.
     unconfirmed: Mapping[SuspectedChange, Sighting] = field(default_factory=dict)
     # Of a screened time: the kind of its next round, and whether to profile the call after that.
-    stage: Stage | None = None
+    stage: ScreenStage | None = None
     wants_profiles: bool = False
 
     @classmethod

@@ -13,7 +13,7 @@ from kernelwatch.engine.cases import Case, Side, Target
 from kernelwatch.engine.needs import Need, RoundPlan
 from kernelwatch.engine.passes import Order
 from kernelwatch.measure.serving.request import Request
-from kernelwatch.results.runs import Stage
+from kernelwatch.results.runs import ScreenStage
 
 _USUAL_SCATTER = 0.04  # of a round's log ratio; any more comes from its turns
 # Of each side's turns in a round of a screened case.
@@ -56,7 +56,7 @@ def _screened_order_alone(progress: CaseProgress, side: Side, targets: tuple[Tar
         keeps_heap=progress.keeps_heap,
         is_shared=is_first,
     )
-    stage = Stage.SCREEN if is_first else Stage.CONFIRMATION
+    stage = ScreenStage.SCREEN if is_first else ScreenStage.CONFIRMATION
     return Order(side, progress.case, targets, request, stage=stage)
 
 
@@ -92,10 +92,10 @@ def orders_in_turns(
         heap_bytes = progress.usual_heap_bytes
     request = Request(
         keeps_heap=progress.keeps_heap,
-        is_shared=stage is Stage.SCREEN,
+        is_shared=stage is ScreenStage.SCREEN,
         profiles=any(needs[target].wants_profiles for target in targets),
     )
-    if stage is Stage.SCREEN and not progress.case.needs_cuda:
+    if stage is ScreenStage.SCREEN and not progress.case.needs_cuda:
         seconds = _SHORTEST_SERIES
     elif stage:
         seconds = _SHORT_SERIES
@@ -105,10 +105,10 @@ def orders_in_turns(
     return [Order(side, case, targets, request, heap_bytes, seconds, stage) for side in sides]
 
 
-def _earliest_stage(needs: Iterable[Need]) -> Stage | None:
+def _earliest_stage(needs: Iterable[Need]) -> ScreenStage | None:
     """None for a case that is not screened."""
     stages = {need.stage for need in needs}
-    return next((stage for stage in Stage if stage in stages), None)
+    return next((stage for stage in ScreenStage if stage in stages), None)
 
 
 def _series_seconds(progress: CaseProgress, targets: Iterable[Target], plan: RoundPlan) -> float:

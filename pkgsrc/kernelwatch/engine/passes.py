@@ -32,7 +32,7 @@ from kernelwatch.engine.workers import CaseOnSide, FailedStart, Workers, prepare
 from kernelwatch.measure import interleaved, settings
 from kernelwatch.measure.record import HEAP_KEPT, NoNumber, Outcome, Reading
 from kernelwatch.measure.serving.request import Request
-from kernelwatch.results.runs import Stage
+from kernelwatch.results.runs import ScreenStage
 
 _GROW_HEAP = "kernelwatch.measure.heap:keep_and_grow"
 _TURNS_SLACK = 4  # a factor on a case's own time limit, which is meant for a few calls
@@ -49,7 +49,7 @@ class Order:
     request: Request = Request()  # noqa: RUF009 - it is frozen
     heap_bytes: int = 0  # by which a heap that is kept grows before the case begins
     series_seconds: float = interleaved.SERIES_SECONDS  # of its turns, for each time
-    stage: Stage | None = None  # if it is part of a screen
+    stage: ScreenStage | None = None  # if it is part of a screen
 
     @property
     def session(self) -> tuple[str, ...]:
@@ -60,8 +60,8 @@ class Order:
 
     @property
     def may_run_beside_others(self) -> bool:
-        """In a pass without turns, of which a screen keeps no time."""
-        return bool(self.stage) and not self.case.needs_cuda
+        """In a pass without turns. What a fresh process confirms must not depend on a crowd."""
+        return self.request.is_shared and not self.case.needs_cuda
 
     def in_a_fresh_process(self) -> Order:
         return dataclasses.replace(self, request=dataclasses.replace(self.request, is_shared=False))
@@ -191,7 +191,7 @@ class _RunningOrder:
 
 
 def process_for(order: Order, *, in_turns: bool) -> CaseOnSide:
-    if order.may_run_beside_others and not in_turns:
+    if order.stage and not order.case.needs_cuda and not in_turns:
         return CaseOnSide(order.side.without_spinning(), order.case, order.session)
     return CaseOnSide(order.side, order.case, order.session)
 
@@ -202,7 +202,7 @@ def started_together(orders: Sequence[Order]) -> list[list[Order]]:
     One at a time takes the least memory. But sessions on a GPU save time by starting CUDA at once,
     and a screen's small cases by using all the cores.
     """
-    if all(order.case.session or order.stage for order in orders):
+    if all(order.case.session or order.may_run_beside_others for order in orders):
         return [list(orders)]
     return [[order] for order in orders]
 

@@ -7,7 +7,7 @@ they decide only where fresh processes are spent, and only those can show a chan
     a time     two short rounds, a third if either looks changed, and then rounds of fresh processes
     any other  one reading, and if that looks changed, two by fresh processes
 
-`passes.py` repeats any failure in a fresh process. `analysis/screened_fits.py` reads the rounds.
+`passes.py` repeats any failure in a fresh process. `analysis/fits/screened.py` reads the rounds.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ import statistics
 from collections.abc import Sequence
 
 from kernelwatch.analysis import cells, judge, ratios
-from kernelwatch.analysis.screened_fits import ROUNDS_THAT_CONFIRM
+from kernelwatch.analysis.fits.screened import ROUNDS_THAT_CONFIRM
 from kernelwatch.engine import needs
 from kernelwatch.engine.case_progress import CaseProgress, SuspectedChange
 from kernelwatch.engine.cases import Side, Target
 from kernelwatch.engine.needs import Criterion, Need, RoundPlan, Stored
 from kernelwatch.results.quantities import SCREENED_STEP
-from kernelwatch.results.runs import Samples, Stage
+from kernelwatch.results.runs import Samples, ScreenStage
 from kernelwatch.results.verdicts import Verdict
 
 # Both lie under SCREENED_STEP, since noise can make such a step look smaller.
@@ -54,8 +54,9 @@ class ScreeningCriterion(Criterion):
         if not progress.takes_turns(target):
             return self._further_need(progress, target)
         for side in live:
-            if len(progress.rounds_in(Stage.SCREEN, target, side)) < self._plan.screening_rounds:
-                return dataclasses.replace(Need.owed_to(live), stage=Stage.SCREEN)
+            rounds = progress.rounds_in(ScreenStage.SCREEN, target, side)
+            if len(rounds) < self._plan.screening_rounds:
+                return dataclasses.replace(Need.owed_to(live), stage=ScreenStage.SCREEN)
         return self._further_need(progress, target)
 
     def _further_need(self, progress: CaseProgress, target: Target) -> Need:
@@ -68,7 +69,7 @@ class ScreeningCriterion(Criterion):
         to_look_again: list[Side] = []
         to_confirm = []
         for pair in pairs:
-            turns = _turns(progress, Stage.SCREEN, target, pair)
+            turns = _turns(progress, ScreenStage.SCREEN, target, pair)
             logs = [ratios.round_log_ratio(before, after).log for before, after in turns]
             if len(logs) > self._plan.screening_rounds:
                 if abs(statistics.median(logs)) > _WORTH_CONFIRMING:
@@ -77,12 +78,12 @@ class ScreeningCriterion(Criterion):
                 to_look_again += pair
         if to_look_again:
             need = Need.owed_to(to_look_again)
-            return dataclasses.replace(need, stage=Stage.SCREEN, wants_profiles=True)
+            return dataclasses.replace(need, stage=ScreenStage.SCREEN, wants_profiles=True)
 
         need = Need()
         for pair in to_confirm:
             need |= self._need_to_confirm(progress, target, pair)
-        return dataclasses.replace(need, stage=Stage.CONFIRMATION)
+        return dataclasses.replace(need, stage=ScreenStage.CONFIRMATION)
 
     def _neighbours(self, live: Sequence[Side]) -> list[_Pair]:
         points = {side.name: side for side in live if not side.is_baseline}
@@ -93,7 +94,7 @@ class ScreeningCriterion(Criterion):
 
     def _need_to_confirm(self, progress: CaseProgress, target: Target, pair: _Pair) -> Need:
         """The last of the rounds that confirm a step comes from other workers than the first."""
-        turns = _turns(progress, Stage.CONFIRMATION, target, pair)
+        turns = _turns(progress, ScreenStage.CONFIRMATION, target, pair)
         if len(turns) < ROUNDS_THAT_CONFIRM - 1:
             return Need.owed_to(pair)
         estimate = ratios.estimate_from_rounds(turns)
@@ -122,13 +123,14 @@ class ScreeningCriterion(Criterion):
             if judged.verdict in (Verdict.SAME, Verdict.NOT_COMPARABLE):
                 continue
             for side in (before, after):
-                if len(progress.rounds_in(Stage.CONFIRMATION, target, side)) < _FRESH_READINGS:
+                fresh = progress.rounds_in(ScreenStage.CONFIRMATION, target, side)
+                if len(fresh) < _FRESH_READINGS:
                     sides.append(side)
         return Need.owed_to(sides)
 
 
 def _turns(
-    progress: CaseProgress, stage: Stage, target: Target, pair: _Pair
+    progress: CaseProgress, stage: ScreenStage, target: Target, pair: _Pair
 ) -> list[tuple[Samples, Samples]]:
     """Of each round that has both sides. A time that took no turns is a single one."""
     found = []

@@ -40,7 +40,7 @@ class RatioInterval(NamedTuple):
 
 
 class Fit(Protocol):
-    """The times of one case that rings connect. See `analysis/network.py`."""
+    """The times of one case that rings connect. See `analysis/fits/network.py`."""
 
     def ratio(self, before: Hashable, after: Hashable, risk: float) -> RatioInterval:
         """`risk` is the probability that the interval misses the true ratio."""

@@ -49,7 +49,7 @@ class OtherFormat(UserError):
         super().__init__("its format is not one that this kernelwatch knows; upgrade it")
 
 
-class Stage(StrEnum):
+class ScreenStage(StrEnum):
     """The part that a ring has in the screening of its case. See `engine/screening.py`."""
 
     SCREEN = "screen"  # its processes served other cases too
@@ -95,7 +95,7 @@ class Ring:
     busy: bool = False  # other work disturbed these rounds
     stated: Stated | None = None
     rival_group: tuple[int, int] | None = None  # as stored; see `rival_mark` and `rival_count`
-    stage: Stage | None = None  # None if it is no part of a screen
+    stage: ScreenStage | None = None  # None if it is no part of a screen
 
     @property
     def rival_mark(self) -> int | None:
@@ -339,7 +339,7 @@ class _RingDecoder:
             busy=data.get("busy", False),
             stated=Stated(**data["stated"]) if "stated" in data else None,
             rival_group=(int(mark), int(rival_count)) if rival_count else None,
-            stage=Stage(data["stage"]) if "stage" in data else None,
+            stage=ScreenStage(data["stage"]) if "stage" in data else None,
         )
 
     def _side(self, data: _Json) -> StoredSide:

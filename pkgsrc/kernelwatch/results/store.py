@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelwatch.errors import UserError
-from kernelwatch.results import asv_files, conflict_markers, format1, machines, removals, runs
+from kernelwatch.results import asv_files, format1, machines, removals, runs
 from kernelwatch.results.runs import OtherFormat, Run
-from kernelwatch.system import commands, files
+from kernelwatch.system import commands, conflict_markers, files
 
 DEFINITIONS_FILE = "benchmarks.json"
 _LARGEST_PLAIN_RUN = 250_000  # bytes. A larger one is compressed, to about a tenth

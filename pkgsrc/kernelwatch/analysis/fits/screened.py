@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.analysis import ratios
-from kernelwatch.analysis.network import Network, Node
+from kernelwatch.analysis.fits.network import Network, Node
 from kernelwatch.results.points import RatioInterval
 from kernelwatch.results.quantities import SCREENED_STEP, Thresholds
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kernelwatch.analysis import ratios
-from kernelwatch.analysis.least_squares import Difference, LeastSquares, Node
+from kernelwatch.analysis.fits.least_squares import Difference, LeastSquares, Node
 from kernelwatch.analysis.ratios import Estimate
 from kernelwatch.results.points import RatioInterval
 from kernelwatch.results.quantities import Thresholds

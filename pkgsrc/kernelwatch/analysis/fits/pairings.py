@@ -16,13 +16,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from kernelwatch.analysis import network, ratios
+from kernelwatch.analysis import ratios
+from kernelwatch.analysis.fits import network
+from kernelwatch.analysis.fits.network import AnyEdge, Edge, Network, Node
+from kernelwatch.analysis.fits.screened import FreshRounds, ScreenedFit
 from kernelwatch.analysis.measurements import Measurement, PairedRing, is_long_run, without_repeats
-from kernelwatch.analysis.network import AnyEdge, Edge, Network, Node
 from kernelwatch.analysis.ratios import Estimate
-from kernelwatch.analysis.screened_fits import FreshRounds, ScreenedFit
 from kernelwatch.results.points import BaselineId, Pairing, RivalRounds
-from kernelwatch.results.runs import Ring, Samples, Stage, StoredSide
+from kernelwatch.results.runs import Ring, Samples, ScreenStage, StoredSide
 
 # Rivals take their first rounds together. Further ones go only to the cases that need them.
 _ROUNDS_SHARED_BY_RIVALS = 3
@@ -85,7 +86,9 @@ def _fits_of_times(rings: Sequence[PairedRing]) -> Sequence[Network | ScreenedFi
     networks = _largest_networks_first(_time_edges(rings))
     if not any(paired.ring.stage for paired in rings):
         return networks
-    fresh = _fresh_rounds([paired for paired in rings if paired.ring.stage is not Stage.SCREEN])
+    fresh = _fresh_rounds(
+        [paired for paired in rings if paired.ring.stage is not ScreenStage.SCREEN]
+    )
     return [ScreenedFit(whole, fresh) for whole in networks]
 
 
