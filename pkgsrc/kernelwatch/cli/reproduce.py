@@ -16,7 +16,7 @@ from kernelwatch.reporting.explanations import sentence
 from kernelwatch.reporting.text import case_label, shown
 from kernelwatch.results import machines
 from kernelwatch.results.points import Point, case_name
-from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.quantities import Quantity, Thresholds
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.system import files
 
@@ -91,13 +91,17 @@ def _remarks(case: _ComparedCase) -> Iterator[str]:
     row, before, after = case.row, case.before, case.after
     judged, (old, new) = row.judged, row.judged.values
     yield case_label(row.benchmark, row.params)
-    for cell in filter(None, (judged.before, judged.after)):
+    has_figures = Quantity.from_unit(row.unit) is not Quantity.BEHAVIOUR
+    for side, cell in (("Before,", judged.before), ("After,", judged.after)):
+        assert cell
         figure = ": ".join(filter(None, [shown(cell, row.unit), cell.reading.reason]))
         origin = cell.reading.provenance
         keys = sorted(origin.keys() - _PRIVATE, key=lambda key: (key != "torch", key))
-        yield f"  {figure} with {', '.join(f'{key} {origin[key]}' for key in keys)}"
+        yield f"  {figure if has_figures else side} with {', '.join(f'{key} {origin[key]}' for key in keys)}"
     if not judged.verdict.is_change:
         yield f"The verdict is: {'; '.join(filter(None, [judged.verdict, judged.reason]))}."
+    elif not has_figures:
+        yield f"It now {judged.reason}."
     elif old is not None and new is not None:
         timed = (
             p.cell(explanations.timed_with(row.benchmark), row.params) for p in (before, after)
