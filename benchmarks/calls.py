@@ -10,7 +10,7 @@ _NAMES = forms.case_names(_CALLS)
 
 
 class Call(Suite):
-    """The `call` itself. f32[512, 64] is a random float32 tensor of that shape."""
+    """The `call` itself, in workloads/recorded/programs.py. f32[512, 64] is a random tensor."""
 
     version = "1"
     param_names = ("device", "call")
@@ -24,7 +24,7 @@ class Call(Suite):
 
 
 class OptimizerStep(Suite):
-    """One step of an optimizer, after its first. f32[512, 64] is a parameter of that shape."""
+    """A step of an optimizer after its first, in workloads/recorded/programs.py."""
 
     version = "1"
     param_names = ("device", "call")
@@ -38,7 +38,7 @@ class OptimizerStep(Suite):
 
 
 class AwkwardValues(Suite):
-    """What the `call` answers to NaN, infinities, ties, repeated indices and empty tensors."""
+    """The `call` with NaN, ties, empty tensors and the like, in workloads/recorded/awkward.py."""
 
     version = "1"
     param_names = ("device", "call")

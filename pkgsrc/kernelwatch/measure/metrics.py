@@ -95,7 +95,8 @@ GRAPH_MEMORY = _declare("graph_memory", "bytes", "CUDA graph memory")
 GRAPH_BREAKS = _declare("graph_breaks", "breaks", "graph breaks")
 
 # Of a recorded call. Its reading's details are judged, and not its number.
-AWKWARD_VALUES = _declare("awkward_values", "refusals", "answer to awkward values")
+REFUSALS = "refusals"  # its unit: the inputs that raise an error, or end the process
+AWKWARD_VALUES = _declare("awkward_values", REFUSALS, "answer to awkward values")
 
 # What most cases yield.
 STANDARD = (

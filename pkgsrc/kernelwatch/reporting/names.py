@@ -195,13 +195,6 @@ def benchmark(name: str, param_names: Sequence[str], params: Params) -> str:
     return f"the {metric(name)} of {describe(name, param_names, params).title}"
 
 
-def topic_and_rest(benchmark: str, param_names: Sequence[str], params: Params) -> tuple[str, str]:
-    """A case's operation and its inputs, without marks."""
-    words = describe(benchmark, param_names, params)
-    on_gpu = words.on_device if words.device == "cuda" else ""
-    return markup.unmarked(words.operation) + on_gpu, words.inputs
-
-
 def library(benchmark: str, params: Params) -> str:
     """The one that a case uses beside torch, or torch itself."""
     return libraries.label(library_module(benchmark, params))

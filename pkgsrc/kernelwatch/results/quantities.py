@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kernelwatch.errors import UserError
-from kernelwatch.measure.metrics import AWKWARD_VALUES
+from kernelwatch.measure.metrics import REFUSALS
 
 SECONDS, BYTES = "seconds", "bytes"
 SCREENED_STEP = 1.3  # the smallest change of a time that a screen looks for, and that it lists
@@ -35,7 +35,7 @@ class Quantity(StrEnum):
             return Quantity.TIME
         if unit == BYTES:
             return Quantity.MEMORY
-        if unit == AWKWARD_VALUES.unit:
+        if unit == REFUSALS:
             return Quantity.BEHAVIOUR
         return Quantity.OTHER
 

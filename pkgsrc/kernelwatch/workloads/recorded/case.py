@@ -19,9 +19,8 @@ from kernelwatch.workloads.recorded import awkward, forms, programs
 class TableCase(CheckedCase):
     call: str
 
-    metrics = metrics.names(
-        metrics.RELATIVE_ERROR, metrics.PEAK_MEMORY, metrics.HELD_MEMORY, metrics.TIME
-    )
+    # A GPU's own time would double the number of timings.
+    metrics = tuple(metric.name for metric in metrics.STEADY if not metric.needs_gpu)
     preset = "default"
 
     def kernel(self) -> CheckedCall:
