@@ -97,7 +97,8 @@ def _remarks(case: _ComparedCase) -> Iterator[str]:
         figure = ": ".join(filter(None, [shown(cell, row.unit), cell.reading.reason]))
         origin = cell.reading.provenance
         keys = sorted(origin.keys() - _PRIVATE, key=lambda key: (key != "torch", key))
-        yield f"  {figure if has_figures else side} with {', '.join(f'{key} {origin[key]}' for key in keys)}"
+        versions = ", ".join(f"{key} {origin[key]}" for key in keys)
+        yield f"  {figure if has_figures else side} with {versions}"
     if not judged.verdict.is_change:
         yield f"The verdict is: {'; '.join(filter(None, [judged.verdict, judged.reason]))}."
     elif not has_figures:
