@@ -110,6 +110,8 @@ def some_scripts():
     for _, names in itertools.groupby(sorted(WITH_SCRIPTS), suite_of):
         names = list(names)
         grid = [names, *DEFINITIONS[names[0]]["params"]]
+        if names[0].startswith("calls."):  # one template writes all of its rows
+            grid[-1] = grid[-1][::7]
         rows = zip(*map(itertools.cycle, grid), strict=False)
         for name, *params in itertools.islice(rows, max(map(len, grid))):
             assert reproducers.covers(name, tuple(params))
@@ -126,6 +128,8 @@ def test_a_script_needs_only_its_library_and_is_short():
         assert modules - sys.stdlib_module_names <= LIBRARIES, (name, params)
         assert ("tunedops" in modules) == ("tunedops" in str(params) or "Ablation" in name)
         most = 350 if name.startswith(("training", "launches")) else 270
+        if name.startswith("calls.") and metric_of(name).unit not in ("seconds", "bytes"):
+            most = 450  # it carries the rules for every kind of result
         assert len(text.splitlines()) < most, (name, params)
 
 
