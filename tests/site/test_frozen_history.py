@@ -71,8 +71,10 @@ def test_the_first_screen_has_an_answer_and_a_line_over_time(show, screen):
 def test_the_answer_has_the_worst_first_with_what_to_type_and_what_was_not_measured(show):
     with show("index.html#from=2.5.1&to=2.16.0") as page:
         broken, dropout, *_ = page.locator("#answer li.worse").all()
-        assert broken.inner_text().startswith("import torch_geometric stopped working, along with")
-        assert dropout.inner_text().startswith("F.dropout(x, 0.5) became 15× slower.")
+        assert broken.inner_text().startswith(
+            "import torch_geometric stopped working on the CPU, along"
+        )
+        assert dropout.inner_text().startswith("F.dropout(x, 0.5) became 15× slower on the CPU.")
         assert "torch.rand_like(x) > p" in dropout.locator("pre").inner_text()
         assert page.inner_text("#coverage").startswith("Not measured on a GPU.")
         page.get_by_label("PyG", exact=True).click()

@@ -108,7 +108,9 @@ def test_small_rises_that_add_up_show_in_a_long_upgrade(tmp_path, show):
     site = site_of(tmp_path, {(TIME, "g", "a"): [1] * 11, (MEMORY, "g", "a"): creeping})
     assert not site.steps
     with show(site, "index.html#from=1.7.1&to=2.16.0") as page:
-        assert re.match(r"The peak memory of .* rose 1\.6×\.", page.inner_text("#answer li"))
+        assert re.match(
+            r"The peak memory of .* rose 1\.6× on the CPU\.", page.inner_text("#answer li")
+        )
 
 
 def test_a_library_without_a_change_is_stated(tmp_path, show):
@@ -313,6 +315,20 @@ def test_a_projects_history_leads_with_a_chart_over_its_commits(tmp_path, show, 
         for address in set(page.locator("a").evaluate_all("links => links.map(a => a.href)")):
             open_anew(page, address)
             assert not re.match("There (is|are) no|No machine", page.inner_text("h1:visible"))
+
+
+def test_plain_benchmarks_of_one_class_keep_their_own_names(tmp_path, show):
+    load, save = "files.Model.time_load", "files.Model.time_save"
+    define(tmp_path, {load: "seconds", save: "seconds"}, [])
+    stored = [
+        run_of({(load, ()): paired(1), (save, ()): paired(time)}, row.id)
+        for row, time in zip(ROWS, (1, 3), strict=False)
+    ]
+    with show(gather(tmp_path, stored), "index.html") as page:
+        assert page.inner_text("figcaption:visible code") == save
+        open_anew(page, f"{tmp_path.as_uri()}/cases.html#q=time_save")
+        page.locator(".cases a").click()
+        expect(page.locator("#view h1")).to_have_text(f"{save}: 3× slower in torch 1.9.0")
 
 
 def test_a_history_without_results_says_so(tmp_path, show):

@@ -33,6 +33,7 @@ class _CaseCollector:
         self._cases: dict[int, dict[str, Json]] = defaultdict(dict)  # by shard, and then by name
         self._texts: dict[int, Numbering] = defaultdict(Numbering)  # by shard
         self._operations: dict[str, Json] = {}
+        self._listed_cases: set[tuple[str, str]] = set()  # by operation and name
         self._origins = Numbering()
         self._differences: dict[tuple[int, int, str], list[str]] = {}
 
@@ -50,8 +51,7 @@ class _CaseCollector:
             found = self._series(history, benchmark, params, cells)
             if own_steps := steps.get((benchmark, params)):
                 found["steps"] = series.step_marks(self._site, history, own_steps)
-            by_method = self._case(benchmark, params)["histories"].setdefault(position, {})
-            by_method[benchmark.rpartition(".")[2]] = found
+            self._store(position, benchmark, params, found)
 
     def data_by_name(self) -> dict[str, object]:
         origins = ["; ".join(map(" ".join, origin)) for origin in self._origins.values]
@@ -78,28 +78,29 @@ class _CaseCollector:
         is_time = self._site.definitions[benchmark].unit == SECONDS
         return is_an_aside or metric.is_launching, not is_time
 
-    def _case(self, benchmark: str, params: Params) -> Json:
-        """Its record, which is made and listed when it is first asked for."""
+    def _store(self, position: int, benchmark: str, params: Params, found: Json) -> None:
+        """The plain asv benchmarks of one class are one case, but each is an operation."""
         name, shard = series.case_of(benchmark, params), series.shard_of(benchmark, params)
-        if name not in self._cases[shard]:
-            words = self._site.words_for(benchmark, params)
-            self._cases[shard][name] = {
-                "operation": sentence(words.operation),
-                "title": sentence(capitalised(words.operation)),
-                "inputs": words.inputs,
-                "device": words.device,
-                "histories": {},
-            }
-            listed = {
-                "name": sentence(words.operation),
-                "library": words.library,
-                "words": words.search_words,
-                "cases": [],
-            }
-            label = ", ".join(filter(None, [words.inputs, words.on_device.strip()])) or name
-            operation = self._operations.setdefault(words.operation, listed)
-            operation["cases"].append([name, label, shard])
-        return self._cases[shard][name]
+        words, method = self._site.words_for(benchmark, params), benchmark.rpartition(".")[2]
+        operation = sentence(words.operation)
+        record = {
+            "operation": operation,
+            "title": sentence(capitalised(words.operation)),
+            "inputs": words.inputs,
+            "device": words.device,
+            "histories": {},
+        }
+        case = self._cases[shard].setdefault(name, record)
+        if operation != case["operation"]:
+            found["operation"] = operation
+        case["histories"].setdefault(position, {})[method] = found
+
+        if (words.operation, name) not in self._listed_cases:
+            self._listed_cases.add((words.operation, name))
+            entry = {"name": operation, "library": words.library, "words": words.search_words}
+            listed = self._operations.setdefault(words.operation, {**entry, "cases": []})
+            label = ", ".join(filter(None, [words.inputs, words.on_device.strip()]))
+            listed["cases"].append([name, label or "its history", shard, method])
 
     def _series(
         self, history: MachineHistory, benchmark: str, params: Params, cells: Sequence[Cell | None]

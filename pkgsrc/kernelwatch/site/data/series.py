@@ -50,7 +50,6 @@ def _history(site: Site, history: MachineHistory) -> Json:
     }
     if history.label == history.machine:  # its owner has named it
         processors = dict.fromkeys(processors, history.label)
-    devices = {changes.case_words(one).device or "cpu" for one in site.series_in(history)}
     return {
         "machine": history.machine,
         "axis": history.axis,
@@ -61,10 +60,19 @@ def _history(site: Site, history: MachineHistory) -> Json:
         "names": list(history.points),
         "ticks": [names.version(name) for name in history.points],
         "notes": notes,
-        "devices": sorted(devices),
+        "devices": _devices(site, history),
         "processors": {**processors, "": history.label},
         "versions": _versions(history) if history.axis != axes.MAIN else [],
     }
+
+
+def _devices(site: Site, history: MachineHistory) -> list[str]:
+    """A user's benchmark names no device, and may use any that its machine has."""
+    devices = {changes.case_words(one).device for one in site.series_in(history)}
+    if "" in devices:
+        has_gpu = history.hardware.get("gpu", "none") != "none"
+        devices |= {"cpu", "cuda"} if has_gpu else {"cpu"}
+    return sorted(devices - {""})
 
 
 def _versions(history: MachineHistory) -> list[dict[str, str]]:

@@ -201,8 +201,9 @@ class _AxisVerdicts:
                 "tone": series.tone_of(step),
                 "predicate": predicate,
                 "figure": figure,
-                "size": round(abs(math.log(ratio)), 2) if ratio else None,
+                "size": round(abs(math.log(ratio)), 2) if ratio and not judged.reason else None,
                 "isOfOperation": bool(effect_of(judged) or judged.reason),
+                "isOfOutcomes": bool(effect_of(judged)),
                 "isWrong": kind is Kind.WRONG,
                 "isError": kind is Kind.ERROR,
             }
@@ -251,7 +252,7 @@ def _operation(site: Site, history: MachineHistory, own: list[Series]) -> Json:
     return {
         "name": sentence(capitalised(words.operation)),
         "library": words.library or "torch",
-        "device": words.device or "cpu",
+        "device": words.device,
         "isBackward": words.is_backward,
         "history": site.histories.index(history),
         "outcomes": "".join(_outcome_letter(samples[name]) for name in history.points),

@@ -22,11 +22,12 @@ function answerItem(tone, sentence, link, ...details) {
 }
 
 function causeItem(site, choice, { lead, others }, figure) {
-  const { subject, change, remedy } = lead;
+  const { subject, change, remedy, operation } = lead;
+  const device = operation.device && ` on the ${DEVICES.get(operation.device)}`;
   const along = others > 0 && `, along with ${counted(others, "other operation")}`;
   return answerItem(
     change.tone,
-    [marked(subject), ` ${change.predicate}`, along, "."],
+    [marked(subject), ` ${change.predicate}`, device, along, "."],
     rowLink(site, choice, lead),
     change.isError && lead.error && html("p", {}, marked(lead.error)),
     figure,
@@ -51,7 +52,7 @@ function alreadyWrongItem(choice, found) {
 function upgradeFigure(choice, { where, from, to, change }, small) {
   const note = `${change.figure} from ${choice.from.version} to ${choice.to.version}`;
   const marks = () => [{ from, at: to, tone: change.tone, note }];
-  return orNotice(() => seriesFigure(where, marks, { since: from - RELEASES_BEFORE, small, outcomes: !change.size }));
+  return orNotice(() => seriesFigure(where, marks, { since: from - RELEASES_BEFORE, small, outcomes: change.isOfOutcomes }));
 }
 
 async function answer(site, choice) {

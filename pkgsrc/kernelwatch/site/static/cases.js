@@ -82,16 +82,17 @@ async function showCase(site, index, listing, asked) {
   const news = step ? step.figure : (metric.isBehaviour ? "no change" : valueText(newest, metric));
   const release = `${history.subject} ${history.ticks[(step ?? newest).at]}`;
   const processor = history.processors[own.device];
+  const arePlain = Object.values(own.histories[place]).some(({ operation }) => operation);
   const places = holders.map((at) => [`${at}`, site.histories[at].title]);
-  document.title = `${site.project}: ${own.operation.join("")}`;
+  document.title = `${site.project}: ${(series.operation ?? own.operation).join("")}`;
   return [
     html("p", { class: "eyebrow" }, html("a", { href: "cases.html" }, "Benchmarks"), own.inputs && ` · ${own.inputs}`),
-    html("h1", {}, marked(own.title), `: ${news} in ${release}`),
+    html("h1", {}, marked(series.operation ?? own.title), `: ${news} in ${release}`),
     html("p", { class: "lead" }, summarySentences(history, series, metric, processor)),
     html(
       "form",
       {},
-      chooser("metric", "Metric", benchmarks.map((name) => [name, site.benchmarks[name].label]), benchmark, (name) => goTo(history, name)),
+      chooser("metric", "Metric", benchmarks.map((name) => [name, arePlain ? methodOf(name) : site.benchmarks[name].label]), benchmark, (name) => goTo(history, name)),
       chooser("history", "History", places, `${place}`, (at) => goTo(site.histories[at], benchmark)),
     ),
     seriesChart(site, { history: place, benchmark }, series, series.steps ?? []),
@@ -108,7 +109,7 @@ async function showCase(site, index, listing, asked) {
 
 function operationFold(cases, isOpen) {
   const [{ operation }] = cases;
-  const item = ({ name, inputs }) => html("li", {}, html("a", { href: fragment({ case: name }) }, inputs));
+  const item = ({ name, metric, inputs }) => html("li", {}, html("a", { href: fragment({ case: name, metric }) }, inputs));
   const state = html("small", {}, [operation.library, counted(cases.length, "benchmark"), operation.hasChanged && "has changed"].filter(Boolean).join(" · "));
   const summary = html("summary", {}, marked(operation.name), " ", state);
   return html("details", { class: "section", "data-key": operation.name.join(""), open: isOpen }, summary, html("ul", { class: "cases" }, cases.map(item)));
@@ -137,11 +138,11 @@ function showSearch(cases, asked) {
 
 function casesIn({ operations }) {
   return operations.flatMap((operation) =>
-    operation.cases.map(([name, inputs, shard]) => {
+    operation.cases.map(([name, inputs, shard, metric]) => {
       const title = operation.name.join("");
       const all = [title, operation.words, inputs, name].join(" ").toLowerCase();
       const short = name.replace(/[(),'" ]+/g, " ").trim(); // as site/links.py writes a plain one
-      return { name, short, inputs, operation, title, shard, words: all };
+      return { name, short, metric, inputs, operation, title, shard, words: all };
     }),
   );
 }

@@ -98,7 +98,7 @@ async function compare(site, choice) {
   const [words, later] = await Promise.all([load(`upgrades-${axis.name}`), load(`upgrades-${axis.name}-${axis.releases.indexOf(choice.from)}`)]);
   const pair = later[choice.to.name];
   const entryOf = (operation, at) => {
-    if (!isWanted(operation, choice)) return null;
+    if (!isWanted(site, operation, choice)) return null;
     const [from, to] = [choice.from, choice.to].map(({ name }) => site.histories[operation.history].names.indexOf(name));
     const [before, after] = [operation.outcomes[from], operation.outcomes[to]];
     return { key: operation.name.join(""), operation, from, to, before, after, verdict: pair.unchanged[at] };
@@ -119,14 +119,15 @@ async function compare(site, choice) {
     rows, entries, operations,
     compared: operations.filter(isCompared),
     unchanged: operations.filter(({ key }) => !changed.has(key)),
-    histories: choice.histories.filter((at) => entries.some((entry) => entry.operation.history === at && isCompared(entry))),
+    processors: [...new Set(entries.filter(isCompared).map(({ operation }) => site.histories[operation.history].processors[operation.device]))],
     noise: choice.histories.map((at) => pair.noise[at]).find(Boolean),
     breaks: choice.libraries.flatMap((library) => choice.to.breaks?.[library] ?? []),
   };
 }
 
-function isWanted({ history, library, device }, choice) {
-  return choice.histories.includes(history) && device === choice.device && ["torch", ...choice.libraries].includes(library);
+function isWanted(site, { history, library, device }, choice) {
+  const devices = device ? [device] : site.histories[history].devices;
+  return choice.histories.includes(history) && devices.includes(choice.device) && ["torch", ...choice.libraries].includes(library);
 }
 
 function rowOf(words, { key, operation, from, to }, measurement, change) {
@@ -218,8 +219,7 @@ function coverageSentences(site, choice, found) {
     const known = site.findingDevices.includes(device) && html("a", { href: `findings.html#device=${device}` }, `See all findings on a ${name}.`);
     return [html("b", {}, `No ${name} has run both releases,`), " so the upgrade is not known to be safe there. ", hasOther && link, " ", known];
   }
-  const processors = [...new Set(found.histories.map((at) => site.histories[at].processors[device]))];
-  const measured = `These figures are from ${listed(processors)}. `;
+  const measured = `These figures are from ${listed(found.processors)}. `;
   return hasOther ? [measured, link] : [html("b", {}, `Not measured on a ${DEVICES.get(other)}. `), measured];
 }
 

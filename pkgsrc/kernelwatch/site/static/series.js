@@ -109,9 +109,10 @@ async function seriesFigure(where, marksAmong, options) {
   const [site, { own, series }] = await Promise.all([load("site"), loadSeries(where)]);
   const history = site.histories[where.history];
   const { label, isBehaviour } = site.benchmarks[where.benchmark];
-  let title = [`${capitalised(label)} of `, marked(own.operation)];
-  if (options?.outcomes) title = ["Where ", marked(own.operation), " works"];
-  if (isBehaviour) title = ["How ", marked(own.operation), " answers awkward inputs"];
+  const operation = marked(series.operation ?? own.operation);
+  let title = [`${capitalised(label)} of `, operation];
+  if (options?.outcomes) title = ["Where ", operation, " works"];
+  if (isBehaviour) title = ["How ", operation, " answers awkward inputs"];
   const detail = [own.inputs, history.processors[own.device]].filter(Boolean).join(" · ");
   const caption = html("figcaption", {}, title, html("small", {}, detail));
   return html("figure", { class: "chart" }, caption, seriesChart(site, where, series, marksAmong(series.steps ?? []), options));

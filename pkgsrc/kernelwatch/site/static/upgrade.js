@@ -97,7 +97,7 @@ function otherOperations(choice, found) {
 
 // The other packages, since one that changes too may be the cause.
 function stacksSentence(site, choice, found) {
-  const { names, versions } = site.histories[found.histories[0] ?? choice.histories[0]];
+  const { names, versions } = site.histories[found.compared[0].operation.history];
   const [before, after] = [choice.from, choice.to].map(({ name }) => versions[names.indexOf(name)]);
   const others = Object.keys(after).filter((name) => name in before && name !== choice.axis.subject);
   const moved = others.filter((name) => before[name] !== after[name]).map((name) => `${name} ${before[name]} → ${after[name]}`);
