@@ -42,6 +42,7 @@ def _page(site: Site, finding: Finding) -> Json:
     tags = [(finding.kind.value, "worse" if finding.kind.is_worse else "better")]
     if state := state_of(finding):
         tags.append((state, ""))
+    affected = _affected(site, finding)
     optional = {
         "ends": {"from": finding.before, "at": finding.after},
         "advice": sentence(finding.advice_without_code),
@@ -59,10 +60,10 @@ def _page(site: Site, finding: Finding) -> Json:
         "tags": tags,
         "lead": _sentences(finding.measured, finding.today),
         "cause": _sentences(commit_sentence(site, finding), finding.cause, finding.other_changes),
-        "reach": _sentences(finding.also, finding.elsewhere),
+        "reach": _sentences("" if affected else finding.also, finding.elsewhere),
         "where": series.address_of(site, finding.series),
         "marked": _marked_positions(site, finding),
-        "affected": _affected(site, finding),
+        "affected": affected,
         "command": finding.command,
         **without_empty(optional),
     }
@@ -103,4 +104,6 @@ def _outlook(finding: Finding) -> str:
     if not finding.before:
         return "No version is known to be free of it. Check whether your own code is affected."
     last_good = f"The last version that is known to be free of it is {names.point(finding.before)}."
-    return last_good if finding.advice else f"{last_good} No other way round it has been measured."
+    if finding.advice or finding.kind is Kind.NOT_IMPORTABLE:
+        return last_good
+    return f"{last_good} No other way round it has been measured."

@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
+from kernelwatch.measure import libraries
 from kernelwatch.reporting import compatible_sets, names
 from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.reporting.text import listed
@@ -53,7 +54,14 @@ class FailureReason:
     outcome: PairOutcome
     error: str  # of the newest pair that has it
     cure: str
-    pairs: list[str] = field(default_factory=list)  # such as "PyG 2.8.1 with torch 2.16.0"
+    library: str  # such as "PyG"
+    versions: dict[str, list[str]] = field(default_factory=dict)  # by the span of torches
+
+    @property
+    def title(self) -> str:
+        """Such as "PyG 2.8.1 and 2.7.0 with torch 2.16.0"."""
+        parts = [f"{listed(own)} with torch {span}" for span, own in self.versions.items()]
+        return f"{self.library} {'; '.join(parts)}"
 
 
 @dataclass(frozen=True)
@@ -108,8 +116,10 @@ def _band(trials: list[PairTrial], reasons: dict[tuple[object, ...], FailureReas
     if not newest.outcome.is_failure:
         return Band(newest.outcome, torches, newest.needs, None)
     key = (newest.pair.library, *compatible_sets.fate(newest))
-    reason = FailureReason(newest.outcome, newest.reason, known_breaks.cure(newest.reason))
-    reasons.setdefault(key, reason).pairs.append(f"{_release(newest)} with torch {_span(torches)}")
+    library = libraries.library_by_distribution(newest.pair.library).label
+    new = FailureReason(newest.outcome, newest.reason, known_breaks.cure(newest.reason), library)
+    reason = reasons.setdefault(key, new)
+    reason.versions.setdefault(_span(torches), []).append(newest.pair.version)
     return Band(newest.outcome, torches, (), list(reasons).index(key))
 
 

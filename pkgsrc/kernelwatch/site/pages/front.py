@@ -70,9 +70,11 @@ def _scope(site: Site) -> str:
     if not site.histories:
         return ""
     axis = site.main_history.axis
-    words = [changes.case_words(one) for one in site.series if one.axis == axis]
+    on_its_axis = [history for history in site.histories if history.axis == axis]
+    compared = [history for history in on_its_axis if len(history.points) > 1] or on_its_axis
+    words = [changes.case_words(one) for history in compared for one in site.series_in(history)]
     operations = {one.operation: one.library for one in words}
-    points = {name for one in site.histories if one.axis == axis for name in one.points}
+    points = {name for history in compared for name in history.points}
     counts = Counter(name for name in operations.values() if name not in ("", "tunedops"))
     libraries = [name for name, _ in counts.most_common(_MOST_LIBRARIES_NAMED)]
     owner = f" of {listed(libraries)}" if libraries else ""

@@ -71,13 +71,13 @@ async function answer(site, choice) {
     found.breaks.map(breakItem),
     told.map((cause) => causeItem(site, choice, cause, cause.lead === drawn && small)),
     alreadyWrongItem(choice, found),
-    html("li", { id: "coverage", class: "aside" }, coverageSentences(site, choice, found)),
   );
   const everything = html("a", { class: "onward", href: `upgrade.html${fragment(addressOf(choice))}` }, "Everything that this upgrade changes");
   const ownCode = html("div", { class: "card" }, html("p", {}, "kernelwatch can measure this upgrade on your own training, and on your own hardware:"), ownCodeCommand(choice));
   const evidence = [large ?? ownCode, found.compared.length > 0 && libraryLines(choice, found)];
   return [
     html("h2", { id: "verdict" }, verdictSentence(choice, found)),
+    html("p", { id: "coverage", class: "note" }, coverageSentences(site, choice, found)),
     html("div", { id: "answer", class: "columns" }, html("div", {}, sentences, found.compared.length > 0 && everything), html("div", {}, evidence)),
   ];
 }

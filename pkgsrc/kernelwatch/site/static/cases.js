@@ -54,7 +54,7 @@ function measurementsTable(history, series, metric, texts, origins) {
     const steps = (series.steps ?? []).filter(({ at }) => at === cell.at);
     const software = html("details", {}, html("summary", {}, "software"), html("small", {}, origins[cell.origin]));
     return [
-      [history.ticks[cell.at], html("small", {}, history.notes[cell.at])],
+      [history.ticks[cell.at], " ", html("small", {}, history.notes[cell.at])],
       [html("b", {}, valueText(cell, metric)), range],
       [steps.map(stepLine), cell.note != null && html("small", {}, texts[cell.note])],
       software,

@@ -19,8 +19,9 @@ function whatToDo({ replacement, advice, outlook, hasTable }) {
 }
 
 function affectedList(site, affected) {
-  const item = ({ operation, figure, where }) => html("li", {}, html("a", { href: caseLink(site, where) }, marked(operation)), " ", html("small", {}, figure));
-  return [html("h2", {}, "Operations with the same cause"), html("ul", { class: "names" }, affected.map(item))];
+  const differ = new Set(affected.map(({ figure }) => figure)).size > 1;
+  const item = ({ operation, figure, where }) => html("li", {}, html("a", { href: caseLink(site, where) }, marked(operation)), " ", differ && html("small", {}, figure));
+  return html("ul", { class: "names" }, affected.map(item));
 }
 
 function commands({ command, alone, reproducer }) {
@@ -54,8 +55,9 @@ route(async () => {
     html("h1", {}, marked(finding.headline)),
     html("p", { class: "lead" }, finding.lead.map((sentence) => [marked(sentence), " "])),
     html("div", { class: "columns wide-first" }, html("div", {}, figure, measurements), html("div", { class: "card" }, whatToDo(finding), cause)),
-    finding.reach.length > 0 && [html("h2", {}, "Where else it shows"), finding.reach.map(paragraph)],
-    finding.affected.length > 1 && affectedList(site, finding.affected),
+    finding.reach.length + finding.affected.length > 0 && html("h2", {}, "What it affects"),
+    affectedList(site, finding.affected),
+    finding.reach.map(paragraph),
     commands(finding),
   ];
 });
