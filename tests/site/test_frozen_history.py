@@ -53,8 +53,9 @@ def test_the_best_times_of_a_metric_are_listed(root):
 def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout(root):
     lines = reading.asv_compare(root, "torch-1.13.1", "torch-2.13.0").splitlines()
     summary = lines[len(lines) - lines[::-1].index("") :]
-    assert len(summary) <= 24 and any("F.dropout(x, 0.5) is 15× slower" in line for line in summary)
+    assert any("`F.dropout(x, 0.5)` became 15× slower" in line for line in summary)
     assert any("DGL 1.0.4 → 1.1.3" in line for line in summary)
+    assert len(summary) <= 24
 
 
 # The front page.
@@ -71,9 +72,8 @@ def test_the_first_screen_has_an_answer_and_a_line_over_time(show, screen):
 def test_the_answer_has_the_worst_first_with_what_to_type_and_what_was_not_measured(show):
     with show("index.html#from=2.5.1&to=2.16.0") as page:
         broken, dropout, *_ = page.locator("#answer li.worse").all()
-        assert broken.inner_text().startswith(
-            "import torch_geometric stopped working on the CPU, along"
-        )
+        assert broken.inner_text().startswith("import torch_geometric stopped working on the CPU.")
+        assert "Also affected: PyG's spmm" in broken.inner_text()
         assert dropout.inner_text().startswith("F.dropout(x, 0.5) became 15× slower on the CPU.")
         assert "torch.rand_like(x) > p" in dropout.locator("pre").inner_text()
         assert page.inner_text("#coverage").startswith("Not measured on a GPU.")

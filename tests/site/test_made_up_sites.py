@@ -127,7 +127,7 @@ def test_a_library_without_a_change_is_stated(tmp_path, show):
         assert page.inner_text("#verdict").endswith("nothing was seen to get worse")
         assert page.locator(".libraries li").all_text_contents() == [
             "torch nothing worse: 1 unchanged",
-            "DGL nothing worse: 1 inconclusive (noise could hide a change)",
+            "DGL nothing worse: 1 inconclusive (too noisy to tell)",
             "torch-sparse not measured with both releases",
         ]
 
@@ -190,6 +190,15 @@ def test_a_library_that_cannot_be_imported_is_one_sentence_that_leads_to_its_err
         page.locator(".band.fails").click()
         assert page.inner_text(":target pre") == MARKUP
         assert "torch==2.16.0 torch-geometric==2.3.1" in page.inner_text("details[open] pre")
+
+
+def test_a_library_that_failed_before_is_not_blamed_on_the_upgrade(tmp_path, show):
+    pairs = [Pair(torch, "dgl", "2.1.0") for torch in ("2.13.0", "2.16.0")]
+    table = CompatibilityTable(PairTrial(pair, PairOutcome.NOT_IMPORTABLE) for pair in pairs)
+    site = site_of(tmp_path, {(TIME, "g", "dgl"): [1] * 11})
+    with show(dataclasses.replace(site, compatibility=table), "index.html#from=2.13") as page:
+        assert page.inner_text("#verdict").endswith("2.16.0: nothing was seen to get worse")
+        assert "with torch 2.16.0, and fails with 2.13.0 too" in page.inner_text("#answer li")
 
 
 # The wall, the news and the findings.

@@ -3,12 +3,13 @@
 
 const MOST_TOLD = 4;
 const RELEASES_BEFORE = 4; // that the chart shows before the reader's own
+const MOST_OTHERS_NAMED = 2;
 const MOST_FAILURES_TOLD = 2; // so that they leave room for a slowdown
 
 // Operations that one error stops, or that one finding covers, are told once.
 function causesOf(operations) {
   const causeOf = ([lead]) => (lead.change.isError && lead.error?.join("")) || lead.finding || lead.key;
-  return groupedBy(operations, causeOf).map(([[lead], ...others]) => ({ lead, others: others.length }));
+  return groupedBy(operations, causeOf).map(([[lead], ...others]) => ({ lead, others: others.map(([row]) => row.operation.name) }));
 }
 
 function mostTelling(causes, room) {
@@ -21,15 +22,21 @@ function answerItem(tone, sentence, link, ...details) {
   return html("li", { class: tone }, html("a", { href: link }, sentence), details);
 }
 
+function alsoAffected(names) {
+  const named = names.slice(0, MOST_OTHERS_NAMED).map((name, at) => [at > 0 && "; ", marked(name)]);
+  const rest = names.length - named.length;
+  return html("p", {}, "Also affected: ", named, rest > 0 && `; and ${rest} more`, ".");
+}
+
 function causeItem(site, choice, { lead, others }, figure) {
   const { subject, change, remedy, operation } = lead;
   const device = operation.device && ` on the ${DEVICES.get(operation.device)}`;
-  const along = others > 0 && `, along with ${counted(others, "other operation")}`;
   return answerItem(
     change.tone,
-    [marked(subject), ` ${change.predicate}`, device, along, "."],
+    [marked(subject), ` ${change.predicate}`, device, "."],
     rowLink(site, choice, lead),
     change.isError && lead.error && html("p", {}, marked(lead.error)),
+    others.length > 0 && alsoAffected(others),
     figure,
     remedy && remedyBlock(remedy),
   );
@@ -70,6 +77,7 @@ async function answer(site, choice) {
     { class: "answer" },
     found.breaks.map(breakItem),
     told.map((cause) => causeItem(site, choice, cause, cause.lead === drawn && small)),
+    found.oldBreaks.map((one) => html("li", { class: "aside" }, oldBreakSentences(choice, one))),
     alreadyWrongItem(choice, found),
   );
   const everything = html("a", { class: "onward", href: `upgrade.html${fragment(addressOf(choice))}` }, "Everything that this upgrade changes");

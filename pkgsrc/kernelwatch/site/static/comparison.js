@@ -68,7 +68,7 @@ function choiceControls(choice, go) {
   const end = (key, label) => chooser(key, label, releases, choice[key].version, (version) => change({ [key]: releaseNamed(axis, version) }));
   const library = (name) => {
     const toggled = axis.libraries.filter((other) => (other === name) !== libraries.includes(other));
-    const text = name === "tunedops" ? "tunedops (our kernels)" : name;
+    const text = name === "tunedops" ? "tunedops (ours)" : name;
     return chip("checkbox", "using", name, text, libraries.includes(name), () => change({ libraries: toggled }));
   };
   const device = ([name, text]) => chip("radio", "device", name, text, name === choice.device, () => change({ device: name }));
@@ -115,13 +115,19 @@ async function compare(site, choice) {
   const operations = groupedBy(entries, ({ key }) => key).map(([best]) => best);
   const changed = new Set(rows.map(({ key }) => key));
   const isCompared = ({ key, verdict }) => changed.has(key) || [SAME, INCONCLUSIVE].includes(verdict);
+  const breaks = choice.libraries.flatMap((library) => choice.to.breaks?.[library] ?? []);
+  const isNew = ({ library, explainsErrors }) => {
+    const before = choice.from.breaks?.[library];
+    return !before || (explainsErrors && !before.explainsErrors);
+  };
   return {
     rows, entries, operations,
     compared: operations.filter(isCompared),
     unchanged: operations.filter(({ key }) => !changed.has(key)),
     processors: [...new Set(entries.filter(isCompared).map(({ operation }) => site.histories[operation.history].processors[operation.device]))],
     noise: choice.histories.map((at) => pair.noise[at]).find(Boolean),
-    breaks: choice.libraries.flatMap((library) => choice.to.breaks?.[library] ?? []),
+    breaks: breaks.filter(isNew),
+    oldBreaks: breaks.filter((one) => !isNew(one)),
   };
 }
 
@@ -202,7 +208,7 @@ function libraryLine(library, found) {
     [worse.length - failing, "worse"],
     [operationsThatGot("better", rows).length, "better"],
     [unchanged(SAME), "unchanged"],
-    [unchanged(INCONCLUSIVE), "inconclusive (noise could hide a change)"],
+    [unchanged(INCONCLUSIVE), "inconclusive (too noisy to tell)"],
   ];
   const said = counts.filter(([count]) => count).map((pair) => pair.join(" "));
   return worse.length ? said.join(", ") : `nothing worse: ${said.join(", ")}`;
@@ -228,6 +234,10 @@ function alreadyWrong(found) {
   const told = new Set(found.rows.filter(({ change }) => change.isWrong).map(({ key }) => key));
   const wrong = found.entries.filter(({ key, after }) => after === "w" && !told.has(key));
   return groupedBy(wrong, ({ key }) => key).map(([first]) => first);
+}
+
+function oldBreakSentences(choice, { statement, waysOut }) {
+  return `${statement}, and fails with ${choice.from.version} too. ${waysOut}`;
 }
 
 function remedyBlock({ code, outcome }) {

@@ -110,6 +110,7 @@ function comparison(site, choice, found) {
   const coverage = html("p", { id: "coverage", class: found.compared.length ? "note" : "notice" }, coverageSentences(site, choice, found));
   return [
     found.breaks.length > 0 && html("ul", { class: "notice broken" }, found.breaks.map(breakLine)),
+    found.oldBreaks.map((one) => html("p", { class: "note" }, oldBreakSentences(choice, one))),
     choice.to.limit && html("p", { id: "limit", class: "notice" }, choice.to.limit),
     coverage,
     found.compared.length > 0 && [
