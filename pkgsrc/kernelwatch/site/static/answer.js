@@ -36,9 +36,9 @@ function causeItem(site, choice, { lead, others }, figure) {
     [marked(subject), ` ${change.predicate}`, device, "."],
     rowLink(site, choice, lead),
     change.isError && lead.error && html("p", {}, marked(lead.error)),
-    others.length > 0 && alsoAffected(others),
     figure,
     remedy && remedyBlock(remedy),
+    others.length > 0 && alsoAffected(others),
   );
 }
 
