@@ -29,6 +29,9 @@ class Metric:
     is_leak: bool = False  # it counts what further calls leave behind
     is_preparation: bool = False  # it is paid once, and not by each call
     timed_by: Metric | None = None  # of memory and of a GPU's own time: the same call's time
+    # How a sentence names it, with {} for the operation. Without either, it is "the LABEL of {}".
+    work: str = ""  # of a time: the work that can "become slower"
+    figure: str = ""  # of any other number, which can "rise"
 
     @property
     def method_name(self) -> str:
@@ -45,14 +48,39 @@ def _declare(name: str, unit: str, label: str, **nature: Any) -> Metric:
     return metric
 
 
-TIME = _declare("time", "seconds", "time")
+TIME = _declare("time", "seconds", "time", work="{}")
 FIRST_CALL_TIME = _declare(
-    "first_call_time", "seconds", "first call time", is_first_call=True, is_minor=True
+    "first_call_time",
+    "seconds",
+    "first call time",
+    is_first_call=True,
+    is_minor=True,
+    work="the first call of {}",
 )
-DEVICE_TIME = _declare("device_time", "seconds", "GPU time", needs_gpu=True, timed_by=TIME)
-HOST_TIME = _declare("host_time", "seconds", "launch time on the CPU", is_launching=True)
+DEVICE_TIME = _declare(
+    "device_time",
+    "seconds",
+    "GPU time",
+    needs_gpu=True,
+    timed_by=TIME,
+    figure="the kernels' time in {}",
+)
+HOST_TIME = _declare(
+    "host_time",
+    "seconds",
+    "launch time on the CPU",
+    is_launching=True,
+    figure="the CPU's part in the time of {}",
+)
 PEAK_MEMORY = _declare("peak_memory", "bytes", "peak memory", timed_by=TIME)
-HELD_MEMORY = _declare("held_memory", "bytes", "held memory", is_leak=True, timed_by=TIME)
+HELD_MEMORY = _declare(
+    "held_memory",
+    "bytes",
+    "held memory",
+    is_leak=True,
+    timed_by=TIME,
+    figure="the memory that {} keeps between calls",
+)
 RELATIVE_ERROR = _declare("relative_error", "relative error", "relative error")
 MEAN_SQUARED_ERROR = _declare(
     "mean_squared_error", "mean squared error", "mean squared error", is_minor=True
@@ -63,12 +91,26 @@ INPUT_ROUNDING_ERROR = _declare(
 
 # Of a sparse product.
 PREPARE_TIME = _declare(
-    "prepare_time", "seconds", "time to prepare the matrix", is_preparation=True
+    "prepare_time",
+    "seconds",
+    "time to prepare the matrix",
+    is_preparation=True,
+    work="preparing the matrix for {}",
 )
-FORWARD_TIME = _declare("forward_time", "seconds", "forward time")
-FORWARD_BACKWARD_TIME = _declare("forward_backward_time", "seconds", "forward+backward time")
+FORWARD_TIME = _declare("forward_time", "seconds", "forward time", work="the forward pass of {}")
+FORWARD_BACKWARD_TIME = _declare(
+    "forward_backward_time",
+    "seconds",
+    "forward+backward time",
+    work="the forward and backward pass of {}",
+)
 FORWARD_DEVICE_TIME = _declare(
-    "forward_device_time", "seconds", "forward GPU time", needs_gpu=True, timed_by=FORWARD_TIME
+    "forward_device_time",
+    "seconds",
+    "forward GPU time",
+    needs_gpu=True,
+    timed_by=FORWARD_TIME,
+    figure="the kernels' time in the forward pass of {}",
 )
 FORWARD_BACKWARD_DEVICE_TIME = _declare(
     "forward_backward_device_time",
@@ -76,20 +118,43 @@ FORWARD_BACKWARD_DEVICE_TIME = _declare(
     "forward+backward GPU time",
     needs_gpu=True,
     timed_by=FORWARD_BACKWARD_TIME,
+    figure="the kernels' time in {} with its backward pass",
 )
-FORWARD_MEMORY = _declare("forward_memory", "bytes", "forward memory", timed_by=FORWARD_TIME)
+FORWARD_MEMORY = _declare(
+    "forward_memory",
+    "bytes",
+    "forward memory",
+    timed_by=FORWARD_TIME,
+    figure="the peak memory of the forward pass of {}",
+)
 FORWARD_BACKWARD_MEMORY = _declare(
-    "forward_backward_memory", "bytes", "forward+backward memory", timed_by=FORWARD_BACKWARD_TIME
+    "forward_backward_memory",
+    "bytes",
+    "forward+backward memory",
+    timed_by=FORWARD_BACKWARD_TIME,
+    figure="the peak memory of {} with its backward pass",
 )
-FORWARD_ERROR = _declare("forward_error", "relative error", "forward error")
+FORWARD_ERROR = _declare(
+    "forward_error",
+    "relative error",
+    "forward error",
+    figure="the relative error of the forward pass of {}",
+)
 FORWARD_BACKWARD_ERROR = _declare(
-    "forward_backward_error", "relative error", "forward+backward error"
+    "forward_backward_error",
+    "relative error",
+    "forward+backward error",
+    figure="the relative error of {} with its backward pass",
 )
 
 # Of a CUDA graph.
-DEFINITION_TIME = _declare("definition_time", "seconds", "time to capture the CUDA graph")
-INSTANTIATION_TIME = _declare("instantiation_time", "seconds", "time to instantiate the CUDA graph")
-GRAPH_MEMORY = _declare("graph_memory", "bytes", "CUDA graph memory")
+DEFINITION_TIME = _declare(
+    "definition_time", "seconds", "time to capture the CUDA graph", work="capturing {}"
+)
+INSTANTIATION_TIME = _declare(
+    "instantiation_time", "seconds", "time to instantiate the CUDA graph", work="instantiating {}"
+)
+GRAPH_MEMORY = _declare("graph_memory", "bytes", "CUDA graph memory", figure="the memory of {}")
 
 # Of a compiled model.
 GRAPH_BREAKS = _declare("graph_breaks", "breaks", "graph breaks")
@@ -110,6 +175,13 @@ STANDARD = (
 )
 # What a case yields whose first call says nothing.
 STEADY = (RELATIVE_ERROR, PEAK_MEMORY, HELD_MEMORY, TIME, DEVICE_TIME)
+# What a case yields whose call waits for the GPU, and so has no device time.
+WAITING = (RELATIVE_ERROR, PEAK_MEMORY, HELD_MEMORY, TIME)
+# What a case on the CPU yields whose leak would take too long to count.
+WITHOUT_LEAK = (RELATIVE_ERROR, PEAK_MEMORY, TIME)
+# What a case yields whose time says nothing, and one whose peak says nothing either.
+UNTIMED = (RELATIVE_ERROR, PEAK_MEMORY, HELD_MEMORY)
+LEAK_ONLY = (RELATIVE_ERROR, HELD_MEMORY)
 # What a compiled model yields. Its first call compiles it.
 COMPILED = (*STEADY, FIRST_CALL_TIME, GRAPH_BREAKS)
 
@@ -162,4 +234,6 @@ def metric_of(benchmark: str) -> Metric:
     kind, _, name = method_name.partition("_")
     if kind == "track":
         return Metric(name, "", name.replace("_", " "))
-    return Metric(method_name, "", _PLAIN_LABELS.get(kind, "time"))
+    if kind in _PLAIN_LABELS:
+        return Metric(method_name, "", _PLAIN_LABELS[kind])
+    return Metric(method_name, "", TIME.label, work=TIME.work)

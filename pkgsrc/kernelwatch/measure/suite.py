@@ -60,16 +60,16 @@ class Suite:
                     f' Write track_{name} = metric("{name}", UNIT) instead.'
                 )
             setattr(cls, declared.method_name, metric(declared.name, declared.unit))
-        if cls.screened and getattr(cls, metrics.FIRST_CALL_TIME.method_name, None):
+        methods = [name for name in dir(cls) if name.startswith("track_") and getattr(cls, name)]
+        if cls.screened and any(metrics.metric_of(name).is_first_call for name in methods):
             raise TypeError(f"{cls.__name__} is screened, so no call of it is a process's first")
         if not hasattr(cls, "params"):
             return
         if not hasattr(cls, "version"):
             raise TypeError(f"{cls.__name__} needs a version, or a comment would end its series")
         cases = list(itertools.starmap(cls.make_case, itertools.product(*cls.params)))
-        for name in dir(cls):
-            if name.startswith("track_") and getattr(cls, name):
-                setattr(cls, name, _for_suite(getattr(cls, name), cls, cases))
+        for name in methods:
+            setattr(cls, name, _for_suite(getattr(cls, name), cls, cases))
 
     def setup(self, *params: Any) -> None:
         self.case = type(self).make_case(*params)

@@ -66,29 +66,6 @@ _KIND_BY_EFFECT = {
     Effect.REPAIRED: Kind.REPAIRED,
     Effect.SUPPORTED: Kind.SUPPORTED,
 }
-# The work that each of these times is of. Such work "became slower".
-_TIMED_WORK = {
-    metrics.TIME.label: "{}",
-    metrics.FIRST_CALL_TIME.label: "the first call of {}",
-    metrics.PREPARE_TIME.label: "preparing the matrix for {}",
-    metrics.FORWARD_TIME.label: "the forward pass of {}",
-    metrics.FORWARD_BACKWARD_TIME.label: "the forward and backward pass of {}",
-    metrics.DEFINITION_TIME.label: "capturing {}",
-    metrics.INSTANTIATION_TIME.label: "instantiating {}",
-}
-# Any other figure "rose". These read badly as "the {label} of" an operation.
-_FIGURES = {
-    metrics.HELD_MEMORY.label: "the memory that {} keeps between calls",
-    metrics.GRAPH_MEMORY.label: "the memory of {}",
-    metrics.HOST_TIME.label: "the CPU's part in the time of {}",
-    metrics.DEVICE_TIME.label: "the kernels' time in {}",
-    metrics.FORWARD_DEVICE_TIME.label: "the kernels' time in the forward pass of {}",
-    metrics.FORWARD_BACKWARD_DEVICE_TIME.label: "the kernels' time in {} with its backward pass",
-    metrics.FORWARD_MEMORY.label: "the peak memory of the forward pass of {}",
-    metrics.FORWARD_BACKWARD_MEMORY.label: "the peak memory of {} with its backward pass",
-    metrics.FORWARD_ERROR.label: "the relative error of the forward pass of {}",
-    metrics.FORWARD_BACKWARD_ERROR.label: "the relative error of {} with its backward pass",
-}
 
 
 def case_words(series: Series) -> CaseWords:
@@ -107,13 +84,13 @@ def kind_of(step: Step) -> Kind:
 
 def subject(benchmark: str, param_names: Sequence[str], params: Params) -> str:
     """What a benchmark's number is of, such as "preparing the matrix for DGL's gspmm". Marked."""
-    label = names.metric(benchmark)
+    metric = metric_of(benchmark)
     operation = names.describe(benchmark, param_names, params).operation
-    if metric_of(benchmark) is metrics.AWKWARD_VALUES:
+    if metric is metrics.AWKWARD_VALUES:
         return operation
-    if template := _TIMED_WORK.get(label) or _FIGURES.get(label):
+    if template := metric.work or metric.figure:
         return template.format(operation)
-    return f"the {label} of {operation}"
+    return f"the {metric.label} of {operation}"
 
 
 def what_changed(step: Step) -> str:
@@ -157,7 +134,7 @@ def predicate(judged: Judgement, benchmark: str, unit: str) -> str:
         return behaviours.predicate(judged)
     if judged.reason:  # as in "holds 2 MB more with each call"
         return f"now {judged.reason}"
-    if Quantity.from_unit(unit) is Quantity.TIME and names.metric(benchmark) in _TIMED_WORK:
+    if Quantity.from_unit(unit) is Quantity.TIME and metric_of(benchmark).work:
         return f"became {figure(judged, unit)}"
     verb = "rose" if judged.verdict.is_worse else "fell"
     return f"{verb} {factor(judged)}".strip()

@@ -175,7 +175,7 @@ def _print_ranks(found: Sequence[derived.Ranks]) -> None:
 
 
 def _all_reduce(params: Params) -> tuple[str, str]:
-    words = names.describe("allreduce.AllReduce.track_time", (), params)
+    words = names.describe("allreduce.AllReduce", (), params)
     return words.inputs, _device(words.device)
 
 

@@ -200,10 +200,7 @@ CALLS: dict[str, Callable[[str], CheckedCall]] = {
 class CheckpointCase(CheckedCase):
     call: str
 
-    # These calls wait for a GPU, and so have no device time.
-    metrics = metrics.names(
-        metrics.RELATIVE_ERROR, metrics.PEAK_MEMORY, metrics.HELD_MEMORY, metrics.TIME
-    )
+    metrics = metrics.names(*metrics.WAITING)
 
     @property
     def preset(self) -> str | None:

@@ -60,7 +60,7 @@ class CompiledStepsCase(CheckedCase):
     mode: str
     graph: str
 
-    metrics = metrics.names(metrics.RELATIVE_ERROR, metrics.PEAK_MEMORY, metrics.HELD_MEMORY)
+    metrics = metrics.names(*metrics.UNTIMED)
     preset = "default"
 
     def kernel(self) -> CheckedCall:
@@ -97,7 +97,7 @@ class CompiledStepsCase(CheckedCase):
 class DeletedModelCase(CheckedCase):
     """Each call makes a model, compiles it, runs it and drops it, as a search of settings does."""
 
-    metrics = metrics.names(metrics.RELATIVE_ERROR, metrics.HELD_MEMORY)
+    metrics = metrics.names(*metrics.LEAK_ONLY)
     preset = "default"
 
     def kernel(self) -> CheckedCall:
@@ -115,6 +115,6 @@ class DeletedModelCase(CheckedCase):
 
     def measure(self) -> Iterator[tuple[str, Reading]]:
         for name, reading in super().measure():
-            if name == metrics.HELD_MEMORY.name:
+            if metrics.metric_named(name).is_leak:
                 reading = dataclasses.replace(reading, floor=_COMPILER_FLOOR)
             yield name, reading

@@ -273,7 +273,7 @@ class NumPyCase(CheckedCase):
     call: str
 
     # From NumPy 2.3 on, `unique` allocates for each value, so that counting a leak takes seconds.
-    metrics = metrics.names(metrics.RELATIVE_ERROR, metrics.PEAK_MEMORY, metrics.TIME)
+    metrics = metrics.names(*metrics.WITHOUT_LEAK)
     preset = "default"
 
     def kernel(self) -> CheckedCall:
