@@ -34,6 +34,7 @@ from kernelwatch.system import commands, files
 # What asv imports when it creates no environment of its own.
 _DISTRIBUTIONS = "asv asv_runner packaging tabulate json5 importlib_metadata zipp lazy_importer"
 _DISTRIBUTIONS += " rich markdown_it_py mdurl pygments"  # for a check's table
+_DISTRIBUTIONS += " markupsafe"  # for the names of cases
 _NO_CACHES = shutil.ignore_patterns("__pycache__")
 
 
