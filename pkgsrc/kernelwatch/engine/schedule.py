@@ -173,7 +173,8 @@ class Schedule:
         for progress, needs in chosen.items():
             if not self._can_run(progress.case):
                 continue
-            if progress.is_screened and progress.seconds_alone is None:
+            has_untimed_workers = progress.is_screened and not progress.case.needs_cuda
+            if has_untimed_workers and progress.seconds_alone is None:
                 orders = orders_alone(progress, needs, self._plan, self._cprofile_file)
                 wanted += [process_for(order, in_turns=False) for order in orders]
                 continue
@@ -224,7 +225,7 @@ class Schedule:
     def _sweep(self, chosen: _NeedsByCase) -> None:
         start = self._clock()
         screened_suite = None
-        for rivals in _grouped_by_rivalry(chosen):
+        for rivals in sorted(_grouped_by_rivalry(chosen), key=_may_wait):
             earlier_suite, screened_suite = screened_suite, _screened_suite(next(iter(rivals)))
             if earlier_suite and earlier_suite != screened_suite:
                 self._passes.workers.end_sessions()  # which would fill the memory
@@ -361,6 +362,12 @@ def _grouped_by_rivalry(chosen: _NeedsByCase) -> list[_NeedsByCase]:
     for progress, needs in chosen.items():
         groups.setdefault(progress.case.rivalry or progress, {})[progress] = needs
     return list(groups.values())
+
+
+def _may_wait(rivals: _NeedsByCase) -> bool:
+    """A job on a GPU may be cut short, and a screen ranks rivals only after its second round."""
+    first = next(iter(rivals))
+    return not (len(rivals) > 1 and first.is_screened and first.case.needs_cuda)
 
 
 def _screened_suite(progress: CaseProgress) -> str | None:
