@@ -11,10 +11,10 @@ from kernelwatch.site.blocks import (
     Axis,
     Bar,
     BarChart,
+    ChartMark,
     Dot,
     HistoryChart,
     Line,
-    Mark,
     Page,
     Section,
     Tone,
@@ -80,7 +80,7 @@ def test_no_two_labels_overlap_and_none_leaves_its_chart(tmp_path, browser, widt
             name = " ".join(draw.choices(["torch.sparse.mm", "on", "PyG's", "CSR"], k=3))
             choices = [1e-3, 1e-3, 1.01e-3, 2e-3, draw.uniform(1e-3, 0.2), "out of memory"]
             lines.append(line(name, draw.choices(choices, k=len(TICKS)), style))
-        marks = [Mark(x, "15× slower", Tone.WORSE) for x in draw.sample(range(1, 6), 2)]
+        marks = [ChartMark(x, "15× slower", Tone.WORSE) for x in draw.sample(range(1, 6), 2)]
         charts.append(history(*lines, marks=marks))
     with visit(browser, tmp_path.as_uri(), viewport={"width": width, "height": 700}) as page:
         page.goto(write(tmp_path, *charts))
@@ -98,7 +98,7 @@ def test_no_two_labels_overlap_and_none_leaves_its_chart(tmp_path, browser, widt
 def test_failures_and_steps_are_named_and_break_the_line(tmp_path, browser):
     failing = line("a", [1.0, 15.0, "wrong result", "wrong result", 1.0, 1.0])
     failing.dots[5] = Dot(5, 1.0, low=0.9, high=1.1, apart=True)
-    chart = history(failing, marks=[Mark(1, "15× slower", Tone.WORSE)])
+    chart = history(failing, marks=[ChartMark(1, "15× slower", Tone.WORSE)])
     with visit(browser, tmp_path.as_uri()) as page:
         page.goto(write(tmp_path, chart))
         assert page.locator(".gap-mark").count() == 2
@@ -152,7 +152,7 @@ def test_the_keys_reach_every_dot_and_failure(tmp_path, browser):
 
 
 def test_a_small_chart_gives_its_ends_and_takes_no_focus(tmp_path, browser):
-    chart = history(line("a", [1e-3] * 3 + [15e-3] * 3), marks=[Mark(3, "15×")], small=True)
+    chart = history(line("a", [1e-3] * 3 + [15e-3] * 3), marks=[ChartMark(3, "15×")], small=True)
     with visit(browser, tmp_path.as_uri()) as page:
         page.goto(write(tmp_path, chart))
         words = set(page.locator(".plot text").all_text_contents())
@@ -196,7 +196,7 @@ def test_bars_are_sorted_and_to_scale_without_a_script(tmp_path, browser):
 
 def test_users_text_stays_text(tmp_path, browser):
     lines = [Line(MARKUP, [Dot(0, 1.0, MARKUP), Dot(1, None, MARKUP)]), line("b", [2.0])]
-    chart = HistoryChart(MARKUP, [MARKUP, "b"], Axis(MARKUP), lines, [Mark(1, MARKUP)])
+    chart = HistoryChart(MARKUP, [MARKUP, "b"], Axis(MARKUP), lines, [ChartMark(1, MARKUP)])
     bars = BarChart(MARKUP, "", [Bar(MARKUP, 1, MARKUP, warning=MARKUP)], MARKUP, MARKUP)
     with visit(browser, tmp_path.as_uri()) as page:
         page.goto(write(tmp_path, chart, bars))

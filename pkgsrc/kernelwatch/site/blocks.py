@@ -70,7 +70,7 @@ class Tone(StrEnum):
 
 
 @dataclass(frozen=True)
-class Mark:
+class ChartMark:
     """A named step of a history, or a named place along a curve's horizontal axis."""
 
     x: float
@@ -109,7 +109,7 @@ class HistoryChart(Plot):
     ticks: list[str]  # releases or commits, the oldest first
     y: Axis
     lines: list[Line]
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[ChartMark] = field(default_factory=list)
     x: Axis | None = None
     tick_prefix: str = ""  # in the tooltip, such as "torch "
     tick_notes: list[str] = field(default_factory=list)  # in the tooltip
@@ -125,7 +125,7 @@ class CurveChart(Plot):
     x: Axis
     y: Axis
     lines: list[Line]
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[ChartMark] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

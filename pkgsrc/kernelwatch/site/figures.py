@@ -19,11 +19,11 @@ from kernelwatch.site.blocks import (
     Axis,
     Bar,
     BarChart,
+    ChartMark,
     Dot,
     Entry,
     HistoryChart,
     Line,
-    Mark,
     Section,
     Text,
     Tone,
@@ -237,7 +237,7 @@ def _standing(contest: Contest, podium: Podium | None, rival: str) -> str:
 
 
 @dataclass(frozen=True)
-class Trace:
+class TracedCase:
     """A case that a history chart has a line for."""
 
     name: str
@@ -249,13 +249,13 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class CaseTimeline:
     """Some cases of one unit, along one machine's releases or commits."""
 
     site: Site
     history: MachineHistory
     device: str
-    traces: Sequence[Trace]
+    traces: Sequence[TracedCase]
 
     @cached_property
     def snapshots(self) -> list[Snapshot]:
@@ -264,7 +264,7 @@ class Timeline:
         return [one for one in everything if any(self._tried(one, t) for t in self.traces)]
 
     @cached_property
-    def steps(self) -> list[tuple[Trace, Step]]:
+    def steps(self) -> list[tuple[TracedCase, Step]]:
         """The changes of size that the judge has found, the largest first."""
         traces = {(one.benchmark, (self.device, *one.key)): one for one in self.traces}
         found = []
@@ -295,11 +295,11 @@ class Timeline:
     def chart(self, caption: str, y: Axis, inputs: str = "") -> HistoryChart:
         points = [one.name for one in self.snapshots]
         lines = [Line(t.name, self._dots(t), t.style, dashed=t.dashed) for t in self.traces]
-        marks: dict[Trace, Mark] = {}  # the largest step of each
+        marks: dict[TracedCase, ChartMark] = {}  # the largest step of each
         for trace, step in self.steps:
             tone = Tone.WORSE if step.judged.verdict.is_worse else Tone.BETTER
             end, start = points.index(step.after.name), points.index(step.before.name)
-            mark = Mark(end, f"{trace.name}: {_change(step)}", tone, start)
+            mark = ChartMark(end, f"{trace.name}: {_change(step)}", tone, start)
             if all(other.x != end for other in marks.values()):
                 marks.setdefault(trace, mark)
         on_commits = self.history.axis == axes.MAIN
@@ -321,11 +321,11 @@ class Timeline:
         )
 
     @staticmethod
-    def _tried(snapshot: Snapshot, trace: Trace) -> Cell | None:
+    def _tried(snapshot: Snapshot, trace: TracedCase) -> Cell | None:
         cell = snapshot.cells(trace.benchmark).get(trace.key)
         return cell if cell and not cell.reading.outcome.skipped else None
 
-    def _dots(self, trace: Trace) -> list[Dot]:
+    def _dots(self, trace: TracedCase) -> list[Dot]:
         """The line starts where the case could first be tried."""
         changes = {step.after.name: _change(step) for one, step in self.steps if one is trace}
         dots: list[Dot] = []

@@ -12,7 +12,7 @@ from kernelwatch.reporting.text import quantity
 from kernelwatch.site import figures
 from kernelwatch.site.blocks import Axis, BarChart, Block, Entry, Fold, Page, Section, TableBlock
 from kernelwatch.site.contests import Input, printed
-from kernelwatch.site.figures import Timeline, Trace
+from kernelwatch.site.figures import CaseTimeline, TracedCase
 from kernelwatch.site.histories import Site, Snapshot
 
 _TIME = f"allreduce.AllReduce.{metrics.TIME.method_name}"
@@ -53,11 +53,11 @@ def _label(key: Input) -> str:
     return f"{_tensor(key)}, {key[0]} processes"
 
 
-def _trace(key: Input, style: int, dashed: bool) -> Trace:
-    return Trace(_label(key), _TIME, key, style, dashed, subject=_summing(key))
+def _trace(key: Input, style: int, dashed: bool) -> TracedCase:
+    return TracedCase(_label(key), _TIME, key, style, dashed, subject=_summing(key))
 
 
-def _timelines(site: Site) -> list[Timeline]:
+def _timelines(site: Site) -> list[CaseTimeline]:
     """A line's colour tells the tensor, and it is dashed for more than the fewest processes."""
     found = []
     for history in site.histories:
@@ -68,18 +68,18 @@ def _timelines(site: Site) -> list[Timeline]:
             traces = [
                 _trace(key, tensors.index(key[1:]), dashed=key[0] != keys[0][0]) for key in keys
             ]
-            timeline = Timeline(site, history, device, traces)
+            timeline = CaseTimeline(site, history, device, traces)
             if len(timeline.snapshots) > 1:
                 found.append(timeline)
     return found
 
 
-def _chart(timeline: Timeline) -> Block:
+def _chart(timeline: CaseTimeline) -> Block:
     caption = f"One all-reduce on {names.device(timeline.device)}, across {timeline.extent}"
     return timeline.chart(caption, Axis("time", "seconds"))
 
 
-def _opening(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Section:
+def _opening(site: Site, snapshot: Snapshot, timelines: list[CaseTimeline]) -> Section:
     times = {key: printed(cell) for key, cell in snapshot.cells(_TIME).items() if printed(cell)}
     largest = max(times, key=lambda key: (key[2] == _USUAL_DTYPE, -int(key[0]), _bytes(key)))
     alike = [key for key in times if (key[0], key[2]) == (largest[0], largest[2])]
@@ -122,7 +122,7 @@ def _process_table(site: Site, snapshot: Snapshot) -> TableBlock:
     return TableBlock(figures.place(snapshot), headers, rows)
 
 
-def _by_release(site: Site, timelines: list[Timeline]) -> Section:
+def _by_release(site: Site, timelines: list[CaseTimeline]) -> Section:
     folds = []
     for timeline in timelines:
         rows: list[list[Entry | str]] = []

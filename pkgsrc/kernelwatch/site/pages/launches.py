@@ -15,6 +15,7 @@ from kernelwatch.site.blocks import (
     Axis,
     BarChart,
     Block,
+    ChartMark,
     Columns,
     CurveChart,
     Dot,
@@ -23,13 +24,12 @@ from kernelwatch.site.blocks import (
     Fold,
     HistoryChart,
     Line,
-    Mark,
     Page,
     Section,
     TableBlock,
 )
 from kernelwatch.site.contests import Speed
-from kernelwatch.site.figures import Timeline, Trace
+from kernelwatch.site.figures import CaseTimeline, TracedCase
 from kernelwatch.site.histories import Site, Snapshot
 
 
@@ -99,7 +99,7 @@ def _speed(snapshot: Snapshot, work: str) -> Speed | None:
 # The gain.
 
 
-def _gain(site: Site, snapshot: Snapshot, timelines: list[Timeline]) -> Section:
+def _gain(site: Site, snapshot: Snapshot, timelines: list[CaseTimeline]) -> Section:
     speeds = {work: speed for work in _works(snapshot) if (speed := _speed(snapshot, work))}
     work = _EXAMPLE if _EXAMPLE in speeds else next(iter(speeds), _works(snapshot)[0])
     charts: list[Block] = [_by_kernels(snapshot) or _bars(site, snapshot, work)]
@@ -161,7 +161,7 @@ def _break_even(snapshot: Snapshot) -> Section | None:
     finding, marks = "Making the CUDA graph never pays off", []
     if even.replays:
         finding = f"Making the CUDA graph pays off after {counted(even.replays, 'replay')}"
-        marks = [Mark(even.replays, f"paid off after {even.replays:,}")]
+        marks = [ChartMark(even.replays, f"paid off after {even.replays:,}")]
     chart = CurveChart(
         "The total time with its making, worked out from the time of one run",
         Axis("runs"),
@@ -181,28 +181,28 @@ def _break_even(snapshot: Snapshot) -> Section | None:
 # Across versions and commits.
 
 
-def _timelines(site: Site) -> list[Timeline]:
+def _timelines(site: Site) -> list[CaseTimeline]:
     """One for each piece of work that a machine has timed at several releases or commits."""
     found = []
     for history in site.histories:
         snapshots = (Snapshot(history, name, "cuda") for name in history.points)
         for work in dict.fromkeys(work for one in snapshots for work in _works(one)):
             traces = [
-                Trace(mode.name, mode.benchmark, (work,), mode.style, subject=mode.subject)
+                TracedCase(mode.name, mode.benchmark, (work,), mode.style, subject=mode.subject)
                 for mode in _MODES
             ]
-            timeline = Timeline(site, history, "cuda", traces)
+            timeline = CaseTimeline(site, history, "cuda", traces)
             if len(timeline.snapshots) > 1:
                 found.append(timeline)
     return sorted(found, key=lambda one: (one.traces[0].key != (_EXAMPLE,), -len(one.snapshots)))
 
 
-def _history_chart(timeline: Timeline) -> HistoryChart:
+def _history_chart(timeline: CaseTimeline) -> HistoryChart:
     (work,) = timeline.traces[0].key
     return timeline.chart(f"Across {timeline.extent}: {_in_brief(work)}", _TIME_AXIS)
 
 
-def _history(timelines: list[Timeline]) -> Section | None:
+def _history(timelines: list[CaseTimeline]) -> Section | None:
     """The first chart is in the page's opening."""
     if len(timelines) < 2:
         return None

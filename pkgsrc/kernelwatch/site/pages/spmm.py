@@ -21,7 +21,7 @@ from kernelwatch.site.blocks import (
     TableBlock,
     Text,
 )
-from kernelwatch.site.figures import Rivals, Timeline, Trace
+from kernelwatch.site.figures import CaseTimeline, Rivals, TracedCase
 from kernelwatch.site.histories import MachineHistory, Site, Snapshot
 from kernelwatch.site.pages import memory_growth, winners
 from kernelwatch.site.pages.winners import INFERENCE_TIME, MEMORY, STEP_MEMORY, STEP_TIME, TIME
@@ -195,8 +195,10 @@ def _history(site: Site) -> Section | None:
         styles, others = _backends_to_draw(history, device, graph)
         timelines = {}
         for benchmark in _TRAINING:
-            traces = [Trace(names.backend(b), benchmark, (graph, b), styles[b]) for b in styles]
-            timelines[benchmark] = Timeline(site, history, device, traces)
+            traces = [
+                TracedCase(names.backend(b), benchmark, (graph, b), styles[b]) for b in styles
+            ]
+            timelines[benchmark] = CaseTimeline(site, history, device, traces)
         if len(timelines[TIME].snapshots) > 1:
             return _history_section(timelines, graph, others)
     return None
@@ -219,7 +221,7 @@ def _backends_to_draw(
     return styles, others
 
 
-def _history_section(timelines: dict[str, Timeline], graph: str, others: list[str]) -> Section:
+def _history_section(timelines: dict[str, CaseTimeline], graph: str, others: list[str]) -> Section:
     time, memory = timelines[TIME], timelines[MEMORY]
     where, size = f"on {names.device(time.device)}, across {time.extent}", names.graph(graph)
     blocks: list[Block] = [

@@ -43,20 +43,22 @@ _Rows = dict[str, list[Entry]]  # by their titles
 
 
 @dataclass(frozen=True)
-class Advice:
+class BackendAdvice:
     device: str
     sentence: str
     link: str
 
 
-def advice(site: Site) -> list[Advice]:
+def advice(site: Site) -> list[BackendAdvice]:
     """For the CPU and for the GPU, where backends have been timed against each other."""
     found = []
     for snapshot in figures.one_for_each_device(site.snapshots(SUITES)):
         graph = best_covered_graph(snapshot)
         if graph and len(Contest(snapshot, TIME, [(graph,)]).figures) > 1:
             sentence = f"{who_is_fastest(site, snapshot, graph)} ({names.graph(graph)})."
-            found.append(Advice(snapshot.device, figures.owning_up(sentence), "spmm.html#speed"))
+            found.append(
+                BackendAdvice(snapshot.device, figures.owning_up(sentence), "spmm.html#speed")
+            )
     return found
 
 
