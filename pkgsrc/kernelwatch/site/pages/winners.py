@@ -43,13 +43,13 @@ _Rows = dict[str, list[Entry]]  # by their titles
 
 
 @dataclass(frozen=True)
-class BackendAdvice:
+class WinnerSummary:
     device: str
     sentence: str
     link: str
 
 
-def advice(site: Site) -> list[BackendAdvice]:
+def advice(site: Site) -> list[WinnerSummary]:
     """For the CPU and for the GPU, where backends have been timed against each other."""
     found = []
     for snapshot in figures.one_for_each_device(site.snapshots(SUITES)):
@@ -57,7 +57,7 @@ def advice(site: Site) -> list[BackendAdvice]:
         if graph and len(Contest(snapshot, TIME, [(graph,)]).figures) > 1:
             sentence = f"{who_is_fastest(site, snapshot, graph)} ({names.graph(graph)})."
             found.append(
-                BackendAdvice(snapshot.device, figures.owning_up(sentence), "spmm.html#speed")
+                WinnerSummary(snapshot.device, figures.owning_up(sentence), "spmm.html#speed")
             )
     return found
 
