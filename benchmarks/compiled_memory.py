@@ -17,7 +17,7 @@ class Steps(Suite):
     make_case = compiled_memory.CompiledStepsCase
     has_optimizer = forks = True  # torch's compiler is loaded, and has compiled nothing
     tracks = compiled_memory.CompiledStepsCase.metrics
-    topic = "torch.compile with {graph}"
+    topic = "`torch.compile` with {graph}"
     has_script = True
 
 

@@ -15,11 +15,11 @@ class NumPy(Suite):
     tracks = numpy_calls.NumPyCase.metrics
     topic = "{call}"
     topic_by_value = {  # noqa: RUF012
-        "np.unique(many_candidates)": "np.unique of 200,000 integers",
-        "features[rows]": "NumPy's features[rows]",
-        "edge_index[:, mask]": "NumPy's edge_index[:, mask]",
-        "x / x.sum(1, keepdims=True)": "NumPy's x / x.sum(1, keepdims=True)",
-        "(x - x.mean(0)) / x.std(0)": "NumPy's (x - x.mean(0)) / x.std(0)",
+        "np.unique(many_candidates)": "`np.unique` of 200,000 integers",
+        "features[rows]": "NumPy's {call}",
+        "edge_index[:, mask]": "NumPy's {call}",
+        "x / x.sum(1, keepdims=True)": "NumPy's {call}",
+        "(x - x.mean(0)) / x.std(0)": "NumPy's {call}",
     }
     library = "numpy"
     has_script = True

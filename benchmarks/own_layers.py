@@ -14,7 +14,7 @@ class OwnLayer(Suite):
     make_case = layer_calls.OwnLayerCase
     libraries = dict.fromkeys(devices.NAMES, "torch_geometric")
     tracks = layer_calls.OwnLayerCase.metrics
-    topic = "a MessagePassing layer's {call}"
+    topic = "a `MessagePassing` layer's {call}"
     library = "torch_geometric"
     has_script = True
     screened = True

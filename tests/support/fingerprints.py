@@ -51,6 +51,16 @@ SOURCES = {
     "allreduce": [*_HARNESS, "workloads/allreduce/*.py"],
     "whole_steps": [*_HARNESS, "workloads/whole_steps/*.py"],
     "calls": [*_HARNESS, "workloads/recorded/*.py"],
+    "checkpoints": [*_HARNESS, "workloads/around_a_step/checkpoints.py"],
+    "compiled_memory": [*_HARNESS, "workloads/around_a_step/compiled_memory.py"],
+    "graph_preparation": [
+        *_HARNESS,
+        "workloads/around_a_step/numpy_calls.py",
+        "workloads/around_a_step/scipy_calls.py",
+        "workloads/around_a_step/torch_conversions.py",
+    ],
+    "inference": [*_HARNESS, "workloads/around_a_step/inference.py"],
+    "own_layers": [*_HARNESS, "workloads/around_a_step/layer_calls.py"],
 }
 # Users' operators have versions of their own, which cannot follow a change here. In their place,
 # raise `_HARNESS` in measure/provenance.py.
