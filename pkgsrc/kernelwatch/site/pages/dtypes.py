@@ -234,8 +234,9 @@ def _wrong_results(site: Site, leading: list[Snapshot]) -> Section | None:
 def _allowed_errors() -> TableBlock:
     """They are read from the workloads' source, since importing those takes torch."""
     rows: list[list[Entry | str]] = []
-    for kernel, module, name in ((_DISTANCE, "distance", "_LIMITS"), (_MATMUL, "matmul", "LIMITS")):
-        limits = source_file(f"kernelwatch.workloads.dtypes.{module}").declarations[name].value()
+    for kernel, module in ((_DISTANCE, "distance"), (_MATMUL, "matmul")):
+        source = source_file(f"kernelwatch.workloads.dtypes.{module}")
+        limits = source.declarations["LIMITS"].value()
         cells = [_as_limit(limits[dtype]) if dtype in limits else "" for dtype in _DTYPES]
         rows.append([figures.suite_title(kernel.suite), *cells])
     return TableBlock("The limits: how far off a result may be", ["", *_DTYPES], rows)

@@ -16,7 +16,8 @@ from kernelwatch.workloads.checked_calls import WITH_ROUNDING, CheckedCall, Chec
 from kernelwatch.workloads.dtypes import data
 
 SIZES = ("1e6", "1e7", "1e8", "1e9")
-_LIMITS = {"float64": 1e-9, "float32": 1e-2, "float16": 5e-2, "bfloat16": 5e-2}
+# The relative error that each dtype is allowed. The site reads it from this source.
+LIMITS = {"float64": 1e-9, "float32": 1e-2, "float16": 5e-2, "bfloat16": 5e-2}
 
 
 def _numpy(a: Tensor, b: Tensor, p: int) -> Callable[[], Any]:
@@ -86,7 +87,7 @@ class DistanceCase(CheckedCase):
             METHODS[self.method](a, b, self.p),
             expected=lambda: exact(dtype),
             unrounded=lambda: exact(torch.float64),
-            limit=_LIMITS[self.dtype],
+            limit=LIMITS[self.dtype],
             dtype=dtype,
             bytes=2 * count * a.element_size(),
             operations=count * {2: 3, 5: 6}[self.p],
