@@ -10,6 +10,7 @@ from kernelwatch.measure.calls.behaviours import Behaviours, Raised, ResultPart,
 from kernelwatch.measure.record import Reading
 from kernelwatch.reporting import findings, regression_list
 from kernelwatch.reporting.changes import Kind
+from kernelwatch.reporting.step_ranks import Tier
 from kernelwatch.results.runs import StoredSide
 from kernelwatch.results.trials import Pair, PairOutcome, PairTrial
 
@@ -252,6 +253,19 @@ def test_profiles_join_what_is_built_on_a_function_and_part_what_only_shares_its
     assert sorted(len(one.affected) for one in history.findings) == [1, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("suite", "call", "cause"),
+    [
+        ("NumPy", "features[rows]", ""),
+        ("Torch", "tensor[array]", "Of the 1 ms added, all of it is outside torch's operators."),
+    ],
+)
+def test_only_a_case_of_torch_is_said_to_change_outside_its_operators(suite, call, cause):
+    key = (f"graph_preparation.{suite}.track_time", ("'cpu'", repr(call)))
+    history = History(*({key: profiled(time, operator=None)} for time in (1e-3, 2e-3)))
+    assert [one.cause for one in history.findings] == [cause]
+
+
 def test_preparing_a_matrix_is_not_told_as_its_product():
     cases = (spmm("torch_csr"), spmm("torch_csr", "prepare_time"))
     product, preparation = History(
@@ -288,7 +302,7 @@ def test_everyday_calls_come_before_rare_forms_and_microseconds():
     after = {**dict.fromkeys(tiny, paired(2.8e-6)), everyday: paired(1.8e-3), rare: paired(2.2e-3)}
     first, second, overhead = History(before, after).findings
     assert (first.title, second.title) == ("`F.gelu`", "`Tensor.cumsum` in float64")
-    assert first.is_major and not overhead.is_major
+    assert first.tier <= Tier.LARGE < overhead.tier
     assert overhead.headline.endswith("along with other small calls") and len(overhead.steps) == 3
 
 

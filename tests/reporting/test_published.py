@@ -55,6 +55,26 @@ def test_outside_a_history_regressions_lists_the_published_findings(tmp_path, mo
 
 
 @pytest.mark.parametrize(
+    ("options", "listed"),
+    [
+        ([], ["mm"]),
+        (["slower"], ["mm", "bmm"]),
+        (["-b", "bmm"], ["bmm"]),
+        (["--from", "2.0", "--to", "2.3"], ["bmm"]),
+    ],
+)
+def test_a_published_cause_is_listed_once_unless_it_is_searched(
+    tmp_path, monkeypatch, capsys, options, listed
+):
+    lead = published.PublishedFinding(None, "seconds", "2.0", "2.1", "2.2", "mm slower")
+    other = dataclasses.replace(lead, fixed_in=None, text="bmm slower", leads_its_cause=False)
+    monkeypatch.setattr(published, "entries", lambda: [lead, other])
+    monkeypatch.chdir(tmp_path)
+    assert main(["regressions", "--json", *options]) == 0
+    assert [one["text"].split()[0] for one in json.loads(capsys.readouterr().out)] == listed
+
+
+@pytest.mark.parametrize(
     ("users_call", "is_known"),
     [
         ("torch.cumsum(bf16[9, 3], 0)", True),

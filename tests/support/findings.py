@@ -22,9 +22,13 @@ def recorded(row, suite="Call", metric="time"):
 
 
 def profiled(seconds, operator="aten::bernoulli_"):
+    """All of the time is in that operator. Without one, it is all outside torch."""
+    profile = {"operators": {}, "others": 0, "outside": 1}
+    if operator:
+        profile = {"operators": {operator: [1, 1, 0]}, "others": 0, "outside": 0}
+
     def sides(id):
         baseline, own = paired(seconds)(id)
-        profile = {"operators": {operator: [1, 1, 0]}, "others": 0, "outside": 0}
         return baseline, dataclasses.replace(own, reading=Reading(details={"profile": profile}))
 
     return sides

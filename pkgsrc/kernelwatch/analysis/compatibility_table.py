@@ -99,6 +99,6 @@ def load(results: Path, rows: Releases | None = None) -> CompatibilityTable:
     return CompatibilityTable(trials.read(results), rows)
 
 
-def load_with_published(results: Path, rows: Releases) -> CompatibilityTable:
+def load_with_published(results: Path, rows: Releases | None = None) -> CompatibilityTable:
     """As `load`, with the trials that come with kernelwatch."""
     return CompatibilityTable([*trials.published(), *trials.read(results)], rows)

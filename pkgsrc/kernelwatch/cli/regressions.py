@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelwatch.analysis import derived, history, series, steps
+from kernelwatch.analysis import compatibility_table, derived, history, series, steps
 from kernelwatch.analysis.best_values import BestValues
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.analysis.series import Series
@@ -38,7 +38,7 @@ from kernelwatch.reporting import (
 from kernelwatch.reporting.findings import Finding
 from kernelwatch.reporting.step_sentences import MachineLabels
 from kernelwatch.reporting.text import counted
-from kernelwatch.results import axes, provenance_diff, store, trials
+from kernelwatch.results import axes, provenance_diff, store
 from kernelwatch.results.points import Point
 from kernelwatch.system import commands
 
@@ -144,7 +144,7 @@ def _read(results: Path | None) -> _StoredHistory:
             " `asv run` makes them."
         )
     labels = {point.machine: names.machine(point.machine, point.hardware) for point in stored}
-    table = CompatibilityTable([*trials.published(), *trials.read(results)])
+    table = compatibility_table.load_with_published(results)
     return _StoredHistory(found, labels, table)
 
 
@@ -314,14 +314,18 @@ def _print_published(options: Namespace) -> None:
         )
     first = _torch_version(options.first or _BEFORE_ANY_RELEASE)
     last = _torch_version(options.last or _AFTER_ANY_RELEASE)
-    found = [
-        entry
-        for entry in published.entries()
-        if arguments.selected(options, f"{entry.text} {entry.operator}")
-        and all(word.lower() in f"{entry.text} {entry.operator}".lower() for word in options.words)
-    ]
-    if options.first or options.last:
-        found = [entry for entry in found if published.spans(entry, first, last)]
+
+    def is_wanted(entry: published.PublishedFinding) -> bool:
+        text = f"{entry.text} {entry.operator}"
+        if (options.first or options.last) and not published.spans(entry, first, last):
+            return False
+        has_words = all(word.lower() in text.lower() for word in options.words)
+        return has_words and arguments.selected(options, text)
+
+    found = []
+    for of_one_cause in published.entries_by_cause():
+        wanted = list(filter(is_wanted, of_one_cause))
+        found += wanted if options.bench or options.words else wanted[:1]
     if options.json:
         print_json(found)
         return

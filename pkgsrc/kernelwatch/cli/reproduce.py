@@ -12,7 +12,7 @@ from kernelwatch.analysis.judge import ComparedCase
 from kernelwatch.cli import arguments, project
 from kernelwatch.errors import UserError
 from kernelwatch.reporting import reproducers
-from kernelwatch.reporting.explanations import sentence
+from kernelwatch.reporting.explanations import sentence_on_case
 from kernelwatch.reporting.text import case_label, shown
 from kernelwatch.results import machines
 from kernelwatch.results.points import Point, case_name
@@ -110,7 +110,7 @@ def _remarks(case: _ComparedCase) -> Iterator[str]:
         operators = explanations.operator_changes(
             judged, (before.id, after.id), [*filter(None, timed)], row.unit
         )
-        if cause := sentence(operators, row.unit, new - old):
+        if cause := sentence_on_case(row.benchmark, row.params, operators, row.unit, new - old):
             yield cause
     machine = machines.machine_in_header(after.header)
     gpu = "" if machine.get("gpu", "none") == "none" else f" and {machine['gpu']}"

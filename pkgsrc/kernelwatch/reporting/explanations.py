@@ -6,12 +6,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from kernelwatch.measure.calls.sources import short_name
-from kernelwatch.reporting import markup
+from kernelwatch.reporting import markup, names
 from kernelwatch.reporting.checks import causes, words
 from kernelwatch.reporting.checks.causes import NAMED_SHARE
 from kernelwatch.reporting.text import quantity
 from kernelwatch.results.causes import CallChange
 from kernelwatch.results.operators import OUTSIDE, LineChange, OperatorChange
+from kernelwatch.results.points import Params
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.results.verdicts import Check, Comparison
 
@@ -58,9 +59,11 @@ def _cause(case: Comparison) -> str:
         return sentence_of_lines(case.lines, case.added)
     if blamed_call(case):
         return sentence(_calls_of(case), case.unit, case.added, "step")
-    if case.label and not share_of_operators(case.operators, case.unit, case.added):
+    if not case.label:
+        return sentence_on_case(case.benchmark, case.params, case.operators, case.unit, case.added)
+    if not share_of_operators(case.operators, case.unit, case.added):
         return ""
-    return sentence(case.operators, case.unit, case.added, "step" if case.label else "call")
+    return sentence(case.operators, case.unit, case.added, "step")
 
 
 def _calls_of(case: Comparison) -> list[OperatorChange]:
@@ -69,6 +72,15 @@ def _calls_of(case: Comparison) -> list[OperatorChange]:
 
 def explained(check: Check) -> list[str]:
     return [f"{words.label(case)}: {text}" for case in check.cases if (text := explanation(case))]
+
+
+def sentence_on_case(
+    benchmark: str, params: Params, operators: Sequence[OperatorChange], unit: str, added: float
+) -> str:
+    """As `sentence`. That NumPy's or SciPy's change lies outside torch goes without saying."""
+    if not names.uses_torch(benchmark, params) and not share_of_operators(operators, unit, added):
+        return ""
+    return sentence(operators, unit, added)
 
 
 def sentence(
@@ -129,12 +141,12 @@ def _place_of(one: LineChange) -> str:
         return (
             f"a wait for the DataLoader's workers ({one.line}), and no work of the training's own"
         )
-    names = [short_name(name) for name in (one.innermost, one.callee) if name]
+    callers = [short_name(name) for name in (one.innermost, one.callee) if name]
     if one.written:
-        names.append(markup.code(one.written))
+        callers.append(markup.code(one.written))
     if one.function.isidentifier():  # and no `<module>` or `<lambda>`
-        names.append(markup.code(one.function))
-    return f"in {', called by '.join(names)} ({one.line})" if names else f"at {one.line}"
+        callers.append(markup.code(one.function))
+    return f"in {', called by '.join(callers)} ({one.line})" if callers else f"at {one.line}"
 
 
 def _by_function(lines: Sequence[LineChange]) -> list[LineChange]:

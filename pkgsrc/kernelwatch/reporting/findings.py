@@ -104,11 +104,6 @@ class Finding:
         return self.steps[0] if self.steps else None
 
     @property
-    def is_major(self) -> bool:
-        """It is worth a place on a first screen."""
-        return self.tier <= Tier.LARGE
-
-    @property
     def sentences(self) -> list[str]:
         """What follows the headline."""
         in_order = [self.today, self.advice, self.cause, self.measured, self.also, self.elsewhere]

@@ -205,6 +205,11 @@ def library_module(benchmark: str, params: Params) -> str:
     return suite.library_for(points.plain(params)) if suite else "torch"
 
 
+def uses_torch(benchmark: str, params: Params) -> bool:
+    """False where NumPy or SciPy does the case's work."""
+    return libraries.library_by_module(library_module(benchmark, params)).uses_torch
+
+
 def may_time_numpy(benchmark: str, params: Params) -> bool:
     """Users' suites may. Most of our cases use it only to draw inputs and to check results."""
     suite, values = suites.built_in_suite(suite_of(benchmark)), points.plain(params)

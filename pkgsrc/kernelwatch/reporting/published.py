@@ -18,6 +18,7 @@ from kernelwatch.reporting import (
     functions,
     markup,
     step_groups,
+    step_ranks,
     step_sentences,
 )
 from kernelwatch.reporting.changes import Kind
@@ -65,7 +66,7 @@ def _entries_of(group: StepGroup) -> Iterator[PublishedFinding]:
     told: set[object] = set()
     for step in group.steps:
         is_regression = step.series.axis == RELEASES and step.judged.verdict.is_worse
-        if not is_regression or step_groups.is_slight(step):
+        if not is_regression or step_ranks.is_slight(step):
             continue
         words = changes.case_words(step.series)
         call = (words.function, words.is_backward, words.traits, words.device, step.judged.verdict)
@@ -114,6 +115,16 @@ def entries() -> list[PublishedFinding]:
     if not path.exists():
         return []
     return [PublishedFinding(**fields) for fields in json.loads(path.read_bytes())]
+
+
+def entries_by_cause() -> list[list[PublishedFinding]]:
+    """Each list begins with the entry that leads its cause."""
+    causes: list[list[PublishedFinding]] = []
+    for entry in entries():
+        if entry.leads_its_cause:
+            causes.append([])
+        causes[-1].append(entry)
+    return causes
 
 
 def matching(case: Comparison, before: str, after: str) -> str:

@@ -23,19 +23,11 @@ from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import behaviours, changes, functions, names
 from kernelwatch.reporting.changes import Kind, origins
 from kernelwatch.reporting.effects import effect_of
-from kernelwatch.reporting.step_ranks import (
-    StepRank,
-    is_overhead,
-    is_slight,
-    points_spanned,
-    rank,
-)
+from kernelwatch.reporting.step_ranks import StepRank, is_overhead, points_spanned, rank
 from kernelwatch.reporting.text import listed
 from kernelwatch.results.axes import MAIN, RELEASES
 from kernelwatch.results.operators import OUTSIDE
 from kernelwatch.results.points import Params
-
-__all__ = ["is_slight"]
 
 _SHARE_TO_BLAME = 0.5  # of a change must lie in one operator for that to count as its cause
 _SHARE_OF_A_LIBRARY = 0.75  # of a change's size must show with that library alone, to blame it

@@ -50,14 +50,16 @@ def measured(step: Step, machine: str) -> str:
 
 def cause(step: Step) -> str:
     """The operator behind a number's change, or else the failure."""
-    judged = step.judged
+    judged, series = step.judged, step.series
     assert judged.before and judged.after
-    if behaviours.applies_to(step.series.unit):
+    if behaviours.applies_to(series.unit):
         return behaviours.in_full(judged)
     if judged.verdict is Verdict.FIXED:
         return f"Before, {failure(judged.before.reading, verb='was')}"
     if judged.verdict is not Verdict.BROKEN:
-        blame = explanations.sentence(step.operators, step.series.unit, step.added)
+        blame = explanations.sentence_on_case(
+            series.benchmark, series.params, step.operators, series.unit, step.added
+        )
         return markup.literal(blame).removesuffix(".")
     text = failure(judged.after.reading)
     if judged.before.value is None:

@@ -16,8 +16,8 @@ from kernelwatch.measure.record import NO_CUDA, Outcome
 from kernelwatch.reporting import behaviours, changes, names, shortlists, upgrades
 from kernelwatch.reporting.text import counted, percent, readable_reason, shown
 from kernelwatch.reporting.upgrades import ParamNames, UpgradeChange
-from kernelwatch.results.points import Cell, Params, is_minor, plain, suite_of
-from kernelwatch.results.quantities import SCREENED_STEP, SECONDS
+from kernelwatch.results.points import Cell, Params, is_main_time, plain, suite_of
+from kernelwatch.results.quantities import SCREENED_STEP
 from kernelwatch.results.verdicts import Verdict
 
 _MOST_BETTER = 2
@@ -70,7 +70,7 @@ def comparison_summary(
     if not_compared := _not_compared(rows):
         lines.append(not_compared)
     lines += _cautions(_compared_results(rows))
-    if precision := noise_sentence(row.judged for row in others if _is_main_time(row)):
+    if precision := noise_sentence(row.judged for row in _main_times(others)):
         lines.append(precision)
     return lines
 
@@ -194,12 +194,12 @@ def _quantile(ordered: list[float], share: float) -> float:
     return ordered[int(share * (len(ordered) - 1) + 0.5)]
 
 
-def _is_main_time(row: ComparedCase) -> bool:
-    return row.unit == SECONDS and not is_minor(row.benchmark)
+def _main_times(rows: Iterable[ComparedCase]) -> list[ComparedCase]:
+    return [row for row in rows if is_main_time(row.benchmark, row.unit)]
 
 
 def _slowdowns(rows: Iterable[ComparedCase]) -> list[ComparedCase]:
-    return [row for row in rows if _is_main_time(row) and row.judged.verdict is Verdict.SLOWER]
+    return [row for row in _main_times(rows) if row.judged.verdict is Verdict.SLOWER]
 
 
 def _tally(rows: Sequence[ComparedCase]) -> str:

@@ -7,7 +7,6 @@ from kernelwatch.measure import libraries
 from kernelwatch.reporting import changes, import_failures
 from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.step_groups import StepGroup
-from kernelwatch.reporting.step_ranks import Tier
 from kernelwatch.reporting.text import capitalised
 
 
@@ -40,8 +39,3 @@ def affected_libraries(group: StepGroup) -> tuple[str, ...]:
 def affected_devices(group: StepGroup) -> tuple[str, ...]:
     found = (changes.case_words(step.series).device for step in group.steps)
     return tuple(dict.fromkeys(filter(None, found)))
-
-
-def is_major(group: StepGroup) -> bool:
-    """It is worth a place on a first screen."""
-    return group.rank.tier <= Tier.LARGE

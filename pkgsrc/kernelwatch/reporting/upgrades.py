@@ -1,7 +1,7 @@
 """What going from one release or commit to another does: one sentence for each cause.
 
-`asv compare` ends with these, and the site can show them for any two releases. The two are taken
-for a history of two points, so that their changes are grouped, ranked and worded as findings are.
+`asv compare` ends with these. The two are taken for a history of two points, so that their changes
+are grouped, ranked and worded as findings are.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from kernelwatch.reporting.step_groups import StepGroup
 from kernelwatch.reporting.text import counted, full_sentence, listed
 from kernelwatch.results import trials
 from kernelwatch.results.axes import RELEASES
-from kernelwatch.results.points import Cell, Params, is_minor
+from kernelwatch.results.points import Cell, Params, is_main_time
 from kernelwatch.results.quantities import SCREENED_STEP, SECONDS
 from kernelwatch.results.verdicts import Verdict
 
@@ -38,13 +38,9 @@ class UpgradeChange:
 
     kind: Kind
     sentence: str  # without a full stop
-    measured: str
     cause: str
     advice: str
-    also: str
     libraries: tuple[str, ...]
-    devices: tuple[str, ...]
-    is_major: bool
     steps: tuple[Step, ...]  # the quoted one first
 
 
@@ -127,13 +123,9 @@ def _change(group: StepGroup, table: CompatibilityTable) -> UpgradeChange:
     return UpgradeChange(
         kind=kind,
         sentence=told_groups.headline(group, table, along_history=False),
-        measured=full_sentence(step_sentences.measured(lead, machine="")),
         cause=full_sentence(step_sentences.cause(lead)),
         advice=full_sentence(advice) or step_sentences.known_cure(lead),
-        also="" if kind is Kind.NOT_IMPORTABLE else full_sentence(step_sentences.also(group.steps)),
         libraries=told_groups.affected_libraries(group),
-        devices=told_groups.affected_devices(group),
-        is_major=told_groups.is_major(group),
         steps=tuple(group.steps),
     )
 
@@ -191,7 +183,7 @@ def _what_is_known(rows: Sequence[ComparedCase], device: str) -> str:
     compared = [row for row in rows if row.judged.verdict is not Verdict.NOT_COMPARABLE]
     if not compared:
         return f"not compared{where}, as nothing was measured alike with both versions"
-    timings = [row for row in compared if row.unit == SECONDS and not is_minor(row.benchmark)]
+    timings = [row for row in compared if is_main_time(row.benchmark, row.unit)]
     inconclusive = [row for row in timings if row.judged.verdict is Verdict.INCONCLUSIVE]
     noisy = [row for row in inconclusive if not shows_nothing_in_a_screen(row)]
     if timings and len(noisy) == len(timings):

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome, Reading
 from kernelwatch.results import machines
+from kernelwatch.results.quantities import SECONDS
 from kernelwatch.results.runs import Params, Samples
 
 __all__ = ["Params"]
@@ -240,6 +241,10 @@ def _unquoted(param: str) -> str:
 def is_ours(environment: str) -> bool:
     """False for the results of plain asv."""
     return environment.startswith("kernelwatch")
+
+
+def is_main_time(benchmark: str, unit: str) -> bool:
+    return unit == SECONDS and not is_minor(benchmark)
 
 
 def is_minor(benchmark: str) -> bool:

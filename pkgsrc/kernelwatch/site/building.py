@@ -37,7 +37,7 @@ def files_of(site: Site) -> dict[str, bytes]:
     texts = {
         **_pages(site),
         **_scripts_of_data(site),
-        published.FILE: published.to_json(site.stories),
+        published.FILE: published.to_json(site.groups_by_cause),
         "data/results.json": everything,
     }
     return {

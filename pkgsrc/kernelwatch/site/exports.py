@@ -99,7 +99,10 @@ def _history(
 
 
 def _step(step: Step, order: dict[str, int]) -> dict[str, Any]:
-    operators = explanations.sentence(step.operators, step.series.unit, step.added)
+    series = step.series
+    operators = explanations.sentence_on_case(
+        series.benchmark, series.params, step.operators, series.unit, step.added
+    )
     effect = effects.effect_of(step.judged)
     exported: dict[str, Any] = {
         "at": order[step.after.name],

@@ -134,7 +134,7 @@ class Site:
         return any(name.startswith(ours) for name in self.definitions)
 
     @cached_property
-    def stories(self) -> list[step_groups.StepGroup]:
+    def groups_by_cause(self) -> list[step_groups.StepGroup]:
         return step_groups.group_by_cause(self.steps, self.series)
 
     @cached_property

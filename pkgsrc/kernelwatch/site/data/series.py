@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.measure import libraries
-from kernelwatch.reporting import changes, names
+from kernelwatch.reporting import behaviours, changes, names
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, case_name, suite_of
-from kernelwatch.results.quantities import Quantity
 from kernelwatch.site import exports
 from kernelwatch.site.data.scripts import Json, shard_for, without_empty
 from kernelwatch.site.histories import MachineHistory, Site
@@ -32,11 +31,11 @@ def site_data(site: Site) -> Json:
 
 
 def _metric(benchmark: str, unit: str) -> Json:
-    return {"label": names.metric(benchmark), "unit": unit, "isBehaviour": _is_behaviour(unit)}
-
-
-def _is_behaviour(unit: str) -> bool:
-    return Quantity.from_unit(unit) is Quantity.BEHAVIOUR
+    return {
+        "label": names.metric(benchmark),
+        "unit": unit,
+        "isBehaviour": behaviours.applies_to(unit),
+    }
 
 
 def _history(site: Site, history: MachineHistory) -> Json:
@@ -148,7 +147,7 @@ def step_marks(site: Site, history: MachineHistory, steps: Iterable[Step]) -> li
             "from": history.positions[step.before.name],
             "at": history.positions[step.after.name],
             "figure": short_figure(step),
-            "sentence": step.judged.reason if _is_behaviour(step.series.unit) else None,
+            "sentence": step.judged.reason if behaviours.applies_to(step.series.unit) else None,
             "tone": tone_of(step),
             "finding": finding.id if finding else None,
         }
@@ -158,7 +157,7 @@ def step_marks(site: Site, history: MachineHistory, steps: Iterable[Step]) -> li
 
 def short_figure(step: Step) -> str:
     """A change of behaviour would take a whole sentence."""
-    if _is_behaviour(step.series.unit):
+    if behaviours.applies_to(step.series.unit):
         return changes.kind_of(step).value
     return changes.figure(step.judged, step.series.unit)
 

@@ -23,8 +23,7 @@ from kernelwatch.reporting.changes import Kind
 from kernelwatch.reporting.effects import effect_of
 from kernelwatch.reporting.step_ranks import StepRank
 from kernelwatch.reporting.text import capitalised, readable_reason
-from kernelwatch.results.points import Cell, is_minor
-from kernelwatch.results.quantities import SECONDS
+from kernelwatch.results.points import Cell, is_main_time, is_minor
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site.data import breaks, series
 from kernelwatch.site.data.scripts import Json, sentence, without_empty
@@ -143,8 +142,8 @@ class _AxisVerdicts:
 
     def _worth_judging(self, of_one_operation: list[Series]) -> list[Series]:
         """Its main times, and whatever else has moved. Memory and error seldom do."""
-        times = [one for one in of_one_operation if _is_main_time(one)]
-        others = [one for one in of_one_operation if not _is_main_time(one)]
+        times = [one for one in of_one_operation if is_main_time(one.benchmark, one.unit)]
+        others = [one for one in of_one_operation if not is_main_time(one.benchmark, one.unit)]
         if not times:
             return others
         return times + [one for one in others if self._has_moved(one)]
@@ -165,7 +164,10 @@ class _AxisVerdicts:
     ) -> None:
         """A failure takes all metrics of its case with it, and is told for the first."""
         operation, measurement = len(self._operations) - 1, len(self._measurements)
-        case, is_time = series.case_of(one.benchmark, one.params), _is_main_time(one)
+        case, is_time = (
+            series.case_of(one.benchmark, one.params),
+            is_main_time(one.benchmark, one.unit),
+        )
         place = self._site.histories.index(history)
         changed = []
         for before, after in itertools.combinations(one.samples, 2):
@@ -237,10 +239,6 @@ class _AxisVerdicts:
             "subject": sentence(capitalised(subject)),
             **without_empty(optional),
         }
-
-
-def _is_main_time(one: Series) -> bool:
-    return one.unit == SECONDS and not is_minor(one.benchmark)
 
 
 def _operation(site: Site, history: MachineHistory, own: list[Series]) -> Json:
