@@ -2,7 +2,7 @@ from support.results import checked, gap, number, paired, run_of
 
 from kernelwatch.analysis.history import points_of
 from kernelwatch.measure.record import NO_CUDA
-from kernelwatch.reporting import coverage
+from kernelwatch.reporting.printouts import coverage
 from kernelwatch.results import axes
 
 TIME, NEW = "spmm.Spmm.track_time", "x.New.track_it"

@@ -8,9 +8,10 @@ from support.results import gap, paired
 
 from kernelwatch.measure.calls.behaviours import Behaviours, Raised, ResultPart, Returned
 from kernelwatch.measure.record import Reading
-from kernelwatch.reporting import findings, regression_list
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.step_ranks import Tier
+from kernelwatch.reporting.grouping import findings
+from kernelwatch.reporting.grouping.step_ranks import Tier
+from kernelwatch.reporting.printouts import regression_list
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.results.runs import StoredSide
 from kernelwatch.results.trials import Pair, PairOutcome, PairTrial
 

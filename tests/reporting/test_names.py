@@ -4,7 +4,9 @@ import re
 import pytest
 from support.projects import ROOT
 
-from kernelwatch.reporting import changes, functions, markup, names
+from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.naming import functions
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import capitalised
 from kernelwatch.results import store
 from kernelwatch.workloads.message_passing import models

@@ -9,7 +9,8 @@ from support.results import gap, paired
 
 from kernelwatch.cli.main import main
 from kernelwatch.measure.calls import notation
-from kernelwatch.reporting import published, step_groups
+from kernelwatch.reporting import published
+from kernelwatch.reporting.grouping import step_groups
 from kernelwatch.results.causes import Deviation, FirstDifference
 from kernelwatch.results.operators import OperatorChange, Usage
 from kernelwatch.results.verdicts import Comparison, Verdict

@@ -8,7 +8,8 @@ from support.results import gap, paired
 
 from kernelwatch.analysis import judge
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
-from kernelwatch.reporting import summaries, upgrades
+from kernelwatch.reporting.grouping import upgrades
+from kernelwatch.reporting.printouts import summaries
 from kernelwatch.results.trials import Pair, PairOutcome, PairTrial
 from kernelwatch.results.verdicts import Verdict
 

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from kernelwatch.asv_plugin import comparing
-from kernelwatch.reporting import changes
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import ratio
 from kernelwatch.results import points
 from kernelwatch.results.quantities import Quantity

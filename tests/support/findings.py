@@ -5,7 +5,7 @@ import dataclasses
 from kernelwatch.analysis import judge, series, steps
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.measure.record import Reading
-from kernelwatch.reporting import findings
+from kernelwatch.reporting.grouping import findings
 from kernelwatch.results import axes
 from kernelwatch.results.quantities import Thresholds
 from support.results import paired, points_of, run_of

@@ -33,7 +33,8 @@ from kernelwatch.asv_plugin import running
 from kernelwatch.errors import UserError
 from kernelwatch.measure import hardware
 from kernelwatch.project import asv_conf
-from kernelwatch.reporting import names, next_steps, summaries, terminal
+from kernelwatch.reporting import names, next_steps, terminal
+from kernelwatch.reporting.printouts import summaries
 from kernelwatch.reporting.text import case_label, ratio
 from kernelwatch.results import axes, provenance_diff, store
 from kernelwatch.results.points import Cell, Params, Point, case_name

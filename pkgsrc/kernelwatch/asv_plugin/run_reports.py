@@ -14,7 +14,8 @@ from typing import Any
 
 from kernelwatch.project import manifest, releases, vcs
 from kernelwatch.redaction import redacted
-from kernelwatch.reporting import summaries, terminal
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.printouts import summaries
 from kernelwatch.reporting.text import case_label, how_taken, shown
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params

@@ -10,7 +10,8 @@ from kernelwatch.cli import project
 from kernelwatch.cli.json_output import print_json
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import coverage, terminal
+from kernelwatch.reporting import terminal
+from kernelwatch.reporting.printouts import coverage
 from kernelwatch.results import axes, store
 
 

@@ -23,20 +23,12 @@ from kernelwatch.cli import arguments, project
 from kernelwatch.cli.json_output import fields_by_name, print_json
 from kernelwatch.errors import UserError
 from kernelwatch.project import releases
-from kernelwatch.reporting import (
-    changes,
-    findings,
-    markup,
-    names,
-    next_steps,
-    published,
-    regression_list,
-    step_ranks,
-    step_sentences,
-    terminal,
-)
-from kernelwatch.reporting.findings import Finding
-from kernelwatch.reporting.step_sentences import MachineLabels
+from kernelwatch.reporting import markup, names, next_steps, published, terminal
+from kernelwatch.reporting.grouping import findings, step_ranks
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.printouts import regression_list
+from kernelwatch.reporting.sentences import changes, step_sentences
+from kernelwatch.reporting.sentences.step_sentences import MachineLabels
 from kernelwatch.reporting.text import counted
 from kernelwatch.results import axes, provenance_diff, store
 from kernelwatch.results.points import Point

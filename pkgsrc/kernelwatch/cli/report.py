@@ -15,8 +15,9 @@ from kernelwatch.analysis import derived
 from kernelwatch.cli import arguments, project
 from kernelwatch.cli.json_output import print_json
 from kernelwatch.errors import UserError
-from kernelwatch.reporting import hardware_report, names
-from kernelwatch.reporting.hardware_report import MachineReport
+from kernelwatch.reporting import names
+from kernelwatch.reporting.printouts import hardware_report
+from kernelwatch.reporting.printouts.hardware_report import MachineReport
 from kernelwatch.results import store
 from kernelwatch.results.points import Point, case_name
 

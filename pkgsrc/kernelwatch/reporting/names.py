@@ -1,7 +1,7 @@
 """What readers are told a case, a metric, a release and a machine are.
 
 The words themselves are declared with the thing: a suite's in `benchmarks/`, a backend's in its own
-file, and a metric's in `measure/metrics.py`. `parameters.py` has those for sizes and other values.
+file, and a metric's in `measure/metrics.py`. `naming/` has those for sizes and other values.
 Only what is said to be marked can hold code, as `markup.py` marks it.
 """
 
@@ -17,8 +17,15 @@ from kernelwatch import suites
 from kernelwatch.measure import libraries
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import DEVICES, DTYPES
-from kernelwatch.reporting import functions, markup, recorded_calls
-from kernelwatch.reporting.parameters import GraphShape, backend, graph, graph_shape, parameter
+from kernelwatch.reporting import markup
+from kernelwatch.reporting.naming import functions, recorded_calls
+from kernelwatch.reporting.naming.parameters import (
+    GraphShape,
+    backend,
+    graph,
+    graph_shape,
+    parameter,
+)
 from kernelwatch.results import points
 from kernelwatch.results.points import Params, suite_of
 from kernelwatch.results.runs import short

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import changes
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.runs import short
 

@@ -12,17 +12,12 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure.calls.records import RecordedCall, SparseArgument
 from kernelwatch.measure.calls.sources import short_name
 from kernelwatch.project import new_history
-from kernelwatch.reporting import (
-    changes,
-    explanations,
-    functions,
-    markup,
-    step_groups,
-    step_ranks,
-    step_sentences,
-)
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.step_groups import StepGroup
+from kernelwatch.reporting import explanations, markup
+from kernelwatch.reporting.grouping import step_groups, step_ranks
+from kernelwatch.reporting.grouping.step_groups import StepGroup
+from kernelwatch.reporting.naming import functions
+from kernelwatch.reporting.sentences import changes, step_sentences
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.reporting.text import capitalised
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.causes import FirstDifference

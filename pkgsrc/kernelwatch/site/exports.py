@@ -14,7 +14,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import effects, explanations, names
+from kernelwatch.reporting import explanations, names
+from kernelwatch.reporting.sentences import effects
 from kernelwatch.reporting.text import how_taken
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, plain, suite_of

@@ -16,8 +16,10 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.project import releases, vcs
 from kernelwatch.project.costs import Costs
-from kernelwatch.reporting import findings, names, step_groups, summaries
-from kernelwatch.reporting.findings import Finding
+from kernelwatch.reporting import names
+from kernelwatch.reporting.grouping import findings, step_groups
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.printouts import summaries
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params, Point, is_minor, plain

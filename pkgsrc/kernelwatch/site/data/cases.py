@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from kernelwatch.analysis.steps import Step
 from kernelwatch.measure.metrics import metric_of
-from kernelwatch.reporting import changes, step_ranks
+from kernelwatch.reporting.grouping import step_ranks
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import capitalised, how_taken, readable_reason
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, is_minor

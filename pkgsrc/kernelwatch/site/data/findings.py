@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from kernelwatch.reporting import markup, names
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.findings import Finding
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.site.data import series
 from kernelwatch.site.data.scripts import Json, Sentence, sentence, shard_for, without_empty
 from kernelwatch.site.histories import Site

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
 from kernelwatch.measure import libraries
-from kernelwatch.reporting import behaviours, changes, names
+from kernelwatch.reporting import names
+from kernelwatch.reporting.sentences import behaviours, changes
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, case_name, suite_of

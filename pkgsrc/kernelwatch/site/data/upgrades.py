@@ -18,10 +18,13 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project.releases import Release
-from kernelwatch.reporting import changes, markup, names, remedies, step_ranks, summaries
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.effects import effect_of
-from kernelwatch.reporting.step_ranks import StepRank
+from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.grouping import step_ranks
+from kernelwatch.reporting.grouping.step_ranks import StepRank
+from kernelwatch.reporting.printouts import summaries
+from kernelwatch.reporting.sentences import changes, workarounds
+from kernelwatch.reporting.sentences.changes import Kind
+from kernelwatch.reporting.sentences.effects import effect_of
 from kernelwatch.reporting.text import capitalised, readable_reason
 from kernelwatch.results.points import Cell, is_main_time, is_minor
 from kernelwatch.results.verdicts import Verdict
@@ -281,4 +284,4 @@ def _remedy(site: Site, history: MachineHistory, one: Series, at: Sample) -> tup
         return None
     drawbacks = ways_round.drawbacks(way, one, at.name, site.series_in(history))
     code = markup.unmarked(names.call_code(way.replacement.code))
-    return code, remedies.outcome(way, one.unit, drawbacks=drawbacks)
+    return code, workarounds.outcome(way, one.unit, drawbacks=drawbacks)

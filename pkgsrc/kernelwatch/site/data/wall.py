@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.analysis.steps import State, Step
-from kernelwatch.reporting import changes, step_ranks
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.findings import Finding
+from kernelwatch.reporting.grouping import step_ranks
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.sentences import changes
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.results.points import is_minor
 from kernelwatch.results.quantities import Quantity
 from kernelwatch.site.data import series

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from kernelwatch.reporting import names
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.findings import Finding
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.reporting.text import counted, point_noun
 from kernelwatch.results import axes
 from kernelwatch.site.blocks import Axis, Dot, HistoryChart, Line

@@ -10,8 +10,9 @@ from collections import Counter
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from kernelwatch.reporting import changes, names
-from kernelwatch.reporting.findings import Finding
+from kernelwatch.reporting import names
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import is_minor

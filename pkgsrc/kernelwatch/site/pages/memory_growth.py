@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from kernelwatch.reporting import names
-from kernelwatch.reporting.parameters import GraphShape
+from kernelwatch.reporting.naming.parameters import GraphShape
 from kernelwatch.reporting.text import counted, listed, quantity
 from kernelwatch.site import figures
 from kernelwatch.site.blocks import Axis, Block, Columns, CurveChart, Dot, Line, Section, Text

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from kernelwatch.reporting import changes
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import counted
 from kernelwatch.site.blocks import Bar, BarChart
 from kernelwatch.site.histories import Site

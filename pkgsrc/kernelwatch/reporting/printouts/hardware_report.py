@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernelwatch.analysis import derived
-from kernelwatch.reporting import changes, markup, names, terminal
+from kernelwatch.reporting import markup, names, terminal
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import counted, percent, quantity, rate, times
 from kernelwatch.results.points import Params, suite_of
 from kernelwatch.results.quantities import SECONDS

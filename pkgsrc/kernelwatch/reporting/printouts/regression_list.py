@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from kernelwatch.analysis.best_values import BestValues, Mark
 from kernelwatch.analysis.series import Series
 from kernelwatch.measure.record import DEVICES
-from kernelwatch.reporting import markup, names, remedies, shortlists, terminal
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.findings import Finding
-from kernelwatch.reporting.step_sentences import MachineLabels
+from kernelwatch.reporting import markup, names, terminal
+from kernelwatch.reporting.grouping import shortlists
+from kernelwatch.reporting.grouping.findings import Finding
+from kernelwatch.reporting.sentences import workarounds
+from kernelwatch.reporting.sentences.changes import Kind
+from kernelwatch.reporting.sentences.step_sentences import MachineLabels
 from kernelwatch.reporting.text import counted, quantity
 from kernelwatch.results import points
 
@@ -28,7 +30,7 @@ def overview(found: Sequence[Finding]) -> list[str]:
         for finding in (found[position] for position in positions):
             lines += terminal.wrapped(f"- {_in_brief(finding)}").splitlines()
             if finding.replacement:
-                lines.append(f"  {remedies.in_brief(finding.replacement)}")
+                lines.append(f"  {workarounds.in_brief(finding.replacement)}")
             elif finding.advice:
                 lines.append(f"  {finding.advice}")
         lines.append("")

@@ -20,10 +20,12 @@ from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure import libraries
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import behaviours, changes, functions, names
-from kernelwatch.reporting.changes import Kind, origins
-from kernelwatch.reporting.effects import effect_of
-from kernelwatch.reporting.step_ranks import StepRank, is_overhead, points_spanned, rank
+from kernelwatch.reporting import names
+from kernelwatch.reporting.grouping.step_ranks import StepRank, is_overhead, points_spanned, rank
+from kernelwatch.reporting.naming import functions
+from kernelwatch.reporting.sentences import behaviours, changes
+from kernelwatch.reporting.sentences.changes import Kind, origins
+from kernelwatch.reporting.sentences.effects import effect_of
 from kernelwatch.reporting.text import listed
 from kernelwatch.results.axes import MAIN, RELEASES
 from kernelwatch.results.operators import OUTSIDE

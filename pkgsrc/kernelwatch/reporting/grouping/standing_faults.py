@@ -11,7 +11,9 @@ from kernelwatch.analysis import faults
 from kernelwatch.analysis.faults import Fault
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import Step
-from kernelwatch.reporting import changes, functions, names, step_sentences
+from kernelwatch.reporting import names
+from kernelwatch.reporting.naming import functions
+from kernelwatch.reporting.sentences import changes, step_sentences
 from kernelwatch.reporting.text import capitalised, quantity
 
 

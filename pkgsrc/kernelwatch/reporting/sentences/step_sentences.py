@@ -10,9 +10,10 @@ from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.record import Outcome, Reading
-from kernelwatch.reporting import behaviours, changes, explanations, markup, names, remedies
+from kernelwatch.reporting import explanations, markup, names
 from kernelwatch.reporting.checks import known_breaks
-from kernelwatch.reporting.effects import effect_of
+from kernelwatch.reporting.sentences import behaviours, changes, workarounds
+from kernelwatch.reporting.sentences.effects import effect_of
 from kernelwatch.reporting.text import counted, listed, readable_reason, shown
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
@@ -148,8 +149,8 @@ def advice(
     if step.stands and step.as_of.id != step.after.id:
         later = ways_round.later_gain(way, series, step.as_of, history)
     return AdviceInWords(
-        remedies.advice(way, series.unit, setting, drawbacks, later),
-        remedies.outcome(way, series.unit, setting, drawbacks, later),
+        workarounds.advice(way, series.unit, setting, drawbacks, later),
+        workarounds.outcome(way, series.unit, setting, drawbacks, later),
     )
 
 

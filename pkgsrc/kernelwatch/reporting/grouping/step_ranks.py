@@ -14,8 +14,8 @@ from typing import NamedTuple
 from kernelwatch.analysis import derived
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure.metrics import metric_of
-from kernelwatch.reporting import changes, import_failures
-from kernelwatch.reporting.changes import Kind
+from kernelwatch.reporting.sentences import changes, import_failures
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.results.axes import MAIN
 from kernelwatch.results.points import is_minor, suite_of
 from kernelwatch.results.quantities import Quantity

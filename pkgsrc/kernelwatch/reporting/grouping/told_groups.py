@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.measure import libraries
-from kernelwatch.reporting import changes, import_failures
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.step_groups import StepGroup
+from kernelwatch.reporting.grouping.step_groups import StepGroup
+from kernelwatch.reporting.sentences import changes, import_failures
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.reporting.text import capitalised
 
 

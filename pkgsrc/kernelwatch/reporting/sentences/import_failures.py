@@ -11,7 +11,8 @@ from kernelwatch.analysis.compatibility_table import CompatibilityTable
 from kernelwatch.analysis.steps import Step
 from kernelwatch.measure import libraries
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import changes, names
+from kernelwatch.reporting import names
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import listed
 from kernelwatch.results.axes import MAIN
 from kernelwatch.results.trials import PairOutcome

@@ -14,9 +14,10 @@ from kernelwatch.analysis.steps import Step
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import behaviours, names
-from kernelwatch.reporting.effects import Effect, effect_of
+from kernelwatch.reporting import names
 from kernelwatch.reporting.names import CaseWords
+from kernelwatch.reporting.sentences import behaviours
+from kernelwatch.reporting.sentences.effects import Effect, effect_of
 from kernelwatch.reporting.text import times
 from kernelwatch.results.points import Params
 from kernelwatch.results.quantities import Quantity

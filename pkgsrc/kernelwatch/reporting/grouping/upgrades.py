@@ -19,9 +19,11 @@ from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.record import NO_CUDA
-from kernelwatch.reporting import names, remedies, step_groups, step_sentences, told_groups
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.step_groups import StepGroup
+from kernelwatch.reporting import names
+from kernelwatch.reporting.grouping import step_groups, told_groups
+from kernelwatch.reporting.grouping.step_groups import StepGroup
+from kernelwatch.reporting.sentences import step_sentences, workarounds
+from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.reporting.text import counted, full_sentence, listed
 from kernelwatch.results import trials
 from kernelwatch.results.axes import RELEASES
@@ -119,7 +121,7 @@ def _as_series(row: ComparedCase, param_names: ParamNames) -> Series:
 
 def _change(group: StepGroup, table: CompatibilityTable) -> UpgradeChange:
     lead, kind = group.lead, told_groups.kind(group)
-    advice = remedies.advice(lead.way_round, lead.series.unit) if lead.way_round else ""
+    advice = workarounds.advice(lead.way_round, lead.series.unit) if lead.way_round else ""
     return UpgradeChange(
         kind=kind,
         sentence=told_groups.headline(group, table, along_history=False),

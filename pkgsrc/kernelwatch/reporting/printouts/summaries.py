@@ -13,9 +13,11 @@ from kernelwatch.analysis.judge import ComparedCase, Judgement
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
-from kernelwatch.reporting import behaviours, changes, names, shortlists, upgrades
+from kernelwatch.reporting import names
+from kernelwatch.reporting.grouping import shortlists, upgrades
+from kernelwatch.reporting.grouping.upgrades import ParamNames, UpgradeChange
+from kernelwatch.reporting.sentences import behaviours, changes
 from kernelwatch.reporting.text import counted, percent, readable_reason, shown
-from kernelwatch.reporting.upgrades import ParamNames, UpgradeChange
 from kernelwatch.results.points import Cell, Params, is_main_time, plain, suite_of
 from kernelwatch.results.quantities import SCREENED_STEP
 from kernelwatch.results.verdicts import Verdict

@@ -1,6 +1,6 @@
 """A history's findings as they are told: one for each cause, alike in the terminal and on the site.
 
-All sentences are marked, as `markup.py` has it. One that has nothing to say is empty.
+All sentences are marked, as `reporting/markup.py` has it. One with nothing to say is empty.
 """
 
 from __future__ import annotations
@@ -19,22 +19,14 @@ from kernelwatch.analysis.faults import Fault
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds.replacements import Replacement
-from kernelwatch.reporting import (
-    changes,
-    functions,
-    markup,
-    names,
-    next_steps,
-    reproducers,
-    standing_faults,
-    step_groups,
-    step_sentences,
-    told_groups,
-)
-from kernelwatch.reporting.changes import Kind
-from kernelwatch.reporting.step_groups import StepGroup
-from kernelwatch.reporting.step_ranks import Tier
-from kernelwatch.reporting.step_sentences import MachineLabels
+from kernelwatch.reporting import markup, names, next_steps, reproducers
+from kernelwatch.reporting.grouping import standing_faults, step_groups, told_groups
+from kernelwatch.reporting.grouping.step_groups import StepGroup
+from kernelwatch.reporting.grouping.step_ranks import Tier
+from kernelwatch.reporting.naming import functions
+from kernelwatch.reporting.sentences import changes, step_sentences
+from kernelwatch.reporting.sentences.changes import Kind
+from kernelwatch.reporting.sentences.step_sentences import MachineLabels
 from kernelwatch.reporting.text import full_sentence, listed
 from kernelwatch.results import trials
 from kernelwatch.results.runs import short

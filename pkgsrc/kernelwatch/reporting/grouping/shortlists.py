@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 
-from kernelwatch.reporting.changes import Kind
+from kernelwatch.reporting.sentences.changes import Kind
 
 
 class Heading(StrEnum):
