@@ -45,7 +45,7 @@ def test_the_best_set_is_a_patch_and_what_changes_the_results_is_left_out(tmp_pa
     threads = [one for one in answer.report["tried"] if one["remedies"][0].startswith("threads")]
     assert threads and {one["effect"] for one in threads} == {"other results"}
     (advised,) = answer.report["best"]["remedies"]
-    assert "workers" in advised
+    assert advised.startswith("workers-") and answer.report["best"]["rehearsal"]["has_ended"]
     subprocess.run(["git", "apply", "faster.diff"], cwd=tmp_path, check=True)
     assert "num_workers=0" not in (tmp_path / "train.py").read_text()
 
@@ -66,7 +66,10 @@ class Trainer:
             self.net.eval()
             time.sleep(0.03)
             self.net(x, edges)
-Trainer().fit(30)
+trainer = Trainer()
+for batch, _ in zip(*[range(60), range(60)]):  # an evaluation, which is not what is to be tuned
+    trainer.net(x, edges)
+trainer.fit(30)
 """
 
 

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from kernelwatch.analysis.tuning import windows
-from kernelwatch.analysis.tuning.records import Caveat, TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.records import Caveat, Rehearsal, TriedSet, TuningEffect
 from kernelwatch.jobs.tuning.search import Search, SearchTerms
 from kernelwatch.remedies.remedy import Remedy, Slot
 
@@ -39,6 +39,10 @@ class MadeUpTrials:
 
     def rounds_of(self, remedies):
         return len(self.speedups.get(remedies, ()))
+
+    def rehearsal(self, remedies, seconds, run_steps):
+        breaks = any(one.name == self.special.get("breaks_late") for one in remedies)
+        return None if breaks else Rehearsal(10, 1, has_ended=True)
 
     def tried_sets(self):
         return list(self.speedups)
@@ -111,6 +115,11 @@ def test_what_may_not_be_advised_stays_out_however_fast_it_is(fault, allowed, is
     effects = {remedy("fast", Slot.PRECISION): (0, 0.1), remedy("safe", Slot.LAYERS): (1, 0.5)}
     found = best(MadeUpTrials([1, 1], effects, fast=fault), allowed, run_steps=1000)
     assert names(found) == (["fast", "safe"] if is_advised else ["safe"])
+
+
+def test_a_set_that_breaks_the_end_of_the_script_gives_way_to_one_that_does_not():
+    effects = {remedy("fast", Slot.PRECISION): (0, 0.1), remedy("safe", Slot.LAYERS): (1, 0.5)}
+    assert names(best(MadeUpTrials([1, 1], effects, breaks_late="fast"))) == ["safe"]
 
 
 def test_a_lucky_round_is_not_advised():

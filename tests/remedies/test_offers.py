@@ -21,6 +21,7 @@ from kernelwatch.watcher.messages import Setup
 from kernelwatch.watcher.surveys.facts import DeviceFacts
 
 TRAINING = """\
+import io
 import torch
 import torch.nn.functional as F
 from torch_geometric.nn import GCNConv
@@ -48,6 +49,7 @@ for run in range(2):
         loss.backward()
         optimizer.step()
         last = loss.item()
+        torch.save(model.conv, io.BytesIO())
 """
 
 
@@ -88,8 +90,8 @@ def on_a_gpu(script):
 
 
 def edited(remedy):
-    (contents,) = sides.changed_script(frozenset([remedy])).files.values()
-    return contents.decode()
+    (file,) = sides.changed_script(frozenset([remedy])).files.values()
+    return file.contents.decode()
 
 
 def last_loss(code):
@@ -132,6 +134,9 @@ def test_the_loops_tell_the_length_of_a_run_that_is_too_short_for_compiling(scri
         ("score(model, edges.flip(0))", False),
         ("model(x, edges[:, :9], adj)", False),
         ("model.embed(x)", False),
+        ("def test(edges): score(model, edges)\ntest(other)", False),
+        ("edges = other\nprint(score(model, edges))", False),
+        ("best = copy.deepcopy(model)", False),
         ("def test(net): pass\ntest(model)", False),
     ],
 )

@@ -86,7 +86,7 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_edits_keep_the_way_in_which_a_file_was_saved(tmp_path, way):
     file = source(tmp_path, SAVED[way](TRAINING))
-    assert with_every_kind_of_edit(file) == SAVED[way](TUNED)
+    assert with_every_kind_of_edit(file).contents == SAVED[way](TUNED)
 
 
 @pytest.mark.parametrize("tool", [["git", "apply"], ["patch", "-p1", "--binary"]])
@@ -96,8 +96,8 @@ def test_the_patch_gives_what_was_measured(tmp_path, monkeypatch, way, tool):
     saved = SAVED.get(way, lambda text: text.rstrip().encode())
     file = source(tmp_path, saved(TRAINING), "my train.py")
     edited = with_every_kind_of_edit(file)
-    subprocess.run(tool, input=patches.unified({file: edited}, 3), check=True)
-    assert file.path.read_bytes() == edited
+    subprocess.run(tool, input=patches.unified({file: edited}), check=True)
+    assert file.path.read_bytes() == edited.contents
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,20 @@ def test_a_keyword_is_set_however_the_call_is_written(tmp_path, call, expected):
     changes = edits.with_keywords(file, file.only_call(1, "f"), {"workers": "4"})
     names = {"f": lambda a, **given: given, "a": [], "options": {"size": 1, "workers": 0}}
     if changes:
-        exec(edits.edited(file, changes, []), names)
+        exec(edits.edited(file, changes, []).contents, names)
     assert names.get("found") == expected
+
+
+def test_a_moved_step_is_shown_as_it_was_meant(tmp_path):
+    hunks = with_every_kind_of_edit(source(tmp_path, TRAINING)).hunks
+    sizes = [(hunk.line, len(hunk.removed), len(hunk.added)) for hunk in hunks]
+    assert sizes == [(4, 0, 1), (5, 0, 9), (6, 1, 1), (7, 0, 1), (8, 4, 1)]
+
+
+def test_a_variable_that_is_only_sometimes_set_cannot_be_returned(tmp_path):
+    lines = ["loss = model(b)", "if early:\n        aux = 1", "loss.backward()", "o.step()"]
+    step = block(source(tmp_path, "\n    ".join(["for b in x:", *lines, "print(aux)"])))
+    assert not step.always_sets_outputs(step.work_on_tensors)
 
 
 def test_two_edits_of_the_same_code_are_refused(tmp_path):
@@ -198,7 +210,9 @@ def test_a_step_does_the_same_once_it_is_a_function(tmp_path_factory, extra, spl
     file = source(tmp_path_factory.mktemp("step"), text)
     lines = (line_of(file, part) for part in ("= model(", "backward( ", "step( "))
     step = steps.step_block(file, StepLines("", *lines))
-    assert logged_by(edits.edited(file, [as_captured_function(step)], [])) == logged_by(text)
+    assert logged_by(edits.edited(file, [as_captured_function(step)], []).contents) == logged_by(
+        text
+    )
 
 
 def test_bookkeeping_and_the_copy_to_the_gpu_stay_outside_the_captured_step(tmp_path):
@@ -212,11 +226,13 @@ for batch in loader:
     loss.backward()
     total += loss.item()
     norm = float(model.weight.norm())
+    if math.isnan(loss.item()):
+        optimizer.zero_grad()
     optimizer.step()
 """,
     )
     moved = [statement.lineno for statement in block(file).work_on_tensors]
-    assert moved == [2, 4, 5, 7, 8]
+    assert moved == [2, 4, 5, 7, 8, 10]
 
 
 @pytest.mark.parametrize("statement", ["if bad: continue", 'note = """a\n  b"""', "a = 1; b = 2"])

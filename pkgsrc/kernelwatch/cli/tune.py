@@ -75,7 +75,7 @@ def _tune(options: Namespace) -> None:
     if options.patch:  # an empty one too, lest an earlier run's be taken for it
         files.write_atomically(options.patch, report.advice.patch if report.advice else b"")
     if options.json:
-        print(json.dumps(_as_json(report), indent=1))
+        print(json.dumps(_without_secrets(_as_json(report)), indent=1))
     else:
         print(_as_text(report, options))
 
@@ -104,5 +104,15 @@ def _as_json(report: TuningReport) -> dict[str, Any]:
             "patch": report.advice.patch.decode(errors="replace"),
             "to_paste": [dataclasses.asdict(lines) for lines in report.advice.to_paste],
             "conditions": report.advice.conditions,
+            "rehearsal": dataclasses.asdict(report.advice.rehearsal),
         }
     return found
+
+
+def _without_secrets(value: Any) -> Any:
+    """Lines of the user's source may hold some."""
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value]
+    return redacted(value) if isinstance(value, str) else value

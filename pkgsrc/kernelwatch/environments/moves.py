@@ -21,7 +21,7 @@ class Moves:
     hidden_modules: list[str] = field(default_factory=list)
     variables: dict[str, str | None] = field(default_factory=dict)  # None to unset one
     statements: list[str] = field(default_factory=list)  # to run once torch is imported
-    model_statements: list[str] = field(default_factory=list)  # about `model`, the first one called
+    model_statements: list[str] = field(default_factory=list)  # before a model's first call
 
     def applied_to(self, env: dict[str, str]) -> dict[str, str]:
         """The variables of a process that has `startup_folder` first on its PYTHONPATH."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kernelwatch.remedies.sources import edits
-from kernelwatch.remedies.sources.edits import Edit
+from kernelwatch.remedies.sources.edits import Edit, EditedFile
 from kernelwatch.remedies.sources.files import ScriptFile
 
 
@@ -25,7 +25,7 @@ class LinesToPaste:
     where: str  # as "Before training"
     lines: str
     statement: str  # that has the same effect from outside
-    is_about_model: bool = False  # then that is run on the first model to be called, as `model`
+    is_about_model: bool = False  # then that is run just before a model's first call
 
 
 Change = FileChange | LinesToPaste
@@ -33,7 +33,7 @@ Change = FileChange | LinesToPaste
 
 @dataclass(frozen=True)
 class ChangedScript:
-    files: dict[ScriptFile, bytes]
+    files: dict[ScriptFile, EditedFile]
     to_paste: list[LinesToPaste]
     uses_tunedops: bool
 

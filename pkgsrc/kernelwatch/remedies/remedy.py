@@ -32,7 +32,7 @@ class Randomness(Enum):
 
     SAME = auto()
     SPREAD_OTHERWISE = auto()  # it may deal the same draws to other elements, which looks wrong
-    DIFFERS_LATER = auto()  # than the steps that are compared
+    DIFFERS = auto()  # if only after the steps that are compared
 
 
 @dataclass(frozen=True)

@@ -105,8 +105,12 @@ class Script:
             if inserted := self.inserted_before(line, code, modules, variable=name):
                 return inserted
         imports = "".join(f"import {module}\n" for module in modules)
-        lines = imports + template.format(model="model")
-        return LinesToPaste("Once your model is made", lines, lines, is_about_model=True)
+        name = model.variable.name if model.variable else "model"
+        lines = imports + template.format(model=_with_part(name, part))
+        statement = lines
+        if not model.variable or name.startswith("self."):  # which many frames have
+            statement = imports + template.format(model="first_called_model")
+        return LinesToPaste(f"Once `{name}` is made", lines, statement, is_about_model=True)
 
     def with_keywords(self, made: Construction, values: Mapping[str, str]) -> list[Change]:
         """For the call that has made an object. The values are code."""
@@ -118,7 +122,9 @@ class Script:
         forcing = _FORCING_KEYWORDS.format(
             module=made.module, name=made.class_name, keywords=keywords
         )
-        where = f"Wherever a {made.class_name} is made"
+        where = f"Wherever you make a {made.class_name}"
+        if not made.line:
+            where = f"A library makes your {made.class_name}. Use its options to have it call"
         return [LinesToPaste(where, f"{made.class_name}(..., {keywords})", forcing)]
 
     def inserted_before(

@@ -90,6 +90,7 @@ class Trace:
     logged_calls: list[LoggedCall] = field(default_factory=list)  # of the first rank
     captured_call: RecordedCall | None = None
     facts: ScriptFacts | None = None
+    survey_failure: str = ""
     gpu_waits: dict[CallSite, float] = field(default_factory=dict)
     synchronised_places: dict[CodePlace, float] = field(default_factory=dict)
     stderr_file: Path | None = None  # it lasts as long as the sandbox

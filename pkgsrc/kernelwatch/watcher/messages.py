@@ -237,6 +237,7 @@ class TurnReport:
     captured_call: RecordedCall | None = None
     trace_file: str = ""
     facts: ScriptFacts | None = None
+    survey_failure: str = ""
     gpu_waits: dict[CallSite, float] = field(default_factory=dict)  # how many in a step
     synchronised_places: dict[CodePlace, float] = field(default_factory=dict)  # seconds
 

@@ -180,7 +180,8 @@ class Watcher:
         report.draws = self._draws.take() if self._draws else []
         report.logged_calls = self._call_log.take() if self._call_log else []
         report.captured_call = self._capture.call if self._capture else None
-        report.facts = self._survey.facts() if self._survey else None
+        if self._survey:
+            report.facts, report.survey_failure = self._survey.facts(), self._survey.failure
         order: TurnOrder = self._send(report).recv()
         return order
 

@@ -18,6 +18,7 @@ from kernelwatch.results.verdicts import Agreement, Verdict
 from kernelwatch.watcher.messages import Precision
 
 WARM_SHARE = 1 / 3  # of a start that compiles, which remains once the compiler's cache is full
+_BY_ANOTHER_MASK = 0.1  # the most that dropping other elements explains of a loss
 _PLAINLY_SLOWER = 1.15  # in a single round; it is then not worth a second
 
 
@@ -27,7 +28,7 @@ class Expectations:
 
     lowers_to: Precision | None
     may_spread_draws_otherwise: bool
-    draws_otherwise_later: bool
+    draws_otherwise: bool
 
 
 def with_effect(tried: TriedSet, timed: Sequence[TimedRound], thresholds: Thresholds) -> TriedSet:
@@ -36,7 +37,8 @@ def with_effect(tried: TriedSet, timed: Sequence[TimedRound], thresholds: Thresh
     step = times.step_time([one.warm for one in timed], thresholds)
     if not step.ratio or not step.before or not step.after:
         return tried
-    peak = memory.gpu_peak if rounds[0].before.uses_gpu else memory.host_peak
+    judge_peak = memory.gpu_peak if rounds[0].before.uses_gpu else memory.host_peak
+    peak = judge_peak(rounds, thresholds)
     warm_starts = [one.added_start_up for one in timed if not one.is_cold]
     start_up = statistics.median(warm_starts or [timed[0].added_start_up])
     saved = step.before - step.after
@@ -46,7 +48,8 @@ def with_effect(tried: TriedSet, timed: Sequence[TimedRound], thresholds: Thresh
         speedup=1 / step.ratio,
         interval=(1 / step.interval[1], 1 / step.interval[0]) if step.interval else None,
         seconds=step.after,
-        peak_memory=peak(rounds, thresholds).after,
+        peak_memory=peak.after,
+        peak_memory_before=peak.before,
         start_up=start_up,
         first_start_up=timed[0].added_start_up if timed[0].is_cold else None,
         pays_after=math.ceil(start_up / saved) if saved > 0 else None,
@@ -86,19 +89,20 @@ def with_results(
     further = [trace for trace in as_it_is if not any(trace is one for one in paired)]
     rounds = [*own_rounds, *(dataclasses.replace(own_rounds[0], before=one) for one in further)]
     agreed = results.compare(rounds, expected.lowers_to or Precision.FLOAT64)
-    agreement = agreed.agreement
-    if agreement is Agreement.DIFFERENT and expected.may_spread_draws_otherwise:
+    agreement, deviation = agreed.agreement, results.deviation(rounds)
+    could_be_chance = expected.may_spread_draws_otherwise and (deviation or 0) < _BY_ANOTHER_MASK
+    if agreement is Agreement.DIFFERENT and could_be_chance:
         agreement = Agreement.RANDOM
     if agreement in (Agreement.DIFFERENT, Agreement.WRONG):
         return dataclasses.replace(tried, effect=TuningEffect.OTHER_RESULTS, note=agreed.note)
     caveats = []
     if expected.lowers_to:
         caveats.append(Caveat.LOWER_PRECISION)
-    if agreement is Agreement.RANDOM or expected.draws_otherwise_later:
+    if agreement is Agreement.RANDOM or expected.draws_otherwise:
         caveats.append(Caveat.OTHER_RANDOM)
     return dataclasses.replace(
         tried,
         caveats=caveats,
-        deviation=results.deviation(rounds),
-        results_were_compared=agreement is not Agreement.NOT_COMPARED,
+        deviation=deviation,
+        uncompared=agreed.note if agreement is Agreement.NOT_COMPARED else "",
     )

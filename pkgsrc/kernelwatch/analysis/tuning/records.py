@@ -49,6 +49,7 @@ class TuningEffect(StrEnum):
     SLOWER = "slower"
     OTHER_RESULTS = "other results"
     FAILED = "failed"
+    REFUSED = "not in effect"  # a remedy has declined the script, and said why
 
 
 class Caveat(StrEnum):
@@ -69,17 +70,18 @@ class TriedSet:
     interval: tuple[float, float] | None = None
     seconds: float | None = None  # of a step
     peak_memory: float | None = None
+    peak_memory_before: float | None = None
     start_up: float | None = None  # seconds that it adds to each run
     first_start_up: float | None = None  # and to the first, while caches are empty
     pays_after: int | None = None  # steps; None if it never does
     caveats: list[Caveat] = field(default_factory=list)
     deviation: float | None = None  # the largest relative one of the first losses
-    results_were_compared: bool = True
+    uncompared: str = ""  # why its results could not be compared, if so
     is_single: bool = False  # it shows one remedy by itself, or with what that needs
 
     @property
     def works(self) -> bool:
-        return self.effect not in (TuningEffect.FAILED, TuningEffect.OTHER_RESULTS)
+        return self.effect in (TuningEffect.FASTER, TuningEffect.UNCONFIRMED, TuningEffect.SLOWER)
 
 
 @dataclass(frozen=True)
@@ -95,15 +97,33 @@ class PastedLines:
 
 
 @dataclass(frozen=True)
+class ChangedLines:
+    file: str
+    line: int  # at which the removed lines begin, or before which the added ones go
+    removed: list[str]
+    added: list[str]
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """How far the script has run with a set."""
+
+    steps: int
+    validations: int
+    has_ended: bool
+
+
+@dataclass(frozen=True)
 class TuningAdvice:
     """What to type for the best set."""
 
     patch: bytes
-    short_patch: bytes  # without the lines around each change
+    changed_lines: list[ChangedLines]  # the same, for people
     patch_folder: str  # in which to apply it, from the working folder
     to_paste: list[PastedLines]
     conditions: list[str]
     lacks_tunedops: bool
+    rehearsal: Rehearsal
 
 
 @dataclass(frozen=True)

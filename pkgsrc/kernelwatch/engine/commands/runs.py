@@ -273,6 +273,7 @@ class CommandRun:
             trace.gpu_profiles.append(report.gpu_profile)
         trace.trace_file = report.trace_file or trace.trace_file
         trace.facts = report.facts or trace.facts
+        trace.survey_failure = report.survey_failure or trace.survey_failure
         trace.gpu_waits |= report.gpu_waits
         trace.synchronised_places |= report.synchronised_places
         trace.call_memory = report.call_memory or trace.call_memory

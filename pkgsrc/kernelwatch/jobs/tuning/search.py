@@ -8,6 +8,7 @@ once another has made that step fast. So there are three stages:
    one fewer, and the single remedies get a second round.
 3. The most promising sets take fresh rounds, until one is confirmed by the rule of a check. The
    rounds by which they were chosen do not count, since the fastest of many has had some luck.
+   That set then runs on by itself, in case it breaks a validation or the script's end.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 
 from kernelwatch.analysis.commands.measured import ROUNDS_TO_CONFIRM
 from kernelwatch.analysis.tuning import effects
-from kernelwatch.analysis.tuning.records import Caveat, TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.records import Caveat, Rehearsal, TriedSet, TuningEffect
 from kernelwatch.analysis.tuning.windows import Window
 from kernelwatch.jobs.tuning import sides
 from kernelwatch.jobs.tuning.trials import Trials
@@ -26,11 +27,15 @@ from kernelwatch.remedies.remedy import Remedy, RemedySet, Slot
 from kernelwatch.remedies.sources.edits import ConflictingEdits
 
 _WORTH_A_LINE = 1.03  # the gain for which a remedy joins a set
+_SURELY_HELPS = 1.1
 _HOPELESS = 0.6  # a speed-up by itself, under which no other remedy will make it useful
 _FAR_AHEAD = 1.5  # of a rival by itself, which it will then not lose to in any set
 _USUAL_COMPILING_SECONDS = 10.0  # with a full cache
 _OUT_OF_THE_RACE = 1.15  # behind the leader, after a fresh round
 _MOST_FRESH_ROUNDS = 6
+_FIRST_STAGES_SHARE = 0.4  # of the time
+_LEAST_REHEARSAL, _LONGEST_REHEARSAL = 5.0, 20.0  # seconds
+_OFTEN_HELP = (Slot.LAYERS, Slot.SPARSE_PRODUCT, Slot.LOADER, Slot.LAUNCH)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class SearchTerms:
 class BestSet:
     remedies: RemedySet
     outcome: TriedSet  # of its fresh rounds
+    rehearsal: Rehearsal
 
 
 class Search:
@@ -57,7 +63,16 @@ class Search:
         tell: Callable[[str], None],
     ) -> None:
         self._trials, self._remedies, self._terms, self._tell = trials, remedies, terms, tell
-        self.singles = {remedy: self._with(frozenset(), remedy) for remedy in remedies}
+        self.singles: dict[Remedy, RemedySet] = {}  # with their companions
+        self.left_out: list[Remedy] = []  # for lack of time
+        for remedy in sorted(remedies, key=_usual_rank):
+            single = self._with(frozenset(), remedy)
+            seconds = trials.seconds_for([*self.singles.values(), single], terms.short_window)
+            if len(self.singles) < 2 or seconds < _FIRST_STAGES_SHARE * self._seconds_left():
+                self.singles[remedy] = single
+            else:
+                self.left_out.append(remedy)
+        self._remedies = list(self.singles)
 
     def best(self) -> BestSet | None:
         if not self._remedies:
@@ -71,10 +86,10 @@ class Search:
         finalists = self._finalists(start)
         if found := self._confirmed(finalists):
             return found
-        single = max(self.singles.values(), key=self._merit)
-        if single in finalists or self._gain(single) < _WORTH_A_LINE:
-            return None
-        return self._confirmed([single])
+        # The finalists may have failed by one remedy, so the best ones by themselves get a chance.
+        others = [one for one in self.singles.values() if one not in finalists]
+        helpers = [one for one in others if self._gain(one) >= _SURELY_HELPS]
+        return self._confirmed(sorted(helpers, key=self._merit, reverse=True)[:2])
 
     # The second stage.
 
@@ -111,7 +126,7 @@ class Search:
     def _deserves_second_round(self, single: RemedySet) -> bool:
         """Other results may have been chance, in a script that does not repeat its own."""
         effect = self._trials.outcome(single).effect
-        return effect not in (TuningEffect.FAILED, TuningEffect.SLOWER)
+        return effect not in (TuningEffect.FAILED, TuningEffect.REFUSED, TuningEffect.SLOWER)
 
     def _outsiders(self, start: RemedySet) -> list[Remedy]:
         """Those that could still help, though they did not alone, or less than their rival."""
@@ -146,7 +161,10 @@ class Search:
             return []
         if not start or not self._gain(start):
             return [fastest]
-        return list(filter(None, dict.fromkeys([self._with_useful_changes(start), fastest])))
+        finalists = [self._with_useful_changes(start), fastest]
+        if self._gain(start) * _OUT_OF_THE_RACE > self._gain(fastest):  # which may have been luck
+            finalists.append(start)
+        return list(filter(None, dict.fromkeys(finalists)))
 
     def _with_useful_changes(self, start: RemedySet) -> RemedySet:
         """Of the removals only the best is made, since two remedies may stand in for each other."""
@@ -172,7 +190,10 @@ class Search:
             fresh = {one: self._trials.outcome(one, first_fresh[one]) for one in racing}
             racing = _still_racing({one: self._gain_in(fresh[one]) for one in racing})
             if racing and fresh[racing[0]].effect is TuningEffect.FASTER:
-                return BestSet(racing[0], fresh[racing[0]])
+                seconds = min(max(self._seconds_left(), _LEAST_REHEARSAL), _LONGEST_REHEARSAL)
+                if rehearsal := self._trials.rehearsal(racing[0], seconds, self._terms.run_steps):
+                    return BestSet(racing[0], fresh[racing[0]], rehearsal)
+                racing = racing[1:]
             if not self._has_time_for(racing):
                 racing = racing[:1]
         return None
@@ -218,6 +239,11 @@ class Search:
 
     def _seconds_left(self) -> float:
         return self._terms.deadline - time.monotonic()
+
+
+def _usual_rank(remedy: Remedy) -> tuple[bool, bool, bool]:
+    """Where there is no time for all, those come first that most often end up in the best set."""
+    return remedy.lowers_to is not None, remedy.compiles, remedy.slot not in _OFTEN_HELP
 
 
 def _merit(gain: float, remedies: RemedySet) -> float:

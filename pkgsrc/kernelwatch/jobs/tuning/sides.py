@@ -36,9 +36,9 @@ class RemedySides:
 
     def launch(self, remedies: RemedySet) -> Launch:
         script, copies = changed_script(remedies), {}
-        for file, contents in script.files.items():
+        for file, edited in script.files.items():
             copies[file.path] = self._sandbox.new_folder() / file.path.name
-            copies[file.path].write_bytes(contents)
+            copies[file.path].write_bytes(edited.contents)
             shutil.copymode(file.path, copies[file.path])
         moves = Moves()
         for lines in script.to_paste:

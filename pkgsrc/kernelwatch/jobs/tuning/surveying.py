@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernelwatch.analysis.tuning import breakdown, windows
 from kernelwatch.containment.sandbox import Sandbox
@@ -16,10 +17,11 @@ from kernelwatch.measure import settings
 from kernelwatch.reporting import command_words
 from kernelwatch.reporting.text import counted
 from kernelwatch.results.traces import Trace
-from kernelwatch.watcher.messages import WARM_UP, Profiling, Setup
+from kernelwatch.watcher.messages import WARM_UP, Profiling, Setup, StepKind
 
 _LEAST_SECONDS = 3.0
 _MOST_SECONDS = 8.0  # for which it waits for the end of a second epoch
+_WAIT_FOR_TRAINING_SECONDS = 60.0
 _TURN_SECONDS = 0.5
 _PATIENCE_SECONDS = 900.0
 _PROFILED_STEPS = 2
@@ -39,16 +41,18 @@ class Surveyor:
     ) -> None:
         self._sandbox, self._launch, self._setup, self._tick = sandbox, launch, setup, tick
 
-    def surveyed(self) -> Surveyed:
+    def surveyed(self, least_kind: StepKind = StepKind.NONE) -> Surveyed:
+        """Steps of a lower kind than that are passed over."""
         with self._started() as run:
-            while run.is_alive and (target := _next_target(run)):
+            while run.is_alive and (target := _next_target(run, least_kind)):
                 self._advance(run, target)
-            timed = run.trace
+            timed, kind = run.trace, run.trace.kind
             self._require_steps(timed)
-            if run.is_alive:
-                self._profile(run, timed)
-            if timed.call_profiles:
-                return Surveyed(timed, timed)
+            self._profile(run, timed)
+        if timed.kind > kind:  # training has begun only among the profiled steps
+            return self.surveyed(timed.kind)
+        if timed.call_profiles:
+            return Surveyed(timed, timed)
         with self._started() as run:
             while run.is_alive and (run.trace.kind < timed.kind or run.steps < WARM_UP):
                 self._advance(run, run.steps + 1)
@@ -76,10 +80,12 @@ class Surveyor:
             self._advance(run, run.steps + _PROFILED_STEPS, Profiling.OPERATORS)
             self._advance(run, run.steps + _PROFILED_STEPS, Profiling.GPU_WAITS)
         self._advance(run, run.steps + _PROFILED_STEPS, Profiling.CALLS)
-        if (breakdown.gpu_busy(timed, run.trace) or 0) > _GPU_IS_THE_LIMIT:
+        if timed.memory and (breakdown.gpu_busy(timed, run.trace) or 0) > _GPU_IS_THE_LIMIT:
             self._advance(run, run.steps + _steps_to_synchronise(timed), Profiling.SYNCHRONISED)
 
     def _require_steps(self, trace: Trace) -> None:
+        if trace.survey_failure:
+            raise UserError(f"kernelwatch could not follow this script:\n{trace.survey_failure}")
         ending = trace.ending
         if ending and (not ending.is_clean or (ending.exception and not trace.steps)):
             failure = command_words.failure(trace)
@@ -94,13 +100,17 @@ class Surveyor:
             )
 
 
-def _next_target(run: CommandRun) -> int | None:
+def _next_target(run: CommandRun, least_kind: StepKind) -> int | None:
     """None once it has been watched for long enough, and at the end of an epoch if it has any."""
     trace, steps = run.trace, run.steps
     if steps < windows.FEWEST_STEPS:
         return steps + 2
     seconds = trace.seconds_between(WARM_UP, steps)
     a_step = seconds / (steps - WARM_UP)
+    if trace.kind < least_kind or (
+        _awaits_training(trace) and seconds < _WAIT_FOR_TRAINING_SECONDS
+    ):
+        return steps + math.ceil(min(steps, _TURN_SECONDS / a_step))
     last_step = (1 - _SPARED_SHARE) * (breakdown.run_steps(trace) or math.inf)
     epoch = windows.steps_of_an_epoch(trace)
     wanted_seconds = _LEAST_SECONDS if epoch and steps > 2 * epoch else _MOST_SECONDS
@@ -112,6 +122,18 @@ def _next_target(run: CommandRun) -> int | None:
     if 0 < to_whole_epochs * a_step < _LEAST_SECONDS and steps + to_whole_epochs < last_step:
         return steps + to_whole_epochs
     return None
+
+
+def _awaits_training(trace: Trace) -> bool:
+    """Many scripts evaluate their model first, which looks like the steps of an inference."""
+    if trace.kind is StepKind.OPTIMIZER or not trace.facts or not trace.origin:
+        return False
+    if trace.facts.optimizers:
+        return True
+    sources = filter(Path.is_file, map(Path, trace.origin.users_files))
+    return trace.kind is StepKind.MODULE and any(
+        b".backward(" in one.read_bytes() for one in sources
+    )
 
 
 def _steps_to_synchronise(timed: Trace) -> int:

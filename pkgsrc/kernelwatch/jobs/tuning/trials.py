@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -14,7 +15,7 @@ from kernelwatch.analysis.commands import ends
 from kernelwatch.analysis.commands.ends import FailureKind
 from kernelwatch.analysis.tuning import effects
 from kernelwatch.analysis.tuning.effects import Expectations
-from kernelwatch.analysis.tuning.records import TriedSet, TuningEffect
+from kernelwatch.analysis.tuning.records import Rehearsal, TriedSet, TuningEffect
 from kernelwatch.analysis.tuning.timed_rounds import TimedRound
 from kernelwatch.analysis.tuning.windows import Window
 from kernelwatch.containment.sandbox import Sandbox
@@ -26,6 +27,7 @@ from kernelwatch.engine.commands.rounds import (
     Stage,
     Togetherness,
 )
+from kernelwatch.engine.commands.runs import Launch
 from kernelwatch.errors import UserError
 from kernelwatch.jobs.tuning.sides import RemedySides
 from kernelwatch.redaction import redacted
@@ -59,6 +61,7 @@ class Trials:
         self._rounds: dict[RemedySet, list[TimedRound]] = collections.defaultdict(list)
         self._as_it_is = [conditions.surveyed]
         self._outcomes: dict[tuple[RemedySet, int], TriedSet] = {}  # until the next round
+        self._late_failures: dict[RemedySet, str] = {}
         self._are_apart = False
 
     def take_round(self, sets: Sequence[RemedySet], window: Window) -> None:
@@ -77,6 +80,36 @@ class Trials:
                 one = Round(as_it_is, trace, is_start_timed=False)
                 self._rounds[remedies].append(TimedRound(one, window.warm_up, is_cold))
 
+    def rehearsal(
+        self, remedies: RemedySet, seconds: float, run_steps: int | None
+    ) -> Rehearsal | None:
+        """Run it by itself, to the end if those seconds allow, and else through a validation.
+
+        A patch may break only there. Then this returns None, and the set has failed.
+        """
+        trace = self._rounds[remedies][-1].round.after
+        step_seconds = self.outcome(remedies).seconds or 0
+        could_end = run_steps is not None and run_steps * step_seconds < seconds
+        if not trace.ending and (could_end or not _validations(trace)):
+            trace = self._alone(remedies, seconds, to_the_end=could_end)
+        if trace.ending and not trace.ending.is_clean:
+            self._late_failures[remedies] = f"after {trace.steps:,} steps, {_error(trace)}"
+            self._outcomes.clear()
+            return None
+        return Rehearsal(trace.steps, _validations(trace), has_ended=trace.ending is not None)
+
+    def _alone(self, remedies: RemedySet, seconds: float, *, to_the_end: bool) -> Trace:
+        stage = self._stage([self._conditions.sides.launch(remedies)])
+        live = LiveRound(stage, [0], self._conditions.setup, Togetherness.START_TOGETHER)
+        goal = Goal(
+            kind=self._conditions.surveyed.kind,
+            is_enough=lambda: not to_the_end and _validations(live.traces[0]) > 0,
+            most_seconds=seconds,
+        )
+        with contextlib.closing(live):
+            live.play(goal)
+        return live.traces[0]
+
     def rounds_of(self, remedies: RemedySet) -> int:
         return len(self._rounds.get(remedies, ()))
 
@@ -94,9 +127,10 @@ class Trials:
         timed = self._rounds[remedies][since_round:]
         names, labels = [one.name for one in ordered], [one.label for one in ordered]
         tried = TriedSet(names, labels, TuningEffect.UNCONFIRMED, len(timed))
-        if failure := _failure(rounds):
+        if failure := self._late_failures.get(remedies) or _failure(rounds):
             return dataclasses.replace(tried, effect=TuningEffect.FAILED, note=failure)
-        tried = dataclasses.replace(tried, note=_refusal(remedies, rounds[0].after))
+        if refusal := _refusal(remedies, rounds[0].after):
+            return dataclasses.replace(tried, effect=TuningEffect.REFUSED, note=refusal)
         tried = effects.with_results(tried, rounds, self._as_it_is, _expectations(remedies))
         if not tried.works:
             return tried
@@ -128,14 +162,7 @@ class Trials:
         """The first is that of the script as it is."""
         conditions = self._conditions
         launches = [conditions.sides.as_it_is, *map(conditions.sides.launch, ring)]
-        stage = Stage(
-            conditions.sandbox,
-            launches,
-            lambda: math.inf,
-            self._tick,
-            are_equals=True,
-            patience=conditions.patience,
-        )
+        stage = self._stage(launches)
         compiles = any(remedy.compiles for remedy in itertools.chain(*ring))
         longest = _HOPELESS * window.last_step * conditions.step_seconds + 1
         goal = Goal(
@@ -156,6 +183,16 @@ class Trials:
             finally:
                 live.close()
 
+    def _stage(self, launches: Sequence[Launch]) -> Stage:
+        return Stage(
+            self._conditions.sandbox,
+            launches,
+            lambda: math.inf,
+            self._tick,
+            are_equals=True,
+            patience=self._conditions.patience,
+        )
+
     def _how_near(self, stage: Stage) -> Togetherness:
         if self._are_apart:
             return Togetherness.APART
@@ -169,23 +206,33 @@ def _expectations(remedies: RemedySet) -> Expectations:
     return Expectations(
         lowers_to=max((one.lowers_to for one in remedies if one.lowers_to), default=None),
         may_spread_draws_otherwise=Randomness.SPREAD_OTHERWISE in kinds,
-        draws_otherwise_later=Randomness.DIFFERS_LATER in kinds,
+        draws_otherwise=Randomness.DIFFERS in kinds,
     )
 
 
 def _failure(rounds: Sequence[Round]) -> str:
-    """In one line, without the frames, whose numbers are those of the edited copies."""
     fault = ends.first_fault(rounds, may_end_early=True)
     if fault is None:
         has_other_steps = any(one.after.kind != one.before.kind for one in rounds)
         return "its steps could not be told" if has_other_steps else ""
-    ending = fault.round.after.ending
-    if fault.fault is FailureKind.LATER_ENDS_EARLY or ending is None:
+    if fault.fault is FailureKind.LATER_ENDS_EARLY:
         return "it ends early"
+    return _error(fault.round.after)
+
+
+def _error(trace: Trace) -> str:
+    """In one line, without the frames, whose numbers are those of the edited copies."""
+    ending = trace.ending
+    assert ending
     if ending.kind is EndKind.STALLED:
         return f"it took no step for {duration(ending.waited)}. A larger --budget waits longer"
-    text = ending.exception or command_words.failure(fault.round.after)
+    text = ending.exception or command_words.failure(trace)
     return redacted(text.strip().partition("\n")[0])
+
+
+def _validations(trace: Trace) -> int:
+    """Those that it has come through."""
+    return sum(step < trace.steps or trace.ending is not None for step in trace.validations)
 
 
 def _refusal(remedies: RemedySet, trace: Trace) -> str:
@@ -194,4 +241,4 @@ def _refusal(remedies: RemedySet, trace: Trace) -> str:
     if not patterns or not trace.stderr_file:
         return ""
     found = re.search("|".join(patterns), trace.stderr_file.read_text(errors="replace"))
-    return redacted(f"not in effect, because {found[found.lastindex or 0]}") if found else ""
+    return redacted(found[found.lastindex or 0]) if found else ""

@@ -15,6 +15,7 @@ from kernelwatch import redaction
 from kernelwatch.analysis.tuning import breakdown, windows
 from kernelwatch.analysis.tuning.records import (
     Caveat,
+    ChangedLines,
     NotTried,
     PastedLines,
     StepBreakdown,
@@ -33,14 +34,14 @@ from kernelwatch.jobs import conditions
 from kernelwatch.jobs.commands.sides import Resolver
 from kernelwatch.jobs.commands.watching import STEP_KINDS, Progress
 from kernelwatch.jobs.tuning import sides
-from kernelwatch.jobs.tuning.search import Search, SearchTerms
+from kernelwatch.jobs.tuning.search import BestSet, Search, SearchTerms
 from kernelwatch.jobs.tuning.sides import RemedySides
 from kernelwatch.jobs.tuning.surveying import Surveyed, Surveyor
 from kernelwatch.jobs.tuning.trials import TrialConditions, Trials
 from kernelwatch.measure import hardware
 from kernelwatch.project import new_history
 from kernelwatch.remedies import known
-from kernelwatch.remedies.remedy import Remedy, RemedySet, in_order
+from kernelwatch.remedies.remedy import Remedy, in_order
 from kernelwatch.remedies.script import KnownWayRound, Script
 from kernelwatch.remedies.sources import patches
 from kernelwatch.reporting import names, published
@@ -120,6 +121,10 @@ class _Tuning:
         trials = Trials(self._conditions(surveyed.timed, script), self._tick)
         search = Search(trials, remedies, self._terms(surveyed.timed, script), self._begin)
         best = search.best()
+        not_tried = [offer for offer in offers if isinstance(offer, NotTried)]
+        not_tried += [
+            NotTried(one.label, "that needs a larger --budget") for one in search.left_out
+        ]
         tried = [
             dataclasses.replace(trials.outcome(one), is_single=one in search.singles.values())
             for one in trials.tried_sets()
@@ -127,9 +132,9 @@ class _Tuning:
         return dataclasses.replace(
             report,
             tried=tried,
-            not_tried=[offer for offer in offers if isinstance(offer, NotTried)],
+            not_tried=not_tried,
             best=best.outcome if best else None,
-            advice=_advice(best.remedies, script.facts) if best else None,
+            advice=_advice(best, script.facts) if best else None,
         )
 
     def _script(self, surveyed: Surveyed, step: StepBreakdown) -> Script:
@@ -207,17 +212,22 @@ def _most_sides(timed: Trace, facts: ScriptFacts) -> int:
     return int(fitting)
 
 
-def _advice(remedies: RemedySet, facts: ScriptFacts) -> TuningAdvice:
-    script = sides.changed_script(remedies)
+def _advice(best: BestSet, facts: ScriptFacts) -> TuningAdvice:
+    script = sides.changed_script(best.remedies)
     return TuningAdvice(
-        patch=patches.unified(script.files, context_lines=3),
-        short_patch=patches.unified(script.files, context_lines=0),
+        patch=patches.unified(script.files),
+        changed_lines=[
+            ChangedLines(os.path.relpath(file.path), hunk.line, hunk.removed, hunk.added)
+            for file, edited in script.files.items()
+            for hunk in edited.hunks
+        ],
         patch_folder=os.path.relpath(patches.folder_for(script.files)),
         to_paste=[PastedLines(one.where, one.lines) for one in script.to_paste],
         conditions=[
             f"{remedy.label} is right only if {remedy.condition}."
-            for remedy in in_order(remedies)
+            for remedy in in_order(best.remedies)
             if remedy.condition
         ],
         lacks_tunedops=script.uses_tunedops and not facts.has_tunedops,
+        rehearsal=best.rehearsal,
     )

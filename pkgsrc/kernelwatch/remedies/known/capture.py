@@ -16,11 +16,15 @@ _LABEL = "a CUDA graph"
 
 def offers(script: Script) -> Iterator[Offer]:
     facts = script.facts
-    if not script.gpu_waits_for_host or facts.is_distributed or not script.has_torch("2.6"):
+    # Even if the GPU is the limit now, it may not be once other remedies have shortened its work.
+    if not script.is_on_gpu or facts.is_distributed or not script.has_torch("2.6"):
         return
     if not script.step or not facts.optimizers:
         reason = "no block of your own code has the forward pass, `backward` and `step` in a row"
         yield NotTried(_LABEL, reason)
+        return
+    if not script.step.always_sets_outputs(script.step.work_on_tensors):
+        yield NotTried(_LABEL, "the step sets a variable only under a condition")
         return
     pads_dropout = script.batches_vary and script.has_dropout
     yield Remedy(

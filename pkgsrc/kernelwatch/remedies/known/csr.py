@@ -10,7 +10,7 @@ from kernelwatch.remedies.remedy import Offer, Remedy, Slot
 from kernelwatch.remedies.script import Script
 from kernelwatch.remedies.sources.files import last_name
 
-_ONLY_COO_HAS = ("_indices", "indices", "_values", "coalesce", "is_coalesced", "index_select")
+_ONLY_COO_HAS = ("_indices", "indices", "coalesce", "is_coalesced", "index_select")
 
 
 def offers(script: Script) -> Iterator[Offer]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernelwatch.remedies.remedy import Offer, Remedy, Slot
+from kernelwatch.remedies.remedy import Offer, Randomness, Remedy, Slot
 from kernelwatch.remedies.script import Script
 
 _LEAST_SHARE = 0.03
@@ -21,4 +21,10 @@ def offers(script: Script) -> Iterator[Offer]:
     share = sum(one.share for one in script.calls if one.function == "torch.nn.functional.dropout")
     if script.device == "cpu" and share >= _LEAST_SHARE:
         changes = [script.before_training(_CODE)]
-        yield Remedy("dropout-mask", "dropout by a random mask", Slot.DROPOUT, changes)
+        yield Remedy(
+            "dropout-mask",
+            "dropout by a random mask",
+            Slot.DROPOUT,
+            changes,
+            randomness=Randomness.DIFFERS,
+        )

@@ -29,8 +29,9 @@ def _changes(script: Script, loader: LoaderFacts) -> list[Change]:
     if not file or not call:
         return []
     found: list[edits.Edit] = [edits.replaced(call.func, "tunedops.DataLoader")]
-    if script.is_on_gpu:
-        device, names = script.facts.device, loader.device_variables
-        code = names.get(device.name) or names.get(device.type) or f'"{device.name}"'
-        found += edits.with_keywords(file, call, {"device": code}) or []
+    # Only by the user's own name for it, so that the script still runs on any other.
+    device, names = script.facts.device, loader.device_variables
+    variable = names.get(device.name) or names.get(device.type)
+    if script.is_on_gpu and variable:
+        found += edits.with_keywords(file, call, {"device": variable}) or []
     return [FileChange(file, edit, ("tunedops",)) for edit in found]

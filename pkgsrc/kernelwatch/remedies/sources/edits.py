@@ -55,6 +55,19 @@ class Extraction:
 Edit = Substitution | Insertion | Wrapping | Extraction
 
 
+@dataclass(frozen=True)
+class Hunk:
+    line: int  # of the original, before which the added lines come
+    removed: list[str]
+    added: list[str]
+
+
+@dataclass(frozen=True)
+class EditedFile:
+    contents: bytes
+    hunks: list[Hunk]  # as the edits were meant, where a diff would match moved lines by chance
+
+
 class ConflictingEdits(Exception):
     pass
 
@@ -85,7 +98,7 @@ def with_keywords(file: ScriptFile, call: ast.Call, values: Mapping[str, str]) -
     return [*edits, Substitution(end, end, added)]
 
 
-def edited(file: ScriptFile, edits: Sequence[Edit], modules: Sequence[str]) -> bytes:
+def edited(file: ScriptFile, edits: Sequence[Edit], modules: Sequence[str]) -> EditedFile:
     """`modules` are those that the new code names. They are imported if they are not yet."""
     draft = _Draft(file)
     substitutions = [edit for edit in edits if isinstance(edit, Substitution)]
@@ -100,7 +113,7 @@ def edited(file: ScriptFile, edits: Sequence[Edit], modules: Sequence[str]) -> b
     for edit in edits:
         if isinstance(edit, Insertion):
             draft.insert(edit.before, edit.code)
-    return draft.contents()
+    return EditedFile(draft.contents(), draft.hunks())
 
 
 class _Draft:
@@ -115,6 +128,19 @@ class _Draft:
     def contents(self) -> bytes:
         pairs = zip(self._before, self._texts, strict=True)
         return "".join(before + text for before, text in pairs).encode(self._file.encoding)
+
+    def hunks(self) -> list[Hunk]:
+        found: list[Hunk] = []
+        for at, original in enumerate(self._file.lines):
+            if self._before[at]:
+                found.append(Hunk(at + 1, [], self._before[at].splitlines()))
+            if self._texts[at] == original:
+                continue
+            if not found or not found[-1].removed or found[-1].line + len(found[-1].removed) <= at:
+                found.append(Hunk(at + 1, [], []))
+            found[-1].removed.append(original.rstrip("\r\n"))
+            found[-1].added.extend(self._texts[at].splitlines())
+        return found
 
     def substitute(self, substitutions: Sequence[Substitution]) -> None:
         """From the last to the first, so that the columns of the others stay true."""
@@ -160,7 +186,7 @@ class _Draft:
         top_level = [one for one in self._file.tree.body if last_line(one) < before_line]
         imports = [one for one in top_level if isinstance(one, ast.Import | ast.ImportFrom)]
         if imports:
-            self._texts[last_line(imports[-1]) - 1] += self._as_lines(code, "")
+            self._before[last_line(imports[-1])] += self._as_lines(code, "")
         else:
             self.insert(self._file.statements_around(before_line)[0], code)
 

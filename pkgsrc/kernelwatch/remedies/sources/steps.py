@@ -10,7 +10,8 @@ from kernelwatch.remedies.sources.files import Function, ScriptFile, last_line, 
 from kernelwatch.watcher.surveys.facts import StepLines
 
 _LEAVE_THE_BLOCK = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await)
-_READ_A_VALUE_BACK = ("item", "tolist", "float", "int", "print", "append")
+_READ_A_VALUE_BACK = {"item", "tolist", "float", "int", "print", "append"}
+_CHANGE_NOTHING = {"len", "size", "detach", "cpu", "numel", "sum", "mean", "argmax", "eq", "format"}
 _CHANGED_BY_THE_OPTIMIZER = ("parameters", "named_parameters", "grad", "weight", "param_groups")
 
 
@@ -61,15 +62,17 @@ class StepBlock:
         names = [node.id for node in _name_nodes(statements) if isinstance(node.ctx, ast.Store)]
         return [name for name in dict.fromkeys(names) if name in wanted & _stored(statements)]
 
+    def always_sets_outputs(self, statements: Sequence[ast.stmt]) -> bool:
+        """Otherwise a function made of them would fail once some condition turns false."""
+        sure = {*self.inputs_of(statements), *_surely_stored(statements)}
+        return sure.issuperset(self.outputs_of(statements))
+
     def _can_wait(self, at: int) -> bool:
         """As `total += loss.item()` can, which would keep the step from being recorded."""
         statement, later = self.statements[at], self.statements[at + 1 : self.optimizer + 1]
         if at in (self.forward, self.backward, self.optimizer):
             return False
-        mentioned = {last_name(node) for node in ast.walk(statement) if isinstance(node, ast.expr)}
-        if mentioned.isdisjoint(_READ_A_VALUE_BACK):
-            return False
-        if not mentioned.isdisjoint(_CHANGED_BY_THE_OPTIMIZER):
+        if not _only_reads_values_back(statement):
             return False
         work = [one for place, one in enumerate(later, at + 1) if not self._can_wait(place)]
         feeds_the_work = not _stored([statement]).isdisjoint(_loaded(work))
@@ -84,7 +87,7 @@ class StepBlock:
     def _changing_names(self) -> set[str]:
         """Those that a function at the top level could not see, or would find changed each time."""
         if functions := self._functions_around():
-            return _local_names(functions[0])
+            return local_names(functions[0])
         around = self.file.statements_around(self.statements[self.forward].lineno)
         return _stored(one for one in around if isinstance(one, ast.For | ast.While))
 
@@ -119,6 +122,18 @@ def _can_move(file: ScriptFile, statement: ast.stmt) -> bool:
         if is_long_string or isinstance(node, _LEAVE_THE_BLOCK):
             return False
     return file.has_lines_to_itself(statement)
+
+
+def _only_reads_values_back(statement: ast.stmt) -> bool:
+    """And so does the same after the optimizer's step as before it."""
+    nodes = list(ast.walk(statement))
+    called = {last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    if any(isinstance(node, ast.Raise | ast.Assert) for node in nodes):
+        return False
+    if not attributes.isdisjoint(_CHANGED_BY_THE_OPTIMIZER):
+        return False
+    return bool(called & _READ_A_VALUE_BACK) and called <= _READ_A_VALUE_BACK | _CHANGE_NOTHING
 
 
 def _zeroes_gradients(statement: ast.stmt) -> bool:
@@ -162,6 +177,18 @@ def _stored(nodes: Iterable[ast.AST]) -> set[str]:
     return {name.id for name in _name_nodes(nodes) if not isinstance(name.ctx, ast.Load)}
 
 
+def _surely_stored(statements: Sequence[ast.stmt]) -> set[str]:
+    names = set()
+    for statement in statements:
+        if isinstance(statement, ast.If):
+            names |= _surely_stored(statement.body) & _surely_stored(statement.orelse)
+        elif isinstance(statement, ast.With):
+            names |= _surely_stored(statement.body)
+        elif not hasattr(statement, "body"):
+            names |= _stored([statement])
+    return names
+
+
 def _loaded(nodes: Sequence[ast.AST]) -> list[str]:
     """`a += b` reads `a` too."""
     updates = [one for node in nodes for one in ast.walk(node) if isinstance(one, ast.AugAssign)]
@@ -171,7 +198,7 @@ def _loaded(nodes: Sequence[ast.AST]) -> list[str]:
     ]
 
 
-def _local_names(function: Function) -> set[str]:
+def local_names(function: Function) -> set[str]:
     """With those of the functions inside it."""
     names = set()
     for node in ast.walk(function):
@@ -193,7 +220,7 @@ def _free_names(nodes: Iterable[ast.AST], left_out: Sequence[ast.stmt]) -> set[s
         if node in left_out:
             continue
         if isinstance(node, Function):
-            names |= _free_names(node.body, left_out) - _local_names(node)
+            names |= _free_names(node.body, left_out) - local_names(node)
         elif hasattr(node, "body") and not isinstance(node, ast.expr):
             names |= _free_names(ast.iter_child_nodes(node), left_out)
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import textwrap
 from collections.abc import Sequence
@@ -13,13 +12,24 @@ from tabulate import tabulate
 from kernelwatch.analysis.tuning import effects
 from kernelwatch.analysis.tuning.records import (
     Caveat,
+    ChangedLines,
+    Rehearsal,
     TriedSet,
     TuningAdvice,
     TuningEffect,
     TuningReport,
 )
 from kernelwatch.reporting import terminal
-from kernelwatch.reporting.text import counted, digits, duration, listed, percent, quantity, times
+from kernelwatch.reporting.text import (
+    capitalised,
+    counted,
+    digits,
+    duration,
+    listed,
+    percent,
+    quantity,
+    times,
+)
 
 OPTIONS = {
     Caveat.LOWER_PRECISION: "--allow-lower-precision",
@@ -34,7 +44,6 @@ _WIDEST_LABEL = 40
 _LONGEST_NOTE = 180
 _LEAST_START_UP = 0.5  # seconds; less is lost in the noise of a start
 _LOOKS_FASTER = 1.05
-_HUNK = re.compile(r"@@ -(\d+)(,0)?.*")
 
 
 def remedies_text(report: TuningReport) -> str:
@@ -44,8 +53,9 @@ def remedies_text(report: TuningReport) -> str:
     parts = [_table("remedy", [one for one in timed if not one.caveats])]
     parts.append(_table("those that change the numbers", [one for one in timed if one.caveats]))
     sentences = [_caveat(one, report.allowed) for one in timed if one.caveats]
-    sentences += [f"{_label(one)}: {_shortened(one.note)}." for one in timed if one.note]
-    sentences += [_harm(one) for one in singles if one not in timed]
+    failed_sets = [one for one in report.tried if one.effect is TuningEffect.FAILED]
+    harmful = [one for one in singles if one not in timed]
+    sentences += map(_harm, harmful + [one for one in failed_sets if not one.is_single][:1])
     sentences += [f"{one.label} was not tried: {one.reason}." for one in report.not_tried]
     parts.append("\n".join(map(terminal.wrapped, sentences)))
     return "\n".join(filter(None, parts))
@@ -54,10 +64,11 @@ def remedies_text(report: TuningReport) -> str:
 def best_text(report: TuningReport, patch_file: Path | None) -> str:
     if not report.best or not report.advice:
         return terminal.wrapped(_why_nothing(report))
-    parts = [terminal.wrapped(_best_sentence(report.best, report))]
     advice = report.advice
-    if advice.short_patch:
-        parts.append(_diff(advice.short_patch))
+    parts = [
+        terminal.wrapped(f"{_best_sentence(report.best, report)} {_how_far(advice.rehearsal)}")
+    ]
+    parts += map(_diff, advice.changed_lines)
     for pasted in advice.to_paste:
         parts += [f"{pasted.where}:", textwrap.indent(pasted.lines, "    ")]
     parts += map(terminal.wrapped, [*advice.conditions, *_next_steps(advice, patch_file)])
@@ -116,6 +127,8 @@ def _other_numbers(tried: TriedSet) -> str:
 def _harm(tried: TriedSet) -> str:
     if tried.effect is TuningEffect.FAILED:
         return f"With {_label(tried)}, the script fails: {_shortened(tried.note)}."
+    if tried.effect is TuningEffect.REFUSED:
+        return f"{capitalised(tried.labels[-1])} is not possible, because {_shortened(tried.note)}."
     if tried.effect is TuningEffect.OTHER_RESULTS:
         return f"With {_label(tried)}, the results change: {_shortened(tried.note)}."
     return f"With {_label(tried)}, a step is {times(1 / (tried.speedup or 1))} slower."
@@ -135,17 +148,15 @@ def _best_sentence(best: TriedSet, report: TuningReport) -> str:
         f"Best: {listed(best.labels)}. A step is {times(best.speedup)} as fast ({low} to {high}):"
         f" {after} in place of {before}, in {counted(best.rounds, 'fresh start')}.",
         f"The peak memory is {quantity(best.peak_memory or 0, 'bytes')} in place of"
-        f" {quantity(report.breakdown.peak_memory, 'bytes')}.",
+        f" {quantity(best.peak_memory_before or 0, 'bytes')}.",
     ]
     if (best.start_up or 0) >= _LEAST_START_UP:
         sentences.append(_start_up(best, report))
-    if not best.results_were_compared:
-        sentences.append(
-            "The results could not be compared, as the script does not repeat its own."
-        )
-    elif best.caveats:
+    if best.caveats:
         sentences.append(f"As you have allowed, {_other_numbers(best)}.")
-    else:
+    if best.uncompared:
+        sentences.append(f"The results could not be compared: {best.uncompared}.")
+    elif not best.caveats:
         sentences.append("The results are equal within rounding.")
     return " ".join(sentences)
 
@@ -180,20 +191,22 @@ def _why_nothing(report: TuningReport) -> str:
     return f"Nothing was shown to help. {looked}, and a larger --budget may confirm that."
 
 
-def _diff(patch: bytes) -> str:
-    """A unified diff without context, with each change under its file and line."""
-    shown, file = [], ""
-    lines = patch.decode(errors="replace").replace("\r", "").split("\n")
-    for line, following in zip(lines, [*lines[1:], ""], strict=True):
-        if line.startswith("+++ b/") and following.startswith("@@ "):
-            file = line.removeprefix("+++ b/").rstrip("\t")
-        elif hunk := _HUNK.fullmatch(line):
-            shown.append(f"{file}, {'after line' if hunk[2] else 'line'} {hunk[1]}:")
-        elif (
-            line.startswith(("+", "-")) and not following.startswith("+++ b/") and line[1:].strip()
-        ):
-            shown.append(f"  {line[0]} {line[1:].expandtabs(4)}")
-    return "\n".join(map(terminal.printable, shown))
+def _diff(changed: ChangedLines) -> str:
+    place = f"line {changed.line}" if changed.removed else f"before line {changed.line}"
+    shown = [f"{changed.file}, {place}:"]
+    shown += [f"  - {line}" for line in changed.removed]
+    shown += [f"  + {line}".rstrip() for line in changed.added]
+    return "\n".join(terminal.printable(line.expandtabs(4)) for line in shown)
+
+
+def _how_far(rehearsal: Rehearsal) -> str:
+    if rehearsal.has_ended:
+        return "With these changes the script has run to its end."
+    validations = counted(rehearsal.validations, "validation")
+    return (
+        f"With these changes the script has run for {counted(rehearsal.steps, 'step')} and"
+        f" {validations}, and not to its end."
+    )
 
 
 def _next_steps(advice: TuningAdvice, patch_file: Path | None) -> list[str]:
@@ -203,10 +216,13 @@ def _next_steps(advice: TuningAdvice, patch_file: Path | None) -> list[str]:
             "Your environment lacks tunedops. In a clone of kernelwatch, `pip install"
             " ./pkgsrc/tunedops` adds it."
         )
+    which = "the changes with line numbers" if advice.to_paste else "these changes"
     if advice.patch and patch_file:
         folder = "" if advice.patch_folder == "." else f" -d {shlex.quote(advice.patch_folder)}"
         command = f"patch -p1{folder} --binary < {shlex.quote(str(patch_file))}"
-        steps.append(f"To make these changes, run: {command}")
+        steps.append(f"To make {which}, run: {command}")
     elif advice.patch:
-        steps.append("Your files are unchanged. `--patch FILE` writes these changes as a patch.")
+        steps.append(f"Your files are unchanged. `--patch FILE` writes {which} as a patch.")
+    if advice.to_paste and patch_file:
+        steps.append(f"The lines to paste are not in {patch_file}. Add those by hand.")
     return steps

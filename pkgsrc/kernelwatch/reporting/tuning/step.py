@@ -33,6 +33,8 @@ def text(step: StepBreakdown) -> str:
         rows = [(_how_often(one), one.line, one.source) for one in waits]
         title = "Lines that wait until the GPU has run dry, and how often in a step:"
         parts += [title, _lines_table(rows)]
+        if others := step.gpu_waits[_SHOWN_WAITS:]:
+            parts.append(terminal.wrapped(f"  and {', '.join(one.line for one in others)}"))
     return "\n".join(parts)
 
 

@@ -56,9 +56,14 @@ def set_switches(torch: Any) -> None:
 
 
 def change_model(torch: Any, model: Any) -> None:
-    """Just before its first call."""
+    """Just before its first call. The statements see the variables of all its callers."""
     for statement in _MOVES.get("model_statements", ()):
-        exec(statement, {"torch": torch, "model": model})
+        names: dict[str, Any] = {}
+        frame: Any = sys._getframe()
+        while frame:
+            names.update(frame.f_locals)  # so the outermost has the last word
+            frame = frame.f_back
+        exec(statement, {**names, "torch": torch, "first_called_model": model})
 
 
 if _MOVES:

@@ -30,22 +30,19 @@ class _Made(NamedTuple):
 
 
 class _GraphsSeen:
-    """A hook that notes whether a layer gets the very same graph, unchanged, in every call."""
+    """Whether a layer gets the very same graph, unchanged, in every call."""
 
-    def __init__(self, files: UsersFiles) -> None:
-        self._files = files
+    def __init__(self, construction: Construction) -> None:
+        self.construction = construction
         self.callers: set[Caller] = set()
         self._first: list[tuple[Any, int | None]] | None = None
         self._calls = 0
         self._has_changed = False
 
-    def __call__(self, _: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    def note_call(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         given = [*arguments[1:], *(value for name, value in options.items() if name != "x")]
         graph = [(value, _version(value)) for value in given if value is not None]
         self._calls += 1
-        for frame in self._files.frames(sys._getframe()):
-            path, function = frame.f_code.co_filename, frame.f_code.co_name
-            self.callers.add(Caller(function, SourceLine(path, frame.f_lineno)))
         if self._first is None:
             self._first = graph
         elif _identities(graph) != _identities(self._first):
@@ -62,9 +59,12 @@ class Constructions:
         self._optimizers: list[_Made] = []
         self._loaders: list[_Made] = []
         self._layers: list[_Made] = []
-        self._graphs_seen: list[tuple[Construction, _GraphsSeen]] = []
+        self._graphs_seen: dict[int, _GraphsSeen] = {}  # by the id of a layer
+        self._watched_classes: set[type] = set()
+        self._iterated: weakref.WeakSet[Any] = weakref.WeakSet()
         self._follow(torch.optim.Optimizer, self._optimizers)
         self._follow(torch.utils.data.DataLoader, self._loaders)
+        self._follow_iterations()
 
     def follow_graph_layers(self, message_passing: Any) -> None:
         self._follow(message_passing.MessagePassing, self._layers)
@@ -74,9 +74,37 @@ class Constructions:
         for made in self._layers:
             layer = made.reference()
             if layer is not None and _could_cache(layer):
-                seen = _GraphsSeen(self._files)
-                layer.register_forward_pre_hook(seen, with_kwargs=True)
-                self._graphs_seen.append((made.construction, seen))
+                self._graphs_seen.setdefault(id(layer), _GraphsSeen(made.construction))
+                self._watch_forward(type(layer))
+
+    def _watch_forward(self, kind: Any) -> None:
+        """In the class, since a hook on the layer would be saved with a pickled model."""
+        if kind in self._watched_classes:
+            return
+        self._watched_classes.add(kind)
+        forward = kind.forward
+
+        @functools.wraps(forward)
+        def note_and_run(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+            if seen := self._graphs_seen.get(id(layer)):
+                seen.note_call(arguments, options)
+                for frame in self._files.frames(sys._getframe()):
+                    line = SourceLine(frame.f_code.co_filename, frame.f_lineno)
+                    seen.callers.add(Caller(frame.f_code.co_name, line))
+            return forward(layer, *arguments, **options)
+
+        kind.forward = note_and_run
+
+    def _follow_iterations(self) -> None:
+        kind: Any = torch.utils.data.DataLoader
+        iterate = kind.__iter__
+
+        @functools.wraps(iterate)
+        def note_and_iterate(loader: Any) -> Any:
+            self._iterated.add(loader)
+            return iterate(loader)
+
+        kind.__iter__ = note_and_iterate
 
     def optimizers(self) -> tuple[OptimizerFacts, ...]:
         found = []
@@ -86,27 +114,32 @@ class Constructions:
         return tuple(found)
 
     def loaders(self) -> tuple[LoaderFacts, ...]:
-        """One for each line, since a script may make a loader anew for each epoch."""
+        """Those that were used, since no change to another could be tried. There is one for each
+        line, as a script may make a loader anew for each epoch.
+        """
         found = {}
         for made in self._loaders:
-            if (loader := made.reference()) is not None:
+            if (loader := made.reference()) is not None and loader in self._iterated:
                 found[made.construction] = LoaderFacts(
                     made.construction,
                     workers=loader.num_workers,
                     has_persistent_workers=loader.persistent_workers,
                     pins_memory=loader.pin_memory,
+                    has_iterable_dataset=isinstance(
+                        loader.dataset, torch.utils.data.IterableDataset
+                    ),
                     device_variables=made.device_variables,
                 )
         return tuple(found.values())
 
     def cacheable_layers(self) -> tuple[CacheableLayer, ...]:
         found = []
-        for made, seen in self._graphs_seen:
+        for seen in self._graphs_seen.values():
             callers = frozenset(
                 Caller(function, line._replace(path=self._files.real_path(line.path)))
                 for function, line in seen.callers
             )
-            found.append(CacheableLayer(made, seen.is_one_graph, callers))
+            found.append(CacheableLayer(seen.construction, seen.is_one_graph, callers))
         return tuple(found)
 
     def _follow(self, base: Any, instances: list[_Made]) -> None:
@@ -154,12 +187,10 @@ def _can_be_fused(optimizer: Any) -> bool:
 
 
 def _could_cache(layer: Any) -> bool:
-    """Hooks are shown a call's keywords from torch 2.0 on."""
-    can_be_watched = "with_kwargs" in inspect.signature(layer.register_forward_pre_hook).parameters
     # SGConv and its like would keep the propagated features, and not only the graph.
     keeps_only_its_graph = hasattr(layer, "_cached_edge_index")
     is_uncached = getattr(layer, "cached", True) is False and getattr(layer, "normalize", True)
-    return can_be_watched and keeps_only_its_graph and is_uncached
+    return keeps_only_its_graph and is_uncached
 
 
 def _version(value: Any) -> int | None:

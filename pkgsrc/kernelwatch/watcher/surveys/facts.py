@@ -75,6 +75,7 @@ class LoaderFacts:
     workers: int
     has_persistent_workers: bool
     pins_memory: bool
+    has_iterable_dataset: bool  # of which each worker would yield all
     device_variables: dict[str, str]  # where it was made: the user's names for devices, by device
 
     @property

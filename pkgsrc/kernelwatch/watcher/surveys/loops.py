@@ -67,10 +67,10 @@ def _length(iterable: ast.expr, frame: FrameType) -> int:
     for node in ast.walk(iterable):
         if isinstance(node, ast.Call) and _callee_name(node) not in _HARMLESS_CALLS:
             raise _UnknownLength
-    code = compile(ast.fix_missing_locations(ast.Expression(iterable)), "<loop>", "eval")
     try:
+        code = compile(ast.fix_missing_locations(ast.Expression(iterable)), "<loop>", "eval")
         return len(eval(code, frame.f_globals, frame.f_locals))
-    except Exception:  # the user's objects may refuse in any way
+    except Exception:  # `*loaders` is no expression, and an object may refuse in any way
         raise _UnknownLength from None
 
 

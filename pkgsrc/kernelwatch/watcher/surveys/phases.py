@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from types import CodeType, FrameType
-from typing import Any, Sequence
+from typing import Sequence
 
 import torch
 
@@ -23,27 +23,25 @@ _AUTOGRAD = ("torch._tensor", "torch.autograd")
 
 
 class Phases:
-    def __init__(self, trained: Sequence[torch.nn.Module], *, may_add_hooks: bool) -> None:
+    def __init__(self, trained: Sequence[torch.nn.Module]) -> None:
         """It is made during a training step. `trained` are the outermost modules of that step."""
-        self._training_modes = [(module, module.training) for module in trained]
+        self._training_modes = {module: module.training for module in trained}
         self._models_code = _methods_of_modules()
         self._last_call_had_gradients = True
-        if may_add_hooks:
-            for module in trained:
-                module.register_forward_pre_hook(self._note_call)
+
+    def note_call(self, module: torch.nn.Module) -> None:
+        if module in self._training_modes:
+            self._last_call_had_gradients = torch.is_grad_enabled()
 
     def phase_at(self, innermost: FrameType | None) -> Phase:
         phase = self._by_the_stack(innermost)
         if phase in (Phase.BACKWARD, Phase.OPTIMIZER):
             return phase
-        if any(module.training != mode for module, mode in self._training_modes):
+        if any(module.training != mode for module, mode in self._training_modes.items()):
             return Phase.VALIDATION
         if phase is Phase.FORWARD and not self._last_call_had_gradients:
             return Phase.VALIDATION  # in a script that never calls `eval`
         return phase
-
-    def _note_call(self, *_: Any) -> None:
-        self._last_call_had_gradients = torch.is_grad_enabled()
 
     def _by_the_stack(self, frame: FrameType | None) -> Phase:
         """By the innermost frame that tells: an optimizer may run the forward pass itself."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import sys
-from types import FrameType
+import traceback
+from types import CodeType, FrameType
 from typing import Any, Sequence
 
 import torch
@@ -40,16 +41,17 @@ class Survey:
         self._files = files
         self._constructions = Constructions(files)
         after_import(_MESSAGE_PASSING, self._constructions.follow_graph_layers)
-        self._hook: Any = None
+        self.failure = ""  # a traceback, if the survey itself has failed
+        self._is_describing = True
         self._facts: ScriptFacts | None = None
         self._phases: Phases | None = None
         self._first_random_state = 0
         self._first_matrices: list[Any] = []
         self._called: dict[torch.nn.Module, bool] = {}  # and whether with gradients
-        self._forward_lines: dict[FrameType, set[int]] = {}
-        self._backward_lines: dict[FrameType, int] = {}
+        self._forward_lines: dict[CodeType, set[int]] = {}
+        self._backward_lines: dict[CodeType, int] = {}
         self._uses_autocast = False
-        self._follow_modules()
+        torch.nn.modules.module.register_module_forward_pre_hook(self._note_call)
 
     def facts(self) -> ScriptFacts | None:
         """As they stand now. None during the start-up."""
@@ -58,6 +60,7 @@ class Survey:
         return dataclasses.replace(
             self._facts,
             draws_random_numbers=draws.random_state() != self._first_random_state,
+            optimizers=self._constructions.optimizers(),
             loaders=self._constructions.loaders(),
             cacheable_layers=self._constructions.cacheable_layers(),
         )
@@ -66,53 +69,58 @@ class Survey:
         return self._phases.phase_at(innermost) if self._phases else Phase.OTHER
 
     def note_backward(self) -> None:
-        if self._hook:
-            self._backward_lines = self._lines_by_frame()
+        if self._is_describing:
+            self._backward_lines = self._lines_by_function()
 
     def note_step(self, count: int) -> None:
         """`count` begins anew with each higher kind of step, and so does the survey."""
-        if count == 1:
-            self._follow_modules()
-            self._first_random_state = draws.random_state()
-            self._first_matrices = [value for _, value in self._named() if _is_coo(value)]
-            self._forget_calls()
-        elif count == WARM_UP:
-            self._hook.remove()
-            self._hook = None
-            self._describe()
-            self._forget_calls()
-
-    def _follow_modules(self) -> None:
-        if not self._hook:
-            self._hook = torch.nn.modules.module.register_module_forward_pre_hook(self._note_call)
+        if count > WARM_UP:
+            return
+        try:
+            if count == WARM_UP:
+                self._describe()
+            else:
+                self._first_random_state = draws.random_state()
+                self._first_matrices = [value for _, value in self._named() if _is_coo(value)]
+        except Exception:  # it must not be taken for the script's own
+            self.failure = traceback.format_exc()
+        self._is_describing = count < WARM_UP
+        self._forget_calls()
 
     def _forget_calls(self) -> None:
         self._called, self._forward_lines, self._backward_lines = {}, {}, {}
         self._uses_autocast = False
 
     def _note_call(self, module: torch.nn.Module, _: Any) -> None:
-        if is_compiling() or next(module.parameters(), None) is None:
+        if is_compiling():
+            return
+        if self._phases:
+            self._phases.note_call(module)
+        if not self._is_describing or next(module.parameters(), None) is None:
             return
         self._called[module] = self._called.get(module, False) or torch.is_grad_enabled()
         self._uses_autocast = self._uses_autocast or compat.is_under_autocast()
-        for frame, line in self._lines_by_frame().items():
-            self._forward_lines.setdefault(frame, set()).add(line)
+        for function, line in self._lines_by_function().items():
+            self._forward_lines.setdefault(function, set()).add(line)
 
-    def _lines_by_frame(self) -> dict[FrameType, int]:
-        """Of the user's part of the stack, the outermost first."""
-        return {frame: frame.f_lineno for frame in self._files.frames(sys._getframe())}
+    def _users_frames(self) -> list[FrameType]:
+        """The outermost first. None is kept, as that would keep its tensors alive."""
+        return self._files.frames(sys._getframe())
+
+    def _lines_by_function(self) -> dict[CodeType, int]:
+        return {frame.f_code: frame.f_lineno for frame in self._users_frames()}
 
     def _named(self) -> list[tuple[Variable, Any]]:
-        return variables.named_objects(self._files, list(self._lines_by_frame()))
+        return variables.named_objects(self._files, self._users_frames())
 
     def _describe(self) -> None:
         outermost, named = _outermost(list(self._called)), self._named()
         trained = [module for module in outermost if self._called[module] and _learns(module)]
         is_compiled = interception.has_compiled()
-        self._phases = Phases(trained, may_add_hooks=not is_compiled)
+        self._phases = Phases(trained)
         if not is_compiled:
             self._constructions.watch_graphs()
-        of_loop = variables.loop_frame(list(self._lines_by_frame()))
+        of_loop = variables.loop_frame(self._users_frames())
         self._facts = ScriptFacts(
             torch_version=str(torch.__version__),
             device=_device_facts(trained or outermost),
@@ -126,21 +134,21 @@ class Survey:
             loop=variables.source_line(self._files, of_loop) if of_loop else None,
             step_lines=self._step_lines(),
             models=_models(outermost, named),
-            optimizers=self._constructions.optimizers(),
+            optimizers=(),
             loaders=(),
             cacheable_layers=(),
             sparse_matrices=self._sparse_matrices(named),
         )
 
     def _step_lines(self) -> StepLines | None:
-        for frame, optimizer in reversed(self._lines_by_frame().items()):
-            backward = self._backward_lines.get(frame)
+        for function, optimizer in reversed(self._lines_by_function().items()):
+            backward = self._backward_lines.get(function)
             if backward is None:
                 continue
-            earlier = [line for line in self._forward_lines.get(frame, ()) if line <= backward]
+            earlier = [line for line in self._forward_lines.get(function, ()) if line <= backward]
             if not earlier or optimizer < backward:
                 return None
-            path = variables.source_line(self._files, frame).path
+            path = self._files.real_path(function.co_filename)
             return StepLines(path, min(earlier), backward, optimizer)
         return None
 
