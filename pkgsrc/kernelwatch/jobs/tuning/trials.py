@@ -92,11 +92,21 @@ class Trials:
         could_end = run_steps is not None and run_steps * step_seconds < seconds
         if not trace.ending and (could_end or not _validations(trace)):
             trace = self._alone(remedies, seconds, to_the_end=could_end)
-        if trace.ending and not trace.ending.is_clean:
+        if trace.ending and not trace.ending.is_clean and not self._fails_alike(trace, seconds):
             self._late_failures[remedies] = f"after {trace.steps:,} steps, {_error(trace)}"
             self._outcomes.clear()
             return None
-        return Rehearsal(trace.steps, _validations(trace), has_ended=trace.ending is not None)
+        return Rehearsal(
+            trace.steps, _validations(trace), has_ended=bool(trace.ending and trace.ending.is_clean)
+        )
+
+    def _fails_alike(self, failed: Trace, seconds: float) -> bool:
+        """Whether the script as it is fails so too, as it may for lack of the network."""
+        if failed.steps * self._conditions.step_seconds > _HOPELESS * seconds:
+            return False
+        as_it_is = self._alone(frozenset(), _HOPELESS * seconds, to_the_end=True)
+        has_failed = as_it_is.ending is not None and not as_it_is.ending.is_clean
+        return has_failed and _error(as_it_is) == _error(failed)
 
     def _alone(self, remedies: RemedySet, seconds: float, *, to_the_end: bool) -> Trace:
         stage = self._stage([self._conditions.sides.launch(remedies)])
