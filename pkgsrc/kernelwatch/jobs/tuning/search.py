@@ -89,7 +89,10 @@ class Search:
         # The finalists may have failed by one remedy, so the best ones by themselves get a chance.
         others = [one for one in self.singles.values() if one not in finalists]
         helpers = [one for one in others if self._gain(one) >= _SURELY_HELPS]
-        return self._confirmed(sorted(helpers, key=self._merit, reverse=True)[:2])
+        for single in sorted(helpers, key=self._merit, reverse=True)[:2]:
+            if found := self._confirmed([single]):
+                return found
+        return None
 
     # The second stage.
 
