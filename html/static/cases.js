@@ -1,168 +1,161 @@
-// The list of cases, and one case's histories.
+// The search for a benchmark, and the page of one. site/data/cases.py writes their data.
 "use strict";
 
-const MOST_LISTED = 150;
+const FIRST_OPERATIONS = 60;
 
-function caseName(owner, params) {
-  return params.length ? `${owner}(${params.join(", ")})` : owner;
-}
-
-function readable({ suite, params }) {
-  return [suite, ...params.map((param) => param.replace(/^(['"])(.*)\1$/s, "$2"))].join(" ");
-}
-
-function benchmarkOf(suite, method) {
-  return Object.hasOwn(RESULTS.benchmarks, `${suite}.${method}`) ? `${suite}.${method}` : method;
-}
+// One benchmark.
 
 function quoted(text) {
   if (/^[\w.+-]+$/.test(text)) return text;
   return /["`!]|\$(?!$)|\\[\\$]|\\$/.test(text) ? `'${text.replaceAll("'", "'\\''")}'` : `"${text}"`;
 }
 
-// On the two points of the step that was asked for, or else of the latest one.
-function command(history, series, benchmark, params, asked) {
-  const pattern = `^${caseName(benchmark, params).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
-  const names = history.points.map(({ name }) => (name.includes("-") ? name : name.slice(0, 12)));
-  const place = (key) => history.points.findIndex(({ name }) => name === asked.get(key));
-  const run = names.map((_, at) => at).filter((at) => series.origins[at] != null);
+// The step that the address names, or else the one that matters most.
+function stepInQuestion(history, series, asked) {
+  const [from, at] = ["from", "at"].map((key) => history.names.indexOf(asked.get(key)));
   const steps = series.steps ?? [];
-  const step = steps.find(({ at }) => at === place("at")) ?? (place("at") < 0 ? steps.at(-1) : null);
-  const to = step?.at ?? (run.includes(place("at")) ? place("at") : run.at(-1));
-  const from = place("from") >= 0 ? place("from") : (step?.from ?? run[run.indexOf(to) - 1]);
-  if (from !== undefined) {
-    return `kernelwatch check ${quoted(names[from])} ${quoted(names[to])} --preset full --explain -b ${quoted(pattern)}`;
-  }
-  const range = names[to].includes("-") ? names[to] : `${names[to]}^!`;
-  return `KERNELWATCH_PRESET=full asv run ${quoted(range)} -b ${quoted(pattern)}`;
+  return steps.find((step) => step.at === at && step.from === from) ?? steps.find((step) => step.at === at) ?? steps[0];
 }
 
-function stepText(step) {
-  if (step.effect) return `${step.kind === "failure" ? "▲" : "▼"} ${step.effect}`;
-  return step.figure ? times(step.figure) : step.kind === "fall" ? "▼" : "▲";
+// It compares the two points that the address names, or else those of the step, or the newest two.
+function command(history, series, name, asked) {
+  const pattern = quoted(`^${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`);
+  const point = (at) => (history.axis === "main" ? history.names[at].slice(0, 12) : history.names[at]);
+  const wanted = (key) => series.at.find((at) => history.names[at] === asked.get(key));
+  const step = stepInQuestion(history, series, asked);
+  const to = wanted("at") ?? step?.at ?? series.at.at(-1);
+  const from = wanted("from") ?? (step?.at === to ? step.from : series.at[series.at.indexOf(to) - 1]);
+  if (from !== undefined) return `kernelwatch check ${quoted(point(from))} ${quoted(point(to))} --preset full --explain -b ${pattern}`;
+  const range = history.axis === "main" ? `${point(to)}^!` : point(to);
+  return `KERNELWATCH_PRESET=full asv run ${quoted(range)} -b ${pattern}`;
 }
 
-function historyChart(history, series, { metric, unit }) {
-  const dots = history.points.flatMap((_, x) => {
-    if (series.origins[x] == null) return [];
-    const note = RESULTS.gaps[series.gaps?.[x]]?.outcome;
-    const y = series.floors?.[x] ?? series.values[x];
-    return { x, y, low: series.low?.[x], high: series.high?.[x], note, method: series.methods?.[x] ?? "" };
-  });
-  const methods = [...new Set(dots.filter((dot) => !dot.note).map((dot) => dot.method))];
-  const lines = (methods.length ? methods : [""]).map((method, style) => ({
-    name: method || (unit === "seconds" ? "unpaired" : "measured in an earlier way"),
-    dots: dots.filter((dot) => (dot.note ? style === 0 : dot.method === method)),
-    style,
-  }));
-  const marks = series.steps ?? [];
-  const caption = [
-    series.low && "Whiskers span the middle half of the rounds.",
-    series.floors && "Values under the noise floor (~) are drawn at the floor.",
-    methods.length > 1 && "Points that were measured in different ways are not joined or compared.",
-    marks.length && "A dashed rule marks a step.",
-  ];
-  const figure = html("figure", { class: "chart wide" });
-  drawChart(figure, {
-    caption: metric,
-    x: { label: history.axis, names: history.points.map(({ name }) => pointLabel(name)) },
-    y: { label: metric, unit },
-    lines: lines.length > 1 ? lines : [{ ...lines[0], name: metric }],
-    joined: true,
-    marks: marks.map((step) => ({ x: step.at - 0.5, note: stepText(step) })),
-  });
-  return [figure, html("p", { class: "note" }, caption.filter(Boolean).join(" "))];
+function summarySentences(history, series, metric, processor) {
+  const cells = cellsOf(series);
+  const [first, last] = [cells[0], cells.at(-1)].map(({ at }) => `${history.subject} ${history.ticks[at]}`);
+  const newest = cells.at(-1);
+  const today = newest.failure ? `has no number (${newest.failure})` : `is ${valueText(newest, metric)}`;
+  const awkward = "It is given NaN, infinities, empty tensors and other awkward inputs, and its answers are compared.";
+  const sentences = [metric.isBehaviour ? awkward : `With ${last}, its ${metric.label} ${today} on ${processor}.`];
+  if (cells.length === 1) sentences.push(`This machine has measured it with that ${history.noun} only.`);
+  else if (series.steps) sentences.push(`The chart marks ${counted(series.steps.length, "change")} since ${first}.`);
+  else if (series.unjudged) sentences.push("Its times were not taken side by side, so they cannot be compared.");
+  else sentences.push(`No change has been found since ${first}.`);
+  return sentences.join(" ");
 }
 
-function historyTable(history, series, { unit }) {
-  const row = ({ name, date }, at) => {
-    const label = [pointLabel(name), " ", html("small", {}, date)];
-    if (series.origins[at] == null) return [label, html("em", {}, "not run"), "", ""];
-    const [value, gap] = [series.values[at], RESULTS.gaps[series.gaps?.[at]]];
-    const range = [series.low?.[at], series.high?.[at]].filter((end) => end != null);
-    const unpaired = unit === "seconds" && !gap && !series.methods?.[at];
-    const status = (step) => step.check === "confirmed" && html("span", { class: "tag confirmed" }, "✓ checked directly");
-    const steps = (series.steps ?? []).filter((step) => step.at === at);
-    const origin = Object.entries(RESULTS.origins[series.origins[at]]);
+function measurementsTable(history, series, metric, texts, origins) {
+  const stepLine = (step) => {
+    const text = `${step.figure} since ${history.ticks[step.from]}`;
+    return html("div", { class: `step ${step.tone}` }, step.finding ? html("a", { href: `finding.html#${step.finding}` }, text) : text);
+  };
+  const row = (cell) => {
+    const range = cell.low != null && html("small", {}, [cell.low, cell.high].map((end) => Charts.quantity(end, metric.unit)).join(" to "));
+    const steps = (series.steps ?? []).filter(({ at }) => at === cell.at);
+    const software = html("details", {}, html("summary", {}, "software"), html("small", {}, origins[cell.origin]));
     return [
-      label,
-      gap
-        ? html("em", {}, gap.outcome)
-        : [
-            html("b", {}, `${series.floors?.[at] ? "~" : ""}${quantity(value, unit)}`),
-            html("small", {}, range.map((end) => quantity(end, unit)).join(" to "), unpaired && " (unpaired)"),
-          ],
-      [steps.map((step) => [html("span", { class: "step" }, `${stepText(step)} since ${pointLabel(history.points[step.from].name)}`), " ", status(step), step.operators && ` ${step.operators}`, html("br", {})]), gap?.reason, series.notes?.[at]],
-      html("small", {}, origin.map((pair) => pair.join(" ")).join("; ")),
+      [history.ticks[cell.at], " ", html("small", {}, history.notes[cell.at])],
+      [html("b", {}, valueText(cell, metric)), range],
+      [steps.map(stepLine), cell.note != null && html("small", {}, texts[cell.note])],
+      software,
     ];
   };
-  const rows = history.points.map(row).reverse();
-  return table(["point", "value", "step or reason", "provenance"], rows, "prose history");
+  return table([history.noun, "value", "change or remark", "measured with"], cellsOf(series).map(row).reverse());
 }
 
-function showCase(listed, histories, asked) {
-  const name = caseName(listed.suite, listed.params);
-  const holders = histories.flatMap((history) =>
-    history.cases.filter((found) => caseName(found.suite, found.params) === name).map((found) => ({ history, found })),
-  );
-  const axis = asked.get("axis") ?? "releases";
-  const { history, found } =
-    holders.find(({ history }) => history.machine === asked.get("machine") && history.axis === axis) ??
-    holders[0];
-  const methods = new Map(Object.keys(found.metrics).map((m) => [benchmarkOf(found.suite, m), m]));
-  const benchmarks = [...methods.keys()];
-  const benchmark =
-    benchmarks.find((name) => [name, methods.get(name)].includes(asked.get("metric"))) ??
-    benchmarks.find((name) => /track_(forward_backward_)?time$/.test(name)) ??
-    benchmarks[0];
-  const [series, definition] = [found.metrics[methods.get(benchmark)], RESULTS.benchmarks[benchmark]];
-  const go = ({ machine, axis }, metric) =>
-    (location.hash = fragment({ case: asked.get("case"), machine, axis, metric }));
-  const metrics = benchmarks.map((name) => [name, RESULTS.benchmarks[name].metric]);
-  const places = holders.map(({ history }, at) => [`${at}`, `${history.axis} on ${history.label}`]);
-  const here = `${holders.findIndex((holder) => holder.history === history)}`;
+async function showCase(site, index, listing, asked) {
+  const { cases, texts } = await load(`cases-${listing.shard}`);
+  const own = cases[listing.name];
+  const holders = Object.keys(own.histories).map(Number);
+  const isAskedFor = (at) => site.histories[at].machine === asked.get("machine") && site.histories[at].axis === (asked.get("axis") ?? "releases");
+  const length = (at) => Object.values(own.histories[at])[0].at.length;
+  const place = holders.find(isAskedFor) ?? holders.reduce((best, at) => (length(at) > length(best) ? at : best));
+  const history = site.histories[place];
+  const [suite] = listing.name.split("(");
+  const benchmarks = Object.keys(own.histories[place]).map((method) => (Object.hasOwn(site.benchmarks, `${suite}.${method}`) ? `${suite}.${method}` : method));
+  const benchmark = benchmarks.find((name) => [name, methodOf(name)].includes(asked.get("metric"))) ?? benchmarks[0];
+  const [series, metric] = [own.histories[place][methodOf(benchmark)], site.benchmarks[benchmark]];
+  const goTo = ({ machine, axis }, name) => go({ case: asked.get("case"), machine, axis, metric: name });
+
+  const step = stepInQuestion(history, series, asked);
+  const newest = cellsOf(series).at(-1);
+  const news = step ? step.figure : (metric.isBehaviour ? "no change" : valueText(newest, metric));
+  const release = `${history.subject} ${history.ticks[(step ?? newest).at]}`;
+  const processor = history.processors[own.device];
+  const arePlain = Object.values(own.histories[place]).some(({ operation }) => operation);
+  const places = holders.map((at) => [`${at}`, site.histories[at].title]);
+  document.title = `${site.project}: ${(series.operation ?? own.operation).join("")}`;
   return [
-    html("h1", {}, listed.title),
-    html("p", { class: "lead" }, readable(found)),
+    html("p", { class: "eyebrow" }, html("a", { href: "cases.html" }, "Benchmarks"), own.inputs && ` · ${own.inputs}`),
+    html("h1", {}, marked(series.operation ?? own.title), `: ${news} in ${release}`),
+    html("p", { class: "lead" }, summarySentences(history, series, metric, processor)),
     html(
       "form",
       {},
-      chooser("Metric", metrics, benchmark, (name) => go(history, name)),
-      chooser("History", places, here, (at) => go(holders[at].history, benchmark)),
+      chooser("metric", "Metric", benchmarks.map((name) => [name, arePlain ? methodOf(name) : site.benchmarks[name].label]), benchmark, (name) => goTo(history, name)),
+      chooser("history", "History", places, `${place}`, (at) => goTo(site.histories[at], benchmark)),
     ),
-    historyChart(history, series, definition),
-    historyTable(history, series, definition),
-    html("h2", {}, "Reproduce it"),
+    seriesChart(site, { history: place, benchmark }, series, series.steps ?? []),
+    html("h2", {}, "The measurements"),
+    series.low != null && html("p", { class: "note" }, "Under each time stands the range of the middle half of the processes that measured it."),
+    measurementsTable(history, series, metric, texts, index.origins),
+    html("h2", {}, "Measure it on your machine"),
     html("p", { class: "note" }, "In a clone of this history, with kernelwatch installed as its README says:"),
-    html("pre", { id: "command" }, command(history, series, benchmark, found.params, asked)),
+    html("pre", { id: "command" }, command(history, series, benchmark + listing.name.slice(suite.length), asked)),
   ];
 }
 
-function showList() {
-  const list = html("ul", { class: "cases" });
-  const search = html("input", { type: "search", placeholder: "such as: torch.sparse.mm CSR", input: update });
-  function update() {
-    const words = search.value.toLowerCase().split(/\s+/);
-    const matches = RESULTS.cases.filter((one) => {
-      const text = `${one.title} ${readable(one)} ${one.words}`.toLowerCase();
-      return words.every((word) => text.includes(word));
-    });
-    const item = (one) => html("li", {}, html("a", { href: fragment({ case: caseName(one.suite, one.params) }) }, one.title));
-    const rest = matches.length - MOST_LISTED;
-    list.replaceChildren(...matches.slice(0, MOST_LISTED).map(item));
-    if (rest > 0) list.append(html("li", {}, `and ${rest} more; search to narrow them down`));
-    if (!matches.length) list.append(html("li", {}, "No case matches."));
-  }
-  update();
-  return [html("h1", {}, "Cases"), html("label", {}, `Search ${RESULTS.cases.length} cases`, search), list];
+// The search.
+
+function operationFold(cases, isOpen) {
+  const [{ operation }] = cases;
+  const item = ({ name, metric, inputs }) => html("li", {}, html("a", { href: fragment({ case: name, metric }) }, inputs));
+  const state = html("small", {}, [operation.library, counted(cases.length, "benchmark"), operation.hasChanged && "has changed"].filter(Boolean).join(" · "));
+  const summary = html("summary", {}, marked(operation.name), " ", state);
+  return html("details", { class: "section", "data-key": operation.name.join(""), open: isOpen }, summary, html("ul", { class: "cases" }, cases.map(item)));
 }
 
-route((asked) => {
+function showSearch(cases, asked) {
+  const results = html("div", { id: "operations" });
+  function update() {
+    const operations = groupedBy(matching(cases, search.value), ({ operation }) => operation);
+    const rest = operations.length - FIRST_OPERATIONS;
+    fill(
+      results,
+      operations.slice(0, FIRST_OPERATIONS).map((own) => operationFold(own, operations.length <= 3)),
+      rest > 0 && html("p", { class: "note" }, `and ${counted(rest, "more operation")}. Search to find them.`),
+      !operations.length && html("p", { class: "note" }, "No benchmark matches."),
+    );
+  }
+  const input = () => {
+    rewriteAddress({ q: search.value });
+    update();
+  };
+  const search = html("input", { type: "search", name: "q", value: asked.get("q"), placeholder: "a call as you would type it", input });
+  update();
+  return [html("form", { class: "search" }, html("label", {}, "Search", search)), results];
+}
+
+function casesIn({ operations }) {
+  return operations.flatMap((operation) =>
+    operation.cases.map(([name, inputs, shard, metric]) => {
+      const title = operation.name.join("");
+      const all = [title, operation.words, inputs, name].join(" ").toLowerCase();
+      const short = name.replace(/[(),'" ]+/g, " ").trim(); // as site/links.py writes a plain one
+      return { name, short, metric, inputs, operation, title, shard, words: all };
+    }),
+  );
+}
+
+const go = route(async (asked) => {
   const name = asked.get("case");
-  const listed =
-    RESULTS.cases.find((one) => caseName(one.suite, one.params) === name) ??
-    RESULTS.cases.find((one) => readable(one) === name);
-  if (!listed) return [name && html("p", { class: "card" }, `There are no results for ${name}.`), showList()];
-  const histories = dataOf(listed.file);
-  return histories ? showCase(listed, histories, asked) : [];
+  const overview = document.getElementById("overview");
+  overview.hidden = Boolean(name);
+  const [site, index] = await Promise.all([load("site"), load("cases")]);
+  const cases = casesIn(index);
+  const listing = cases.find((one) => one.name === name) ?? cases.find((one) => one.short === name);
+  if (name && listing) return showCase(site, index, listing, asked);
+  overview.hidden = false;
+  document.title = `${site.project}: benchmarks`;
+  return [name && notice(`There are no results for ${name}.`), showSearch(cases, asked)];
 });

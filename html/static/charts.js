@@ -1,214 +1,583 @@
-// Draws blocks.Chart, at the width that the page gives it. Each line has its own marker and dash.
+// Draws the charts of site/blocks.py as SVG, at the width that the page gives them.
+//
+// A chart of the kind "history" has releases or commits along x. A "curve" and a "scatter" have
+// numbers on logarithmic scales. Every dot is at its true position: only labels make way for each
+// other. Text only ever becomes text nodes.
 "use strict";
 
-const MARKERS = [
-  "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
-  "M-4-4h8v8h-8z",
-  "M0-5l5 9h-10z",
-  "M0-5l5 5l-5 5l-5-5z",
-  "M0 5l5-9h-10z",
-  "M-1.5-5h3v3.5h3.5v3h-3.5v3.5h-3v-3.5h-3.5v-3h3.5z",
-  "M-5 0l9-5v10z",
-  "M0-6l1.6 4l4.2.2l-3.3 2.8l1.1 4.2l-3.6-2.4l-3.6 2.4l1.1-4.2l-3.3-2.8l4.2-.2z",
-  "M5 0l-9-5v10z",
-  "M-5-5h10l-10 10h10z",
-  "M-6-2h12v4h-12z",
-  "M-2-6h4v12h-4z",
-];
-const DASHES = ["", "6 3", "2 3", "8 3 2 3"];
-const FRAME = { left: 62, right: 14, bottom: 44, plot: 220, row: 16 };
+const Charts = (() => {
+  const ROW = 16; // the height of a line of text
+  const WIDEST_LINEAR_SPAN = 30; // of a history's values, the highest over the lowest
+  const MOST_DOTS_SHOWN = 60; // more would merge, so then the line stands alone
+  const MOST_STEP_ROWS = 3;
+  const UNITS = new Map([
+    ["seconds", [[1, " s"], [1e-3, " ms"], [1e-6, " µs"], [1e-9, " ns"]]],
+    ["bytes", [[1e9, " GB"], [1e6, " MB"], [1e3, " kB"], [1, " B"]]],
+  ]);
 
-function marker(style, x, y) {
-  return svg("path", { d: MARKERS[style % MARKERS.length], transform: `translate(${x} ${y})` });
-}
+  // Elements and text.
 
-function lineGroup(style, ...children) {
-  const dash = DASHES[style % DASHES.length];
-  return svg("g", { class: `line s${style % MARKERS.length}`, "stroke-dasharray": dash }, children);
-}
+  function filled(element, attributes, children) {
+    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+    element.append(...children.flat(Infinity).filter(Boolean));
+    return element;
+  }
 
-// Logarithmic unless it is asked to be linear or a value forbids it. A linear scale shows zero.
-function scale(values, from, to, most, linear) {
-  const log = !linear && values.every((value) => value > 0);
-  const warp = log ? Math.log10 : (value) => value;
-  const warped = log ? values.map(warp) : [0, ...values];
-  let [low, high] = [Math.min(...warped), Math.max(...warped)];
-  const margin = log ? Math.max(0.06 * (high - low), 0.25 - (high - low) / 2) : 0.08 * (high - low);
-  [low, high] = [log || low < 0 ? low - margin : low, high + (margin || 1)];
-  let ticks = [];
-  if (log) {
-    const step = Math.ceil((high - low) / most);
-    const leads = 3 * (high - low) <= most ? [1, 2, 5] : 2 * (high - low) <= most ? [1, 3] : [1];
-    for (let power = Math.floor(low / step) * step; power <= high; power += step) {
+  function shape(tag, attributes, ...children) {
+    return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  }
+
+  function element(tag, attributes, ...children) {
+    return filled(document.createElement(tag), attributes, children);
+  }
+
+  function text(words, x, y, kind, anchor = "start") {
+    return shape("text", { x, y, class: kind, "text-anchor": anchor }, words);
+  }
+
+  function quantity(value, unit) {
+    const rounded = Number(value.toPrecision(3));
+    const scales = UNITS.get(unit);
+    if (!scales) {
+      const isTiny = rounded !== 0 && Math.abs(rounded) < 0.01;
+      return isTiny ? rounded.toExponential() : rounded.toLocaleString("en", { maximumSignificantDigits: 3 });
+    }
+    if (rounded === 0) return "0";
+    const [size, suffix] = scales.find(([least]) => rounded >= least) ?? scales.at(-1);
+    return `${Number((rounded / size).toPrecision(3))}${suffix}`;
+  }
+
+  const ruler = document.createElement("canvas").getContext("2d");
+
+  // In the font of charts.css, at its heaviest.
+  function widthOf(words) {
+    ruler.font = "600 12px system-ui, sans-serif";
+    return ruler.measureText(words).width;
+  }
+
+  function shortened(words, room) {
+    if (widthOf(words) <= room) return words;
+    let kept = words;
+    while (kept && widthOf(`${kept}…`) > room) kept = kept.slice(0, -1);
+    return `${kept}…`;
+  }
+
+  // A name that is too long for one row may break after a dot.
+  function wrapped(words, room) {
+    const pieces = words.split(/(?<= )/).flatMap((word) => (widthOf(word) > room ? word.split(/(?<=[._])/) : word));
+    const rows = [];
+    for (const piece of pieces) {
+      const fits = rows.length && widthOf((rows.at(-1) + piece).trimEnd()) <= room;
+      rows.push(fits ? rows.pop() + piece : piece);
+    }
+    return rows.filter(Boolean).map((row) => shortened(row.trimEnd(), room));
+  }
+
+  // Scales. Each has its ticks, and gives a value's place as a share of the axis.
+
+  function linearScale(values, mostTicks) {
+    const [least, most] = [Math.min(0, ...values), Math.max(0, ...values)];
+    const span = 1.06 * (most - least) || 1;
+    const magnitude = 10 ** Math.floor(Math.log10(span / mostTicks));
+    const step = magnitude * [1, 2, 5, 10].find((lead) => lead * magnitude >= span / mostTicks);
+    const ticks = [];
+    for (let count = Math.ceil(least / step); count * step <= least + span; count++) ticks.push(count * step);
+    return { ticks, share: (value) => (value - least) / span };
+  }
+
+  function logScale(values, mostTicks) {
+    const logs = values.map(Math.log10);
+    const [least, most] = [Math.min(...logs), Math.max(...logs)];
+    const margin = Math.max(0.05 * (most - least), 0.25 - (most - least) / 2);
+    const [low, decades] = [least - margin, most - least + 2 * margin];
+    const leads = [[1, 2, 5], [1, 3]].find((some) => some.length * decades <= mostTicks) ?? [1];
+    const step = Math.ceil(decades / mostTicks);
+    const share = (value) => (Math.log10(value) - low) / decades;
+    const ticks = [];
+    for (let power = Math.floor(low / step) * step; power <= low + decades; power += step) {
       ticks.push(...leads.map((lead) => lead * 10 ** power));
     }
-    ticks = ticks.filter((tick) => warp(tick) >= low && warp(tick) <= high);
-  } else {
-    const least = (high - low) / most;
-    const unit = 10 ** Math.floor(Math.log10(least));
-    const step = unit * [1, 2, 5, 10].find((lead) => lead * unit >= least);
-    for (let count = Math.ceil(low / step); count * step <= high; count++) ticks.push(count * step);
+    return { isLog: true, share, ticks: ticks.filter((tick) => share(tick) >= 0 && share(tick) <= 1) };
   }
-  return { log, ticks, at: (value) => from + ((warp(value) - low) / (high - low)) * (to - from) };
-}
 
-function categories(names, from, to) {
-  const every = Math.ceil((names.length * 18) / (to - from));
-  return {
-    ticks: names.map((_, at) => at).filter((at) => (names.length - 1 - at) % every === 0),
-    at: (at) => from + ((at + 0.5) / names.length) * (to - from),
-    slanted: (to - from) / names.length < 7.5 * Math.max(...names.map((name) => name.length)),
-  };
-}
+  function verticalScale(chart) {
+    const values = numbersOf(chart).flatMap((dot) => [dot.y, dot.low ?? dot.y, dot.high ?? dot.y]);
+    if (!values.length) return { ticks: [], share: () => 0 };
+    const least = Math.min(...values);
+    const wantsLog = chart.kind !== "history" || Math.max(...values) > WIDEST_LINEAR_SPAN * least;
+    return wantsLog && least > 0 ? logScale(values, 7) : linearScale(values, 6);
+  }
 
-function axes(chart, x, y, box) {
-  const title = (axis, { log }) => `${axis.label}${log ? " (log scale)" : ""}`;
-  const below = (tick) => {
-    const place = `translate(${x.at(tick)} ${box.bottom + 15})${x.slanted ? " rotate(-40)" : ""}`;
-    const text = chart.x.names?.[tick] ?? quantity(tick, chart.x.unit);
-    return svg("text", { transform: place, "text-anchor": x.slanted ? "end" : "middle" }, text);
-  };
-  const beside = (tick) => [
-    svg("path", { class: "grid", d: `M${box.left} ${y.at(tick)}H${box.right}` }),
-    svg(
-      "text",
-      { x: box.left - 6, y: y.at(tick) + 4, "text-anchor": "end" },
-      quantity(tick, chart.y.unit),
-    ),
-  ];
-  const middle = { x: (box.left + box.right) / 2, y: box.height - 5, "text-anchor": "middle" };
-  return [
-    y.ticks.map(beside),
-    x.ticks.map(below),
-    svg("path", { class: "axis", d: `M${box.left} ${box.top}V${box.bottom}H${box.right}` }),
-    svg("text", middle, title(chart.x, x)),
-    svg("text", { x: 0, y: 11 }, title(chart.y, y)),
-  ];
-}
+  // A history's ticks are thinned out from the newest backwards, until their names fit.
+  function horizontalScale(chart, width) {
+    const places = [...new Set(dotsOf(chart).map((dot) => dot.x))].sort((a, b) => a - b);
+    if (chart.kind === "scatter") return logScale(places, width / 70);
+    if (chart.kind === "curve") return { ...logScale(places, 1), ticks: places };
+    const last = chart.ticks.length - 1;
+    const inset = Math.min(0.1, 10 / width);
+    const share = (at) => (last ? inset + (at / last) * (1 - 2 * inset) : 0.5);
+    if (chart.small) return { share, ticks: [...new Set([0, last])] };
+    const room = Math.max(...chart.ticks.map(widthOf)) + 8;
+    const every = Math.max(1, Math.ceil((room * last) / (width * (1 - 2 * inset))));
+    return { share, ticks: [...chart.ticks.keys()].filter((at) => (last - at) % every === 0) };
+  }
 
-// Lines with the same values would hide each other, so each is moved a little to the side.
-function aside(chart, line) {
-  return chart.joined && !chart.x.names ? 3 * (chart.lines.indexOf(line) - (chart.lines.length - 1) / 2) : 0;
-}
+  function dotsOf(chart) {
+    return chart.lines.flatMap((line) => line.dots);
+  }
 
-function drawLine(chart, line, x, y, gapRows) {
-  let pen = "M";
-  const path = line.dots.map((dot) => {
-    const step = dot.y == null ? "" : `${pen}${x.at(dot.x) + aside(chart, line)} ${y.at(dot.y)}`;
-    pen = dot.y == null ? "M" : "L";
-    return step;
-  });
-  const draw = (dot) => {
-    const across = x.at(dot.x) + aside(chart, line);
-    const value = dot.y == null ? null : quantity(dot.y, chart.y.unit);
-    const place = chart.x.names?.[dot.x] ?? quantity(dot.x, chart.x.unit);
-    const tip = svg("title", {}, [line.name, place, value, dot.note].filter(Boolean).join(", "));
-    let shapes;
-    if (dot.y == null) {
-      const height = 26 + FRAME.row * gapRows.indexOf(line);
-      const cross = svg("text", { x: across, y: height + 5, class: "cross" }, "✕");
-      shapes = [cross, chart.lines.length > 1 && marker(line.style, across - 14, height)];
-    } else {
-      const whisker = `M${across} ${y.at(dot.low ?? dot.y)}V${y.at(dot.high ?? dot.y)}`;
-      shapes = [svg("path", { class: "whisker", d: whisker }), marker(line.style, across, y.at(dot.y))];
+  function numbersOf(chart) {
+    return dotsOf(chart).filter((dot) => dot.y != null);
+  }
+
+  function tickName(chart, x) {
+    return chart.kind === "history" ? chart.ticks[x] : quantity(x, chart.x.unit);
+  }
+
+  function colourOf(line) {
+    return line.muted ? "muted" : `s${(line.style ?? 0) % 8}`;
+  }
+
+  // The rows above the plot, which name the steps and mark the failures.
+
+  // Puts things side by side, in as few rows as it can. Row 0 is the nearest to the plot.
+  class Shelf {
+    rows = [];
+
+    rowFor(left, right) {
+      const isFree = (row) => row.every(([from, to]) => right + 8 <= from || to + 8 <= left);
+      const free = this.rows.findIndex(isFree);
+      return free < 0 ? this.rows.length : free;
     }
-    return svg(dot.link ? "a" : "g", { href: dot.link || null }, tip, shapes);
-  };
-  const stroke = chart.joined && svg("path", { class: "stroke", d: path.join("") });
-  return lineGroup(line.style, stroke, line.dots.map(draw));
-}
 
-// Each in the nearest place that no marker and no other label has, with a line to its dot.
-function labels(dots, x, y, box) {
-  const taken = dots.map((dot) => ({ left: x.at(dot.x) - 6, right: x.at(dot.x) + 6, top: y.at(dot.y) + 4 }));
-  const draw = (dot) => {
-    const [across, down, width] = [x.at(dot.x), y.at(dot.y), 6.5 * dot.note.length];
-    const places = Array.from({ length: 61 }, (_, at) => (at % 2 ? -1 : 1) * 4 * Math.ceil(at / 2)).flatMap((shift) =>
-      [across + 16, across - 16 - width].map((left) => ({ left, right: left + width, top: down + 4 + shift })),
+    put(left, right) {
+      const row = this.rowFor(left, right);
+      (this.rows[row] ??= []).push([left, right]);
+      return row;
+    }
+  }
+
+  function centredAt(middle, words, width) {
+    const shown = shortened(words, width);
+    const left = Math.max(0, Math.min(middle - widthOf(shown) / 2, width - widthOf(shown)));
+    return { words: shown, left, right: left + widthOf(shown) };
+  }
+
+  // Neighbouring failures of one line that have the same reason.
+  function runsOfFailures(line) {
+    const runs = [];
+    line.dots.forEach((dot, at) => {
+      if (dot.y != null) return;
+      const before = line.dots[at - 1];
+      if (before && before.y == null && before.note === dot.note) runs.at(-1).push(dot);
+      else runs.push([dot]);
+    });
+    return runs;
+  }
+
+  // A run's name goes beside its crosses if there is room, and else above them.
+  function shelveFailures(chart, frame) {
+    const shelf = new Shelf();
+    const runs = chart.lines.flatMap((line) => runsOfFailures(line).map((dots) => ({ line, dots })));
+    const namedAbove = [];
+    for (const run of runs) {
+      const [from, to] = [frame.x(run.dots[0].x) - 8, frame.x(run.dots.at(-1).x) + 8];
+      const reason = run.dots[0].note || "failed";
+      let words = chart.lines.length > 1 ? `${run.line.name}: ${reason}` : reason;
+      if (chart.small && chart.marks?.some((mark) => mark.x === run.dots[0].x)) words = "";
+      const left = [to, from - widthOf(words)].find((one) => one >= 0 && one + widthOf(words) <= frame.width);
+      if (left === undefined) {
+        run.row = shelf.put(from, to);
+        run.name = centredAt((from + to) / 2, words, frame.width);
+        namedAbove.push(run);
+      } else {
+        run.row = shelf.put(Math.min(from, left), Math.max(to, left + widthOf(words)));
+        run.name = { words, left, right: left + widthOf(words), row: run.row, isBefore: left < to };
+      }
+    }
+    for (const { name } of namedAbove) name.row = shelf.put(name.left, name.right);
+    return { runs, rows: shelf.rows.length };
+  }
+
+  // A step whose name finds no room keeps its band, and its name in the tooltip.
+  function shelveSteps(chart, frame) {
+    const shelf = new Shelf();
+    const steps = (chart.marks ?? []).map((mark) => {
+      const earlier = dotsOf(chart).map((dot) => dot.x).filter((x) => x < mark.x);
+      const before = chart.kind === "history" && earlier.length ? Math.max(...earlier) : mark.x;
+      const start = mark.start ?? before;
+      const name = centredAt((frame.x(start) + frame.x(mark.x)) / 2, mark.note, frame.width);
+      if (shelf.rowFor(name.left, name.right) >= (chart.small ? 2 : MOST_STEP_ROWS)) return { mark, start };
+      return { mark, start, name: { ...name, row: shelf.put(name.left, name.right) } };
+    });
+    return { steps, rows: shelf.rows.length };
+  }
+
+  function drawFailures({ line, dots, row, name }, frame) {
+    const cross = (dot) => {
+      const d = `M${frame.x(dot.x) - 3.5} ${frame.failureY(row) - 3.5}l7 7m0-7l-7 7`;
+      return shape("path", { class: "gap-mark", d });
+    };
+    const [x, anchor] = name.isBefore ? [name.right, "end"] : [name.left, "start"];
+    const label = name.words && text(name.words, x, frame.failureY(name.row) + 4, "gap-name", anchor);
+    return shape("g", { class: frame.hasOneLine ? "failing" : colourOf(line) }, dots.map(cross), label);
+  }
+
+  function drawStep({ mark, start, name }, frame) {
+    const [from, to] = [frame.x(start), frame.x(mark.x)];
+    const band = { x: from - 1, y: frame.shelfTop, width: to - from + 2, height: frame.bottom - frame.shelfTop };
+    return shape(
+      "g",
+      { class: `step-mark tone-${mark.tone ?? "neutral"}` },
+      shape("rect", { ...band, class: from === to ? "step-rule" : "step-band" }),
+      name && text(name.words, name.left, frame.shelfTop - 5 - ROW * name.row, "step-name"),
     );
-    const fits = ({ left, right, top }) =>
-      left > box.left && right < box.right + FRAME.right && top > box.top && top < box.bottom - 2 &&
-      !taken.some((other) => Math.abs(other.top - top) < 12 && left < other.right && other.left < right);
-    const place = places.find(fits) ?? places[0];
-    taken.push(place);
-    const flipped = place.left < across;
-    const end = flipped ? place.right : place.left;
-    return [
-      svg("path", { class: "leader", d: `M${across} ${down}L${end + (flipped ? 2 : -2)} ${place.top - 4}` }),
-      svg("text", { x: end, y: place.top, class: "label", "text-anchor": flipped ? "end" : "start" }, dot.note),
+  }
+
+  // The names at the ends of the lines.
+
+  function lineNames(chart, width) {
+    if (chart.kind === "scatter" || chart.small || chart.lines.length < 2) return [];
+    const room = Math.min(260, (width < 420 ? 0.38 : 0.32) * width);
+    return chart.lines.flatMap((line) => {
+      const end = line.dots.findLast((dot) => dot.y != null);
+      if (!end) return [];
+      const [name, aside] = [wrapped(line.name, room), wrapped(line.aside ?? "", room)];
+      const rows = [...name, ...aside];
+      return { line, end, name, aside, width: Math.max(0, ...rows.map(widthOf)), height: 14 * rows.length + 5 };
+    });
+  }
+
+  // Names that would overlap form a block, which is centred on their lines' ends.
+  function stackNames(names, frame) {
+    const blocks = [];
+    for (const name of [...names].sort((a, b) => b.end.y - a.end.y)) {
+      let members = [name];
+      for (;;) {
+        const height = members.reduce((sum, one) => sum + one.height, 0);
+        const middle = members.reduce((sum, one) => sum + frame.y(one.end.y), 0) / members.length;
+        const top = Math.max(frame.top - 4, Math.min(middle - height / 2, frame.bottom + 4 - height));
+        if (!blocks.length || blocks.at(-1).bottom <= top) {
+          blocks.push({ members, top, bottom: top + height });
+          break;
+        }
+        members = [...blocks.pop().members, ...members];
+      }
+    }
+    for (let { members, top } of blocks) {
+      for (const name of members) {
+        name.top = top;
+        top += name.height;
+      }
+    }
+  }
+
+  function drawName({ line, end, name, aside, top }, frame) {
+    const [left, y] = [frame.right + 16, frame.y(end.y)];
+    const row = (kind, first) => (words, at) => shape("tspan", { x: left, y: top + 13 + 14 * (first + at), class: kind }, `${words} `);
+    return shape(
+      "g",
+      { class: colourOf(line) },
+      shape("path", { class: "leader", d: `M${frame.x(end.x) + 6} ${y}H${frame.right}L${left - 4} ${top + 9}` }),
+      shape("text", { class: "line-name" }, name.map(row("own", 0)), aside.map(row("aside", name.length))),
+    );
+  }
+
+  // Each in the nearest place that no dot and no other name has.
+  function drawDotNames(chart, frame) {
+    const around = (dot) => ({ left: frame.x(dot.x) - 6, right: frame.x(dot.x) + 6, y: frame.y(dot.y) + 4 });
+    const taken = numbersOf(chart).map(around);
+    const isFree = ({ left, right, y }) =>
+      left > frame.left && right < frame.width && y > frame.top && y < frame.bottom - 2 &&
+      taken.every((other) => Math.abs(other.y - y) >= ROW || right <= other.left || other.right <= left);
+    const shifts = [...Array(81).keys()].map((at) => (at % 2 ? -4 : 4) * Math.ceil(at / 2));
+    const draw = (line, dot) => {
+      const [x, y, words] = [frame.x(dot.x), frame.y(dot.y), dot.note || line.name];
+      const sides = [x + 12, x - 12 - widthOf(words)];
+      const places = shifts.flatMap((shift) => sides.map((left) => ({ left, right: left + widthOf(words), y: y + 4 + shift })));
+      const place = places.find(isFree) ?? places[0];
+      taken.push(place);
+      const isLeft = place.left < x;
+      const edge = isLeft ? place.right : place.left;
+      return shape(
+        "g",
+        { class: colourOf(line) },
+        shape("path", { class: "leader", d: `M${x} ${y}L${edge} ${place.y - 4}` }),
+        text(words, edge, place.y, "line-name", isLeft ? "end" : "start"),
+      );
+    };
+    return chart.lines.map((line) => line.dots.filter((dot) => dot.y != null).map((dot) => draw(line, dot)));
+  }
+
+  // A small chart has no vertical axis, so it gives its first and its last value.
+  function drawEndValues(chart, frame) {
+    const numbers = numbersOf(chart).sort((a, b) => a.x - b.x);
+    const draw = (dot, anchor) => {
+      const words = quantity(dot.y, chart.y.unit);
+      const [from, to] = anchor === "start" ? [frame.x(dot.x) - 6, frame.x(dot.x) + widthOf(words)] : [frame.x(dot.x) - widthOf(words), frame.x(dot.x) + 6];
+      const heights = numbers.filter((one) => from <= frame.x(one.x) && frame.x(one.x) <= to).map((one) => frame.y(one.y));
+      const above = Math.min(...heights) - 7;
+      const y = above > frame.top + 6 ? above : Math.min(Math.max(...heights) + 16, frame.bottom - 3);
+      const x = anchor === "start" ? Math.min(from, frame.width - widthOf(words)) : Math.max(to, widthOf(words));
+      return text(words, x, y, "end-value", anchor);
+    };
+    if (!numbers.length) return [];
+    const isWide = frame.x(numbers.at(-1).x) - frame.x(numbers[0].x) > 100;
+    return [isWide && draw(numbers[0], "start"), draw(numbers.at(-1), "end")];
+  }
+
+  // The plot.
+
+  function layOut(chart, width) {
+    const vertical = verticalScale(chart);
+    const names = lineNames(chart, width);
+    const labelWidths = vertical.ticks.map((tick) => widthOf(quantity(tick, chart.y.unit)));
+    const left = chart.small ? 0 : Math.max(12, ...labelWidths) + 8;
+    const right = width - (names.length ? Math.max(...names.map((name) => name.width)) + 21 : 0);
+    const horizontal = horizontalScale(chart, right - left);
+    const frame = { width, left, right, vertical, horizontal, names, hasOneLine: chart.lines.length === 1 };
+    frame.x = (value) => left + horizontal.share(value) * (right - left);
+
+    const [failures, steps] = [shelveFailures(chart, frame), shelveSteps(chart, frame)];
+    frame.runs = failures.runs;
+    frame.steps = steps.steps;
+    frame.shelfTop = (chart.small ? 2 : 24) + ROW * steps.rows;
+    frame.top = frame.shelfTop + ROW * failures.rows + 6;
+    frame.failureY = (row) => frame.top - 12 - ROW * row;
+
+    const namesHeight = names.reduce((sum, name) => sum + name.height, 0);
+    const usual = chart.small ? Math.max(40, 102 - frame.top) : Math.min(290, Math.max(190, 0.48 * width));
+    frame.bottom = frame.top + Math.max(usual, namesHeight);
+    frame.height = frame.bottom + (chart.small ? 18 : 24) + (chart.x?.label && !chart.small ? 18 : 0);
+    frame.y = (value) => frame.bottom - vertical.share(value) * (frame.bottom - frame.top);
+    stackNames(names, frame);
+    return frame;
+  }
+
+  function drawAxes(chart, frame) {
+    const title = (axis, scale) => {
+      const ending = scale.isLog ? " (log scale)" : "";
+      return shortened(axis.label, 1.1 * frame.width - widthOf(ending)) + ending; // it is not bold
+    };
+    const shelf = new Shelf();
+    const below = (tick) => {
+      const name = centredAt(frame.x(tick), tickName(chart, tick), frame.width);
+      const isShown = shelf.put(name.left + 3, name.right - 3) === 0;
+      return [
+        shape("path", { class: "baseline", d: `M${frame.x(tick)} ${frame.bottom}v4` }),
+        isShown && text(name.words, (name.left + name.right) / 2, frame.bottom + (chart.small ? 15 : 18), "tick", "middle"),
+      ];
+    };
+    const beside = (tick) => [
+      shape("path", { class: "gridline", d: `M${frame.left} ${frame.y(tick)}H${frame.right}` }),
+      text(quantity(tick, chart.y.unit), frame.left - 7, frame.y(tick) + 4, "tick", "end"),
     ];
-  };
-  return dots.filter((dot) => dot.note).sort((a, b) => b.y - a.y).map(draw);
-}
-
-function plot(chart, width) {
-  const dots = chart.lines.flatMap((line) => line.dots);
-  const numbers = dots.filter((dot) => dot.y != null);
-  const gapRows = chart.lines.filter((line) => line.dots.some((dot) => dot.y == null));
-  const top = 22 + FRAME.row * gapRows.length;
-  const height = chart.joined ? FRAME.plot : 1.6 * FRAME.plot; // labels need room
-  const box = { left: FRAME.left, right: width - FRAME.right, top, bottom: top + height };
-  const x = chart.x.names
-    ? categories(chart.x.names, box.left, box.right)
-    : scale(dots.map((dot) => dot.x), box.left, box.right, (box.right - box.left) / 55);
-  box.height = box.bottom + FRAME.bottom + (x.slanted ? 26 : 0);
-  const heights = numbers.flatMap((dot) => [dot.y, dot.low ?? dot.y, dot.high ?? dot.y]);
-  const narrow = chart.x.names && Math.max(...heights) <= 20 * Math.min(...heights);
-  const y = scale(heights.length ? heights : [1], box.bottom, box.top, 6, narrow);
-  const rule = (mark, at) => {
-    const anchor = x.at(mark.x) > box.right - 60 ? "end" : "start";
-    const place = { x: x.at(mark.x) + (anchor === "end" ? -4 : 4), y: top + 11 + 13 * (at % 3) };
+    const baseline = shape("path", { class: "baseline", d: `M${frame.left} ${frame.bottom}H${frame.right}` });
+    const drawn = [baseline, [...frame.horizontal.ticks].reverse().map(below)];
+    if (chart.small) {
+      return [drawn, frame.vertical.isLog && text("log scale", frame.width / 2, frame.bottom + 15, "tick", "middle")];
+    }
+    const middle = (frame.left + frame.right) / 2;
     return [
-      svg("path", { class: "rule", d: `M${x.at(mark.x)} ${top}V${box.bottom}` }),
-      svg("text", { ...place, class: "label", "text-anchor": anchor }, mark.note),
+      frame.vertical.ticks.map(beside),
+      drawn,
+      text(title(chart.y, frame.vertical), 0, 12, "axis-name"),
+      chart.x?.label && text(title(chart.x, frame.horizontal), middle, frame.height - 4, "axis-name", "middle"),
     ];
-  };
-  return svg(
-    "svg",
-    { width, height: box.height, role: "group", "aria-label": chart.caption },
-    axes(chart, x, y, box),
-    !chart.joined && labels(numbers, x, y, box),
-    chart.lines.map((line) => drawLine(chart, line, x, y, gapRows)),
-    chart.marks.map(rule),
-  );
-}
+  }
 
-function legend(chart) {
-  const sample = (line) => {
-    const stroke = chart.joined && svg("path", { class: "stroke", d: "M0 7H30" });
-    const drawn = lineGroup(line.style, stroke, marker(line.style, 15, 7));
-    return html("span", {}, svg("svg", { width: 30, height: 14 }, drawn), line.name);
-  };
-  const gaps = chart.lines.flatMap((line) => line.dots).filter((dot) => dot.y == null);
-  const outcomes = [...new Set(gaps.map((dot) => dot.note))].join(" or ");
-  const samples = chart.lines.length > 1 || !chart.joined ? chart.lines.map(sample) : [];
-  return html("div", { class: "legend" }, samples, outcomes && html("span", {}, `✕ ${outcomes}`));
-}
+  // A failure breaks the line, and so does a dot that stands apart.
+  function pathThrough(dots, frame) {
+    const step = (dot, at) => `${dot.apart || dots[at - 1]?.y == null ? "M" : "L"}${frame.x(dot.x)} ${frame.y(dot.y)}`;
+    return dots.map((dot, at) => (dot.y == null ? "" : step(dot, at))).join("");
+  }
 
-// For a reader with no mouse.
-function values(chart) {
-  const row = (line, dot) => [
-    [line.name, dot.y != null && dot.note].filter(Boolean).join(", "),
-    quantity(dot.x, chart.x.unit),
-    html(dot.link ? "a" : "span", { href: dot.link || null }, dot.y == null ? dot.note : quantity(dot.y, chart.y.unit)),
-  ];
-  const rows = chart.lines.flatMap((line) => line.dots.map((dot) => row(line, dot)));
-  return html("details", { class: "values" }, html("summary", {}, "Its values"), table(["", chart.x.label, chart.y.label], rows));
-}
+  function drawLine(chart, line, frame) {
+    const isAlone = (at) => line.dots[at].apart || (line.dots[at - 1]?.y == null && line.dots[at + 1]?.y == null);
+    const isCrowded = frame.right - frame.left < 12 * line.dots.length;
+    const radius = { history: chart.small || isCrowded ? 2 : 3, curve: 3.5, scatter: 5 }[chart.kind];
+    const draw = (dot, at) => {
+      if (dot.y == null || (line.dots.length > MOST_DOTS_SHOWN && !isAlone(at))) return null;
+      const x = frame.x(dot.x);
+      const hasInterval = dot.low != null && dot.high != null;
+      return [
+        hasInterval && shape("path", { class: "interval", d: `M${x} ${frame.y(dot.low)}V${frame.y(dot.high)}` }),
+        shape("circle", { class: "dot", cx: x, cy: frame.y(dot.y), r: radius }),
+      ];
+    };
+    const emphasis = ({ mark, start }) => {
+      const dots = line.dots.filter((dot) => start <= dot.x && dot.x <= mark.x);
+      return shape("path", { class: `stroke stepping tone-${mark.tone ?? "neutral"}`, d: pathThrough(dots, frame) });
+    };
+    return shape(
+      "g",
+      { class: `series ${colourOf(line)}` },
+      chart.kind !== "scatter" && shape("path", { class: line.dashed ? "stroke dashed" : "stroke", d: pathThrough(line.dots, frame) }),
+      frame.hasOneLine && frame.steps.map(emphasis),
+      line.dots.map(draw),
+    );
+  }
 
-function drawChart(figure, chart) {
-  const holder = html("div", { class: "plot" });
-  figure.append(holder, legend(chart));
-  let drawnAt = 0;
-  new ResizeObserver(() => {
-    if (!holder.clientWidth || holder.clientWidth === drawnAt) return;
-    drawnAt = holder.clientWidth;
-    requestAnimationFrame(() => holder.replaceChildren(plot(chart, drawnAt)));
-  }).observe(holder);
-  return figure;
-}
+  function drawPlot(chart, frame) {
+    const label = chart.label || chart.caption || chart.y.label;
+    const access = chart.small
+      ? { role: "img", "aria-label": label }
+      : { role: "application", tabindex: 0, "aria-label": `${label}. The arrow keys read its values.` };
+    const mutedFirst = [...chart.lines].sort((a, b) => Boolean(b.muted) - Boolean(a.muted));
+    return shape(
+      "svg",
+      { width: frame.width, height: frame.height, ...access },
+      frame.steps.map((step) => drawStep(step, frame)),
+      drawAxes(chart, frame),
+      frame.names.map((name) => drawName(name, frame)),
+      chart.kind === "scatter" && drawDotNames(chart, frame),
+      mutedFirst.map((line) => drawLine(chart, line, frame)),
+      frame.runs.map((run) => drawFailures(run, frame)),
+      chart.small && drawEndValues(chart, frame),
+    );
+  }
 
-for (const data of document.querySelectorAll("figure.chart > script")) {
-  const chart = JSON.parse(data.textContent);
-  drawChart(data.parentElement, chart).append(values(chart));
-}
+  // The tooltip. It gives all the lines' values at one place along x.
+
+  // The dots and the failures with their places on the screen, in columns from left to right.
+  function columnsOf(chart, frame) {
+    const spots = chart.lines.flatMap((line) =>
+      line.dots.map((dot) => {
+        const run = frame.runs.find(({ dots }) => dots.includes(dot));
+        return { line, dot, x: frame.x(dot.x), y: run ? frame.failureY(run.row) : frame.y(dot.y) };
+      }),
+    );
+    const columns = new Map();
+    for (const spot of spots.sort((a, b) => a.x - b.x || a.y - b.y)) {
+      columns.set(spot.x, [...(columns.get(spot.x) ?? []), spot]);
+    }
+    return [...columns.values()];
+  }
+
+  function tipContent(chart, column, chosen) {
+    const { x } = chosen.dot;
+    const place = chart.kind === "history" ? `${chart.tick_prefix ?? ""}${chart.ticks[x]}` : `${chart.x.label}: ${tickName(chart, x)}`;
+    const row = (spot) => {
+      const { y, low, high, note, link } = spot.dot;
+      const value = y == null ? note || "failed" : quantity(y, chart.y.unit);
+      const range = low != null && high != null && `${quantity(low, chart.y.unit)} to ${quantity(high, chart.y.unit)}`;
+      const details = [range, y != null && note].filter(Boolean).join("; ");
+      return element(
+        "div",
+        { class: `tip-row ${colourOf(spot.line)}${spot === chosen ? " chosen" : ""}` },
+        element("span", {}, spot.line.name || chart.y.label, " "),
+        link ? element("a", { href: link, tabindex: -1 }, value) : element("b", {}, value),
+        spot === chosen && details && element("small", {}, details),
+      );
+    };
+    const steps = (chart.marks ?? []).filter((mark) => mark.x === x);
+    return [
+      element("strong", {}, place),
+      chart.tick_notes?.[x] && element("small", {}, chart.tick_notes[x]),
+      column.map(row),
+      steps.map((mark) => element("div", { class: `tone-${mark.tone ?? "neutral"}` }, mark.note)),
+    ];
+  }
+
+  function addTooltip(holder, picture, chart, frame) {
+    const columns = columnsOf(chart, frame);
+    if (!columns.length) return;
+    const tip = element("div", { class: "tip", role: "status", hidden: "" });
+    const ring = shape("circle", { class: "ring", r: 7, visibility: "hidden" });
+    picture.append(ring);
+    holder.append(tip);
+    let chosen = null;
+    const columnOf = (spot) => columns.find((column) => column.includes(spot));
+
+    function choose(spot) {
+      chosen = spot;
+      tip.hidden = !spot;
+      ring.setAttribute("visibility", spot ? "visible" : "hidden");
+      picture.classList.toggle("linked", Boolean(spot?.dot.link));
+      if (!spot) return;
+      filled(ring, { cx: spot.x, cy: spot.y }, []);
+      tip.replaceChildren();
+      filled(tip, {}, tipContent(chart, columnOf(spot), spot));
+      // Beside the dot if there is room, and else above or below it, so that it never hides it.
+      const [width, height] = [tip.offsetWidth, tip.offsetHeight];
+      const beside = [spot.x + 14, spot.x - 14 - width].find((left) => left >= 0 && left + width <= frame.width);
+      let top = Math.max(0, Math.min(spot.y - height / 2, frame.height - height));
+      if (beside === undefined) top = spot.y - 14 >= height ? spot.y - 14 - height : spot.y + 14;
+      tip.style.left = `${beside ?? Math.max(0, (frame.width - width) / 2)}px`;
+      tip.style.top = `${top}px`;
+    }
+
+    function nearestTo(event) {
+      const box = picture.getBoundingClientRect();
+      const [x, y] = [event.clientX - box.left, event.clientY - box.top];
+      const weightOfX = chart.kind === "scatter" ? 1 : 1000;
+      const distance = (spot) => Math.hypot(weightOfX * (spot.x - x), spot.y - y);
+      return columns.flat().reduce((best, spot) => (distance(spot) < distance(best) ? spot : best));
+    }
+
+    function afterKey(key) {
+      const column = columnOf(chosen);
+      const inColumn = (other) => other && (other.find((spot) => spot.line === chosen.line) ?? other[0]);
+      const moves = {
+        ArrowLeft: inColumn(columns[columns.indexOf(column) - 1]) ?? chosen,
+        ArrowRight: inColumn(columns[columns.indexOf(column) + 1]) ?? chosen,
+        ArrowUp: column[column.indexOf(chosen) - 1] ?? chosen,
+        ArrowDown: column[column.indexOf(chosen) + 1] ?? chosen,
+        Home: inColumn(columns[0]),
+        End: inColumn(columns.at(-1)),
+      };
+      return moves[key];
+    }
+
+    // A finger chooses a dot, and then taps the link in the tooltip. A mouse's click follows it.
+    let isMouse = false;
+    const point = (event) => {
+      isMouse = event.pointerType === "mouse";
+      tip.classList.toggle("touched", !isMouse);
+      choose(nearestTo(event));
+    };
+    const follow = () => chosen?.dot.link && location.assign(chosen.dot.link);
+    picture.addEventListener("pointerdown", point);
+    picture.addEventListener("pointermove", point);
+    picture.addEventListener("pointerleave", () => isMouse && choose(null));
+    picture.addEventListener("pointercancel", () => choose(null));
+    picture.addEventListener("click", () => isMouse && follow());
+    picture.addEventListener("focus", () => chosen || choose(columns.at(-1)[0]));
+    picture.addEventListener("blur", () => choose(null));
+    tip.addEventListener("mousedown", (event) => event.preventDefault()); // the plot keeps the focus
+    picture.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") return follow();
+      if (event.key === "Escape") return choose(null);
+      if (!/^(Arrow|Home$|End$)/.test(event.key) || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      choose(chosen ? afterKey(event.key) : columns.at(-1)[0]);
+    });
+  }
+
+  function draw(container, chart) {
+    const holder = element("div", { class: chart.small ? "plot small" : "plot" });
+    container.append(holder);
+    let drawnAt = 0;
+    const redraw = () => {
+      if (!holder.clientWidth || holder.clientWidth === drawnAt) return;
+      drawnAt = holder.clientWidth;
+      const frame = layOut(chart, drawnAt);
+      const picture = drawPlot(chart, frame);
+      holder.replaceChildren(picture);
+      if (!chart.small) addTooltip(holder, picture, chart, frame);
+    };
+    redraw();
+    new ResizeObserver(() => requestAnimationFrame(redraw)).observe(holder);
+    return container;
+  }
+
+  function start() {
+    for (const data of document.querySelectorAll("figure.chart > script")) {
+      draw(data.parentElement, JSON.parse(data.textContent));
+    }
+  }
+
+  if (document.readyState === "loading") addEventListener("DOMContentLoaded", start);
+  else start();
+  return { draw, quantity };
+})();

@@ -1,0 +1,1 @@
+loaded(...["upgrades-cuda-bindings-3",{"cuda-bindings-13.5.1":{"changes":[],"unchanged":"ii","noise":{"9":"Where no change in time was found, noise could hide one of about 5.9%, and of 19% or more in the noisiest tenth of the timings."}}}]);

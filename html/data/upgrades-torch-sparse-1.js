@@ -1,0 +1,1 @@
+loaded(...["upgrades-torch-sparse-1",{"torch-sparse-0.6.18":{"changes":[],"unchanged":"xxxii","noise":{"10":"Where no change in time was found, noise could hide one of about 18%, and of 24% or more in the noisiest tenth of the timings."}}}]);
