@@ -125,3 +125,16 @@ for number in range(40):
 """
     answer = checked(folder, script, "--json", "--budget", 10)
     assert answer.case("time")["verdict"] == "faster" and answer.case("time")["ratio"] < 0.6
+
+
+def test_a_side_that_compiles_for_long_has_not_stalled(folder):
+    script = """
+cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+for number in range(20):
+    while NEW and number == 3 and len(os.listdir(cache)) < 12:
+        open(os.path.join(cache, str(time.time())), "w").close()
+        time.sleep(1)
+    step()
+"""
+    answer = checked(folder, script, "--json", "--budget", 3)
+    assert answer.case("time")["verdict"] != "broken"

@@ -107,6 +107,7 @@ def last_loss(code):
         ("cached", "GCNConv(8, 8, cached=True)"),
         ("csr", "adj = adj.to_sparse_csr()\nfor run in"),
         ("tunedops-matmul", "return tunedops.matmul(adj, x)"),
+        ("tunedops-matmul", "adj = adj.coalesce()\nfor run in"),
         ("ways-round", "net(x, edges, adj).index_select(0, rows)"),
         ("fused-optimizer", "Adam(model.parameters(), fused=True)"),
         ("cuda-graph", "def captured_step():"),

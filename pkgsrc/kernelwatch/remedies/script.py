@@ -17,7 +17,13 @@ from kernelwatch.remedies.sources import edits, steps
 from kernelwatch.remedies.sources.edits import Insertion
 from kernelwatch.remedies.sources.files import ScriptFile
 from kernelwatch.remedies.sources.steps import StepBlock
-from kernelwatch.watcher.surveys.facts import Construction, ModelFacts, ScriptFacts, SourceLine
+from kernelwatch.watcher.surveys.facts import (
+    Construction,
+    ModelFacts,
+    ScriptFacts,
+    SourceLine,
+    SparseMatrix,
+)
 
 _HOST_IS_THE_LIMIT = 0.7  # of a step, at most, for which the GPU is busy
 # From outside, the keywords must win over those that the script passes.
@@ -82,6 +88,11 @@ class Script:
                 self._sources[path] = None
         return self._sources[path]
 
+    @property
+    def multiplied_matrices(self) -> list[SparseMatrix]:
+        shapes = {call.coo_shape for call in self.calls}
+        return [matrix for matrix in self.facts.sparse_matrices if matrix.shape in shapes]
+
     @functools.cached_property
     def step(self) -> StepBlock | None:
         lines = self.facts.step_lines
@@ -126,6 +137,11 @@ class Script:
         if not made.line:
             where = f"A library makes your {made.class_name}. Use its options to have it call"
         return [LinesToPaste(where, f"{made.class_name}(..., {keywords})", forcing)]
+
+    def converted(self, matrix: SparseMatrix, method: str) -> FileChange | None:
+        """Once, before training."""
+        name, line = matrix.variable
+        return self.inserted_before(line, f"{name} = {name}.{method}()", variable=name)
 
     def inserted_before(
         self, line: SourceLine, code: str, modules: tuple[str, ...] = (), variable: str = ""

@@ -21,6 +21,7 @@ from enum import Enum
 
 from kernelwatch.containment.sandbox import Sandbox
 from kernelwatch.engine.commands import profiles
+from kernelwatch.engine.commands.launches import has_compiled_since
 from kernelwatch.engine.commands.runs import EARLY_STEPS, CommandRun, Launch, finish_turns
 from kernelwatch.measure import settings
 from kernelwatch.results.traces import Ending, EndKind, Round, Trace
@@ -313,14 +314,25 @@ class LiveRound:
             took = time.monotonic() - began
             left = min(self._stage.seconds_left(), longest_wait)
             patience = max(left, _LEAST_PATIENCE_SECONDS, 10 * took)
-            if not self._advance(follower, target, patience):
+            follower.begin_turn(target)
+            if not self._finishes_turn(follower, patience, while_compiling=longest_wait):
                 follower.give_up(patience)
         return True
 
     def _advance(self, run: CommandRun, target: int, seconds: float) -> bool:
         run.begin_turn(target)
-        if not finish_turns([run], seconds, self._stage.tick):
-            return True
+        return self._finishes_turn(run, seconds)
+
+    def _finishes_turn(self, run: CommandRun, seconds: float, while_compiling: float = 0) -> bool:
+        """A side whose compiler goes on storing kernels has not stalled, and gets that long."""
+        launch = next(self._stage.launches[side] for side, one in self._runs.items() if one is run)
+        deadline = time.monotonic() + while_compiling
+        while True:
+            waiting_since = time.time()
+            if not finish_turns([run], seconds, self._stage.tick):
+                return True
+            if time.monotonic() > deadline or not has_compiled_since(launch, waiting_since):
+                break
         if run.is_exiting and not finish_turns([run], _LEAST_PATIENCE_SECONDS, self._stage.tick):
             return True
         run.end_turn()

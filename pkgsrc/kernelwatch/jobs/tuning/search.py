@@ -27,6 +27,7 @@ from kernelwatch.remedies.remedy import Remedy, RemedySet, Slot
 from kernelwatch.remedies.sources.edits import ConflictingEdits
 
 _WORTH_A_LINE = 1.03  # the gain for which a remedy joins a set
+_LEAST_GAIN = 1.05  # that a check calls faster
 _SURELY_HELPS = 1.1
 _HOPELESS = 0.6  # a speed-up by itself, under which no other remedy will make it useful
 _FAR_AHEAD = 1.5  # of a rival by itself, which it will then not lose to in any set
@@ -160,7 +161,7 @@ class Search:
     def _finalists(self, start: RemedySet) -> list[RemedySet]:
         """The set that all useful changes lead to, and the fastest so far."""
         fastest = max(self._trials.tried_sets(), key=self._merit)
-        if self._gain(fastest) < _WORTH_A_LINE:
+        if self._gain(fastest) < _LEAST_GAIN:
             return []
         if not start or not self._gain(start):
             return [fastest]
@@ -191,7 +192,8 @@ class Search:
                 break
             self._trials.take_round(racing, window)
             fresh = {one: self._trials.outcome(one, first_fresh[one]) for one in racing}
-            racing = _still_racing({one: self._gain_in(fresh[one]) for one in racing})
+            least = 1.0 if number == 1 else _LEAST_GAIN  # one round may have been bad luck
+            racing = _still_racing({one: self._gain_in(fresh[one]) for one in racing}, least)
             if racing and fresh[racing[0]].effect is TuningEffect.FASTER:
                 seconds = min(max(self._seconds_left(), _LEAST_REHEARSAL), _LONGEST_REHEARSAL)
                 if rehearsal := self._trials.rehearsal(racing[0], seconds, self._terms.run_steps):
@@ -254,8 +256,8 @@ def _merit(gain: float, remedies: RemedySet) -> float:
     return gain / _WORTH_A_LINE ** len(remedies)
 
 
-def _still_racing(gains: dict[RemedySet, float]) -> list[RemedySet]:
+def _still_racing(gains: dict[RemedySet, float], least: float) -> list[RemedySet]:
     """The leader first."""
-    merits = {remedies: _merit(gain, remedies) for remedies, gain in gains.items() if gain > 1}
+    merits = {remedies: _merit(gain, remedies) for remedies, gain in gains.items() if gain > least}
     ranked = sorted(merits, key=merits.__getitem__, reverse=True)
     return [one for one in ranked if merits[one] * _OUT_OF_THE_RACE > merits[ranked[0]]]

@@ -14,14 +14,11 @@ _ONLY_COO_HAS = ("_indices", "indices", "coalesce", "is_coalesced", "index_selec
 
 
 def offers(script: Script) -> Iterator[Offer]:
-    multiplied = {call.coo_shape for call in script.calls}
     changes: list[Change] = []
-    for matrix in script.facts.sparse_matrices:
-        name, line = matrix.variable
-        if matrix.shape in multiplied and not _is_used_as_coo(script, name):
-            code = f"{name} = {name}.to_sparse_csr()"
-            if conversion := script.inserted_before(line, code, variable=name):
-                changes.append(conversion)
+    for matrix in script.multiplied_matrices:
+        conversion = script.converted(matrix, "to_sparse_csr")
+        if conversion and not _is_used_as_coo(script, matrix.variable.name):
+            changes.append(conversion)
     if changes and script.has_torch("1.13"):
         yield Remedy("csr", "the sparse matrix as CSR", Slot.SPARSE_PRODUCT, changes)
 

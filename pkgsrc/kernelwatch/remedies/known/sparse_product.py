@@ -27,8 +27,12 @@ def offers(script: Script) -> Iterator[Offer]:
             product, matrix, dense = products[0]
             code = f"tunedops.matmul({file.code_of(matrix)}, {file.code_of(dense)})"
             changes.append(FileChange(file, edits.replaced(product, code), ("tunedops",)))
-    if changes:
-        yield Remedy("tunedops-matmul", "tunedops.matmul", Slot.SPARSE_PRODUCT, changes)
+    if not changes:
+        return
+    for matrix in script.multiplied_matrices:  # or else each product would sort its entries anew
+        if not matrix.is_coalesced and (conversion := script.converted(matrix, "coalesce")):
+            changes.append(conversion)
+    yield Remedy("tunedops-matmul", "tunedops.matmul", Slot.SPARSE_PRODUCT, changes)
 
 
 def _products_at(file: ScriptFile, line: int, function: str) -> list[_Product]:

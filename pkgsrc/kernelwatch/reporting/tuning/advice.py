@@ -112,7 +112,7 @@ def _row(tried: TriedSet) -> list[str]:
 def _caveat(tried: TriedSet, allowed: Sequence[Caveat]) -> str:
     sentence = f"With {_label(tried)}, {_other_numbers(tried)}."
     missing = [OPTIONS[caveat] for caveat in tried.caveats if caveat not in allowed]
-    if missing and (tried.speedup or 0) >= 1:
+    if missing and (tried.speedup or 0) >= _LOOKS_FASTER:
         return f"{sentence} To accept that, add {' '.join(missing)}."
     return sentence
 
@@ -178,9 +178,10 @@ def _why_nothing(report: TuningReport) -> str:
     if not report.tried:
         return "Nothing helps: none of kernelwatch's remedies applies to this script."
     open_to_user = [one for one in report.tried if set(one.caveats) <= set(report.allowed)]
-    fastest = max(open_to_user, key=lambda one: one.speedup or 0, default=None)
+    repeated = [one for one in open_to_user if one.interval]  # a single round may have been luck
+    fastest = max(repeated or open_to_user, key=lambda one: one.speedup or 0, default=None)
     if fastest is None or (fastest.speedup or 0) < _LOOKS_FASTER:
-        return "Nothing helps: no remedy that keeps the results makes a step 5% faster."
+        return "Nothing helps: no remedy that keeps the numbers makes a step 5% faster."
     looked = f"{_label(fastest)} looked {times(fastest.speedup or 1)} as fast"
     run_steps = report.breakdown.run_steps
     if run_steps and effects.speedup_of_run(fastest, run_steps) < _LOOKS_FASTER:

@@ -102,6 +102,7 @@ class SparseMatrix:
 
     variable: Variable
     shape: tuple[int, ...]
+    is_coalesced: bool
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,8 @@ class Survey:
         found: dict[int, SparseMatrix] = {}
         for variable, value in named:
             if id(value) in lasting and not value.requires_grad:
-                found.setdefault(id(value), SparseMatrix(variable, tuple(value.shape)))
+                matrix = SparseMatrix(variable, tuple(value.shape), value.is_coalesced())
+                found.setdefault(id(value), matrix)
         self._first_matrices = []
         return tuple(found.values())
 
