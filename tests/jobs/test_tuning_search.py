@@ -42,7 +42,8 @@ class MadeUpTrials:
 
     def rehearsal(self, remedies, seconds, run_steps):
         breaks = any(one.name == self.special.get("breaks_late") for one in remedies)
-        return None if breaks else Rehearsal(10, 1, has_ended=True)
+        compiles = any(one.name == self.special.get("compiles_late") for one in remedies)
+        return None if breaks else Rehearsal(10, 1, True, late_compiling=30.0 if compiles else 0.0)
 
     def tried_sets(self):
         return list(self.speedups)
@@ -117,9 +118,10 @@ def test_what_may_not_be_advised_stays_out_however_fast_it_is(fault, allowed, is
     assert names(found) == (["fast", "safe"] if is_advised else ["safe"])
 
 
-def test_a_set_that_breaks_the_end_of_the_script_gives_way_to_one_that_does_not():
+@pytest.mark.parametrize("fault", ["breaks_late", "compiles_late"])
+def test_a_set_that_spoils_the_rest_of_the_script_gives_way_to_one_that_does_not(fault):
     effects = {remedy("fast", Slot.PRECISION): (0, 0.1), remedy("safe", Slot.LAYERS): (1, 0.5)}
-    assert names(best(MadeUpTrials([1, 1], effects, breaks_late="fast"))) == ["safe"]
+    assert names(best(MadeUpTrials([1, 1], effects, **{fault: "fast"}), run_steps=1000)) == ["safe"]
 
 
 def test_a_lucky_round_is_not_advised():

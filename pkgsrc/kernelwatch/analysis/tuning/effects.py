@@ -56,6 +56,13 @@ def with_effect(tried: TriedSet, timed: Sequence[TimedRound], thresholds: Thresh
     )
 
 
+def with_further_start_up(tried: TriedSet, seconds: float) -> TriedSet:
+    """For one that is faster."""
+    assert tried.seconds and tried.speedup
+    start_up, saved = (tried.start_up or 0) + seconds, tried.seconds * (tried.speedup - 1)
+    return dataclasses.replace(tried, start_up=start_up, pays_after=math.ceil(start_up / saved))
+
+
 def likely_start_up(tried: TriedSet) -> float:
     """That it adds to each run. If it has only started with empty caches, that is a guess."""
     is_cold = tried.first_start_up is not None and tried.rounds == 1

@@ -111,6 +111,7 @@ class Rehearsal:
     steps: int
     validations: int
     has_ended: bool
+    late_compiling: float = 0.0  # seconds for which it compiled again, after the timed steps
 
 
 @dataclass(frozen=True)

@@ -195,13 +195,21 @@ class Search:
             least = 1.0 if number == 1 else _LEAST_GAIN  # one round may have been bad luck
             racing = _still_racing({one: self._gain_in(fresh[one]) for one in racing}, least)
             if racing and fresh[racing[0]].effect is TuningEffect.FASTER:
-                seconds = min(max(self._seconds_left(), _LEAST_REHEARSAL), _LONGEST_REHEARSAL)
-                if rehearsal := self._trials.rehearsal(racing[0], seconds, self._terms.run_steps):
-                    return BestSet(racing[0], fresh[racing[0]], rehearsal)
+                if found := self._rehearsed(racing[0], fresh[racing[0]]):
+                    return found
                 racing = racing[1:]
             if not self._has_time_for(racing):
                 racing = racing[:1]
         return None
+
+    def _rehearsed(self, remedies: RemedySet, outcome: TriedSet) -> BestSet | None:
+        """None if it crashes later, or compiles again for so long that it does not pay."""
+        seconds = min(max(self._seconds_left(), _LEAST_REHEARSAL), _LONGEST_REHEARSAL)
+        rehearsal = self._trials.rehearsal(remedies, seconds, self._terms.run_steps)
+        if rehearsal is None:
+            return None
+        outcome = effects.with_further_start_up(outcome, rehearsal.late_compiling)
+        return BestSet(remedies, outcome, rehearsal) if self._gain_in(outcome) > 1 else None
 
     def _has_time_for(self, sets: Sequence[RemedySet]) -> bool:
         return self._trials.seconds_for(sets, self._terms.long_window) < self._seconds_left()

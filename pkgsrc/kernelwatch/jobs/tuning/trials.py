@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import math
 import re
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from kernelwatch.analysis.tuning.records import Rehearsal, TriedSet, TuningEffec
 from kernelwatch.analysis.tuning.timed_rounds import TimedRound
 from kernelwatch.analysis.tuning.windows import Window
 from kernelwatch.containment.sandbox import Sandbox
+from kernelwatch.engine.commands.launches import has_compiled_since
 from kernelwatch.engine.commands.rounds import (
     Crowded,
     Goal,
@@ -88,6 +90,7 @@ class Trials:
         A patch may break only there. Then this returns None, and the set has failed.
         """
         trace = self._rounds[remedies][-1].round.after
+        timed_steps, began = trace.steps, time.time()
         step_seconds = self.outcome(remedies).seconds or 0
         could_end = run_steps is not None and run_steps * step_seconds < seconds
         if not trace.ending and (could_end or not _validations(trace)):
@@ -96,9 +99,11 @@ class Trials:
             self._late_failures[remedies] = f"after {trace.steps:,} steps, {_error(trace)}"
             self._outcomes.clear()
             return None
-        return Rehearsal(
-            trace.steps, _validations(trace), has_ended=bool(trace.ending and trace.ending.is_clean)
-        )
+        late_compiling = 0.0
+        if has_compiled_since(self._conditions.sides.as_it_is, began):  # all sides share its caches
+            late_compiling = _longest_pause(trace, after_step=timed_steps)
+        has_ended = trace.ending is not None and trace.ending.is_clean
+        return Rehearsal(trace.steps, _validations(trace), has_ended, late_compiling)
 
     def _fails_alike(self, failed: Trace, seconds: float) -> bool:
         """Whether the script as it is fails so too, as it may for lack of the network."""
@@ -238,6 +243,11 @@ def _error(trace: Trace) -> str:
         return f"it took no step for {duration(ending.waited)}. A larger --budget waits longer"
     text = ending.exception or command_words.failure(trace)
     return redacted(text.strip().partition("\n")[0])
+
+
+def _longest_pause(trace: Trace, after_step: int) -> float:
+    later = [position for position in trace.positions if position >= after_step]
+    return max(itertools.starmap(trace.seconds_between, itertools.pairwise(later)), default=0.0)
 
 
 def _validations(trace: Trace) -> int:

@@ -163,11 +163,11 @@ def _best_sentence(best: TriedSet, report: TuningReport) -> str:
 
 def _start_up(best: TriedSet, report: TuningReport) -> str:
     start_up = best.start_up or 0
-    sentence = f"Each run starts {duration(start_up)} later"
+    sentence = f"It costs {duration(start_up)} once in each run"
     sharing = [one for one in report.tried if set(one.remedies) <= set(best.remedies)]
     first = max((one.first_start_up or 0 for one in sharing), default=0)
     if first > 2 * start_up + _LEAST_START_UP:
-        sentence += f" (the first, which compiles, {duration(first)})"
+        sentence += f" ({duration(first)} in the first, which compiles)"
     sentence += f", which has paid after {digits(best.pays_after or 1, 2)} steps"
     if report.breakdown.run_steps:
         sentence += f"; this run has up to {report.breakdown.run_steps:,}"
