@@ -29,8 +29,8 @@ def offers(script: Script) -> Iterator[Offer]:
             changes.append(FileChange(file, edits.replaced(product, code), ("tunedops",)))
     if not changes:
         return
-    for matrix in script.multiplied_matrices:  # or else each product would sort its entries anew
-        if not matrix.is_coalesced and (conversion := script.converted(matrix, "coalesce")):
+    for sparse in script.multiplied_matrices:  # or else each product would sort its entries anew
+        if not sparse.is_coalesced and (conversion := script.converted(sparse, "coalesce")):
             changes.append(conversion)
     yield Remedy("tunedops-matmul", "tunedops.matmul", Slot.SPARSE_PRODUCT, changes)
 
