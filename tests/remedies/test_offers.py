@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from kernelwatch.analysis.tuning import breakdown
 from kernelwatch.containment import sandbox
@@ -150,7 +151,7 @@ def test_nothing_is_cached_if_a_later_call_may_bring_another_graph(script, endin
         path.write_text(TRAINING)
 
 
-def test_without_a_source_the_remedies_are_lines_to_paste(script):
+def test_without_a_source_the_remedies_are_lines_to_paste(script, monkeypatch):
     path = Path(script.facts.loop.path)
     path.write_text("%time it is a notebook's")
     try:
@@ -161,3 +162,6 @@ def test_without_a_source_the_remedies_are_lines_to_paste(script):
     assert pasted["accelerate"][0].lines == "import tunedops\ntunedops.accelerate(model)"
     assert pasted["fused-optimizer"][0].lines == "Adam(..., fused=True)"
     assert "cached" not in pasted
+    monkeypatch.setattr(torch.optim.Adam, "__init__", torch.optim.Adam.__init__)
+    exec(pasted["fused-optimizer"][0].statement, {})
+    assert torch.optim.Adam([torch.ones(1)], fused=False).defaults["fused"]

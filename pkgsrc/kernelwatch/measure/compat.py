@@ -186,9 +186,12 @@ def is_under_autocast() -> bool:
 
 def cpu_has_bfloat16() -> bool:
     """Without such instructions it is emulated, which is slower than float32."""
-    if version() < (2, 0) or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call, unused-ignore]
-        return False
-    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    ask = (
+        getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", None)
+        if version() >= (2, 1)
+        else None
+    )
+    return ask is not None and bool(ask())
 
 
 def is_host_event(event: Any) -> bool:

@@ -28,8 +28,9 @@ from kernelwatch.watcher.surveys.facts import (
 _HOST_IS_THE_LIMIT = 0.7  # of a step, at most, for which the GPU is busy
 # From outside, the keywords must win over those that the script passes.
 _FORCING_KEYWORDS = """
-import functools, {module}
-kind, stock = {module}.{name}, {module}.{name}.__init__
+import functools, importlib
+kind = importlib.import_module("{module}").{name}
+stock = kind.__init__
 kind.__init__ = functools.wraps(stock)(lambda *a, **k: stock(*a, **{{**k, **dict({keywords})}}))
 """
 

@@ -56,7 +56,7 @@ def remedies_text(report: TuningReport) -> str:
     failed_sets = [one for one in report.tried if one.effect is TuningEffect.FAILED]
     harmful = [one for one in singles if one not in timed]
     sentences += map(_harm, harmful + [one for one in failed_sets if not one.is_single][:1])
-    sentences += [f"{one.label} was not tried: {one.reason}." for one in report.not_tried]
+    sentences += [f"Not tried: {one.label}, since {one.reason}." for one in report.not_tried]
     parts.append("\n".join(map(terminal.wrapped, sentences)))
     return "\n".join(filter(None, parts))
 
