@@ -4,8 +4,9 @@ import pytest
 from support.findings import History, recorded
 from support.results import paired
 
-from kernelwatch.analysis import judge
+from kernelwatch.analysis import awkward_values, judge
 from kernelwatch.measure.calls.behaviours import (
+    INPUTS,
     Behaviours,
     Died,
     Raised,
@@ -17,6 +18,7 @@ from kernelwatch.measure.metrics import AWKWARD_VALUES
 from kernelwatch.measure.record import Reading
 from kernelwatch.results.points import Cell
 from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.runs import StoredSide
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.workloads.recorded import forms
 
@@ -51,21 +53,57 @@ def test_rounding_wording_and_chance_are_no_change(before, after):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "now", "was"),
+    ("before", "after", "words"),
     [
-        (result(nans=64), result(), "a result with only finite values", "a result with 64 NaN"),
-        (result(shape=()), result(shape=(), projection=5.0), "a result of 5", "a result of 3"),
-        (result(), result(dtype="float64"), "a result in float64", "a result in float32"),
-        (result(), Raised("IndexError", "no"), "an IndexError (no)", "a result of shape [8, 8]"),
-        (Raised("ValueError", "no"), Died("SIGFPE"), "a crash of the process (SIGFPE)", "a Value"),
+        (result(nans=64), result(), "the result now has only finite values, where it had 64 NaN"),
+        (result(shape=()), result(shape=(), projection=5.0), "the result is now 5, where it was 3"),
+        (
+            result(),
+            result(dtype="float64"),
+            "the result is now in float64, where it was in float32",
+        ),
+        (
+            result(),
+            result(norm=12.0),
+            "the result now has other values: its norm went from 10 to 12",
+        ),
+        (
+            result(),
+            Raised("IndexError", "no"),
+            "it now raises an IndexError (no), where it used to return a result",
+        ),
+        (
+            Raised("ValueError", "no"),
+            Died("SIGFPE"),
+            "it now kills the process (SIGFPE), where it used to raise a ValueError (no)",
+        ),
     ],
 )
-def test_a_changed_answer_says_what_it_was_and_is(before, after, now, was):
+def test_a_changed_answer_says_what_it_was_and_is(before, after, words):
     found = judged(before, after)
-    assert found.verdict is Verdict.SLOWER
-    assert found.reason.startswith(
-        f"gives {now} for some NaN in its first float tensor, where it gave {was}"
-    )
+    assert (found.verdict, found.reason) == (Verdict.SLOWER, f"given NaN in its input, {words}")
+
+
+def test_every_awkward_input_is_compared():
+    assert list(awkward_values.INPUT_WORDS) == list(INPUTS)
+
+
+@pytest.mark.parametrize(
+    ("norms", "today", "ending"),
+    [
+        ((10, 20, 10, 10), "Undone in torch 2.2.", "went from 10 to 20."),
+        ((10, 20, 30, 30), "Still present in torch 2.3.", "again between torch 2.1 and 2.2."),
+    ],
+)
+def test_a_changed_answer_is_told_once_if_it_is_undone_or_carried_further(norms, today, ending):
+    def answers(norm):
+        details = Behaviours((1.0, 1.0), {"ties": result(norm=norm)}).as_details()
+        return lambda id: (StoredSide(id, Reading(details=details), ((0,),)),)
+
+    row = recorded("F.hardswish(f32[8, 8])", "AwkwardValues", "awkward_values")
+    (found,) = History(*({row: answers(norm)} for norm in norms), unit="refusals").findings
+    assert found.headline.endswith("between torch 2.0 and 2.1")
+    assert found.today == today and found.cause.endswith(ending)
 
 
 def test_an_error_that_goes_is_a_change_for_the_better():
@@ -83,7 +121,11 @@ PRODUCT = 'torch.sparse.mm(f32[8, 8](layout="{}", entries=9), f32[8, 4]) with ba
 @pytest.mark.parametrize(
     ("row", "other", "code"),
     [
-        (ATTENTION, forms.parse(ATTENTION).rewritten()[0].name, "x.flatten(0, -4)"),
+        (
+            ATTENTION,
+            forms.parse(ATTENTION).rewritten()[0].name,
+            "(query.flatten(0, -4), key.flatten(0, -4), value.flatten(0, -4))",
+        ),
         (
             PRODUCT.format("coo"),
             PRODUCT.format("csr"),

@@ -17,6 +17,7 @@ from kernelwatch.engine.cases import Case, CaseKind, Side, StackFunction, Target
 from kernelwatch.engine.journal import Journal
 from kernelwatch.engine.schedule import Schedule
 from kernelwatch.measure.record import COUNTED, Outcome, Reading
+from kernelwatch.reporting.printouts import summaries
 from kernelwatch.results import runs, store
 from kernelwatch.results.quantities import Thresholds
 
@@ -100,6 +101,19 @@ def test_a_step_is_confirmed_by_its_two_points_in_fresh_processes_of_two_sets_of
     assert found.compare("b", "c").ratio == pytest.approx(1.5, rel=1e-3)
     assert found.cell("c").value / found.cell("b").value == pytest.approx(1.5, rel=1e-3)
     assert {order.side.name for order in quiet.orders if order.request.profiles} == {"b", "c"}
+
+
+def test_what_a_rise_and_a_lesser_fall_leave_is_a_change():
+    found = Readings(measured(Screened({"b": 10, "c": 10, "d": 10, "e": 2.5, "f": 2.5}), "abcdef"))
+    assert found.listed() == ["ab", "de"]
+    assert {"ae", "af"} <= set(found.changed_pairs()) and "ef" not in found.changed_pairs()
+
+
+def test_the_end_of_a_run_says_what_a_screen_can_show():
+    found = Readings(measured(Screened({"b": 2}), "abc"))
+    for name in "abc":
+        (line,) = summaries.run_summary(name, found.points[name].cells())
+        assert line.endswith("skipped. 1 timing was screened for changes of 1.3× or more.")
 
 
 @pytest.mark.parametrize("fresh", [1, 1.28])

@@ -8,7 +8,7 @@ from support.results import gap, paired
 
 from kernelwatch.measure.calls.behaviours import Behaviours, Raised, ResultPart, Returned
 from kernelwatch.measure.record import Reading
-from kernelwatch.reporting.grouping import findings
+from kernelwatch.reporting.grouping import findings, upgrades
 from kernelwatch.reporting.grouping.step_ranks import Tier
 from kernelwatch.reporting.printouts import regression_list
 from kernelwatch.reporting.sentences.changes import Kind
@@ -59,6 +59,40 @@ def test_a_regression_is_told_with_its_size_cause_fate_and_way_round():
 def test_a_search_takes_a_readers_words(query, is_found):
     (found,) = dropout().worse
     assert found.matches(query) == is_found
+
+
+def test_a_fate_that_is_in_doubt_comes_with_the_newest_figure():
+    times = (paired(1), paired(2), paired(1.5, rounds=1))
+    (found,) = History(*({case(DROPOUT): one} for one in times)).findings
+    assert found.today == "In torch 2.2 it measured 1.5× slower than in 2.0, which may be noise."
+
+
+@pytest.mark.parametrize(
+    ("slower", "other", "subject"),
+    [
+        ("f32[8, 8].pow(0.3)", "f32[8, 8].pow(2)", "`Tensor.pow` with an exponent of 0.3"),
+        (
+            f"F.scaled_dot_product_attention({', '.join(['f32[2, 2, 2, 8, 8]'] * 3)})",
+            f"F.scaled_dot_product_attention({', '.join(['f32[2, 2, 8, 8]'] * 3)})",
+            "`F.scaled_dot_product_attention` with 5-dimensional tensors",
+        ),
+        (
+            'F.pad(f32[1, 8, 8], (2, 2), mode="reflect") with backward',
+            "F.pad(f32[1, 8, 8], (2, 2)) with backward",
+            "`F.pad` with `mode='reflect'` and its backward pass",
+        ),
+        (
+            "f32[8, 8].sum(0)",
+            "f32[8, 8].sum(1)",
+            "`Tensor.sum` (for a float32 tensor of shape [8, 8], and the argument 0)",
+        ),
+    ],
+)
+def test_a_headline_says_what_sets_the_slow_form_apart(slower, other, subject):
+    history = changed({slower: 3, other: 1})
+    (in_a_comparison,) = upgrades.answer(history.rows(), {}).worse
+    assert in_a_comparison.sentence == f"{subject} became 3× slower on the CPU"
+    assert history.findings[0].headline.startswith(in_a_comparison.sentence)
 
 
 # Ways round.
@@ -191,6 +225,16 @@ def test_an_error_that_many_meet_comes_with_its_cure():
     assert "weights_only=False" in found.advice
 
 
+def test_a_functions_own_error_is_not_lost_in_that_of_an_import():
+    data, model = (
+        ("checkpoints.Checkpoint.track_time", ("'cpu'", repr(f'torch.load("{name}.pt")')))
+        for name in ("pyg_data", "whole_model")
+    )
+    after = {data: gap("crashed", "no jit"), model: gap("crashed", "it is refused")}
+    causes = {one.cause for one in History(dict.fromkeys(after, paired(1)), after).findings}
+    assert causes == {"The error is `no jit`.", "The error is `it is refused`."}
+
+
 def test_a_changed_answer_to_an_awkward_input_is_told_without_numbers():
     def answers(to_an_empty_tensor):
         details = Behaviours((1.0, 1.0), {"empty": to_an_empty_tensor}).as_details()
@@ -208,9 +252,9 @@ def test_a_changed_answer_to_an_awkward_input_is_told_without_numbers():
     )
     assert worse.sentences == [
         "Undone in torch 2.2.",
-        "It now gives an IndexError (it is empty) for an empty tensor, where it gave a result of"
-        " shape [0, 8].",
-        "Seen with the arguments float32 [8, 8], dim=1, on box.",
+        "Given an empty tensor, it now raises an IndexError (it is empty), where it used to return"
+        " a result.",
+        "Seen with a float32 tensor of shape [8, 8], and dim=1, on box.",
         "Also affected: `F.softmax`.",
     ]
     assert (worse.kind, better.kind) == (Kind.CHANGED, Kind.ACCEPTED)
@@ -305,6 +349,23 @@ def test_everyday_calls_come_before_rare_forms_and_microseconds():
     assert (first.title, second.title) == ("`F.gelu`", "`Tensor.cumsum` in float64")
     assert first.tier <= Tier.LARGE < overhead.tier
     assert overhead.headline.endswith("along with other small calls") and len(overhead.steps) == 3
+
+
+def test_what_most_trainings_call_comes_before_a_larger_change_of_an_uncommon_function():
+    factors = {"f32[8, 8].sinh()": 18, "F.gelu(f32[8, 8])": 3, "F.linear(f32[8, 8], f32[8, 8])": 2}
+    titles = [one.title for one in changed(factors).findings]
+    assert titles == ["`F.linear`", "`F.gelu`", "`Tensor.sinh`"]
+
+
+def test_wrong_results_in_one_dtype_take_one_place_on_the_screen():
+    wrong = [recorded(f"f16[8, 8].{name}()") for name in ("sinh", "cumsum", "t", "erf", "neg")]
+    slower = [case(f"f{number}(x)") for number in range(10)]
+    before = dict.fromkeys([*wrong, *slower, case("load(x)")], paired(1))
+    after = dict.fromkeys(wrong, gap("wrong result")) | dict.fromkeys(slower, paired(2))
+    history = History(before, after | {case("load(x)"): gap("crashed")})
+    lines = regression_list.overview(history.worse)
+    assert lines[1].startswith("- `load(x)` stopped working")
+    assert len([line for line in lines if "in float16" in line]) == 1
 
 
 def test_each_step_is_told_once_and_under_the_same_id_in_any_order():

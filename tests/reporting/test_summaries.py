@@ -77,11 +77,17 @@ def test_a_library_without_a_regression_is_stated_with_what_is_known_of_it():
         steady | {spmm("dgl"): paired(1, rounds=1), spmm("torch_csr"): paired(1)},
         steady | {spmm("dgl"): paired(1.1, rounds=1), spmm("torch_csr"): paired(2)},
     )
-    assert [one.sentence for one in upgrades.answer(history.rows(), {}).quiet_libraries] == [
-        "DGL: inconclusive on the CPU, as every timing was too noisy to tell.",
-        "PyG: not compared on the CPU, as nothing was measured alike with both versions.",
-        "SciPy: nothing got worse on the CPU in 1 measurement.",
-    ]
+    assert (
+        "Nothing was found to be worse on the CPU in DGL and SciPy. Too little is known of the time"
+        " of DGL to tell. PyG could not be compared on the CPU."
+    ) in summary(history.rows())
+
+
+def test_a_noisy_library_is_stated_with_the_slowdown_that_it_could_hide():
+    (row,) = History(*[{spmm("dgl"): paired(1)}] * 2).rows()
+    judged = row.judged._replace(verdict=Verdict.INCONCLUSIVE, interval=(0.9, 1.2))
+    lines = summary([dataclasses.replace(row, judged=judged)])
+    assert lines[1].endswith("in DGL. A slowdown of about 20% in DGL could have been missed.")
 
 
 def test_screened_times_are_not_counted_as_noisy():
@@ -97,7 +103,7 @@ def test_hundreds_of_changes_fit_one_screen():
     calls = [case(f"f{number}(x)") for number in range(120)]
     after = {call: paired(2 + at if at % 2 else 0.5) for at, call in enumerate(calls)}
     lines = summary(History(dict.fromkeys(calls, paired(1)), after).rows())
-    assert len(lines) < 25 and lines[2].startswith("  `f119(x)` became 120× slower")
+    assert len(lines) <= 20 and lines[2].startswith("  `f119(x)` became 120× slower")
     assert any("the other 50 with + or !" in line for line in lines)
 
 
@@ -110,3 +116,10 @@ def test_it_says_how_much_noise_could_hide():
         "Where no change in time was found, noise could hide one of about 2%, and of 60% or more in"
         " the noisiest tenth of the timings."
     )
+
+
+def test_changes_that_need_two_lines_each_fit_one_screen_too():
+    calls = [case(f"f{number}(x)") for number in range(30)]
+    after = {call: gap("crashed", f"error {at}") for at, call in enumerate(calls)}
+    lines = summary(History(dict.fromkeys(calls, paired(1)), after).rows())
+    assert len(lines) == 20 and "the other 22 with + or !" in lines[-2]

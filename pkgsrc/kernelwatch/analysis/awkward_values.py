@@ -10,7 +10,6 @@ import math
 from dataclasses import dataclass
 
 from kernelwatch.measure.calls.behaviours import (
-    INPUTS,
     ORDINARY,
     Behaviour,
     Behaviours,
@@ -26,19 +25,29 @@ from kernelwatch.results.points import Cell
 _ROUNDING, _HALF_ROUNDING, _INTEGER_ROUNDING = 0.01, 0.2, 1e-5
 _INPUT_ROUNDING = 1e-3
 _SPREAD = 0.2  # how far a NaN spreads varies by this share with the size of a kernel's blocks
+# By the key under which each is stored, and in the order in which they are told.
+INPUT_WORDS = {
+    ORDINARY: "ordinary inputs",
+    "nan": "NaN in its input",
+    "inf": "infinities in its input",
+    "masked": "a row of -inf in its last tensor",
+    "false": "a mask that is all False",
+    "ties": "inputs that are whole numbers",
+    "repeats": "repeated indices",
+    "empty": "an empty tensor",
+}
 
 
 @dataclass(frozen=True)
 class BehaviourChange:
     input: str  # as "an empty tensor"
-    before: str  # as "a result with 64 NaN" or "a RuntimeError (...)"
-    after: str
+    difference: str  # as "the result now has 64 NaN, where it had only finite values"
     is_repair: bool  # it used to fail, and no longer fails so badly
 
     @property
     def in_words(self) -> str:
-        """It follows the name of the call."""
-        return f"gives {self.after} for {self.input}, where it gave {self.before}"
+        """A sentence, without its capital and its full stop."""
+        return f"given {self.input}, {self.difference}"
 
 
 def had_same_inputs(before: Cell, after: Cell) -> bool:
@@ -54,12 +63,12 @@ def changes(before: Cell, after: Cell) -> list[BehaviourChange]:
     ordinary = old.get(ORDINARY)
     usual_parts = ordinary.parts if isinstance(ordinary, Returned) else ()
     found = []
-    for key, words in INPUTS.items():
+    for key, words in INPUT_WORDS.items():
         if key not in old or key not in new:
             continue
         if difference := _difference(old[key], new[key], usual_parts):
             is_repair = _gravity(new[key]) < _gravity(old[key])
-            found.append(BehaviourChange(words, *difference, is_repair))
+            found.append(BehaviourChange(words, difference, is_repair))
             if key == ORDINARY:
                 break
     return sorted(found, key=lambda change: change.is_repair)
@@ -69,33 +78,31 @@ def _gravity(behaviour: Behaviour) -> int:
     return [Returned, Raised, Died].index(type(behaviour))
 
 
-def _difference(
-    old: Behaviour, new: Behaviour, usual_parts: tuple[ResultPart, ...]
-) -> tuple[str, str] | None:
-    """Each side in words, if they differ."""
+def _difference(old: Behaviour, new: Behaviour, usual_parts: tuple[ResultPart, ...]) -> str:
+    """A clause, or nothing if they do not differ."""
     if isinstance(old, Returned) and isinstance(new, Returned):
         return _difference_of_results(old, new, usual_parts)
     if isinstance(old, Died) and isinstance(new, Died):
-        return None
+        return ""
     if isinstance(old, Raised) and isinstance(new, Raised) and old.error == new.error:
-        return None
-    return _in_brief(old), _in_brief(new)
+        return ""
+    (old_verb, old_object), (new_verb, new_object) = _action(old), _action(new)
+    return f"it now {new_verb}s {new_object}, where it used to {old_verb} {old_object}"
 
 
-def _in_brief(behaviour: Behaviour) -> str:
+def _action(behaviour: Behaviour) -> tuple[str, str]:
+    """A verb, and its object."""
     if isinstance(behaviour, Died):
-        return f"a crash of the process ({behaviour.cause})"
+        return "kill", f"the process ({behaviour.cause})"
     if isinstance(behaviour, Raised):
         article = "an" if behaviour.error[0] in "AEIOU" else "a"
-        return f"{article} {behaviour.error} ({behaviour.message})"
-    if not behaviour.parts:
-        return "no tensor"
-    return f"a result of shape {list(behaviour.parts[0].shape)}"
+        return "raise", f"{article} {behaviour.error} ({behaviour.message})"
+    return "return", "a result"
 
 
 def _difference_of_results(
     old: Returned, new: Returned, usual_parts: tuple[ResultPart, ...]
-) -> tuple[str, str] | None:
+) -> str:
     now = {part.label: part for part in new.parts}
     usual_norms = {part.label: part.values.norm for part in usual_parts if part.values}
     is_half = any(part.dtype in ("float16", "bfloat16") for part in (*old.parts, *usual_parts))
@@ -103,25 +110,27 @@ def _difference_of_results(
         noun = _noun(was.label)
         part = now.get(was.label)
         if part is None:
-            return noun, f"no {noun.removeprefix('a ')}"
+            return f"{noun} is now missing"
         if part.shape != was.shape:
-            return f"{noun} of shape {list(was.shape)}", f"{noun} of shape {list(part.shape)}"
+            return f"{noun} now has the shape {list(part.shape)}, where it had {list(was.shape)}"
         if part.dtype != was.dtype:
-            return f"{noun} in {was.dtype}", f"{noun} in {part.dtype}"
+            return f"{noun} is now in {part.dtype}, where it was in {was.dtype}"
         if not was.values or not part.values:
             continue
         scale = max(was.values.norm, part.values.norm, usual_norms.get(was.label, 0))
         allowed = scale * _rounding(part.dtype, is_half=is_half)
-        if words := _difference_of_values(was.values, part.values, allowed, part.shape):
-            return f"{noun} {words[0]}", f"{noun} {words[1]}"
-    return None
+        if predicate := _difference_of_values(was.values, part.values, allowed, part.shape):
+            return f"{noun} {predicate}"
+    return ""
 
 
 def _noun(label: str) -> str:
     kind, _, number = label.partition(" ")
-    if kind == "gradient":
-        return f"a gradient of tensor {number}"
-    return f"an output {number}" if number else "a result"
+    if kind != "gradient":
+        return f"its output number {number}" if number else "the result"
+    if number == "1":
+        return "the gradient of its input"
+    return f"the gradient of its input number {number}"
 
 
 def _rounding(dtype: str, *, is_half: bool) -> float:
@@ -132,21 +141,22 @@ def _rounding(dtype: str, *, is_half: bool) -> float:
 
 def _difference_of_values(
     old: ValueSummary, new: ValueSummary, allowed: float, shape: tuple[int, ...]
-) -> tuple[str, str] | None:
+) -> str:
+    """What follows the name of a result, or nothing."""
     counts = list(zip(_counts(old).values(), _counts(new).values(), strict=True))
     has_other_counts = any(abs(was - now) > _SPREAD * max(was, now) for was, now in counts)
     if not has_other_counts and any(was != now for was, now in counts):
-        return None  # the finite values are then not the same ones, and cannot be compared
+        return ""  # the finite values are then not the same ones, and cannot be compared
     has_other_norm = abs(old.norm - new.norm) > allowed
     if not (has_other_counts or has_other_norm or abs(old.projection - new.projection) > allowed):
-        return None
+        return ""
     if math.prod(shape) == 1:
-        return f"of {_only_value(old)}", f"of {_only_value(new)}"
+        return f"is now {_only_value(new)}, where it was {_only_value(old)}"
     if has_other_counts:
-        return f"with {_not_finite(old)}", f"with {_not_finite(new)}"
+        return f"now has {_not_finite(new)}, where it had {_not_finite(old)}"
     if has_other_norm:
-        return f"of norm {old.norm:.4g}", f"of norm {new.norm:.4g}"
-    return "of about the same norm", "with other values, or in another order,"
+        return f"now has other values: its norm went from {old.norm:.4g} to {new.norm:.4g}"
+    return "now has other values, or the same ones in other places"
 
 
 def _counts(values: ValueSummary) -> dict[str, int]:

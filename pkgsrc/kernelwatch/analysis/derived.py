@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from kernelwatch.analysis import judge, ranking, rivals
 from kernelwatch.analysis.cells import RANKS
 from kernelwatch.analysis.judge import Judgement
-from kernelwatch.analysis.steps import Step
+from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import Metric
 from kernelwatch.results.points import Cell, Params, Point, plain
@@ -256,3 +256,21 @@ def what_remains(step: Step) -> Judgement | None:
     benchmark, unit = step.series.benchmark, step.series.unit
     # Only its figures are used, and a ratio does not depend on the thresholds.
     return judge.compare(step.before.cell, step.as_of.cell, benchmark, unit, Thresholds())
+
+
+class LaterJudgement(NamedTuple):
+    point: str
+    judged: Judgement  # against the point before the step
+
+
+def newest_in_doubt(step: Step) -> LaterJudgement | None:
+    """Of a step whose later points neither show it nor undo it: the newest that has a ratio."""
+    if step.state is not State.UNCLEAR:
+        return None
+    benchmark, unit = step.series.benchmark, step.series.unit
+    later = [one for one in step.series.samples if one.position > step.as_of.position]
+    for sample in reversed(later):
+        judged = judge.compare(step.before.cell, sample.cell, benchmark, unit, Thresholds())
+        if judged.ratio:
+            return LaterJudgement(sample.name, judged)
+    return None

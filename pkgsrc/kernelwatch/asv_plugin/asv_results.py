@@ -21,7 +21,9 @@ from kernelwatch.asv_plugin import exporting
 from kernelwatch.asv_plugin.definitions import BenchmarkDefinition
 from kernelwatch.asv_plugin.measuring import Batch
 from kernelwatch.engine.case_progress import CaseProgress
-from kernelwatch.measure.record import Outcome
+from kernelwatch.engine.cases import CaseKind
+from kernelwatch.measure.record import Outcome, Reading
+from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.results.points import Cell, Params
 
 
@@ -65,10 +67,16 @@ def fill(
 
 def _exit_status(definition: BenchmarkDefinition, row: Sequence[Cell | None]) -> int:
     """That a suite's case is too slow or too large for a machine is a result, and no error."""
-    outcomes = {(cell.failed_too or cell.reading).outcome for cell in row if cell}
+    readings = [cell.failed_too or cell.reading for cell in row if cell]
+    outcomes = {one.outcome for one in readings if not _is_refused_load(definition, one)}
     if Outcome.TIMED_OUT in outcomes and definition.is_plain:
         return int(util.TIMEOUT_RETCODE)
     return 1 if Outcome.CRASHED in outcomes else 0
+
+
+def _is_refused_load(definition: BenchmarkDefinition, reading: Reading) -> bool:
+    """The built-in checkpoints are loaded to find out whether `torch.load` still takes them."""
+    return definition.kind is CaseKind.BUILT_IN and known_breaks.REFUSED_LOAD in reading.reason
 
 
 def _seconds_a_point(benchmark: str, cases: Sequence[CaseProgress]) -> float:

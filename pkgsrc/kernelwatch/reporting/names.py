@@ -65,11 +65,13 @@ class CaseWords:
     """Cases that differ only in their `inputs` are one operation to a reader."""
 
     operation: str  # marked, such as "`x[index]` with its backward pass"
+    variant: str  # as `operation`, with what tells it from other calls of the same function
     inputs: str  # such as "10,000 nodes, 100,000 edges, 64 features"; may be empty
     device: str  # "cpu", "cuda", or empty if the case names none
     library: str  # such as "PyG"; empty for a user's benchmark
     function: str  # such as "torch.nn.functional.dropout"; empty unless it is one function
     is_backward: bool
+    is_row_of_a_table: bool
     is_rewriting: bool  # it is measured only to be advised in place of another call
     traits: frozenset[str]  # its dtypes and layouts, such as "bfloat16" and "csr"
     search_words: str
@@ -117,11 +119,13 @@ def _describe(name: str, param_names: tuple[str, ...], params: Params) -> CaseWo
     text = " ".join([markup.unmarked(operation), *inputs])
     return CaseWords(
         operation=operation,
+        variant=recorded_calls.variant(form) if form else operation,
         inputs=", ".join(inputs),
         device=its_device,
         library=libraries.label(module),
         function=function,
         is_backward="backward" in markup.unmarked(operation),
+        is_row_of_a_table=form is not None,
         is_rewriting=bool(form and form.written_as),
         traits=functions.traits(text),
         search_words=_search_words(text, module, function),

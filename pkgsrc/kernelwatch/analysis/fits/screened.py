@@ -12,6 +12,7 @@ steps of `SCREENED_STEP`, and has fresh processes confirm each (see `engine/scre
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,7 @@ from functools import cached_property
 
 from kernelwatch.analysis import ratios
 from kernelwatch.analysis.fits.network import Network, Node
-from kernelwatch.results.points import RatioInterval
+from kernelwatch.results.points import Cell, RatioInterval
 from kernelwatch.results.quantities import SCREENED_STEP, Thresholds
 
 ROUNDS_THAT_CONFIRM = 3  # of fresh processes
@@ -91,24 +92,41 @@ class ScreenedFit:
         return math.log(self._whole.bare_ratio(self.nodes[0], node))
 
     def _have_a_step_between(self, before: Node, after: Node) -> bool:
-        """Releases that lie far apart never met in fresh processes. For those, some confirmed step
-        must lead from the level of the one to that of the other.
+        """Releases that lie far apart never met in fresh processes. For those, confirmed steps must
+        lead from the level of the one to that of the other.
         """
         if self.is_confirmed(before, after):
             return True
         low, high = sorted((self._log(before), self._log(after)))
-        return any(low < middle < high for middle in self._middles_of_steps)
+        return any(low < middle < high for middle in self._middles_between_levels)
 
     @cached_property
-    def _middles_of_steps(self) -> list[float]:
-        middles = []
+    def _middles_between_levels(self) -> list[float]:
+        """Of each confirmed step, and of what several leave, such as a rise and a lesser fall.
+
+        The screen places one step against another, so their ends must lie twice as far apart.
+        """
+        steps = self._confirmed_steps()
+        ends = sorted({log for step in steps for log in step})
+        least_gap = 2 * math.log(SCREENED_STEP)
+        far_apart = [(a, b) for a, b in itertools.combinations(ends, 2) if b - a >= least_gap]
+        return [(one + other) / 2 for one, other in (*steps, *far_apart)]
+
+    def _confirmed_steps(self) -> list[tuple[float, float]]:
+        """Each as the logarithms of its two levels."""
+        steps = []
         for before, after in self._fresh.pairs:
             if before not in self.nodes or not self.is_confirmed(before, after):
                 continue
             low, ratio, high = self._measured_ratio(before, after, Thresholds.risk)
             if _is_as_large_as_a_step(ratio) and not low <= 1 <= high:
-                middles.append((self._log(before) + self._log(after)) / 2)
-        return middles
+                steps.append((self._log(before), self._log(after)))
+        return steps
+
+
+def belongs_to_a_screen(time: Cell) -> bool:
+    """Unlike `Cell.is_screened`, this holds too where fresh processes have confirmed a step."""
+    return time.is_screened or bool(time.pairing and isinstance(time.pairing.fit, ScreenedFit))
 
 
 def _is_as_large_as_a_step(ratio: float) -> bool:

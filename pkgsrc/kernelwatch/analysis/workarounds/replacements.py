@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelwatch.measure.calls import sources
 from kernelwatch.measure.calls.notation import BadRow
-from kernelwatch.measure.calls.records import BLOCK_LAYOUTS, SparseArgument
+from kernelwatch.measure.calls.records import BLOCK_LAYOUTS, RecordedCall, SparseArgument
 from kernelwatch.workloads import backend_records
 from kernelwatch.workloads.message_passing.call import BACKWARD_ENDING
 from kernelwatch.workloads.recorded import equivalents, forms
@@ -65,6 +66,12 @@ _CONVERTED_ONCE = "the matrix is converted to that layout once"
 _A_VECTOR = "`index` is a vector of row numbers"
 _DEGREE = "`degree` is `index.bincount(minlength=shape[0]).clamp(min=1)[:, None]`, computed once"
 _DROPOUT, _MASK = "F.dropout(x, p, training)", "x * (torch.rand_like(x) > p) / (1 - p)"
+# A recorded call's source numbers its float tensors. These are by a pattern for its bare name.
+_USUAL_NAMES = {
+    r"scaled_dot_product_attention": {"x": "query", "x2": "key", "x3": "value"},
+    r"conv.*|linear|group_norm": {"x2": "weight", "x3": "bias"},
+    r".*": {"x2": "y", "x3": "z"},
+}
 
 # By the case whose call is replaced. A 32-bit index is never advised: some releases get it wrong.
 ALL: list[tuple[str, Replacement]] = [
@@ -126,7 +133,7 @@ def replacements_for(case: str) -> list[Replacement]:
 
 
 def replacements_for_row(case: str) -> list[Replacement]:
-    """Of a case of a table, in the variables of its recorded call's source."""
+    """Of a case of a table, with its variables named as a user would name them."""
     try:
         form = forms.parse(case)
     except BadRow:  # of another release of kernelwatch
@@ -134,12 +141,23 @@ def replacements_for_row(case: str) -> list[Replacement]:
     if form.written_as:
         return []
     original = sources.call_source(form.call.without_gradients()).expression
-    found = [Replacement(original, other.written_as, other.name) for other in form.rewritten()]
+    given = _A_VECTOR if form.call.bare_name == "__getitem__" else ""
+    found = [Replacement(original, one.written_as, one.name, given) for one in form.rewritten()]
     for other in equivalents.in_other_layouts(form.call):
         (matrix,) = (one for one in other.tensors() if isinstance(one, SparseArgument))
         code = original.replace("matrix", f"matrix{_conversion_to(matrix)}")
         found.append(Replacement(original, code, forms.Form(other).name, _CONVERTED_ONCE))
-    return found
+    return [_with_usual_names(one, form.call) for one in found]
+
+
+def _with_usual_names(replacement: Replacement, call: RecordedCall) -> Replacement:
+    usual = next(own for key, own in _USUAL_NAMES.items() if re.fullmatch(key, call.bare_name))
+
+    def renamed(code: str) -> str:
+        return re.sub(r"(?<![\w.'])x\d?\b", lambda name: usual.get(name[0], name[0]), code)
+
+    original, code = renamed(replacement.original), renamed(replacement.code)
+    return dataclasses.replace(replacement, original=original, code=code)
 
 
 def _conversion_to(matrix: SparseArgument) -> str:

@@ -11,8 +11,9 @@ from kernelwatch.reporting import compatible_sets
 from kernelwatch.results import trials
 from kernelwatch.results.trials import PairOutcome
 
+REFUSED_LOAD = "Weights only load failed"
 _CURES = {
-    r"Weights only load failed": (
+    REFUSED_LOAD: (
         "From torch 2.6 on, torch.load takes only tensors and plain containers unless it is told"
         " otherwise. If you trust the file, pass weights_only=False. If a library such as OGB makes"
         " the call, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1."

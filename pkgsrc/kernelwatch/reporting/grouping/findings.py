@@ -149,6 +149,8 @@ def _of_group(group: StepGroup, labels: MachineLabels, table: CompatibilityTable
     machine = step_sentences.machine_label(lead.series.machine, labels)
     operators = {step_groups.operator_of(step) or "" for step in group.steps}
     cause = full_sentence(step_sentences.cause(lead))
+    if again := step_sentences.changed_again(group.steps):
+        cause += f" {again}."
     error = cause if kind.is_failure or kind is Kind.CHANGED else ""
     finding = Finding(
         id=id,
@@ -210,7 +212,7 @@ def _of_faults(alike: Sequence[Fault], labels: MachineLabels) -> Finding:
     fault = alike[0]
     series, kind = fault.series, Kind.WRONG if fault.is_wrong else Kind.LEAK
     words = [changes.case_words(one.series) for one in alike]
-    operations = list(dict.fromkeys(one.operation for one in words))
+    operations = list(dict.fromkeys(one.variant for one in words))
     headline, id = standing_faults.headline(fault), _id(series, kind, "always")
     machine = step_sentences.machine_label(series.machine, labels)
     others = step_sentences.shortened(operations[1:])
@@ -240,7 +242,7 @@ def _search_words(kind: Kind, cases: Iterable[Series], more: Iterable[str]) -> s
     texts = [*map(markup.unmarked, more), kind.value, _WORDS_FOR_KIND.get(kind, "")]
     texts.append("regression" if kind.is_worse else "improvement")
     for words in dict.fromkeys(map(changes.case_words, cases)):
-        texts += [markup.unmarked(words.operation), words.search_words, *sorted(words.traits)]
+        texts += [markup.unmarked(words.variant), words.search_words, *sorted(words.traits)]
         texts += [words.device, words.on_device]
     return " ".join(dict.fromkeys(" ".join(texts).lower().split()))
 

@@ -1,11 +1,16 @@
-"""Chooses the few findings that fit one screen, so that no kind crowds out the others."""
+"""Chooses the few findings that fit one screen, so that no kind or function crowds out the rest."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from enum import StrEnum
+from enum import IntEnum, StrEnum, auto
+from typing import NamedTuple
 
+from kernelwatch.analysis.series import Series
+from kernelwatch.reporting.grouping.usage import Usage, usage_of
+from kernelwatch.reporting.naming import functions
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.sentences.changes import Kind
 
 
@@ -16,7 +21,51 @@ class Heading(StrEnum):
     OTHERS = "Other changes for the worse"
 
 
-_PLACES = {Heading.FAILURES: 5, Heading.TIME: 3, Heading.MEMORY: 1, Heading.OTHERS: 1}
+class Contender(NamedTuple):
+    kind: Kind
+    series: Series  # the case that it quotes
+
+
+class _Claim(IntEnum):
+    """To a place on the screen, the strongest first."""
+
+    FIRST_OF_ITS_HEADING = auto()
+    HAS_A_PLACE = auto()
+    FILLS_A_GAP = auto()
+    REPEATS_A_TOPIC = auto()
+
+
+_PLACES = {Heading.FAILURES: 4, Heading.TIME: 4, Heading.MEMORY: 1, Heading.OTHERS: 1}
+MOST_PLACES = sum(_PLACES.values())
+
+
+def positions_by_heading(
+    worst_first: Sequence[Contender], places: int = MOST_PLACES
+) -> dict[Heading, list[int]]:
+    """Each heading has some places. Those that it leaves empty go to the worst of the rest."""
+    claims = _claims(worst_first)
+    chosen = sorted(range(len(worst_first)), key=claims.__getitem__)[:places]
+    found: dict[Heading, list[int]] = {heading: [] for heading in Heading}
+    for position in sorted(chosen):
+        found[_heading(worst_first[position].kind)].append(position)
+    return {heading: positions for heading, positions in found.items() if positions}
+
+
+def _claims(worst_first: Sequence[Contender]) -> list[_Claim]:
+    taken: Counter[Heading] = Counter()
+    told: set[tuple[Kind, str]] = set()
+    claims = []
+    for contender in worst_first:
+        heading, topic = _heading(contender.kind), (contender.kind, _topic(contender))
+        if topic in told:
+            claims.append(_Claim.REPEATS_A_TOPIC)
+        elif taken[heading] == _PLACES[heading] or _concerns_few(contender):
+            claims.append(_Claim.FILLS_A_GAP)
+        else:
+            claims.append(_Claim.HAS_A_PLACE if taken[heading] else _Claim.FIRST_OF_ITS_HEADING)
+            taken[heading] += 1
+        told.add(topic)
+    return claims
 
 
 def _heading(kind: Kind) -> Heading:
@@ -29,18 +78,15 @@ def _heading(kind: Kind) -> Heading:
     return Heading.OTHERS
 
 
-def positions_by_heading(worst_first: Sequence[Kind]) -> dict[Heading, list[int]]:
-    """Each heading has some places. Those that it leaves empty go to the worst of the rest."""
-    taken: Counter[Heading] = Counter()
-    chosen, passed_over = [], []
-    for position, heading in enumerate(map(_heading, worst_first)):
-        taken[heading] += 1
-        if taken[heading] <= _PLACES[heading]:
-            chosen.append(position)
-        else:
-            passed_over.append(position)
-    chosen += passed_over[: sum(_PLACES.values()) - len(chosen)]
-    found: dict[Heading, list[int]] = {heading: [] for heading in Heading}
-    for position in sorted(chosen):
-        found[_heading(worst_first[position])].append(position)
-    return {heading: positions for heading, positions in found.items() if positions}
+def _topic(contender: Contender) -> str:
+    """Results that are wrong only in one dtype teach the same, whichever function gives them."""
+    words = changes.case_words(contender.series)
+    dtypes = sorted(words.traits & functions.FLOAT_TYPES)
+    if contender.kind is Kind.WRONG and dtypes:
+        return dtypes[0]
+    return functions.base_name(words.function) or words.operation
+
+
+def _concerns_few(contender: Contender) -> bool:
+    is_uncommon = usage_of(changes.case_words(contender.series)) is Usage.UNCOMMON
+    return is_uncommon and not contender.kind.is_failure

@@ -57,7 +57,7 @@ def headline(fault: Fault) -> str:
     if first != last:
         releases = f"from {names.point(first)} to {names.version(last)}"
     predicate = "gives a wrong result" if fault.is_wrong else "leaks memory"
-    return f"{capitalised(words.operation)} {predicate}{words.on_device}, {releases}"
+    return f"{capitalised(words.variant)} {predicate}{words.on_device}, {releases}"
 
 
 def extent(fault: Fault) -> str:

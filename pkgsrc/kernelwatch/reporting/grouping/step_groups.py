@@ -7,6 +7,7 @@ time, and have a suspect in common: an error, an operator, a function, or a fami
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ from kernelwatch.results.points import Params
 _SHARE_TO_BLAME = 0.5  # of a change must lie in one operator for that to count as its cause
 _SHARE_OF_A_LIBRARY = 0.75  # of a change's size must show with that library alone, to blame it
 _SMALL_CALLS = "small calls"
+_SET_ROUTINE = re.compile(r"np\.(unique|isin|\w+1d)\b")  # the others call the first
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class StepGroup:
     steps: list[Step]  # the one that stands for them all comes first, and then the worst
     rank: StepRank
     measured: Collection[Series] = ()  # the whole history, against which its advice is checked
+    spares_a_namesake: bool = False  # a row that is called as the lead is has not changed with it
 
     @property
     def lead(self) -> Step:
@@ -92,16 +95,45 @@ class _OpenGroup:
         if suspect is _Suspect.FAMILY:  # a release that fixed only one of the two tells them apart
             return {self.first.state, step.state} != {State.PRESENT, State.UNDONE}
         if suspect is _Suspect.FUNCTION:
-            return not _run_different_kernels(self.first, step)
+            is_another_error = _have_other_errors(self.first, step)
+            return not is_another_error and not _run_different_kernels(self.first, step)
         return True
+
+
+class _Namesakes:
+    """Rows of a table can differ only in their shapes, and so have one name."""
+
+    def __init__(self, steps: Iterable[Step], measured: Iterable[Series]) -> None:
+        rows = [step.series for step in steps if changes.case_words(step.series).is_row_of_a_table]
+        benchmarks = {series.benchmark for series in rows}
+        self._by_name: dict[tuple[str, ...], list[Series]] = defaultdict(list)
+        for series in measured:
+            if series.benchmark in benchmarks:
+                self._by_name[self._name(series)].append(series)
+
+    def spared_by(self, steps: Sequence[Step]) -> bool:
+        """Whether the first step's case has one that was measured with it, and is in no step."""
+        lead, changed = steps[0], {step.series.name for step in steps}
+        return any(
+            other.name not in changed
+            and other.cell_at(lead.before.id)
+            and other.cell_at(lead.after.id)
+            for other in self._by_name.get(self._name(lead.series), [])
+        )
+
+    @staticmethod
+    def _name(series: Series) -> tuple[str, ...]:
+        words = changes.case_words(series)
+        return series.benchmark, series.machine, series.axis, words.device, words.variant
 
 
 def group_by_cause(steps: Iterable[Step], measured: Collection[Series] = ()) -> list[StepGroup]:
     """The group that matters most comes first."""
     steps = list(steps)
     ranks = {step: rank(step) for step in steps}
-    followers = _steps_that_follow_a_library(steps)
+    followers = _steps_that_follow_a_library(steps) | _sequels_of_behaviours(steps)
     following = {step for its_own in followers.values() for step in its_own}
+    namesakes = _Namesakes(steps, measured)
     groups = []
     for members in _gathered(step for step in steps if step not in following):
         members.sort(key=ranks.__getitem__)
@@ -109,7 +141,7 @@ def group_by_cause(steps: Iterable[Step], measured: Collection[Series] = ()) -> 
             members.sort(key=_distance_from_the_fault)
         members = _with_narrowest_sighting_first(members)
         members += [follower for step in members for follower in followers.get(step, [])]
-        groups.append(StepGroup(members, ranks[members[0]], measured))
+        groups.append(StepGroup(members, ranks[members[0]], measured, namesakes.spared_by(members)))
     return sorted(groups, key=lambda group: group.rank)
 
 
@@ -211,6 +243,11 @@ def _overlap(one: Step, other: Step) -> bool:
     return first < min(one.after.position, other.after.position)
 
 
+def _have_other_errors(one: Step, other: Step) -> bool:
+    """A function can break for a reason of its own, and also because its library's import fails."""
+    return changes.kind_of(one) is Kind.ERROR and error_message(one) != error_message(other)
+
+
 def _run_different_kernels(one: Step, other: Step) -> bool:
     """Two forms of a function can, and a backward pass always has its own."""
     ours, theirs = changes.case_words(one.series), changes.case_words(other.series)
@@ -272,6 +309,8 @@ def _family_of(step: Step) -> str:
     if "int32" in words.traits and effect_of(step.judged):
         return "calls with int32 indices"
     family, operator = functions.family(words.function), operator_of(step)
+    if words.library == "NumPy" and _SET_ROUTINE.search(words.operation):
+        return "set routines"
     if words.library in ("NumPy", "SciPy"):  # whose kernels are not torch's
         return ""
     if not family or (operator and functions.family(operator) != family):
@@ -282,6 +321,33 @@ def _family_of(step: Step) -> str:
     return family
 
 
+# Any other answer to an awkward input is judged to be worse, even a return to the old one.
+
+
+def _sequels_of_behaviours(steps: Sequence[Step]) -> dict[Step, list[Step]]:
+    """For a changed answer, the later steps of its series that undo it or carry it further."""
+    by_series: dict[Series, list[Step]] = defaultdict(list)
+    for step in steps:
+        if changes.kind_of(step) is Kind.CHANGED:
+            by_series[step.series].append(step)
+    sequels: dict[Step, list[Step]] = defaultdict(list)
+    for own in by_series.values():
+        first, *later = sorted(own, key=lambda step: step.after.position)
+        for step in later:
+            if _is_sequel(step, first):
+                sequels[first].append(step)
+            else:
+                first = step
+    return sequels
+
+
+def _is_sequel(step: Step, first: Step) -> bool:
+    if first.state is State.UNDONE and first.as_of.id == step.after.id:
+        return True
+    inputs = {behaviours.awkward_input(one.judged) for one in (first, step)}
+    return first.after.id == step.before.id and len(inputs) == 1
+
+
 # A release of torch is measured with the libraries of its time, so their changes show along it too.
 
 
@@ -289,7 +355,7 @@ def _steps_that_follow_a_library(steps: Sequence[Step]) -> dict[Step, list[Step]
     """For a step along a library's releases, those along torch's that are the same change."""
     of_libraries: dict[tuple[str, Params], list[Step]] = defaultdict(list)
     for step in steps:
-        if step.series.axis not in (RELEASES, MAIN):
+        if step.series.axis not in (RELEASES, MAIN) and not behaviours.applies_to(step.series.unit):
             of_libraries[step.series.benchmark, step.series.params].append(step)
     followers: dict[Step, list[Step]] = defaultdict(list)
     for step in steps:

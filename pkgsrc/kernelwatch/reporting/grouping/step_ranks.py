@@ -14,10 +14,11 @@ from typing import NamedTuple
 from kernelwatch.analysis import derived
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure.metrics import metric_of
+from kernelwatch.reporting.grouping.usage import Usage, usage_of
 from kernelwatch.reporting.sentences import changes, import_failures
 from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.results.axes import MAIN
-from kernelwatch.results.points import is_minor, suite_of
+from kernelwatch.results.points import is_minor, module_of, suite_of
 from kernelwatch.results.quantities import Quantity
 
 # Sizes are logarithms of a ratio, as `Step.size` is.
@@ -37,11 +38,15 @@ _RARE_TRAITS = {"float16", "float64", "int32", "csc", "bsr", "bsc"}
 _IMPORT_SUITES = {"message_passing.Import", "message_passing.LibraryImport"}
 # Their cases repeat a call that another suite has in its more usual form.
 _REPEATING_SUITES = {"dtypes.Ceiling", "reports.Report", "spmm.Ablation"}
+_MODULES_AROUND_A_STEP = {"checkpoints", "graph_preparation"}
 # Each of these multiplies the size of a change that it applies to.
 _WEIGHT_OF_MEMORY = 0.5
 _WEIGHT_OF_RARE_FORM = 0.5
 _WEIGHT_OF_PAYING_ONCE = 0.3  # an import, or the preparation of a matrix
+_WEIGHT_AROUND_A_STEP = 0.5
+# These only order the changes of one tier.
 _WEIGHT_OF_OLDEST_RELEASE = 0.4  # which few are still upgrading from; the newest has 1
+_WEIGHT_BY_USAGE = {Usage.HEAVY: 2.0, Usage.EVERYDAY: 1.0, Usage.UNCOMMON: 0.5}
 
 
 class Tier(IntEnum):
@@ -49,9 +54,11 @@ class Tier(IntEnum):
 
     NOT_IMPORTABLE = auto()
     WRONG = auto()
-    RECENTLY_FIXED_WRONG = auto()
     ERROR = auto()
+    WRONG_IN_A_RARE_FORM = auto()
+    RECENTLY_FIXED_WRONG = auto()
     LARGE = auto()
+    LARGE_BUT_UNCOMMON = auto()
     ALWAYS_FAULTY = auto()  # no upgrade brought it, and none avoids it
     CHANGED_BEHAVIOUR = auto()
     MODERATE = auto()
@@ -81,10 +88,11 @@ def rank(step: Step) -> StepRank:
     series = step.series
     size = _size_that_counts(step)
     weighted = size * _weight(step)
+    usage = usage_of(changes.case_words(series))
     return StepRank(
-        tier=_tier(step, size, weighted),
+        tier=_tier(step, size, weighted, usage),
         is_minor_metric=is_minor(series.benchmark),
-        negative_harm=-weighted * _weight_of_age(step),
+        negative_harm=-weighted * _weight_of_age(step) * _WEIGHT_BY_USAGE[usage],
         is_rare_form=_is_rare_form(step),
         negative_position=-step.after.position,
         is_no_import=suite_of(series.benchmark) not in _IMPORT_SUITES,
@@ -95,7 +103,7 @@ def rank(step: Step) -> StepRank:
     )
 
 
-def _tier(step: Step, size: float, weighted: float) -> Tier:
+def _tier(step: Step, size: float, weighted: float, usage: Usage) -> Tier:
     kind = changes.kind_of(step)
     if changes.case_words(step.series).is_rewriting:
         return Tier.OF_A_REWRITING
@@ -106,7 +114,7 @@ def _tier(step: Step, size: float, weighted: float) -> Tier:
     if is_over:
         return Tier.SLIGHT_AND_OVER if is_negligible else Tier.OVER
     if kind is Kind.WRONG:
-        return Tier.WRONG
+        return Tier.WRONG_IN_A_RARE_FORM if _is_rare_form(step) else Tier.WRONG
     if kind is Kind.ERROR:
         return Tier.NOT_IMPORTABLE if import_failures.failed_module(step) else Tier.ERROR
     if kind is Kind.CHANGED:
@@ -115,7 +123,9 @@ def _tier(step: Step, size: float, weighted: float) -> Tier:
         return Tier.OVERHEAD
     if is_negligible:
         return Tier.SLIGHT
-    return Tier.LARGE if weighted >= _LARGE else Tier.MODERATE
+    if weighted < _LARGE:
+        return Tier.MODERATE
+    return Tier.LARGE_BUT_UNCOMMON if usage is Usage.UNCOMMON else Tier.LARGE
 
 
 def _was_fixed_recently(step: Step) -> bool:
@@ -128,7 +138,8 @@ def _size_that_counts(step: Step) -> float:
     """What remains of it. What a later point has added is a step of its own."""
     if size := _SIZES_WITHOUT_A_RATIO.get(changes.kind_of(step)):
         return size
-    now = derived.what_remains(step)
+    newest = derived.newest_in_doubt(step)
+    now = newest.judged if newest else derived.what_remains(step)
     if not now or not now.ratio:
         return step.size
     return min(step.size, dataclasses.replace(step, judged=now).size)
@@ -142,6 +153,8 @@ def _weight(step: Step) -> float:
         weight *= _WEIGHT_OF_RARE_FORM
     if metric_of(series.benchmark).is_preparation or suite_of(series.benchmark) in _IMPORT_SUITES:
         weight *= _WEIGHT_OF_PAYING_ONCE
+    if module_of(series.benchmark) in _MODULES_AROUND_A_STEP:
+        weight *= _WEIGHT_AROUND_A_STEP
     return weight
 
 

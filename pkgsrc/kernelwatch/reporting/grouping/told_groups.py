@@ -20,7 +20,7 @@ def headline(group: StepGroup, compatibility: CompatibilityTable, *, along_histo
     """Marked. A comparison names its two releases once, and so they are left out here."""
     if kind(group) is Kind.NOT_IMPORTABLE:
         return import_failures.statement(group.steps, compatibility, along_history=along_history)
-    sentence = capitalised(changes.statement(group.lead))
+    sentence = capitalised(changes.statement(group.lead, with_inputs=group.spares_a_namesake))
     if along_history:
         sentence += f" {changes.when(group.lead)}"
     if family := group.family:

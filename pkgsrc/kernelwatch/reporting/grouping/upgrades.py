@@ -7,6 +7,8 @@ are grouped, ranked and worded as findings are.
 from __future__ import annotations
 
 import dataclasses
+import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from typing import NamedTuple
 
 from kernelwatch.analysis import explanations
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
+from kernelwatch.analysis.fits.screened import belongs_to_a_screen
 from kernelwatch.analysis.judge import ComparedCase
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.analysis.steps import State, Step
@@ -24,7 +27,7 @@ from kernelwatch.reporting.grouping import step_groups, told_groups
 from kernelwatch.reporting.grouping.step_groups import StepGroup
 from kernelwatch.reporting.sentences import step_sentences, workarounds
 from kernelwatch.reporting.sentences.changes import Kind
-from kernelwatch.reporting.text import counted, full_sentence, listed
+from kernelwatch.reporting.text import full_sentence
 from kernelwatch.results import trials
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.points import Cell, Params, is_main_time
@@ -47,11 +50,12 @@ class UpgradeChange:
 
 
 class QuietLibrary(NamedTuple):
-    """On this device, nothing of it was found to have got worse. The sentence says how surely."""
+    """On this device, nothing of it was found to have got worse."""
 
     library: str
     device: str
-    sentence: str
+    was_compared: bool
+    hidden_slowdown: float | None  # the factor that a typical timing leaves open; None without one
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ def answer(
 ) -> UpgradeAnswer:
     """`compatibility` says which releases work together. By default it is the published table."""
     table = compatibility or CompatibilityTable(trials.published())
-    groups = step_groups.group_by_cause(_as_steps(rows, param_names))
+    measured = [_as_series(row, param_names) for row in rows]
+    groups = step_groups.group_by_cause(_as_steps(rows, param_names), measured)
     found = [_change(group, table) for group in groups]
     worse = [change for change in found if change.kind.is_worse]
     better = [change for change in found if not change.kind.is_worse]
@@ -156,7 +161,7 @@ def _quiet_libraries(
         if words.library and not is_told and not _lacks_a_gpu(row):
             by_library[words.library, words.device].append(row)
     return [
-        QuietLibrary(library, device, f"{library}: {_what_is_known(its_rows, device)}.")
+        _quiet_library(library, device, its_rows)
         for (library, device), its_rows in sorted(by_library.items())
         if not any(row.judged.verdict.is_worse for row in its_rows)
     ]
@@ -169,7 +174,7 @@ def shows_nothing_in_a_screen(row: ComparedCase) -> bool:
         return False
     if not judged.interval or not judged.ratio:
         return False
-    is_screened = any(cell and cell.is_screened for cell in (judged.before, judged.after))
+    is_screened = any(cell and belongs_to_a_screen(cell) for cell in (judged.before, judged.after))
     return is_screened and 1 / SCREENED_STEP < judged.ratio < SCREENED_STEP
 
 
@@ -179,23 +184,9 @@ def _lacks_a_gpu(row: ComparedCase) -> bool:
     )
 
 
-def _what_is_known(rows: Sequence[ComparedCase], device: str) -> str:
-    """Of one library's rows, none of which has got worse."""
-    where = f" on {names.device(device)}" if device else ""
+def _quiet_library(library: str, device: str, rows: Sequence[ComparedCase]) -> QuietLibrary:
     compared = [row for row in rows if row.judged.verdict is not Verdict.NOT_COMPARABLE]
-    if not compared:
-        return f"not compared{where}, as nothing was measured alike with both versions"
-    timings = [row for row in compared if is_main_time(row.benchmark, row.unit)]
-    inconclusive = [row for row in timings if row.judged.verdict is Verdict.INCONCLUSIVE]
-    noisy = [row for row in inconclusive if not shows_nothing_in_a_screen(row)]
-    if timings and len(noisy) == len(timings):
-        return f"inconclusive{where}, as every timing was too noisy to tell"
-    text = f"nothing got worse{where} in {counted(len(compared), 'measurement')}"
-    if not timings:
-        return f"{text}, but no time was compared"
-    limits = []
-    if noisy:
-        limits.append(f"{len(noisy):,} of its {len(timings):,} timings were too noisy to tell")
-    if screened := len(inconclusive) - len(noisy):
-        limits.append(f"{screened:,} could show only changes of {SCREENED_STEP}× or more")
-    return f"{text}, but {listed(limits)}" if limits else text
+    timings = [row.judged for row in compared if is_main_time(row.benchmark, row.unit)]
+    upper_ends = [judged.interval[1] if judged.interval else math.inf for judged in timings]
+    typical = statistics.median(upper_ends) if upper_ends else math.inf
+    return QuietLibrary(library, device, bool(compared), typical if typical < math.inf else None)

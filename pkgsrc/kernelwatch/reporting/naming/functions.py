@@ -6,6 +6,7 @@ a function's full name, and by the names of the modules that are built on it.
 
 from __future__ import annotations
 
+import functools
 import re
 
 _FULL_PREFIXES = {  # by the name of a module or a variable, as the benchmarks write it
@@ -35,6 +36,8 @@ _FAMILIES = {
     "attention functions": r".*scaled_dot_product.*|multi_head_attention_forward",
     "recurrent layers": r"(mkldnn_)?(lstm|gru|rnn)(_\w+)?",
     "dropout functions": r".*dropout.*|bernoulli",
+    "ELU activations": r"[sc]?elu",
+    "functions that draw exponential numbers": r"exponential|gumbel_softmax|multinomial",
     "softmax functions": r"(log_)?softmax(_backward_data)?|softmin|cross_entropy",
     "norms and distances": r"(.*vector_)?norm|normalize|pairwise_distance|cosine_similarity",
     "batch normalisations": r"(native_)?(batch|instance)_norm.*",
@@ -79,6 +82,7 @@ def base_name(function: str) -> str:
     return re.split(r"\.|::", name)[-1].strip("_").lower()
 
 
+@functools.cache
 def family(function: str) -> str:
     """Such as "matrix products", of a function or an operator. Empty for most."""
     if function.startswith(("torch.optim.", "Optimizer.step#")):

@@ -24,15 +24,15 @@ _TITLE_WIDTH = 21
 
 def overview(found: Sequence[Finding]) -> list[str]:
     lines = []
-    by_heading = shortlists.positions_by_heading([finding.kind for finding in found])
-    for heading, positions in by_heading.items():
+    contenders = [shortlists.Contender(finding.kind, finding.series) for finding in found]
+    for heading, positions in shortlists.positions_by_heading(contenders).items():
         lines.append(f"{heading}:")
         for finding in (found[position] for position in positions):
             lines += terminal.wrapped(f"- {_in_brief(finding)}").splitlines()
             if finding.replacement:
                 lines.append(f"  {workarounds.in_brief(finding.replacement)}")
             elif finding.advice:
-                lines.append(f"  {finding.advice}")
+                lines += terminal.wrapped(f"  {finding.advice}").splitlines()
         lines.append("")
     return lines
 

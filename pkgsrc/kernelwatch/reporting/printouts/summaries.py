@@ -9,20 +9,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
+from kernelwatch.analysis.fits.screened import belongs_to_a_screen
 from kernelwatch.analysis.judge import ComparedCase, Judgement
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import NO_CUDA, Outcome
 from kernelwatch.reporting import names
 from kernelwatch.reporting.grouping import shortlists, upgrades
-from kernelwatch.reporting.grouping.upgrades import ParamNames, UpgradeChange
+from kernelwatch.reporting.grouping.upgrades import ParamNames, QuietLibrary, UpgradeChange
 from kernelwatch.reporting.sentences import behaviours, changes
-from kernelwatch.reporting.text import counted, percent, readable_reason, shown
+from kernelwatch.reporting.text import counted, listed, percent, readable_reason, shown
 from kernelwatch.results.points import Cell, Params, is_main_time, plain, suite_of
-from kernelwatch.results.quantities import SCREENED_STEP
+from kernelwatch.results.quantities import SCREENED_STEP, Thresholds
 from kernelwatch.results.verdicts import Verdict
 
-_MOST_BETTER = 2
+_MOST_LINES = 20  # `asv compare` adds up to four, on other packages and other machines
 _MOST_REASONS = 4  # why measurements could not be compared
 _TALLY_WORDS = {  # in the order in which they are counted up
     Verdict.BROKEN: "broken",
@@ -57,24 +58,26 @@ def comparison_summary(
 ) -> list[str]:
     """What got worse and what better, each cause once, and then how far the rest is known."""
     answer = upgrades.answer(rows, param_names, compatibility)
-    lines = [f"{title}: {_verdict(answer, rows)}."]
-    lines += _worse_lines(answer.worse)
-    lines += _section("Better", _better_lines(answer.better))
-    lines += _section("Libraries", [one.sentence for one in answer.quiet_libraries])
-    screened = [row for row in rows if upgrades.shows_nothing_in_a_screen(row)]
+    ending = [
+        *_better_lines(answer.better),
+        *_library_lines(answer.quiet_libraries),
+        *_lines_on_measurements(rows),
+    ]
+    worse = _worse_lines(answer.worse, room=_MOST_LINES - 1 - len(ending))
+    return [f"{title}: {_verdict(answer, rows)}.", *worse, *ending]
+
+
+def _lines_on_measurements(rows: Sequence[ComparedCase]) -> list[str]:
     others = [row for row in rows if not upgrades.shows_nothing_in_a_screen(row)]
-    lines.append(f"Measurements: {_tally(others)}.")
-    if screened:
-        lines.append(
-            f"Another {counted(len(screened), 'timing')} could show only changes of"
+    tally = f"Measurements: {_tally(others)}."
+    if screened := len(rows) - len(others):
+        tally += (
+            f" Another {counted(screened, 'timing')} could show only changes of"
             f" {SCREENED_STEP}× or more, and showed none."
         )
-    if not_compared := _not_compared(rows):
-        lines.append(not_compared)
-    lines += _cautions(_compared_results(rows))
-    if precision := noise_sentence(row.judged for row in _main_times(others)):
-        lines.append(precision)
-    return lines
+    noise = noise_sentence(row.judged for row in _main_times(others))
+    lines = [tally, _not_compared(rows), *_cautions(_compared_results(rows)), noise]
+    return [line for line in lines if line]
 
 
 def _verdict(answer: upgrades.UpgradeAnswer, rows: Sequence[ComparedCase]) -> str:
@@ -85,39 +88,72 @@ def _verdict(answer: upgrades.UpgradeAnswer, rows: Sequence[ComparedCase]) -> st
     return f"{counted(len(answer.worse), 'change')} for the worse"
 
 
-def _worse_lines(worse: Sequence[UpgradeChange]) -> list[str]:
-    lines = []
-    by_heading = shortlists.positions_by_heading([change.kind for change in worse])
-    for heading, positions in by_heading.items():
-        told = [line for position in positions for line in _change_lines(worse[position])]
-        lines += _section(heading, told)
-    if left_out := len(worse) - sum(map(len, by_heading.values())):
-        lines.append(
-            f"The table marks the other {left_out:,} with + or !, and `kernelwatch regressions`"
-            " explains them."
-        )
+def _worse_lines(worse: Sequence[UpgradeChange], room: int) -> list[str]:
+    """As many changes as fit into so many lines, and at least one."""
+    contenders = [shortlists.Contender(change.kind, change.steps[0].series) for change in worse]
+    for places in range(shortlists.MOST_PLACES, 0, -1):
+        lines = []
+        for heading, positions in shortlists.positions_by_heading(contenders, places).items():
+            told = [line for position in positions for line in _change_lines(worse[position])]
+            lines += [f"{heading}:", *_indented(told)]
+        if len(worse) > places:
+            lines.append(
+                f"The table marks the other {len(worse) - places:,} with + or !, and"
+                " `kernelwatch regressions` explains them."
+            )
+        if len(lines) <= room:
+            break
     return lines
 
 
 def _better_lines(better: Sequence[UpgradeChange]) -> list[str]:
-    lines = [_change_lines(change)[0] for change in better[:_MOST_BETTER]]
-    if left_out := len(better[_MOST_BETTER:]):
-        lines.append(f"The table marks {left_out:,} more with - or *.")
-    return lines
+    if not better:
+        return []
+    line = f"Better: {_change_lines(better[0])[0]}"
+    if len(better) > 1:
+        line += f" The table marks {len(better) - 1:,} more with - or *."
+    return [line]
 
 
 def _change_lines(change: UpgradeChange) -> list[str]:
+    """The change, and then what to do about it, or else what its numbers cannot tell."""
     lead = change.steps[0]
-    line = change.sentence
+    line, detail = change.sentence, change.advice
     judged, unit = lead.judged, lead.series.unit
-    details = []
     if None in judged.values or behaviours.applies_to(unit):
-        details.append(change.cause)
+        detail = change.advice or change.cause
     elif judged.before and judged.after:
         line += f" ({shown(judged.before, unit)} → {shown(judged.after, unit)})"
-    if change.advice:
-        details.append(change.advice)
-    return [f"{line}.", *_indented(details)]
+    return [f"{line}.", f"  {detail}"] if detail else [f"{line}."]
+
+
+def _library_lines(quiet: Sequence[QuietLibrary]) -> list[str]:
+    """One for each device."""
+    by_device: dict[str, list[QuietLibrary]] = defaultdict(list)
+    for one in quiet:
+        by_device[one.device].append(one)
+    return [_what_is_known(libraries, device) for device, libraries in by_device.items()]
+
+
+def _what_is_known(quiet: Sequence[QuietLibrary], device: str) -> str:
+    where = f" on {names.device(device)}" if device else ""
+    compared = [one for one in quiet if one.was_compared]
+    sentences = []
+    if compared:
+        libraries = listed([one.library for one in compared])
+        sentences.append(f"Nothing was found to be worse{where} in {libraries}.")
+    hidden = [
+        f"{percent(one.hidden_slowdown - 1)} in {one.library}"
+        for one in compared
+        if one.hidden_slowdown and one.hidden_slowdown > 1 + Thresholds.time
+    ]
+    if hidden:
+        sentences.append(f"A slowdown of about {listed(hidden)} could have been missed.")
+    if untimed := [one.library for one in compared if not one.hidden_slowdown]:
+        sentences.append(f"Too little is known of the time of {listed(untimed)} to tell.")
+    if others := [one.library for one in quiet if not one.was_compared]:
+        sentences.append(f"{listed(others)} could not be compared{where}.")
+    return " ".join(sentences)
 
 
 def other_machines_summary(
@@ -174,21 +210,29 @@ def run_summary(name: str, stored: Iterable[tuple[str, Params, Cell]]) -> list[s
         elif result.cell.value is None:
             failed.append(result)
     line = f"{name}: {len(succeeded):,} measured, {len(failed):,} failed, {len(skipped):,} skipped."
-    intervals = [one.cell.pairing.interval for one in succeeded if one.cell.pairing]
-    if intervals:
-        typical = math.sqrt(statistics.median(high / low for low, high in intervals))
-        timings = counted(len(intervals), "timing")
-        line += f" Typical uncertainty of the {timings}: ±{percent(typical - 1)}."
+    line = " ".join([line, *_precision_sentences([one.cell for one in succeeded])])
     remarks = [*_lines_by_reason(failed), *_lines_by_reason(skipped), *_cautions(succeeded)]
     return [line, *_indented(remarks)]
 
 
+def _precision_sentences(cells: Sequence[Cell]) -> list[str]:
+    sentences = []
+    intervals = [
+        one.pairing.interval for one in cells if one.pairing and not belongs_to_a_screen(one)
+    ]
+    if intervals:
+        typical = math.sqrt(statistics.median(high / low for low, high in intervals))
+        timings = counted(len(intervals), "timing")
+        sentences.append(f"Typical uncertainty of the {timings}: ±{percent(typical - 1)}.")
+    if screened := len([one for one in cells if one.pairing]) - len(intervals):
+        timings = counted(screened, "other timing" if intervals else "timing")
+        verb = "was" if screened == 1 else "were"
+        sentences.append(f"{timings} {verb} screened for changes of {SCREENED_STEP}× or more.")
+    return sentences
+
+
 def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
-
-
-def _section(heading: str, lines: list[str]) -> list[str]:
-    return [f"{heading}:", *_indented(lines)] if lines else []
 
 
 def _quantile(ordered: list[float], share: float) -> float:
@@ -215,14 +259,15 @@ def _tally(rows: Sequence[ComparedCase]) -> str:
 
 def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
     """A line for each reason, since one cause often stops many cases."""
-    cases_by_reason: dict[str, list[str]] = defaultdict(list)
+    cases_by_reason: dict[str, dict[tuple[str, Params], str]] = defaultdict(dict)
     for result in without_numbers:
         reading = result.cell.reading
         reason = f"{reading.outcome.value}: {readable_reason(reading.reason)}"
-        cases_by_reason[reason].append(_case_name(result))
+        name = _case_name(result)
+        cases_by_reason[reason][name, result.params] = name
     lines = []
     for reason, cases in cases_by_reason.items():
-        first, *others = dict.fromkeys(cases)
+        first, *others = cases.values()
         more = f", and {counted(len(others), 'more benchmark')}" if others else ""
         lines.append(f"{reason} ({first}{more})")
     return lines
@@ -231,6 +276,8 @@ def _lines_by_reason(without_numbers: Iterable[CaseResult]) -> list[str]:
 def _case_name(result: CaseResult) -> str:
     """Without a built-in metric: a case that fails takes all of those with it."""
     words = names.describe(result.benchmark, (), result.params)
+    if words.is_row_of_a_table:
+        return f"{words.variant}{words.on_device}"
     if words.library:
         return words.title
     is_built_in = bool(metric_of(result.benchmark).unit)

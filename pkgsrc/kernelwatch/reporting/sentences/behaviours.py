@@ -6,7 +6,7 @@ from kernelwatch.analysis import awkward_values
 from kernelwatch.analysis.awkward_values import BehaviourChange
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.reporting import markup
-from kernelwatch.reporting.text import listed
+from kernelwatch.reporting.text import capitalised, listed
 from kernelwatch.results.quantities import Quantity
 
 _MOST_IN_FULL = 2
@@ -35,7 +35,7 @@ def predicate(judged: Judgement) -> str:
 def in_full(judged: Judgement) -> str:
     """Marked sentences, of which the last has no full stop. An error's message may be in them."""
     found = _changes(judged)
-    sentences = [f"It now {markup.literal(one.in_words)}" for one in found[:_MOST_IN_FULL]]
+    sentences = [markup.literal(capitalised(one.in_words)) for one in found[:_MOST_IN_FULL]]
     if others := [one.input for one in found[_MOST_IN_FULL:]]:
         sentences.append(f"It has also changed for {listed(others)}")
     return ". ".join(sentences)

@@ -14,7 +14,7 @@ from kernelwatch.analysis.steps import Step
 from kernelwatch.measure import metrics
 from kernelwatch.measure.metrics import metric_of
 from kernelwatch.measure.record import Outcome
-from kernelwatch.reporting import names
+from kernelwatch.reporting import markup, names
 from kernelwatch.reporting.names import CaseWords
 from kernelwatch.reporting.sentences import behaviours
 from kernelwatch.reporting.sentences.effects import Effect, effect_of
@@ -86,7 +86,7 @@ def kind_of(step: Step) -> Kind:
 def subject(benchmark: str, param_names: Sequence[str], params: Params) -> str:
     """What a benchmark's number is of, such as "preparing the matrix for DGL's gspmm". Marked."""
     metric = metric_of(benchmark)
-    operation = names.describe(benchmark, param_names, params).operation
+    operation = names.describe(benchmark, param_names, params).variant
     if metric is metrics.AWKWARD_VALUES:
         return operation
     if template := metric.work or metric.figure:
@@ -98,7 +98,7 @@ def what_changed(step: Step) -> str:
     """A failure is the whole operation's, and not one metric's. Marked."""
     series = step.series
     if effect_of(step.judged) or step.judged.reason:
-        return case_words(series).operation
+        return case_words(series).variant
     return subject(series.benchmark, series.param_names, series.params)
 
 
@@ -141,11 +141,12 @@ def predicate(judged: Judgement, benchmark: str, unit: str) -> str:
     return f"{verb} {factor(judged)}".strip()
 
 
-def statement(step: Step) -> str:
+def statement(step: Step, *, with_inputs: bool = False) -> str:
     """Such as "`F.dropout(x, 0.5)` became 17× slower on the CPU". Marked, and without a capital."""
-    series = step.series
+    series, words = step.series, case_words(step.series)
     happened = predicate(step.judged, series.benchmark, series.unit)
-    return f"{what_changed(step)} {happened}{case_words(series).on_device}"
+    inputs = f" (for {markup.literal(words.inputs)})" if with_inputs and words.inputs else ""
+    return f"{what_changed(step)}{inputs} {happened}{words.on_device}"
 
 
 def when(step: Step) -> str:
@@ -155,4 +156,13 @@ def when(step: Step) -> str:
 def origins(step: Step) -> tuple[dict[str, str], dict[str, str]]:
     """The versions and settings with which it was measured, before and after."""
     assert step.judged.before and step.judged.after
-    return step.judged.before.reading.provenance, step.judged.after.reading.provenance
+    was, now = step.judged.before.reading.provenance, step.judged.after.reading.provenance
+    words = case_words(step.series)
+    if words.is_row_of_a_table and words.function.startswith("torch."):
+        return _without_numpy(was), _without_numpy(now)
+    return was, now
+
+
+def _without_numpy(origin: dict[str, str]) -> dict[str, str]:
+    """torch imports it, but a call of torch's on tensors runs none of it."""
+    return {key: value for key, value in origin.items() if key != "numpy"}

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelwatch.analysis import derived
+from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
@@ -14,7 +15,7 @@ from kernelwatch.reporting import explanations, markup, names
 from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.reporting.sentences import behaviours, changes, workarounds
 from kernelwatch.reporting.sentences.effects import effect_of
-from kernelwatch.reporting.text import counted, listed, readable_reason, shown
+from kernelwatch.reporting.text import capitalised, counted, listed, readable_reason, shown
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.axes import MAIN
 from kernelwatch.results.verdicts import Verdict
@@ -89,11 +90,8 @@ def state(step: Step) -> str:
     noun = "commit" if step.series.axis == MAIN else "release"
     was_seen_later = step.as_of.id != step.after.id
     if step.state is State.UNCLEAR:
-        if step.is_wrong:
-            doubt = f"it does not run in later {noun}s"
-        else:
-            doubt = f"later {noun}s were too noisy to tell whether it has lasted"
-        return f"{_last_seen(step)}; {doubt}" if was_seen_later else doubt.capitalize()
+        doubt = _doubt(step, noun)
+        return f"{_last_seen(step)}; {doubt}" if was_seen_later else capitalised(doubt)
     if step.after.id == step.series.samples[-1].id:
         return f"No later {noun} has been measured"
     if not was_seen_later:
@@ -101,6 +99,24 @@ def state(step: Step) -> str:
     if step.retired:
         return f"{_last_seen(step)}; it was not measured in later {noun}s"
     return _last_seen(step)
+
+
+def _doubt(step: Step, noun: str) -> str:
+    if step.is_wrong:
+        return f"it does not run in later {noun}s"
+    newest = derived.newest_in_doubt(step)
+    if not newest:
+        return f"later {noun}s were too noisy to tell whether it has lasted"
+    size = _size_against_before(step, newest.judged)
+    return f"in {names.point(newest.point)} it measured {size}, which may be noise"
+
+
+def _size_against_before(step: Step, now: Judgement) -> str:
+    """Such as "14× slower than in 2.6.0"."""
+    assert now.ratio
+    direction = Verdict.SLOWER if now.ratio > 1 else Verdict.FASTER
+    size = f"{changes.factor(now)} {direction.word(step.series.unit)}"
+    return f"{size} than in {names.version(step.before.name)}"
 
 
 def _last_seen(step: Step) -> str:
@@ -117,9 +133,7 @@ def _last_seen(step: Step) -> str:
         return still
     if now.reason:
         return f"{still}, where it {now.reason}"
-    direction = Verdict.SLOWER if now.ratio > 1 else Verdict.FASTER
-    size = f"{changes.factor(now)} {direction.word(step.series.unit)}"
-    return f"{still}: {size} than in {names.version(step.before.name)}"
+    return f"{still}: {_size_against_before(step, now)}"
 
 
 def step_with_a_way_round(steps: Sequence[Step]) -> Step | None:
@@ -162,10 +176,12 @@ def known_cure(step: Step) -> str:
 
 
 def by_operation(steps: Iterable[Step]) -> dict[str, Step]:
-    """The first step of each operation."""
+    """The first step of each. A rewriting is nobody's code, and is named only if it comes first."""
     found: dict[str, Step] = {}
     for step in steps:
-        found.setdefault(changes.case_words(step.series).operation, step)
+        words = changes.case_words(step.series)
+        if not found or not words.is_rewriting:
+            found.setdefault(words.variant, step)
     return found
 
 
@@ -185,6 +201,13 @@ def also(steps: Sequence[Step]) -> str:
         factor = changes.factor(step.judged)
         named.append(f"{operation} ({factor})" if factor else operation)
     return f"Also affected: {shortened(named)}" if named else ""
+
+
+def changed_again(steps: Sequence[Step]) -> str:
+    """Where the group has later steps of the first one's series, and they do not undo it."""
+    lead, *others = steps
+    later = [step for step in others if step.series is lead.series and lead.stands]
+    return f"It changed again {listed(list(map(changes.when, later)))}" if later else ""
 
 
 def shortened(operations: list[str]) -> str:

@@ -64,7 +64,8 @@ def _cautions(way: WayRound, drawbacks: Iterable[Drawback], later: LaterGain | N
 
 def in_brief(replacement: Replacement) -> str:
     """Without the gain, to follow a sentence that names the call and its device."""
-    proposal = f"Write this instead: {names.call_code(replacement.code)}"
+    original, code = names.call_code(replacement.original), names.call_code(replacement.code)
+    proposal = f"Replace {original} with {code}"
     return f"{proposal}, where {replacement.given}" if replacement.given else proposal
 
 
