@@ -22,7 +22,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelwatch.analysis import common_moves, explanations, judge
+from kernelwatch.analysis import awkward_values, common_moves, explanations, judge
 from kernelwatch.analysis.common_moves import CommonMoves
 from kernelwatch.analysis.judge import Judgement
 from kernelwatch.analysis.series import Sample, Series, SeriesKey
@@ -263,6 +263,7 @@ class _SeriesWalk:
         self._series = series
         self._samples = samples
         self._numbers = [sample for sample in samples if sample.cell.value is not None]
+        self._has_behaviours = Quantity.from_unit(series.unit) is Quantity.BEHAVIOUR
         self._common = common
         self._thresholds = thresholds
 
@@ -340,6 +341,10 @@ class _SeriesWalk:
         direction = change.judged.verdict
         if direction is Verdict.SLOWER and self._may_be_the_machine(change, sample):
             return False
+        if remains.verdict is direction and self._has_behaviours:
+            gravest, *_ = awkward_values.changes(change.before.cell, change.after.cell)
+            left = awkward_values.changes(change.before.cell, sample.cell)
+            return gravest.input not in [one.input for one in left]
         if remains.verdict is direction:
             is_slight = _share_that_remains(remains, change.judged) <= _NEARLY_UNDONE
             return is_slight and self._has_gone_back(change, sample)

@@ -29,7 +29,7 @@ class Contender(NamedTuple):
 class _Claim(IntEnum):
     """To a place on the screen, the strongest first."""
 
-    FIRST_OF_ITS_HEADING = auto()
+    FIRST_OF_ITS_HEADING = auto()  # but for the last heading, which matters least
     HAS_A_PLACE = auto()
     FILLS_A_GAP = auto()
     REPEATS_A_TOPIC = auto()
@@ -62,7 +62,8 @@ def _claims(worst_first: Sequence[Contender]) -> list[_Claim]:
         elif taken[heading] == _PLACES[heading] or _concerns_few(contender):
             claims.append(_Claim.FILLS_A_GAP)
         else:
-            claims.append(_Claim.HAS_A_PLACE if taken[heading] else _Claim.FIRST_OF_ITS_HEADING)
+            is_first = not taken[heading] and heading is not Heading.OTHERS
+            claims.append(_Claim.FIRST_OF_ITS_HEADING if is_first else _Claim.HAS_A_PLACE)
             taken[heading] += 1
         told.add(topic)
     return claims

@@ -229,12 +229,12 @@ def _possible_causes(step: Step) -> list[_Cause]:
 
 
 def _causes_of_a_behaviour(step: Step) -> list[_Cause]:
-    """A family has one cause only where its members have changed for the same input."""
+    """A function or a family has one cause only where it has changed for the same input."""
     axis, kind = step.series.axis, changes.kind_of(step)
-    causes = [_Cause(axis, kind, _Suspect.FUNCTION, _function_of(step))]
+    given = behaviours.awkward_input(step.judged)
+    causes = [_Cause(axis, kind, _Suspect.FUNCTION, f"{_function_of(step)}, for {given}")]
     if family := _family_of(step):
-        name = f"{family}, for {behaviours.awkward_input(step.judged)}"
-        causes.append(_Cause(axis, kind, _Suspect.FAMILY, name))
+        causes.append(_Cause(axis, kind, _Suspect.FAMILY, f"{family}, for {given}"))
     return causes
 
 
@@ -332,20 +332,20 @@ def _sequels_of_behaviours(steps: Sequence[Step]) -> dict[Step, list[Step]]:
             by_series[step.series].append(step)
     sequels: dict[Step, list[Step]] = defaultdict(list)
     for own in by_series.values():
-        first, *later = sorted(own, key=lambda step: step.after.position)
-        for step in later:
-            if _is_sequel(step, first):
+        firsts: list[Step] = []
+        for step in sorted(own, key=lambda step: (step.after.position, step.before.position)):
+            if first := next((one for one in firsts if _is_sequel(step, one)), None):
                 sequels[first].append(step)
             else:
-                first = step
+                firsts.append(step)
     return sequels
 
 
 def _is_sequel(step: Step, first: Step) -> bool:
-    if first.state is State.UNDONE and first.as_of.id == step.after.id:
-        return True
-    inputs = {behaviours.awkward_input(one.judged) for one in (first, step)}
-    return first.after.id == step.before.id and len(inputs) == 1
+    if behaviours.awkward_input(step.judged) != behaviours.awkward_input(first.judged):
+        return False
+    undoes_it = first.state is State.UNDONE and first.as_of.id == step.after.id
+    return undoes_it or first.after.id == step.before.id
 
 
 # A release of torch is measured with the libraries of its time, so their changes show along it too.
