@@ -1,6 +1,7 @@
 """How a history's changes are grouped, ranked and told."""
 
 import random
+import re
 
 import pytest
 from support.findings import DROPOUT, MASK, History, case, dropout, profiled, recorded
@@ -61,10 +62,17 @@ def test_a_search_takes_a_readers_words(query, is_found):
     assert found.matches(query) == is_found
 
 
-def test_a_fate_that_is_in_doubt_comes_with_the_newest_figure():
-    times = (paired(1), paired(2), paired(1.5, rounds=1))
-    (found,) = History(*({case(DROPOUT): one} for one in times)).findings
-    assert found.today == "In torch 2.2 it measured 1.5× slower than in 2.0, which may be noise."
+def test_a_fate_that_is_in_doubt_has_the_newest_figure_if_that_says_anything():
+    def today(last):
+        times = (paired(1), paired(1.2), last)
+        (found,) = History(*({case(DROPOUT): one} for one in times)).findings
+        return found.today
+
+    noisy = paired(1.1, scatter=0.2, draw=random.Random(0))
+    assert re.fullmatch(
+        r"In torch 2.2 it measured 1.\d\d× slower than in 2.0, which may be noise.", today(noisy)
+    )
+    assert today(paired(1.1, rounds=1)).startswith("Its time varies too much")
 
 
 @pytest.mark.parametrize(

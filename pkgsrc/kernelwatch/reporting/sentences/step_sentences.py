@@ -105,8 +105,8 @@ def _doubt(step: Step, noun: str) -> str:
     if step.is_wrong:
         return f"it does not run in later {noun}s"
     newest = derived.newest_in_doubt(step)
-    if not newest:
-        return f"later {noun}s were too noisy to tell whether it has lasted"
+    if not newest or not newest.judged.interval:  # so wide an interval makes its ratio worthless
+        return "its time varies too much from one process to the next to tell whether it has lasted"
     size = _size_against_before(step, newest.judged)
     return f"in {names.point(newest.point)} it measured {size}, which may be noise"
 
