@@ -194,6 +194,15 @@ def test_bars_are_sorted_and_to_scale_without_a_script(tmp_path, browser):
     assert long == pytest.approx(4 * short, rel=0.01)
 
 
+def test_a_loss_points_away_from_the_gains(tmp_path, browser):
+    chart = BarChart("Gains", "", [Bar("loss", -2), Bar("gain", 6)], higher_is_better=True)
+    with visit(browser, tmp_path.as_uri()) as page:
+        page.goto(write(tmp_path, chart))
+        gain, loss = page.locator(".bars i").evaluate_all(BOXES)
+    assert loss["right"] == pytest.approx(gain["left"], abs=0.5)
+    assert gain["width"] == pytest.approx(3 * loss["width"], rel=0.01)
+
+
 def test_users_text_stays_text(tmp_path, browser):
     lines = [Line(MARKUP, [Dot(0, 1.0, MARKUP), Dot(1, None, MARKUP)]), line("b", [2.0])]
     chart = HistoryChart(MARKUP, [MARKUP, "b"], Axis(MARKUP), lines, [ChartMark(1, MARKUP)])

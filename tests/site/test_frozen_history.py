@@ -64,9 +64,14 @@ def test_the_summary_of_a_long_upgrade_fits_a_screen_and_names_dropout(root):
 @pytest.mark.parametrize("screen", [SCREEN, {"width": 390, "height": 844}])
 def test_the_first_screen_has_an_answer_and_a_line_over_time(show, screen):
     with show("index.html", viewport=screen) as page:
-        assert page.inner_text("#verdict").startswith("From torch 2.5.1 to 2.16.0: ")
-        expect(page.locator("#answer .plot svg:visible")).to_be_in_viewport(ratio=0.5)
-        expect(page.locator("#answer .step-name:visible")).to_contain_text("15× slower")
+        assert re.fullmatch(
+            r"From torch 2.5.1 to 2.16.0: \d+ operations stopped working,"
+            r" and F.dropout\(x, 0.5\) became 15× slower",
+            page.inner_text("#verdict"),
+        )
+        expect(page.locator("#answer .plot svg:visible")).to_be_in_viewport(ratio=1)
+        marks = ["15× slower, after a jump in 2.7.1", "you have", "you want"]
+        expect(page.locator("#answer .step-name")).to_have_text(marks)
 
 
 def test_the_answer_has_the_worst_first_with_what_to_type_and_what_was_not_measured(show):
@@ -185,6 +190,7 @@ def test_each_filter_keeps_exactly_its_findings(show, site):
 def test_a_finding_has_its_chart_cause_size_today_replacement_and_command(show):
     with show("finding.html#dropout-slower-torch-2.7.1") as page:
         expect(page.locator(".step-name")).to_have_text("17× slower in torch 2.7.1")
+        expect(page.locator(".tick.marked")).to_have_text("2.7.1")
         assert "Still present in torch 2.16.0: 14× slower than in 2.6.0" in page.inner_text(".lead")
         assert "torch.rand_like(x) > p" in page.inner_text("#replacement")
         advice = page.inner_text(".card")
@@ -301,8 +307,13 @@ def test_the_search_for_a_benchmark_knows_the_names_that_users_type(show):
 
 def test_the_public_reports_are_answered(site):
     page = reports.build(site)
-    assert page.headline == "Of 5 faults that users reported to PyTorch, 4 reproduce"
-    assert [one.claim.split()[-1] for one in page.reports if one.answer == "no"] == ["cleared"]
+    assert page.headline == (
+        "We reproduced 4 of 4 faults that users reported to PyTorch, and 1 is not fixed"
+    )
+    by_issue = {one.issue: one for one in page.reports}
+    assert by_issue[109445].tag == "not fixed" and "does not grow" in by_issue[109445].remark
+    assert by_issue[120229].tag == "fixed by 2.4.1"
+    assert [run.text for run in by_issue[120229].runs] == ["up to 120× slower", "no fault"]
 
 
 def test_downloads_hold_the_stored_numbers(published, site):

@@ -1,5 +1,6 @@
 """What the pages say of histories whose truth is known."""
 
+import ast
 import csv
 import dataclasses
 import gzip
@@ -30,6 +31,7 @@ from kernelwatch.results.points import Point
 from kernelwatch.results.runs import StoredSide
 from kernelwatch.results.trials import Pair, PairOutcome, PairTrial
 from kernelwatch.site import building, exports, histories
+from kernelwatch.site.data import scripts
 from kernelwatch.site.pages import front
 from kernelwatch.system import files
 
@@ -126,8 +128,8 @@ def test_a_library_without_a_change_is_stated(tmp_path, show):
     with show(site_of(tmp_path, series), "index.html#using=DGL,torch-sparse") as page:
         assert page.inner_text("#verdict").endswith("nothing was seen to get worse")
         assert page.locator(".libraries li").all_text_contents() == [
-            "torch nothing worse: 1 unchanged",
-            "DGL nothing worse: 1 inconclusive (too noisy to tell)",
+            "torch nothing worse: 1 operation unchanged",
+            "DGL nothing worse: 1 operation too noisy to tell",
             "torch-sparse not measured with both releases",
         ]
 
@@ -174,22 +176,41 @@ def test_a_library_that_cannot_be_imported_is_one_sentence_that_leads_to_its_err
     site = with_trials(site_of(tmp_path, {**series, (TIME, "g", "torch_coo"): [1] * 10 + [3]}))
     with show(site, "index.html#from=2.13&to=2.16") as page:
         assert page.inner_text("#verdict") == (
-            "From torch 2.13.0 to 2.16.0: the newest PyG fails, 1 operation gets worse"
+            "From torch 2.13.0 to 2.16.0: the newest PyG stopped working,"
+            " and the forward and backward pass of torch.sparse.mm on COO became 3× slower"
         )
         broken, slower = page.locator("#answer li.worse").all()
         assert "the newest torch that works with this PyG is 2.13.0" in broken.inner_text()
         assert "became 3× slower" in slower.inner_text()
         broken.get_by_role("link", name="PyG 2.8.1 cannot be imported with torch 2.16.0").click()
-        expect(page.locator("h1")).to_have_text("PyG 2.8.1 does not work with torch 2.16.0")
+        expect(page.locator("h1")).to_have_text("The newest PyG does not work with torch 2.16.0")
         assert page.locator(".band .whole").all_text_contents() == [
             "torch 2.11.0 to 2.13.0: works",
-            "torch 2.16.0: cannot be imported",
+            "torch 2.16.0: fails: cannot be imported",
             "torch 2.11.0 to 2.13.0: not tried",
             "torch 2.16.0: works",
         ]
         page.locator(".band.fails").click()
         assert page.inner_text(":target pre") == MARKUP
         assert "torch==2.16.0 torch-geometric==2.3.1" in page.inner_text("details[open] pre")
+
+
+def test_the_counts_of_an_upgrade_add_up_to_its_headline(tmp_path, show):
+    series = {
+        (TIME, "g", "pyg_edge_index"): [1] * 10 + ["crashed"],
+        (TIME, "g", "torch_coo"): [1] * 10 + [3],
+        (MEMORY, "g", "torch_coo"): [1e7] * 10 + [2e7],
+        (MEMORY, "g", "torch_csr"): [1e7] * 10 + [2e7],
+    }
+    with show(with_trials(site_of(tmp_path, series)), "upgrade.html#from=2.13") as page:
+        assert page.inner_text("h1").endswith("the newest PyG fails, 2 other operations get worse")
+        assert page.locator("#worse h3").all_inner_texts() == ["Slower (1)", "More memory (1)"]
+        assert "also: more memory" in page.inner_text("[data-kind=slower] summary")
+        assert page.locator(".libraries li").all_text_contents() == [
+            "torch 2 operations worse",
+            "PyG 1 operation stopped by a library that fails",
+        ]
+        assert page.inner_text("nav > [aria-current]") == "Upgrading"
 
 
 def test_a_library_that_failed_before_is_not_blamed_on_the_upgrade(tmp_path, show):
@@ -199,6 +220,15 @@ def test_a_library_that_failed_before_is_not_blamed_on_the_upgrade(tmp_path, sho
     with show(dataclasses.replace(site, compatibility=table), "index.html#from=2.13") as page:
         assert page.inner_text("#verdict").endswith("2.16.0: nothing was seen to get worse")
         assert "with torch 2.16.0, and fails with 2.13.0 too" in page.inner_text("#answer li")
+
+
+@pytest.mark.parametrize(
+    "code", ["f(x)", "a if b else c", "(a if é else b) if (c) else d", "x = 1"]
+)
+def test_code_means_the_same_when_it_is_laid_out_in_lines(code):
+    laid_out = scripts.code_in_lines(code)
+    assert ast.dump(ast.parse(laid_out)) == ast.dump(ast.parse(code))
+    assert ("\n" in laid_out) == (" if " in code)
 
 
 # The wall, the news and the findings.
@@ -337,7 +367,9 @@ def test_plain_benchmarks_of_one_class_keep_their_own_names(tmp_path, show):
         assert page.inner_text("figcaption:visible code") == save
         open_anew(page, f"{tmp_path.as_uri()}/cases.html#q=time_save")
         page.locator(".cases a").click()
-        expect(page.locator("#view h1")).to_have_text(f"{save}: 3× slower in torch 1.9.0")
+        expect(page.locator("#view h1")).to_have_text(
+            f"{save}: 3× slower in torch 1.9.0 than in 1.7.1"
+        )
 
 
 def test_a_history_without_results_says_so(tmp_path, show):

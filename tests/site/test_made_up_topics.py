@@ -215,13 +215,13 @@ def test_how_memory_grows_is_read_off_the_measurements(tmp_path):
         opening.finding
         == "With dense, training memory grows with the square of the number of nodes"
     )
-    assert (
-        "At 10,000 nodes and 40,000 edges, that is 405 MB on the CPU, where 5.28 MB would do."
-        in opening.lead
+    assert opening.lead == (
+        "At 10,000 nodes, it takes 405 MB on the CPU. Use indexing instead, which takes 9.68 MB."
     )
-    assert "With gathering, memory grows with edges × features" in opening.lead
-    assert "With lean, memory grows only with the result" in opening.lead
-    assert "indexing" not in opening.lead
+    others = opening.blocks[-1].text
+    assert "With gathering, memory grows with edges × features" in others
+    assert "With lean, only the output and the gradients take memory" in others
+    assert "indexing" not in others
     by_nodes, by_edges = blocks_in(opening, CurveChart)
     assert [dot.x for dot in by_nodes.lines[0].dots] == [2500, 5000, 10_000]
     assert [line.name for line in by_edges.lines] == list(LAWS)
@@ -301,13 +301,12 @@ def test_a_cuda_graph_and_its_stream_share_a_chart_across_releases(tmp_path):
         run_of({(stream, work): paired(9e-4), (graph, work): paired(seconds)}, row.id)
         for row, seconds in zip(ROWS, (1e-4, 1e-4, 3e-4), strict=False)
     ]
-    opening = launches.build(
-        site_with(tmp_path, {stream: ["work"], graph: ["work"]}, stored)
-    ).sections[0]
-    (chart,) = blocks_in(opening, HistoryChart)
+    page = launches.build(site_with(tmp_path, {stream: ["work"], graph: ["work"]}, stored))
+    history = section(page, "history")
+    (chart,) = blocks_in(history, HistoryChart)
     assert {line.name: len(line.dots) for line in chart.lines} == {"stream": 3, "CUDA graph": 3}
     assert [(mark.x, mark.note) for mark in chart.marks] == [(2, "CUDA graph: 3× slower")]
-    assert "The CUDA graph became 3× slower between torch 1.9.0 and 1.11.0." in opening.lead
+    assert "The CUDA graph became 3× slower between torch 1.9.0 and 1.11.0." in history.lead
 
 
 def test_a_result_that_is_wrong_on_the_cpu_keeps_its_row_against_the_gpu(tmp_path):
@@ -355,7 +354,7 @@ def test_a_gpu_is_ranked_with_the_cpus_whose_allocator_was_set_alike(tmp_path):
     ]
     page = machines.build(site_of(tmp_path, {}, stored))
     ((_, *entries),) = blocks_in(section(page, "all"), TableBlock)[0].rows
-    asides = ["4×", "2×", "with other allocator settings", "with other software", "the fastest"]
+    asides = ["4×", "2×", "with other malloc settings", "with other software", "the fastest"]
     assert [entry.aside for entry in entries] == asides and entries[-1].best
     assert page.finding == "e is the fastest, 2× faster than b"
 

@@ -25,6 +25,7 @@ PAGES = ["index", "findings", "upgrade", "cases", "reports", "data"]
 PAGES += ["spmm", "dtypes", "launches", "allreduce", "machines"]
 PRIVATE_WORDS = re.compile(
     r"\bf\d+m\d+\b|\de\+\d+×|\bn\d+k-e\d|`|on a hub|torch_composed|undefined\b(?! symbol)|\[object"
+    r"|\b(b?f|i)(16|32|64)\[|\bnarrow,"
 )
 PROSE = """() => {
     document.querySelectorAll("pre").forEach(command => command.remove());
@@ -107,7 +108,7 @@ def test_the_committed_pages_are_what_the_results_give(as_committed, publish):
         if name not in names or content(published / name) != content(ROOT / "html" / name)
     ]
     assert not stale, "Run `asv publish`, and commit html/."
-    assert sum((published / name).stat().st_size for name in names) < 16e6
+    assert sum((published / name).stat().st_size for name in names) < 14e6
 
 
 def test_the_manual_says_what_has_been_run(as_committed):
@@ -169,6 +170,15 @@ def test_pages_draw_and_fit_a_phone_in_the_dark(browser, published, site, from_d
             assert (colour == "rgb(255, 255, 255)") != from_disk
 
 
+@pytest.mark.parametrize("root", ["committed_root"], indirect=True)
+def test_screened_times_are_not_called_noisy(browser, published):
+    with visit(browser, published.as_uri()) as page:
+        open_anew(page, f"{published.as_uri()}/upgrade.html#from=2.5.1&to=2.16.0&device=cpu")
+        screened, noisy = (page.locator(f"#{id} li").count() for id in ("screened", "inconclusive"))
+        assert screened > noisy
+        assert "with no change of 1.3× or more" in page.inner_text("[data-library=torch] span")
+
+
 def test_the_front_page_loads_little(browser, published):
     loaded = []
     with visit(browser, published.as_uri()) as page:
@@ -214,7 +224,7 @@ def test_one_finding_has_one_figure(browser, published, site):
             open_anew(page, f"{base}/finding.html#{one.id}")
             page.locator(".step-name", has_text=one.figure).first.wait_for()
             page.get_by_role("link", name="Every measurement of it").click()
-            since = f"{one.figure} since {one.before.removeprefix('torch-')}"
+            since = f"{one.figure} than in {one.before.removeprefix('torch-')}"
             page.locator(".step", has_text=since).wait_for()
             assert shlex.split(page.inner_text("#command"))[2:4] == [one.before, one.after]
             ends = f"from={one.before}&to={one.after}&machine={one.series.machine}"

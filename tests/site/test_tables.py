@@ -4,6 +4,7 @@ import random
 
 import pytest
 from support.browser import visit
+from support.projects import ROOT
 from support.results import gap, number, run_of, setup
 from support.sites import MEMORY, ROWS, TIME, site_of
 from support.topics import write_page, write_tables
@@ -12,7 +13,9 @@ from kernelwatch.measure import metrics
 from kernelwatch.measure.record import Reading
 from kernelwatch.project import costs
 from kernelwatch.reporting.text import quantity
-from kernelwatch.results.points import Cell, Point, Table
+from kernelwatch.results import store
+from kernelwatch.results.points import Cell, Point, Table, suite_of
+from kernelwatch.site import figures
 from kernelwatch.site.histories import Definition, MachineHistory, Site
 from kernelwatch.site.pages import machines
 
@@ -53,6 +56,11 @@ def test_a_number_of_another_version_of_its_benchmark_is_left_out(tmp_path):
     write_tables(site_of(tmp_path, {(MEMORY, "g", "a"): [2e6]}, [older]), tmp_path)
     page = (tmp_path / "tables.html").read_text()
     assert "2 MB" in page and "777" not in page
+
+
+def test_no_two_built_in_suites_have_the_same_title():
+    built_in = {suite_of(name) for name in store.definitions(ROOT / "results")}
+    assert len(set(map(figures.suite_title, built_in))) == len(built_in) > 20
 
 
 def test_users_text_is_escaped(page):

@@ -15,7 +15,14 @@ from support.topics import PAGES, blocks_in, section, write_topics
 from kernelwatch.measure.record import Outcome, Reading
 from kernelwatch.reporting import names
 from kernelwatch.results.points import Cell, plain
-from kernelwatch.site.blocks import BarChart, Fold, HistoryChart, ScatterChart, TableBlock
+from kernelwatch.site.blocks import (
+    BarChart,
+    CurveChart,
+    Fold,
+    HistoryChart,
+    ScatterChart,
+    TableBlock,
+)
 from kernelwatch.site.pages import allreduce, dtypes, launches, machines, spmm, winners
 
 SCALES = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1, "B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
@@ -243,16 +250,28 @@ def test_half_precision_is_shown_at_the_largest_size(site):
 
 
 def test_the_gain_of_a_cuda_graph_is_told_and_no_graph_is_left_ambiguous(site, pages, tmp_path):
-    assert launches.build(site).finding.startswith("A CUDA graph runs 100 tiny kernels 6.3× faster")
+    page = launches.build(site)
+    assert page.finding.startswith("A CUDA graph runs 100 tiny kernels 6.3× faster")
+    (mark,) = blocks_in(page.sections[0], CurveChart)[0].marks
+    assert (mark.x, mark.note) == (100, "6.3× faster")
     assert not re.search(
-        r"(?<!CUDA )\bgraph",
+        r"(?<!CUDA )\bgraph(?!s\.md)",
         (tmp_path / "launches.html").read_text().split("<main")[1].split("</main")[0],
     )
 
 
+def test_a_term_is_explained_where_it_is_first_used(browser, pages):
+    with visit(browser, pages) as page:
+        page.goto(f"{pages}/dtypes.html")
+        assert page.locator(".opening dt").all_inner_texts() == ["Accurate to", "tf32"]
+        page.goto(f"{pages}/spmm.html")
+        assert page.locator("dt", has_text="tunedops").count() == 1
+
+
 def test_all_reduce_is_shown_by_release(site):
     page = allreduce.build(site)
-    assert page.finding == "Summing 4.1 kB of float32 over 2 processes takes 4.74 ms on the CPU"
+    assert page.finding.endswith("releases, all-reduce has not become measurably faster or slower")
+    assert page.sections[0].lead.startswith("Summing 4.1 kB of float32 over 2 processes takes 4.74")
     assert len(page.sections[0].blocks[0].ticks) >= 10
     assert max(len(table.rows) for table in blocks_in(section(page, "history"), TableBlock)) >= 10
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,7 +11,6 @@ from typing import ClassVar
 from kernelwatch.reporting.text import quantity
 
 _LONGEST_NAME_BESIDE_A_BAR = 12
-_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([kMG]?B|[mµn]?s|cores)\b)")
 
 
 @dataclass(frozen=True)
@@ -141,12 +139,14 @@ class ScatterChart(Plot):
 @dataclass(frozen=True)
 class Bar:
     name: str
-    value: float | None  # None if there is none, and the note says why
+    value: float | None  # None if there is none, and the note says why. A negative one points left
     note: str = ""
     link: str = ""
     best: bool = False
     warning: str = ""  # such as "wrong in float16"; a footnote if the bar has a value
     text: str = ""  # in place of the value in the chart's unit
+    tone: Tone | None = None
+    toned_share: float = 1  # of its length; the rest is grey
 
 
 @dataclass(frozen=True)
@@ -184,9 +184,20 @@ class BarChart:
         return len(f"{self.text(longest)} {longest.note}")
 
     def share(self, bar: Bar) -> float:
-        """Of the longest bar."""
-        longest = max(other.value or 0 for other in self.bars)
-        return round((bar.value or 0) / longest, 4) if longest else 0
+        """Its length, as a share of the chart's width."""
+        return self._share_of_width(abs(bar.value or 0))
+
+    def start(self, bar: Bar) -> float:
+        """Of its left end, likewise. It is 0 unless another bar points left."""
+        return self._share_of_width(min(0, bar.value or 0) - min(self._values_and_zero))
+
+    @property
+    def _values_and_zero(self) -> list[float]:
+        return [0, *(bar.value or 0 for bar in self.bars)]
+
+    def _share_of_width(self, length: float) -> float:
+        width = max(self._values_and_zero) - min(self._values_and_zero)
+        return round(length / width, 4) if width else 0
 
     def text(self, bar: Bar) -> str:
         return bar.text or quantity(bar.value or 0, self.unit)
@@ -206,6 +217,7 @@ class Text:
     kind: ClassVar[str] = "text"
     text: str
     code: str = ""
+    title: str = ""  # with one, it stands in a box
 
 
 @dataclass(frozen=True)
@@ -236,15 +248,10 @@ class Section:
     lead: str
     blocks: Sequence[Block]
 
-    @property
-    def heading(self) -> str:
-        """The finding, with no break of the line between a number and its unit."""
-        return _BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", self.finding)
-
 
 @dataclass(frozen=True)
 class Page:
-    """It opens with its first section, after which the terms are explained."""
+    """It opens with its first section. Each term is explained after the first that uses it."""
 
     title: str
     subject: str  # what the page is about, in a line

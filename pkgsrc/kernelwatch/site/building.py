@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from kernelwatch.reporting import published
+from kernelwatch.reporting.text import quantity
 from kernelwatch.site import exports, navigation, rendering, tables
 from kernelwatch.site.data import cases, findings, scripts, series, upgrades, wall
 from kernelwatch.site.histories import MachineHistory, Site
@@ -34,21 +35,24 @@ _TOPICS = {
 
 def files_of(site: Site) -> dict[str, bytes]:
     everything = exports.to_json(exports.everything(site))
+    downloads = {name: exports.to_csv(site, history) for name, history in _downloads(site).items()}
+    downloads["data/results.json"] = everything.encode(errors="replace")
+    # The compressed file has none, as its size depends on the version of zlib.
+    sizes = {name: quantity(len(content), "bytes") for name, content in downloads.items()}
     texts = {
-        **_pages(site),
+        **_pages(site, sizes),
         **_scripts_of_data(site),
         published.FILE: published.to_json(site.groups_by_cause),
-        "data/results.json": everything,
     }
     return {
         **{name: text.encode(errors="replace") for name, text in texts.items()},
         "data/results.json.gz": exports.compressed(everything),
-        **{name: exports.to_csv(site, history) for name, history in _downloads(site).items()},
+        **downloads,
         **{f"static/{path.name}": path.read_bytes() for path in sorted(_STATIC.iterdir())},
     }
 
 
-def _pages(site: Site) -> dict[str, str]:
+def _pages(site: Site, sizes: dict[str, str]) -> dict[str, str]:
     texts = {}
     frame = {"project": site.project, "navigation": navigation.build(site)}
 
@@ -66,7 +70,7 @@ def _pages(site: Site) -> dict[str, str]:
     page("finding.html")
     page("upgrade.html")
     page("cases.html", totals=totals.of_operations(site))
-    page("data.html", totals=totals.of_measurements(site), downloads=_downloads(site))
+    page("data.html", totals=totals.of_measurements(site), downloads=_downloads(site), sizes=sizes)
     page("tables.html", sections=tables.sections(site))
     page("explorer.html")
     if site.compatibility.has_trials:

@@ -31,20 +31,17 @@ from kernelwatch.site.blocks import (
 from kernelwatch.site.contests import Contest, Faults, Input, Podium, podium_of
 from kernelwatch.site.histories import MachineHistory, Site, Snapshot
 
-TUNEDOPS = (
-    "tunedops",
-    "Our own library of kernels, which comes with kernelwatch. It is measured and checked in the"
-    " same way as the others.",
-)
 _NOT_MEASURED = "not measured"
 _MOST_STEPS_MARKED = 2
 _WITHIN_THE_NOISE = "(?)"
 _SUITE_TITLES = {  # by suite, or by module
     "allreduce.AllReduce": "All-reduce",
-    "calls": "Calls that real models make",
+    "calls.Call": "Calls that real models make",
+    "calls.OptimizerStep": "Optimizers' steps",
     "checkpoints": "Saving and loading checkpoints",
-    "compiled_memory": "Memory under torch.compile",
-    "dtypes.Ceiling": "The hardware's limits",
+    "compiled_memory.DeletedModel": "Memory after deleting a compiled model",
+    "compiled_memory.Steps": "Memory under torch.compile",
+    "dtypes.Ceiling": "Hardware limits",
     "dtypes.Clone": "Cloning a tensor",
     "dtypes.Distance": "Distances between vectors",
     "dtypes.Matmul": "Matrix products",
@@ -78,11 +75,6 @@ _SUITE_TITLES = {  # by suite, or by module
 
 
 # Words.
-
-
-def owning_up(sentences: str) -> str:
-    """Whoever reads that tunedops wins should know whose it is."""
-    return f"{sentences} tunedops is our own library." if "tunedops" in sentences else sentences
 
 
 def cpu_model(history: MachineHistory) -> str:
@@ -256,6 +248,7 @@ class CaseTimeline:
     history: MachineHistory
     device: str
     traces: Sequence[TracedCase]
+    subject: str = "the work"  # what all of them do
 
     @cached_property
     def snapshots(self) -> list[Snapshot]:
@@ -290,7 +283,7 @@ class CaseTimeline:
         cells = (self._tried(one, trace) for one in self.snapshots for trace in self.traces)
         if not any(cell and cell.pairing for cell in cells):
             return f"The {self.extent} were not timed side by side, so they cannot be compared"
-        return f"Across {self.extent}, no change in time stands out from the noise"
+        return f"Across {self.extent}, {self.subject} has not become measurably faster or slower"
 
     def chart(self, caption: str, y: Axis, inputs: str = "") -> HistoryChart:
         points = [one.name for one in self.snapshots]
@@ -304,8 +297,6 @@ class CaseTimeline:
                 marks.setdefault(trace, mark)
         on_commits = self.history.axis == axes.MAIN
         where = hardware(self.history, self.device)
-        if any(dot.low for line in lines for dot in line.dots):
-            where += "\nPale bars span the middle half of the timings"
         return HistoryChart(
             caption,
             [names.version(name) for name in points],

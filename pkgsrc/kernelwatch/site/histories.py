@@ -20,6 +20,7 @@ from kernelwatch.reporting import names
 from kernelwatch.reporting.grouping import findings, step_groups
 from kernelwatch.reporting.grouping.findings import Finding
 from kernelwatch.reporting.printouts import summaries
+from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import Cell, Params, Point, is_minor, plain
@@ -148,6 +149,11 @@ class Site:
     @cached_property
     def finding_by_step(self) -> dict[Step, Finding]:
         return {step: finding for finding in self.findings for step in finding.steps}
+
+    @cached_property
+    def library_by_operation(self) -> dict[str, str]:
+        """Of all that were measured anywhere. A user's own has an empty library."""
+        return {words.operation: words.library for words in map(changes.case_words, self.series)}
 
     @cached_property
     def release_histories(self) -> dict[str, list[MachineHistory]]:

@@ -20,7 +20,15 @@ class Navigation:
     main: list[MenuLink]
     more: list[MenuLink]
 
+    def entry_for(self, file: str) -> str:
+        """The file of the entry that is highlighted on that page."""
+        if file == "upgrade.html" and _UPGRADING in self.main:
+            return _UPGRADING.file
+        return _PARENTS.get(file, file)
 
+
+_UPGRADING = MenuLink("index.html", "Upgrading")
+_PARENTS = {"finding.html": "findings.html", "tables.html": "data.html"}
 _TOPICS = [
     MenuLink("dtypes.html", "Precision", "float16 against float32 and float64"),
     MenuLink("launches.html", "CUDA graphs", "When capturing pays off"),
@@ -31,8 +39,8 @@ _TOPICS = [
 
 def build(site: Site) -> Navigation:
     """It names no page that would have nothing to show."""
-    home = "Upgrading" if site.is_about_upgrades else "History"
-    main = [MenuLink("index.html", home), MenuLink("findings.html", "Findings")]
+    home = _UPGRADING if site.is_about_upgrades else MenuLink("index.html", "History")
+    main = [home, MenuLink("findings.html", "Findings")]
     more: list[MenuLink] = []
     if site.compatibility.has_trials:
         main.append(MenuLink("compatibility.html", "Compatibility"))

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 import jinja2
 
 from kernelwatch.reporting import markup
+
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([kMG]?B|[mµn]?s|cores)\b)")
+
+
+def _unbroken(text: str) -> str:
+    """With no break of the line between a number and its unit."""
+    return _BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", text)
 
 
 @cache
@@ -18,7 +26,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(prose=markup.to_html)
+    environment.filters.update(prose=markup.to_html, unbroken=_unbroken)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 

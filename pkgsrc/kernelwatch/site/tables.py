@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelwatch.reporting import markup, names
+from kernelwatch.reporting.sentences import behaviours
 from kernelwatch.reporting.text import capitalised, shown
 from kernelwatch.results import axes, provenance_diff
 from kernelwatch.results.points import Cell, Params, Point, is_minor, suite_of
@@ -89,16 +90,18 @@ def _history_tables(site: Site, history: MachineHistory) -> HistoryTables:
     series: dict[tuple[str, Params], dict[str, Cell]] = defaultdict(dict)
     for name in headers:
         for benchmark, params, cell in history.points[name].cells():
-            series[benchmark, params][name] = cell
+            if not behaviours.applies_to(_unit(site, benchmark)):  # which has no number to read
+                series[benchmark, params][name] = cell
     suites: dict[str, dict[_Case, _Cells]] = defaultdict(dict)
     for (benchmark, params), cells in series.items():
         title = names.describe(benchmark, site.definitions[benchmark].param_names, params).title
         suites[suite_of(benchmark)].setdefault(_Case(title, params), {})[benchmark] = cells
+    by_title = sorted(suites, key=lambda suite: figures.suite_title(suite).casefold())
     return HistoryTables(
         capitalised(history.title),
         len(history.points) - len(kept),
         [conditions[name] for name in headers],
-        [_suite_tables(site, suite, suites[suite], headers) for suite in sorted(suites)],
+        [_suite_tables(site, suite, suites[suite], headers) for suite in by_title],
     )
 
 

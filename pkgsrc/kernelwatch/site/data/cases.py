@@ -6,8 +6,9 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kernelwatch.analysis.steps import Step
+from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure.metrics import metric_of
+from kernelwatch.reporting import names
 from kernelwatch.reporting.grouping import step_ranks
 from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import capitalised, how_taken, readable_reason
@@ -64,11 +65,12 @@ class _CaseCollector:
     def _listed(self) -> list[Json]:
         """The operations. Those with the gravest findings come first."""
         leads = [finding.lead for finding in self._site.findings if finding.lead]
-        steps = [*leads, *self._site.steps]
-        changed = dict.fromkeys(changes.case_words(step.series).operation for step in steps)
-        others = sorted(self._operations.keys() - changed.keys())
+        gravest: dict[str, Step] = {}
+        for step in [*leads, *sorted(self._site.steps, key=step_ranks.rank)]:
+            gravest.setdefault(changes.case_words(step.series).operation, step)
+        others = sorted(self._operations.keys() - gravest.keys())
         return [
-            *({**self._operations[name], "hasChanged": True} for name in changed),
+            *({**self._operations[name], **_change(step)} for name, step in gravest.items()),
             *(self._operations[name] for name in others),
         ]
 
@@ -142,6 +144,18 @@ class _CaseCollector:
             moved = provenance_diff.differences(before, after, axis)
             self._differences[key] = [f"also changed: {', '.join(moved)}"] if moved else []
         return self._differences[key]
+
+
+def _change(step: Step) -> Json:
+    """Such as "17× slower in torch 2.7.1". A metric that is not the call's own is named."""
+    benchmark = step.series.benchmark
+    text = f"{series.short_figure(step)} in {names.point(step.after.name)}"
+    if step.judged.ratio and (is_minor(benchmark) or metric_of(benchmark).is_preparation):
+        text = f"{names.metric(benchmark)}: {text}"
+    if step.state is State.UNDONE:
+        undone = "fixed" if step.judged.verdict.is_worse else "undone"
+        return {"change": f"{text}, {undone} in {names.version(step.as_of.name)}", "tone": ""}
+    return {"change": text, "tone": series.tone_of(step)}
 
 
 def _remarks(cell: Cell) -> list[str]:

@@ -8,7 +8,14 @@ from kernelwatch.reporting import markup, names
 from kernelwatch.reporting.grouping.findings import Finding
 from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.site.data import series
-from kernelwatch.site.data.scripts import Json, Sentence, sentence, shard_for, without_empty
+from kernelwatch.site.data.scripts import (
+    Json,
+    Sentence,
+    code_in_lines,
+    sentence,
+    shard_for,
+    without_empty,
+)
 from kernelwatch.site.histories import Site
 
 _SHARDS = 32
@@ -54,7 +61,8 @@ def _page(site: Site, finding: Finding) -> Json:
     if finding.kind.is_worse:
         optional["reproducer"] = finding.reproducer_command
     if replacement := finding.replacement:
-        optional["replacement"] = {"original": replacement.original, "code": replacement.code}
+        code = code_in_lines(replacement.code)
+        optional["replacement"] = {"original": replacement.original, "code": code}
     return {
         "headline": sentence(finding.headline),
         "tags": tags,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import zlib
 from collections.abc import Mapping
@@ -35,6 +36,20 @@ def sentence(marked: str) -> Sentence:
             parts.append("")
         parts.append(part.text)
     return parts
+
+
+def code_in_lines(code: str) -> str:
+    """A conditional expression gets a line for each of its parts, and brackets to keep it valid."""
+    try:
+        expression = ast.parse(code, mode="eval").body
+    except SyntaxError:
+        return code
+    if not isinstance(expression, ast.IfExp):
+        return code
+    source = code.encode()  # in which the parser counts its columns
+    first, second = expression.body.end_col_offset, expression.test.end_col_offset
+    lines = [source[:first], source[first:second], source[second:]]
+    return "(" + "\n".join(line.decode() for line in lines) + ")"
 
 
 def without_empty(fields: Json) -> Json:

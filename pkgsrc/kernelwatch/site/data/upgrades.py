@@ -12,14 +12,14 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from kernelwatch.analysis.judge import Judgement
+from kernelwatch.analysis.judge import ComparedCase, Judgement
 from kernelwatch.analysis.series import Sample, Series
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.analysis.workarounds import ways_round
 from kernelwatch.measure.record import Outcome
 from kernelwatch.project.releases import Release
 from kernelwatch.reporting import markup, names
-from kernelwatch.reporting.grouping import step_ranks
+from kernelwatch.reporting.grouping import step_ranks, upgrades
 from kernelwatch.reporting.grouping.step_ranks import StepRank
 from kernelwatch.reporting.printouts import summaries
 from kernelwatch.reporting.sentences import changes, workarounds
@@ -27,17 +27,19 @@ from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.reporting.sentences.effects import effect_of
 from kernelwatch.reporting.text import capitalised, readable_reason
 from kernelwatch.results.points import Cell, is_main_time, is_minor
+from kernelwatch.results.quantities import SCREENED_STEP
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site.data import breaks, series
-from kernelwatch.site.data.scripts import Json, sentence, without_empty
+from kernelwatch.site.data.scripts import Json, code_in_lines, sentence, without_empty
 from kernelwatch.site.exports import Numbering
 from kernelwatch.site.histories import MachineHistory, Site
 
 # The page opens with an upgrade over this long, as people put theirs off.
 _USUAL_SPAN = datetime.timedelta(days=730)
-# An operation without a change gets the first of these that any of its measurements has.
 _LETTERS = {Verdict.INCONCLUSIVE: "i", Verdict.SAME: "=", Verdict.NOT_COMPARABLE: "x"}
-_NOT_MEASURED = "-"
+_SCREENED, _NOT_MEASURED = "s", "-"
+# An operation without a change gets the first of these that any of its measurements has.
+_PRECEDENCE = "is=x"
 
 _Ends = tuple[str, str]  # the names of two releases
 
@@ -84,7 +86,7 @@ def _usual_start(releases: list[Release]) -> int:
 class _PairVerdicts:
     # With each change's rank, the numbers of its measurement and of its words.
     changes: list[tuple[StepRank, int, int]] = field(default_factory=list)
-    unchanged: dict[int, set[Verdict]] = field(default_factory=lambda: defaultdict(set))
+    unchanged: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     times: dict[int, list[Judgement]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -115,12 +117,13 @@ class _AxisVerdicts:
 
     def words(self) -> Json:
         return {
+            "screenedStep": SCREENED_STEP,
             "operations": self._operations,
             "measurements": self._measurements,
             "changes": [words for _, words in self._changes.values()],
             "errors": [sentence(error) for error in self._errors.values],
             "remedies": [
-                {"code": code, "outcome": sentence(outcome)}
+                {"code": code_in_lines(code), "outcome": sentence(outcome)}
                 for code, outcome in self._remedies.values
             ],
         }
@@ -135,7 +138,7 @@ class _AxisVerdicts:
         pair = self._pairs[before, after]
         letters = []
         for operation in range(len(self._operations)):
-            own = [letter for one, letter in _LETTERS.items() if one in pair.unchanged[operation]]
+            own = [letter for letter in _PRECEDENCE if letter in pair.unchanged[operation]]
             letters.append(own[0] if own else _NOT_MEASURED)
         return {
             "changes": [number for _, *numbers in sorted(pair.changes) for number in numbers],
@@ -176,11 +179,14 @@ class _AxisVerdicts:
         for before, after in itertools.combinations(one.samples, 2):
             ends = (before.name, after.name)
             pair, judged = self._pairs[ends], self._site.compare(one, before.cell, after.cell)
-            if is_time:
+            row = ComparedCase(one.benchmark, one.params, one.version, one.unit, judged)
+            is_screened = upgrades.shows_nothing_in_a_screen(row)
+            if is_time and not is_screened:
                 pair.times[place].append(judged)
             if not judged.verdict.is_change:
                 if not is_minor(one.benchmark):
-                    pair.unchanged[operation].add(judged.verdict)
+                    letter = _SCREENED if is_screened else _LETTERS[judged.verdict]
+                    pair.unchanged[operation].add(letter)
                 continue
             if judged.verdict in (Verdict.BROKEN, Verdict.FIXED):
                 if (case, ends) in failures_told:
@@ -234,6 +240,8 @@ class _AxisVerdicts:
             "remedies": advice,
         }
         subject = changes.subject(one.benchmark, one.param_names, one.params)
+        if subject != capitalised(subject):
+            optional["phrase"] = sentence(subject)  # for the middle of a sentence
         return {
             "operation": operation,
             "shard": series.shard_of(one.benchmark, one.params),

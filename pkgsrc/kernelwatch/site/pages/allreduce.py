@@ -20,7 +20,7 @@ _BYTES_OF_AN_ELEMENT = {"int64": 8, "float32": 4}
 _USUAL_DTYPE = "float32"
 _TERMS = (
     ("All-reduce", "Each process gives a tensor, and all get the sum, as with gradients in DDP."),
-    ("Its time", "That of the slowest process in each call. CPUs use gloo, and GPUs use NCCL."),
+    ("Time", "A call lasts until its slowest process is done. CPUs use gloo, and GPUs use NCCL."),
 )
 
 
@@ -68,7 +68,7 @@ def _timelines(site: Site) -> list[CaseTimeline]:
             traces = [
                 _trace(key, tensors.index(key[1:]), dashed=key[0] != keys[0][0]) for key in keys
             ]
-            timeline = CaseTimeline(site, history, device, traces)
+            timeline = CaseTimeline(site, history, device, traces, "all-reduce")
             if len(timeline.snapshots) > 1:
                 found.append(timeline)
     return found
@@ -84,21 +84,21 @@ def _opening(site: Site, snapshot: Snapshot, timelines: list[CaseTimeline]) -> S
     largest = max(times, key=lambda key: (key[2] == _USUAL_DTYPE, -int(key[0]), _bytes(key)))
     alike = [key for key in times if (key[0], key[2]) == (largest[0], largest[2])]
     smallest = min(alike, key=_bytes)
-    finding = (
+    numbers = (
         f"{_summing(largest)} takes"
         f" {quantity(times[largest], 'seconds')} on {names.device(snapshot.device)}"
     )
     if smallest != largest:
         size, time = quantity(_bytes(smallest), "bytes"), quantity(times[smallest], "seconds")
-        finding += f", and {size} takes {time}"
-    lead = f"That is with {names.point(snapshot.name)}."
+        numbers += f", and {size} takes {time}"
+    release = names.point(snapshot.name)
     for timeline in timelines:
         if (timeline.history, timeline.device) == (snapshot.history, snapshot.device):
-            lead += f" {timeline.finding}."
-            return Section("time", "Time", finding, lead, [_chart(timeline)])
+            lead = f"{numbers}, with {release}."
+            return Section("time", "Time", timeline.finding, lead, [_chart(timeline)])
     bars = [figures.bar(site, snapshot, _TIME, key, _label(key)) for key in snapshot.cells(_TIME)]
     chart = BarChart("The time of one all-reduce", "seconds", bars, figures.place(snapshot))
-    return Section("time", "Time", finding, lead, [chart])
+    return Section("time", "Time", numbers, f"That is with {release}.", [chart])
 
 
 def _by_process(site: Site, snapshots: list[Snapshot]) -> Section:

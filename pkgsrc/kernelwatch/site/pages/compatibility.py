@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import shlex
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from kernelwatch.analysis.compatibility_table import CompatibilityTable
@@ -11,6 +13,7 @@ from kernelwatch.reporting import compatible_sets, names
 from kernelwatch.reporting.checks import known_breaks
 from kernelwatch.reporting.text import listed
 from kernelwatch.results.trials import PairOutcome, PairTrial
+from kernelwatch.site import terms
 
 _LETTERS_IN_A_COLUMN = 7
 
@@ -30,7 +33,11 @@ class Band:
 
     @property
     def text(self) -> str:
-        return f"{self.outcome}, with {', '.join(self.needs)}" if self.needs else self.outcome
+        if self.outcome.is_failure:
+            return f"fails: {self.outcome}"
+        if self.needs:
+            return f"{self.outcome} if you also pip install {shlex.join(self.needs)}"
+        return self.outcome
 
     @property
     def short_text(self) -> str:
@@ -39,7 +46,9 @@ class Band:
             return self.text
         if self.outcome is PairOutcome.NOT_TRIED:
             return "?"
-        return "fails" if self.outcome.is_failure else self.outcome
+        if self.outcome.is_failure:
+            return "fails"
+        return f"{self.outcome}*" if self.needs else self.outcome
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ class CompatibilityPage:
     reasons: list[FailureReason]
     commands: dict[str, list[str]]  # by torch, the newest first
     method: str
+    abbreviations: str
 
 
 def build(table: CompatibilityTable) -> CompatibilityPage:
@@ -99,7 +109,22 @@ def build(table: CompatibilityTable) -> CompatibilityPage:
         list(reasons.values()),
         {torch: lines for torch, lines in commands.items() if lines},
         compatible_sets.method(every_trial),
+        _abbreviations(table),
     )
+
+
+def _label(library: str) -> str:
+    return libraries.library_by_distribution(library).label
+
+
+def _abbreviations(table: CompatibilityTable) -> str:
+    short = [label for label in map(_label, table.versions) if label in terms.FULL_NAMES]
+    meanings = [f"{label} stands for {terms.FULL_NAMES[label]}" for label in short]
+    return f"{listed(meanings)}." if meanings else ""
+
+
+def _newest(trials: list[PairTrial]) -> str:
+    return f"The newest {listed([_label(trial.pair.library) for trial in trials])}"
 
 
 def _release(trial: PairTrial) -> str:
@@ -116,7 +141,7 @@ def _band(trials: list[PairTrial], reasons: dict[tuple[object, ...], FailureReas
     if not newest.outcome.is_failure:
         return Band(newest.outcome, torches, newest.needs, None)
     key = (newest.pair.library, *compatible_sets.fate(newest))
-    library = libraries.library_by_distribution(newest.pair.library).label
+    library = _label(newest.pair.library)
     new = FailureReason(newest.outcome, newest.reason, known_breaks.cure(newest.reason), library)
     reason = reasons.setdefault(key, new)
     reason.versions.setdefault(_span(torches), []).append(newest.pair.version)
@@ -132,17 +157,17 @@ def _finding(table: CompatibilityTable) -> tuple[str, str]:
         working = [trial for trial in trials if trial.outcome is PairOutcome.WORKS]
         if failing:
             verb = "does" if len(failing) == 1 else "do"
-            releases = listed([_release(trial) for trial in failing])
-            return f"{releases} {verb} not work with torch {torch}", _limits(table, failing)
+            return f"{_newest(failing)} {verb} not work with torch {torch}", _limits(table, failing)
         if working:
             verb = "works" if len(working) == 1 else "work"
-            return f"{listed([_release(trial) for trial in working])} {verb} with torch {torch}", ""
+            return f"{_newest(working)} {verb} with torch {torch}", ""
     return "The newest releases have not been tried together", ""
 
 
 def _limits(table: CompatibilityTable, failing: list[PairTrial]) -> str:
-    limits = []
+    by_torch = defaultdict(list)
     for trial in failing:
         if torch := table.newest_torch(trial.pair.library, trial.pair.version):
-            limits.append(f"{torch} for {_release(trial)}")
-    return f"The newest torch that works is {listed(limits)}." if limits else ""
+            by_torch[torch].append(_label(trial.pair.library))
+    limits = [f"on torch {torch} for {listed(labels)}" for torch, labels in by_torch.items()]
+    return f"Stay {', and '.join(limits)}." if limits else ""

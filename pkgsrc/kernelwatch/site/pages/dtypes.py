@@ -12,7 +12,7 @@ from kernelwatch.measure.record import Outcome
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, listed, percent, rate, times
 from kernelwatch.results.points import Cell, plain
-from kernelwatch.site import contests, figures
+from kernelwatch.site import contests, figures, terms
 from kernelwatch.site.blocks import (
     Axis,
     BarChart,
@@ -36,9 +36,12 @@ _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16")
 _DTYPE_PARAMETERS = ("dtype", "arithmetic")
 _WRONG = (Outcome.WRONG, Outcome.OVERFLOW)
 _TERMS = (
-    ("Right digits", "How far the result agrees with float64's, on the same rounded inputs."),
+    (
+        "Accurate to",
+        "How many significant digits agree with float64's, on the same rounded inputs.",
+    ),
     ("tf32", "A mode of NVIDIA's GPUs that multiplies float32 tensors with fewer digits."),
-    figures.TUNEDOPS,
+    terms.TUNEDOPS,
 )
 
 
@@ -103,8 +106,9 @@ def _accuracy(snapshot: Snapshot, kernel: _Kernel, key: Input) -> str:
         return ""
     if error == 0:
         return "exact"
-    most = 16  # that the float64 reference has
-    return counted(min(most, max(0, math.floor(-math.log10(error)))), "right digit")
+    if key[kernel.dtype_at] == "float64":  # which the others are checked against
+        return ""
+    return f"accurate to {counted(max(0, math.floor(-math.log10(error))), 'digit')}"
 
 
 def _best_covered(snapshot: Snapshot, kernel: _Kernel) -> Input | None:
@@ -125,7 +129,7 @@ def _bars(site: Site, snapshot: Snapshot, kernel: _Kernel, size: Input) -> BarCh
             note = _accuracy(snapshot, kernel, key)
             bar = figures.bar(site, snapshot, kernel.time, key, name, note)
             bars.append(dataclasses.replace(bar, best=dtype == "float16" and bar.value is not None))
-    caption = f"On {names.device(snapshot.device)}, {_case(site, kernel, size)}"
+    caption = f"Time on {names.device(snapshot.device)}: {_case(site, kernel, size)}"
     return BarChart(caption, "seconds", bars, figures.place(snapshot))
 
 
@@ -146,22 +150,22 @@ def _half_precision(site: Site, leading: list[Snapshot]) -> Section | None:
     if not known:
         return _one_matmul(site, sizes)
     first, *others = known
-    finding = (
-        f"float16 multiplies matrices {known[first].words} than float32"
-        f" on {names.device(first.device)}"
-    )
+    places = {
+        one: f"on {names.device(one.device)} ({figures.inputs(site, _MATMUL.time, sizes[one])})"
+        for one in known
+    }
+    finding = f"float16 multiplies {known[first].words} than float32 {places[first]}"
     for other in others:
-        finding += f", and {known[other].words} on {names.device(other.device)}"
+        finding += f", and {known[other].words} {places[other]}"
     half, single = (_accuracy(first, _MATMUL, (*sizes[first], d)) for d in ("float16", "float32"))
     lead = []
     if half and single:
-        lead.append(f"float16's result has {half}, where float32's has {single.split()[0]}.")
+        lead.append(f"float16's result is {half}, and float32's is {single}.")
     for snapshot in known:
         other_half = _speed(snapshot, _MATMUL, sizes[snapshot], "bfloat16", "float32")
         if other_half and known[snapshot].gain < 1:
             where = names.device(snapshot.device)
             lead.append(f"bfloat16 is {other_half.words} than float32 on {where}.")
-    lead += [f"{sentence}." for sentence in _what_is_wrong(site, leading)]
     charts = [_bars(site, snapshot, _MATMUL, size) for snapshot, size in sizes.items()]
     return Section("float16", "float16", finding, " ".join(lead), [Columns(charts)])
 
@@ -381,7 +385,7 @@ def _hardware_limits(snapshots: list[Snapshot]) -> Section:
 def _every_result(site: Site, snapshots: list[Snapshot]) -> Section:
     folds = [Fold(figures.place(one), [_results(site, one)]) for one in snapshots]
     lead = (
-        "Under each time are its right digits, and its share of the speed that the hardware's"
+        "Under each time are its accuracy, and its share of the speed that the hardware's"
         " limits allow. Data that fits in a cache can pass 100%."
     )
     return Section("all", "Every result", "Every result, on every machine", lead, folds)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from urllib.parse import urlencode
 
 from kernelwatch.reporting import names
 from kernelwatch.reporting.grouping.findings import Finding
 from kernelwatch.reporting.sentences.changes import Kind
-from kernelwatch.reporting.text import counted, point_noun
+from kernelwatch.reporting.text import counted
 from kernelwatch.results import axes
-from kernelwatch.site.blocks import Axis, Dot, HistoryChart, Line
+from kernelwatch.site.blocks import Bar, BarChart, Tone
 from kernelwatch.site.data.findings import state_of
 from kernelwatch.site.histories import Site
 
@@ -35,7 +36,7 @@ class ListFilter:
 class FindingList:
     headline: str
     lead: str
-    chart: HistoryChart | None
+    chart: BarChart | None
     filters: list[ListFilter]
     items: list[ListedFinding]
 
@@ -43,7 +44,6 @@ class FindingList:
 def build(site: Site) -> FindingList:
     worse = [finding for finding in site.findings if finding.kind.is_worse]
     standing = sum(finding.stands for finding in worse)
-    better = len(site.findings) - len(worse)
     if worse:
         where = " in PyTorch and its libraries" if site.is_about_upgrades else ""
         verb = "is" if standing == 1 else "are"
@@ -52,14 +52,14 @@ def build(site: Site) -> FindingList:
         headline = "No problem has been found"
     lead = (
         "A problem is a slowdown, a rise in memory, an error or a wrong result. Each is listed"
-        f" once, however many operations it hits. Improvements ({better:,}) come last."
+        " once, however many operations it hits."
     )
     releases = _torch_releases(site)
     items = [
         ListedFinding(finding, state_of(finding), _passes(site, finding, releases))
         for finding in site.findings
     ]
-    return FindingList(headline, lead, _chart(site), _filters(site, releases), items)
+    return FindingList(headline, lead, _chart(worse), _filters(site, releases), items)
 
 
 def _torch_releases(site: Site) -> list[str]:
@@ -103,33 +103,31 @@ def _filters(site: Site, releases: list[str]) -> list[ListFilter]:
     compared = [history for history in site.histories if len(history.points) > 1]
     filters = [
         ListFilter("kind", "Kind", {kind.value: kind.value for kind in Kind if kind in kinds}),
-        ListFilter("new", "New in", new),
-        ListFilter("present", "Present in", {name: names.point(name) for name in releases}),
+        ListFilter("new", "Introduced in", new),
+        ListFilter("present", "Affects users of", {name: names.point(name) for name in releases}),
         ListFilter("library", "Library", {name: name for name, _ in libraries.most_common()}),
         ListFilter("device", "Device", {name: names.device(name) for name in devices}),
-        ListFilter("history", "Seen in", {str(at): one.title for at, one in enumerate(compared)}),
+        ListFilter(
+            "history", "Measured across", {str(at): one.title for at, one in enumerate(compared)}
+        ),
     ]
     return [one for one in filters if len(one.options) > 1]
 
 
-def _chart(site: Site) -> HistoryChart | None:
-    if not site.findings or len(site.main_history.points) < 3:
+def _chart(problems: list[Finding]) -> BarChart | None:
+    """Its numbers add up to the headline's."""
+    standing = Counter(finding.kind for finding in problems if finding.stands)
+    bars = []
+    for kind, count in Counter(finding.kind for finding in problems).items():
+        bar = Bar(
+            kind.value,
+            count,
+            link=f"#{urlencode({'kind': kind.value})}",
+            text=f"{standing[kind]:,} of {count:,} not fixed",
+            tone=Tone.WORSE,
+            toned_share=standing[kind] / count,
+        )
+        bars.append(bar)
+    if len(bars) < 2:
         return None
-    history = site.main_history
-    points = list(history.points)[1:]
-
-    def line(name: str, *, is_worse: bool, style: int) -> Line:
-        own = [one for one in site.findings if one.before and one.kind.is_worse == is_worse]
-        counts = Counter(finding.after for finding in own)
-        return Line(name, [Dot(at, counts[point]) for at, point in enumerate(points)], style)
-
-    return HistoryChart(
-        f"What each {point_noun(history.axis)} brought",
-        ticks=[names.version(point) for point in points],
-        y=Axis("findings"),
-        lines=[
-            line("problems", is_worse=True, style=1),
-            line("improvements", is_worse=False, style=2),
-        ],
-        tick_prefix=f"{history.subject} ",
-    )
+    return BarChart("The problems, by kind", "", bars, "Red is not fixed", higher_is_better=True)

@@ -12,16 +12,15 @@ from urllib.parse import urlencode
 
 from kernelwatch.reporting import names
 from kernelwatch.reporting.grouping.findings import Finding
-from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import counted, listed, point_noun
 from kernelwatch.results import axes
 from kernelwatch.results.points import is_minor
-from kernelwatch.site import exports
+from kernelwatch.site import exports, terms
 from kernelwatch.site.data import findings, series, wall
 from kernelwatch.site.data.scripts import Json
 from kernelwatch.site.histories import MachineHistory, Site
 
-_MOST_LIBRARIES_NAMED = 4
+_MOST_LIBRARIES_NAMED = 3
 _MOST_NEWS = 4  # for the worse, and as many for the better
 
 
@@ -67,20 +66,15 @@ def build(site: Site) -> Front:
 
 
 def _scope(site: Site) -> str:
-    """Such as "190 operations of torch, PyG and DGL on 21 torch releases"."""
-    if not site.histories:
-        return ""
-    axis = site.main_history.axis
-    on_its_axis = [history for history in site.histories if history.axis == axis]
-    compared = [history for history in on_its_axis if len(history.points) > 1] or on_its_axis
-    words = [changes.case_words(one) for history in compared for one in site.series_in(history)]
-    operations = {one.operation: one.library for one in words}
-    points = {name for history in compared for name in history.points}
-    counts = Counter(name for name in operations.values() if name not in ("", "tunedops"))
-    libraries = [name for name, _ in counts.most_common(_MOST_LIBRARIES_NAMED)]
-    owner = f" of {listed(libraries)}" if libraries else ""
-    measured = counted(len(operations), "operation")
-    return f"{measured}{owner}, across {counted(len(points), point_noun(axis))}"
+    """Such as "190 operations of torch, NumPy and SciPy". Abbreviations come before other names."""
+    counts = Counter(name for name in site.library_by_operation.values() if name)
+    by_size = [name for name, _ in counts.most_common()]
+    by_size.sort(key=lambda name: name != "torch" and name not in terms.FULL_NAMES)
+    libraries = [terms.spelled_out(name) for name in by_size[:_MOST_LIBRARIES_NAMED]]
+    if by_size[_MOST_LIBRARIES_NAMED:]:
+        libraries.append("other libraries")
+    measured = counted(len(site.library_by_operation), "operation")
+    return f"{measured} of {listed(libraries)}" if libraries else measured
 
 
 def _opening(site: Site) -> Opening | None:

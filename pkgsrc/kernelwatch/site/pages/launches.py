@@ -10,7 +10,8 @@ from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import counted, quantity
-from kernelwatch.site import contests, figures
+from kernelwatch.results import axes
+from kernelwatch.site import contests, figures, terms
 from kernelwatch.site.blocks import (
     Axis,
     BarChart,
@@ -27,6 +28,8 @@ from kernelwatch.site.blocks import (
     Page,
     Section,
     TableBlock,
+    Text,
+    Tone,
 )
 from kernelwatch.site.contests import Speed
 from kernelwatch.site.figures import CaseTimeline, TracedCase
@@ -45,14 +48,22 @@ _STREAM = _Mode("stream", f"launches.Stream.{metrics.TIME.method_name}", 1, "The
 _GRAPH = _Mode("CUDA graph", f"launches.Graph.{metrics.TIME.method_name}", 0, "The CUDA graph")
 _MODES = (_STREAM, _GRAPH)
 _EXAMPLE = "chain-k100-n8"
-_TINY_CHAIN = re.compile(r"chain-k(\d+)-n8")
+_TINY = 8  # elements
+_TINY_CHAIN = re.compile(rf"chain-k(\d+)-n{_TINY}")
 _TIME_AXIS = Axis("time until the work is done", "seconds")
 _MOST_HISTORIES_OPEN = 4
 _COLUMN, _ROW, _NODE_HEIGHT = 110, 64, 28
+_HOW_TO_USE_ONE = Text(
+    "This command tries a CUDA graph on your own training, among other remedies, and gives you the"
+    " lines to change. To do it by hand, with tunedops.capture, read docs/small-graphs.md in"
+    " kernelwatch's repository.",
+    "kernelwatch tune -- train.py",
+    title="How to use one",
+)
 _TERMS = (
     ("Stream", "The usual way: Python launches each kernel, a function on the GPU, one by one."),
     ("CUDA graph", "The same launches, recorded once and then replayed by a single call."),
-    figures.TUNEDOPS,
+    terms.TUNEDOPS,
 )
 
 
@@ -68,7 +79,7 @@ def build(site: Site) -> Page:
     ]
     if snapshots:
         sections = [
-            _gain(site, snapshots[0], timelines),
+            _gain(site, snapshots[0]),
             _break_even(snapshots[0]),
             _history(timelines),
             _every_workload(site, snapshots),
@@ -99,29 +110,28 @@ def _speed(snapshot: Snapshot, work: str) -> Speed | None:
 # The gain.
 
 
-def _gain(site: Site, snapshot: Snapshot, timelines: list[CaseTimeline]) -> Section:
+def _gain(site: Site, snapshot: Snapshot) -> Section:
     speeds = {work: speed for work in _works(snapshot) if (speed := _speed(snapshot, work))}
     work = _EXAMPLE if _EXAMPLE in speeds else next(iter(speeds), _works(snapshot)[0])
-    charts: list[Block] = [_by_kernels(snapshot) or _bars(site, snapshot, work)]
-    if timelines:
-        charts.append(_history_chart(timelines[0]))
+    chart = _by_kernels(snapshot, work) or _bars(site, snapshot, work)
     if not speeds:
         finding = "No work has been timed both on a stream and as a CUDA graph"
-        return Section("gain", "The gain", finding, "", [Columns(charts)])
+        return Section("gain", "The gain", finding, "", [chart])
     finding = (
         f"A CUDA graph runs {_in_brief(work)} {speeds[work].words} than launching each on a stream"
     )
     lead = ["It spares Python and the driver the work of launching each kernel."]
+    if _TINY_CHAIN.fullmatch(work):
+        lead.append(f"A tiny kernel works on only {_TINY} numbers.")
     if len(speeds) > 1:
         least, *_, most = sorted(speeds.values(), key=lambda speed: speed.gain)
         lead.append(
-            f"Over the {len(speeds)} workloads measured, it is from {least.words} to {most.words}."
+            f"Over the {len(speeds)} workloads measured, a CUDA graph is from {least.words}"
+            f" to {most.words}."
         )
     if not speeds[work].is_judged:
         lead.append("The two ways were timed one after the other, so the ratios are approximate.")
-    if timelines:
-        lead.append(f"{timelines[0].finding}.")
-    return Section("gain", "The gain", finding, " ".join(lead), [Columns(charts)])
+    return Section("gain", "The gain", finding, " ".join(lead), [Columns([chart, _HOW_TO_USE_ONE])])
 
 
 def _bars(site: Site, snapshot: Snapshot, work: str) -> BarChart:
@@ -129,8 +139,8 @@ def _bars(site: Site, snapshot: Snapshot, work: str) -> BarChart:
     return BarChart(f"The time of {_in_words(work)}", "seconds", bars, figures.place(snapshot))
 
 
-def _by_kernels(snapshot: Snapshot) -> CurveChart | None:
-    """None unless chains of several lengths were timed."""
+def _by_kernels(snapshot: Snapshot, work: str) -> CurveChart | None:
+    """None unless chains of several lengths were timed. It marks the gain on that work."""
     lines = []
     for mode in _MODES:
         dots = []
@@ -142,8 +152,13 @@ def _by_kernels(snapshot: Snapshot) -> CurveChart | None:
         lines.append(Line(mode.name, sorted(dots, key=lambda dot: dot.x), mode.style))
     if any(len(line.dots) < 2 for line in lines):
         return None
-    caption = "Chains of tiny kernels, by their length"
-    return CurveChart(caption, Axis("kernels"), _TIME_AXIS, lines, detail=figures.place(snapshot))
+    marks = []
+    chain, speed = _TINY_CHAIN.fullmatch(work), _speed(snapshot, work)
+    if chain and speed:
+        tone = Tone.BETTER if speed.gain > 1 else Tone.WORSE
+        marks.append(ChartMark(int(chain[1]), speed.words, tone))
+    caption, x = "Chains of tiny kernels, by their length", Axis("kernels")
+    return CurveChart(caption, x, _TIME_AXIS, lines, marks, detail=figures.place(snapshot))
 
 
 def _break_even(snapshot: Snapshot) -> Section | None:
@@ -203,17 +218,24 @@ def _history_chart(timeline: CaseTimeline) -> HistoryChart:
 
 
 def _history(timelines: list[CaseTimeline]) -> Section | None:
-    """The first chart is in the page's opening."""
-    if len(timelines) < 2:
+    """The usual example comes first, and then the work that has changed most."""
+    if not timelines:
         return None
     others = sorted(timelines[1:], key=lambda one: -one.steps[0][1].size if one.steps else 0)
-    charts = [_history_chart(timeline) for timeline in others]
+    ordered = [timelines[0], *others]
+    charts = [_history_chart(timeline) for timeline in ordered]
     blocks: list[Block] = [
         Columns(charts[:_MOST_HISTORIES_OPEN]),
         Fold("The other workloads", [Columns([chart]) for chart in charts[_MOST_HISTORIES_OPEN:]]),
     ]
-    lead = " ".join(dict.fromkeys(f"{one.finding}." for one in others[:_MOST_HISTORIES_OPEN]))
-    return Section("history", "History", "Other work, across versions and commits", lead, blocks)
+    lead = [
+        *dict.fromkeys(f"{one.finding}." for one in ordered[:_MOST_HISTORIES_OPEN]),
+        "The gain depends on the GPU's host, so it can differ from the one above.",
+    ]
+    if any(one.history.axis == axes.MAIN for one in ordered):
+        lead.append("A commit is a version of this project's code: tap one to read what it did.")
+    heading = "CUDA graph and stream, across versions and commits"
+    return Section("history", "History", heading, " ".join(lead), blocks)
 
 
 # All the numbers.

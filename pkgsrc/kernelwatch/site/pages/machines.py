@@ -20,7 +20,7 @@ from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, suite_of
 from kernelwatch.results.provenance_diff import Origin
 from kernelwatch.results.quantities import SECONDS, Thresholds
-from kernelwatch.site import figures
+from kernelwatch.site import figures, terms
 from kernelwatch.site.blocks import (
     Bar,
     BarChart,
@@ -32,6 +32,7 @@ from kernelwatch.site.blocks import (
     Section,
     TableBlock,
     Text,
+    Tone,
 )
 from kernelwatch.site.contests import printed
 from kernelwatch.site.histories import Site, Snapshot
@@ -45,7 +46,7 @@ watts = 200"""
 _PART_OF_ANOTHER = f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}"
 _TERMS = (
     ("A typical call", "The geometric mean of the benchmarks that all of these machines ran."),
-    figures.TUNEDOPS,
+    terms.TUNEDOPS,
 )
 
 _Times = dict[Snapshot, float]  # in seconds
@@ -100,9 +101,10 @@ def build(site: Site) -> Page:
     sections = [figures.nothing_measured("No machine has any result yet", "asv run HEAD")]
     if machines:
         found, merits = races(site, machines), _merits(site, machines)
+        shared = _shared_races(found)
         sections = [
-            _ranking(machines, found, merits),
-            _descriptions(site, machines, merits),
+            _ranking(machines, shared, merits),
+            _descriptions(site, machines, shared, merits),
             _every_benchmark(site, machines, found, merits),
         ]
     return Page("Machines", "the same benchmarks on different hardware", sections, _TERMS)
@@ -183,7 +185,7 @@ def _race(benchmark: str, params: Params, cells: dict[Snapshot, Cell]) -> Race:
     unranked = {}
     for machine in timed.keys() - set(alike):
         is_same = software[machine] == software[alike[0]]
-        unranked[machine] = "with other allocator settings" if is_same else "with other software"
+        unranked[machine] = "with other malloc settings" if is_same else "with other software"
     return Race(benchmark, params, cells, {one: printed(timed[one]) for one in alike}, unranked)
 
 
@@ -208,29 +210,37 @@ def _software(benchmark: str, params: Params, cell: Cell) -> Origin:
 # The ranking.
 
 
-def _ranking(machines: list[Snapshot], found: list[Race], merits: _Merits) -> Section:
-    """Over the benchmarks on which the most machines can be ranked together."""
+def _shared_races(found: list[Race]) -> list[Race]:
+    """Those on which the most machines can be ranked together. Empty if no two can."""
     by_field = defaultdict(list)
     for race in found:
         if race.times:
             by_field[tuple(race.times)].append(race)
     field = max(by_field, key=lambda some: (len(some), len(by_field[some])), default=())
-    if len(field) < 2:
+    return by_field[field] if len(field) > 1 else []
+
+
+def _ranking(machines: list[Snapshot], shared: list[Race], merits: _Merits) -> Section:
+    if not shared:
         return _no_ranking(machines)
-    shared = by_field[field]
+    field = list(shared[0].times)
     typical = {
         one: float(f"{statistics.geometric_mean(race.times[one] for race in shared):.3g}")
         for one in field
     }
-    charts = [_time_chart(machines, shared, typical, merits.speed)]
+    charts = [_time_chart(machines, typical, merits.speed)]
     charts += [_merit_chart(typical, merit) for merit in merits.for_cost if merit.rates(typical)]
-    if by_work := _by_kind_of_work(shared, typical):
-        charts.append(by_work)
     lead = [
         f"That is for a typical call, over the {counted(len(shared), 'benchmark')} that"
-        f" {len(field)} machines ran with the same software.",
-        *_spread(shared, typical),
+        f" {len(field)} machines ran with the same software."
     ]
+    first, rival = _first_and_rival(typical)
+    gains = _gains_by_kind_of_work(shared, first, rival)
+    if len(gains) > 1:
+        pair = f"{_short_name(first)}, against {_short_name(rival)}"
+        charts.append(_gains_chart(gains, pair))
+        least, most = _as_speed(min(gains.values())), _as_speed(max(gains.values()))
+        lead.append(f"By the kind of work, {_short_name(first)} is from {least} to {most}.")
     if not merits.for_cost:
         lead.append("No prices are given, so none is named the best for the money.")
     finding = _who_leads(typical, merits)
@@ -269,57 +279,52 @@ def _in_one_phrase(titles: list[str]) -> str:
     return listed(titles).replace("money and the best", "money and")
 
 
-def _first_and_last(typical: _Times) -> tuple[Snapshot, Snapshot]:
-    first, *_, last = sorted(typical, key=typical.__getitem__)
-    return first, last
+def _first_and_rival(typical: _Times) -> tuple[Snapshot, Snapshot]:
+    """The fastest, and the next that is other hardware, if there is any."""
+    first, *others = sorted(typical, key=typical.__getitem__)
+    unlike = [one for one in others if _short_name(one) != _short_name(first)]
+    return first, (unlike or others)[0]
 
 
 def _as_speed(gain: float) -> str:
     return f"{times(gain)} faster" if gain >= 1 else f"{times(1 / gain)} slower"
 
 
-def _spread(shared: list[Race], typical: _Times) -> list[str]:
-    first, last = _first_and_last(typical)
-    gains = [race.times[last] / race.times[first] for race in shared]
-    least, most = _as_speed(min(gains)), _as_speed(max(gains))
-    if least == most:
-        return []
-    return [f"It depends on the work: the leader is from {least} to {most} than the slowest."]
-
-
-def _by_kind_of_work(shared: list[Race], typical: _Times) -> BarChart | None:
-    first, last = _first_and_last(typical)
+def _gains_by_kind_of_work(
+    shared: list[Race], first: Snapshot, rival: Snapshot
+) -> dict[str, float]:
     gains = defaultdict(list)
     for race in shared:
-        gains[_kind_of_work(race)].append(race.times[last] / race.times[first])
-    if len(gains) < 2:
-        return None
+        gains[_kind_of_work(race)].append(race.times[rival] / race.times[first])
+    return {kind: statistics.geometric_mean(some) for kind, some in gains.items()}
+
+
+def _gains_chart(gains: dict[str, float], pair: str) -> BarChart:
+    """A loss points the other way."""
     bars = []
-    for kind, some in gains.items():
-        gain = statistics.geometric_mean(some)
-        bars.append(Bar(kind, gain, text=_as_speed(gain)))
-    detail = f"{_short_name(first)}, against {_short_name(last)}"
-    return BarChart("The lead, by kind of work", "", bars, detail, higher_is_better=True)
+    for kind, gain in gains.items():
+        if gain >= 1:
+            bars.append(Bar(kind, gain, text=_as_speed(gain), tone=Tone.BETTER))
+        else:
+            bars.append(Bar(kind, -1 / gain, text=_as_speed(gain), tone=Tone.WORSE))
+    return BarChart("By kind of work", "", bars, pair, higher_is_better=True)
 
 
 def _kind_of_work(race: Race) -> str:
     return figures.suite_title(suite_of(race.benchmark))
 
 
-def _time_chart(
-    machines: list[Snapshot], shared: list[Race], typical: _Times, speed: _Merit
-) -> BarChart:
+def _time_chart(machines: list[Snapshot], typical: _Times, speed: _Merit) -> BarChart:
     leaders, least = speed.leaders(typical), min(typical.values())
-    bars, unranked = [], []
-    for one in machines:
-        if one in typical:
-            note = times(typical[one] / least) if typical[one] > least else ""
-            bars.append(Bar(_name(one), typical[one], note, best=one in leaders))
-        else:
-            reasons = (race.unranked[one] for race in shared if one in race.unranked)
-            unranked.append(f"{_name(one)}, which ran {next(reasons, 'other benchmarks')}")
+    bars = []
+    for one, time in typical.items():
+        note = f"{times(time / least)} as long" if time > least else ""
+        bars.append(Bar(_name(one), time, note, best=one in leaders))
     points = listed(list(dict.fromkeys(names.point(one.name) for one in typical)))
-    remark = f"Not ranked: {'; '.join(unranked)}." if unranked else ""
+    remark = ""
+    if left_out := len(machines) - len(typical):
+        others = counted(left_out, "other machine")
+        remark = f"{others} did not run these benchmarks in the same way: see “The machines”."
     detail = f"Shorter is better · {points}"
     return BarChart("The time of a typical call", SECONDS, bars, detail, remark)
 
@@ -341,14 +346,23 @@ def _merit_chart(typical: _Times, merit: _Merit) -> BarChart:
 # The machines themselves.
 
 
-def _descriptions(site: Site, machines: list[Snapshot], merits: _Merits) -> Section:
+def _part_in_the_ranking(machine: Snapshot, shared: list[Race]) -> str:
+    if shared and machine in shared[0].times:
+        return "yes"
+    reasons = (race.unranked[machine] for race in shared if machine in race.unranked)
+    return f"no: it ran {next(reasons, 'other benchmarks')}" if shared else "no"
+
+
+def _descriptions(
+    site: Site, machines: list[Snapshot], shared: list[Race], merits: _Merits
+) -> Section:
     rows: list[list[Entry | str]] = []
     for one in machines:
         row = [_name(one), one.history.hardware.get("ram", ""), names.point(one.name)]
         for merit in merits.for_cost:
             row.append(f"{merit.spent[one]:g}" if one in merit.spent else "not given")
-        rows.append([*row])
-    headers = ["", "memory", "compared at", *(merit.unit for merit in merits.for_cost)]
+        rows.append([*row, _part_in_the_ranking(one, shared)])
+    headers = ["", "memory", "compared at", *(merit.unit for merit in merits.for_cost), "ranked"]
     blocks: list[Block] = [TableBlock("", headers, rows)]
     priced = {machine for machine, _ in site.costs.entries}
     for name in sorted(priced - {one.history.machine for one in machines}):
@@ -394,8 +408,9 @@ def _every_benchmark(
         for title, some in by_title.items()
     ]
     lead = (
-        "Machines are ranked only where they ran the same software, with the same settings of the"
-        " allocator. What only one of them has run is under Benchmarks."
+        "Machines are ranked only where they ran the same software, and with the same settings of"
+        " malloc, which decide how much of a CPU's time goes into getting fresh memory."
+        " What only one of them has run is under Benchmarks."
     )
     return Section("all", "Every benchmark", "Every benchmark", lead, folds)
 

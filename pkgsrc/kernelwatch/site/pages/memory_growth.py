@@ -11,10 +11,11 @@ from enum import Enum
 from kernelwatch.reporting import names
 from kernelwatch.reporting.naming.parameters import GraphShape
 from kernelwatch.reporting.text import counted, listed, quantity
-from kernelwatch.site import figures
+from kernelwatch.site import figures, terms
 from kernelwatch.site.blocks import Axis, Block, Columns, CurveChart, Dot, Line, Section, Text
-from kernelwatch.site.histories import Snapshot
+from kernelwatch.site.histories import Site, Snapshot
 from kernelwatch.site.pages.winners import MEMORY
+from kernelwatch.site.wrong_backends import wrong_backends
 
 _FLOAT32 = 4  # bytes
 _LEAST_SQUARE_EXPONENT = 1.75
@@ -28,7 +29,7 @@ class Law(Enum):
     NODES_SQUARED = "grows with nodes²"
     FEATURES_OF_EDGES = "grows with edges × features"
     BETWEEN = ""
-    RESULT = "only with the result"
+    RESULT = "no more than the output"
 
 
 _STYLES = {Law.NODES_SQUARED: 1, Law.FEATURES_OF_EDGES: 5, Law.RESULT: 0}
@@ -119,7 +120,7 @@ def _bytes_of_result(shape: GraphShape) -> int:
     return _FLOAT32 * (2 * shape.nodes * shape.features + shape.edges)
 
 
-def section(snapshots: Sequence[Snapshot], familiar: Sequence[str]) -> Section | None:
+def section(site: Site, snapshots: Sequence[Snapshot], familiar: Sequence[str]) -> Section | None:
     """From the snapshot that shows the most. `familiar` backends are the first to get a line."""
     growths = [growth for growth in map(Growth, snapshots) if growth.laws]
     if not growths:
@@ -127,12 +128,14 @@ def section(snapshots: Sequence[Snapshot], familiar: Sequence[str]) -> Section |
     growth = max(growths, key=lambda one: len(one.laws))
     charts = [_chart(growth, sweeps[0], familiar) for sweeps in growth.sweeps.values() if sweeps]
     worst, *others = growth.laws
-    sentences = [*_worst_case(growth, worst), *(f"{_told(growth, law)}." for law in others)]
-    lead = figures.owning_up(" ".join(sentences))
-    blocks: list[Block] = [Columns(charts)]
+    lead = terms.owning_up(_example(site, growth, worst, familiar))
+    remarks = [f"{_told(growth, law)}." for law in others]
     drawn = {line.name for chart in charts for line in chart.lines}
     if left_out := len(growth.peaks) - len(drawn):
-        blocks.append(Text(f"The bars below also have {counted(left_out, 'other backend')}."))
+        remarks.append(f"The next section compares {counted(left_out, 'more backend')}.")
+    blocks: list[Block] = [Columns(charts)]
+    if remarks:
+        blocks.append(Text(terms.owning_up(" ".join(remarks))))
     return Section("memory", "Memory", _told(growth, worst), lead, blocks)
 
 
@@ -142,20 +145,35 @@ def _told(growth: Growth, law: Law) -> str:
         return f"With {backends}, training memory grows with the square of the number of nodes"
     if law is Law.FEATURES_OF_EDGES:
         return f"With {backends}, memory grows with edges × features, as in a gather and scatter"
-    return f"With {backends}, memory grows only with the result and its gradients"
+    return f"With {backends}, only the output and the gradients take memory"
 
 
-def _worst_case(growth: Growth, law: Law) -> list[str]:
-    """What it comes to where it is highest, beside the least that any backend needs there."""
+def _familiar_first(backends: list[str], familiar: Sequence[str]) -> list[str]:
+    return sorted(
+        backends, key=lambda one: familiar.index(one) if one in familiar else len(familiar)
+    )
+
+
+def _example(site: Site, growth: Growth, law: Law, familiar: Sequence[str]) -> str:
+    """What it comes to at the right end of its chart, and which backend to use instead."""
+    sweeps = growth.sweeps["nodes" if law is Law.NODES_SQUARED else "edges"]
     peaks = growth.peaks[growth.backends[law][0]]
-    graph = max(peaks, key=peaks.__getitem__)
-    least = min(found[graph] for found in growth.peaks.values() if graph in found)
-    shape = growth.shapes[graph]
-    told = f"At {shape.nodes:,} nodes and {shape.edges:,} edges, that is"
-    told += f" {quantity(peaks[graph], 'bytes')} on {names.device(growth.snapshot.device)}"
-    if least * _MOST_OVER_THE_RESULT < peaks[graph]:
-        told += f", where {quantity(least, 'bytes')} would do"
-    return [f"{told}."]
+    graphs = [graph for graph in sweeps[0].sizes if graph in peaks] if sweeps else []
+    if not graphs:
+        return ""
+    sweep, graph = sweeps[0], graphs[-1]
+    told = (
+        f"At {sweep.sizes[graph]:,} {sweep.swept}, it takes {quantity(peaks[graph], 'bytes')}"
+        f" on {names.device(growth.snapshot.device)}."
+    )
+    wrong = wrong_backends(site, growth.snapshot)
+    lean = [*growth.backends[Law.BETWEEN], *growth.backends[Law.RESULT]]
+    for backend in _familiar_first(lean, familiar):
+        peak = growth.peaks[backend].get(graph)
+        if peak and peak * _MOST_OVER_THE_RESULT < peaks[graph] and backend not in wrong:
+            instead = f"Use {names.backend(backend)} instead, which takes {quantity(peak, 'bytes')}"
+            return f"{told} {instead}."
+    return told
 
 
 def _chart(growth: Growth, sweep: _Sweep, familiar: Sequence[str]) -> CurveChart:
@@ -164,8 +182,9 @@ def _chart(growth: Growth, sweep: _Sweep, familiar: Sequence[str]) -> CurveChart
     lines = []
     for law in Law:
         swept = [one for one in growth.backends[law] if len(growth.measured(one, sweep)) > 1]
-        swept.sort(key=lambda one: familiar.index(one) if one in familiar else len(familiar))
-        chosen = swept[: 1 if law is Law.BETWEEN else _MOST_LINES_OF_A_LAW]
+        chosen = _familiar_first(swept, familiar)[
+            : 1 if law is Law.BETWEEN else _MOST_LINES_OF_A_LAW
+        ]
         for backend in chosen:
             is_explained = backend == chosen[-1] and law in (shown_here, Law.RESULT)
             line = Line(

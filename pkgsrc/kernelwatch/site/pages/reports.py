@@ -1,28 +1,41 @@
-"""Which of the faults that users have reported to torch show in this history."""
+"""In which releases the faults that users have reported to torch show."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 
 from kernelwatch.analysis.judge import compare
 from kernelwatch.measure import metrics
-from kernelwatch.reporting.text import counted, listed, quantity, times
+from kernelwatch.reporting import names
+from kernelwatch.reporting.text import counted, percent, quantity, times
 from kernelwatch.results.axes import RELEASES
 from kernelwatch.results.points import Params
-from kernelwatch.results.quantities import Thresholds
+from kernelwatch.results.quantities import SECONDS, Thresholds
 from kernelwatch.results.verdicts import Verdict
 from kernelwatch.site import links
-from kernelwatch.site.data import series
-from kernelwatch.site.data.scripts import Json
 from kernelwatch.site.histories import MachineHistory, Site
 
 _TIME = f"reports.Report.{metrics.TIME.method_name}"
 _HELD = f"reports.Report.{metrics.HELD_MEMORY.method_name}"
 _ERROR = f"reports.Report.{metrics.RELATIVE_ERROR.method_name}"
 _LEAK = 16e6  # bytes; twice the floor
+_MOST_ERROR = 1e-3
 _MUCH_SLOWER = 3
-_Answer = tuple[str, str]  # yes, no or unknown, and why
+
+# By release, the size of the fault, or 0 if it is free of it. One that is not known is left out.
+_Sizes = Mapping[str, float]
+
+
+class ReportOutcome(Enum):
+    """In the order of the page. The values are the tones of their tags."""
+
+    NOT_FIXED = "worse"
+    FIXED = "better"
+    NOT_REPRODUCED = ""
+    UNKNOWN = "doubt"
 
 
 @dataclass(frozen=True)
@@ -31,56 +44,110 @@ class _PublicReport:
     claim: str
     benchmark: str
     case: str
-    answer: Callable[[Site, MachineHistory], _Answer]
+    sizes: Callable[[MachineHistory], _Sizes]
+    in_words: Callable[[float], str]  # of a size
+    remark: Callable[[MachineHistory], str] = lambda _: ""
+
+
+@dataclass(frozen=True)
+class ReleaseRun:
+    """Neighbouring releases that all have a fault, or are all free of it, or are all not known."""
+
+    versions: list[str]
+    has_fault: bool | None
+    text: str
 
 
 @dataclass(frozen=True)
 class ReportStatus:
     issue: int
     claim: str
-    answer: str  # yes, no or unknown
-    why: str
+    outcome: ReportOutcome
+    tag: str  # the outcome in words
+    remark: str
     machine: str
     link: str
-    chart: Json  # the address of its series
+    runs: list[ReleaseRun]
 
 
 @dataclass(frozen=True)
 class ReportsPage:
     headline: str
-    reports: list[ReportStatus]  # those that reproduce come first
-    chart: Json  # of the report whose benchmark has changed most
+    versions: list[str]  # of torch, the oldest first
+    reports: list[ReportStatus]
 
 
 def build(site: Site) -> ReportsPage | None:
-    found = [status for report in _REPORTS if (status := _status(site, report))]
-    if not found:
-        return None
-    found.sort(key=lambda status: status.answer != "yes")
-    confirmed = sum(status.answer == "yes" for status in found)
-    reported = counted(len(found), "fault")
-    verb = "reproduces" if confirmed == 1 else "reproduce"
-    headline = f"Of {reported} that users reported to PyTorch, {confirmed} {verb}"
-    charts = [status.chart for status in found]
-    sized = sorted((step for step in site.steps if step.judged.ratio), key=lambda step: -step.size)
-    changed = (series.address_of(site, step.series) for step in sized)
-    chart = next((address for address in changed if address in charts), charts[0])
-    return ReportsPage(headline, found, chart)
-
-
-def _status(site: Site, report: _PublicReport) -> ReportStatus | None:
-    """It is judged on the machine with the most releases of those that settle it."""
+    """Each report is judged on the machine that knows it for the most releases."""
     histories = site.release_histories.get(RELEASES, [])
-    lengths = {one: len(_values(one, report.benchmark, report.case)) for one in histories}
-    having = sorted((one for one in histories if lengths[one]), key=lambda one: -lengths[one])
-    if not having:
+    chosen = {}
+    for report in _REPORTS:
+        having = [one for one in histories if _values(one, report.benchmark, report.case)]
+        known = {one: len(report.sizes(one)) for one in having}
+        if known:
+            chosen[report] = max(known, key=known.__getitem__)
+    if not chosen:
         return None
-    settling = [one for one in having if report.answer(site, one)[0] != "unknown"]
-    history = settling[0] if settling else having[0]
-    answer, why = report.answer(site, history)
-    case = (report.benchmark, _params(report.case))
-    link, chart = links.case_link(history, *case), series.address(site, history, *case)
-    return ReportStatus(report.issue, report.claim, answer, why, history.label, link, chart)
+    measured = {name for history in chosen.values() for name in history.points}
+    releases = [row.name for row in site.rows.axes[RELEASES] if row.name in measured]
+    found = [_status(report, history, releases) for report, history in chosen.items()]
+    found.sort(key=lambda status: list(ReportOutcome).index(status.outcome))
+    return ReportsPage(_headline(found), list(map(names.version, releases)), found)
+
+
+def _headline(found: list[ReportStatus]) -> str:
+    outcomes = [status.outcome for status in found]
+    live, fixed = outcomes.count(ReportOutcome.NOT_FIXED), outcomes.count(ReportOutcome.FIXED)
+    reported = f"{counted(len(found), 'fault')} that users reported to PyTorch"
+    headline = f"We reproduced {live + fixed} of {reported}"
+    if live:
+        return f"{headline}, and {live} {'is' if live == 1 else 'are'} not fixed"
+    return f"{headline}, and none remains" if fixed else headline
+
+
+def _status(report: _PublicReport, history: MachineHistory, releases: list[str]) -> ReportStatus:
+    sizes = report.sizes(history)
+    outcome, tag = _outcome(sizes)
+    return ReportStatus(
+        report.issue,
+        report.claim,
+        outcome,
+        tag,
+        report.remark(history),
+        history.label,
+        links.case_link(history, report.benchmark, _params(report.case)),
+        _runs(report, sizes, releases),
+    )
+
+
+def _outcome(sizes: _Sizes) -> tuple[ReportOutcome, str]:
+    if not sizes:
+        return ReportOutcome.UNKNOWN, "cannot tell"
+    if not any(sizes.values()):
+        return ReportOutcome.NOT_REPRODUCED, "not reproduced"
+    free_since = list(itertools.takewhile(lambda name: not sizes[name], reversed(list(sizes))))
+    if not free_since:
+        return ReportOutcome.NOT_FIXED, "not fixed"
+    return ReportOutcome.FIXED, f"fixed by {names.version(free_since[-1])}"
+
+
+def _runs(report: _PublicReport, sizes: _Sizes, releases: list[str]) -> list[ReleaseRun]:
+    has_it = {name: size > 0 for name, size in sizes.items()}
+    runs = []
+    for has_fault, alike in itertools.groupby(releases, has_it.get):
+        own = list(alike)
+        if has_fault is None:
+            text = "not known"
+        elif not has_fault:
+            text = "no fault"
+        else:
+            worst = report.in_words(max(sizes[name] for name in own))
+            text = f"up to {worst}" if len(own) > 1 else worst
+        runs.append(ReleaseRun(list(map(names.version, own)), has_fault, text))
+    return runs
+
+
+# The rule of each report.
 
 
 def _params(case: str) -> Params:
@@ -92,83 +159,83 @@ def _values(history: MachineHistory, benchmark: str, case: str) -> dict[str, flo
     return {name: cell.value for name, cell in cells.items() if cell and cell.value is not None}
 
 
-def _where(values: dict[str, float], limit: float, size: Callable[[float], str]) -> _Answer:
-    bad = [name.removeprefix("torch-") for name, value in values.items() if value > limit]
-    good = [name.removeprefix("torch-") for name, value in values.items() if value <= limit]
-    if not bad:
-        if not good:
-            return "unknown", "it was not measured"
-        return "no", f"in no release from {good[0]} to {good[-1]}"
-    worst = f"up to {size(max(values.values()))}"
-    if list(values)[len(bad) - 1].endswith(bad[-1]):  # the first so many
-        since = f"; gone from {good[0]} on" if good else ""
-        return "yes", f"{worst}, from {bad[0]} to {bad[-1]}{since}"
-    return "yes", f"{worst}, in {listed(bad)}; not in {listed(good)}"
+def _beyond(limit: float, values: Mapping[str, float]) -> _Sizes:
+    return {name: value if value > limit else 0 for name, value in values.items()}
 
 
-def _slower_product(_: Site, history: MachineHistory) -> _Answer:
-    case, ends = "74167-csr-product", ("torch-1.9.0", "torch-1.11.0")
-    values = _values(history, _TIME, case)
-    if not values.keys() >= set(ends):
-        return "unknown", "it needs both 1.9.0 and 1.11.0"
-    old, new = (history.cell(point, _TIME, _params(case)) for point in ends)
-    judged = compare(old, new, _TIME, "seconds", Thresholds())
-    if not judged.ratio:
-        return "unknown", judged.reason
-    answers = {Verdict.SLOWER: "yes", Verdict.INCONCLUSIVE: "unknown"}
-    why = f"1.11.0 takes {judged.ratio:.2f}× as long"
-    if judged.interval:
-        low, high = judged.interval
-        why += f" ({low:.2f} to {high:.2f})"
-    return answers.get(judged.verdict, "no"), why
+def _slower_product(history: MachineHistory) -> _Sizes:
+    """Against 1.9.0. The releases after the reported one only say whether the fault has lasted."""
+    case, good, reported = "74167-csr-product", "torch-1.9.0", "torch-1.11.0"
+    timed = list(_values(history, _TIME, case))
+    if good not in timed or reported not in timed:
+        return {}
+    sizes = {}
+    for name in timed[timed.index(reported) :]:
+        old, new = (history.cell(point, _TIME, _params(case)) for point in (good, name))
+        judged = compare(old, new, _TIME, SECONDS, Thresholds())
+        if judged.ratio and judged.verdict is Verdict.SLOWER:
+            sizes[name] = judged.ratio - 1
+        elif judged.verdict in (Verdict.SAME, Verdict.FASTER):
+            sizes[name] = 0
+        if not sizes.get(reported):
+            break
+    return sizes
 
 
-def _leak_report(gradient: str) -> _PublicReport:
-    """`gradient` is "cleared" or "accumulated"."""
-    case = f"109445-backward-{gradient}"
-
-    def answer(_: Site, history: MachineHistory) -> _Answer:
-        return _where(_values(history, _HELD, case), _LEAK, lambda v: quantity(v, "bytes"))
-
-    claim = (
-        "Memory grows over backward passes through `torch.sparse.mm` on a CSR parameter, with its"
-        f" gradient {gradient}"
-    )
-    return _PublicReport(109445, claim, _HELD, case, answer)
+def _leak(history: MachineHistory, gradient: str = "accumulated") -> _Sizes:
+    return _beyond(_LEAK, _values(history, _HELD, f"109445-backward-{gradient}"))
 
 
-def _wrong_norm(_: Site, history: MachineHistory) -> _Answer:
-    return _where(_values(history, _ERROR, "68326-long-norm"), 1e-3, lambda v: f"{v:.1%} off")
+def _leak_with_a_cleared_gradient(history: MachineHistory) -> str:
+    sizes = _leak(history, "cleared")
+    if not sizes:
+        return ""
+    verb = "also grows" if any(sizes.values()) else "does not grow"
+    return f"It {verb} if you clear the gradient after each pass."
 
 
-def _slow_row_norm(_: Site, history: MachineHistory) -> _Answer:
+def _wrong_norm(history: MachineHistory) -> _Sizes:
+    return _beyond(_MOST_ERROR, _values(history, _ERROR, "68326-long-norm"))
+
+
+def _slow_row_norm(history: MachineHistory) -> _Sizes:
     norm, by_hand = (_values(history, _TIME, f"120229-row-norm{end}") for end in ("", "-by-hand"))
     ratios = {name: norm[name] / by_hand[name] for name in norm if name in by_hand}
-    return _where(ratios, _MUCH_SLOWER, lambda ratio: f"{times(ratio)} slower")
+    return _beyond(_MUCH_SLOWER, ratios)
 
 
 _REPORTS = [
     _PublicReport(
-        74167,
-        "A CSR product is about 8% slower in 1.11 than in 1.9",
-        _TIME,
-        "74167-csr-product",
-        _slower_product,
+        109445,
+        "Memory grows as the gradient of a CSR parameter accumulates through `torch.sparse.mm`",
+        _HELD,
+        "109445-backward-accumulated",
+        _leak,
+        lambda size: f"{quantity(size, 'bytes')} left allocated",
+        _leak_with_a_cleared_gradient,
     ),
-    _leak_report("cleared"),
-    _leak_report("accumulated"),
     _PublicReport(
         68326,
-        "The norm of 100 million float32 values is 7% off",
+        "`torch.norm` of 100 million float32 values is inaccurate",
         _ERROR,
         "68326-long-norm",
         _wrong_norm,
+        lambda error: f"{percent(error)} off",
     ),
     _PublicReport(
         120229,
-        "The norm of one-element rows is 26× slower than square, sum and root",
+        "`torch.norm` of one-element rows is far slower than `x.square().sum(1).sqrt()`",
         _TIME,
         "120229-row-norm",
         _slow_row_norm,
+        lambda ratio: f"{times(ratio)} slower",
+    ),
+    _PublicReport(
+        74167,
+        "`torch.mm` on a CSR matrix became slower after torch 1.9",
+        _TIME,
+        "74167-csr-product",
+        _slower_product,
+        lambda share: f"{share:.0%} slower",
     ),
 ]

@@ -8,7 +8,7 @@ from kernelwatch.measure import metrics
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed, quantity
 from kernelwatch.results import axes
-from kernelwatch.site import contests, figures
+from kernelwatch.site import contests, figures, terms
 from kernelwatch.site.blocks import (
     Axis,
     BarChart,
@@ -51,17 +51,20 @@ _ABLATION = {
 }
 _ALL_TECHNIQUES = "everything"
 _TERMS = (
+    ("COO", "torch's usual sparse layout, a list of coordinates."),
+    ("CSR", "torch's layout of compressed rows. Convert once, with matrix.to_sparse_csr()."),
+    ("gspmm", f"The sparse product of the {terms.spelled_out('DGL')}."),
     ("Backend", "A way to compute the product: a function of torch, PyG, DGL or another library."),
     ("Training", "A forward and a backward pass, with gradients for features and edge weights."),
-    figures.TUNEDOPS,
-    ("COO and CSR", "torch's sparse layouts: a list of coordinates, and compressed rows."),
+    terms.TUNEDOPS,
+    ("PyG", f"{terms.FULL_NAMES['PyG']}, a library for graph neural networks."),
 )
 
 
 def build(site: Site) -> Page:
     snapshots = site.snapshots(winners.SUITES)
     leading = figures.one_for_each_device(snapshots)
-    growth = memory_growth.section(snapshots, list(_FAMILIAR))
+    growth = memory_growth.section(site, snapshots, list(_FAMILIAR))
     sections = [
         growth,
         _speed(site, leading),
@@ -74,7 +77,7 @@ def build(site: Site) -> Page:
     if not growth:
         missing = "How memory grows has not been measured" if snapshots else "No result yet"
         sections.append(figures.nothing_measured(missing, "asv run HEAD -b spmm"))
-    subject = "A @ Y, by which a graph neural network sums each node's neighbours"
+    subject = "a graph's adjacency matrix times its features, as in each layer of a GNN"
     return Page("Sparse × dense", subject, [one for one in sections if one], _TERMS)
 
 
@@ -198,7 +201,7 @@ def _history(site: Site) -> Section | None:
             traces = [
                 TracedCase(names.backend(b), benchmark, (graph, b), styles[b]) for b in styles
             ]
-            timelines[benchmark] = CaseTimeline(site, history, device, traces)
+            timelines[benchmark] = CaseTimeline(site, history, device, traces, "the product")
         if len(timelines[TIME].snapshots) > 1:
             return _history_section(timelines, graph, others)
     return None

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.text import counted
-from kernelwatch.site.blocks import Bar, BarChart
+from kernelwatch.site.blocks import Bar, BarChart, Tone
 from kernelwatch.site.histories import Site
+
+_MOST_KINDS_DRAWN = 7
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,19 @@ class Totals:
 
 
 def of_operations(site: Site) -> Totals:
-    library_by_operation = {}
-    for one in site.series:
-        words = changes.case_words(one)
-        library_by_operation[words.operation] = words.library or site.project
-    changed = {changes.case_words(step.series).operation for step in site.steps}
-    totals = Counter(library_by_operation.values())
-    moved = Counter(library_by_operation[operation] for operation in changed)
-    bars = [
-        Bar(library, count, f"({moved[library]} changed)", text=f"{count:,}")
-        for library, count in totals.items()
-    ]
-    verb = "has" if len(changed) == 1 else "have"
-    measured = counted(totals.total(), "operation")
-    headline = f"Of {measured} measured, {len(changed):,} {verb} changed in speed, memory or result"
-    detail = "tunedops is kernelwatch's own library of kernels" if "tunedops" in totals else ""
-    chart = BarChart("Operations by library", "", bars, detail)
+    changed = dict.fromkeys(
+        (changes.case_words(step.series).operation, changes.kind_of(step)) for step in site.steps
+    )
+    bars = []
+    for kind, count in Counter(kind for _, kind in changed).most_common(_MOST_KINDS_DRAWN):
+        tone = Tone.WORSE if kind.is_worse else Tone.BETTER
+        bars.append(Bar(kind.value, count, text=f"{count:,}", tone=tone))
+    count = len({operation for operation, _ in changed})
+    verb = "has" if count == 1 else "have"
+    measured = counted(len(site.library_by_operation), "operation")
+    headline = f"Of {measured} measured, {count:,} {verb} changed in speed, memory or result"
+    detail = "The commonest changes. One operation can have had several."
+    chart = BarChart("Operations, by how they changed", "", bars, detail, higher_is_better=True)
     return Totals(headline, chart if len(bars) > 1 else None)
 
 
@@ -43,5 +42,5 @@ def of_measurements(site: Site) -> Totals:
         sizes[history.label] += history.size
     bars = [Bar(label, size, text=f"{size:,}") for label, size in sizes.items()]
     measurements, machines = counted(sizes.total(), "measurement"), counted(len(sizes), "machine")
-    chart = BarChart("Measurements by machine", "", bars) if len(bars) > 1 else None
-    return Totals(f"Download all {measurements}, from {machines}", chart)
+    chart = BarChart("Measurements by machine", "", bars, higher_is_better=True)
+    return Totals(f"Download all {measurements}, from {machines}", chart if len(bars) > 1 else None)

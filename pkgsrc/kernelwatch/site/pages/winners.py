@@ -11,7 +11,7 @@ from kernelwatch.measure.record import HEAP_KEPT
 from kernelwatch.reporting import names
 from kernelwatch.reporting.text import listed
 from kernelwatch.results.verdicts import Verdict
-from kernelwatch.site import figures
+from kernelwatch.site import figures, terms
 from kernelwatch.site.blocks import Block, Entry, Fold, TableBlock, Text
 from kernelwatch.site.contests import Contest, Faults, Input, Podium, podium_of
 from kernelwatch.site.histories import Site, Snapshot
@@ -57,7 +57,7 @@ def advice(site: Site) -> list[WinnerSummary]:
         if graph and len(Contest(snapshot, TIME, [(graph,)]).figures) > 1:
             sentence = f"{who_is_fastest(site, snapshot, graph)} ({names.graph(graph)})."
             found.append(
-                WinnerSummary(snapshot.device, figures.owning_up(sentence), "spmm.html#speed")
+                WinnerSummary(snapshot.device, terms.owning_up(sentence), "spmm.html#speed")
             )
     return found
 
