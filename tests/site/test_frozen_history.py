@@ -308,11 +308,12 @@ def test_the_search_for_a_benchmark_knows_the_names_that_users_type(show):
 def test_the_public_reports_are_answered(site):
     page = reports.build(site)
     assert page.headline == (
-        "We reproduced 4 of 4 faults that users reported to PyTorch, and 1 is not fixed"
+        "We reproduced 4 of 4 faults that users reported to PyTorch, and the newest torch still has 1"
     )
     by_issue = {one.issue: one for one in page.reports}
     assert by_issue[109445].tag == "not fixed" and "does not grow" in by_issue[109445].remark
-    assert by_issue[120229].tag == "fixed by 2.4.1"
+    assert by_issue[120229].tag == "fixed in 2.4.1"
+    assert by_issue[74167].tag == "seen in 1.11.0"
     assert [run.text for run in by_issue[120229].runs] == ["up to 120× slower", "no fault"]
 
 

@@ -9,7 +9,7 @@ import jinja2
 
 from kernelwatch.reporting import markup
 
-_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([kMG]?B|[mµn]?s|cores)\b)")
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([kMG]?B|[mµn]?s|cores)\b|× \d)|(?<=\d ×) ")
 
 
 def _unbroken(text: str) -> str:

@@ -11,11 +11,11 @@ from kernelwatch.measure.metrics import metric_of
 from kernelwatch.reporting import names
 from kernelwatch.reporting.grouping import step_ranks
 from kernelwatch.reporting.sentences import changes
-from kernelwatch.reporting.text import capitalised, how_taken, readable_reason
+from kernelwatch.reporting.text import capitalised, how_taken
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, is_minor
 from kernelwatch.results.quantities import SECONDS
-from kernelwatch.site import exports
+from kernelwatch.site import exports, figures
 from kernelwatch.site.data import series
 from kernelwatch.site.data.scripts import Json, sentence, without_empty
 from kernelwatch.site.exports import Numbering
@@ -116,7 +116,7 @@ class _CaseCollector:
             row = series.plotted(cell)
             row["origin"] = self._origin(cell)
             if cell.value is None:
-                remarks = [readable_reason(cell.reading.reason)]
+                remarks = [figures.reason(cell)]
             else:
                 row["way"] = ways(cell.way_measured)
                 remarks = [*_remarks(cell), *self._other_changes(earlier, cell, history.axis)]
@@ -147,9 +147,10 @@ class _CaseCollector:
 
 
 def _change(step: Step) -> Json:
-    """Such as "17× slower in torch 2.7.1". A metric that is not the call's own is named."""
+    """Such as "17× slower since torch 2.7.1". A metric that is not the call's own is named."""
     benchmark = step.series.benchmark
-    text = f"{series.short_figure(step)} in {names.point(step.after.name)}"
+    when = "since" if step.stands else "in"
+    text = f"{series.short_figure(step)} {when} {names.point(step.after.name)}"
     if step.judged.ratio and (is_minor(benchmark) or metric_of(benchmark).is_preparation):
         text = f"{names.metric(benchmark)}: {text}"
     if step.state is State.UNDONE:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 
 from kernelwatch.analysis.judge import compare
 from kernelwatch.measure import metrics
@@ -30,12 +30,13 @@ _Sizes = Mapping[str, float]
 
 
 class ReportOutcome(Enum):
-    """In the order of the page. The values are the tones of their tags."""
+    """In the order of the page."""
 
-    NOT_FIXED = "worse"
-    FIXED = "better"
-    NOT_REPRODUCED = ""
-    UNKNOWN = "doubt"
+    NOT_FIXED = auto()
+    FIXED = auto()
+    REPRODUCED = auto()  # but it is not known whether the newest release has it
+    NOT_REPRODUCED = auto()
+    UNKNOWN = auto()
 
 
 @dataclass(frozen=True)
@@ -99,15 +100,16 @@ def _headline(found: list[ReportStatus]) -> str:
     outcomes = [status.outcome for status in found]
     live, fixed = outcomes.count(ReportOutcome.NOT_FIXED), outcomes.count(ReportOutcome.FIXED)
     reported = f"{counted(len(found), 'fault')} that users reported to PyTorch"
-    headline = f"We reproduced {live + fixed} of {reported}"
+    reproduced = live + fixed + outcomes.count(ReportOutcome.REPRODUCED)
+    headline = f"We reproduced {reproduced} of {reported}"
     if live:
-        return f"{headline}, and {live} {'is' if live == 1 else 'are'} not fixed"
-    return f"{headline}, and none remains" if fixed else headline
+        return f"{headline}, and the newest torch still has {live}"
+    return headline
 
 
 def _status(report: _PublicReport, history: MachineHistory, releases: list[str]) -> ReportStatus:
     sizes = report.sizes(history)
-    outcome, tag = _outcome(sizes)
+    outcome, tag = _outcome(sizes, newest=releases[-1])
     return ReportStatus(
         report.issue,
         report.claim,
@@ -120,15 +122,17 @@ def _status(report: _PublicReport, history: MachineHistory, releases: list[str])
     )
 
 
-def _outcome(sizes: _Sizes) -> tuple[ReportOutcome, str]:
+def _outcome(sizes: _Sizes, newest: str) -> tuple[ReportOutcome, str]:
     if not sizes:
         return ReportOutcome.UNKNOWN, "cannot tell"
     if not any(sizes.values()):
         return ReportOutcome.NOT_REPRODUCED, "not reproduced"
     free_since = list(itertools.takewhile(lambda name: not sizes[name], reversed(list(sizes))))
-    if not free_since:
+    if free_since:
+        return ReportOutcome.FIXED, f"fixed in {names.version(free_since[-1])}"
+    if newest in sizes:
         return ReportOutcome.NOT_FIXED, "not fixed"
-    return ReportOutcome.FIXED, f"fixed by {names.version(free_since[-1])}"
+    return ReportOutcome.REPRODUCED, f"seen in {names.version(list(sizes)[-1])}"
 
 
 def _runs(report: _PublicReport, sizes: _Sizes, releases: list[str]) -> list[ReleaseRun]:

@@ -78,7 +78,7 @@ function headline(choice, found, drawn) {
   if (!drawn?.change.size || drawn.change.tone !== "worse") return verdictSentence(choice, found);
   const changes = operationsThatGot("worse", beyondBreaks(found)).map(([lead]) => lead.change);
   const [wrong, errors] = [changes.filter(({ isWrong }) => isWrong).length, changes.filter(({ isError }) => isError).length];
-  const stopped = present([found.breaks.length > 0 && brokenLibraries(found), errors > 0 && counted(errors, found.breaks.length ? "other operation" : "operation")]);
+  const stopped = present([found.breaks.length > 0 && brokenLibraries(found), errors > 0 && counted(errors, "operation")]);
   const failures = present([
     stopped.length > 0 && `${listed(stopped)} stopped working, `,
     wrong > 0 && `${counted(wrong, "operation")} began to give a wrong result, `,

@@ -58,7 +58,7 @@ function summarySentences(history, series, metric, processor) {
   const awkward = "It is given NaN, infinities, empty tensors and other awkward inputs, and its answers are compared.";
   const sentences = [metric.isBehaviour ? awkward : `With ${last}, its ${metric.label} ${today} on ${processor}.`];
   if (cells.length === 1) sentences.push(`This machine has measured it with that ${history.noun} only.`);
-  else if (series.steps) sentences.push(`It has changed ${series.steps.length === 1 ? "once" : `${series.steps.length} times`} since ${first}.`);
+  else if (series.steps) sentences.push(`It has had ${counted(series.steps.length, "change")} since ${first}.`);
   else if (series.unjudged) sentences.push("Its times were not taken side by side, so they cannot be compared.");
   else sentences.push(`No change has been found since ${first}.`);
   return sentences.join(" ");

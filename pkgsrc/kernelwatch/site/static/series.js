@@ -67,7 +67,7 @@ function outcomeAt({ failure }) {
 function behaviourAt(cell, series) {
   const step = [...(series.steps ?? [])].sort((a, b) => a.at - b.at).findLast(({ at }) => at <= cell.at);
   if (cell.failure) return outcomeAt(cell);
-  return step ? { words: step.sentence, tone: step.tone } : { words: "answers as it first did", tone: "" };
+  return step ? { words: step.sentence, tone: step.tone } : { words: "the original behaviour", tone: "" };
 }
 
 // `site` is the data "site". `where` has the `benchmark`, and the position of the `history`.

@@ -3,6 +3,7 @@
 
 const FIRST_ROWS = 12; // of each kind of change
 const FEW_ERRORS = 3;
+const SCALE = [1, 10, 100]; // of all bars; a larger change fills its bar
 
 // An operation's measurements, with their numbers. Those are loaded when its row is opened.
 async function measurementsOf(site, choice, rows) {
@@ -31,22 +32,16 @@ function hasWrongGradient({ key, change }, found) {
   return change.tone === "better" && found.entries.some((entry) => entry.after === "w" && isItsBackward(entry));
 }
 
-// All bars share one logarithmic scale, from 1× to a power of ten. This gives its exponent.
-function decadesOf(rows) {
-  return Math.ceil(Math.max(1, ...rows.map(({ change }) => change.size ?? 0)) / Math.LN10);
+function barScale() {
+  return html("span", { class: "scale", title: "a logarithmic scale" }, SCALE.map((factor) => html("span", {}, `${factor}×`)));
 }
 
-function barScale(decades) {
-  const powers = decades === 2 ? [0, 1, 2] : [0, decades];
-  return html("span", { class: "scale", title: "a logarithmic scale" }, powers.map((power) => html("span", {}, `${(10 ** power).toLocaleString("en")}×`)));
-}
-
-function operationRow(site, choice, found, rows, decades) {
+function operationRow(site, choice, found, rows) {
   const [lead] = rows;
   const content = html("div", { class: "measurements" });
   const open = async () => content.hasChildNodes() || fill(content, await orNotice(() => measurementsOf(site, choice, rows)));
   const { size, figure, tone, kind } = lead.change;
-  const bar = size > 0 && html("i", { style: `--share: ${(size / Math.LN10 / decades).toFixed(3)}` });
+  const bar = size > 0 && html("i", { style: `--share: ${(size / Math.log(SCALE.at(-1))).toFixed(3)}` });
   const [, ...otherKinds] = new Set(rows.map(({ change }) => change.kind));
   const also = otherKinds.length > 0 && html("small", {}, ` also: ${otherKinds.join(", ")}`);
   const warning = hasWrongGradient(lead, found) && html("small", {}, " forward only: its gradient is wrong");
@@ -60,11 +55,11 @@ function largestFirst(one, other) {
 }
 
 // `operations` are lists of rows, whose first ones are all of one kind.
-function kindSection(site, choice, found, operations, decades) {
+function kindSection(site, choice, found, operations) {
   const { kind, size, isError } = operations[0][0].change;
   const isOfOtherKind = ({ change }) => Number(change.kind !== kind);
   const sorted = operations.map((rows) => [...rows].sort((a, b) => isOfOtherKind(a) - isOfOtherKind(b) || largestFirst(a, b)));
-  const lines = sorted.sort(([a], [b]) => largestFirst(a, b)).map((rows) => operationRow(site, choice, found, rows, decades));
+  const lines = sorted.sort(([a], [b]) => largestFirst(a, b)).map((rows) => operationRow(site, choice, found, rows));
   // Where one error stops dozens of operations, one of them is enough to begin with.
   const errors = new Set(operations.map(([{ error }]) => error?.join("")));
   const shown = isError && lines.length > FEW_ERRORS ? Math.min(errors.size, FIRST_ROWS) : FIRST_ROWS;
@@ -73,7 +68,7 @@ function kindSection(site, choice, found, operations, decades) {
   return html(
     "section",
     { "data-kind": kind },
-    html("header", {}, html("h3", {}, `${capitalised(kind)} `, html("small", {}, `(${lines.length})`)), size > 0 && barScale(decades)),
+    html("header", {}, html("h3", {}, `${capitalised(kind)} `, html("small", {}, `(${lines.length})`)), size > 0 && barScale()),
     lines.slice(0, shown),
     rest.length > 0 && html("details", { class: "rest", "data-key": kind }, summary, rest),
   );
@@ -82,12 +77,11 @@ function kindSection(site, choice, found, operations, decades) {
 // An operation is listed once, under its gravest change, so that the counts add up to the headline's.
 // The bars lead, unless a failure is the greater news.
 function column(site, choice, found, tone) {
-  const rows = beyondBreaks(found);
-  const operations = operationsThatGot(tone, rows);
+  const operations = operationsThatGot(tone, beyondBreaks(found));
   const kinds = groupedBy(operations, ([lead]) => lead.change.kind);
   const isLast = ({ change, where }) => Number(tone === "worse" ? site.benchmarks[where.benchmark].isBehaviour : !change.size);
   kinds.sort(([[one]], [[other]]) => isLast(one) - isLast(other) || one.change.order - other.change.order);
-  const sections = kinds.map((own) => kindSection(site, choice, found, own, decadesOf(rows)));
+  const sections = kinds.map((own) => kindSection(site, choice, found, own));
   const title = html("h2", {}, `What gets ${tone} `, sections.length > 0 && html("small", {}, counted(operations.length, "operation")));
   return html("div", { id: tone }, title, sections.length ? sections : html("p", { class: "note" }, "Nothing, beyond the noise."));
 }
