@@ -216,7 +216,8 @@ def test_an_upgrade_is_chosen_and_shared_and_back_keeps_its_open_rows(show, publ
         page.select_option("[name=to]", "2.13.0")
         page.locator("pre", has_text="check torch-1.13.1 torch-2.13.0").wait_for()
         open_anew(page, page.url)
-        group = page.locator("[data-kind='less memory'] .change", has_text="sparse.mm on CSR").first
+        summary = re.compile("sparse.mm on CSR also: .*less memory")
+        group = page.locator("#better .change", has_text=summary).first
         group.locator("summary").click()
         row = group.locator("tr", has_text="backward memory, 10,000 nodes, 40,000 edges").first
         expect(row).to_contain_text(re.compile(r"1\.61? GB"))
@@ -308,7 +309,8 @@ def test_the_search_for_a_benchmark_knows_the_names_that_users_type(show):
 def test_the_public_reports_are_answered(site):
     page = reports.build(site)
     assert page.headline == (
-        "We reproduced 4 of 4 faults that users reported to PyTorch, and the newest torch still has 1"
+        "We reproduced 4 of 4 faults that users reported to PyTorch,"
+        " and the newest torch still has 1"
     )
     by_issue = {one.issue: one for one in page.reports}
     assert by_issue[109445].tag == "not fixed" and "does not grow" in by_issue[109445].remark

@@ -309,6 +309,19 @@ def test_a_cuda_graph_and_its_stream_share_a_chart_across_releases(tmp_path):
     assert "The CUDA graph became 3× slower between torch 1.9.0 and 1.11.0." in history.lead
 
 
+def test_the_chart_of_launches_marks_the_gain_that_the_headline_gives(tmp_path):
+    seconds_a_kernel = {"launches.Stream.track_time": 8e-6, "launches.Graph.track_time": 1e-6}
+    results = {
+        (benchmark, quoted("cuda", f"chain-k{kernels}-n8")): paired(kernels * seconds)
+        for benchmark, seconds in seconds_a_kernel.items()
+        for kernels in (5, 100)
+    }
+    parameters = {benchmark: ["work"] for benchmark in seconds_a_kernel}
+    page = launches.build(site_with(tmp_path, parameters, [run_of(results, ROWS[0].id)]))
+    (mark,) = blocks_in(page.sections[0], CurveChart)[0].marks
+    assert mark.x == 100 and mark.note.endswith("8× faster") and mark.note in page.finding
+
+
 def test_a_result_that_is_wrong_on_the_cpu_keeps_its_row_against_the_gpu(tmp_path):
     distance = "dtypes.Distance.track_time"
     wrong = gap(

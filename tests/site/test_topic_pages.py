@@ -17,7 +17,6 @@ from kernelwatch.reporting import names
 from kernelwatch.results.points import Cell, plain
 from kernelwatch.site.blocks import (
     BarChart,
-    CurveChart,
     Fold,
     HistoryChart,
     ScatterChart,
@@ -27,7 +26,7 @@ from kernelwatch.site.pages import allreduce, dtypes, launches, machines, spmm, 
 
 SCALES = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1, "B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 PRIVATE_WORDS = re.compile(
-    r"n[\d.]+k-e\d|(?<!floating-)\b(points?|cases?|ceilings?|narrow)\b|on a hub"
+    r"n[\d.]+k-e\d|(?<!floating-)\b(points?|cases?|ceilings?|(?<!Tensor\.)narrow)\b|on a hub"
     r"|torch_(composed|coo|csr)|\bf\d+m\d+\b|`|\de\+\d+×|\b[A-Z]\w+\(text=|-k\d+-n\d"
 )
 on_both_histories = pytest.mark.parametrize("root", ["frozen", "committed"], indirect=True)
@@ -250,10 +249,7 @@ def test_half_precision_is_shown_at_the_largest_size(site):
 
 
 def test_the_gain_of_a_cuda_graph_is_told_and_no_graph_is_left_ambiguous(site, pages, tmp_path):
-    page = launches.build(site)
-    assert page.finding.startswith("A CUDA graph runs 100 tiny kernels 6.3× faster")
-    (mark,) = blocks_in(page.sections[0], CurveChart)[0].marks
-    assert (mark.x, mark.note) == (100, "6.3× faster")
+    assert launches.build(site).finding.startswith("A CUDA graph runs 100 tiny kernels 6.3× faster")
     assert not re.search(
         r"(?<!CUDA )\bgraph(?!s\.md)",
         (tmp_path / "launches.html").read_text().split("<main")[1].split("</main")[0],
@@ -263,7 +259,7 @@ def test_the_gain_of_a_cuda_graph_is_told_and_no_graph_is_left_ambiguous(site, p
 def test_a_term_is_explained_where_it_is_first_used(browser, pages):
     with visit(browser, pages) as page:
         page.goto(f"{pages}/dtypes.html")
-        assert page.locator(".opening dt").all_inner_texts() == ["Accurate to", "tf32"]
+        assert page.locator(".opening dt").all_inner_texts() == ["Accurate to"]
         page.goto(f"{pages}/spmm.html")
         assert page.locator("dt", has_text="tunedops").count() == 1
 
