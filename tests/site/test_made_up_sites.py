@@ -314,7 +314,7 @@ def test_a_changed_answer_to_an_awkward_input_is_shown_without_numbers(tmp_path,
     with show(site, f"finding.html#{site.findings[0].id}") as page:
         before, after = page.locator(".stretches li").all_text_contents()
         assert before.startswith("torch 1.7.1 to 1.9.0") and not page.locator(".plot").count()
-        assert after.startswith("torch 1.11.0 gives an IndexError (it is empty) for an empty")
+        assert after.startswith("torch 1.11.0 given an empty tensor, it now raises an IndexError")
 
 
 # A project's own history.

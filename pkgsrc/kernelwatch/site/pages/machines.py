@@ -45,7 +45,7 @@ price = 0.5
 watts = 200"""
 _PART_OF_ANOTHER = f"spmm.Spmm.{metrics.FORWARD_TIME.method_name}"
 _TERMS = (
-    ("A typical call", "The geometric mean of the benchmarks that all of these machines ran."),
+    ("A typical call", "A geometric mean, in which each kind of work counts alike."),
     terms.TUNEDOPS,
 )
 
@@ -224,9 +224,10 @@ def _ranking(machines: list[Snapshot], shared: list[Race], merits: _Merits) -> S
     if not shared:
         return _no_ranking(machines)
     field = list(shared[0].times)
+    by_kind = {one: _times_by_kind_of_work(shared, one) for one in field}
+    # Or else a kind with hundreds of benchmarks would decide alone.
     typical = {
-        one: float(f"{statistics.geometric_mean(race.times[one] for race in shared):.3g}")
-        for one in field
+        one: float(f"{statistics.geometric_mean(by_kind[one].values()):.3g}") for one in field
     }
     charts = [_time_chart(machines, typical, merits.speed)]
     charts += [_merit_chart(typical, merit) for merit in merits.for_cost if merit.rates(typical)]
@@ -235,7 +236,7 @@ def _ranking(machines: list[Snapshot], shared: list[Race], merits: _Merits) -> S
         f" {len(field)} machines ran with the same software."
     ]
     first, rival = _first_and_rival(typical)
-    gains = _gains_by_kind_of_work(shared, first, rival)
+    gains = {kind: by_kind[rival][kind] / time for kind, time in by_kind[first].items()}
     if len(gains) > 1:
         pair = f"{_short_name(first)}, against {_short_name(rival)}"
         charts.append(_gains_chart(gains, pair))
@@ -290,13 +291,11 @@ def _as_speed(gain: float) -> str:
     return f"{times(gain)} faster" if gain >= 1 else f"{times(1 / gain)} slower"
 
 
-def _gains_by_kind_of_work(
-    shared: list[Race], first: Snapshot, rival: Snapshot
-) -> dict[str, float]:
-    gains = defaultdict(list)
+def _times_by_kind_of_work(shared: list[Race], machine: Snapshot) -> dict[str, float]:
+    found = defaultdict(list)
     for race in shared:
-        gains[_kind_of_work(race)].append(race.times[rival] / race.times[first])
-    return {kind: statistics.geometric_mean(some) for kind, some in gains.items()}
+        found[_kind_of_work(race)].append(race.times[machine])
+    return {kind: statistics.geometric_mean(some) for kind, some in found.items()}
 
 
 def _gains_chart(gains: dict[str, float], pair: str) -> BarChart:
