@@ -70,7 +70,7 @@ def test_the_first_screen_has_an_answer_and_a_line_over_time(show, screen):
             page.inner_text("#verdict"),
         )
         expect(page.locator("#answer .plot svg:visible")).to_be_in_viewport(ratio=1)
-        marks = ["15× slower, after a jump in 2.7.1", "you have", "you want"]
+        marks = ["you have", "you want", "15× slower, after a jump in 2.7.1"]
         expect(page.locator("#answer .step-name")).to_have_text(marks)
 
 

@@ -38,7 +38,8 @@ def assert_one_answer(root, published, site, browser, compared=None):
 
     worse = {key: found for key, found in expected.items() if found[0].is_worse}
     assert _in_regressions(root) == worse
-    standing = [step for step in steps.values() if step.stands and step.judged.verdict == "slower"]
+    sized = [step for step in steps.values() if step.judged.ratio]  # a changed answer has no size
+    standing = [step for step in sized if step.stands and step.judged.verdict == "slower"]
     assert _in_the_explorer(published) == pytest.approx(
         {(s.series.machine, s.series.name, s.after.id): s.judged.ratio for s in standing}
     )

@@ -68,7 +68,7 @@ function upgradeFigure(site, choice, { where, from, to, change }) {
     if (!jump) return [{ from, at: to, tone: change.tone, note: `${change.figure} from ${choice.from.version} to ${choice.to.version}` }];
     if (jump.from === from && jump.at === to) return [jump];
     const note = `${change.figure}, after a jump in ${site.histories[where.history].ticks[jump.at]}`;
-    return [{ ...jump, note }, { from, at: from, note: "you have" }, { from: to, at: to, note: "you want" }];
+    return [{ from, at: from, note: "you have" }, { from: to, at: to, note: "you want" }, { ...jump, note }];
   };
   return orNotice(() => seriesFigure(where, marksAmong, { since: from - RELEASES_BEFORE, brief: true, outcomes: change.isOfOutcomes }));
 }
