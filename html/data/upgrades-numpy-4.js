@@ -1,1 +1,1 @@
-loaded(...["upgrades-numpy-4",{"numpy-2.4.6":{"changes":[12,45,3,16,5,22,17,70,9,35,11,44,2,8,6,24,4,21],"unchanged":"---i-iii-ii-i-iiiiiiiiiiii-iiiiiiiiiiiiiiiiiiiiiiiii-----","noise":{"6":"Where no change in time was found, noise could hide one of about 30%."}}}]);
+loaded(...["upgrades-numpy-4",{"numpy-2.4.6":{"changes":[12,45,3,16,5,22,17,70,9,35,11,44,2,8,6,24,4,21],"unchanged":"---s-sss-ss-s-ssssssssssss-sssssssssssssssssssssssss-----","noise":{"6":""}}}]);

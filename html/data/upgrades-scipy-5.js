@@ -1,1 +1,1 @@
-loaded(...["upgrades-scipy-5",{"scipy-1.17.1":{"changes":[2,6,7,21,9,29,1,4,6,13,10,12,5,12,3,8,8,28,4,11],"unchanged":"iiii-iiiiiiiiiiiiiiiiiii--iiiiiiiiiiiii","noise":{"4":"Where no change in time was found, noise could hide one of about 30%, and of 33% or more in the noisiest tenth of the timings."}}}]);
+loaded(...["upgrades-scipy-5",{"scipy-1.17.1":{"changes":[2,6,7,21,9,29,1,4,6,13,10,12,5,12,3,8,8,28,4,11],"unchanged":"ssss-sssssssssssssssssss--sssssssssssss","noise":{"4":""}}}]);

@@ -2,6 +2,7 @@
 "use strict";
 
 const FIRST_OPERATIONS = 60;
+const MOST_STEPS_MARKED = 3;
 
 // One benchmark.
 
@@ -30,6 +31,25 @@ function command(history, series, name, asked) {
   return `KERNELWATCH_PRESET=full asv run ${quoted(range)} -b ${pattern}`;
 }
 
+function endsOf(step, series) {
+  return [step.from, step.at].map((end) => cellsOf(series).find(({ at }) => at === end));
+}
+
+// What a step is measured against, to follow its figure: " than in 2.6.0", or " (in 1.11.0: crashed)".
+function againstWhat(step, history, series) {
+  const [before, after] = endsOf(step, series);
+  const earlier = history.ticks[step.from];
+  if (before.failure) return ` (in ${earlier}: ${before.failure})`;
+  if (after.failure) return ` (it worked in ${earlier})`;
+  return step.figure.includes("×") ? ` than in ${earlier}` : `, against ${earlier}`;
+}
+
+// The chart names each failure in its own column, so only changes of size get a mark.
+function stepsToMark(series, inQuestion) {
+  const steps = new Set(present([inQuestion, series.steps]));
+  return [...steps].filter((step) => !endsOf(step, series).some(({ failure }) => failure)).slice(0, MOST_STEPS_MARKED);
+}
+
 function summarySentences(history, series, metric, processor) {
   const cells = cellsOf(series);
   const [first, last] = [cells[0], cells.at(-1)].map(({ at }) => `${history.subject} ${history.ticks[at]}`);
@@ -38,7 +58,7 @@ function summarySentences(history, series, metric, processor) {
   const awkward = "It is given NaN, infinities, empty tensors and other awkward inputs, and its answers are compared.";
   const sentences = [metric.isBehaviour ? awkward : `With ${last}, its ${metric.label} ${today} on ${processor}.`];
   if (cells.length === 1) sentences.push(`This machine has measured it with that ${history.noun} only.`);
-  else if (series.steps) sentences.push(`The chart marks ${counted(series.steps.length, "change")} since ${first}.`);
+  else if (series.steps) sentences.push(`It has had ${counted(series.steps.length, "change")} since ${first}.`);
   else if (series.unjudged) sentences.push("Its times were not taken side by side, so they cannot be compared.");
   else sentences.push(`No change has been found since ${first}.`);
   return sentences.join(" ");
@@ -46,7 +66,7 @@ function summarySentences(history, series, metric, processor) {
 
 function measurementsTable(history, series, metric, texts, origins) {
   const stepLine = (step) => {
-    const text = `${step.figure} since ${history.ticks[step.from]}`;
+    const text = step.figure + againstWhat(step, history, series);
     return html("div", { class: `step ${step.tone}` }, step.finding ? html("a", { href: `finding.html#${step.finding}` }, text) : text);
   };
   const row = (cell) => {
@@ -87,15 +107,15 @@ async function showCase(site, index, listing, asked) {
   document.title = `${site.project}: ${(series.operation ?? own.operation).join("")}`;
   return [
     html("p", { class: "eyebrow" }, html("a", { href: "cases.html" }, "Benchmarks"), own.inputs && ` · ${own.inputs}`),
-    html("h1", {}, marked(series.operation ?? own.title), `: ${news} in ${release}`),
-    html("p", { class: "lead" }, summarySentences(history, series, metric, processor)),
+    html("h1", {}, marked(series.operation ?? own.title), `: ${news} in ${release}`, step && againstWhat(step, history, series)),
+    html("p", { class: "lead" }, unbroken(summarySentences(history, series, metric, processor))),
     html(
       "form",
-      {},
+      { class: "pair" },
       chooser("metric", "Metric", benchmarks.map((name) => [name, arePlain ? methodOf(name) : site.benchmarks[name].label]), benchmark, (name) => goTo(history, name)),
-      chooser("history", "History", places, `${place}`, (at) => goTo(site.histories[at], benchmark)),
+      chooser("history", "Measured across", places, `${place}`, (at) => goTo(site.histories[at], benchmark)),
     ),
-    seriesChart(site, { history: place, benchmark }, series, series.steps ?? []),
+    seriesChart(site, { history: place, benchmark }, series, stepsToMark(series, step)),
     html("h2", {}, "The measurements"),
     series.low != null && html("p", { class: "note" }, "Under each time stands the range of the middle half of the processes that measured it."),
     measurementsTable(history, series, metric, texts, index.origins),
@@ -110,8 +130,9 @@ async function showCase(site, index, listing, asked) {
 function operationFold(cases, isOpen) {
   const [{ operation }] = cases;
   const item = ({ name, metric, inputs }) => html("li", {}, html("a", { href: fragment({ case: name, metric }) }, inputs));
-  const state = html("small", {}, [operation.library, counted(cases.length, "benchmark"), operation.hasChanged && "has changed"].filter(Boolean).join(" · "));
-  const summary = html("summary", {}, marked(operation.name), " ", state);
+  const extent = html("small", {}, [operation.library, counted(cases.length, "benchmark")].filter(Boolean).join(" · "));
+  const change = operation.change && html("span", { class: `tag ${operation.tone}` }, operation.change);
+  const summary = html("summary", {}, marked(operation.name), " ", change, " ", extent);
   return html("details", { class: "section", "data-key": operation.name.join(""), open: isOpen }, summary, html("ul", { class: "cases" }, cases.map(item)));
 }
 

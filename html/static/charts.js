@@ -10,6 +10,7 @@ const Charts = (() => {
   const WIDEST_LINEAR_SPAN = 30; // of a history's values, the highest over the lowest
   const MOST_DOTS_SHOWN = 60; // more would merge, so then the line stands alone
   const MOST_STEP_ROWS = 3;
+  const SPREAD_KEY = "pale bars: the middle half of the timings";
   const UNITS = new Map([
     ["seconds", [[1, " s"], [1e-3, " ms"], [1e-6, " µs"], [1e-9, " ns"]]],
     ["bytes", [[1e9, " GB"], [1e6, " MB"], [1e3, " kB"], [1, " B"]]],
@@ -175,10 +176,16 @@ const Charts = (() => {
     return runs;
   }
 
+  // A single line has no value at all where it fails, so a failure can have the plot's whole height.
+  function hasFailureColumns(chart) {
+    return chart.kind === "history" && !chart.small && chart.lines.length === 1;
+  }
+
   // A run's name goes beside its crosses if there is room, and else above them.
   function shelveFailures(chart, frame) {
     const shelf = new Shelf();
     const runs = chart.lines.flatMap((line) => runsOfFailures(line).map((dots) => ({ line, dots })));
+    if (hasFailureColumns(chart)) return { runs, rows: 0 };
     const namedAbove = [];
     for (const run of runs) {
       const [from, to] = [frame.x(run.dots[0].x) - 8, frame.x(run.dots.at(-1).x) + 8];
@@ -223,9 +230,29 @@ const Charts = (() => {
     return shape("g", { class: frame.hasOneLine ? "failing" : colourOf(line) }, dots.map(cross), label);
   }
 
+  // A name stands upright where its columns are too narrow for it.
+  function drawFailureColumns(chart, frame) {
+    const half = chart.ticks.length > 1 ? (frame.x(1) - frame.x(0)) / 2 : frame.width;
+    const leftOf = (dot) => Math.max(frame.left, frame.x(dot.x) - half);
+    const rightOf = (dot) => Math.min(frame.right, frame.x(dot.x) + half);
+    const height = frame.bottom - frame.top;
+    const column = (dot) => shape("rect", { class: "gap-mark", x: leftOf(dot), y: frame.top, width: rightOf(dot) - leftOf(dot), height });
+    const shelf = new Shelf();
+    return frame.runs.map(({ dots }) => {
+      const [from, to] = [leftOf(dots[0]), rightOf(dots.at(-1))];
+      const [x, y] = [(from + to) / 2, frame.top + height / 2];
+      const words = shortened(dots[0].note || "failed", height);
+      const name = text(words, x, y + 4, "gap-name", "middle");
+      if (widthOf(words) > to - from) name.setAttribute("transform", `rotate(-90 ${x} ${y})`);
+      return shape("g", { class: "gap-columns" }, dots.map(column), shelf.put(x - 2, x + 2) === 0 && name);
+    });
+  }
+
+  // A band ends short of its two releases, so that it does not merge with its neighbour.
   function drawStep({ mark, start, name }, frame) {
     const [from, to] = [frame.x(start), frame.x(mark.x)];
-    const band = { x: from - 1, y: frame.shelfTop, width: to - from + 2, height: frame.bottom - frame.shelfTop };
+    const width = Math.max(1.5, to - from - 3);
+    const band = { x: (from + to - width) / 2, y: frame.shelfTop, width, height: frame.bottom - frame.shelfTop };
     return shape(
       "g",
       { class: `step-mark tone-${mark.tone ?? "neutral"}` },
@@ -328,6 +355,13 @@ const Charts = (() => {
 
   // The plot.
 
+  // Beside the vertical axis's name, or else under it. Null if the chart has no pale bars to explain.
+  function spreadKeyRow(chart, frame) {
+    if (chart.small || !numbersOf(chart).some((dot) => dot.low != null)) return null;
+    const title = chart.y.label + (frame.vertical.isLog ? " (log scale)" : "");
+    return widthOf(title + SPREAD_KEY) < frame.width ? 0 : 1;
+  }
+
   function layOut(chart, width) {
     const vertical = verticalScale(chart);
     const names = lineNames(chart, width);
@@ -341,17 +375,27 @@ const Charts = (() => {
     const [failures, steps] = [shelveFailures(chart, frame), shelveSteps(chart, frame)];
     frame.runs = failures.runs;
     frame.steps = steps.steps;
-    frame.shelfTop = (chart.small ? 2 : 24) + ROW * steps.rows;
+    frame.keyRow = spreadKeyRow(chart, frame);
+    frame.shelfTop = (chart.small ? 2 : 24) + ROW * (steps.rows + (frame.keyRow ?? 0));
     frame.top = frame.shelfTop + ROW * failures.rows + 6;
-    frame.failureY = (row) => frame.top - 12 - ROW * row;
+    frame.failureY = (row) => (hasFailureColumns(chart) ? (frame.top + frame.bottom) / 2 : frame.top - 12 - ROW * row);
 
     const namesHeight = names.reduce((sum, name) => sum + name.height, 0);
-    const usual = chart.small ? Math.max(40, 102 - frame.top) : Math.min(290, Math.max(190, 0.48 * width));
-    frame.bottom = frame.top + Math.max(usual, namesHeight);
+    const usual = chart.small ? Math.max(40, 102 - frame.top) : Math.min(290, Math.max(160, 0.45 * width));
+    const roomy = Math.min(320, 1.6 * namesHeight); // so that each name can stay near its line
+    frame.bottom = frame.top + Math.max(usual, roomy, namesHeight);
     frame.height = frame.bottom + (chart.small ? 18 : 24) + (chart.x?.label && !chart.small ? 18 : 0);
     frame.y = (value) => frame.bottom - vertical.share(value) * (frame.bottom - frame.top);
     stackNames(names, frame);
     return frame;
+  }
+
+  // In the order in which they get room for their names: those that a mark is about come first.
+  function ticksByImportance(chart, frame) {
+    const [newest, ...others] = [...frame.horizontal.ticks].reverse();
+    if (chart.kind !== "history" || chart.small) return [newest, ...others].filter((tick) => tick != null);
+    const ticks = [...frame.steps.map(({ mark }) => mark.x), newest, ...frame.steps.map(({ start }) => start), ...others];
+    return [...new Set(ticks)].filter((tick) => tick in chart.ticks);
   }
 
   function drawAxes(chart, frame) {
@@ -362,10 +406,11 @@ const Charts = (() => {
     const shelf = new Shelf();
     const below = (tick) => {
       const name = centredAt(frame.x(tick), tickName(chart, tick), frame.width);
-      const isShown = shelf.put(name.left + 3, name.right - 3) === 0;
+      if (shelf.put(name.left + 2, name.right - 2) > 0) return null;
+      const isMarked = !chart.small && frame.steps.some(({ mark }) => mark.x === tick);
       return [
         shape("path", { class: "baseline", d: `M${frame.x(tick)} ${frame.bottom}v4` }),
-        isShown && text(name.words, (name.left + name.right) / 2, frame.bottom + (chart.small ? 15 : 18), "tick", "middle"),
+        text(name.words, (name.left + name.right) / 2, frame.bottom + (chart.small ? 15 : 18), isMarked ? "tick marked" : "tick", "middle"),
       ];
     };
     const beside = (tick) => [
@@ -373,7 +418,7 @@ const Charts = (() => {
       text(quantity(tick, chart.y.unit), frame.left - 7, frame.y(tick) + 4, "tick", "end"),
     ];
     const baseline = shape("path", { class: "baseline", d: `M${frame.left} ${frame.bottom}H${frame.right}` });
-    const drawn = [baseline, [...frame.horizontal.ticks].reverse().map(below)];
+    const drawn = [baseline, ticksByImportance(chart, frame).map(below)];
     if (chart.small) {
       return [drawn, frame.vertical.isLog && text("log scale", frame.width / 2, frame.bottom + 15, "tick", "middle")];
     }
@@ -382,6 +427,8 @@ const Charts = (() => {
       frame.vertical.ticks.map(beside),
       drawn,
       text(title(chart.y, frame.vertical), 0, 12, "axis-name"),
+      frame.keyRow === 0 && text(SPREAD_KEY, frame.width, 12, "key", "end"),
+      frame.keyRow === 1 && text(SPREAD_KEY, 0, 12 + ROW, "key"),
       chart.x?.label && text(title(chart.x, frame.horizontal), middle, frame.height - 4, "axis-name", "middle"),
     ];
   }
@@ -432,7 +479,7 @@ const Charts = (() => {
       frame.names.map((name) => drawName(name, frame)),
       chart.kind === "scatter" && drawDotNames(chart, frame),
       mutedFirst.map((line) => drawLine(chart, line, frame)),
-      frame.runs.map((run) => drawFailures(run, frame)),
+      hasFailureColumns(chart) ? drawFailureColumns(chart, frame) : frame.runs.map((run) => drawFailures(run, frame)),
       chart.small && drawEndValues(chart, frame),
     );
   }

@@ -22,9 +22,15 @@ function fill(element, ...children) {
   element.replaceChildren(...present(children));
 }
 
+// A number stays on one line with its unit.
+function unbroken(text) {
+  const pieces = text.split(/(\d[\d.,]* (?:[kMG]?B|[mµn]?s)\b)/);
+  return pieces.map((piece, at) => (at % 2 ? html("span", { class: "unbroken" }, piece) : piece));
+}
+
 // A sentence of the data is a list, in which every second part is code.
 function marked(parts) {
-  return parts.map((part, at) => (at % 2 ? html("code", {}, part) : part));
+  return parts.map((part, at) => (at % 2 ? html("code", {}, part) : unbroken(part)));
 }
 
 function capitalised(text) {

@@ -4,8 +4,9 @@
 
 const DEVICES = new Map([["cpu", "CPU"], ["cuda", "GPU"]]);
 // What is known of an operation that did not change, from the most to the least.
-const [SAME, INCONCLUSIVE, NOT_COMPARABLE, NOT_MEASURED] = "=ix-";
-const MOST_TO_LEAST = [SAME, INCONCLUSIVE, NOT_COMPARABLE, NOT_MEASURED];
+// A screened one was timed only closely enough to show a large change.
+const [SAME, SCREENED, INCONCLUSIVE, NOT_COMPARABLE, NOT_MEASURED] = "=six-";
+const MOST_TO_LEAST = [SAME, SCREENED, INCONCLUSIVE, NOT_COMPARABLE, NOT_MEASURED];
 
 // What the reader chose.
 
@@ -64,7 +65,7 @@ function addressOf({ axis, from, to, libraries, device, machine }) {
 function choiceControls(choice, go) {
   const { axis, libraries } = choice;
   const change = (changes) => go(addressOf({ ...choice, ...changes }));
-  const releases = axis.releases.map(({ version }) => [version, `${axis.subject} ${version}`]).reverse();
+  const releases = axis.releases.map(({ version }) => [version, version]).reverse();
   const end = (key, label) => chooser(key, label, releases, choice[key].version, (version) => change({ [key]: releaseNamed(axis, version) }));
   const library = (name) => {
     const toggled = axis.libraries.filter((other) => (other === name) !== libraries.includes(other));
@@ -74,8 +75,8 @@ function choiceControls(choice, go) {
   const device = ([name, text]) => chip("radio", "device", name, text, name === choice.device, () => change({ device: name }));
   const group = (legend, chips) => html("fieldset", {}, html("legend", {}, legend), html("div", { class: "chips" }, chips));
   return [
-    end("from", "I have"),
-    end("to", "I want"),
+    end("from", `I have ${axis.subject}`),
+    end("to", `I want ${axis.subject}`),
     axis.name === "releases" && axis.libraries.length > 0 && group("I also use", axis.libraries.map(library)),
     group("I run on a", [...DEVICES].map(device)),
   ];
@@ -114,7 +115,7 @@ async function compare(site, choice) {
   entries.sort((a, b) => knowledge(a) - knowledge(b));
   const operations = groupedBy(entries, ({ key }) => key).map(([best]) => best);
   const changed = new Set(rows.map(({ key }) => key));
-  const isCompared = ({ key, verdict }) => changed.has(key) || [SAME, INCONCLUSIVE].includes(verdict);
+  const isCompared = ({ key, verdict }) => changed.has(key) || [SAME, SCREENED, INCONCLUSIVE].includes(verdict);
   const breaks = choice.libraries.flatMap((library) => choice.to.breaks?.[library] ?? []);
   const isNew = ({ library, explainsErrors }) => {
     const before = choice.from.breaks?.[library];
@@ -122,6 +123,7 @@ async function compare(site, choice) {
   };
   return {
     rows, entries, operations,
+    screenedStep: words.screenedStep,
     compared: operations.filter(isCompared),
     unchanged: operations.filter(({ key }) => !changed.has(key)),
     processors: [...new Set(entries.filter(isCompared).map(({ operation }) => site.histories[operation.history].processors[operation.device]))],
@@ -142,6 +144,7 @@ function rowOf(words, { key, operation, from, to }, measurement, change) {
   return {
     key, operation, from, to, measurement, change, finding,
     subject: change.isOfOperation ? operation.name : measurement.subject,
+    phrase: measurement.phrase ?? measurement.subject,
     where: { history: operation.history, shard: measurement.shard, case: measurement.case, benchmark: measurement.benchmark },
     error: isWorse ? words.errors[measurement.errors?.[to]] : null,
     remedy: isWorse ? words.remedies[measurement.remedies?.[to]] : null,
@@ -161,6 +164,12 @@ function beyondBreaks({ rows, breaks }) {
   return rows.filter(({ change, error }) => !(change.isError && explained.has(error)));
 }
 
+// A row for each operation that only those errors stop. No count of what gets worse includes them.
+function stoppedByBreaks(found) {
+  const otherwiseWorse = new Set(operationsThatGot("worse", beyondBreaks(found)).map(([lead]) => lead.key));
+  return operationsThatGot("worse", found.rows).map(([lead]) => lead).filter(({ key }) => !otherwiseWorse.has(key));
+}
+
 function rowLink(site, choice, row) {
   if (row.finding) return `finding.html#${row.finding}`;
   return caseLink(site, row.where, { from: choice.from.name, at: choice.to.name });
@@ -168,23 +177,29 @@ function rowLink(site, choice, row) {
 
 // The comparison in words.
 
+function spanOf({ axis, from, to }) {
+  return `From ${axis.subject} ${from.version} to ${to.version}`;
+}
+
+function brokenLibraries({ breaks }) {
+  return `the newest ${listed(breaks.map(({ library }) => library))}`;
+}
+
 function verdictSentence(choice, found) {
-  const span = `From ${choice.axis.subject} ${choice.from.version} to ${choice.to.version}`;
   const rows = beyondBreaks(found);
   const [worse, better] = [operationsThatGot("worse", rows), operationsThatGot("better", rows)];
   const wrong = worse.filter(([lead]) => lead.change.isWrong).length;
   const others = worse.length - wrong;
   const verb = (count, plural) => (count === 1 ? `${plural}s` : plural);
   const parts = [];
-  if (found.breaks.length) {
-    parts.push(`the newest ${listed(found.breaks.map(({ library }) => library))} ${verb(found.breaks.length, "fail")}`);
-  }
-  if (wrong) parts.push(`${counted(wrong, "operation")} ${verb(wrong, "begin")} to give a wrong result`);
-  if (others) parts.push(`${wrong ? `${others} more` : counted(others, "operation")} ${verb(others, "get")} worse`);
+  const noun = found.breaks.length ? "other operation" : "operation";
+  if (found.breaks.length) parts.push(`${brokenLibraries(found)} ${verb(found.breaks.length, "fail")}`);
+  if (wrong) parts.push(`${counted(wrong, noun)} ${verb(wrong, "begin")} to give a wrong result`);
+  if (others) parts.push(`${wrong ? `${others} more` : counted(others, noun)} ${verb(others, "get")} worse`);
   if (!found.compared.length) parts.push(`nothing was measured on a ${DEVICES.get(choice.device)}`);
   else if (!worse.length) parts.push(`${found.breaks.length ? "nothing else" : "nothing"} was seen to get worse`);
   if (better.length) parts.push(`${worse.length ? better.length : counted(better.length, "operation")} ${verb(better.length, "get")} better`);
-  return `${span}: ${parts.join(", ")}`;
+  return `${spanOf(choice)}: ${parts.join(", ")}`;
 }
 
 // A line for each library, so that none is passed over in silence.
@@ -199,19 +214,19 @@ function libraryLine(library, found) {
   const own = (items) => items.filter(({ operation }) => operation.library === library);
   const compared = own(found.compared).length;
   if (!compared) return "not measured with both releases";
-  const rows = own(found.rows);
-  const worse = operationsThatGot("worse", rows);
-  const failing = worse.filter(([lead]) => lead.change.isError).length;
+  const rows = own(beyondBreaks(found));
+  const [worse, stopped] = [operationsThatGot("worse", rows).length, own(stoppedByBreaks(found)).length];
   const unchanged = (verdict) => own(found.unchanged).filter((entry) => entry.verdict === verdict).length;
   const counts = [
-    [failing, "failing"],
-    [worse.length - failing, "worse"],
+    [worse, "worse"],
     [operationsThatGot("better", rows).length, "better"],
+    [stopped, "stopped by a library that fails"],
+    [unchanged(SCREENED), `with no change of ${found.screenedStep}× or more`],
     [unchanged(SAME), "unchanged"],
-    [unchanged(INCONCLUSIVE), "inconclusive (too noisy to tell)"],
-  ];
-  const said = counts.filter(([count]) => count).map((pair) => pair.join(" "));
-  return worse.length ? said.join(", ") : `nothing worse: ${said.join(", ")}`;
+    [unchanged(INCONCLUSIVE), "too noisy to tell"],
+  ].filter(([count]) => count);
+  const said = counts.map(([count, words], at) => `${at ? count : counted(count, "operation")} ${words}`).join(", ");
+  return worse + stopped ? said : `nothing worse: ${said}`;
 }
 
 // Where it was measured, and what was not.
@@ -241,7 +256,7 @@ function oldBreakSentences(choice, { statement, waysOut }) {
 }
 
 function remedyBlock({ code, outcome }) {
-  return html("div", { class: "remedy" }, html("p", {}, "Type this instead. ", marked(outcome)), html("pre", {}, code));
+  return html("div", { class: "remedy" }, html("p", {}, "Write this instead. ", marked(outcome)), html("pre", { class: "python" }, code));
 }
 
 function ownCodeCommand({ from, to }) {

@@ -9,11 +9,11 @@ function whatToDo({ replacement, advice, outlook, hasTable }) {
   const table = hasTable && html("a", { class: "onward", href: "compatibility.html" }, "What works with what");
   if (!replacement) return [html("h2", {}, "What to do"), paragraph(advice), paragraph(outlook), table];
   return [
-    html("h2", {}, "What to type instead"),
-    html("small", {}, "In place of"),
-    html("pre", {}, replacement.original),
-    html("small", {}, "type"),
-    html("pre", { id: "replacement" }, replacement.code),
+    html("h2", {}, "What to write instead"),
+    html("small", {}, "Replace this"),
+    html("pre", { class: "python" }, replacement.original),
+    html("small", {}, "with this"),
+    html("pre", { id: "replacement", class: "python" }, replacement.code),
     paragraph(advice),
   ];
 }
@@ -54,7 +54,7 @@ route(async () => {
     html("p", { class: "eyebrow" }, html("a", { href: "findings.html" }, "Findings"), tags),
     html("h1", {}, marked(finding.headline)),
     html("p", { class: "lead" }, finding.lead.map((sentence) => [marked(sentence), " "])),
-    html("div", { class: "columns wide-first" }, html("div", {}, figure, measurements), html("div", { class: "card" }, whatToDo(finding), cause)),
+    html("div", { id: "finding", class: "columns" }, figure, html("div", { class: "card" }, whatToDo(finding), cause), measurements),
     finding.reach.length + finding.affected.length > 0 && html("h2", {}, "What it affects"),
     affectedList(site, finding.affected),
     finding.reach.map(paragraph),

@@ -10,6 +10,7 @@ const FINDINGS = [...list.children].map((element) => ({
   element,
   title: element.querySelector("a").textContent,
   words: element.dataset.words,
+  isProblem: Boolean(element.querySelector(".tag.worse")),
 }));
 
 // A finding's data-* attribute lists the values of the filter of that name that it passes.
@@ -22,6 +23,12 @@ function passes({ element }, [name, value]) {
   return element.dataset[name]?.split("|").includes(value);
 }
 
+function countSentence(found) {
+  const problems = found.filter(({ isProblem }) => isProblem).length;
+  const counts = [[problems, "problem"], [found.length - problems, "improvement"]].filter(([count]) => count);
+  return `${listed(counts.map((pair) => counted(...pair)))}, the worst first`;
+}
+
 function showMatches() {
   const { q, ...filters } = Object.fromEntries(new FormData(form));
   const set = Object.entries(filters).filter(([, value]) => value);
@@ -31,7 +38,7 @@ function showMatches() {
   more.hidden = shown.length === found.length;
   more.textContent = `Show all ${found.length.toLocaleString("en")}`;
   const search = html("a", { href: `cases.html${fragment({ q })}` }, "Search the benchmarks, changed or not.");
-  fill(document.getElementById("count"), found.length ? `${counted(found.length, "finding")}, the worst first` : ["No finding matches. ", search]);
+  fill(document.getElementById("count"), found.length ? countSentence(found) : ["No finding matches. ", search]);
 }
 
 function showAddress() {

@@ -67,12 +67,12 @@ function outcomeAt({ failure }) {
 function behaviourAt(cell, series) {
   const step = [...(series.steps ?? [])].sort((a, b) => a.at - b.at).findLast(({ at }) => at <= cell.at);
   if (cell.failure) return outcomeAt(cell);
-  return step ? { words: step.sentence, tone: step.tone } : { words: "answers as it first did", tone: "" };
+  return step ? { words: step.sentence, tone: step.tone } : { words: "the original behaviour", tone: "" };
 }
 
 // `site` is the data "site". `where` has the `benchmark`, and the position of the `history`.
-// With `outcomes`, it shows only where the case works.
-function seriesChart(site, where, series, steps, { small = false, since = 0, outcomes = false } = {}) {
+// With `outcomes`, it shows only where the case works. A `brief` one leaves out the times' spread.
+function seriesChart(site, where, series, steps, { small = false, brief = false, since = 0, outcomes = false } = {}) {
   const history = site.histories[where.history];
   const { label, unit, isBehaviour } = site.benchmarks[where.benchmark];
   if (!cellsOf(series).some(isInstalled)) return notice("Its library was not installed.");
@@ -80,14 +80,15 @@ function seriesChart(site, where, series, steps, { small = false, since = 0, out
   if (outcomes) return stretchesChart(history, series, outcomeAt);
   const [first, end] = [cellsOf(series).find((cell) => cell.at >= since && isInstalled(cell)).at, series.at.at(-1) + 1];
   const mark = (step) => ({ x: step.at - first, start: step.from - first, note: step.note ?? stepName(step, history), tone: step.tone });
+  const drawn = brief ? { ...series, low: null, high: null } : series;
   return Charts.draw(html("div", { class: "chart" }), {
     kind: "history",
     ticks: history.ticks.slice(first, end),
     tick_prefix: `${history.subject} `,
     tick_notes: history.notes.slice(first, end),
-    x: small ? undefined : { label: history.noun },
+    x: small || brief ? undefined : { label: history.noun },
     y: { label, unit },
-    lines: [{ name: label, dots: dotsOf(series, first) }],
+    lines: [{ name: label, dots: dotsOf(drawn, first) }],
     marks: steps.map(mark),
     small,
   });

@@ -2,6 +2,8 @@
 "use strict";
 
 const FIRST_ROWS = 12; // of each kind of change
+const FEW_ERRORS = 3;
+const SCALE = [1, 10, 100]; // of all bars; a larger change fills its bar
 
 // An operation's measurements, with their numbers. Those are loaded when its row is opened.
 async function measurementsOf(site, choice, rows) {
@@ -30,47 +32,58 @@ function hasWrongGradient({ key, change }, found) {
   return change.tone === "better" && found.entries.some((entry) => entry.after === "w" && isItsBackward(entry));
 }
 
-// Its bar is as long as the logarithm of the change, against that of the `largest`.
-function operationRow(site, choice, found, rows, largest) {
+function barScale() {
+  return html("span", { class: "scale", title: "a logarithmic scale" }, SCALE.map((factor) => html("span", {}, `${factor}×`)));
+}
+
+function operationRow(site, choice, found, rows) {
   const [lead] = rows;
   const content = html("div", { class: "measurements" });
   const open = async () => content.hasChildNodes() || fill(content, await orNotice(() => measurementsOf(site, choice, rows)));
   const { size, figure, tone, kind } = lead.change;
-  const bar = size > 0 && html("i", { style: `--share: ${(size / largest).toFixed(3)}` });
+  const bar = size > 0 && html("i", { style: `--share: ${(size / Math.log(SCALE.at(-1))).toFixed(3)}` });
+  const [, ...otherKinds] = new Set(rows.map(({ change }) => change.kind));
+  const also = otherKinds.length > 0 && html("small", {}, ` also: ${otherKinds.join(", ")}`);
   const warning = hasWrongGradient(lead, found) && html("small", {}, " forward only: its gradient is wrong");
-  const summary = html("summary", {}, html("span", {}, marked(lead.subject), warning), " ", html("b", {}, figure), bar);
+  const summary = html("summary", {}, html("span", {}, marked(lead.subject), also, warning), " ", html("b", {}, figure), bar);
   return html("details", { class: `change ${tone}`, "data-key": `${kind} ${lead.key}`, toggle: open }, summary, content);
 }
 
-function kindSection(site, choice, found, rows) {
-  const { kind } = rows[0].change;
+function largestFirst(one, other) {
   const isMinor = ({ measurement }) => Number(Boolean(measurement.minor));
-  const largestFirst = [...rows].sort((a, b) => isMinor(a) - isMinor(b) || (b.change.size ?? 0) - (a.change.size ?? 0));
-  const byOperation = groupedBy(largestFirst, ({ key }) => key);
-  const largest = Math.max(1, ...byOperation.map(([lead]) => lead.change.size ?? 0));
-  const operations = byOperation.map((own) => operationRow(site, choice, found, own, largest));
+  return isMinor(one) - isMinor(other) || (other.change.size ?? 0) - (one.change.size ?? 0);
+}
+
+// `operations` are lists of rows, whose first ones are all of one kind.
+function kindSection(site, choice, found, operations) {
+  const { kind, size, isError } = operations[0][0].change;
+  const isOfOtherKind = ({ change }) => Number(change.kind !== kind);
+  const sorted = operations.map((rows) => [...rows].sort((a, b) => isOfOtherKind(a) - isOfOtherKind(b) || largestFirst(a, b)));
+  const lines = sorted.sort(([a], [b]) => largestFirst(a, b)).map((rows) => operationRow(site, choice, found, rows));
   // Where one error stops dozens of operations, one of them is enough to begin with.
-  const errors = new Set(rows.map(({ error }) => error?.join("")));
-  const shown = rows[0].change.isError ? Math.min(errors.size, FIRST_ROWS) : FIRST_ROWS;
-  const rest = operations.slice(shown);
+  const errors = new Set(operations.map(([{ error }]) => error?.join("")));
+  const shown = isError && lines.length > FEW_ERRORS ? Math.min(errors.size, FIRST_ROWS) : FIRST_ROWS;
+  const rest = lines.slice(shown);
   const summary = html("summary", {}, `${rest.length} more`);
   return html(
     "section",
     { "data-kind": kind },
-    html("h3", {}, `${capitalised(kind)} `, html("small", {}, `(${operations.length})`)),
-    operations.slice(0, shown),
+    html("header", {}, html("h3", {}, `${capitalised(kind)} `, html("small", {}, `(${lines.length})`)), size > 0 && barScale()),
+    lines.slice(0, shown),
     rest.length > 0 && html("details", { class: "rest", "data-key": kind }, summary, rest),
   );
 }
 
+// An operation is listed once, under its gravest change, so that the counts add up to the headline's.
 // The bars lead, unless a failure is the greater news.
 function column(site, choice, found, tone) {
-  const unexplained = new Set(beyondBreaks(found));
-  const kinds = groupedBy(found.rows.filter(({ change }) => change.tone === tone), ({ change }) => change.kind);
-  const isLast = (rows) => Number(tone === "worse" ? !rows.some((row) => unexplained.has(row)) : !rows[0].change.size);
-  kinds.sort((one, other) => isLast(one) - isLast(other) || one[0].change.order - other[0].change.order);
-  const sections = kinds.map((rows) => kindSection(site, choice, found, rows));
-  return html("div", { id: tone }, html("h2", {}, `What gets ${tone}`), sections.length ? sections : html("p", { class: "note" }, "Nothing, beyond the noise."));
+  const operations = operationsThatGot(tone, beyondBreaks(found));
+  const kinds = groupedBy(operations, ([lead]) => lead.change.kind);
+  const isLast = ({ change, where }) => Number(tone === "worse" ? site.benchmarks[where.benchmark].isBehaviour : !change.size);
+  kinds.sort(([[one]], [[other]]) => isLast(one) - isLast(other) || one.change.order - other.change.order);
+  const sections = kinds.map((own) => kindSection(site, choice, found, own));
+  const title = html("h2", {}, `What gets ${tone} `, sections.length > 0 && html("small", {}, counted(operations.length, "operation")));
+  return html("div", { id: tone }, title, sections.length ? sections : html("p", { class: "note" }, "Nothing, beyond the noise."));
 }
 
 function namesFold(id, title, entries) {
@@ -84,11 +97,13 @@ function otherOperations(choice, found) {
   const wrong = alreadyWrong(found);
   const unchanged = (verdict) => found.unchanged.filter((entry) => entry.verdict === verdict && entry.after === "n");
   return [
+    namesFold("stopped", "Stopped by a library that fails", stoppedByBreaks(found)),
     namesFold("still-wrong", `Wrong in ${from}, and still wrong in ${to}`, wrong.filter(({ before }) => before === "w")),
     namesFold("also-wrong", `Wrong in ${to}, with no right result in ${from} to compare`, wrong.filter(({ before }) => before !== "w")),
     namesFold("failing", `Fails in ${to}, and has no number in ${from} either`, found.unchanged.filter(({ after }) => after === "f")),
     namesFold("same", "Unchanged", unchanged(SAME)),
-    namesFold("inconclusive", "Inconclusive: no change was found, but noise could hide one", unchanged(INCONCLUSIVE)),
+    namesFold("screened", `No change of ${found.screenedStep}× or more, and smaller ones were not looked for`, unchanged(SCREENED)),
+    namesFold("inconclusive", "Too noisy to tell: no change was found, but noise could hide one", unchanged(INCONCLUSIVE)),
     namesFold("not-comparable", "Not comparable: not timed side by side, or measured in different ways", unchanged(NOT_COMPARABLE)),
     namesFold("one-side", `Measured in ${to} only`, unchanged(NOT_MEASURED)),
     namesFold("other-side", `Measured in ${from} only`, found.unchanged.filter(({ before, after }) => before === "n" && after === "-")),
@@ -110,7 +125,7 @@ function comparison(site, choice, found) {
   const coverage = html("p", { id: "coverage", class: found.compared.length ? "note" : "notice" }, coverageSentences(site, choice, found));
   return [
     found.breaks.length > 0 && html("ul", { class: "notice broken" }, found.breaks.map(breakLine)),
-    found.oldBreaks.map((one) => html("p", { class: "note" }, oldBreakSentences(choice, one))),
+    found.oldBreaks.map((one) => html("p", { class: "note wide" }, oldBreakSentences(choice, one))),
     choice.to.limit && html("p", { id: "limit", class: "notice" }, choice.to.limit),
     coverage,
     found.compared.length > 0 && [

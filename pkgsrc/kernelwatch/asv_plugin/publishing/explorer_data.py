@@ -170,6 +170,8 @@ class Explorer:
         for step in graph.kernelwatch_steps[line.index or 0]:
             if not step.stands or not step.judged.verdict.is_worse or self._is_hidden(step, line):
                 continue
+            if not step.judged.ratio:  # such as another answer to an awkward value
+                continue
             old, new = step.judged.values
             span = repo.get_hashes_from_range(repo.get_range_spec(step.before.id, step.after.id))
             start = self._revisions[step.before.id] if len(span) > 1 else None
