@@ -68,6 +68,8 @@ class Search:
         self.left_out: list[Remedy] = []  # for lack of time
         for remedy in sorted(remedies, key=_usual_rank):
             single = self._with(frozenset(), remedy)
+            if not single:  # its own edits overlap
+                continue
             seconds = trials.seconds_for([*self.singles.values(), single], terms.short_window)
             if len(self.singles) < 2 or seconds < _FIRST_STAGES_SHARE * self._seconds_left():
                 self.singles[remedy] = single

@@ -95,8 +95,8 @@ class Trials:
         could_end = run_steps is not None and run_steps * step_seconds < seconds
         if not trace.ending and (could_end or not _validations(trace)):
             trace = self._alone(remedies, seconds, to_the_end=could_end)
-        if trace.ending and not trace.ending.is_clean and not self._fails_alike(trace, seconds):
-            self._late_failures[remedies] = f"after {trace.steps:,} steps, {_error(trace)}"
+        if failure := self._late_failure(trace, seconds):
+            self._late_failures[remedies] = failure
             self._outcomes.clear()
             return None
         late_compiling = 0.0
@@ -104,6 +104,13 @@ class Trials:
             late_compiling = _longest_pause(trace, after_step=timed_steps)
         has_ended = trace.ending is not None and trace.ending.is_clean
         return Rehearsal(trace.steps, _validations(trace), has_ended, late_compiling)
+
+    def _late_failure(self, trace: Trace, seconds: float) -> str:
+        if trace.ending and not trace.ending.is_clean and not self._fails_alike(trace, seconds):
+            return f"after {trace.steps:,} steps, {_error(trace)}"
+        if trace.first_bad_loss and not any(one.first_bad_loss for one in self._as_it_is):
+            return f"the loss is NaN or infinite from step {trace.first_bad_loss:,}"
+        return ""
 
     def _fails_alike(self, failed: Trace, seconds: float) -> bool:
         """Whether the script as it is fails so too, as it may for lack of the network."""
