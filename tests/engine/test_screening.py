@@ -124,12 +124,6 @@ def test_what_fresh_processes_do_not_find_as_large_is_never_a_change(shared, fre
     assert not found.compare("a", "b", Thresholds(risk=1.0)).verdict.is_change
 
 
-def test_fresh_processes_that_are_in_a_slow_state_confirm_nothing():
-    found = Readings(measured(Screened({"b": 22}, shared={"b": 0.6}), "abc"))
-    assert not found.listed() and not found.changed_pairs()
-    assert found.cell("b").value / found.cell("a").value == pytest.approx(0.6, rel=1e-3)
-
-
 def test_a_run_that_ended_before_its_last_fresh_round_lists_nothing():
     run = measured(Screened({"b": 3}), "ab")
     *screen, confirmation = run.rings

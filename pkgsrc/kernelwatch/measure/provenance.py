@@ -13,7 +13,7 @@ import torch
 from kernelwatch.measure import cards, compat, libraries, settings
 
 # Raise this when what runs around a case changes enough to move its time. A series marks the step.
-_HARNESS = "3"
+_HARNESS = "4"
 
 
 def collect(*, in_any_case: bool = False, with_blas: bool = True) -> dict[str, str]:

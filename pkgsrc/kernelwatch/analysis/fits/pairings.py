@@ -27,7 +27,6 @@ from kernelwatch.results.runs import Ring, Samples, ScreenStage, StoredSide
 
 # Rivals take their first rounds together. Further ones go only to the cases that need them.
 _ROUNDS_SHARED_BY_RIVALS = 3
-_SLOW_STATE = 4  # times a release's own time in the screen, which no drift of a machine explains
 _FEWEST_GROWTHS = 3  # in a round, for it to say anything of growth
 
 _RoundPair = tuple[Samples, Samples]  # the turns of two sides in one round
@@ -46,7 +45,6 @@ class CaseFit:
     """All the networks of one case."""
 
     def __init__(self, rings: Sequence[PairedRing]) -> None:
-        rings = _without_slow_processes(rings)
         networks = _fits_of_times(rings)
         self._ranks = {fit: rank for rank, fit in enumerate(networks, 1)}
         self._networks = _by_node(networks)
@@ -82,36 +80,6 @@ class CaseFit:
             growth=self._growths.get(measurement.node),
             with_rivals=_rounds_with_rivals(measurement),
         )
-
-
-def _without_slow_processes(rings: Sequence[PairedRing]) -> Sequence[PairedRing]:
-    """Some calls are tens of times slower in some processes than in others of the same release.
-
-    Fresh processes that are far slower than that release was in the screen are in such a state.
-    They confirm no step, and are left out of their ring.
-    """
-    if not any(paired.ring.stage is ScreenStage.CONFIRMATION for paired in rings):
-        return rings
-    screened: dict[Node, list[float]] = defaultdict(list)
-    for ring, nodes in rings:
-        if ring.stage is ScreenStage.SCREEN:
-            for node, side in zip(nodes, ring.sides, strict=True):
-                screened[node] += map(statistics.median, side.rounds)
-    kept = []
-    for ring, nodes in rings:
-        members = list(zip(nodes, ring.sides, strict=True))
-        if ring.stage is ScreenStage.CONFIRMATION:
-            members = [(node, side) for node, side in members if not _is_slow(side, screened[node])]
-        if len(members) > 1 or len(members) == len(nodes):
-            sound = dataclasses.replace(ring, sides=tuple(side for _, side in members))
-            kept.append(PairedRing(sound, [node for node, _ in members]))
-    return kept
-
-
-def _is_slow(side: StoredSide, screened: Sequence[float]) -> bool:
-    if not side.rounds or not screened:
-        return False
-    return statistics.median(map(statistics.median, side.rounds)) > _SLOW_STATE * min(screened)
 
 
 def _fits_of_times(rings: Sequence[PairedRing]) -> Sequence[Network | ScreenedFit]:

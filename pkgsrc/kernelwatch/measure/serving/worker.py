@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Callable
 
-from kernelwatch.measure import hardware, heap, settings
+from kernelwatch.measure import constants, hardware, heap, settings
 from kernelwatch.measure.record import Measurable, Outcome, metric_names_for
 from kernelwatch.measure.serving import host, request
 
@@ -114,6 +114,7 @@ def _report(make: Callable[[], Measurable]) -> dict[str, Any]:
     """Each reading is sent as it comes, so that the end of this process does not lose it."""
     from kernelwatch.measure import compat, provenance
 
+    constants.read_every_page()
     resident, heap_end = hardware.proc_bytes("/proc/self/status", "VmRSS"), heap.end()
     end = None  # or the outcome and the reason of the metrics that are still missing
     host.tell("origin", provenance.collect(with_blas=False))
