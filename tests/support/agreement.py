@@ -176,4 +176,5 @@ def _assert_same_on_the_upgrade_page(browser, published, history, steps):
     # Where the metrics of one case fail in different ways, the page has the first.
     missing = {row for row in listed - shown if row[3] or row[:4] not in {r[:4] for r in shown}}
     assert not missing
-    assert not {row for row in shown - listed if row[:2] in neighbours}
+    unlisted = {row for row in shown - listed if row[:2] in neighbours}
+    assert not unlisted, unlisted
