@@ -1,6 +1,6 @@
 """From a history's many changes to the few findings that a reader meets, each cause once.
 
-usage.py            says which calls most trainings make
+prominence.py       says which calls most trainings make
 step_ranks.py       orders changes by how much they hurt
 step_groups.py      groups them by their cause
 told_groups.py      has the headline of a group

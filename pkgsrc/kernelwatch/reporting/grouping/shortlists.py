@@ -8,7 +8,7 @@ from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 from kernelwatch.analysis.series import Series
-from kernelwatch.reporting.grouping.usage import Usage, usage_of
+from kernelwatch.reporting.grouping.prominence import Prominence, prominence_of
 from kernelwatch.reporting.naming import functions
 from kernelwatch.reporting.sentences import changes
 from kernelwatch.reporting.sentences.changes import Kind
@@ -89,5 +89,5 @@ def _topic(contender: Contender) -> str:
 
 
 def _concerns_few(contender: Contender) -> bool:
-    is_uncommon = usage_of(changes.case_words(contender.series)) is Usage.UNCOMMON
+    is_uncommon = prominence_of(changes.case_words(contender.series)) is Prominence.UNCOMMON
     return is_uncommon and not contender.kind.is_failure

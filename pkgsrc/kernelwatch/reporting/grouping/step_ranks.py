@@ -14,7 +14,7 @@ from typing import NamedTuple
 from kernelwatch.analysis import derived
 from kernelwatch.analysis.steps import State, Step
 from kernelwatch.measure.metrics import metric_of
-from kernelwatch.reporting.grouping.usage import Usage, usage_of
+from kernelwatch.reporting.grouping.prominence import Prominence, prominence_of
 from kernelwatch.reporting.sentences import changes, import_failures
 from kernelwatch.reporting.sentences.changes import Kind
 from kernelwatch.results.axes import MAIN
@@ -46,7 +46,7 @@ _WEIGHT_OF_PAYING_ONCE = 0.3  # an import, or the preparation of a matrix
 _WEIGHT_AROUND_A_STEP = 0.5
 # These only order the changes of one tier.
 _WEIGHT_OF_OLDEST_RELEASE = 0.4  # which few are still upgrading from; the newest has 1
-_WEIGHT_BY_USAGE = {Usage.HEAVY: 2.0, Usage.EVERYDAY: 1.0, Usage.UNCOMMON: 0.5}
+_WEIGHT_BY_PROMINENCE = {Prominence.HEAVY: 2.0, Prominence.EVERYDAY: 1.0, Prominence.UNCOMMON: 0.5}
 
 
 class Tier(IntEnum):
@@ -88,11 +88,11 @@ def rank(step: Step) -> StepRank:
     series = step.series
     size = _size_that_counts(step)
     weighted = size * _weight(step)
-    usage = usage_of(changes.case_words(series))
+    prominence = prominence_of(changes.case_words(series))
     return StepRank(
-        tier=_tier(step, size, weighted, usage),
+        tier=_tier(step, size, weighted, prominence),
         is_minor_metric=is_minor(series.benchmark),
-        negative_harm=-weighted * _weight_of_age(step) * _WEIGHT_BY_USAGE[usage],
+        negative_harm=-weighted * _weight_of_age(step) * _WEIGHT_BY_PROMINENCE[prominence],
         is_rare_form=_is_rare_form(step),
         negative_position=-step.after.position,
         is_no_import=suite_of(series.benchmark) not in _IMPORT_SUITES,
@@ -103,7 +103,7 @@ def rank(step: Step) -> StepRank:
     )
 
 
-def _tier(step: Step, size: float, weighted: float, usage: Usage) -> Tier:
+def _tier(step: Step, size: float, weighted: float, prominence: Prominence) -> Tier:
     kind = changes.kind_of(step)
     if changes.case_words(step.series).is_rewriting:
         return Tier.OF_A_REWRITING
@@ -125,7 +125,7 @@ def _tier(step: Step, size: float, weighted: float, usage: Usage) -> Tier:
         return Tier.SLIGHT
     if weighted < _LARGE:
         return Tier.MODERATE
-    return Tier.LARGE_BUT_UNCOMMON if usage is Usage.UNCOMMON else Tier.LARGE
+    return Tier.LARGE_BUT_UNCOMMON if prominence is Prominence.UNCOMMON else Tier.LARGE
 
 
 def _was_fixed_recently(step: Step) -> bool:

@@ -12,7 +12,7 @@ from kernelwatch.reporting.names import CaseWords
 from kernelwatch.reporting.naming import functions
 
 
-class Usage(Enum):
+class Prominence(Enum):
     HEAVY = auto()  # it takes most of the step of a model that has it
     EVERYDAY = auto()
     UNCOMMON = auto()
@@ -37,10 +37,10 @@ _EVERYDAY = {name for names in _EVERYDAY_BY_PURPOSE.values() for name in names.s
 
 
 @functools.cache
-def usage_of(words: CaseWords) -> Usage:
+def prominence_of(words: CaseWords) -> Prominence:
     """Only the table of calls aims at every function. Other cases were chosen for their use."""
     if words.is_row_of_a_table and functions.base_name(words.function) not in _EVERYDAY:
-        return Usage.UNCOMMON
+        return Prominence.UNCOMMON
     if functions.family(words.function) in _HEAVY_FAMILIES:
-        return Usage.HEAVY
-    return Usage.EVERYDAY
+        return Prominence.HEAVY
+    return Prominence.EVERYDAY
