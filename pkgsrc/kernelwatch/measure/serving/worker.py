@@ -21,9 +21,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Callable
 
-from kernelwatch.measure import constants, hardware, heap, settings
+from kernelwatch.measure import hardware, heap, settings
 from kernelwatch.measure.record import Measurable, Outcome, metric_names_for
-from kernelwatch.measure.serving import host, request
+from kernelwatch.measure.serving import constants, host, request
 
 _USUAL_COLLECTIONS = gc.get_threshold()[0]
 
