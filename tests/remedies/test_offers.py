@@ -120,6 +120,16 @@ def test_a_remedy_is_written_in_the_users_names_and_trains_alike(script, name, l
     assert last_loss(code) == pytest.approx(last_loss(TRAINING), rel=1e-3)
 
 
+def test_extreme_values_are_tried_where_an_exponential_is_costly_on_the_cpu(script):
+    assert "extreme-values" not in offered(script)
+    elu = dataclasses.replace(script.calls[0], function="torch.nn.functional.elu")
+    assert "extreme-values" not in offered(script, calls=[dataclasses.replace(elu, share=0.01)])
+    assert "extreme-values" not in on_a_gpu(dataclasses.replace(script, calls=[elu]))
+    code = edited(offered(script, calls=[elu])["extreme-values"])
+    assert "elu(extreme_values)\nfor run in" in code
+    assert last_loss(code) == last_loss(TRAINING)
+
+
 def test_the_loops_tell_the_length_of_a_run_that_is_too_short_for_compiling(script):
     assert script.breakdown.run_steps == 40
     assert "longer than this whole run" in offered(script)["torch.compile"].reason

@@ -15,6 +15,7 @@ class Slot(Enum):
     """A set has at most one remedy for each. A set's changes are made in this order."""
 
     THREADS = auto()
+    WARM_UP = auto()
     PRECISION = auto()
     DROPOUT = auto()
     LOADER = auto()
