@@ -34,7 +34,7 @@ def tune(folder, *arguments):
 
 def test_the_best_set_is_a_patch_and_what_changes_the_results_is_left_out(tmp_path):
     (tmp_path / "train.py").write_text(SLEEPER)
-    answer = tune(tmp_path, "--budget", 60, "--patch", "faster.diff", "--json", "--", "train.py")
+    answer = tune(tmp_path, "--patch", "faster.diff", "--json", "--", "train.py")
     assert answer.status == 0, answer.text
     assert (tmp_path / "train.py").read_text() == SLEEPER and not (tmp_path / "log").exists()
 
@@ -44,6 +44,7 @@ def test_the_best_set_is_a_patch_and_what_changes_the_results_is_left_out(tmp_pa
     assert [one["line"] for one in step["lines"][:2]] == ["train.py:7", "train.py:11"]
     threads = [one for one in answer.report["tried"] if one["remedies"][0].startswith("threads")]
     assert threads and {one["effect"] for one in threads} == {"other results"}
+    assert answer.report["best"], answer.report["tried"]
     (advised,) = answer.report["best"]["remedies"]
     assert advised.startswith("workers-") and answer.report["best"]["rehearsal"]["has_ended"]
     subprocess.run(["git", "apply", "faster.diff"], cwd=tmp_path, check=True)

@@ -168,11 +168,13 @@ class _Tuning:
     def _terms(self, timed: Trace, script: Script) -> SearchTerms:
         step, budget = script.breakdown, self._request.budget
         epoch = windows.steps_of_an_epoch(timed)
+        # A small budget tries fewer sets. In shorter windows, a loader's queue would fake a gain.
+        scale = max(budget, USUAL_BUDGET)
         return SearchTerms(
             self._request.allowed,
             step.run_steps,
-            windows.window(step.seconds, epoch, step.run_steps, _SHORT_WINDOW * budget),
-            windows.window(step.seconds, epoch, step.run_steps, _LONG_WINDOW * budget),
+            windows.window(step.seconds, epoch, step.run_steps, _SHORT_WINDOW * scale),
+            windows.window(step.seconds, epoch, step.run_steps, _LONG_WINDOW * scale),
             deadline=self._began + budget,
         )
 

@@ -51,7 +51,7 @@ def remedies_text(report: TuningReport) -> str:
     timed = [one for one in singles if one.works and one.effect is not TuningEffect.SLOWER]
     timed.sort(key=lambda one: -(one.speedup or 0))
     parts = [_table("remedy", [one for one in timed if not one.caveats])]
-    parts.append(_table("those that change the numbers", [one for one in timed if one.caveats]))
+    parts.append(_table("remedy that alters the numbers", [one for one in timed if one.caveats]))
     sentences = [_caveat(one, report.allowed) for one in timed if one.caveats]
     failed_sets = [one for one in report.tried if one.effect is TuningEffect.FAILED]
     harmful = [one for one in singles if one not in timed]
@@ -167,7 +167,7 @@ def _start_up(best: TriedSet, report: TuningReport) -> str:
     sharing = [one for one in report.tried if set(one.remedies) <= set(best.remedies)]
     first = max((one.first_start_up or 0 for one in sharing), default=0)
     if first > 2 * start_up + _LEAST_START_UP:
-        sentence += f" ({duration(first)} in the first, which compiles)"
+        sentence += f" ({duration(first)} in the very first, which builds its kernels)"
     sentence += f", which has paid after {digits(best.pays_after or 1, 2)} steps"
     if report.breakdown.run_steps:
         sentence += f"; this run has up to {report.breakdown.run_steps:,}"

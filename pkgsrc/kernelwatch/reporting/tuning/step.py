@@ -31,7 +31,7 @@ def text(step: StepBreakdown) -> str:
     if step.gpu_waits:
         waits = step.gpu_waits[:_SHOWN_WAITS]
         rows = [(_how_often(one), one.line, one.source) for one in waits]
-        title = "Lines that wait until the GPU has run dry, and how often in a step:"
+        title = "Lines that wait for the GPU to finish, and how many times in a step:"
         parts += [title, _lines_table(rows)]
         if others := step.gpu_waits[_SHOWN_WAITS:]:
             parts.append(terminal.wrapped(f"  and {', '.join(one.line for one in others)}"))
