@@ -74,7 +74,7 @@ def test_the_site_names_releases_and_links_our_page(history):
         try:
             url = next(m[0] for line in server.stdout if (m := re.search(r"http://\S+/", line)))
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            assert b"torch 2.90.4 against" in opener.open(url).read()
+            assert b"New in torch 2.90.4" in opener.open(url).read()
             assert b"torch 2.90.3" in opener.open(url + "tables.html").read()
         finally:
             server.kill()

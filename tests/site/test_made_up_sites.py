@@ -184,6 +184,9 @@ def test_a_library_that_cannot_be_imported_is_one_sentence_that_leads_to_its_err
         assert "became 3× slower" in slower.inner_text()
         broken.get_by_role("link", name="PyG 2.8.1 cannot be imported with torch 2.16.0").click()
         expect(page.locator("h1")).to_have_text("The newest PyG does not work with torch 2.16.0")
+        assert page.inner_text(".lead").startswith(
+            "Stay on torch 2.13.0 for PyG 2.8.1. With torch 2.16.0, go back to PyG 2.3.1."
+        )
         assert page.locator(".band .whole").all_text_contents() == [
             "torch 2.11.0 to 2.13.0: works",
             "torch 2.16.0: fails: cannot be imported",

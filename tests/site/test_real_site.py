@@ -176,7 +176,9 @@ def test_screened_times_are_not_called_noisy(browser, published):
         open_anew(page, f"{published.as_uri()}/upgrade.html#from=2.5.1&to=2.16.0&device=cpu")
         screened, noisy = (page.locator(f"#{id} li").count() for id in ("screened", "inconclusive"))
         assert screened > noisy
-        assert "with no change of 1.3× or more" in page.inner_text("[data-library=torch] span")
+        assert "only checked for a change of 1.3× or more" in page.inner_text(
+            "[data-library=torch] span"
+        )
 
 
 def test_the_front_page_loads_little(browser, published):

@@ -266,7 +266,7 @@ def test_a_term_is_explained_where_it_is_first_used(browser, pages):
 
 def test_all_reduce_is_shown_by_release(site):
     page = allreduce.build(site)
-    assert page.finding.endswith("releases, all-reduce has not become measurably faster or slower")
+    assert page.finding.endswith("all-reduce on the CPU has not become measurably faster or slower")
     assert page.sections[0].lead.startswith("Summing 4.1 kB of float32 over 2 processes takes 4.74")
     assert len(page.sections[0].blocks[0].ticks) >= 10
     assert max(len(table.rows) for table in blocks_in(section(page, "history"), TableBlock)) >= 10

@@ -50,7 +50,6 @@ class Line:
     name: str
     dots: list[Dot]
     style: int = 0  # which colour
-    muted: bool = False
     dashed: bool = False
     aside: str = ""  # under its name
 

@@ -147,15 +147,18 @@ class _CaseCollector:
 
 
 def _change(step: Step) -> Json:
-    """Such as "17× slower since torch 2.7.1". A metric that is not the call's own is named."""
+    """Such as "17× slower in torch 2.7.1". A metric that is not the call's own is named."""
     benchmark = step.series.benchmark
-    when = "since" if step.stands else "in"
+    # A size is that of the step, and may since have shrunk.
+    when = "since" if step.stands and not step.judged.ratio else "in"
     text = f"{series.short_figure(step)} {when} {names.point(step.after.name)}"
     if step.judged.ratio and (is_minor(benchmark) or metric_of(benchmark).is_preparation):
         text = f"{names.metric(benchmark)}: {text}"
     if step.state is State.UNDONE:
         undone = "fixed" if step.judged.verdict.is_worse else "undone"
         return {"change": f"{text}, {undone} in {names.version(step.as_of.name)}", "tone": ""}
+    if step.stands and step.judged.ratio and step.judged.verdict.is_worse:
+        text += ", not fixed"
     return {"change": text, "tone": series.tone_of(step)}
 
 

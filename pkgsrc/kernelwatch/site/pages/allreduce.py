@@ -21,6 +21,7 @@ _USUAL_DTYPE = "float32"
 _TERMS = (
     ("All-reduce", "Each process gives a tensor, and all get the sum, as with gradients in DDP."),
     ("Time", "A call lasts until its slowest process is done. CPUs use gloo, and GPUs use NCCL."),
+    ("Small tensors", "Their time is mostly the processes' wait for each other, not the sum."),
 )
 
 
@@ -68,7 +69,8 @@ def _timelines(site: Site) -> list[CaseTimeline]:
             traces = [
                 _trace(key, tensors.index(key[1:]), dashed=key[0] != keys[0][0]) for key in keys
             ]
-            timeline = CaseTimeline(site, history, device, traces, "all-reduce")
+            subject = f"all-reduce on {names.device(device)}"
+            timeline = CaseTimeline(site, history, device, traces, subject)
             if len(timeline.snapshots) > 1:
                 found.append(timeline)
     return found

@@ -165,9 +165,19 @@ def _finding(table: CompatibilityTable) -> tuple[str, str]:
 
 
 def _limits(table: CompatibilityTable, failing: list[PairTrial]) -> str:
+    """The two ways out: an older torch, or an older release of the library."""
     by_torch = defaultdict(list)
+    older = []
     for trial in failing:
-        if torch := table.newest_torch(trial.pair.library, trial.pair.version):
-            by_torch[torch].append(_label(trial.pair.library))
-    limits = [f"on torch {torch} for {listed(labels)}" for torch, labels in by_torch.items()]
-    return f"Stay {', and '.join(limits)}." if limits else ""
+        pair = trial.pair
+        if torch := table.newest_torch(pair.library, pair.version):
+            by_torch[torch].append(_release(trial))
+        if version := table.newest_version(pair.library, pair.torch):
+            older.append(_release(table.trial(pair.torch, pair.library, version)))
+    sentences = []
+    if by_torch:
+        limits = [f"on torch {torch} for {listed(own)}" for torch, own in by_torch.items()]
+        sentences.append(f"Stay {', and '.join(limits)}.")
+    if older:
+        sentences.append(f"With torch {failing[0].pair.torch}, go back to {listed(older)}.")
+    return " ".join(sentences)

@@ -54,9 +54,8 @@ _TIME_AXIS = Axis("time until the work is done", "seconds")
 _MOST_HISTORIES_OPEN = 4
 _COLUMN, _ROW, _NODE_HEIGHT = 110, 64, 28
 _HOW_TO_USE_ONE = Text(
-    "This command tries a CUDA graph on your own training, among other remedies, and gives you the"
-    " lines to change. To do it by hand, with tunedops.capture, read docs/small-graphs.md in"
-    " kernelwatch's repository.",
+    "The command below tries a CUDA graph on your own training, among other remedies, and gives"
+    " you the lines to change.",
     "kernelwatch tune -- train.py",
     title="How to use one",
 )

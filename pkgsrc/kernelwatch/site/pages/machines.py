@@ -15,7 +15,16 @@ from kernelwatch.analysis import derived
 from kernelwatch.measure import metrics
 from kernelwatch.project import costs
 from kernelwatch.reporting import markup, names
-from kernelwatch.reporting.text import capitalised, counted, digits, listed, rate, shown, times
+from kernelwatch.reporting.text import (
+    capitalised,
+    counted,
+    digits,
+    listed,
+    quantity,
+    rate,
+    shown,
+    times,
+)
 from kernelwatch.results import provenance_diff
 from kernelwatch.results.points import Cell, Params, suite_of
 from kernelwatch.results.provenance_diff import Origin
@@ -239,9 +248,11 @@ def _ranking(machines: list[Snapshot], shared: list[Race], merits: _Merits) -> S
     gains = {kind: by_kind[rival][kind] / time for kind, time in by_kind[first].items()}
     if len(gains) > 1:
         pair = f"{_short_name(first)}, against {_short_name(rival)}"
-        charts.append(_gains_chart(gains, pair))
+        charts.append(_gains_chart(gains, by_kind[rival], pair))
         least, most = _as_speed(min(gains.values())), _as_speed(max(gains.values()))
         lead.append(f"By the kind of work, {_short_name(first)} is from {least} to {most}.")
+        if (first.device, rival.device) == ("cuda", "cpu") and min(gains.values()) < 1:
+            lead.append("A GPU gains little on calls that take a CPU only microseconds.")
     if not merits.for_cost:
         lead.append("No prices are given, so none is named the best for the money.")
     finding = _who_leads(typical, merits)
@@ -298,14 +309,15 @@ def _times_by_kind_of_work(shared: list[Race], machine: Snapshot) -> dict[str, f
     return {kind: statistics.geometric_mean(some) for kind, some in found.items()}
 
 
-def _gains_chart(gains: dict[str, float], pair: str) -> BarChart:
-    """A loss points the other way."""
+def _gains_chart(gains: dict[str, float], rivals_times: dict[str, float], pair: str) -> BarChart:
+    """A loss points the other way. The rival's time tells how large the work is."""
     bars = []
     for kind, gain in gains.items():
+        note = f"than {quantity(rivals_times[kind], SECONDS)}"
         if gain >= 1:
-            bars.append(Bar(kind, gain, text=_as_speed(gain), tone=Tone.BETTER))
+            bars.append(Bar(kind, gain, note, text=_as_speed(gain), tone=Tone.BETTER))
         else:
-            bars.append(Bar(kind, -1 / gain, text=_as_speed(gain), tone=Tone.WORSE))
+            bars.append(Bar(kind, -1 / gain, note, text=_as_speed(gain), tone=Tone.WORSE))
     return BarChart("By kind of work", "", bars, pair, higher_is_better=True)
 
 

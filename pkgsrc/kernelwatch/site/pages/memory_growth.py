@@ -29,10 +29,10 @@ class Law(Enum):
     NODES_SQUARED = "grows with nodes²"
     FEATURES_OF_EDGES = "grows with edges × features"
     BETWEEN = ""
-    RESULT = "no more than the output"
+    RESULT = "output and gradients only"
 
 
-_STYLES = {Law.NODES_SQUARED: 1, Law.FEATURES_OF_EDGES: 5, Law.RESULT: 0}
+_STYLES = {Law.NODES_SQUARED: 1, Law.FEATURES_OF_EDGES: 5, Law.BETWEEN: 2, Law.RESULT: 0}
 
 
 @dataclass(frozen=True)
@@ -190,8 +190,7 @@ def _chart(growth: Growth, sweep: _Sweep, familiar: Sequence[str]) -> CurveChart
             line = Line(
                 names.backend(backend),
                 _dots(growth.snapshot, backend, sweep),
-                style=_STYLES.get(law, 0),
-                muted=law is Law.BETWEEN,
+                style=_STYLES[law],
                 aside=law.value if is_explained else "",
             )
             lines.append(line)
