@@ -64,6 +64,7 @@ def source(tmp_path_factory):
     shutil.copy(ROOT / "results/compatibility.jsonl", folder / "results")
     project = Project(folder)
     project.git("init", "-q")
+    project.git("add", "results")
     project.commit()
     return folder
 
