@@ -244,7 +244,7 @@ def _caption(point: Point, topic: Topic, device: str, points: Sequence[Point]) -
     machine = point.header["params"]
     hardware = machine["gpu"] if device == "cuda" else names.cpu(machine)
     measured = _date(point.tables[topic.time].finished)
-    return f"**{hardware}**, with {', '.join(libraries)}. Measured on {measured}."
+    return f"**{hardware}**, with {', '.join(libraries)}. Last measured on {measured}."
 
 
 def _paragraphs(table: SpeedTable) -> list[str]:
