@@ -109,6 +109,18 @@ def test_what_a_rise_and_a_lesser_fall_leave_is_a_change():
     assert {"ae", "af"} <= set(found.changed_pairs()) and "ef" not in found.changed_pairs()
 
 
+def test_a_step_elsewhere_confirms_nothing():
+    """The two runs share a point, as the rings of a long history do."""
+    cut_short = measured(Screened({"b": 2, "c": 2}), "abc")
+    screen = tuple(ring for ring in cut_short.rings if ring.stage is runs.ScreenStage.SCREEN)
+    later = measured(Screened({"c": 2, "d": 2}, seed=1), "cdef")
+    found = Readings(dataclasses.replace(cut_short, rings=screen), later)
+    assert found.compare("a", "b").ratio == pytest.approx(2, rel=1e-3)
+    assert found.listed() == ["de"]
+    assert found.changed_pairs() == ["be", "bf", "ce", "cf", "de", "df"]
+    assert found.compare("f", "b").verdict == "slower"
+
+
 def test_the_end_of_a_run_says_what_a_screen_can_show():
     found = Readings(measured(Screened({"b": 2}), "abc"))
     for name in "abc":

@@ -22,7 +22,7 @@ from kernelwatch.analysis.ratios import Estimate
 from kernelwatch.results.points import RatioInterval
 from kernelwatch.results.quantities import Thresholds
 
-__all__ = ["AnyEdge", "Edge", "Network", "Node", "connected"]
+__all__ = ["AnyEdge", "Edge", "Network", "Node", "connected", "reachable"]
 
 _CONFLICT = 2.5  # standard deviations by which a ratio may lie off what most rounds say
 _BUSY_ROUNDS_PER_QUIET = 10  # how many busy rounds count as one, where ratios conflict
@@ -86,12 +86,13 @@ def connected(edges: Iterable[AnyEdge], without: Node = None) -> list[list[AnyEd
         node = edge.after if edge.before == without else edge.before
         if node not in part_by_node:
             parts.append([])
-            part_by_node.update(dict.fromkeys(_reachable(node, neighbours), parts[-1]))
+            part_by_node.update(dict.fromkeys(reachable(node, neighbours), parts[-1]))
         part_by_node[node].append(edge)
     return parts
 
 
-def _reachable(start: Node, neighbours: dict[Node, list[Node]]) -> set[Node]:
+def reachable(start: Node, neighbours: dict[Node, list[Node]]) -> set[Node]:
+    """It includes the start."""
     found, unvisited = {start}, [start]
     while unvisited:
         for node in neighbours.get(unvisited.pop(), ()):

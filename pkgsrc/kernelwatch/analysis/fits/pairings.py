@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar
 from kernelwatch.analysis import ratios
 from kernelwatch.analysis.fits import network
 from kernelwatch.analysis.fits.network import AnyEdge, Edge, Network, Node
-from kernelwatch.analysis.fits.screened import FreshRounds, ScreenedFit
+from kernelwatch.analysis.fits.screened import FreshRounds, PointOrder, ScreenedFit
 from kernelwatch.analysis.measurements import Measurement, PairedRing, is_long_run, without_repeats
 from kernelwatch.analysis.ratios import Estimate
 from kernelwatch.results.points import BaselineId, Pairing, RivalRounds
@@ -89,19 +89,23 @@ def _fits_of_times(rings: Sequence[PairedRing]) -> Sequence[Network | ScreenedFi
     fresh = _fresh_rounds(
         [paired for paired in rings if paired.ring.stage is not ScreenStage.SCREEN]
     )
-    return [ScreenedFit(whole, fresh) for whole in networks]
+    order = PointOrder(_nodes_of_points(paired) for paired in rings if paired.ring.stage)
+    return [ScreenedFit(whole, fresh, order) for whole in networks]
+
+
+def _nodes_of_points(paired: PairedRing) -> list[Node]:
+    """Without the baselines."""
+    members = zip(paired.nodes, paired.ring.sides, strict=True)
+    return [node for node, side in members if not side.is_baseline]
 
 
 def _fresh_rounds(rings: Sequence[PairedRing]) -> FreshRounds:
     rounds: dict[Node, list[Sequence[Samples]]] = defaultdict(list)
     pairs: dict[tuple[Node, Node], None] = {}
-    for ring, nodes in rings:
-        points = []
-        for node, side in zip(nodes, ring.sides, strict=True):
+    for paired in rings:
+        for node, side in zip(paired.nodes, paired.ring.sides, strict=True):
             rounds[node].append(side.rounds)
-            if not side.is_baseline:
-                points.append(node)
-        pairs.update(dict.fromkeys(itertools.combinations(points, 2)))
+        pairs.update(dict.fromkeys(itertools.combinations(_nodes_of_points(paired), 2)))
     outside_a_screen = [paired for paired in rings if not paired.ring.stage]
     return FreshRounds(
         networks=_by_node(_largest_networks_first(_time_edges(rings))),

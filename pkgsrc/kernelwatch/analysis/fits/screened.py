@@ -15,12 +15,13 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.analysis import ratios
-from kernelwatch.analysis.fits.network import Network, Node
+from kernelwatch.analysis.fits.network import Network, Node, reachable
 from kernelwatch.results.points import Cell, RatioInterval
 from kernelwatch.results.quantities import SCREENED_STEP, Thresholds
 
@@ -37,13 +38,32 @@ class FreshRounds:
     checked: Mapping[Node, Network]  # of the rings that were no part of a screen
 
 
+class PointOrder:
+    """Which points come before which. The rings of a screen list theirs oldest first."""
+
+    def __init__(self, rings: Iterable[Sequence[Node]]) -> None:
+        neighbours = [pair for points in rings for pair in itertools.pairwise(points)]
+        self._neighbours = list(dict.fromkeys(neighbours))
+
+    def stretch(self, one: Node, other: Node) -> set[Node]:
+        """The two, and the points between them."""
+        later, earlier = defaultdict(list), defaultdict(list)
+        for older, newer in self._neighbours:
+            later[older].append(newer)
+            earlier[newer].append(older)
+        forwards = reachable(one, later) & reachable(other, earlier)
+        backwards = reachable(other, later) & reachable(one, earlier)
+        return forwards | backwards
+
+
 class ScreenedFit:
     """`whole` is fitted to all rounds, of either kind of process."""
 
-    def __init__(self, whole: Network, fresh: FreshRounds) -> None:
+    def __init__(self, whole: Network, fresh: FreshRounds, order: PointOrder) -> None:
         self.nodes = whole.nodes
         self._whole = whole
         self._fresh = fresh
+        self._order = order
         self._logs: dict[Node, float] = {}
 
     def bare_ratio(self, before: Node, after: Node) -> float:
@@ -92,35 +112,39 @@ class ScreenedFit:
         return math.log(self._whole.bare_ratio(self.nodes[0], node))
 
     def _have_a_step_between(self, before: Node, after: Node) -> bool:
-        """Releases that lie far apart never met in fresh processes. For those, confirmed steps must
-        lead from the level of the one to that of the other.
+        """Releases that lie far apart never met in fresh processes. For those, confirmed steps
+        between them must lead from the level of the one to that of the other.
         """
         if self.is_confirmed(before, after):
             return True
         low, high = sorted((self._log(before), self._log(after)))
-        return any(low < middle < high for middle in self._middles_between_levels)
+        middles = self._middles_between_levels(self._order.stretch(before, after))
+        return any(low < middle < high for middle in middles)
 
-    @cached_property
-    def _middles_between_levels(self) -> list[float]:
+    def _middles_between_levels(self, stretch: set[Node]) -> list[float]:
         """Of each confirmed step, and of what several leave, such as a rise and a lesser fall.
 
         The screen places one step against another, so their ends must lie twice as far apart.
         """
-        steps = self._confirmed_steps()
+        steps = [
+            (self._log(before), self._log(after))
+            for before, after in self._confirmed_steps
+            if before in stretch and after in stretch
+        ]
         ends = sorted({log for step in steps for log in step})
         least_gap = 2 * math.log(SCREENED_STEP)
         far_apart = [(a, b) for a, b in itertools.combinations(ends, 2) if b - a >= least_gap]
         return [(one + other) / 2 for one, other in (*steps, *far_apart)]
 
-    def _confirmed_steps(self) -> list[tuple[float, float]]:
-        """Each as the logarithms of its two levels."""
+    @cached_property
+    def _confirmed_steps(self) -> list[tuple[Node, Node]]:
         steps = []
         for before, after in self._fresh.pairs:
             if before not in self.nodes or not self.is_confirmed(before, after):
                 continue
             low, ratio, high = self._measured_ratio(before, after, Thresholds.risk)
             if _is_as_large_as_a_step(ratio) and not low <= 1 <= high:
-                steps.append((self._log(before), self._log(after)))
+                steps.append((before, after))
         return steps
 
 
