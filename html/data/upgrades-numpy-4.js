@@ -1,1 +1,1 @@
-loaded(...["upgrades-numpy-4",{"numpy-2.4.6":{"changes":[12,45,3,16,5,22,17,70,9,35,11,44,2,8,6,24,4,21],"unchanged":"---s-sss-ss-s-ssssssssssss-sssssssssssssssssssssssss-----","noise":{"6":""}}}]);
+loaded(...["upgrades-numpy-4",{"numpy-2.4.6":{"changes":[12,31,3,16,5,22,17,72,10,44,11,48,2,9,6,25,4,21],"unchanged":"---s-sss-sss--ssssssssssss-sssssssssssssssssssssssss-----","noise":{"6":""}}}]);

@@ -1,1 +1,1 @@
-loaded(...["upgrades-scipy-5",{"scipy-1.17.1":{"changes":[2,6,7,21,9,29,1,4,6,13,10,12,5,12,3,8,8,28,4,11],"unchanged":"ssss-sssssssssssssssssss--sssssssssssss","noise":{"4":""}}}]);
+loaded(...["upgrades-scipy-5",{"scipy-1.17.1":{"changes":[1,2,6,17,8,27,5,9,9,8,4,8,2,4,7,24,3,7],"unchanged":"ssssssssssssssssssssssss--sssssssssssss","noise":{"4":""}}}]);

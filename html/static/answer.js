@@ -9,7 +9,11 @@ const MOST_FAILURES_TOLD = 2; // so that they leave room for a slowdown
 // Operations that one error stops, or that one finding covers, are told once.
 function causesOf(operations) {
   const causeOf = ([lead]) => (lead.change.isError && lead.error?.join("")) || lead.finding || lead.key;
-  return groupedBy(operations, causeOf).map(([[lead], ...others]) => ({ lead, others: others.map(([row]) => row.operation.name) }));
+  return groupedBy(operations, causeOf).map(([[lead], ...others]) => {
+    // Under `F.dropout(x, 0.5)`, a bare `F.dropout` would tell nothing new.
+    const isNews = (name) => !lead.operation.name.join("").startsWith(`${name.join("")}(`);
+    return { lead, others: others.map(([row]) => row.operation.name).filter(isNews) };
+  });
 }
 
 function mostTelling(causes, room) {
@@ -78,7 +82,7 @@ function headline(choice, found, drawn) {
   if (!drawn?.change.size || drawn.change.tone !== "worse") return verdictSentence(choice, found);
   const changes = operationsThatGot("worse", beyondBreaks(found)).map(([lead]) => lead.change);
   const [wrong, errors] = [changes.filter(({ isWrong }) => isWrong).length, changes.filter(({ isError }) => isError).length];
-  const stopped = present([found.breaks.length > 0 && brokenLibraries(found), errors > 0 && counted(errors, "operation")]);
+  const stopped = present([found.breaks.length > 0 && brokenLibraries(found), errors > 0 && counted(errors, found.breaks.length ? "other operation" : "operation")]);
   const failures = present([
     stopped.length > 0 && `${listed(stopped)} stopped working, `,
     wrong > 0 && `${counted(wrong, "operation")} began to give a wrong result, `,

@@ -50,6 +50,11 @@ function stepsToMark(series, inQuestion) {
   return [...steps].filter((step) => !endsOf(step, series).some(({ failure }) => failure)).slice(0, MOST_STEPS_MARKED);
 }
 
+function changedIn(history, series) {
+  const places = series.steps.map(({ at }) => at).sort((one, other) => one - other);
+  return [...new Set(places)].map((at) => history.ticks[at]);
+}
+
 function summarySentences(history, series, metric, processor) {
   const cells = cellsOf(series);
   const [first, last] = [cells[0], cells.at(-1)].map(({ at }) => `${history.subject} ${history.ticks[at]}`);
@@ -58,7 +63,8 @@ function summarySentences(history, series, metric, processor) {
   const awkward = "It is given NaN, infinities, empty tensors and other awkward inputs, and its answers are compared.";
   const sentences = [metric.isBehaviour ? awkward : `With ${last}, its ${metric.label} ${today} on ${processor}.`];
   if (cells.length === 1) sentences.push(`This machine has measured it with that ${history.noun} only.`);
-  else if (series.steps) sentences.push(`It has had ${counted(series.steps.length, "change")} since ${first}.`);
+  else if (series.steps?.length > MOST_STEPS_MARKED) sentences.push(`It has had ${series.steps.length} changes since ${first}.`);
+  else if (series.steps) sentences.push(`It changed in ${history.subject} ${listed(changedIn(history, series))}.`);
   else if (series.unjudged) sentences.push("Its times were not taken side by side, so they cannot be compared.");
   else sentences.push(`No change has been found since ${first}.`);
   return sentences.join(" ");

@@ -136,7 +136,7 @@ const Charts = (() => {
   }
 
   function colourOf(line) {
-    return line.muted ? "muted" : `s${(line.style ?? 0) % 8}`;
+    return `s${(line.style ?? 0) % 8}`;
   }
 
   // The rows above the plot, which name the steps and mark the failures.
@@ -470,7 +470,6 @@ const Charts = (() => {
     const access = chart.small
       ? { role: "img", "aria-label": label }
       : { role: "application", tabindex: 0, "aria-label": `${label}. The arrow keys read its values.` };
-    const mutedFirst = [...chart.lines].sort((a, b) => Boolean(b.muted) - Boolean(a.muted));
     return shape(
       "svg",
       { width: frame.width, height: frame.height, ...access },
@@ -478,7 +477,7 @@ const Charts = (() => {
       drawAxes(chart, frame),
       frame.names.map((name) => drawName(name, frame)),
       chart.kind === "scatter" && drawDotNames(chart, frame),
-      mutedFirst.map((line) => drawLine(chart, line, frame)),
+      chart.lines.map((line) => drawLine(chart, line, frame)),
       hasFailureColumns(chart) ? drawFailureColumns(chart, frame) : frame.runs.map((run) => drawFailures(run, frame)),
       chart.small && drawEndValues(chart, frame),
     );

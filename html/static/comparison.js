@@ -221,11 +221,11 @@ function libraryLine(library, found) {
     [worse, "worse"],
     [operationsThatGot("better", rows).length, "better"],
     [stopped, "stopped by a library that fails"],
-    [unchanged(SCREENED), `with no change of ${found.screenedStep}× or more`],
     [unchanged(SAME), "unchanged"],
+    [unchanged(SCREENED), `only checked for a change of ${found.screenedStep}× or more, with none found`],
     [unchanged(INCONCLUSIVE), "too noisy to tell"],
   ].filter(([count]) => count);
-  const said = counts.map(([count, words], at) => `${at ? count : counted(count, "operation")} ${words}`).join(", ");
+  const said = counts.map(([count, words], at) => `${at ? count : counted(count, "operation")} ${words}`).join("; ");
   return worse + stopped ? said : `nothing worse: ${said}`;
 }
 
