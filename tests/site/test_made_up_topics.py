@@ -1,6 +1,7 @@
 """What the topic pages say of histories whose truth is known."""
 
 import dataclasses
+import random
 
 import pytest
 from support.browser import visit
@@ -20,6 +21,9 @@ from kernelwatch.site.wrong_backends import wrong_backends
 from kernelwatch.system import files
 
 MARKUP = "<img src=x onerror=document.title=/ran/></script>"
+UNDECIDED = (
+    "On the CPU, a has the lowest time, but the timings are too close or too few to tell it from b"
+)
 
 
 def site_of_rivals(folder, series):
@@ -147,16 +151,8 @@ def quoted(*values):
     ("times", "wrong", "told"),
     [
         ({"a": 1, "b": 2}, "", "On the CPU, a is the fastest, 2× faster than b"),
-        (
-            {"a": 1, "b": 1.02},
-            "",
-            "On the CPU, a has the lowest time, but is within the noise of b",
-        ),
-        (
-            {"a": 1, "b": 1.02, "c": 2},
-            "b",
-            "On the CPU, a has the lowest time, but is within the noise of b",
-        ),
+        ({"a": 1, "b": 1.02}, "", UNDECIDED),
+        ({"a": 1, "b": 1.02, "c": 2}, "b", UNDECIDED),
         (
             {"a": 1, "b": 2, "c": 6},
             "a",
@@ -170,6 +166,13 @@ def test_the_finding_on_speed_is_the_judges(tmp_path, times, wrong, told):
     series = {(TIME, "g", name): [time] for name, time in times.items()}
     series |= {(TIME, "h", name): ["wrong result"] for name in wrong}
     assert spmm.build(site_of_rivals(tmp_path, series)).finding == told
+
+
+def test_the_finding_on_speed_is_from_the_graph_that_is_timed_most_precisely(tmp_path):
+    series = {(TIME, "g", "a"): [1], (TIME, "g", "b"): [1.02], (TIME, "h", "a"): [1]}
+    for name in "cd":
+        series[TIME, "h", name] = [paired(9, scatter=1, draw=random.Random(1))]
+    assert spmm.build(site_of_rivals(tmp_path, series)).finding == UNDECIDED
 
 
 def test_a_quick_run_crowns_nothing_and_every_page_says_what_to_run(tmp_path, browser):

@@ -27,6 +27,7 @@ STEP_MEMORY = f"{_TRAINING}.{metrics.PEAK_MEMORY.method_name}"
 LARGE_GRAPH_NODES = 50_000
 _MOST_WINNERS_NAMED = 4
 _MOST_LOSERS_NAMED = 3
+_WIDEST_PRECISE_INTERVAL = 3  # its upper end over its lower one
 
 # The benchmark under each heading.
 _SPMM_COLUMNS = {
@@ -63,16 +64,30 @@ def advice(site: Site) -> list[WinnerSummary]:
 
 
 def best_covered_graph(snapshot: Snapshot) -> str | None:
-    """The one on which the most backends have a verdict, or else a time, and then the largest."""
+    """The one on which the most backends are timed precisely, or else at all, then the largest.
+
+    Who wins there, and by how much, plays no part in the choice.
+    """
 
     def merit(graph: str) -> tuple[int, int, int]:
         contest = Contest(snapshot, TIME, [(graph,)])
-        podium, shape = podium_of(contest, {}), names.graph_shape(graph)
-        judged = len(contest.figures) - len(podium.unjudged) if podium else 0
-        return judged, len(contest.figures), shape.edges if shape else 0
+        shape = names.graph_shape(graph)
+        return _count_of_precise_ratios(contest), len(contest.figures), shape.edges if shape else 0
 
     timed = dict.fromkeys(key[0] for key, cell in snapshot.cells(TIME).items() if cell.value)
     return max(timed, key=merit, default=None)
+
+
+def _count_of_precise_ratios(contest: Contest) -> int:
+    """Of those between the backend with the lowest time and the others."""
+    backends = contest.lowest_first()
+    count = 0
+    for other in backends[1:]:
+        if interval := contest.compare(backends[0], other).interval:
+            low, high = interval
+            if high / low <= _WIDEST_PRECISE_INTERVAL:
+                count += 1
+    return count
 
 
 def who_is_fastest(site: Site, snapshot: Snapshot, graph: str) -> str:
@@ -99,7 +114,8 @@ def _lead_of_the_best(contest: Contest, podium: Podium) -> str:
         others = _backends_in_words(tied)
         if len(tied) > _MOST_LOSERS_NAMED:
             others = f"{len(tied)} others"
-        return f"{best} has the lowest time, but is within the noise of {others}"
+        doubt = f"the timings are too close or too few to tell it from {others}"
+        return f"{best} has the lowest time, but {doubt}"
     told = f"{best} has the lowest time" if podium.unjudged else f"{best} is the fastest"
     if not podium.beaten:
         return told
