@@ -5,15 +5,14 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import math
 from types import FrameType
 from typing import Sequence
 
+from kernelwatch.watcher.surveys import counters
+from kernelwatch.watcher.surveys.expressions import UnknownValue, call_of, callee_name, value_of
+
 _AS_LONG_AS_THEIR_ARGUMENT = ("enumerate", "tqdm", "track", "reversed")
-_HARMLESS_CALLS = ("range", "len", "int", "min", "max")
-
-
-class _UnknownLength(Exception):
-    pass
 
 
 def enclosing_loops(frame: FrameType) -> list[ast.For | ast.While]:
@@ -33,12 +32,29 @@ def loop_lengths(stack: Sequence[FrameType]) -> tuple[int | None, ...]:
     """Of all loops on the stack, the outermost first. None for one that does not tell."""
     lengths: list[int | None] = []
     for frame in stack:
-        for loop in enclosing_loops(frame):
+        loops = enclosing_loops(frame)
+        for depth, loop in enumerate(loops):
             try:
-                lengths.append(_length(loop.iter, frame) if isinstance(loop, ast.For) else None)
-            except _UnknownLength:
+                lengths.append(_passes(loop, loops[depth + 1 :], frame))
+            except UnknownValue:
                 lengths.append(None)
     return tuple(lengths)
+
+
+def _passes(
+    loop: ast.For | ast.While, inner: Sequence[ast.For | ast.While], frame: FrameType
+) -> int:
+    """A `while` loop's counter may count the passes of one of the `inner` loops."""
+    if isinstance(loop, ast.For):
+        return _length(loop.iter, frame)
+    counts_in_a_pass = 1
+    for depth, counting in enumerate([loop, *inner]):
+        if depth:
+            counts_in_a_pass *= _passes(counting, inner[depth:], frame)
+        count = counters.final_count(loop, counting, frame)
+        if count and counts_in_a_pass:
+            return math.ceil(count / counts_in_a_pass)
+    raise UnknownValue
 
 
 @functools.lru_cache(maxsize=None)
@@ -58,23 +74,11 @@ def _child_around(node: ast.AST, line: int) -> ast.AST | None:
 
 def _length(iterable: ast.expr, frame: FrameType) -> int:
     if isinstance(iterable, ast.Call) and iterable.args:
-        if _callee_name(iterable) in _AS_LONG_AS_THEIR_ARGUMENT:
+        if callee_name(iterable) in _AS_LONG_AS_THEIR_ARGUMENT:
             return _length(iterable.args[0], frame)
-        if _callee_name(iterable) == "zip":
+        if callee_name(iterable) == "zip":
             return min(_length(argument, frame) for argument in iterable.args)
-        if _callee_name(iterable) == "trange":
-            iterable = ast.Call(ast.Name("range", ast.Load()), iterable.args, [])
-    for node in ast.walk(iterable):
-        if isinstance(node, ast.Call) and _callee_name(node) not in _HARMLESS_CALLS:
-            raise _UnknownLength
-    try:
-        code = compile(ast.fix_missing_locations(ast.Expression(iterable)), "<loop>", "eval")
-        return len(eval(code, frame.f_globals, frame.f_locals))
-    except Exception:  # `*loaders` is no expression, and an object may refuse in any way
-        raise _UnknownLength from None
-
-
-def _callee_name(call: ast.Call) -> str:
-    if isinstance(call.func, ast.Attribute):
-        return call.func.attr
-    return call.func.id if isinstance(call.func, ast.Name) else ""
+        if callee_name(iterable) == "trange":
+            iterable = call_of("range", *iterable.args)
+    length: int = value_of(call_of("len", iterable), frame)
+    return length
