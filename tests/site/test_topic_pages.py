@@ -182,7 +182,8 @@ def test_any_part_of_the_results_gives_every_page_a_finding(site, tmp_path):
 def test_the_fastest_backend_is_told_with_its_margin_or_its_tie(site):
     cpu, gpu = winners.advice(site)
     assert cpu.sentence.startswith("On the CPU, tunedops.spmm is the fastest, 3.1× faster than CSR")
-    assert "are too close or too few to tell it from torch-sparse's" in gpu.sentence
+    doubt = "the timings are too close or too few to tell it from torch-sparse's"
+    assert f"has the lowest time, but {doubt}" in gpu.sentence
     assert cpu.sentence.endswith("tunedops is our own library.")
     assert section(spmm.build(site), cpu.link.partition("#")[2]).finding in cpu.sentence
 

@@ -85,7 +85,7 @@ def _written_call(code: CodeType, instruction: int, line: int) -> str:
             calls = [node for node in ast.walk(statement) if isinstance(node, ast.Call)]
     except (SyntaxError, ValueError):
         return ""
-    return _dotted(calls[0].func) if len(calls) == 1 else ""
+    return dotted_name(calls[0].func) if len(calls) == 1 else ""
 
 
 def _source_of_instruction(code: CodeType, instruction: int) -> str:
@@ -98,7 +98,8 @@ def _source_of_instruction(code: CodeType, instruction: int) -> str:
     return b"".join(lines)[start:].decode()
 
 
-def _dotted(node: ast.expr) -> str:
+def dotted_name(node: ast.AST) -> str:
+    """As "self.conv1", or ".tolist" for `x[0].tolist`. Empty if it is no name or attribute."""
     if isinstance(node, ast.Attribute):
-        return f"{_dotted(node.value)}.{node.attr}"
+        return f"{dotted_name(node.value)}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""

@@ -9,7 +9,7 @@ import copy
 from types import FrameType
 from typing import Any
 
-from kernelwatch.watcher.surveys.expressions import UnknownValue, call_of, dotted_name, value_of
+from kernelwatch.watcher.surveys.expressions import UnknownValue, call_of, value_of, variable_name
 
 
 def final_count(loop: ast.While, counting: ast.For | ast.While, frame: FrameType) -> int | None:
@@ -21,17 +21,18 @@ def final_count(loop: ast.While, counting: ast.For | ast.While, frame: FrameType
     counters = [name for name in _incremented(counting) if assignments[name] == 1]
     counts = []
     for condition in _conditions_to_end(loop):
-        changing = {name for name in map(dotted_name, ast.walk(condition)) if name in assignments}
+        # If anything but the counter changes in the loop, its present value tells nothing.
+        changing = {variable_name(node) for node in ast.walk(condition)} & assignments.keys()
         for counter in counters:
             if changing == {counter}:
                 counts += _counts_that_meet(condition, counter, frame)
     return min(counts, default=None)
 
 
-def _assignments(loop: ast.While) -> collections.Counter[str | None]:
+def _assignments(loop: ast.While) -> collections.Counter[str]:
     """For each name, how many places in the loop assign to it."""
     stored = [node for node in ast.walk(loop) if isinstance(getattr(node, "ctx", None), ast.Store)]
-    return collections.Counter(filter(None, map(dotted_name, stored)))
+    return collections.Counter(filter(None, map(variable_name, stored)))
 
 
 def _incremented(loop: ast.For | ast.While) -> list[str]:
@@ -40,7 +41,7 @@ def _incremented(loop: ast.For | ast.While) -> list[str]:
     for statement in loop.body:
         if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add):
             is_by_one = isinstance(statement.value, ast.Constant) and statement.value.value == 1
-            if is_by_one and (name := dotted_name(statement.target)):
+            if is_by_one and (name := variable_name(statement.target)):
                 names.append(name)
     return names
 
@@ -51,9 +52,9 @@ def _conditions_to_end(loop: ast.While) -> list[ast.expr]:
         ast.UnaryOp(ast.Not(), to_go_on) for to_go_on in _operands(loop.test, ast.And)
     ]
     for statement in loop.body:
-        if isinstance(statement, ast.If) and isinstance(
-            statement.body[-1], (ast.Break, ast.Return)
-        ):
+        if not isinstance(statement, ast.If):
+            continue
+        if isinstance(statement.body[-1], (ast.Break, ast.Return)):
             conditions += _operands(statement.test, ast.Or)
     return conditions
 
@@ -65,7 +66,7 @@ def _operands(test: ast.expr, operator: type[ast.boolop]) -> list[ast.expr]:
 
 
 def _counts_that_meet(condition: ast.expr, counter: str, frame: FrameType) -> list[int]:
-    """Among the numbers that the counter is compared with, and those that follow them."""
+    """`step >= 100` is first met at 100, and `step > 100` at 101, so both are tried."""
     counts = []
     for bound in _compared_with(counter, condition):
         with contextlib.suppress(UnknownValue):
@@ -82,7 +83,7 @@ def _compared_with(counter: str, condition: ast.expr) -> list[ast.expr]:
     for node in ast.walk(condition):
         if isinstance(node, ast.Compare):
             sides = [node.left, *node.comparators]
-            others = [side for side in sides if dotted_name(side) != counter]
+            others = [side for side in sides if variable_name(side) != counter]
             if len(others) < len(sides):
                 bounds += others
     return bounds
@@ -93,6 +94,6 @@ class _Replacing(ast.NodeTransformer):
         self._name, self._number = name, number
 
     def visit(self, node: ast.AST) -> Any:
-        if dotted_name(node) == self._name:
+        if variable_name(node) == self._name:
             return ast.Constant(self._number)
         return self.generic_visit(node)

@@ -6,6 +6,8 @@ import ast
 from types import FrameType
 from typing import Any
 
+from kernelwatch.watcher.naming import dotted_name
+
 _HARMLESS_CALLS = ("range", "len", "int", "min", "max")
 
 
@@ -31,15 +33,11 @@ def call_of(function: str, *arguments: ast.expr) -> ast.Call:
 
 
 def callee_name(call: ast.Call) -> str:
-    if isinstance(call.func, ast.Attribute):
-        return call.func.attr
-    return call.func.id if isinstance(call.func, ast.Name) else ""
+    """As "tqdm" for `tqdm.auto.tqdm(loader)`."""
+    return dotted_name(call.func).rpartition(".")[2]
 
 
-def dotted_name(node: ast.AST) -> str | None:
-    """Such as `step` or `self.step`. None for any other kind of node."""
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Attribute) and (owner := dotted_name(node.value)):
-        return f"{owner}.{node.attr}"
-    return None
+def variable_name(node: ast.AST) -> str:
+    """Such as "step" or "self.step". Empty for anything else, such as `runs[0].step`."""
+    name = dotted_name(node)
+    return "" if name.startswith(".") else name

@@ -33,27 +33,27 @@ def loop_lengths(stack: Sequence[FrameType]) -> tuple[int | None, ...]:
     lengths: list[int | None] = []
     for frame in stack:
         loops = enclosing_loops(frame)
-        for depth, loop in enumerate(loops):
+        for depth in range(len(loops)):
             try:
-                lengths.append(_passes(loop, loops[depth + 1 :], frame))
+                lengths.append(_passes(loops[depth:], frame))
             except UnknownValue:
                 lengths.append(None)
     return tuple(lengths)
 
 
-def _passes(
-    loop: ast.For | ast.While, inner: Sequence[ast.For | ast.While], frame: FrameType
-) -> int:
-    """A `while` loop's counter may count the passes of one of the `inner` loops."""
+def _passes(nested: Sequence[ast.For | ast.While], frame: FrameType) -> int:
+    """Of the first and outermost of these loops.
+
+    The counter of a `while` loop may go up in a loop inside it, as with a step for each batch.
+    """
+    loop = nested[0]
     if isinstance(loop, ast.For):
         return _length(loop.iter, frame)
-    counts_in_a_pass = 1
-    for depth, counting in enumerate([loop, *inner]):
-        if depth:
-            counts_in_a_pass *= _passes(counting, inner[depth:], frame)
-        count = counters.final_count(loop, counting, frame)
-        if count and counts_in_a_pass:
-            return math.ceil(count / counts_in_a_pass)
+    for depth, counting in enumerate(nested):
+        if count := counters.final_count(loop, counting, frame):
+            inner_passes = [_passes(nested[inner:], frame) for inner in range(1, depth + 1)]
+            if all(inner_passes):
+                return math.ceil(count / math.prod(inner_passes))
     raise UnknownValue
 
 
